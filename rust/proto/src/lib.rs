@@ -1,6 +1,27 @@
 //! Caffe's schema and file formats.
 
+mod binary;
+mod descriptor;
+mod error;
+pub mod files;
+pub mod hdf5;
+pub mod limits;
+pub mod snapshot;
+mod sniff;
+pub mod text;
+pub mod upgrade;
+pub mod weights;
+mod wire;
+
+pub use binary::decode;
+pub use error::{Error, Result};
+
 /// The messages of `caffe.proto`. Defaults live in the getters: `bias_term` is `None`, `bias_term()` is true.
 pub mod schema {
     include!(concat!(env!("OUT_DIR"), "/caffe.rs"));
 }
+
+/// Any message of [`schema`].
+pub trait SchemaMessage: prost::Message + prost::Name + Default {}
+
+impl<M: prost::Message + prost::Name + Default> SchemaMessage for M {}

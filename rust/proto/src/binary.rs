@@ -1,0 +1,83 @@
+//! Decodes binary messages within the limits, and as leniently as protobuf's C++ parser does.
+
+use prost::encoding::WireType;
+
+use crate::descriptor::{Field, Kind, MessageType};
+use crate::limits::{Budget, MAX_BINARY_BYTES};
+use crate::wire::{self, Reader, Value};
+use crate::{Error, Result, SchemaMessage, sniff};
+
+/// Decodes a binary message. `source` names it in errors.
+///
+/// Fields that the schema lacks are skipped, and so are those that hold another type than the schema says:
+/// Caffe's forks reuse field numbers.
+pub fn decode<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
+    let message = MessageType::named(M::NAME)?;
+    let fail = |cause: String| sniff::explain(bytes, source, &format!("a binary {}", M::NAME), cause);
+    check_size(bytes).and_then(|()| check(message, bytes, &mut Budget::default())).map_err(fail)?;
+    M::decode(bytes).or_else(|_| {
+        let repaired = repair(message, bytes).map_err(fail)?;
+        M::decode(repaired.as_slice()).map_err(|cause| Error::format(source, cause))
+    })
+}
+
+pub(crate) fn check_size(bytes: &[u8]) -> Result<(), String> {
+    if bytes.len() as u64 > MAX_BINARY_BYTES {
+        return Err(format!("{} bytes is beyond the limit of {MAX_BINARY_BYTES} bytes", bytes.len()));
+    }
+    Ok(())
+}
+
+/// Checks the framing and counts what decoding would allocate.
+pub(crate) fn check(message: &MessageType, bytes: &[u8], budget: &mut Budget) -> Result<(), String> {
+    let mut reader = Reader(bytes);
+    while let Some((number, value)) = reader.field()? {
+        let (Some(field), Value::Bytes(content)) = (message.field_numbered(number), value) else { continue };
+        budget.add_entry()?;
+        let Some(nested) = field.message_type() else { continue };
+        if nested.is_layer() {
+            budget.add_layer()?;
+        }
+        if !is_foreign(message, field, value) {
+            check(nested, content, budget)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether `value` cannot be a value of `field`.
+pub(crate) fn is_foreign(parent: &MessageType, field: &Field, value: Value) -> bool {
+    let expected = wire::wire_type(field.kind);
+    match value {
+        // A fork may keep a string under the number of one of Caffe's `*_param` messages.
+        Value::Bytes(content) if parent.is_layer() && !field.is_repeated() && field.message_type().is_some() => {
+            let mut reader = Reader(content);
+            std::iter::from_fn(|| reader.field().transpose()).any(|field| field.is_err())
+        }
+        Value::Bytes(_) if field.is_repeated() => false,
+        Value::Bytes(_) => expected != WireType::LengthDelimited,
+        _ => expected != value.wire_type(),
+    }
+}
+
+/// Rewrites a message without the foreign fields and the non-UTF-8 strings on which prost gives up.
+fn repair(message: &MessageType, bytes: &[u8]) -> Result<Vec<u8>, String> {
+    let mut repaired = Vec::new();
+    let mut reader = Reader(bytes);
+    while let Some((number, value)) = reader.field()? {
+        let Some(field) = message.field_numbered(number) else { continue };
+        if is_foreign(message, field, value) {
+            continue;
+        }
+        match (field.message_type(), value) {
+            (Some(nested), Value::Bytes(content)) => {
+                Value::Bytes(&repair(nested, content)?).write(number, &mut repaired);
+            }
+            (None, Value::Bytes(content)) if field.kind == Kind::String => {
+                Value::Bytes(wire::string(content).as_bytes()).write(number, &mut repaired);
+            }
+            _ => value.write(number, &mut repaired),
+        }
+    }
+    Ok(repaired)
+}

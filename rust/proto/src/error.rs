@@ -1,0 +1,46 @@
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub enum Error {
+    /// The operating system refused to read or write `path`.
+    Io { path: PathBuf, source: io::Error },
+    /// The content is wrong; the text names the file and the cause.
+    Format(String),
+}
+
+impl Error {
+    /// For `map_err`: blames an I/O error on `path`.
+    pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Error + '_ {
+        move |source| Error::Io { path: path.to_owned(), source }
+    }
+
+    /// A format error in the file or stream called `source`.
+    pub fn format(source: impl fmt::Display, cause: impl fmt::Display) -> Error {
+        Error::Format(format!("{source}: {cause}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Error::Io { path, source } if path.to_string_lossy().contains(char::is_control) => write!(
+                f,
+                "{path:?}: {source} (in a prototxt a backslash starts an escape: write paths with / or with \\\\)"
+            ),
+            Error::Io { path, source } => write!(f, "{}: {source}", path.display()),
+            Error::Format(message) => f.write_str(message),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Error::Io { source, .. } => Some(source),
+            Error::Format(_) => None,
+        }
+    }
+}

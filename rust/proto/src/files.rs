@@ -1,0 +1,163 @@
+//! Reads files within the limits, and writes them atomically.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::limits::{self, MAX_BINARY_BYTES, MAX_TEXT_BYTES};
+use crate::schema::{NetParameter, SolverParameter};
+use crate::{Error, Result, SchemaMessage, text, upgrade};
+
+/// Reads a whole file of at most [`MAX_BINARY_BYTES`].
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    read_at_most(path, MAX_BINARY_BYTES)
+}
+
+/// Reads a whole file of at most `limit` bytes.
+pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let file = File::open(path).map_err(Error::io(path))?;
+    let metadata = file.metadata().map_err(Error::io(path))?;
+    #[cfg(unix)]
+    if std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()) {
+        return Err(Error::format(path.display(), "is a device, not a file"));
+    }
+    let too_large = |size: &str| Error::format(path.display(), format!("{size} is beyond the limit of {limit} bytes"));
+    if metadata.len() > limit {
+        return Err(too_large(&format!("its size of {} bytes", metadata.len())));
+    }
+    let mut bytes =
+        limits::try_with_capacity(metadata.len() as usize).map_err(|cause| Error::format(path.display(), cause))?;
+    // A pipe tells its size only by ending.
+    file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(Error::io(path))?;
+    if bytes.len() as u64 > limit { Err(too_large("its size")) } else { Ok(bytes) }
+}
+
+/// Reads a prototxt, without upgrading it.
+pub fn read_text<M: SchemaMessage>(path: &Path) -> Result<M> {
+    text::parse(&read_at_most(path, MAX_TEXT_BYTES)?, &path.to_string_lossy())
+}
+
+/// Reads a binary message, without upgrading it.
+pub fn read_binary<M: SchemaMessage>(path: &Path) -> Result<M> {
+    crate::decode(&read_bytes(path)?, &path.to_string_lossy())
+}
+
+/// Reads a net's prototxt and upgrades it.
+pub fn read_net(path: &Path) -> Result<NetParameter> {
+    let mut net = read_text(path)?;
+    upgrade::net(&mut net).map_err(|cause| Error::format(path.display(), cause))?;
+    Ok(net)
+}
+
+/// Reads a solver's prototxt and upgrades it. As in Caffe, a `snapshot_prefix` that is missing or names a directory is
+/// completed with the name of the solver's file.
+pub fn read_solver(path: &Path) -> Result<SolverParameter> {
+    let mut solver: SolverParameter = read_text(path)?;
+    upgrade::solver(&mut solver).map_err(|cause| Error::format(path.display(), cause))?;
+    let completed = match solver.snapshot_prefix.as_deref().map(Path::new) {
+        None => path.with_extension(""),
+        Some(directory) if directory.is_dir() => directory.join(path.file_stem().unwrap_or_default()),
+        Some(_) => return Ok(solver),
+    };
+    solver.snapshot_prefix = Some(completed.to_string_lossy().into_owned());
+    Ok(solver)
+}
+
+pub fn write_text<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
+    write_atomically(path, text::print(message).as_bytes())
+}
+
+pub fn write_binary<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
+    let size = message.encoded_len();
+    if size as u64 > MAX_BINARY_BYTES {
+        let cause = format!("{size} bytes is beyond protobuf's limit of {MAX_BINARY_BYTES} bytes; use HDF5");
+        return Err(Error::format(path.display(), cause));
+    }
+    let mut bytes: Vec<u8> = limits::try_with_capacity(size).map_err(|cause| Error::format(path.display(), cause))?;
+    message.encode(&mut bytes).map_err(|cause| Error::format(path.display(), cause))?;
+    write_atomically(path, &bytes)
+}
+
+/// Replaces `path` with `bytes`. Whenever the process or the machine stops, `path` holds all of the old or all of the
+/// new content.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_atomically_with(path, |out| out.write_all(bytes))
+}
+
+/// [`write_atomically`] for content that `write` produces piece by piece.
+pub fn write_atomically_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let replace = || {
+        if is_stream(path) {
+            return write(&mut File::options().write(true).open(path)?);
+        }
+        let draft = Draft::beside(path)?;
+        let mut out = BufWriter::new(&draft.file);
+        write(&mut out)?;
+        out.flush()?;
+        draft.publish()
+    };
+    replace().map_err(Error::io(path))
+}
+
+/// Checks that [`write_atomically`] could create or replace `path`, and changes nothing.
+pub fn check_writable(path: &Path) -> Result<()> {
+    if is_stream(path) { Ok(()) } else { Draft::beside(path).map(drop).map_err(Error::io(path)) }
+}
+
+/// Pipes and devices are written to, never replaced.
+fn is_stream(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// A temporary file that is removed unless it is published.
+struct Draft {
+    file: File,
+    path: PathBuf,
+    target: PathBuf,
+}
+
+impl Draft {
+    fn beside(target: &Path) -> io::Result<Draft> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        // Through a symbolic link, the file that it points to is replaced.
+        let target = fs::canonicalize(target).or_else(|_| std::path::absolute(target))?;
+        if target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        if let Err(error) = fs::metadata(&target)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
+        }
+        loop {
+            let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+            let path = target.with_file_name(format!(".ferrocaffe-{}-{serial}.tmp", std::process::id()));
+            match File::create_new(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => return Ok(Draft { file: created?, path, target }),
+            }
+        }
+    }
+
+    fn publish(&self) -> io::Result<()> {
+        if let Ok(old) = fs::metadata(&self.target) {
+            // Some file systems have no permissions to keep.
+            let _ = self.file.set_permissions(old.permissions());
+        }
+        self.file.sync_all()?;
+        fs::rename(&self.path, &self.target)?;
+        if let Some(directory) = self.target.parent() {
+            // Makes the new name durable where directories can be synced.
+            let _ = File::open(directory).and_then(|directory| directory.sync_all());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // After `publish` nothing has this name.
+        let _ = fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,166 @@
+//! Takes layer names and blobs from a binary `NetParameter` and skips all else unread: forks reuse its field numbers.
+
+use super::{StoredBlob, StoredLayer};
+use crate::limits::{Budget, MAX_AXES};
+use crate::wire::{self, Reader, Value};
+
+/// The field numbers of a layer's name and blobs, in one version of the schema.
+#[derive(Clone, Copy, PartialEq)]
+struct Numbers {
+    name: u32,
+    blobs: u32,
+}
+
+const CURRENT: Numbers = Numbers { name: 1, blobs: 7 };
+const V1: Numbers = Numbers { name: 4, blobs: 6 };
+const V0: Numbers = Numbers { name: 1, blobs: 50 };
+
+pub fn layers(bytes: &[u8]) -> Result<Vec<StoredLayer>, String> {
+    // A first pass refuses a truncated or overlong file before anything is copied.
+    let mut budget = Budget::default();
+    let mut records = Vec::new();
+    let mut reader = Reader(bytes);
+    while let Some(field) = reader.field()? {
+        match field {
+            (100, Value::Bytes(record)) => records.push((record, CURRENT)),
+            (2, Value::Bytes(record)) => records.push((record, V1)),
+            _ => continue,
+        }
+        budget.add_layer()?;
+    }
+    if records.is_empty() {
+        return Err("it holds no layers".into());
+    }
+    records.into_iter().map(|(record, numbers)| layer(record, numbers, &mut budget)).collect()
+}
+
+fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLayer, String> {
+    let (mut name, mut records) = (&[][..], Vec::new());
+    let mut reader = Reader(bytes);
+    while let Some(field) = reader.field()? {
+        match field {
+            (1, Value::Bytes(nested)) if numbers == V1 => return layer(nested, V0, budget),
+            (number, Value::Bytes(text)) if number == numbers.name => name = text,
+            (number, Value::Bytes(record)) if number == numbers.blobs => {
+                budget.add_entry()?;
+                records.push(record);
+            }
+            _ => {}
+        }
+    }
+    let name = wire::string(name);
+    let blobs = records.into_iter().enumerate().map(|(index, record)| {
+        blob(record).map(Some).map_err(|cause| format!("blob {index} of layer \"{name}\": {cause}"))
+    });
+    Ok(StoredLayer { blobs: blobs.collect::<Result<_, _>>()?, name })
+}
+
+pub fn blob(bytes: &[u8]) -> Result<StoredBlob, String> {
+    let (mut legacy, mut dims) = ([None; 4], Vec::new());
+    let (mut data, mut diff) = (Values::default(), Values::default());
+    let mut reader = Reader(bytes);
+    while let Some((number, value)) = reader.field()? {
+        match (number, value) {
+            (1..=4, Value::Varint(size)) => legacy[number as usize - 1] = Some(size as i32),
+            (5, _) => append_singles(value, &mut data.singles)?,
+            (6, _) => append_singles(value, &mut diff.singles)?,
+            (7, Value::Bytes(shape)) => append_dims(shape, &mut dims)?,
+            (8, _) => append_doubles(value, &mut data.doubles)?,
+            (9, _) => append_doubles(value, &mut diff.doubles)?,
+            (10, Value::Varint(raw_type)) => data.raw_type = raw_type,
+            (11, Value::Varint(raw_type)) => diff.raw_type = raw_type,
+            (12, Value::Bytes(raw)) => data.raw = raw,
+            (13, Value::Bytes(raw)) => diff.raw = raw,
+            _ => {}
+        }
+    }
+    StoredBlob::checked(legacy, &dims, data.finish()?, diff.finish()?)
+}
+
+/// The three ways to store a blob's data or diff. The raw one is from NVIDIA's fork, and OpenCV writes it too.
+#[derive(Default)]
+struct Values<'a> {
+    singles: Vec<f32>,
+    doubles: Vec<f32>,
+    raw: &'a [u8],
+    raw_type: u64,
+}
+
+impl Values<'_> {
+    fn finish(mut self) -> Result<Vec<f32>, String> {
+        if !self.doubles.is_empty() {
+            return Ok(self.doubles);
+        }
+        if self.singles.is_empty() && !self.raw.is_empty() {
+            match self.raw_type {
+                0 => append(self.raw, double, &mut self.singles)?,
+                1 => append(self.raw, f32::from_le_bytes, &mut self.singles)?,
+                2 => append(self.raw, half, &mut self.singles)?,
+                other => return Err(format!("its raw data has type {other}, not double (0), float (1) or half (2)")),
+            }
+        }
+        Ok(self.singles)
+    }
+}
+
+fn append_singles(value: Value, out: &mut Vec<f32>) -> Result<(), String> {
+    match value {
+        Value::Bytes(packed) => append(packed, f32::from_le_bytes, out),
+        Value::Fixed32(bytes) => append(&bytes, f32::from_le_bytes, out),
+        _ => Ok(()),
+    }
+}
+
+fn append_doubles(value: Value, out: &mut Vec<f32>) -> Result<(), String> {
+    match value {
+        Value::Bytes(packed) => append(packed, double, out),
+        Value::Fixed64(bytes) => append(&bytes, double, out),
+        _ => Ok(()),
+    }
+}
+
+fn append<const N: usize>(bytes: &[u8], convert: impl Fn([u8; N]) -> f32, out: &mut Vec<f32>) -> Result<(), String> {
+    let (values, []) = bytes.as_chunks::<N>() else {
+        return Err(format!("{} bytes are not a whole number of {N}-byte values", bytes.len()));
+    };
+    out.try_reserve(values.len()).map_err(|_| format!("out of memory: {} bytes wanted", 4 * values.len()))?;
+    out.extend(values.iter().map(|&value| convert(value)));
+    Ok(())
+}
+
+fn append_dims(shape: &[u8], dims: &mut Vec<i64>) -> Result<(), String> {
+    let mut push = |size: u64| {
+        dims.push(size as i64);
+        if dims.len() > MAX_AXES { Err(format!("the shape is beyond the limit of {MAX_AXES} axes")) } else { Ok(()) }
+    };
+    let mut reader = Reader(shape);
+    while let Some(field) = reader.field()? {
+        match field {
+            (1, Value::Varint(size)) => push(size)?,
+            (1, Value::Bytes(packed)) => {
+                let mut sizes = Reader(packed);
+                while !sizes.0.is_empty() {
+                    push(sizes.varint()?)?;
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn double(bytes: [u8; 8]) -> f32 {
+    f64::from_le_bytes(bytes) as f32
+}
+
+/// Widens an IEEE half-precision number.
+fn half(bytes: [u8; 2]) -> f32 {
+    let bits = u32::from(u16::from_le_bytes(bytes));
+    let (exponent, fraction) = (bits >> 10 & 0x1f, bits & 0x3ff);
+    let magnitude = match exponent {
+        0 => fraction as f32 / (1 << 24) as f32,
+        0x1f => f32::from_bits(0x7f80_0000 | fraction << 13),
+        _ => f32::from_bits((exponent + 127 - 15) << 23 | fraction << 13),
+    };
+    if bits & 0x8000 == 0 { magnitude } else { -magnitude }
+}
