@@ -1,0 +1,112 @@
+//! What the engine asks of a device.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::memory::DeviceMemory;
+use crate::plan::{Plan, Stage, Target};
+use crate::{Error, Result, error};
+
+/// Where a net runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Device {
+    Cpu,
+    /// A GPU, by CUDA's ordinal.
+    Gpu(usize),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("CPU"),
+            Self::Gpu(ordinal) => write!(f, "GPU {ordinal}"),
+        }
+    }
+}
+
+/// The arithmetic of convolutions and matrix products. Everything else is always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// Exact f32.
+    Fp32,
+    /// Tensor cores may round the operands to 10 bits of mantissa.
+    Tf32,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Fp32 => "fp32",
+            Self::Tf32 => "tf32",
+        })
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "fp32" => Ok(Self::Fp32),
+            "tf32" => Ok(Self::Tf32),
+            _ => Err(error!(InvalidArgument, "unknown precision '{name}'; expected fp32 or tf32")),
+        }
+    }
+}
+
+/// The place of a buffer: a pointer on the host, a device address on a GPU. It is aligned to 64 bytes.
+pub type Address = usize;
+
+/// A device that executes plans. One value serves every net of the process.
+pub trait Backend: Send + Sync {
+    fn device(&self) -> Device;
+
+    /// The device for a person, such as `GPU 0: NVIDIA H200`.
+    fn description(&self) -> String;
+
+    /// The precision in effect when this one, or none, is asked for.
+    fn precision(&self, _requested: Option<Precision>) -> Precision {
+        Precision::Fp32
+    }
+
+    /// How plans for this backend are to be made.
+    fn target(&self) -> Target;
+
+    /// The device's own memory, or `None` if it works in host memory.
+    fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
+        None
+    }
+
+    /// Makes what one executing net needs for itself, such as streams and library handles.
+    fn open(&self, precision: Precision) -> Result<Box<dyn Session>>;
+}
+
+/// One net's use of a backend. Its programs never run at the same time.
+pub trait Session: Send {
+    fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>>;
+}
+
+/// The memory of one run. Each address has the size that the plan asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bindings {
+    /// One address for each of [`Plan::slots`]; those that the stage does not touch are 0.
+    pub slots: Vec<Address>,
+    /// Values between steps. It is kept from the main stage to the deferred one, and no longer.
+    pub arena: Address,
+    /// The results of the set-up stage.
+    pub constants: Address,
+}
+
+/// A plan, ready to run.
+pub trait Program: Send {
+    /// Runs one stage to its end, and returns the loss that it wrote, or 0.
+    ///
+    /// The set-up stage runs before the first main stage and whenever a stable value has changed, even if it has no
+    /// steps: a backend may derive its own caches from stable values then.
+    ///
+    /// # Safety
+    /// Every address that the stage touches must be valid, in the backend's memory, for the size that the plan gives.
+    /// The contents may be anything, and may even change during the run: Java can write to a blob at any time.
+    unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32>;
+}

@@ -1,0 +1,171 @@
+//! Grows a graph, and checks the shapes of every node on the way in. Backends trust those checks.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, Tensor, Term, ValueId, Var};
+use crate::shape::{self, Shape};
+use crate::{Error, Result, error};
+
+/// A graph under construction.
+///
+/// Arithmetic on [`Var`]s cannot return errors, so the first misfit is recorded, and [`Builder::check`] reports it.
+pub struct Builder {
+    graph: RefCell<Graph>,
+    zeros: RefCell<HashSet<ValueId>>,
+    misfit: RefCell<Option<Error>>,
+    stage: Cell<Stage>,
+    layer: RefCell<Arc<str>>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            graph: RefCell::default(),
+            zeros: RefCell::default(),
+            misfit: RefCell::default(),
+            stage: Cell::new(Stage::Main),
+            layer: RefCell::new("".into()),
+        }
+    }
+}
+
+impl Builder {
+    /// Labels the nodes that follow.
+    pub fn enter(&self, layer: Arc<str>, stage: Stage) {
+        self.layer.replace(layer);
+        self.stage.set(stage);
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage.get()
+    }
+
+    /// Fails if any node so far was given shapes that do not fit.
+    pub fn check(&self) -> Result<()> {
+        self.misfit.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// The graph, which is empty again afterwards.
+    pub fn finish(&self) -> Result<Graph> {
+        self.check().map(|()| self.graph.take())
+    }
+
+    /// What a slot holds when the pass begins.
+    pub fn source(&self, slot: Slot, shape: Shape, stable: bool) -> Var<'_> {
+        let mut graph = self.graph.borrow_mut();
+        let value = graph.add_value(Tensor::plain(shape));
+        graph.sources.push(Source { slot, value, stable });
+        Var::new(self, value)
+    }
+
+    /// Says what a slot holds when a stage ends.
+    pub fn output(&self, slot: Slot, value: Var<'_>, stage: Stage) {
+        self.graph.borrow_mut().outputs.push(Output { slot, value: value.id(), stage });
+    }
+
+    /// A scalar, which stretches to any shape.
+    pub fn constant(&self, value: f32) -> Var<'_> {
+        self.filled(&[], value)
+    }
+
+    pub fn filled(&self, shape: &[usize], value: f32) -> Var<'_> {
+        let filled = self.node(Op::Map(Formula::of_inputs(0, Term::Constant(value))), &[], shape.to_vec());
+        if value == 0.0 {
+            self.zeros.borrow_mut().insert(filled.id());
+        }
+        filled
+    }
+
+    /// Each position along one axis of `shape`. The other axes have size 1.
+    pub fn coordinate(&self, shape: &[usize], axis: usize) -> Var<'_> {
+        let mut line = vec![1; shape.len()];
+        line[axis] = shape[axis];
+        let term = if shape[axis] == 1 { Term::Constant(0.0) } else { Term::Coordinate(axis) };
+        self.node(Op::Map(Formula::of_inputs(0, term)), &[], line)
+    }
+
+    /// Joins values that differ only in their size along `axis`.
+    pub fn concat<'g>(&'g self, parts: &[Var<'g>], axis: usize) -> Var<'g> {
+        let mut joined = parts.first().map(Var::shape).unwrap_or_default();
+        if !self.require(axis < joined.len(), || format!("there is no axis {axis} to join along")) {
+            return self.constant(0.0);
+        }
+        let mut total = 0;
+        for part in parts {
+            joined[axis] = part.shape().get(axis).copied().unwrap_or(0);
+            total += joined[axis];
+            part.require_shape(&joined);
+        }
+        joined[axis] = total;
+        match parts.iter().copied().filter(|part| part.count() > 0).collect::<Vec<_>>()[..] {
+            [only] if only.shape() == joined => only,
+            ref parts => self.node(Op::Concat { axis }, parts, joined),
+        }
+    }
+
+    pub(super) fn shape_of(&self, value: ValueId) -> Shape {
+        self.graph.borrow().values[value].shape.clone()
+    }
+
+    pub(super) fn is_zero(&self, value: ValueId) -> bool {
+        self.zeros.borrow().contains(&value)
+    }
+
+    /// Records a misfit unless the condition holds, and returns the condition.
+    pub(super) fn require(&self, condition: bool, misfit: impl FnOnce() -> String) -> bool {
+        if !condition {
+            self.misfit.borrow_mut().get_or_insert_with(|| error!(Shape, "{}", misfit()));
+        }
+        condition
+    }
+
+    pub(super) fn node<'g>(&'g self, op: Op, inputs: &[Var<'g>], shape: Shape) -> Var<'g> {
+        self.biased_node(op, inputs, None, shape)
+    }
+
+    pub(super) fn biased_node<'g>(
+        &'g self,
+        op: Op,
+        inputs: &[Var<'g>],
+        bias: Option<Var<'g>>,
+        shape: Shape,
+    ) -> Var<'g> {
+        if let Some(bias) = bias {
+            bias.require_shape(&shape[1..2]);
+        }
+        if shape::count(&shape) > 0 && inputs.iter().any(|input| input.count() == 0) {
+            // A sum of nothing, which no backend need know about.
+            let zeros = self.filled(&shape, 0.0);
+            let mut channels = vec![1; shape.len()];
+            return bias.map_or(zeros, |bias| {
+                channels[1] = shape[1];
+                zeros + bias.reshape(&channels)
+            });
+        }
+        let epilogue = Epilogue { bias: bias.map(|bias| bias.id()), ..Epilogue::default() };
+        let [output] = self.push(op, inputs, epilogue, [shape]);
+        output
+    }
+
+    pub(super) fn push<const N: usize>(
+        &self,
+        op: Op,
+        inputs: &[Var<'_>],
+        epilogue: Epilogue,
+        shapes: [Shape; N],
+    ) -> [Var<'_>; N] {
+        let mut graph = self.graph.borrow_mut();
+        let outputs = shapes.map(|shape| graph.add_value(Tensor::plain(shape)));
+        graph.nodes.push(Node {
+            op,
+            inputs: inputs.iter().map(Var::id).collect(),
+            epilogue,
+            outputs: outputs.to_vec(),
+            stage: self.stage.get(),
+            layer: self.layer.borrow().clone(),
+        });
+        outputs.map(|value| Var::new(self, value))
+    }
+}

@@ -1,0 +1,150 @@
+//! A pass of a net as a list of nodes, each of which defines new values.
+
+use std::sync::Arc;
+
+use super::{Op, Tensor};
+
+/// An index into [`Graph::values`].
+pub type ValueId = usize;
+
+/// An index into a net's table of blobs, which has its parameters and hidden state too.
+pub type BlobId = usize;
+
+/// Something that outlasts a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Slot {
+    Data(BlobId),
+    Diff(BlobId),
+    /// The weighted sum of the losses, which a run returns.
+    Loss,
+}
+
+/// A part of a plan that runs by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Stage {
+    /// Work that depends only on stable values, such as reordering weights. It runs again when they change.
+    Setup,
+    Main,
+    /// A backward pass that the caller may ask for after the forward pass has returned.
+    Deferred,
+}
+
+impl Stage {
+    pub const ALL: [Self; 3] = [Self::Setup, Self::Main, Self::Deferred];
+}
+
+/// Work on a node's first output before it is stored, in the order of these fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Epilogue {
+    /// One number to add for each position along axis 1.
+    pub bias: Option<ValueId>,
+    /// A value of the output's shape and layout, to add.
+    pub addend: Option<ValueId>,
+    pub relu: bool,
+    /// A value of the output's shape and layout. Where it is not positive, the output is 0.
+    pub gate: Option<ValueId>,
+}
+
+impl Epilogue {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether it has an addend and nothing else.
+    pub fn only_adds(&self) -> bool {
+        self.addend.is_some() && Self { addend: None, ..*self }.is_empty()
+    }
+}
+
+/// One operation and its operands.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<ValueId>,
+    pub epilogue: Epilogue,
+    pub outputs: Vec<ValueId>,
+    pub stage: Stage,
+    /// The layer that it came from.
+    pub layer: Arc<str>,
+}
+
+impl Node {
+    /// Every value that the node reads.
+    pub fn operands(&self) -> impl Iterator<Item = ValueId> {
+        let Epilogue { bias, addend, gate, .. } = self.epilogue;
+        self.inputs.iter().copied().chain([bias, addend, gate].into_iter().flatten())
+    }
+
+    /// A node with no epilogue, for the same layer and stage.
+    pub fn sibling(&self, op: Op, inputs: Vec<ValueId>, output: ValueId) -> Self {
+        let (stage, layer) = (self.stage, self.layer.clone());
+        Self { op, inputs, epilogue: Epilogue::default(), outputs: vec![output], stage, layer }
+    }
+}
+
+/// What a slot holds when the pass begins.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    pub slot: Slot,
+    pub value: ValueId,
+    /// It seldom changes between runs, so what is derived from it is worth keeping.
+    pub stable: bool,
+}
+
+/// What a slot holds when a stage ends. Only the number of elements matters, not the shape.
+#[derive(Clone, Copy, Debug)]
+pub struct Output {
+    pub slot: Slot,
+    pub value: ValueId,
+    pub stage: Stage,
+}
+
+/// Nodes in an order in which they can run.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub values: Vec<Tensor>,
+    pub nodes: Vec<Node>,
+    pub sources: Vec<Source>,
+    pub outputs: Vec<Output>,
+}
+
+impl Graph {
+    pub fn add_value(&mut self, tensor: Tensor) -> ValueId {
+        self.values.push(tensor);
+        self.values.len() - 1
+    }
+
+    /// For each value, the node that defines it.
+    pub fn producers(&self) -> Vec<Option<usize>> {
+        let mut producers = vec![None; self.values.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            node.outputs.iter().for_each(|&value| producers[value] = Some(index));
+        }
+        producers
+    }
+
+    /// For each value, the nodes that read it, once for each use.
+    pub fn readers(&self) -> Vec<Vec<usize>> {
+        let mut readers = vec![Vec::new(); self.values.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            node.operands().for_each(|value| readers[value].push(index));
+        }
+        readers
+    }
+
+    /// For each value, whether a slot is to hold it.
+    pub fn kept(&self) -> Vec<bool> {
+        let mut kept = vec![false; self.values.len()];
+        self.outputs.iter().for_each(|output| kept[output.value] = true);
+        kept
+    }
+
+    /// For each value, the first value of the chain of reshapes that it ends: the one that owns the memory.
+    pub fn owners(&self) -> Vec<ValueId> {
+        let mut owners: Vec<ValueId> = (0..self.values.len()).collect();
+        for node in self.nodes.iter().filter(|node| node.op == Op::Reshape) {
+            owners[node.outputs[0]] = owners[node.inputs[0]];
+        }
+        owners
+    }
+}

@@ -1,0 +1,17 @@
+//! The small set of operations that layers lower to, and graphs of them in single-assignment form.
+
+mod builder;
+mod formula;
+mod graph;
+mod op;
+mod tensor;
+mod var;
+mod walk;
+
+pub use builder::Builder;
+pub use formula::{Binary, Formula, Term, Unary};
+pub use graph::{BlobId, Epilogue, Graph, Node, Output, Slot, Source, Stage, ValueId};
+pub use op::{Axis, Convolution, IndexRange, Lrn, MatMul, Op, PoolMethod, Pooling, Reduction};
+pub use tensor::{Element, Layout, Tensor};
+pub use var::{Operand, Var};
+pub use walk::Walk;

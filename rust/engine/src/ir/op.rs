@@ -1,0 +1,278 @@
+//! The operations. Each variant's comment is its contract with the backends.
+
+use std::ops::Range;
+
+use super::Formula;
+use crate::shape::{self, Shape};
+use crate::{Error, Result, error};
+
+/// How a window moves along one spatial axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub pad: usize,
+    pub dilation: usize,
+}
+
+impl Axis {
+    /// An axis of size 1, which lifts a problem to more axes.
+    pub const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, pad: 0, dilation: 1 };
+
+    /// The input position under a tap of the window at an output position; `None` in the padding.
+    #[inline]
+    pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
+        (output * self.stride + tap * self.dilation).checked_sub(self.pad).filter(|&position| position < self.input)
+    }
+
+    /// The input positions under an undilated window. Caffe's rounding can leave the last window empty.
+    #[inline]
+    pub fn covered(&self, output: usize) -> Range<usize> {
+        let start = output * self.stride;
+        let clip = |position: usize| position.saturating_sub(self.pad).min(self.input);
+        clip(start)..clip(start + self.kernel)
+    }
+
+    /// This axis's factor in the divisor of average pooling: padding counts, what lies beyond it does not.
+    #[inline]
+    pub fn averaged(&self, output: usize) -> usize {
+        (self.input + 2 * self.pad).saturating_sub(output * self.stride).clamp(1, self.kernel)
+    }
+}
+
+/// A convolution with two or more spatial axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Convolution {
+    pub batch: usize,
+    /// Input channels, over all groups.
+    pub channels: usize,
+    /// Output channels, over all groups.
+    pub filters: usize,
+    pub groups: usize,
+    pub axes: Vec<Axis>,
+}
+
+impl Convolution {
+    fn shape(&self, first: usize, second: usize, size: fn(&Axis) -> usize) -> Shape {
+        [first, second].into_iter().chain(self.axes.iter().map(size)).collect()
+    }
+
+    pub fn input_shape(&self) -> Shape {
+        self.shape(self.batch, self.channels, |axis| axis.input)
+    }
+
+    pub fn output_shape(&self) -> Shape {
+        self.shape(self.batch, self.filters, |axis| axis.output)
+    }
+
+    pub fn filter_shape(&self) -> Shape {
+        self.shape(self.filters, self.channels / self.groups, |axis| axis.kernel)
+    }
+
+    /// The shape of the unfolded input: one channel for each input channel and tap.
+    pub fn columns_shape(&self) -> Shape {
+        self.shape(self.batch, self.channels.saturating_mul(self.taps()), |axis| axis.output)
+    }
+
+    /// The number of positions in the window.
+    pub fn taps(&self) -> usize {
+        self.axes.iter().fold(1, |taps, axis| axis.kernel.saturating_mul(taps))
+    }
+
+    /// The multiply-adds of the forward pass, and of each gradient.
+    pub fn products(&self) -> usize {
+        shape::count(&[shape::count(&self.output_shape()), self.channels / self.groups, self.taps()])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolMethod {
+    /// The first greatest element above `f32::MIN`, in row-major order.
+    Max,
+    /// The sum over the product of both [`Axis::averaged`].
+    Average,
+    /// The first element at which the running sum reaches a given fraction of the window's sum.
+    Stochastic,
+}
+
+/// Pooling over the last two of four axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pooling {
+    pub method: PoolMethod,
+    pub batch: usize,
+    pub channels: usize,
+    pub rows: Axis,
+    pub columns: Axis,
+}
+
+impl Pooling {
+    pub fn input_shape(&self) -> Shape {
+        vec![self.batch, self.channels, self.rows.input, self.columns.input]
+    }
+
+    pub fn output_shape(&self) -> Shape {
+        vec![self.batch, self.channels, self.rows.output, self.columns.output]
+    }
+
+    /// The number of positions in the window. As a winner, it means that there is none.
+    pub fn taps(&self) -> usize {
+        self.rows.kernel.saturating_mul(self.columns.kernel)
+    }
+}
+
+/// A product of a `rows` x `depth` and a `depth` x `columns` matrix. Either may be stored transposed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MatMul {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub left_transposed: bool,
+    pub right_transposed: bool,
+}
+
+/// Normalisation across channels: `x * (k + alpha / size * sum of x² over size channels) ^ -beta`. `size` is odd.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lrn {
+    pub size: usize,
+    pub alpha: f32,
+    pub beta: f32,
+    pub k: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    /// The greatest element, passing over NaN; minus infinity if there is none.
+    Max,
+}
+
+/// The values that may serve as labels or indices, once truncated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexRange {
+    /// What they are called in an error, such as `label`.
+    pub noun: &'static str,
+    pub limit: usize,
+    pub ignored: Option<i32>,
+}
+
+impl IndexRange {
+    pub fn admits(&self, value: f32) -> bool {
+        let index = value.trunc();
+        (index >= 0.0 && (index as usize) < self.limit) || self.ignored.is_some_and(|ignored| index == ignored as f32)
+    }
+
+    /// Fails on the first value that is not admitted.
+    pub fn check(&self, layer: &str, values: &[f32]) -> Result<()> {
+        values.iter().find(|&&value| !self.admits(value)).map_or(Ok(()), |&value| Err(self.refusal(layer, value)))
+    }
+
+    /// The error for a value that is not admitted.
+    pub fn refusal(&self, layer: &str, value: f32) -> Error {
+        let Self { noun, limit, .. } = self;
+        let last = *limit as i64 - 1;
+        error!(InvalidArgument, "layer '{layer}': {noun} {value} is outside the range 0 to {last} ({limit} values)")
+    }
+}
+
+/// An operation. No input or output of a planned step is empty. Unless a variant says otherwise, all are plain, and
+/// no output overlaps an input.
+///
+/// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else plain.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// A formula for each element. The outputs have one shape and layout. An input has any layout, and is stretched
+    /// along its axes of size 1. An output may be the very memory of an input of the same shape and layout, so all of
+    /// an element's inputs must be read before any of its outputs is written.
+    Map(Formula),
+    /// Folds a formula, whose inputs are as for `Map`, over the axes of `domain` where the output has size 1.
+    /// The output has the axes of `domain` and any layout.
+    Reduce { reduction: Reduction, formula: Formula, domain: Shape },
+    /// (left, right) -> product.
+    MatMul(MatMul),
+    /// (input, filter) -> output, in the spatial layout. The filter has the target's filter layout.
+    Convolve(Convolution),
+    /// (output gradient, filter) -> input gradient. Layouts as for `Convolve`.
+    ConvolveInputGradient(Convolution),
+    /// (input, output gradient) -> filter gradient. Layouts as for `Convolve`.
+    ConvolveFilterGradient(Convolution),
+    /// (input) -> unfolded input, with zeros for padding. `filters` and `groups` play no part.
+    Unfold(Convolution),
+    /// (unfolded gradient) -> input gradient: the transpose of `Unfold`.
+    Fold(Convolution),
+    /// (input, and fractions if stochastic) -> (output, and winners if wanted), in the spatial layout.
+    /// A winner is the tap `row * kernel columns + column` within the unclipped window, as f32 or u8.
+    /// A window with no winner gives [`Pooling::taps`], and the output `f32::MIN` for `Max` and 0 otherwise.
+    Pool(Pooling),
+    /// (output gradient, and winners unless averaging) -> input gradient, in the spatial layout.
+    /// Winners may hold any value; one that names no position in the input passes nothing on.
+    PoolGradient(Pooling),
+    /// (input) -> output, with four axes, in the spatial layout.
+    Lrn(Lrn),
+    /// (input, output gradient) -> input gradient, in the spatial layout.
+    LrnGradient(Lrn),
+    /// (input) -> probabilities along an axis.
+    Softmax { axis: usize },
+    /// (input) -> (values, positions) of the greatest elements along an axis, best first. Of equal elements the later
+    /// comes first, and NaN ranks as minus infinity.
+    TopK { axis: usize },
+    /// `output[i] = input[i + offsets]`, or 0 outside the input. It crops, pads and changes the layout.
+    Copy { offsets: Vec<isize> },
+    /// Joins inputs along an axis. They and the output have one layout.
+    Concat { axis: usize },
+    /// (table of rows, indices) -> the rows that the truncated indices name; zeros for one out of range.
+    Gather,
+    /// (rows, indices) -> table: the transpose of `Gather`.
+    Scatter,
+    /// (key) -> [`crate::random::uniform_at`] of each element's row-major index.
+    Random { stream: u32 },
+    /// (indices, in any layout) -> nothing. The run fails with [`IndexRange::refusal`] if one is not admitted.
+    CheckIndices(IndexRange),
+    /// The same memory under another shape. It never becomes a step.
+    Reshape,
+}
+
+impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map(_) => "map",
+            Self::Reduce { .. } => "reduce",
+            Self::MatMul(_) => "matmul",
+            Self::Convolve(_) => "convolve",
+            Self::ConvolveInputGradient(_) => "convolve-input-gradient",
+            Self::ConvolveFilterGradient(_) => "convolve-filter-gradient",
+            Self::Unfold(_) => "unfold",
+            Self::Fold(_) => "fold",
+            Self::Pool(_) => "pool",
+            Self::PoolGradient(_) => "pool-gradient",
+            Self::Lrn(_) => "lrn",
+            Self::LrnGradient(_) => "lrn-gradient",
+            Self::Softmax { .. } => "softmax",
+            Self::TopK { .. } => "top-k",
+            Self::Copy { .. } => "copy",
+            Self::Concat { .. } => "concat",
+            Self::Gather => "gather",
+            Self::Scatter => "scatter",
+            Self::Random { .. } => "random",
+            Self::CheckIndices(_) => "check-indices",
+            Self::Reshape => "reshape",
+        }
+    }
+
+    /// The geometry, if this is a convolution or one of its gradients.
+    pub fn convolution(&self) -> Option<&Convolution> {
+        match self {
+            Self::Convolve(geometry)
+            | Self::ConvolveInputGradient(geometry)
+            | Self::ConvolveFilterGradient(geometry) => Some(geometry),
+            _ => None,
+        }
+    }
+
+    /// Whether an epilogue with nothing but an addend may have it in the output's own memory.
+    /// Parameter gradients accumulate this way.
+    pub fn accumulates_in_place(&self) -> bool {
+        matches!(self, Self::Reduce { .. } | Self::MatMul(_) | Self::ConvolveFilterGradient(_) | Self::Copy { .. })
+    }
+}

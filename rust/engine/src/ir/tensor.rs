@@ -1,0 +1,95 @@
+//! The shape of a value and its arrangement in memory.
+
+use std::fmt;
+
+use crate::shape::{self, Shape};
+
+/// The order of elements in memory. Shapes are always given in Caffe's order, whatever the layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// Row-major: NCHW.
+    Plain,
+    /// Axis 1 varies fastest: NHWC. Only for four axes.
+    ChannelsLast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    F32,
+    /// Only for the winners of pooling windows.
+    U8,
+}
+
+/// The type of a value. Its elements are dense, with no padding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    pub shape: Shape,
+    pub layout: Layout,
+    pub element: Element,
+}
+
+impl Tensor {
+    pub fn plain(shape: Shape) -> Self {
+        Self { shape, layout: Layout::Plain, element: Element::F32 }
+    }
+
+    /// The same values in another layout. A shape for which the layouts coincide is always called plain.
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { layout: if self.layouts_differ() { layout } else { Layout::Plain }, ..self.clone() }
+    }
+
+    /// Whether the elements lie in memory as that layout would have them.
+    pub fn is(&self, layout: Layout) -> bool {
+        self.layout == layout || !self.layouts_differ()
+    }
+
+    fn layouts_differ(&self) -> bool {
+        matches!(self.shape[..], [_, channels, height, width] if channels > 1 && (height > 1 || width > 1))
+    }
+
+    pub fn count(&self) -> usize {
+        shape::count(&self.shape)
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self.element {
+            Element::F32 => self.count() * size_of::<f32>(),
+            Element::U8 => self.count(),
+        }
+    }
+
+    /// The axes from the slowest to the fastest in memory.
+    pub fn axis_order(&self) -> Vec<usize> {
+        match self.layout {
+            Layout::Plain => (0..self.shape.len()).collect(),
+            Layout::ChannelsLast => vec![0, 2, 3, 1],
+        }
+    }
+
+    /// The distance, in elements, between neighbours along each axis.
+    pub fn strides(&self) -> Vec<usize> {
+        let mut strides = vec![0; self.shape.len()];
+        let mut stride = 1;
+        for axis in self.axis_order().into_iter().rev() {
+            strides[axis] = stride;
+            stride *= self.shape[axis];
+        }
+        strides
+    }
+
+    /// The strides when stretched to a shape with that many axes: 0 along each axis of size 1.
+    pub fn broadcast_strides(&self, axes: usize) -> Vec<usize> {
+        if self.shape.len() != axes {
+            return vec![0; axes];
+        }
+        self.strides().into_iter().zip(&self.shape).map(|(stride, &size)| if size == 1 { 0 } else { stride }).collect()
+    }
+}
+
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let layout = if self.layout == Layout::ChannelsLast { " nhwc" } else { "" };
+        let element = if self.element == Element::U8 { " u8" } else { "" };
+        write!(f, "{}{layout}{element}", shape::describe(&self.shape))
+    }
+}

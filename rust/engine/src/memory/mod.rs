@@ -1,0 +1,15 @@
+//! Host and device memory, and the storage that keeps a blob's two copies in step.
+
+mod buffer;
+mod snapshot;
+mod storage;
+#[cfg(test)]
+pub(crate) mod tests;
+mod view;
+
+pub(crate) use buffer::{Buffer, Place};
+pub use buffer::{DeviceMemory, HostBuffer, live_device_bytes, live_host_bytes, try_zeros};
+pub(crate) use snapshot::{Recompute, Snapshot};
+pub use storage::Storage;
+pub(crate) use storage::Use;
+pub use view::{Access, HostView};

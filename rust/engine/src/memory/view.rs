@@ -1,0 +1,73 @@
+//! A blob's host memory, for a binding that reads and writes elements without calling in.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Buffer, Storage};
+use crate::{Result, ensure};
+
+pub(super) const WRITABLE: u32 = 0;
+pub(super) const READABLE: u32 = 1;
+pub(super) const STALE: u32 = 2;
+pub(super) const RETIRED: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Reading too.
+    Write,
+}
+
+/// Host memory and a state word. Both stay valid, and in place, for as long as the view or a clone of it lives.
+#[derive(Clone)]
+pub struct HostView {
+    storage: Storage,
+    buffer: Buffer,
+    /// Tells the storage when the last clone of an escaped view is gone.
+    alive: Arc<()>,
+}
+
+impl HostView {
+    pub(super) fn new(storage: Storage, buffer: Buffer) -> Self {
+        Self { storage, buffer, alive: Arc::new(()) }
+    }
+
+    pub fn data_ptr(&self) -> *mut f32 {
+        self.buffer.address() as *mut f32
+    }
+
+    /// The number of elements that the blob had when the view was taken.
+    pub fn len(&self) -> usize {
+        self.storage.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.storage.is_empty()
+    }
+
+    /// The word to look at before each access:
+    ///
+    /// | Value | Meaning |
+    /// |---|---|
+    /// | 0 | Read and write freely |
+    /// | 1 | Read freely; [`HostView::refresh`] before a write |
+    /// | 2 | Refresh before any access |
+    /// | 3 | The blob has grown out of this memory |
+    pub fn state_ptr(&self) -> *const u32 {
+        self.storage.view_state().as_ptr()
+    }
+
+    /// Brings the values up to date, and allows that access until the state word changes again.
+    pub fn refresh(&self, access: Access) -> Result<()> {
+        let retired = self.storage.view_state().load(Ordering::Acquire) == RETIRED;
+        ensure!(!retired, State, "the blob was reshaped beyond its capacity; take a new pointer from it");
+        self.storage.open_to_views(access).map(drop)
+    }
+
+    /// Says that the memory will be used with no look at the state word. While this view lives, the values are fetched
+    /// after every pass and taken as changed before every pass.
+    pub fn mark_escaped(&self) -> Result<()> {
+        self.storage.add_escaped(Arc::downgrade(&self.alive));
+        self.refresh(Access::Write)
+    }
+}

@@ -1,0 +1,122 @@
+//! Spreads steps over lanes, so that independent branches run side by side.
+
+use super::{Location, Plan, Step};
+use crate::ir::{Op, ValueId};
+
+/// Which steps are known to have finished when each step starts, and the waits that make it so.
+pub(super) struct Order {
+    lanes: usize,
+    /// For each step, the earlier steps of its stage whose results or reads it depends on.
+    needs: Vec<Vec<usize>>,
+    /// For each step scheduled so far, the latest step of each lane that precedes it or is it.
+    clocks: Vec<Vec<Option<usize>>>,
+    latest: Vec<Option<usize>>,
+}
+
+impl Order {
+    pub fn lanes(&self) -> usize {
+        self.lanes
+    }
+
+    /// Orders the next step after its lane's last one and after everything that it needs.
+    pub fn schedule(&mut self, steps: &mut [Step], index: usize) {
+        let lane = steps[index].lane;
+        let mut clock = self.latest[lane].map_or_else(|| vec![None; self.lanes], |last| self.clocks[last].clone());
+        clock[lane] = Some(index);
+        self.latest[lane] = Some(index);
+        self.clocks.push(clock);
+        for earlier in std::mem::take(&mut self.needs[index]).into_iter().rev() {
+            self.wait(steps, index, earlier);
+        }
+    }
+
+    pub fn precedes(&self, steps: &[Step], earlier: usize, index: usize) -> bool {
+        steps[earlier].node.stage != steps[index].node.stage || self.clocks[index][steps[earlier].lane] >= Some(earlier)
+    }
+
+    /// Makes the latest scheduled step wait for an earlier one, unless it does already.
+    pub fn wait(&mut self, steps: &mut [Step], index: usize, earlier: usize) {
+        if !self.precedes(steps, earlier, index) {
+            steps[index].waits.push(earlier);
+            for lane in 0..self.lanes {
+                self.clocks[index][lane] = self.clocks[index][lane].max(self.clocks[earlier][lane]);
+            }
+        }
+    }
+}
+
+/// List scheduling on estimated times: a chain keeps its lane along its longest continuation, and a branch takes the
+/// lane that lets it start soonest.
+pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], lanes: usize) -> Order {
+    let needs = dependencies(plan, owners);
+    let costs: Vec<f64> = plan.steps.iter().map(|step| microseconds(plan, step)).collect();
+
+    // A step's heir is the dependant with the longest way still to go.
+    let mut remaining = costs.clone();
+    let mut heirs = vec![None; plan.steps.len()];
+    for index in (0..plan.steps.len()).rev() {
+        for &earlier in &needs[index] {
+            if remaining[index] + costs[earlier] >= remaining[earlier] {
+                (remaining[earlier], heirs[earlier]) = (remaining[index] + costs[earlier], Some(index));
+            }
+        }
+    }
+
+    let mut finish = vec![0.0_f64; plan.steps.len()];
+    let mut last: Vec<Option<usize>> = vec![None; lanes];
+    for index in 0..plan.steps.len() {
+        let ready = needs[index].iter().map(|&earlier| finish[earlier]).fold(0.0, f64::max);
+        let free_at = |lane: usize| last[lane].map_or(0.0, |step| finish[step]);
+        let heir_of = |lane: usize| last[lane].and_then(|step| heirs[step]);
+        // A lane whose chain goes on later is taken only when all are, and then that of the shortest chain.
+        let reserved = |lane: usize| heir_of(lane).filter(|&heir| heir > index).map_or(0.0, |heir| remaining[heir]);
+        let merit = |lane: usize| (reserved(lane), free_at(lane).max(ready), -free_at(lane));
+        let continued = (0..lanes).filter(|&lane| heir_of(lane) == Some(index));
+        let lane = continued
+            .max_by(|&a, &b| free_at(a).total_cmp(&free_at(b)))
+            .or_else(|| (0..lanes).reduce(|best, lane| if merit(lane) < merit(best) { lane } else { best }))
+            .unwrap_or(0);
+        finish[index] = free_at(lane).max(ready) + costs[index];
+        last[lane] = Some(index);
+        plan.steps[index].lane = lane;
+    }
+    Order { lanes, needs, clocks: Vec::new(), latest: vec![None; lanes] }
+}
+
+/// For each step, in ascending order, the producers of its operands and the readers of the slots that it overwrites.
+fn dependencies(plan: &Plan, owners: &[ValueId]) -> Vec<Vec<usize>> {
+    let mut producers = vec![None; plan.values.len()];
+    let mut slot_readers = vec![Vec::new(); plan.slots.len()];
+    let slot_of =
+        |value: ValueId| if let Location::Slot(slot) = plan.values[value].location { Some(slot) } else { None };
+    let mut all_needs = Vec::with_capacity(plan.steps.len());
+    for (index, Step { node, .. }) in plan.steps.iter().enumerate() {
+        let mut needs: Vec<usize> = node.operands().filter_map(|value| producers[owners[value]]).collect();
+        for &value in &node.outputs {
+            producers[value] = Some(index);
+            if let Some(slot) = slot_of(value) {
+                needs.append(&mut slot_readers[slot]);
+            }
+        }
+        node.operands().filter_map(|value| slot_of(owners[value])).for_each(|slot| slot_readers[slot].push(index));
+        needs.retain(|&earlier| plan.steps[earlier].node.stage == node.stage);
+        needs.sort_unstable();
+        needs.dedup();
+        all_needs.push(needs);
+    }
+    all_needs
+}
+
+/// A rough time on a large GPU. Only the proportions matter.
+fn microseconds(plan: &Plan, step: &Step) -> f64 {
+    const LAUNCH: f64 = 2.5;
+    const BYTES_PER_MICROSECOND: f64 = 2.5e6;
+    const PRODUCTS_PER_MICROSECOND: f64 = 5e7;
+    let touched = step.node.operands().chain(step.node.outputs.iter().copied());
+    let bytes: usize = touched.map(|value| plan.tensor(value).bytes()).sum();
+    let products = match &step.node.op {
+        Op::MatMul(product) => product.rows as f64 * product.columns as f64 * product.depth as f64,
+        op => op.convolution().map_or(0.0, |geometry| geometry.products() as f64),
+    };
+    LAUNCH + bytes as f64 / BYTES_PER_MICROSECOND + products / PRODUCTS_PER_MICROSECOND
+}

@@ -1,0 +1,143 @@
+//! Gives each value its layout and element type, and inserts a copy where a reader needs another layout.
+
+use std::collections::HashMap;
+
+use super::Target;
+use crate::ir::{Element, Graph, Layout, Node, Op, ValueId};
+
+pub(super) fn choose(graph: &mut Graph, target: &Target) {
+    if target.byte_winners {
+        narrow_winners(graph);
+    }
+    let wishes = wishes(graph, target);
+    let mut chooser = Chooser { kept: graph.kept(), wishes, converted: HashMap::new(), target, graph };
+    let mut outputs_of = vec![Vec::new(); chooser.graph.values.len()];
+    for (index, output) in chooser.graph.outputs.iter().enumerate() {
+        outputs_of[output.value].push(index);
+    }
+    for node in std::mem::take(&mut chooser.graph.nodes) {
+        let node = chooser.place(node);
+        // Slots are always plain.
+        for &value in &node.outputs {
+            for &index in &outputs_of[value] {
+                chooser.graph.outputs[index].value = chooser.convert(&node, value, Layout::Plain);
+            }
+        }
+    }
+}
+
+/// The layouts of an operation's inputs and outputs, where it has no choice.
+fn fixed_layouts(op: &Op, target: &Target) -> Option<([Layout; 2], Layout)> {
+    let (image, filter) = match op.convolution() {
+        Some(geometry) if geometry.axes.len() != 2 => (Layout::Plain, Layout::Plain),
+        _ => (target.image_layout, target.filter_layout),
+    };
+    match op {
+        Op::Map(_) | Op::Reduce { .. } | Op::Copy { .. } | Op::Concat { .. } | Op::CheckIndices(_) => None,
+        Op::Convolve(_) | Op::ConvolveInputGradient(_) => Some(([image, filter], image)),
+        Op::ConvolveFilterGradient(_) => Some(([image; 2], filter)),
+        Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => Some(([image; 2], image)),
+        _ => Some(([Layout::Plain; 2], Layout::Plain)),
+    }
+}
+
+/// For each value, the layout that its first reader with no choice needs.
+fn wishes(graph: &Graph, target: &Target) -> Vec<Option<Layout>> {
+    let mut wishes = vec![None; graph.values.len()];
+    graph.outputs.iter().for_each(|output| wishes[output.value] = Some(Layout::Plain));
+    for node in graph.nodes.iter().rev() {
+        if let Some((layouts, _)) = fixed_layouts(&node.op, target) {
+            node.inputs.iter().zip(layouts).for_each(|(&value, layout)| wishes[value] = Some(layout));
+        }
+    }
+    wishes
+}
+
+struct Chooser<'a> {
+    graph: &'a mut Graph,
+    target: &'a Target,
+    kept: Vec<bool>,
+    wishes: Vec<Option<Layout>>,
+    /// Each value's copy in the other layout.
+    converted: HashMap<ValueId, ValueId>,
+}
+
+impl Chooser<'_> {
+    fn place(&mut self, mut node: Node) -> Node {
+        let fixed = fixed_layouts(&node.op, self.target);
+        let layout = fixed.map_or_else(|| self.free_choice(&node), |(_, output)| output);
+        for index in 0..node.inputs.len() {
+            let needed = match node.op {
+                Op::Concat { .. } => Some(layout),
+                _ => fixed.map(|(inputs, _)| inputs[index]),
+            };
+            if let Some(needed) = needed {
+                node.inputs[index] = self.convert(&node, node.inputs[index], needed);
+            }
+        }
+        node.epilogue.addend = node.epilogue.addend.map(|addend| self.convert(&node, addend, layout));
+        node.epilogue.gate = node.epilogue.gate.map(|gate| self.convert(&node, gate, layout));
+        for &value in &node.outputs {
+            self.graph.values[value] = self.graph.values[value].with_layout(layout);
+        }
+        self.graph.nodes.push(node.clone());
+        node
+    }
+
+    /// The layout of the outputs of a node that can write either.
+    fn free_choice(&self, node: &Node) -> Layout {
+        let Some(&output) = node.outputs.first() else { return Layout::Plain };
+        let layout_of = |value: ValueId| self.graph.values[value].layout;
+        let any_channels_last = |values: &[ValueId]| values.iter().any(|&value| layout_of(value) != Layout::Plain);
+        let inherited = if any_channels_last(&node.inputs) { Layout::ChannelsLast } else { Layout::Plain };
+        match node.op {
+            Op::Copy { .. } => {
+                let companion = node.epilogue.addend.or(node.epilogue.gate).map(layout_of);
+                companion.or(self.wishes[output]).unwrap_or(inherited)
+            }
+            Op::Concat { .. } => inherited,
+            Op::Map(_) => {
+                let shape = &self.graph.values[output].shape;
+                let whole: Vec<ValueId> =
+                    node.inputs.iter().copied().filter(|&value| self.graph.values[value].shape == *shape).collect();
+                let mixed = whole.iter().any(|&value| layout_of(value) == Layout::Plain);
+                if whole.is_empty() {
+                    self.wishes[output].unwrap_or(inherited)
+                } else if !any_channels_last(&whole) || (mixed && node.outputs.iter().any(|&value| self.kept[value])) {
+                    // A gradient on its way into a slot changes its layout as it is read.
+                    Layout::Plain
+                } else {
+                    Layout::ChannelsLast
+                }
+            }
+            _ => Layout::Plain,
+        }
+    }
+
+    fn convert(&mut self, neighbour: &Node, value: ValueId, layout: Layout) -> ValueId {
+        if self.graph.values[value].is(layout) {
+            return value;
+        }
+        *self.converted.entry(value).or_insert_with(|| {
+            let copy = self.graph.add_value(self.graph.values[value].with_layout(layout));
+            self.graph.nodes.push(neighbour.sibling(Op::Copy { offsets: vec![0; 4] }, vec![value], copy));
+            copy
+        })
+    }
+}
+
+/// Stores winners as bytes where they go straight from pooling to its gradient.
+fn narrow_winners(graph: &mut Graph) {
+    let (readers, kept) = (graph.readers(), graph.kept());
+    for node in &graph.nodes {
+        let (Op::Pool(pooling), &[_, winners]) = (&node.op, &node.outputs[..]) else { continue };
+        let only_as_winners = |&reader: &usize| {
+            let reader = &graph.nodes[reader];
+            matches!(reader.op, Op::PoolGradient(_))
+                && reader.operands().enumerate().all(|(position, value)| (value == winners) == (position == 1))
+        };
+        if pooling.taps() <= usize::from(u8::MAX) && !kept[winners] && readers[winners].iter().all(only_as_winners) {
+            graph.values[winners].element = Element::U8;
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Plans: graphs made fast by small passes, with every value given a place in memory.
+//!
+//! A plan is a pure function of a graph and a [`Target`], so a GPU's plans can be printed and tested without one.
+
+mod arena;
+mod display;
+mod epilogue;
+mod inline;
+mod lanes;
+mod layout;
+mod padding;
+mod prune;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub use crate::ir::Stage;
+use crate::ir::{Graph, Layout, Node, Op, Slot, Tensor, ValueId};
+use crate::{Result, shape};
+pub(crate) use prune::prune;
+
+/// What a backend wants of its plans.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// Whether to merge elementwise nodes.
+    pub inline: bool,
+    /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
+    pub takes_epilogue: fn(&Op) -> bool,
+    /// The layout of the images of two-dimensional convolution, pooling and LRN.
+    pub image_layout: Layout,
+    /// The layout of the filters of two-dimensional convolution.
+    pub filter_layout: Layout,
+    /// The channels of ungrouped two-dimensional convolutions are padded with zeros to a multiple of this.
+    pub channel_multiple: usize,
+    /// Whether the winners of small pooling windows are bytes.
+    pub byte_winners: bool,
+    /// How many steps may run side by side.
+    pub lanes: usize,
+}
+
+impl Target {
+    /// Leaves the graph as the layers wrote it.
+    pub const UNFUSED: Self = Self {
+        inline: false,
+        takes_epilogue: |_| false,
+        image_layout: Layout::Plain,
+        filter_layout: Layout::Plain,
+        channel_multiple: 1,
+        byte_winners: false,
+        lanes: 1,
+    };
+}
+
+/// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// No step touches it.
+    Nowhere,
+    /// In the slot with this index in [`Plan::slots`].
+    Slot(usize),
+    Arena(usize),
+    Constants(usize),
+    /// In one f32 that the backend provides, and returns from the run.
+    Loss,
+}
+
+/// The alignment of values within the arena and the constants.
+pub const ALIGNMENT: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub tensor: Tensor,
+    pub location: Location,
+    /// It changes only before or during the set-up stage.
+    pub stable: bool,
+}
+
+/// A node, and what it waits for. Running the steps in order, one at a time, is always right.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub node: Node,
+    /// Steps of one lane run in order.
+    pub lane: usize,
+    /// Earlier steps of this stage, on other lanes, that must have finished.
+    pub waits: Vec<usize>,
+}
+
+/// A slot that a plan uses.
+#[derive(Clone, Copy, Debug)]
+pub struct SlotUse {
+    pub slot: Slot,
+    /// The number of elements.
+    pub count: usize,
+    /// By stage, whether what the slot held before the stage is read.
+    pub read: [bool; 3],
+    /// The stage that replaces all its elements, if any.
+    pub written: Option<Stage>,
+}
+
+/// Steps for a backend to run.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub values: Vec<Value>,
+    /// Ordered by stage.
+    pub steps: Vec<Step>,
+    pub slots: Vec<SlotUse>,
+    pub arena_bytes: usize,
+    pub constants_bytes: usize,
+}
+
+impl Plan {
+    /// Plans the computation of the graph's outputs.
+    pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
+        prune(&mut graph);
+        padding::pad_channels(&mut graph, target.channel_multiple);
+        epilogue::fuse(&mut graph, target.takes_epilogue);
+        if target.inline {
+            inline::merge_formulas(&mut graph);
+            prune(&mut graph);
+        }
+        for node in &graph.nodes {
+            for &value in &node.outputs {
+                shape::check(&graph.values[value].shape)
+                    .map_err(|error| error.within(format!("layer '{}'", node.layer)))?;
+            }
+        }
+        layout::choose(&mut graph, target);
+        let (mut plan, owners) = slots::bind(graph);
+        let order = lanes::assign(&mut plan, &owners, target.lanes);
+        arena::lay_out(&mut plan, &owners, order);
+        Ok(plan)
+    }
+
+    /// The indices of a stage's steps.
+    pub fn stage(&self, stage: Stage) -> Range<usize> {
+        self.steps.partition_point(|step| step.node.stage < stage)
+            ..self.steps.partition_point(|step| step.node.stage <= stage)
+    }
+
+    pub fn tensor(&self, value: ValueId) -> &Tensor {
+        &self.values[value].tensor
+    }
+
+    /// Whether the stage writes [`Location::Loss`].
+    pub fn writes_loss(&self, stage: Stage) -> bool {
+        let is_loss = |&value: &ValueId| self.values[value].location == Location::Loss;
+        self.steps[self.stage(stage)].iter().any(|step| step.node.outputs.iter().any(is_loss))
+    }
+
+    /// The address of a value during a run.
+    pub fn address(&self, value: ValueId, bindings: &crate::Bindings, loss: crate::Address) -> crate::Address {
+        match self.values[value].location {
+            Location::Nowhere => 0,
+            Location::Slot(index) => bindings.slots[index],
+            Location::Arena(offset) => bindings.arena + offset,
+            Location::Constants(offset) => bindings.constants + offset,
+            Location::Loss => loss,
+        }
+    }
+}

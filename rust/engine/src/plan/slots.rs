@@ -1,0 +1,157 @@
+//! Binds sources and outputs to their slots, writing in place wherever that is safe, and finds the set-up stage.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{ALIGNMENT, Location, Plan, SlotUse, Step, Value};
+use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Stage, Tensor, ValueId};
+
+/// The plan's steps and slots, and the owner of each value's memory. Values for the arena are not placed yet.
+pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
+    let mut homes: HashMap<ValueId, Slot> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
+    bind_outputs(&mut graph, &mut homes);
+    let owners = graph.owners();
+    graph.nodes.retain(|node| node.op != Op::Reshape);
+    let stable = hoist_setup(&mut graph, &homes, &owners);
+
+    let values = graph.values.into_iter().zip(&owners);
+    let mut plan = Plan {
+        values: values
+            .map(|(tensor, &owner)| Value { tensor, location: Location::Nowhere, stable: stable[owner] })
+            .collect(),
+        steps: graph.nodes.into_iter().map(|node| Step { node, lane: 0, waits: Vec::new() }).collect(),
+        slots: Vec::new(),
+        arena_bytes: 0,
+        constants_bytes: 0,
+    };
+    locate(&mut plan, &homes, &owners);
+    (plan, owners)
+}
+
+/// Lets each output's producer write straight into the slot, or else adds a copy at the end of the stage.
+fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
+    let (owners, producers) = (graph.owners(), graph.producers());
+    let old_values: HashMap<Slot, ValueId> = graph.sources.iter().map(|source| (source.slot, source.value)).collect();
+    let mut last_reader = vec![None; graph.values.len()];
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.op != Op::Reshape) {
+        node.operands().for_each(|value| last_reader[owners[value]] = Some(index));
+    }
+    // An old value that is itself an output is read by a copy at the very end.
+    graph.outputs.iter().for_each(|output| last_reader[owners[output.value]] = Some(usize::MAX));
+
+    let mut copies = Vec::new();
+    for Output { slot, value, stage } in graph.outputs.clone() {
+        let owner = owners[value];
+        let old = old_values.get(&slot).copied();
+        if old == Some(owner) {
+            continue;
+        }
+        let direct = producers[owner].filter(|&at| {
+            let node = &graph.nodes[at];
+            let old_is_dead = |old| match last_reader[old] {
+                Some(reader) if reader == at => reads_in_step(graph, node, owner, |value| owners[value] == old),
+                reader => reader < Some(at),
+            };
+            node.stage == stage && old.is_none_or(old_is_dead)
+        });
+        let tensor = graph.values[owner].clone();
+        match direct {
+            // The loss lives in the backend's own memory, which no later stage may read.
+            Some(_) if !homes.contains_key(&owner) && slot != Slot::Loss => {
+                homes.insert(owner, slot);
+            }
+            Some(at) if matches!(graph.nodes[at].op, Op::Map(_)) => {
+                let twin = graph.add_value(tensor);
+                repeat_result(&mut graph.nodes[at], owner, twin);
+                homes.insert(twin, slot);
+            }
+            _ => copies.push((slot, owner, stage)),
+        }
+    }
+    add_copies(graph, homes, copies);
+}
+
+/// Whether the node reads each element of some memory only as it writes the same element of `output`.
+fn reads_in_step(graph: &Graph, node: &Node, output: ValueId, is_old: impl Fn(ValueId) -> bool) -> bool {
+    match node.op {
+        Op::Map(_) => node.inputs.iter().all(|&input| !is_old(input) || graph.values[input] == graph.values[output]),
+        _ => node.op.accumulates_in_place() && node.epilogue.only_adds() && !node.inputs.iter().any(|&v| is_old(v)),
+    }
+}
+
+fn repeat_result(map: &mut Node, output: ValueId, twin: ValueId) {
+    if let (Op::Map(formula), Some(position)) = (&mut map.op, map.outputs.iter().position(|&value| value == output)) {
+        formula.results.push(formula.results[position]);
+        map.outputs.push(twin);
+    }
+}
+
+fn add_copies(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>, mut copies: Vec<(Slot, ValueId, Stage)>) {
+    let copy = |graph: &mut Graph, from: ValueId, stage| {
+        let to = graph.add_value(Tensor::plain(graph.values[from].shape.clone()));
+        let (op, epilogue) = (Op::Map(Formula::identity()), Epilogue::default());
+        graph.nodes.push(Node { op, inputs: vec![from], epilogue, outputs: vec![to], stage, layer: "".into() });
+        to
+    };
+    // What one copy reads, another may overwrite: such values take a detour through the arena.
+    let overwritten: HashSet<Slot> = copies.iter().map(|&(slot, ..)| slot).collect();
+    for (_, from, stage) in &mut copies {
+        if homes.get(from).is_some_and(|home| overwritten.contains(home)) {
+            *from = copy(graph, *from, *stage);
+        }
+    }
+    for (slot, from, stage) in copies {
+        homes.insert(copy(graph, from, stage), slot);
+    }
+}
+
+/// Moves the nodes that depend only on stable sources into the set-up stage. Returns which values are stable.
+fn hoist_setup(graph: &mut Graph, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) -> Vec<bool> {
+    let written: HashSet<Slot> = graph.outputs.iter().map(|output| output.slot).collect();
+    let mut stable = vec![false; graph.values.len()];
+    for source in &graph.sources {
+        stable[source.value] = source.stable && !written.contains(&source.slot);
+    }
+    for node in &mut graph.nodes {
+        let has_operands_and_results = !node.inputs.is_empty() && !node.outputs.is_empty();
+        let private = !node.outputs.iter().any(|value| homes.contains_key(value));
+        if has_operands_and_results && private && node.operands().all(|value| stable[owners[value]]) {
+            node.stage = Stage::Setup;
+            node.outputs.iter().for_each(|&value| stable[value] = true);
+        }
+    }
+    graph.nodes.sort_by_key(|node| node.stage);
+    stable
+}
+
+fn locate(plan: &mut Plan, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) {
+    let mut indices = HashMap::new();
+    let mut produced_in = vec![None; plan.values.len()];
+    for Step { node, .. } in &plan.steps {
+        let operands = node.operands().map(|value| (owners[value], false));
+        for (owner, is_output) in operands.chain(node.outputs.iter().map(|&value| (value, true))) {
+            let value = &mut plan.values[owner];
+            match homes.get(&owner) {
+                Some(Slot::Loss) => value.location = Location::Loss,
+                Some(&slot) => {
+                    let index = *indices.entry(slot).or_insert_with(|| {
+                        plan.slots.push(SlotUse { slot, count: 0, read: [false; 3], written: None });
+                        plan.slots.len() - 1
+                    });
+                    value.location = Location::Slot(index);
+                    let used = &mut plan.slots[index];
+                    used.count = used.count.max(value.tensor.count());
+                    if is_output {
+                        (used.written, produced_in[owner]) = (Some(node.stage), Some(node.stage));
+                    } else if produced_in[owner] != Some(node.stage) {
+                        used.read[node.stage as usize] = true;
+                    }
+                }
+                None if is_output && node.stage == Stage::Setup => {
+                    value.location = Location::Constants(plan.constants_bytes);
+                    plan.constants_bytes += value.tensor.bytes().next_multiple_of(ALIGNMENT);
+                }
+                None => {}
+            }
+        }
+    }
+}

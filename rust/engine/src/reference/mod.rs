@@ -1,0 +1,218 @@
+//! Every operation as plain loops: the oracle for the fast paths.
+//!
+//! It accepts any plan, so the passes can be checked here for a target whose hardware is absent. Each operand is first
+//! copied into row-major order, and sums are taken in f64.
+
+mod elementwise;
+mod indexing;
+mod products;
+mod windows;
+
+use std::sync::Arc;
+
+use crate::ir::{Binary, Element, Node, Op, Tensor, Unary, ValueId};
+use crate::memory::try_zeros;
+use crate::plan::{Plan, Stage, Target};
+use crate::shape::{self, Shape};
+use crate::{Address, Backend, Bindings, Device, Precision, Program, Result, Session, error};
+
+/// The backend that runs plain loops on the calling thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Reference {
+    pub target: Target,
+}
+
+impl Default for Reference {
+    /// The oracle: nothing is fused.
+    fn default() -> Self {
+        Self { target: Target::UNFUSED }
+    }
+}
+
+impl Backend for Reference {
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+
+    fn description(&self) -> String {
+        "CPU: reference loops".to_owned()
+    }
+
+    fn target(&self) -> Target {
+        self.target
+    }
+
+    fn open(&self, _: Precision) -> Result<Box<dyn Session>> {
+        Ok(Box::new(*self))
+    }
+}
+
+impl Session for Reference {
+    fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
+        Ok(Box::new(Interpreter { plan }))
+    }
+}
+
+struct Interpreter {
+    plan: Arc<Plan>,
+}
+
+impl Program for Interpreter {
+    unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32> {
+        let plan = &self.plan;
+        let mut loss = 0.0_f32;
+        let loss_address = &raw mut loss as Address;
+        for index in hostile_order(plan, stage) {
+            // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop.
+            unsafe { run_node(plan, &plan.steps[index].node, &|value| plan.address(value, bindings, loss_address))? };
+        }
+        Ok(loss)
+    }
+}
+
+/// The steps in the order furthest from the plan's that lanes and waits allow, so that a missing wait shows.
+fn hostile_order(plan: &Plan, stage: Stage) -> Vec<usize> {
+    let mut lanes: Vec<Vec<usize>> = Vec::new();
+    for index in plan.stage(stage).rev() {
+        let lane = plan.steps[index].lane;
+        lanes.resize(lanes.len().max(lane + 1), Vec::new());
+        lanes[lane].push(index);
+    }
+    let mut done = vec![false; plan.steps.len()];
+    std::iter::from_fn(|| {
+        let heads = lanes.iter().filter_map(|lane| lane.last().copied());
+        let next = heads.filter(|&index| plan.steps[index].waits.iter().all(|&earlier| done[earlier])).max()?;
+        done[next] = true;
+        lanes[plan.steps[next].lane].pop()
+    })
+    .collect()
+}
+
+/// A value in row-major order.
+struct Array {
+    shape: Shape,
+    values: Vec<f32>,
+}
+
+/// Runs one step of a plan on host memory. A fast backend may use it for operations that are not worth a kernel.
+///
+/// # Safety
+/// `address` must give valid host memory of the planned size for each operand and output of the node.
+pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Address) -> Result<()> {
+    // SAFETY: every value that is loaded is an operand of the node.
+    let operand = |value: ValueId| unsafe { load(plan.tensor(value), address(value)) };
+    let inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
+    let zeros = |&value: &ValueId| {
+        let tensor = plan.tensor(value);
+        Ok(Array { shape: tensor.shape.clone(), values: try_zeros(tensor.count())? })
+    };
+    let mut outputs = node.outputs.iter().map(zeros).collect::<Result<Vec<_>>>()?;
+    compute(node, &inputs, &mut outputs)?;
+
+    if let Some(output) = outputs.first_mut() {
+        if let Some(bias) = node.epilogue.bias.map(operand).transpose()? {
+            let [_, channels, inner] = shape::around(&output.shape, 1);
+            output.values.iter_mut().enumerate().for_each(|(i, value)| *value += bias.values[i / inner % channels]);
+        }
+        let combine = |output: &mut Array, function: Binary, other: Option<ValueId>| {
+            let Some(other) = other.map(operand).transpose()? else { return Result::<()>::Ok(()) };
+            output
+                .values
+                .iter_mut()
+                .zip(other.values)
+                .for_each(|(value, other)| *value = function.apply(*value, other));
+            Ok(())
+        };
+        combine(output, Binary::Add, node.epilogue.addend)?;
+        if node.epilogue.relu {
+            output.values.iter_mut().for_each(|value| *value = Unary::Relu.apply(*value));
+        }
+        combine(output, Binary::Gate, node.epilogue.gate)?;
+    }
+    for (array, &value) in outputs.iter().zip(&node.outputs) {
+        // SAFETY: the value is an output of the node.
+        unsafe { store(array, plan.tensor(value), address(value)) };
+    }
+    Ok(())
+}
+
+fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
+    match &node.op {
+        Op::Map(formula) => elementwise::map(formula, inputs, outputs),
+        Op::Reduce { reduction, formula, domain } => {
+            elementwise::reduce(*reduction, formula, domain, inputs, &mut outputs[0])?;
+        }
+        Op::Softmax { axis } => elementwise::softmax(*axis, &inputs[0], &mut outputs[0]),
+        Op::Random { stream } => elementwise::random(*stream, &inputs[0], &mut outputs[0]),
+        Op::MatMul(product) => products::matmul(product, &inputs[0], &inputs[1], &mut outputs[0]),
+        Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => {
+            products::convolve(&node.op, &inputs[0], &inputs[1], &mut outputs[0])?;
+        }
+        Op::Unfold(geometry) => products::unfold(geometry, &inputs[0], &mut outputs[0]),
+        Op::Fold(geometry) => products::fold(geometry, &inputs[0], &mut outputs[0]),
+        Op::Pool(pooling) => windows::pool(pooling, inputs, outputs),
+        Op::PoolGradient(pooling) => windows::pool_gradient(pooling, inputs, &mut outputs[0]),
+        Op::Lrn(lrn) => windows::lrn(lrn, &inputs[0], &mut outputs[0]),
+        Op::LrnGradient(lrn) => windows::lrn_gradient(lrn, &inputs[0], &inputs[1], &mut outputs[0]),
+        Op::TopK { axis } => indexing::top_k(*axis, &inputs[0], outputs),
+        Op::Copy { offsets } => indexing::copy(offsets, &inputs[0], &mut outputs[0]),
+        Op::Concat { axis } => indexing::concat(*axis, inputs, &mut outputs[0]),
+        Op::Gather => indexing::gather(&inputs[0], &inputs[1], &mut outputs[0]),
+        Op::Scatter => indexing::scatter(&inputs[0], &inputs[1], &mut outputs[0]),
+        Op::CheckIndices(range) => range.check(&node.layer, &inputs[0].values)?,
+        Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
+    }
+    Ok(())
+}
+
+/// Calls `visit` with the row-major index and the coordinates of each element of a shape.
+fn for_each_position(shape: &[usize], mut visit: impl FnMut(usize, &[usize])) {
+    let mut position = vec![0; shape.len()];
+    for index in 0..shape::count(shape) {
+        visit(index, &position);
+        for (coordinate, &size) in position.iter_mut().zip(shape).rev() {
+            *coordinate += 1;
+            if *coordinate < size {
+                break;
+            }
+            *coordinate = 0;
+        }
+    }
+}
+
+fn offset(position: &[usize], strides: &[usize]) -> usize {
+    position.iter().zip(strides).map(|(coordinate, stride)| coordinate * stride).sum()
+}
+
+/// # Safety
+/// `address` must hold the tensor.
+unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
+    let (strides, mut values) = (tensor.strides(), try_zeros(tensor.count())?);
+    for_each_position(&tensor.shape, |index, position| {
+        let at = offset(position, &strides);
+        // SAFETY: a position of the shape lies within the tensor.
+        values[index] = unsafe {
+            match tensor.element {
+                Element::F32 => *(address as *const f32).add(at),
+                Element::U8 => f32::from(*(address as *const u8).add(at)),
+            }
+        };
+    });
+    Ok(Array { shape: tensor.shape.clone(), values })
+}
+
+/// # Safety
+/// `address` must have room for the tensor.
+unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
+    let strides = tensor.strides();
+    for_each_position(&tensor.shape, |index, position| {
+        let at = offset(position, &strides);
+        // SAFETY: a position of the shape lies within the tensor.
+        unsafe {
+            match tensor.element {
+                Element::F32 => *(address as *mut f32).add(at) = array.values[index],
+                Element::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
+            }
+        }
+    });
+}

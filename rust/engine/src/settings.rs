@@ -1,0 +1,69 @@
+//! Settings. Each is an environment variable `FERROCAFFE_<NAME>`; a value given to [`set`] wins over it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use once_cell::sync::Lazy;
+use parking_lot::RwLock;
+
+use crate::{Precision, Result, ensure, error};
+
+/// The names that [`set`] accepts.
+pub const NAMES: [&str; 5] = ["precision", "cache_dir", "threads", "cuda_path", "cpu_fallback"];
+
+static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
+
+/// Overrides the environment, as a Java system property does.
+pub fn set(name: &str, value: &str) -> Result<()> {
+    ensure!(NAMES.contains(&name), InvalidArgument, "unknown setting '{name}'; there are {}", NAMES.join(", "));
+    OVERRIDES.write().insert(name.to_owned(), value.to_owned());
+    Ok(())
+}
+
+fn get(name: &str) -> Option<String> {
+    let value = OVERRIDES.read().get(name).cloned().or_else(|| std::env::var(variable(name)).ok())?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn variable(name: &str) -> String {
+    format!("FERROCAFFE_{}", name.to_uppercase())
+}
+
+fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(value) = get(name) else { return Ok(None) };
+    let refused =
+        || error!(InvalidArgument, "{} (ferrocaffe.{name}) is '{value}'; expected {expected}", variable(name));
+    parse(&value.to_lowercase()).map(Some).ok_or_else(refused)
+}
+
+/// The precision that the user asked for, if any.
+pub fn precision() -> Result<Option<Precision>> {
+    parsed("precision", "fp32 or tf32", |value| value.parse().ok())
+}
+
+/// The number of CPU threads that the user asked for, if any.
+pub fn threads() -> Result<Option<usize>> {
+    parsed("threads", "a whole number from 1 to 4096", |value| value.parse().ok().filter(|n| (1..=4096).contains(n)))
+}
+
+/// Whether a request for an unusable GPU may run on the CPU.
+pub fn cpu_fallback() -> Result<bool> {
+    let switch = |value: &str| match value {
+        "1" | "true" | "yes" | "on" => Some(true),
+        "0" | "false" | "no" | "off" => Some(false),
+        _ => None,
+    };
+    Ok(parsed("cpu_fallback", "true or false", switch)?.unwrap_or(false))
+}
+
+/// The folders to search first for CUDA's libraries.
+pub fn cuda_path() -> Vec<PathBuf> {
+    get("cuda_path").map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
+}
+
+/// Where compiled kernels are kept, if the user has such a place.
+pub fn cache_dir() -> Option<PathBuf> {
+    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let user_cache = || folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+    get("cache_dir").map(PathBuf::from).or_else(|| Some(user_cache()?.join("ferrocaffe")))
+}
