@@ -14,11 +14,19 @@ use crate::{Error, Result, SchemaMessage, sniff};
 pub fn decode<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
     let message = MessageType::named(M::NAME)?;
     let fail = |cause: String| sniff::explain(bytes, source, &format!("a binary {}", M::NAME), cause);
-    check_size(bytes).and_then(|()| check(message, bytes, &mut Budget::default())).map_err(fail)?;
+    validate(M::NAME, bytes, source)?;
     M::decode(bytes).or_else(|_| {
         let repaired = repair(message, bytes).map_err(fail)?;
         M::decode(repaired.as_slice()).map_err(|cause| Error::format(source, cause))
     })
+}
+
+/// Checks that `bytes` can be the message called `message_name`, for a caller that decodes them itself.
+pub fn validate(message_name: &str, bytes: &[u8], source: &str) -> Result<()> {
+    let message = MessageType::named(message_name)?;
+    check_size(bytes)
+        .and_then(|()| check(message, bytes, &mut Budget::default()))
+        .map_err(|cause| sniff::explain(bytes, source, &format!("a binary {message_name}"), cause))
 }
 
 pub(crate) fn check_size(bytes: &[u8]) -> Result<(), String> {
