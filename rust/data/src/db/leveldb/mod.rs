@@ -1,0 +1,167 @@
+//! Reads a LevelDB as the merger of its write-ahead logs and the tables that its manifest lists.
+
+mod journal;
+mod manifest;
+mod table;
+mod writer;
+
+use std::cmp::Reverse;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{Record, damaged, number};
+use crate::{Error, Result};
+use manifest::{Manifest, TableFile};
+use table::Table;
+
+pub use writer::Writer;
+
+pub const CURRENT_FILE: &str = "CURRENT";
+
+/// One write to a key. The one with the highest sequence number is in force.
+#[derive(Clone)]
+struct Entry {
+    key: Vec<u8>,
+    sequence: u64,
+    /// `None` is a deletion.
+    value: Option<Vec<u8>>,
+}
+
+impl Entry {
+    fn order(&self) -> (&[u8], Reverse<u64>) {
+        (&self.key, Reverse(self.sequence))
+    }
+}
+
+/// Entries in order.
+enum Run {
+    Logged {
+        entries: Vec<Entry>,
+        next: usize,
+    },
+    /// Tables that do not overlap, of which one is open at a time.
+    Tables {
+        files: Vec<TableFile>,
+        next: usize,
+        open: Option<Table>,
+    },
+}
+
+pub struct Reader {
+    /// Each run with its next entry.
+    runs: Vec<(Run, Option<Entry>)>,
+}
+
+impl Reader {
+    pub fn open(directory: &Path) -> Result<Reader> {
+        let manifest = Manifest::read(directory)?;
+        let mut entries = Vec::new();
+        for log in log_files(directory, &manifest)? {
+            journal::read(&log, |batch| read_batch(batch, &mut entries))?;
+        }
+        entries.sort_by(|left, right| left.order().cmp(&right.order()));
+        let tables = manifest.runs(directory)?.into_iter().map(|files| Run::Tables { files, next: 0, open: None });
+        let runs = tables.chain([Run::Logged { entries, next: 0 }]).map(|run| (run, None)).collect();
+        let mut reader = Reader { runs };
+        reader.rewind()?;
+        Ok(reader)
+    }
+
+    pub fn rewind(&mut self) -> Result<()> {
+        for (run, head) in &mut self.runs {
+            match run {
+                Run::Logged { next, .. } => *next = 0,
+                Run::Tables { next, open, .. } => (*next, *open) = (0, None),
+            }
+            *head = run.next_entry()?;
+        }
+        Ok(())
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
+        loop {
+            let heads = self.runs.iter().enumerate().filter_map(|(index, run)| Some((run.1.as_ref()?.order(), index)));
+            let Some((_, first)) = heads.min() else { return Ok(None) };
+            let (run, head) = &mut self.runs[first];
+            let Some(Entry { key, value, .. }) = std::mem::replace(head, run.next_entry()?) else { continue };
+            for (run, head) in &mut self.runs {
+                while head.as_ref().is_some_and(|older| older.key == key) {
+                    *head = run.next_entry()?;
+                }
+            }
+            if let Some(value) = value {
+                return Ok(Some(Record { key, value }));
+            }
+        }
+    }
+}
+
+impl Run {
+    fn next_entry(&mut self) -> Result<Option<Entry>> {
+        match self {
+            Run::Logged { entries, next } => Ok(entries.get(*next).cloned().inspect(|_| *next += 1)),
+            Run::Tables { files, next, open } => loop {
+                if let Some(entry) = open.as_mut().map(Table::next_entry).transpose()?.flatten() {
+                    return Ok(Some(entry));
+                }
+                let Some(file) = files.get(*next) else { return Ok(None) };
+                *open = Some(Table::open(file)?);
+                *next += 1;
+            },
+        }
+    }
+}
+
+/// The write-ahead logs whose entries are not in a table yet.
+fn log_files(directory: &Path, manifest: &Manifest) -> Result<Vec<PathBuf>> {
+    let mut logs = Vec::new();
+    for entry in fs::read_dir(directory).map_err(Error::io(directory))? {
+        let path = entry.map_err(Error::io(directory))?.path();
+        let number = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".log")?.parse::<u64>().ok());
+        if number.is_some_and(|number| number >= manifest.log_number || number == manifest.previous_log_number) {
+            logs.push(path);
+        }
+    }
+    if logs.is_empty() {
+        return Err(damaged(directory, "its *.log file is missing (did an ignore rule leave it out?)"));
+    }
+    Ok(logs)
+}
+
+fn read_batch(batch: &[u8], entries: &mut Vec<Entry>) -> Option<()> {
+    let (first_sequence, count) = (number(batch, 0, 8)?, number(batch, 8, 4)?);
+    let mut input = Input(&batch[12..]);
+    for index in 0..count {
+        let (kind, key) = (input.varint()?, input.sized()?.to_vec());
+        let value = match kind {
+            0 => None,
+            1 => Some(input.sized()?.to_vec()),
+            _ => return None,
+        };
+        entries.push(Entry { key, sequence: first_sequence.checked_add(index)?, value });
+    }
+    input.0.is_empty().then_some(())
+}
+
+/// The checksum that LevelDB stores: a CRC-32C, rotated and offset.
+fn checksum(bytes: &[u8]) -> u64 {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).into()
+}
+
+/// The unread rest of a record or block. `None` means that it is malformed.
+struct Input<'a>(&'a [u8]);
+
+impl<'a> Input<'a> {
+    fn varint(&mut self) -> Option<u64> {
+        prost::encoding::decode_varint(&mut self.0).ok()
+    }
+
+    fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(length).ok()?)
+    }
+
+    fn sized(&mut self) -> Option<&'a [u8]> {
+        let length = self.varint()?;
+        self.bytes(length)
+    }
+}

@@ -1,0 +1,93 @@
+//! The text files that list images and HDF5 files, as editors really save them.
+
+use std::path::{Path, PathBuf};
+
+use ferrocaffe_proto::{files, text};
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListedImage {
+    /// As the list spells it.
+    pub name: PathBuf,
+    pub label: i32,
+}
+
+/// Reads lines of `file label`. The label is the last word, so a name may hold spaces. A list without any labels
+/// gives every image the label 0.
+pub fn read_image_list(path: &Path) -> Result<Vec<ListedImage>> {
+    let mut images = Vec::new();
+    let (mut has_labels, mut first_unlabelled) = (false, None);
+    for_each_line(path, |number, line| {
+        let (name, label) = split_label(line).inspect(|_| has_labels = true).unwrap_or_else(|| {
+            first_unlabelled.get_or_insert_with(|| line_error(path, number, line, "a file name and an integer label"));
+            (line, 0)
+        });
+        images.push(ListedImage { name: path_from_bytes(name), label });
+        Ok(())
+    })?;
+    match first_unlabelled {
+        Some(error) if has_labels => Err(error),
+        _ if images.is_empty() => Err(Error::format(path.display(), "the list is empty")),
+        _ => Ok(images),
+    }
+}
+
+fn split_label(line: &[u8]) -> Option<(&[u8], i32)> {
+    let (name, word) = line.split_at(line.iter().rposition(u8::is_ascii_whitespace)?);
+    // Scripts often print `3.0` for 3. Caffe would cut 0.7 to 0 without a word.
+    let value: f64 = std::str::from_utf8(word).ok()?.trim().parse().ok()?;
+    (f64::from(value as i32) == value).then_some((name.trim_ascii_end(), value as i32))
+}
+
+/// Reads file names: one a line or, as Caffe also allows, several that white space separates.
+pub fn read_file_list(path: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for_each_line(path, |_, line| {
+        let words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(path_from_bytes);
+        if words().all(|word| word.is_file()) {
+            paths.extend(words())
+        } else {
+            paths.push(path_from_bytes(line))
+        }
+        Ok(())
+    })?;
+    if paths.is_empty() { Err(Error::format(path.display(), "the list is empty")) } else { Ok(paths) }
+}
+
+/// Where a listed file is. Caffe joins the two as strings, so `root` may end in the start of a name; a folder may
+/// also come without its closing slash.
+pub fn locate(root: &str, name: &Path) -> PathBuf {
+    let mut joined = std::ffi::OsString::from(root);
+    joined.push(name);
+    let joined = PathBuf::from(joined);
+    let lacks_slash = !root.is_empty() && !root.ends_with('/') && name.is_relative();
+    if lacks_slash && !joined.exists() && Path::new(root).is_dir() { Path::new(root).join(name) } else { joined }
+}
+
+/// Visits each line that is not blank, trimmed, with its number.
+pub(crate) fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    let bytes = files::read_bytes(path)?;
+    let content = text::without_byte_order_mark(&bytes);
+    if content.contains(&0) {
+        return Err(Error::format(path.display(), "expected a list in text, but this is a binary file"));
+    }
+    let line_end = if content.contains(&b'\n') { b'\n' } else { b'\r' };
+    let lines = content.split(|&byte| byte == line_end).map(<[u8]>::trim_ascii).enumerate();
+    lines.filter(|(_, line)| !line.is_empty()).try_for_each(|(index, line)| visit(index + 1, line))
+}
+
+pub(crate) fn line_error(path: &Path, number: usize, found: &[u8], expected: &str) -> Error {
+    let found = String::from_utf8_lossy(&found[..found.len().min(200)]);
+    Error::Format(format!("{}:{number}: expected {expected}, found \"{found}\"", path.display()))
+}
+
+#[cfg(unix)]
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}
+
+#[cfg(not(unix))]
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}

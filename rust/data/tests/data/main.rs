@@ -1,0 +1,7 @@
+//! Databases, images, lists and the data layers.
+
+mod databases;
+mod images;
+mod lists;
+#[path = "../../../proto/tests/formats/support.rs"]
+mod support;
