@@ -29,6 +29,11 @@ impl Blob {
         Ok(Self::from_parts(shape.to_vec(), count))
     }
 
+    /// A blob with one axis and no elements.
+    pub(crate) fn empty() -> Self {
+        Self::from_parts(vec![0], 0)
+    }
+
     fn from_parts(shape: Shape, count: usize) -> Self {
         Self(Arc::new(Mutex::new(Parts { shape, data: Storage::new(count), diff: Storage::new(count) })))
     }
@@ -38,7 +43,8 @@ impl Blob {
     }
 
     pub fn has_shape(&self, shape: &[usize]) -> bool {
-        self.0.lock().shape == shape
+        let parts = self.0.lock();
+        parts.shape == shape && parts.data.len() == shape::count(shape)
     }
 
     pub fn count(&self) -> usize {

@@ -1,0 +1,66 @@
+//! InnerProduct: a matrix product over the axes from `axis` on, plus a bias.
+
+use super::{Layer, LayerIo, Logic, Setup};
+use crate::ir::Var;
+use crate::shape::{self, describe};
+use crate::{Result, ensure};
+
+struct InnerProduct {
+    axis: i32,
+    inputs: usize,
+    outputs: usize,
+    /// The weights are stored as inputs x outputs.
+    transposed: bool,
+}
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    setup.expect(1..=1, 1..=1)?;
+    let param = setup.definition.inner_product_param.clone().unwrap_or_default();
+    let (axis, outputs, transposed) = (param.axis(), param.num_output() as usize, param.transpose());
+    ensure!(outputs > 0, Definition, "num_output must be at least 1");
+    let bottom = &setup.bottoms[0];
+    let inputs = shape::count(&bottom[shape::axis_index(bottom, axis)?..]);
+    setup.add_param(
+        if transposed { vec![inputs, outputs] } else { vec![outputs, inputs] },
+        param.weight_filler.as_ref(),
+    );
+    if param.bias_term() {
+        setup.add_param(vec![outputs], param.bias_filler.as_ref());
+    }
+    Logic::lowered(InnerProduct { axis, inputs, outputs, transposed })
+}
+
+impl InnerProduct {
+    /// The bottom as a matrix, and the axes that make up its rows.
+    fn matrix<'g>(&self, bottom: Var<'g>) -> Result<(Var<'g>, Vec<usize>)> {
+        let shape = bottom.shape();
+        let (rows, columns) = shape.split_at(shape::axis_index(&shape, self.axis)?);
+        let (given, needed) = (shape::count(columns), self.inputs);
+        ensure!(
+            given == needed,
+            Shape,
+            "a bottom of shape {} has {given} inputs, but the weights take {needed}",
+            describe(&shape)
+        );
+        Ok((bottom.reshape(&[shape::count(rows), needed]), rows.to_vec()))
+    }
+}
+
+impl Layer for InnerProduct {
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let (x, mut top_shape) = self.matrix(io.bottom(0))?;
+        top_shape.push(self.outputs);
+        io.set_top(0, x.matmul(false, io.param(0), !self.transposed, io.optional_param(1)).reshape(&top_shape));
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let (x, rows) = self.matrix(io.bottom(0))?;
+        let dy = io.top_diff(0).reshape(&[shape::count(&rows), self.outputs]);
+        io.set_bottom_diff(0, || dy.matmul(false, io.param(0), self.transposed, None));
+        let (left, right) = if self.transposed { (x, dy) } else { (dy, x) };
+        io.add_param_diff(0, || left.matmul(true, right, false, None));
+        io.add_param_diff(1, || dy.sum_per_channel());
+        Ok(())
+    }
+}

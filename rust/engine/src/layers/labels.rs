@@ -1,0 +1,84 @@
+//! Class labels beside scores, and the normalisation of losses over them.
+
+use ferrocaffe_proto::schema::LossParameter;
+use ferrocaffe_proto::schema::loss_parameter::NormalizationMode;
+
+use crate::ir::{IndexRange, Var};
+use crate::shape::{self, describe};
+use crate::{Result, ensure};
+
+/// One label for each line of scores along the class axis.
+///
+/// No label is ever used as an address: it is compared with each class, so a wrong one cannot reach wrong memory.
+pub(super) struct Labels<'g> {
+    /// Outer items, classes, inner items.
+    pub shape: [usize; 3],
+    raw: Var<'g>,
+    ignored: Option<i32>,
+}
+
+impl<'g> Labels<'g> {
+    pub fn new(labels: Var<'g>, scores: &[usize], axis: i32, ignored: Option<i32>) -> Result<Self> {
+        let shape @ [outer, _, inner] = shape::around(scores, shape::axis_index(scores, axis)?);
+        ensure!(
+            labels.count() == outer * inner,
+            Shape,
+            "scores of shape {} need {} labels, but the label blob has shape {}",
+            describe(scores),
+            outer * inner,
+            describe(&labels.shape())
+        );
+        Ok(Self { shape, raw: labels.reshape(&[outer, 1, inner]), ignored })
+    }
+
+    /// Makes the pass fail on a label that is neither a class nor ignored.
+    pub fn check(&self) {
+        self.raw.check_indices(IndexRange { noun: "label", limit: self.shape[1], ignored: self.ignored });
+    }
+
+    /// 1 at each label's class, and 0 at the others.
+    pub fn one_hot(&self) -> Var<'g> {
+        self.raw.trunc().equal(self.raw.builder().coordinate(&self.shape, 1))
+    }
+
+    /// The score of each label's class.
+    pub fn pick(&self, scores: Var<'g>) -> Var<'g> {
+        self.one_hot().select(scores.reshape(&self.shape), 0.0).sum_along(&[1])
+    }
+
+    /// The values, with 0 wherever the label is ignored.
+    pub fn unless_ignored(&self, values: Var<'g>) -> Var<'g> {
+        self.ignored.map_or(values, |ignored| self.raw.trunc().equal(ignored as f32).select(0.0, values))
+    }
+
+    /// The number of labels that are not ignored.
+    pub fn counted(&self) -> Var<'g> {
+        let builder = self.raw.builder();
+        match self.ignored {
+            Some(_) => self.unless_ignored(builder.constant(1.0)).sum(),
+            None => builder.constant(self.raw.count() as f32),
+        }
+    }
+
+    /// What a summed loss is divided by; at least 1.
+    pub fn normalizer(&self, mode: NormalizationMode) -> Var<'g> {
+        let fixed = |count: usize| self.raw.builder().constant(count as f32);
+        let normalizer = match mode {
+            NormalizationMode::Valid => self.counted(),
+            NormalizationMode::Full => fixed(self.raw.count()),
+            NormalizationMode::BatchSize => fixed(self.shape[0]),
+            NormalizationMode::None => fixed(1),
+        };
+        normalizer.max(1.0)
+    }
+}
+
+/// The mode that `normalization` gives, or else the older `normalize`, or else the layer's default.
+pub(super) fn normalization(param: &LossParameter, default: NormalizationMode) -> NormalizationMode {
+    match (param.normalization, param.normalize) {
+        (Some(_), _) => param.normalization(),
+        (None, Some(true)) => NormalizationMode::Valid,
+        (None, Some(false)) => NormalizationMode::BatchSize,
+        (None, None) => default,
+    }
+}

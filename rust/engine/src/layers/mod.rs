@@ -1,0 +1,82 @@
+//! Layer types. A file holds one type's checks and its arithmetic, forward and backward; [`registry`] names them.
+//!
+//! A layer's shape rule is its forward arithmetic: reshaping a net lowers each layer and keeps only the shapes.
+
+mod accuracy;
+mod convolution;
+mod inner_product;
+mod input;
+mod labels;
+mod pooling;
+pub mod registry;
+mod relu;
+mod setup;
+mod softmax;
+mod softmax_loss;
+mod split;
+mod window;
+
+use std::any::Any;
+
+pub use setup::Setup;
+
+pub use crate::net::LayerIo;
+use crate::{Blob, Result};
+
+/// A layer whose work is written in [`crate::ir`], so that it is fused and runs on any backend.
+///
+/// Both methods run when a plan is made, not on every pass. They must depend on nothing but the layer's definition
+/// and the shapes, and fail if the shapes do not suit the layer.
+pub trait Layer: Send + Sync {
+    /// Sets the tops.
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()>;
+
+    /// Sets the diffs of the bottoms that need them, and adds to those of the parameters.
+    ///
+    /// As in Caffe it sees each blob as the forward pass left it, so after an in-place layer the bottom is the top.
+    /// What else it needs, `forward` must [`LayerIo::save`].
+    fn backward(&self, _io: &LayerIo<'_, '_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A layer that works on the host, between plans: a data source, or one whose shapes depend on values.
+///
+/// Those without bottoms run before everything else. Any other cuts the pass in two, and its operands are stored.
+pub trait HostLayer: Any + Send {
+    /// Shapes the tops. It is called when the net is built or reshaped, and before each `forward`.
+    fn reshape(&mut self, io: &HostIo) -> Result<()>;
+
+    fn forward(&mut self, io: &HostIo) -> Result<()>;
+
+    /// Sets the diffs of the bottoms that need them, and adds to those of the parameters.
+    fn backward(&mut self, _io: &HostIo) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The blobs of a [`HostLayer`].
+#[derive(Clone, Debug)]
+pub struct HostIo {
+    pub bottoms: Vec<Blob>,
+    pub tops: Vec<Blob>,
+    pub params: Vec<Blob>,
+    pub bottom_needs_diff: Vec<bool>,
+    pub param_needs_diff: Vec<bool>,
+}
+
+/// What a layer type's constructor returns.
+pub enum Logic {
+    Lowered(Box<dyn Layer>),
+    Host(Box<dyn HostLayer>),
+}
+
+impl Logic {
+    pub fn lowered(layer: impl Layer + 'static) -> Result<Self> {
+        Ok(Self::Lowered(Box::new(layer)))
+    }
+
+    pub fn host(layer: impl HostLayer) -> Result<Self> {
+        Ok(Self::Host(Box::new(layer)))
+    }
+}

@@ -1,0 +1,132 @@
+//! Pooling: maximum, average or stochastic, with Caffe's rounding of the output size.
+
+use ferrocaffe_proto::schema::Phase;
+use ferrocaffe_proto::schema::pooling_parameter::{PoolMethod as Method, RoundMode};
+
+use super::{Layer, LayerIo, Logic, Setup};
+use crate::ir::{self, Axis, PoolMethod, Var};
+use crate::shape::{self, describe};
+use crate::{Result, ensure, error};
+
+pub(super) struct Pooling {
+    pub method: PoolMethod,
+    /// `None` for the whole image.
+    pub kernel: Option<[usize; 2]>,
+    pub stride: [usize; 2],
+    pub pad: [usize; 2],
+    pub rounds_up: bool,
+    pub phase: Phase,
+}
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    let param = setup.definition.pooling_param.unwrap_or_default();
+    let method = match param.pool() {
+        Method::Max => PoolMethod::Max,
+        Method::Ave => PoolMethod::Average,
+        Method::Stochastic => PoolMethod::Stochastic,
+    };
+    setup.expect(1..=1, 1..=if method == PoolMethod::Max { 2 } else { 1 })?;
+    let kernel = pair("kernel_size", param.kernel_size, param.kernel_h, param.kernel_w)?;
+    let stride = pair("stride", param.stride, param.stride_h, param.stride_w)?.unwrap_or([1; 2]);
+    let pad = pair("pad", param.pad, param.pad_h, param.pad_w)?.unwrap_or([0; 2]);
+    ensure!(!stride.contains(&0), Definition, "the stride is {}, but must be at least 1", describe(&stride));
+    if param.global_pooling() {
+        let plain = kernel.is_none() && stride == [1; 2] && pad == [0; 2];
+        ensure!(plain, Definition, "global pooling takes no kernel size, stride or padding");
+    } else {
+        let kernel = kernel.ok_or_else(|| error!(Definition, "kernel_size is missing"))?;
+        let (size, padding) = (describe(&kernel), describe(&pad));
+        ensure!(
+            pad[0] < kernel[0] && pad[1] < kernel[1],
+            Definition,
+            "the kernel {size} must exceed the padding {padding}"
+        );
+    }
+    ensure!(method != PoolMethod::Stochastic || pad == [0; 2], Definition, "stochastic pooling takes no padding");
+    let rounds_up = param.round_mode() == RoundMode::Ceil;
+    Logic::lowered(Pooling { method, kernel, stride, pad, rounds_up, phase: setup.phase() })
+}
+
+/// A setting that is given once for both axes, or as `_h` and `_w`.
+fn pair(name: &str, both: Option<u32>, height: Option<u32>, width: Option<u32>) -> Result<Option<[usize; 2]>> {
+    let stem = name.trim_end_matches("_size");
+    match (both, height, width) {
+        (both, None, None) => Ok(both.map(|value| [value as usize; 2])),
+        (None, Some(height), Some(width)) => Ok(Some([height as usize, width as usize])),
+        _ => Err(error!(Definition, "give either {name}, or both {stem}_h and {stem}_w")),
+    }
+}
+
+impl Pooling {
+    pub fn geometry(&self, bottom: &[usize]) -> Result<ir::Pooling> {
+        let &[batch, channels, height, width] = bottom else {
+            return Err(error!(Shape, "a bottom of shape {} does not have 4 axes", describe(bottom)));
+        };
+        let kernel = self.kernel.unwrap_or([height, width]);
+        let misfit = || error!(Shape, "the kernel {} does not fit the input {}", describe(&kernel), describe(bottom));
+        let rows = self.axis(0, height, kernel[0]).ok_or_else(misfit)?;
+        let columns = self.axis(1, width, kernel[1]).ok_or_else(misfit)?;
+        shape::check(&kernel).map_err(|_| misfit())?;
+        Ok(ir::Pooling { method: self.method, batch, channels, rows, columns })
+    }
+
+    fn axis(&self, index: usize, input: usize, kernel: usize) -> Option<Axis> {
+        let (stride, pad) = (self.stride[index], self.pad[index]);
+        // Rounding up lets a window overhang by less than one stride, even the first.
+        let reach = input + 2 * pad + if self.rounds_up { stride - 1 } else { 0 };
+        let mut output = reach.checked_sub(kernel)? / stride + 1;
+        if self.pad != [0; 2] && (output - 1) * stride >= input + pad {
+            output -= 1;
+        }
+        let sane = input > 0 && output > 0 && reach <= shape::MAX_COUNT;
+        sane.then_some(Axis { input, output, kernel, stride, pad, dilation: 1 })
+    }
+}
+
+impl Layer for Pooling {
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let x = io.bottom(0);
+        let geometry = self.geometry(&x.shape())?;
+        let stochastic = self.method == PoolMethod::Stochastic;
+        if stochastic && self.phase == Phase::Test {
+            io.set_top(0, expected_draw(x, &geometry));
+            return Ok(());
+        }
+        let (pooled, winners) = x.pool(&geometry, stochastic.then(|| io.random(&geometry.output_shape())));
+        io.set_top(0, pooled);
+        if let Some(winners) = winners {
+            io.save("winners", winners);
+            if io.top_count() > 1 {
+                io.set_top(1, positions_in_plane(winners, &geometry));
+            }
+        }
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let geometry = self.geometry(&io.bottom(0).shape())?;
+        let drawn = self.method != PoolMethod::Stochastic || self.phase == Phase::Train;
+        ensure!(drawn || !io.needs_bottom_diff(0), Definition, "stochastic pooling has no gradient in the TEST phase");
+        let winners = || (self.method != PoolMethod::Average).then(|| io.saved("winners"));
+        io.set_bottom_diff(0, || io.top_diff(0).pool_gradient(&geometry, winners()));
+        Ok(())
+    }
+}
+
+/// The mean of what stochastic pooling would draw: the sum of squares over the sum.
+fn expected_draw<'g>(x: Var<'g>, geometry: &ir::Pooling) -> Var<'g> {
+    let average = |values: Var<'g>| values.pool(&ir::Pooling { method: PoolMethod::Average, ..*geometry }, None).0;
+    average(x.square()) / (average(x) + f32::MIN_POSITIVE)
+}
+
+/// Each winner as an index into its input plane, or -1 for none.
+fn positions_in_plane<'g>(winners: Var<'g>, geometry: &ir::Pooling) -> Var<'g> {
+    let ir::Pooling { rows, columns, .. } = *geometry;
+    let start = |axis: Axis, index| {
+        winners.builder().coordinate(&winners.shape(), index) * axis.stride as f32 - axis.pad as f32
+    };
+    let tap_row = ((winners + 0.5) / columns.kernel as f32).trunc();
+    let tap_column = winners - tap_row * columns.kernel as f32;
+    let position = (start(rows, 2) + tap_row) * columns.input as f32 + start(columns, 3) + tap_column;
+    winners.equal(geometry.taps() as f32).select(-1.0, position)
+}

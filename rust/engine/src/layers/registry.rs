@@ -1,0 +1,83 @@
+//! Layer types by name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferrocaffe_proto::schema::LayerParameter;
+use once_cell::sync::Lazy;
+use parking_lot::RwLock;
+
+use super::{Logic, Setup};
+use crate::{Result, ensure};
+
+/// Checks a definition and makes the layer.
+pub type Constructor = Arc<dyn Fn(&mut Setup<'_>) -> Result<Logic> + Send + Sync>;
+
+type BuiltIn = fn(&mut Setup<'_>) -> Result<Logic>;
+
+const BUILT_IN: &[(&str, BuiltIn)] = &[
+    ("Accuracy", super::accuracy::create),
+    ("Convolution", super::convolution::create),
+    ("InnerProduct", super::inner_product::create),
+    ("Input", super::input::create),
+    ("Pooling", super::pooling::create),
+    ("ReLU", super::relu::create),
+    ("Softmax", super::softmax::create),
+    ("SoftmaxWithLoss", super::softmax_loss::create),
+    ("Split", super::split::create),
+];
+
+static TYPES: Lazy<RwLock<BTreeMap<String, Constructor>>> = Lazy::new(|| {
+    RwLock::new(BUILT_IN.iter().map(|&(name, create)| (name.to_owned(), Arc::new(create) as Constructor)).collect())
+});
+
+/// Adds a layer type. A name can be taken only once.
+pub fn register(name: &str, constructor: Constructor) -> Result<()> {
+    let mut types = TYPES.write();
+    ensure!(!types.contains_key(name), InvalidArgument, "the layer type '{name}' is already registered");
+    types.insert(name.to_owned(), constructor);
+    Ok(())
+}
+
+/// The names of all layer types, sorted.
+pub fn type_names() -> Vec<String> {
+    TYPES.read().keys().cloned().collect()
+}
+
+/// The constructor of each layer, or one error that lists every layer without one.
+pub(crate) fn constructors(layers: &[LayerParameter]) -> Result<Vec<Constructor>> {
+    let types = TYPES.read();
+    let unknown = layers.iter().filter(|layer| !types.contains_key(layer.r#type()));
+    let complaints: Vec<String> = unknown.map(|layer| complaint(layer, types.keys())).collect();
+    ensure!(complaints.is_empty(), Definition, "{}", complaints.join("; "));
+    Ok(layers.iter().map(|layer| types[layer.r#type()].clone()).collect())
+}
+
+fn complaint<'a>(layer: &LayerParameter, known: impl Iterator<Item = &'a String>) -> String {
+    let (name, kind) = (layer.name(), layer.r#type());
+    if kind == "Python" {
+        let python = layer.python_param.clone().unwrap_or_default();
+        let (module, class) = (python.module(), python.layer());
+        return format!("layer '{name}' is a Python layer (module '{module}', class '{class}'), which cannot run here");
+    }
+    if kind.is_empty() {
+        return format!("layer '{name}' has no type");
+    }
+    let nearest = known.min_by_key(|known| edit_distance(kind, known)).map_or("", String::as_str);
+    format!("layer '{name}' has the unknown type '{kind}' (the nearest known one is '{nearest}')")
+}
+
+/// Levenshtein's distance, ignoring case and all but the start of an absurdly long name.
+fn edit_distance(given: &str, known: &str) -> usize {
+    let mut row: Vec<usize> = (0..=known.len()).collect();
+    for a in given.bytes().take(64) {
+        let mut diagonal = row[0];
+        row[0] += 1;
+        for (column, b) in known.bytes().enumerate() {
+            let replaced = diagonal + usize::from(!a.eq_ignore_ascii_case(&b));
+            diagonal = row[column + 1];
+            row[column + 1] = replaced.min(diagonal + 1).min(row[column] + 1);
+        }
+    }
+    row[known.len()]
+}

@@ -1,0 +1,30 @@
+//! ReLU, with an optional slope for negative inputs.
+
+use super::{Layer, LayerIo, Logic, Setup};
+use crate::Result;
+
+struct Relu {
+    slope: f32,
+}
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    setup.expect(1..=1, 1..=1)?;
+    Logic::lowered(Relu { slope: setup.definition.relu_param.unwrap_or_default().negative_slope() })
+}
+
+impl Layer for Relu {
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let x = io.bottom(0);
+        io.set_top(0, if self.slope == 0.0 { x.relu() } else { x.greater(0.0).select(x, x * self.slope) });
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let (x, dy) = (io.bottom(0), io.top_diff(0));
+        io.set_bottom_diff(
+            0,
+            || if self.slope == 0.0 { dy.gate(x) } else { x.greater(0.0).select(dy, dy * self.slope) },
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,293 @@
+//! Builds a net from its definition: blobs, layers, parameters, and who needs a gradient.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use ferrocaffe_proto::schema::param_spec::DimCheckMode;
+use ferrocaffe_proto::schema::{BlobProto, FillerParameter, LayerParameter, NetParameter, ParamSpec};
+use ferrocaffe_proto::upgrade;
+use ferrocaffe_proto::weights::StoredBlob;
+use parking_lot::Mutex;
+
+use super::structure::{Body, NetBlob, NetLayer, Param, Structure, blame};
+use super::table::Table;
+use super::{definition, lowering};
+use crate::layers::registry::{self, Constructor};
+use crate::layers::{HostIo, Logic, Setup};
+use crate::shape::describe;
+use crate::{Blob, Result, Shape, ensure, error, filler};
+
+pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
+    let mut definition = definition.clone();
+    upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
+    let state = definition.state.take().unwrap_or_default();
+    let layers = definition::filter(std::mem::take(&mut definition.layer), &state)?;
+    // An unknown type is reported first: its tops are often what seems to be missing later.
+    registry::constructors(&layers)?;
+    let layers = definition::insert_splits(layers, &state)?;
+
+    let mut builder = NetBuilder::new(Structure {
+        name: definition.name().to_owned(),
+        phase: state.phase(),
+        force_backward: definition.force_backward(),
+        layers: Vec::new(),
+        blobs: Vec::new(),
+        params: Vec::new(),
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+        blob_indices: HashMap::new(),
+        layer_indices: HashMap::new(),
+        host_layers: Vec::new(),
+    });
+    for (constructor, mut layer) in registry::constructors(&layers)?.into_iter().zip(layers) {
+        let stored = std::mem::take(&mut layer.blobs);
+        builder.add_layer(&layer, &stored, &constructor).map_err(|error| blame(&layer, error))?;
+    }
+    builder.settle_backward();
+    builder.net.outputs = builder.unread.iter().map(|name| builder.net.blob_indices[name]).collect();
+    Ok((builder.net, builder.table))
+}
+
+struct NetBuilder {
+    net: Structure,
+    table: Table,
+    /// Tops that no layer has read yet. At the end they are the outputs, in Caffe's alphabetical order.
+    unread: BTreeSet<String>,
+    /// For each blob, whether a parameter that learns lies beneath it.
+    above_learning: Vec<bool>,
+    /// For each layer, the bottoms that `force_backward` does not reach.
+    unforced: Vec<Vec<usize>>,
+    /// Each named parameter's index, and the multipliers given for it so far.
+    shared: HashMap<String, (usize, ParamSpec)>,
+    names_with_params: HashSet<String>,
+}
+
+impl NetBuilder {
+    fn new(net: Structure) -> Self {
+        Self {
+            net,
+            table: Table::default(),
+            unread: BTreeSet::new(),
+            above_learning: Vec::new(),
+            unforced: Vec::new(),
+            shared: HashMap::new(),
+            names_with_params: HashSet::new(),
+        }
+    }
+
+    fn add_layer(
+        &mut self,
+        definition: &LayerParameter,
+        stored: &[BlobProto],
+        constructor: &Constructor,
+    ) -> Result<()> {
+        let index = self.net.layers.len();
+        let bottoms = definition.bottom.iter().map(|name| self.take_bottom(name)).collect::<Result<Vec<_>>>()?;
+        let mut setup = Setup::new(definition, bottoms.iter().map(|&blob| self.net.blobs[blob].blob.shape()).collect());
+        let body = match constructor(&mut setup)? {
+            Logic::Lowered(layer) => Body::Lowered(layer),
+            Logic::Host(layer) => Body::Host(Mutex::new(layer)),
+        };
+        let tops = (0..setup.top_count()).map(|top| self.add_top(definition, top)).collect::<Result<Vec<_>>>()?;
+        for (top, shape) in &setup.top_shapes {
+            let NetBlob { name, blob, .. } = &self.net.blobs[tops[*top]];
+            blob.reshape(shape).map_err(|error| error.within(format_args!("blob '{name}'")))?;
+        }
+        let specs = param_specs(&setup)?;
+        let (params, param_indices) = self.add_params(&setup, &specs, stored)?;
+
+        let inherited: Vec<bool> = bottoms.iter().map(|&blob| self.above_learning[blob]).collect();
+        let (flags, count) = (definition.propagate_down.len(), bottoms.len());
+        ensure!(flags == 0 || flags == count, Definition, "propagate_down is given {flags} times for {count} bottoms");
+        let param_needs_diff: Vec<bool> = specs.iter().map(|spec| spec.lr_mult() != 0.0).collect();
+        let needs_backward = inherited.contains(&true) || param_needs_diff.contains(&true);
+        tops.iter().for_each(|&top| self.above_learning[top] |= needs_backward);
+
+        let handles = |indices: &[usize]| indices.iter().map(|&blob| self.net.blobs[blob].blob.clone()).collect();
+        let bottom_needs_diff = if flags == 0 { inherited } else { definition.propagate_down.clone() };
+        self.net.layers.push(NetLayer {
+            definition: definition.clone(),
+            io: HostIo {
+                bottoms: handles(&bottoms),
+                tops: handles(&tops),
+                params,
+                bottom_needs_diff,
+                param_needs_diff,
+            },
+            loss_weights: loss_weights(&setup)?,
+            name: definition.name().into(),
+            param_shapes: setup.params.iter().map(|(shape, _)| shape.clone()).collect(),
+            bottoms,
+            tops,
+            needs_backward,
+            param_indices,
+            body,
+        });
+        self.unforced.push(setup.unforced_bottoms);
+        self.finish_layer(index)
+    }
+
+    fn finish_layer(&mut self, index: usize) -> Result<()> {
+        lowering::reshape_layer(&self.net, &mut self.table, index)?;
+        let layer = &self.net.layers[index];
+        for (&top, &weight) in layer.tops.iter().zip(&layer.loss_weights) {
+            self.net.blobs[top].loss_weight = weight;
+            self.table.set_loss_weight(self.net.blobs[top].id, weight)?;
+        }
+        if layer.type_name() == "Input" {
+            self.net.inputs.extend(&layer.tops);
+        }
+        if let Body::Host(_) = layer.body {
+            self.net.host_layers.push(index);
+        }
+        self.net.layer_indices.insert(layer.name().to_owned(), index);
+        Ok(())
+    }
+
+    fn take_bottom(&mut self, name: &str) -> Result<usize> {
+        ensure!(self.unread.remove(name), Definition, "the blob '{name}' is not available to read");
+        Ok(self.net.blob_indices[name])
+    }
+
+    fn add_top(&mut self, layer: &LayerParameter, position: usize) -> Result<usize> {
+        let name = layer.top.get(position);
+        if let Some(name) = name {
+            self.unread.insert(name.clone());
+            if layer.bottom.get(position) == Some(name) {
+                return Ok(self.net.blob_indices[name]);
+            }
+            let fresh = self.net.blob_indices.insert(name.clone(), self.net.blobs.len()).is_none();
+            ensure!(
+                fresh,
+                Definition,
+                "its top '{name}' is already made by another layer, and this one is not in place"
+            );
+        }
+        let (name, blob) = (name.map_or("(automatic)", String::as_str).to_owned(), Blob::empty());
+        self.net.blobs.push(NetBlob { name, id: self.table.add(blob.clone()), blob, loss_weight: 0.0 });
+        self.above_learning.push(false);
+        Ok(self.net.blobs.len() - 1)
+    }
+
+    /// The layer's parameter blobs, and the index of each among the net's.
+    fn add_params(
+        &mut self,
+        setup: &Setup<'_>,
+        specs: &[ParamSpec],
+        stored: &[BlobProto],
+    ) -> Result<(Vec<Blob>, Vec<usize>)> {
+        let (given, count) = (stored.len(), specs.len());
+        ensure!(
+            given == 0 || given == count,
+            Definition,
+            "its definition holds {given} blobs, but it has {count} parameters"
+        );
+        let unique = count == 0 || self.names_with_params.insert(setup.definition.name().to_owned());
+        ensure!(unique, Definition, "another layer with weights has this name, so weights could not be told apart");
+        let add = |(position, ((shape, filler), spec))| {
+            let added = self.add_param(position, shape, filler, spec, stored.get(position));
+            added.map_err(|error| error.within(format_args!("parameter {position}")))
+        };
+        setup.params.iter().map(|(shape, filler)| (shape, filler)).zip(specs).enumerate().map(add).collect()
+    }
+
+    fn add_param(
+        &mut self,
+        position: usize,
+        shape: &Shape,
+        filler: &FillerParameter,
+        spec: &ParamSpec,
+        stored: Option<&BlobProto>,
+    ) -> Result<(Blob, usize)> {
+        let blob = Blob::new(shape)?;
+        if let Some((index, known)) = self.shared.get_mut(spec.name()) {
+            share(&blob, spec, &mut self.net.params[*index], known)?;
+            return Ok((blob, *index));
+        }
+        match stored {
+            Some(stored) => blob.load(&StoredBlob::from_proto(stored)?, false)?,
+            None => filler::fill(&blob, filler)?,
+        }
+        let index = self.net.params.len();
+        self.net.params.push(Param {
+            blob: blob.clone(),
+            lr_mult: spec.lr_mult(),
+            decay_mult: spec.decay_mult(),
+            owner: (self.net.layers.len(), position),
+            id: self.table.add(blob.clone()),
+        });
+        if !spec.name().is_empty() {
+            self.shared.insert(spec.name().to_owned(), (index, spec.clone()));
+        }
+        Ok((blob, index))
+    }
+
+    /// A layer needs no backward pass unless it lies beneath a loss and some gradient reaches it.
+    fn settle_backward(&mut self) {
+        let mut beneath_loss = vec![false; self.net.blobs.len()];
+        let mut blocked = vec![false; self.net.blobs.len()];
+        for (layer, unforced) in self.net.layers.iter_mut().zip(&self.unforced).rev() {
+            let contributes =
+                layer.tops.iter().zip(&layer.loss_weights).any(|(&top, &weight)| weight != 0.0 || beneath_loss[top]);
+            let cut_off = layer.needs_backward && layer.tops.iter().all(|&top| blocked[top]);
+            if cut_off || !contributes {
+                layer.needs_backward = false;
+                layer.io.bottom_needs_diff.fill(false);
+            }
+            for (position, (&bottom, needed)) in layer.bottoms.iter().zip(&mut layer.io.bottom_needs_diff).enumerate() {
+                beneath_loss[bottom] |= contributes;
+                blocked[bottom] |= !*needed;
+                *needed |= self.net.force_backward && !unforced.contains(&position);
+            }
+            if self.net.force_backward {
+                layer.needs_backward = true;
+                layer.io.param_needs_diff.fill(true);
+            }
+        }
+    }
+}
+
+/// One spec for each parameter.
+fn param_specs(setup: &Setup<'_>) -> Result<Vec<ParamSpec>> {
+    let mut specs = setup.definition.param.clone();
+    let (given, count) = (specs.len(), setup.params.len());
+    ensure!(given <= count, Definition, "it has {given} param entries, but only {count} parameters");
+    specs.resize(count, ParamSpec::default());
+    if setup.params_are_statistics {
+        let learning = specs.iter().any(|spec| spec.lr_mult.is_some_and(|multiplier| multiplier != 0.0));
+        ensure!(!learning, Definition, "its parameters are statistics, so their lr_mult must be 0");
+        specs.iter_mut().for_each(|spec| spec.lr_mult = Some(0.0));
+    }
+    Ok(specs)
+}
+
+fn loss_weights(setup: &Setup<'_>) -> Result<Vec<f32>> {
+    let (given, tops) = (&setup.definition.loss_weight, setup.top_count());
+    if given.is_empty() {
+        return Ok((0..tops).map(|top| if setup.is_loss && top == 0 { 1.0 } else { 0.0 }).collect());
+    }
+    ensure!(given.len() == tops, Definition, "loss_weight is given {} times for {tops} tops", given.len());
+    Ok(given.clone())
+}
+
+fn share(blob: &Blob, spec: &ParamSpec, owner: &mut Param, known: &mut ParamSpec) -> Result<()> {
+    let (name, own, owners) = (spec.name(), blob.shape(), owner.blob.shape());
+    let fits = own == owners || (spec.share_mode() == DimCheckMode::Permissive && blob.count() == owner.blob.count());
+    ensure!(
+        fits,
+        Shape,
+        "'{name}' is shared with shape {}, but this layer needs {}",
+        describe(&owners),
+        describe(&own)
+    );
+    for (field, given, known) in
+        [("lr_mult", spec.lr_mult, &mut known.lr_mult), ("decay_mult", spec.decay_mult, &mut known.decay_mult)]
+    {
+        if let Some(given) = given {
+            let first = *known.get_or_insert(given);
+            ensure!(first == given, Definition, "the shared '{name}' has {field} {first} elsewhere, but {given} here");
+        }
+    }
+    (owner.lr_mult, owner.decay_mult) = (known.lr_mult(), known.decay_mult());
+    blob.share_data(&owner.blob)?;
+    blob.share_diff(&owner.blob)
+}

@@ -1,0 +1,209 @@
+//! One request, compiled for the present shapes: what it stores, what it drops, and how that can be had again.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::executable::{Executable, Machine};
+use super::lowering::{Lowered, Request};
+use super::replay::{Origin, Replay, subgraph};
+use super::structure::Structure;
+use super::table::Table;
+use crate::Result;
+use crate::ir::{Graph, IndexRange, Op, Slot, Stage};
+use crate::plan::prune;
+
+/// Labels that are checked on the host before a run, so that a bad one changes nothing.
+struct HostCheck {
+    slot: Slot,
+    range: IndexRange,
+    layer: Arc<str>,
+    passed_version: Option<u64>,
+}
+
+/// The slots of one stage.
+struct Effects {
+    /// Those that it writes without reading, stored or not.
+    replaced: Vec<Slot>,
+    /// The graph whose outputs are those that it does not store.
+    dropped: Arc<Graph>,
+}
+
+pub(super) struct Compiled {
+    pub request: Request,
+    pub lowered: Lowered,
+    pub executable: Executable,
+    /// Some indices are computed within the pass, and can be checked only there.
+    pub checks_while_running: bool,
+    host_checks: Vec<HostCheck>,
+    /// Of the main and the deferred stage.
+    effects: [Effects; 2],
+    /// The parameters that the pass updates.
+    updated: HashSet<Slot>,
+}
+
+/// What a forward pass leaves for its deferred backward pass.
+pub(super) struct Handover {
+    origins: Vec<(Slot, Origin)>,
+    /// Every data slot that the forward pass read or wrote, with its version afterwards.
+    versions: Vec<(Slot, u64)>,
+}
+
+impl Compiled {
+    pub fn new(net: &Structure, table: &mut Table, machine: &mut Machine, request: &Request) -> Result<Self> {
+        let mut lowered = Lowered::new(net, table, request)?;
+        prune(&mut lowered.graph);
+        let host_checks = take_host_checks(&mut lowered.graph);
+        let graph = &lowered.graph;
+
+        let sources: HashSet<Slot> = graph.sources.iter().map(|source| source.slot).collect();
+        let always = always_stored(net);
+        let is_stored = |slot: Slot| {
+            always.contains(&slot)
+                || sources.contains(&slot)
+                || lowered.carried.contains(&slot)
+                || table.storage(slot).is_ok_and(|storage| storage.is_wanted())
+        };
+        let stored: HashSet<Slot> =
+            graph.outputs.iter().map(|output| output.slot).filter(|&slot| is_stored(slot)).collect();
+        let effects = [Stage::Main, Stage::Deferred].map(|stage| {
+            let written = graph.outputs.iter().filter(|output| output.stage == stage).map(|output| output.slot);
+            Effects {
+                replaced: written.filter(|slot| *slot != Slot::Loss && !sources.contains(slot)).collect(),
+                dropped: Arc::new(subgraph(graph, |slot, at| at == stage && !stored.contains(&slot))),
+            }
+        });
+
+        let mut planned = graph.clone();
+        planned.outputs.retain(|output| stored.contains(&output.slot));
+        let updated = net.params.iter().filter(|_| request.update.is_some()).map(|param| Slot::Data(param.id));
+        Ok(Self {
+            request: request.clone(),
+            checks_while_running: graph.nodes.iter().any(|node| matches!(node.op, Op::CheckIndices(_))),
+            executable: machine.compile(planned)?,
+            updated: updated.collect(),
+            lowered,
+            host_checks,
+            effects,
+        })
+    }
+
+    /// Whether someone has since asked for a value that this plan drops.
+    pub fn is_outdated(&self, table: &Table) -> bool {
+        let mut dropped = self.effects.iter().flat_map(|effects| &effects.dropped.outputs);
+        dropped.any(|output| table.storage(output.slot).is_ok_and(|storage| storage.is_wanted()))
+    }
+
+    /// Whether the blobs are as the forward pass left them, so that the deferred stage may run.
+    pub fn can_resume(&self, table: &Table, handover: &Handover) -> bool {
+        let Lowered { assumed_shapes, new_shapes, .. } = &self.lowered;
+        let reshaped = |id| new_shapes.binary_search_by_key(id, |(id, _)| *id).is_ok();
+        let mut shapes = assumed_shapes.iter().filter(|(id, _)| !reshaped(id)).chain(new_shapes);
+        shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
+            && handover
+                .versions
+                .iter()
+                .all(|&(slot, version)| table.storage(slot).is_ok_and(|s| s.version() == version))
+    }
+
+    /// Runs the main stage. Returns the loss, and what a deferred stage will need if there is one.
+    pub fn run(&mut self, table: &Table, machine: &mut Machine) -> Result<(f32, Option<Handover>)> {
+        for check in &mut self.host_checks {
+            let labels = table.storage(check.slot)?;
+            let version = Some(labels.version());
+            if check.passed_version != version {
+                labels.read(|values| check.range.check(&check.layer, values))??;
+                check.passed_version = version;
+            }
+        }
+        let (loss, origins) = self.run_stage(table, machine, Stage::Main, Vec::new())?;
+        if !self.request.deferred {
+            return Ok((loss, None));
+        }
+        let Graph { sources, outputs, .. } = &self.lowered.graph;
+        let slots = sources.iter().map(|source| source.slot).chain(outputs.iter().map(|output| output.slot));
+        let versions = slots.filter(is_data).map(|slot| Ok((slot, table.storage(slot)?.version())));
+        Ok((loss, Some(Handover { origins, versions: versions.collect::<Result<_>>()? })))
+    }
+
+    /// Runs the deferred stage.
+    pub fn resume(&mut self, table: &Table, machine: &mut Machine, mut handover: Handover) -> Result<()> {
+        handover.origins.retain(|(slot, _)| is_data(slot));
+        self.run_stage(table, machine, Stage::Deferred, handover.origins).map(drop)
+    }
+
+    /// The slots whose present values a later replay would need.
+    fn slots_to_record(&self, stage: Stage) -> impl Iterator<Item = Slot> {
+        let [main, deferred] = self.effects.each_ref().map(|effects| effects.dropped.sources.iter().map(|s| s.slot));
+        // The forward pass records the data for both stages, since it may overwrite some.
+        let is_main = stage == Stage::Main;
+        main.filter(move |_| is_main).chain(deferred.filter(move |slot| is_data(slot) == is_main))
+    }
+
+    fn run_stage(
+        &mut self,
+        table: &Table,
+        machine: &mut Machine,
+        stage: Stage,
+        mut origins: Vec<(Slot, Origin)>,
+    ) -> Result<(f32, Vec<(Slot, Origin)>)> {
+        let effects = &self.effects[usize::from(stage == Stage::Deferred)];
+        // Letting go of the previous pass first spares copying the inputs that only it still needed.
+        for &slot in &effects.replaced {
+            table.storage(slot)?.discard();
+        }
+        self.lowered.apply_shapes(table)?;
+
+        let (updated, untouched): (Vec<Slot>, Vec<Slot>) =
+            self.slots_to_record(stage).partition(|slot| self.updated.contains(slot));
+        let snapshot = |slot| table.storage(slot)?.snapshot();
+        let loss = self.executable.run(machine, stage, &|slot| table.storage(slot), &mut || {
+            untouched
+                .iter()
+                .try_for_each(|&slot| snapshot(slot).map(|values| origins.push((slot, Origin::Values(values)))))
+        })?;
+        for slot in updated {
+            let Slot::Data(id) = slot else { continue };
+            origins.push((slot, Origin::Updated { weights: snapshot(slot)?, update: snapshot(Slot::Diff(id))? }));
+        }
+
+        if !effects.dropped.outputs.is_empty() {
+            let replay = Arc::new(Replay {
+                graph: effects.dropped.clone(),
+                origins: origins.clone(),
+                backend: machine.backend.clone(),
+                precision: machine.precision,
+                results: Default::default(),
+            });
+            for output in &effects.dropped.outputs {
+                table.storage(output.slot)?.mark_dropped(replay.clone(), output.slot);
+            }
+        }
+        Ok((loss, origins))
+    }
+}
+
+fn is_data(slot: &Slot) -> bool {
+    matches!(slot, Slot::Data(_))
+}
+
+/// What users are sure to read: the outputs, the parameters, and the gradients that they forced.
+fn always_stored(net: &Structure) -> HashSet<Slot> {
+    let params = net.params.iter().flat_map(|param| [Slot::Data(param.id), Slot::Diff(param.id)]);
+    let outputs = net.outputs.iter().map(|&blob| Slot::Data(net.blobs[blob].id));
+    let forced = net.inputs.iter().filter(|_| net.force_backward).map(|&blob| Slot::Diff(net.blobs[blob].id));
+    params.chain(outputs).chain(forced).chain([Slot::Loss]).collect()
+}
+
+/// Takes the checks of indices that exist before the pass out of the graph.
+fn take_host_checks(graph: &mut Graph) -> Vec<HostCheck> {
+    let owners = graph.owners();
+    let sources: HashMap<_, _> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
+    let mut checks = Vec::new();
+    graph.nodes.retain(|node| {
+        let Op::CheckIndices(range) = &node.op else { return true };
+        let Some(&slot) = sources.get(&owners[node.inputs[0]]) else { return true };
+        checks.push(HostCheck { slot, range: range.clone(), layer: node.layer.clone(), passed_version: None });
+        false
+    });
+    checks
+}

@@ -1,0 +1,106 @@
+//! Rewrites a net's definition into the layers that run: those of its state, with Splits between them.
+
+use std::collections::HashMap;
+
+use ferrocaffe_proto::schema::{LayerParameter, NetState, NetStateRule};
+
+use crate::{Result, ensure, error};
+
+/// The layers whose rules admit the state, each with its phase set.
+pub(super) fn filter(layers: Vec<LayerParameter>, state: &NetState) -> Result<Vec<LayerParameter>> {
+    let mut kept = Vec::with_capacity(layers.len());
+    for mut layer in layers {
+        let one_kind = layer.include.is_empty() || layer.exclude.is_empty();
+        ensure!(one_kind, Definition, "layer '{}' has both include and exclude rules", layer.name());
+        let any_met = |rules: &[NetStateRule]| rules.iter().any(|rule| meets(state, rule));
+        if (layer.include.is_empty() || any_met(&layer.include)) && !any_met(&layer.exclude) {
+            layer.phase.get_or_insert(state.phase().into());
+            kept.push(layer);
+        }
+    }
+    Ok(kept)
+}
+
+fn meets(state: &NetState, rule: &NetStateRule) -> bool {
+    rule.phase.is_none_or(|_| rule.phase() == state.phase())
+        && rule.min_level.is_none_or(|least| state.level() >= least)
+        && rule.max_level.is_none_or(|most| state.level() <= most)
+        && rule.stage.iter().all(|stage| state.stage.contains(stage))
+        && !rule.not_stage.iter().any(|stage| state.stage.contains(stage))
+}
+
+/// One top of one layer.
+struct Fan {
+    /// The name of its Split, if it needs one.
+    split: String,
+    loss_weight: f32,
+    readers: usize,
+    /// How many of the Split's tops are taken.
+    taken: usize,
+}
+
+impl Fan {
+    fn branches(&self) -> usize {
+        self.readers + usize::from(self.loss_weight != 0.0)
+    }
+}
+
+/// Gives every reader of a top its own copy, under Caffe's names. A loss weight counts as the first reader.
+pub(super) fn insert_splits(layers: Vec<LayerParameter>, state: &NetState) -> Result<Vec<LayerParameter>> {
+    let mut fans: Vec<Fan> = Vec::new();
+    let mut latest: HashMap<&str, usize> = HashMap::new();
+    let mut sources = Vec::new();
+    for layer in &layers {
+        for bottom in &layer.bottom {
+            let unknown = || {
+                error!(Definition, "layer '{}' reads the blob '{bottom}', which no earlier layer makes", layer.name())
+            };
+            let fan = *latest.get(bottom.as_str()).ok_or_else(unknown)?;
+            fans[fan].readers += 1;
+            sources.push(fan);
+        }
+        for (index, top) in layer.top.iter().enumerate() {
+            let loss_weight = layer.loss_weight.get(index).copied().unwrap_or(0.0);
+            let split = format!("{top}_{}_{index}_split", layer.name());
+            latest.insert(top, fans.len());
+            fans.push(Fan { split, loss_weight, readers: 0, taken: usize::from(loss_weight != 0.0) });
+        }
+    }
+
+    let mut result = Vec::with_capacity(layers.len());
+    let (mut sources, mut first_fan) = (sources.into_iter(), 0);
+    for mut layer in layers {
+        for (bottom, fan) in layer.bottom.iter_mut().zip(&mut sources) {
+            let fan = &mut fans[fan];
+            if fan.branches() > 1 {
+                *bottom = format!("{}_{}", fan.split, fan.taken);
+                fan.taken += 1;
+            }
+        }
+        let mut splits = Vec::new();
+        for (index, fan) in
+            fans[first_fan..][..layer.top.len()].iter().enumerate().filter(|(_, fan)| fan.branches() > 1)
+        {
+            splits.push(split_layer(fan, &layer.top[index], state));
+            // The weight moves to the Split. An explicit zero keeps a loss layer from counting twice.
+            layer.loss_weight.get_mut(index).into_iter().for_each(|weight| *weight = 0.0);
+        }
+        first_fan += layer.top.len();
+        result.push(layer);
+        result.append(&mut splits);
+    }
+    Ok(result)
+}
+
+fn split_layer(fan: &Fan, bottom: &str, state: &NetState) -> LayerParameter {
+    let weights = (0..fan.branches()).map(|branch| if branch == 0 { fan.loss_weight } else { 0.0 });
+    LayerParameter {
+        name: Some(fan.split.clone()),
+        r#type: Some("Split".to_owned()),
+        bottom: vec![bottom.to_owned()],
+        top: (0..fan.branches()).map(|branch| format!("{}_{branch}", fan.split)).collect(),
+        loss_weight: if fan.loss_weight == 0.0 { Vec::new() } else { weights.collect() },
+        phase: Some(state.phase().into()),
+        ..LayerParameter::default()
+    }
+}

@@ -1,0 +1,141 @@
+//! A layer's view of the net while it is being lowered.
+
+use std::cell::RefCell;
+
+use super::lowering::Lowering;
+use super::structure::NetLayer;
+use super::table::Hidden;
+use crate::ir::{BlobId, Builder, Slot, Var};
+
+/// The blobs of one layer, as values of the graph.
+///
+/// Tops and bottom diffs take effect when the layer returns, so that an in-place layer can still read its operands.
+pub struct LayerIo<'a, 'g> {
+    lowering: &'a Lowering<'g>,
+    layer: &'g NetLayer,
+    index: usize,
+    /// By position: the tops in a forward pass, the bottom diffs in a backward pass.
+    results: RefCell<Vec<(usize, Var<'g>)>>,
+}
+
+impl<'a, 'g> LayerIo<'a, 'g> {
+    pub(super) fn new(lowering: &'a Lowering<'g>, index: usize) -> Self {
+        Self { lowering, layer: &lowering.net.layers[index], index, results: RefCell::default() }
+    }
+
+    pub(super) fn into_results(self) -> Vec<(usize, Var<'g>)> {
+        self.results.into_inner()
+    }
+
+    fn blob_id(&self, blob: usize) -> BlobId {
+        self.lowering.net.blobs[blob].id
+    }
+
+    fn param_id(&self, index: usize) -> BlobId {
+        self.lowering.net.params[self.layer.param_indices[index]].id
+    }
+
+    fn hidden_id(&self, name: &'static str) -> BlobId {
+        self.lowering.hidden(Hidden::OfLayer(self.index, name))
+    }
+
+    pub fn builder(&self) -> &'g Builder {
+        self.lowering.builder
+    }
+
+    pub fn bottom_count(&self) -> usize {
+        self.layer.bottoms.len()
+    }
+
+    pub fn top_count(&self) -> usize {
+        self.layer.tops.len()
+    }
+
+    pub fn bottom(&self, index: usize) -> Var<'g> {
+        self.lowering.data(self.blob_id(self.layer.bottoms[index]))
+    }
+
+    /// Whether the first top is the first bottom.
+    pub fn is_in_place(&self) -> bool {
+        !self.layer.tops.is_empty() && self.layer.bottoms.first() == self.layer.tops.first()
+    }
+
+    pub fn param(&self, index: usize) -> Var<'g> {
+        self.lowering.weights(self.param_id(index)).reshape(&self.layer.param_shapes[index])
+    }
+
+    /// A parameter, such as a bias, that the layer may not have.
+    pub fn optional_param(&self, index: usize) -> Option<Var<'g>> {
+        (index < self.layer.param_shapes.len()).then(|| self.param(index))
+    }
+
+    // Forward.
+
+    pub fn set_top(&self, index: usize, value: Var<'g>) {
+        self.results.borrow_mut().push((index, value));
+    }
+
+    /// Replaces a parameter that holds statistics.
+    pub fn set_param(&self, index: usize, value: Var<'g>) {
+        let id = self.param_id(index);
+        self.lowering.write(Slot::Data(id), value.reshape(&self.lowering.shape(id)));
+    }
+
+    /// Keeps a value for the backward pass. It costs nothing unless that pass reads it.
+    pub fn save(&self, name: &'static str, value: Var<'g>) {
+        self.lowering.define(self.hidden_id(name), value);
+    }
+
+    /// What [`LayerIo::carry`] kept in the previous forward pass, or zeros if that had another shape.
+    pub fn carried(&self, name: &'static str, shape: &[usize]) -> Var<'g> {
+        let id = self.hidden_id(name);
+        if self.lowering.shape(id) == shape { self.lowering.data(id) } else { self.builder().filled(shape, 0.0) }
+    }
+
+    /// Keeps a value for the next forward pass.
+    pub fn carry(&self, name: &'static str, value: Var<'g>) {
+        self.save(name, value);
+        self.lowering.carry(self.hidden_id(name));
+    }
+
+    /// Uniform numbers in [0, 1), new in each pass. Call it once for a layer: a second call repeats them.
+    pub fn random(&self, shape: &[usize]) -> Var<'g> {
+        self.lowering.random_key().random(self.index as u32, shape)
+    }
+
+    // Backward.
+
+    pub fn top(&self, index: usize) -> Var<'g> {
+        self.lowering.data(self.blob_id(self.layer.tops[index]))
+    }
+
+    pub fn top_diff(&self, index: usize) -> Var<'g> {
+        self.lowering.diff(self.blob_id(self.layer.tops[index]))
+    }
+
+    pub fn saved(&self, name: &'static str) -> Var<'g> {
+        self.lowering.data(self.hidden_id(name))
+    }
+
+    pub fn needs_bottom_diff(&self, index: usize) -> bool {
+        self.layer.io.bottom_needs_diff.get(index) == Some(&true)
+    }
+
+    /// Sets a bottom's diff, if it exists and is needed. The gradient may have any shape with that many elements.
+    pub fn set_bottom_diff(&self, index: usize, gradient: impl FnOnce() -> Var<'g>) {
+        if self.needs_bottom_diff(index) {
+            let gradient = gradient();
+            self.results.borrow_mut().push((index, gradient));
+        }
+    }
+
+    /// Adds to a parameter's diff, if it exists and is needed. The gradient may have any shape with that many elements.
+    pub fn add_param_diff(&self, index: usize, gradient: impl FnOnce() -> Var<'g>) {
+        if self.layer.io.param_needs_diff.get(index) == Some(&true) {
+            let (id, gradient) = (self.param_id(index), gradient());
+            // Adding in the gradient's shape lets its producer do the sum.
+            let sum = gradient + self.lowering.diff(id).reshape(&gradient.shape());
+            self.lowering.write(Slot::Diff(id), sum.reshape(&self.lowering.shape(id)));
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Turns a range of layers into a graph, following each blob through its versions.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
+
+use super::layer_io::LayerIo;
+use super::structure::{Body, Structure};
+use super::table::{Hidden, Table};
+use crate::ir::{BlobId, Builder, Graph, Slot, Stage, Var};
+use crate::shape::{self, Shape, describe};
+use crate::solver::{Rule, UpdateIo};
+use crate::{Result, ensure, error};
+
+/// What one plan is to do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Request {
+    pub forward: Range<usize>,
+    pub backward: Range<usize>,
+    /// The backward pass is a stage of its own, which the caller may never ask for.
+    pub deferred: bool,
+    pub update: Option<Rule>,
+}
+
+/// A request as a graph, and what it assumed about the blobs.
+pub(super) struct Lowered {
+    /// Its outputs are every slot that Caffe would have written.
+    pub graph: Graph,
+    /// The shapes that it read.
+    pub assumed_shapes: Vec<(BlobId, Shape)>,
+    /// For each diff that it read, whether it was known to be zeros.
+    pub assumed_zeros: Vec<(BlobId, bool)>,
+    /// The shapes that it gives.
+    pub new_shapes: Vec<(BlobId, Shape)>,
+    /// Slots that a later pass will read.
+    pub carried: HashSet<Slot>,
+    pub draws_random: bool,
+}
+
+impl Lowered {
+    pub fn new(net: &Structure, table: &mut Table, request: &Request) -> Result<Self> {
+        if request.forward.is_empty() {
+            for index in request.backward.clone().filter(|&index| net.layers[index].needs_backward) {
+                check_unchanged(net, table, index).map_err(|error| net.layers[index].blame(error))?;
+            }
+        }
+        let builder = Builder::default();
+        let lowering = Lowering::new(&builder, net, table, !request.deferred);
+        let mut loss = None;
+        for index in request.forward.clone() {
+            lowering.forward(index).map_err(|error| net.layers[index].blame(error))?;
+            loss = lowering.add_losses(index, loss);
+        }
+        if let Some(loss) = loss {
+            builder.output(Slot::Loss, loss, Stage::Main);
+        }
+        let stage = if request.deferred { Stage::Deferred } else { Stage::Main };
+        for index in request.backward.clone().rev().filter(|&index| net.layers[index].needs_backward) {
+            lowering.backward(index, stage).map_err(|error| net.layers[index].blame(error))?;
+        }
+        if let Some(rule) = &request.update {
+            builder.enter("(update)".into(), stage);
+            rule.lower(&net.params, &lowering);
+        }
+        lowering.finish()
+    }
+
+    /// Whether the blobs are still as this graph assumed.
+    pub fn applies(&self, table: &Table) -> bool {
+        self.assumed_shapes.iter().all(|(id, shape)| table.blob(*id).has_shape(shape))
+            && self.assumed_zeros.iter().all(|&(id, zeros)| table.blob(id).diff().is_zeros() == zeros)
+    }
+
+    pub fn apply_shapes(&self, table: &Table) -> Result<()> {
+        self.new_shapes.iter().try_for_each(|(id, shape)| table.reshape(*id, shape))
+    }
+}
+
+fn lower_alone(net: &Structure, table: &mut Table, index: usize) -> Result<Lowered> {
+    let builder = Builder::default();
+    let lowering = Lowering::new(&builder, net, table, false);
+    lowering.forward(index)?;
+    lowering.finish()
+}
+
+/// Gives a layer's tops the shapes that its bottoms call for.
+pub(super) fn reshape_layer(net: &Structure, table: &mut Table, index: usize) -> Result<()> {
+    let layer = &net.layers[index];
+    match &layer.body {
+        Body::Lowered(_) => lower_alone(net, table, index)?.apply_shapes(table),
+        Body::Host(host) => {
+            host.lock().reshape(&layer.io)?;
+            layer.tops.iter().try_for_each(|&top| table.restore_loss_weight(net.blobs[top].id))
+        }
+    }
+}
+
+/// A backward pass on its own needs the blobs shaped as a forward pass would leave them.
+fn check_unchanged(net: &Structure, table: &mut Table, index: usize) -> Result<()> {
+    let shapes = lower_alone(net, table, index)?.new_shapes;
+    let unchanged = shapes.iter().all(|(id, shape)| table.blob(*id).has_shape(shape));
+    ensure!(unchanged, State, "its blobs were reshaped after the forward pass; run forward again before backward");
+    Ok(())
+}
+
+/// The state of the blobs, as values of a graph, at some point of a pass.
+pub(super) struct Lowering<'g> {
+    pub builder: &'g Builder,
+    pub net: &'g Structure,
+    /// Whether a diff that is known to be zeros may be taken as a constant.
+    folds_zeros: bool,
+    state: RefCell<State<'g>>,
+}
+
+struct State<'g> {
+    table: &'g mut Table,
+    current: HashMap<Slot, Var<'g>>,
+    written: BTreeMap<Slot, Stage>,
+    assumed_shapes: BTreeMap<BlobId, Shape>,
+    assumed_zeros: Vec<(BlobId, bool)>,
+    new_shapes: BTreeMap<BlobId, Shape>,
+    carried: HashSet<Slot>,
+    draws_random: bool,
+}
+
+impl<'g> Lowering<'g> {
+    fn new(builder: &'g Builder, net: &'g Structure, table: &'g mut Table, folds_zeros: bool) -> Self {
+        let state = State {
+            table,
+            current: HashMap::new(),
+            written: BTreeMap::new(),
+            assumed_shapes: BTreeMap::new(),
+            assumed_zeros: Vec::new(),
+            new_shapes: BTreeMap::new(),
+            carried: HashSet::new(),
+            draws_random: false,
+        };
+        Self { builder, net, folds_zeros, state: RefCell::new(state) }
+    }
+
+    fn forward(&self, index: usize) -> Result<()> {
+        let layer = &self.net.layers[index];
+        self.builder.enter(layer.name.clone(), Stage::Main);
+        let Body::Lowered(body) = &layer.body else { return Ok(()) };
+        let io = LayerIo::new(self, index);
+        body.forward(&io)?;
+        self.builder.check()?;
+        for (top, value) in io.into_results() {
+            let (blob, shape) = (&self.net.blobs[layer.tops[top]], value.shape());
+            shape::check(&shape).map_err(|error| error.within(format_args!("blob '{}'", blob.name)))?;
+            if layer.bottoms.contains(&layer.tops[top]) && self.shape(blob.id) != shape {
+                let (from, to) = (describe(&self.shape(blob.id)), describe(&shape));
+                return Err(error!(Definition, "it changes shape {from} to {to}, so it cannot work in place"));
+            }
+            self.define(blob.id, value);
+        }
+        Ok(())
+    }
+
+    fn add_losses(&self, index: usize, mut total: Option<Var<'g>>) -> Option<Var<'g>> {
+        let layer = &self.net.layers[index];
+        for (&top, _) in layer.tops.iter().zip(&layer.loss_weights).filter(|(_, weight)| **weight != 0.0) {
+            let id = self.net.blobs[top].id;
+            let loss = (self.data(id) * self.diff(id)).sum();
+            total = Some(total.map_or(loss, |total| total + loss));
+        }
+        total
+    }
+
+    fn backward(&self, index: usize, stage: Stage) -> Result<()> {
+        let layer = &self.net.layers[index];
+        self.builder.enter(layer.name.clone(), stage);
+        let Body::Lowered(body) = &layer.body else { return Ok(()) };
+        let io = LayerIo::new(self, index);
+        body.backward(&io)?;
+        for (bottom, value) in io.into_results() {
+            let id = self.net.blobs[layer.bottoms[bottom]].id;
+            self.write(Slot::Diff(id), value.reshape(&self.shape(id)));
+        }
+        self.builder.check()
+    }
+
+    fn finish(self) -> Result<Lowered> {
+        let state = self.state.into_inner();
+        for (slot, &stage) in &state.written {
+            self.builder.output(*slot, state.current[slot], stage);
+        }
+        Ok(Lowered {
+            graph: self.builder.finish()?,
+            assumed_shapes: state.assumed_shapes.into_iter().collect(),
+            assumed_zeros: state.assumed_zeros,
+            new_shapes: state.new_shapes.into_iter().collect(),
+            carried: state.carried,
+            draws_random: state.draws_random,
+        })
+    }
+
+    pub fn hidden(&self, key: Hidden) -> BlobId {
+        self.state.borrow_mut().table.hidden(key)
+    }
+
+    /// A blob's shape at this point of the pass.
+    pub fn shape(&self, id: BlobId) -> Shape {
+        let state = &mut *self.state.borrow_mut();
+        let assumed = || state.assumed_shapes.entry(id).or_insert_with(|| state.table.blob(id).shape()).clone();
+        state.new_shapes.get(&id).cloned().unwrap_or_else(assumed)
+    }
+
+    fn read(&self, slot: Slot, first_read: impl FnOnce() -> Var<'g>) -> Var<'g> {
+        let known = self.state.borrow().current.get(&slot).copied();
+        known.unwrap_or_else(|| {
+            let value = first_read();
+            self.state.borrow_mut().current.insert(slot, value);
+            value
+        })
+    }
+
+    pub fn data(&self, id: BlobId) -> Var<'g> {
+        self.read(Slot::Data(id), || self.builder.source(Slot::Data(id), self.shape(id), false))
+    }
+
+    /// The data of a parameter, which seldom changes.
+    pub fn weights(&self, id: BlobId) -> Var<'g> {
+        self.read(Slot::Data(id), || self.builder.source(Slot::Data(id), self.shape(id), true))
+    }
+
+    pub fn diff(&self, id: BlobId) -> Var<'g> {
+        self.read(Slot::Diff(id), || {
+            let shape = self.shape(id);
+            let state = &mut *self.state.borrow_mut();
+            if self.folds_zeros && !state.table.is_loss(id) {
+                let zeros = state.table.blob(id).diff().is_zeros();
+                state.assumed_zeros.push((id, zeros));
+                if zeros {
+                    return self.builder.filled(&shape, 0.0);
+                }
+            }
+            self.builder.source(Slot::Diff(id), shape, false)
+        })
+    }
+
+    /// Gives a slot a new value with as many elements as it has.
+    pub fn write(&self, slot: Slot, value: Var<'g>) {
+        let mut state = self.state.borrow_mut();
+        state.current.insert(slot, value);
+        state.written.insert(slot, self.builder.stage());
+    }
+
+    /// Gives a blob new data, and its shape.
+    pub fn define(&self, id: BlobId, value: Var<'g>) {
+        self.state.borrow_mut().new_shapes.insert(id, value.shape());
+        self.write(Slot::Data(id), value);
+    }
+
+    pub fn carry(&self, id: BlobId) {
+        self.state.borrow_mut().carried.insert(Slot::Data(id));
+    }
+
+    /// A small hidden blob that is set before each run.
+    fn setting(&self, key: Hidden, count: usize) -> Var<'g> {
+        let slot = Slot::Data(self.hidden(key));
+        self.read(slot, || self.builder.source(slot, vec![count], false))
+    }
+
+    pub fn random_key(&self) -> Var<'g> {
+        self.state.borrow_mut().draws_random = true;
+        self.setting(Hidden::RandomKey, 2)
+    }
+}
+
+impl<'g> UpdateIo<'g> for Lowering<'g> {
+    fn rate(&self) -> Var<'g> {
+        self.setting(Hidden::LearningRate, 1).reshape(&[])
+    }
+
+    fn get(&self, slot: Slot) -> Var<'g> {
+        match slot {
+            Slot::Data(id) => self.data(id),
+            Slot::Diff(id) => self.diff(id),
+            Slot::Loss => self.builder.constant(0.0),
+        }
+    }
+
+    fn set(&self, slot: Slot, value: Var<'g>) {
+        self.write(slot, value.reshape(&self.get(slot).shape()));
+        self.state.borrow_mut().carried.insert(slot);
+    }
+}

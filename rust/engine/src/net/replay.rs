@@ -1,0 +1,89 @@
+//! Recomputes the values that a plan did not store, so that optimisation stays invisible.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::executable::Machine;
+use crate::ir::{Graph, Op, Slot, Stage};
+use crate::memory::{Recompute, Snapshot};
+use crate::plan::prune;
+use crate::{Backend, Precision, Result, Storage, error};
+
+/// What a slot held when the pass began.
+#[derive(Clone)]
+pub(super) enum Origin {
+    Values(Arc<Snapshot>),
+    /// Weights that the pass went on to update. The update is still in their diff, so no step need copy them.
+    Updated {
+        weights: Arc<Snapshot>,
+        update: Arc<Snapshot>,
+    },
+}
+
+impl Origin {
+    fn storage(&self) -> Result<Storage> {
+        match self {
+            Self::Values(values) => Ok(Storage::from_snapshot(values.clone())),
+            Self::Updated { weights, update } => {
+                let (weights, update) =
+                    (Storage::from_snapshot(weights.clone()), Storage::from_snapshot(update.clone()));
+                let update = update.to_vec()?;
+                weights
+                    .write(|weights| weights.iter_mut().zip(update).for_each(|(weight, update)| *weight += update))?;
+                Ok(weights)
+            }
+        }
+    }
+}
+
+/// The part of a pass that computes these of its outputs.
+pub(super) fn subgraph(graph: &Graph, wanted: impl Fn(Slot, Stage) -> bool) -> Graph {
+    let mut graph = graph.clone();
+    graph.outputs.retain(|output| wanted(output.slot, output.stage));
+    graph.nodes.retain(|node| !matches!(node.op, Op::CheckIndices(_)));
+    prune(&mut graph);
+    graph
+}
+
+/// One finished pass. It needs neither the net nor its lock, and lives as long as a blob refers to it.
+pub(super) struct Replay {
+    /// Its outputs are the dropped slots.
+    pub graph: Arc<Graph>,
+    pub origins: Vec<(Slot, Origin)>,
+    pub backend: Arc<dyn Backend>,
+    pub precision: Precision,
+    pub results: Mutex<HashMap<Slot, Arc<Snapshot>>>,
+}
+
+impl Recompute for Replay {
+    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
+        let mut results = self.results.lock();
+        if !results.contains_key(&slot) {
+            // Who reads one blob often reads them all, so all data, or all diffs, are recomputed at once.
+            let same_kind = |other: Slot, _| matches!(other, Slot::Diff(_)) == matches!(slot, Slot::Diff(_));
+            results.extend(self.run(subgraph(&self.graph, same_kind))?);
+        }
+        results.get(&slot).cloned().ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))
+    }
+}
+
+impl Replay {
+    fn run(&self, mut graph: Graph) -> Result<Vec<(Slot, Arc<Snapshot>)>> {
+        graph.nodes.iter_mut().for_each(|node| node.stage = Stage::Main);
+        graph.outputs.iter_mut().for_each(|output| output.stage = Stage::Main);
+        let outputs: Vec<Slot> = graph.outputs.iter().map(|output| output.slot).collect();
+        let blank = |output: &crate::ir::Output| (output.slot, Storage::new(graph.values[output.value].count()));
+        let mut storages: HashMap<Slot, Storage> = graph.outputs.iter().map(blank).collect();
+        for (slot, origin) in &self.origins {
+            storages.insert(*slot, origin.storage()?);
+        }
+        let storage_of =
+            |slot| storages.get(&slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} was not recorded"));
+
+        let mut machine = Machine::open(self.backend.clone(), self.precision)?;
+        machine.compile(graph)?.run(&mut machine, Stage::Main, &storage_of, &mut || Ok(()))?;
+        outputs.into_iter().map(|slot| Ok((slot, storage_of(slot)?.snapshot()?))).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! The parts of a net that never change once it is built.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ferrocaffe_proto::schema::{LayerParameter, Phase};
+use parking_lot::Mutex;
+
+use crate::ir::BlobId;
+use crate::layers::{HostIo, HostLayer, Layer};
+use crate::{Blob, Error, Result, Shape, error};
+
+/// A named blob of a net.
+#[derive(Clone, Debug)]
+pub struct NetBlob {
+    pub name: String,
+    pub blob: Blob,
+    pub loss_weight: f32,
+    pub(super) id: BlobId,
+}
+
+/// A parameter that a solver updates. One that several layers share appears once.
+#[derive(Clone, Debug)]
+pub struct Param {
+    pub blob: Blob,
+    pub lr_mult: f32,
+    pub decay_mult: f32,
+    /// The index of the layer that owns it, and its index there.
+    pub owner: (usize, usize),
+    pub(crate) id: BlobId,
+}
+
+pub(super) enum Body {
+    Lowered(Box<dyn Layer>),
+    Host(Mutex<Box<dyn HostLayer>>),
+}
+
+/// A layer of a net.
+pub struct NetLayer {
+    /// Its definition, without weights.
+    pub definition: LayerParameter,
+    /// Indices into [`crate::Net::blobs`].
+    pub bottoms: Vec<usize>,
+    pub tops: Vec<usize>,
+    /// The blobs themselves, and which of them need a gradient.
+    pub io: HostIo,
+    /// One for each top.
+    pub loss_weights: Vec<f32>,
+    pub needs_backward: bool,
+    /// For each parameter, an index into [`crate::Net::params`].
+    pub param_indices: Vec<usize>,
+    pub(super) name: Arc<str>,
+    pub(super) param_shapes: Vec<Shape>,
+    pub(super) body: Body,
+}
+
+impl NetLayer {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn type_name(&self) -> &str {
+        self.definition.r#type()
+    }
+
+    /// Its parameters, in Caffe's order.
+    pub fn params(&self) -> &[Blob] {
+        &self.io.params
+    }
+
+    /// Lends the host layer behind this layer, if it is a `T`.
+    pub fn with_host_layer<T: HostLayer, R>(&self, borrower: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
+        let other =
+            || error!(InvalidArgument, "layer '{}' is of type {}, which has no such call", self.name, self.type_name());
+        let Body::Host(layer) = &self.body else { return Err(other()) };
+        let mut layer = layer.lock();
+        let layer: &mut dyn Any = &mut **layer;
+        borrower(layer.downcast_mut().ok_or_else(other)?).map_err(|error| self.blame(error))
+    }
+
+    pub(super) fn blame(&self, error: Error) -> Error {
+        blame(&self.definition, error)
+    }
+}
+
+pub(super) fn blame(layer: &LayerParameter, error: Error) -> Error {
+    error.within(format_args!("layer '{}' ({})", layer.name(), layer.r#type()))
+}
+
+pub(super) struct Structure {
+    pub name: String,
+    pub phase: Phase,
+    pub force_backward: bool,
+    pub layers: Vec<NetLayer>,
+    pub blobs: Vec<NetBlob>,
+    pub params: Vec<Param>,
+    /// Indices into `blobs`.
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+    pub blob_indices: HashMap<String, usize>,
+    pub layer_indices: HashMap<String, usize>,
+    /// The indices of the host layers, ascending.
+    pub host_layers: Vec<usize>,
+}

@@ -1,0 +1,88 @@
+//! Every blob that a net's plans may touch: the named ones, the parameters, and the hidden ones.
+
+use std::collections::HashMap;
+
+use crate::ir::{BlobId, Slot};
+use crate::{Blob, Result, Storage, error};
+
+/// A blob that has no name in the net.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Hidden {
+    /// What a layer keeps for its backward pass, or for its next forward pass.
+    OfLayer(usize, &'static str),
+    RandomKey,
+    LearningRate,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    blobs: Vec<Blob>,
+    /// The loss weight that each blob's diff is filled with, if any.
+    loss_weights: Vec<f32>,
+    hidden: HashMap<Hidden, BlobId>,
+}
+
+impl Table {
+    pub fn add(&mut self, blob: Blob) -> BlobId {
+        self.blobs.push(blob);
+        self.loss_weights.push(0.0);
+        self.blobs.len() - 1
+    }
+
+    pub fn blob(&self, id: BlobId) -> &Blob {
+        &self.blobs[id]
+    }
+
+    pub fn hidden(&mut self, key: Hidden) -> BlobId {
+        if let Some(&id) = self.hidden.get(&key) {
+            return id;
+        }
+        let id = self.add(Blob::empty());
+        self.hidden.insert(key, id);
+        id
+    }
+
+    /// Sets a small hidden blob. Values that it has already are not sent to a device again.
+    pub fn set_hidden(&mut self, key: Hidden, values: &[f32]) -> Result<()> {
+        let id = self.hidden(key);
+        self.blobs[id].reshape(&[values.len()])?;
+        let data = self.blobs[id].data();
+        let same = data.read(|held| held.iter().zip(values).all(|(a, b)| a.to_bits() == b.to_bits()))?;
+        if same { Ok(()) } else { data.set(values) }
+    }
+
+    pub fn storage(&self, slot: Slot) -> Result<Storage> {
+        match slot {
+            Slot::Data(id) => Ok(self.blobs[id].data()),
+            Slot::Diff(id) => Ok(self.blobs[id].diff()),
+            Slot::Loss => Err(error!(Internal, "the loss has no storage")),
+        }
+    }
+
+    /// Recomputes all dropped data, without asking later plans to store it.
+    pub fn recover_all(&self) -> Result<()> {
+        self.blobs.iter().try_for_each(|blob| blob.data().recover())
+    }
+
+    pub fn is_loss(&self, id: BlobId) -> bool {
+        self.loss_weights[id] != 0.0
+    }
+
+    /// As in Caffe, a loss weight lives in the blob's diff, where the backward pass finds it.
+    pub fn set_loss_weight(&mut self, id: BlobId, weight: f32) -> Result<()> {
+        self.loss_weights[id] = weight;
+        self.restore_loss_weight(id)
+    }
+
+    pub fn restore_loss_weight(&self, id: BlobId) -> Result<()> {
+        if self.is_loss(id) { self.blobs[id].diff().fill(self.loss_weights[id]) } else { Ok(()) }
+    }
+
+    pub fn reshape(&self, id: BlobId, shape: &[usize]) -> Result<()> {
+        if self.blobs[id].has_shape(shape) {
+            return Ok(());
+        }
+        self.blobs[id].reshape(shape)?;
+        self.restore_loss_weight(id)
+    }
+}

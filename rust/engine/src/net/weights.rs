@@ -1,0 +1,152 @@
+//! A net's weights: loading them by layer name, sharing them, and saving them.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
+use ferrocaffe_proto::weights::{StoredBlob, StoredLayer};
+use ferrocaffe_proto::{files, weights};
+
+use super::{Net, NetLayer};
+use crate::shape::describe;
+use crate::{Blob, Result, ensure};
+
+impl Net {
+    /// Loads a `.caffemodel`, binary or HDF5. Returns the names of the layers that got no weights from it.
+    /// After an error the net's weights are as they were.
+    pub fn load_weights(&self, path: &Path) -> Result<Vec<String>> {
+        self.load_stored(&weights::read(path)?, &path.display().to_string())
+    }
+
+    /// [`Net::load_weights`] from memory. `source` names the bytes in messages.
+    pub fn load_weights_from(&self, bytes: &[u8], source: &str) -> Result<Vec<String>> {
+        self.load_stored(&weights::decode(bytes, source)?, source)
+    }
+
+    /// [`Net::load_weights`] from a decoded file.
+    pub fn load_stored(&self, stored: &[StoredLayer], source: &str) -> Result<Vec<String>> {
+        let targets = self.layers_by_weights_name();
+        let mut loads = Vec::new();
+        let mut loaded = vec![false; self.params().len()];
+        for StoredLayer { name, blobs } in stored {
+            let Some(&index) = targets.get(name.as_str()) else { continue };
+            let layer = &self.layers()[index];
+            let pairs = self.pair_up(index, blobs).map_err(|error| layer.blame(error).within(source))?;
+            for (position, stored) in pairs {
+                loads.push((&layer.params()[position], stored));
+                loaded[layer.param_indices[position]] = true;
+            }
+        }
+
+        let is_untouched = |layer: &&NetLayer| layer.param_indices.iter().any(|&param| !loaded[param]);
+        let untouched: Vec<String> =
+            self.layers().iter().filter(is_untouched).map(|layer| layer.name().to_owned()).collect();
+        let offered = || stored.iter().filter(|layer| !layer.blobs.is_empty()).map(|layer| layer.name.as_str());
+        ensure!(
+            untouched.is_empty() || !loads.is_empty(),
+            File,
+            "{source}: no layer of the net gets any weights: the net's are {}, and the file's are {}",
+            some_names(untouched.iter().map(String::as_str)),
+            some_names(offered())
+        );
+        self.exclusively(|| loads.into_iter().try_for_each(|(blob, stored)| blob.load(stored, false)))?;
+        if !untouched.is_empty() {
+            log::warn!("{source} has no weights for these layers, which keep theirs: {}", untouched.join(", "));
+        }
+        Ok(untouched)
+    }
+
+    /// The layers by name. Of several with one name, the one with weights is meant.
+    fn layers_by_weights_name(&self) -> HashMap<&str, usize> {
+        let mut indices: Vec<usize> = self.all_layers().collect();
+        indices.sort_by_key(|&index| !self.layers()[index].params().is_empty());
+        indices.into_iter().map(|index| (self.layers()[index].name(), index)).collect()
+    }
+
+    fn owns(&self, layer: usize, position: usize) -> bool {
+        self.params()[self.layers()[layer].param_indices[position]].owner == (layer, position)
+    }
+
+    /// The stored blobs with their positions, if they suit the layer. Only shared parameters may be missing.
+    fn pair_up<'a>(&self, index: usize, stored: &'a [Option<StoredBlob>]) -> Result<Vec<(usize, &'a StoredBlob)>> {
+        let params = self.layers()[index].params();
+        let pairs: Vec<_> = stored.iter().enumerate().filter_map(|(at, blob)| Some((at, blob.as_ref()?))).collect();
+        let is_given = |position: usize| stored.get(position).is_some_and(Option::is_some);
+        let complete = (0..params.len()).all(|position| is_given(position) || !self.owns(index, position));
+        let (given, needed) = (pairs.len(), params.len());
+        ensure!(
+            complete && stored.len() <= needed,
+            Shape,
+            "the file has {given} blobs for it, but it has {needed} parameters"
+        );
+        for &(position, blob) in &pairs {
+            params[position].check_fits(blob).map_err(|error| error.within(format_args!("parameter {position}")))?;
+        }
+        Ok(pairs)
+    }
+
+    /// Makes this net's layers use the very weights of the other net's layers of the same names.
+    pub fn share_weights_with(&self, other: &Self) -> Result<()> {
+        let targets = self.layers_by_weights_name();
+        let mut pairs: Vec<(usize, Blob)> = Vec::new();
+        for source in other.layers().iter().filter(|layer| !layer.params().is_empty()) {
+            let Some(layer) = targets.get(source.name()).map(|&index| &self.layers()[index]) else { continue };
+            let shapes = |layer: &NetLayer| {
+                layer.params().iter().map(|blob| describe(&blob.shape())).collect::<Vec<_>>().join(", ")
+            };
+            let (own, offered) = (shapes(layer), shapes(source));
+            ensure!(
+                own == offered,
+                Shape,
+                "layer '{}' has parameters [{own}], but the other net's has [{offered}]",
+                layer.name()
+            );
+            pairs.extend(layer.param_indices.iter().copied().zip(source.params().iter().cloned()));
+        }
+        // Layers that share a parameter within this net must go on doing so.
+        let sources: HashMap<usize, Blob> = pairs.into_iter().collect();
+        let mut params = self.layers().iter().flat_map(|layer| layer.params().iter().zip(&layer.param_indices));
+        self.exclusively(|| {
+            params.try_for_each(|(blob, index)| sources.get(index).map_or(Ok(()), |source| blob.share_data(source)))
+        })
+    }
+
+    /// The net with its weights, as a `.caffemodel` holds it.
+    pub fn to_proto(&self, with_diff: bool) -> Result<NetParameter> {
+        let with_weights = |layer: &NetLayer| {
+            let blobs = layer.params().iter().map(|blob| Ok(blob.to_stored(with_diff)?.into_proto()));
+            Ok(LayerParameter { blobs: blobs.collect::<Result<_>>()?, ..layer.definition.clone() })
+        };
+        let layer = self.exclusively(|| self.layers().iter().map(with_weights).collect::<Result<_>>())?;
+        Ok(NetParameter { name: Some(self.name().to_owned()), layer, ..NetParameter::default() })
+    }
+
+    /// Writes a `.caffemodel`, atomically.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        Ok(files::write_binary(&self.to_proto(false)?, path)?)
+    }
+
+    /// Writes the weights in Caffe's HDF5 layout, atomically.
+    pub fn save_hdf5(&self, path: &Path, with_diff: bool) -> Result<()> {
+        let stored = |(index, layer): (usize, &NetLayer)| {
+            let owned = |(position, blob): (usize, &Blob)| {
+                self.owns(index, position).then(|| blob.to_stored(with_diff)).transpose()
+            };
+            let blobs = layer.params().iter().enumerate().map(owned).collect::<Result<_>>()?;
+            Ok(StoredLayer { name: layer.name().to_owned(), blobs })
+        };
+        let with_params = self.layers().iter().enumerate().filter(|(_, layer)| !layer.params().is_empty());
+        let layers = self.exclusively(|| with_params.map(stored).collect::<Result<Vec<_>>>())?;
+        Ok(weights::write_hdf5(&layers, path)?)
+    }
+}
+
+/// The first few names, for a message.
+fn some_names<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
+    let first: Vec<&str> = names.by_ref().take(5).collect();
+    match names.count() {
+        0 if first.is_empty() => "none".to_owned(),
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -1,0 +1,283 @@
+//! Caffe's solver: the training loop around a net, its test nets and an update rule.
+
+mod nets;
+mod report;
+mod rule;
+mod schedule;
+mod snapshot;
+
+use std::sync::Arc;
+
+use ferrocaffe_proto::schema::SolverParameter;
+use ferrocaffe_proto::upgrade;
+use parking_lot::{Mutex, ReentrantMutex};
+use report::Meter;
+pub use report::{Action, Observer, Progress, Score, TestResult, scores, six_digits};
+pub use rule::Algorithm;
+pub(crate) use rule::{Rule, UpdateIo};
+pub use snapshot::SnapshotFiles;
+
+use crate::ir::BlobId;
+use crate::{Blob, Net, NetOptions, Result, context, ensure, error};
+
+/// A handle to a solver. Clones are the same solver; any thread may use them, and calls take turns.
+///
+/// As in Caffe, `solver_mode` and `device_id` are for the caller to apply.
+#[derive(Clone)]
+pub struct Solver(Arc<Inner>);
+
+struct Inner {
+    algorithm: Algorithm,
+    net: Net,
+    test_nets: Vec<Net>,
+    history: Vec<Blob>,
+    first_history: BlobId,
+    /// Held for a whole call. An observer may call back in.
+    turn: ReentrantMutex<()>,
+    /// Held only for moments, so that other threads can ask how far training is.
+    state: Mutex<State>,
+}
+
+struct State {
+    param: Arc<SolverParameter>,
+    iteration: usize,
+    current_step: usize,
+    learning_rate: f32,
+    meter: Meter,
+}
+
+/// Whether something that happens every `interval` iterations, or never if that is not positive, is due.
+fn is_due(iteration: usize, interval: i32) -> bool {
+    interval > 0 && iteration.is_multiple_of(interval as usize)
+}
+
+fn check(algorithm: Algorithm, param: &SolverParameter) -> Result<()> {
+    for (name, value) in [("iter_size", param.iter_size()), ("average_loss", param.average_loss())] {
+        ensure!(value >= 1, Definition, "{name} is {value}, but must be at least 1");
+    }
+    Rule::new(algorithm, param, 0).map(drop)
+}
+
+impl Solver {
+    pub fn new(param: &SolverParameter, options: NetOptions) -> Result<Self> {
+        let mut param = param.clone();
+        upgrade::solver(&mut param).map_err(|cause| error!(Definition, "{cause}"))?;
+        let algorithm = Algorithm::named(param.r#type())?;
+        check(algorithm, &param)?;
+        if let Ok(seed) = u64::try_from(param.random_seed()) {
+            context::set_random_seed(seed);
+        }
+        let net = nets::train_net(&param, &options)?;
+        let test_nets = nets::test_nets(&param, &options)?;
+        test_nets.iter().try_for_each(|test_net| test_net.share_weights_with(&net))?;
+
+        let shapes = (0..algorithm.histories()).flat_map(|_| net.params()).map(|param| param.blob.shape());
+        let history = shapes.map(|shape| Blob::new(&shape)).collect::<Result<Vec<_>>>()?;
+        let ids = history.iter().map(|blob| net.attach(blob.clone())).collect::<Result<Vec<_>>>()?;
+        let first_history = ids.first().copied().unwrap_or_default();
+
+        let writes_snapshots = param.snapshot() > 0;
+        let state =
+            State { param: Arc::new(param), iteration: 0, current_step: 0, learning_rate: 0.0, meter: Meter::new(0) };
+        let (turn, state) = (ReentrantMutex::new(()), Mutex::new(state));
+        let solver = Self(Arc::new(Inner { algorithm, net, test_nets, history, first_history, turn, state }));
+        if writes_snapshots {
+            solver.check_snapshot_path()?;
+        }
+        Ok(solver)
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        self.0.algorithm
+    }
+
+    pub fn net(&self) -> &Net {
+        &self.0.net
+    }
+
+    /// They share the training net's weights.
+    pub fn test_nets(&self) -> &[Net] {
+        &self.0.test_nets
+    }
+
+    /// One blob for each parameter, and for AdaDelta and Adam then a second for each.
+    pub fn history(&self) -> &[Blob] {
+        &self.0.history
+    }
+
+    /// The number of iterations done.
+    pub fn iteration(&self) -> usize {
+        self.0.state.lock().iteration
+    }
+
+    pub fn param(&self) -> Arc<SolverParameter> {
+        self.0.state.lock().param.clone()
+    }
+
+    /// Changes the settings from the next iteration on. The nets and the algorithm stay.
+    pub fn set_param(&self, param: SolverParameter) -> Result<()> {
+        check(self.algorithm(), &param)?;
+        self.0.state.lock().param = Arc::new(param);
+        Ok(())
+    }
+
+    /// Runs iterations, with the tests and snapshots that fall due. Returns the last one's loss.
+    pub fn step(&self, iterations: usize) -> Result<f32> {
+        Ok(self.step_with(iterations, &mut ())?.0)
+    }
+
+    /// [`Solver::step`] under an observer. Also returns whether that stopped it.
+    pub fn step_with(&self, iterations: usize, observer: &mut dyn Observer) -> Result<(f32, bool)> {
+        let _turn = self.0.turn.lock();
+        let mut loss = 0.0;
+        for _ in 0..iterations {
+            let (param, iteration) = (self.param(), self.iteration());
+            let tests = is_due(iteration, param.test_interval()) && (iteration > 0 || param.test_initialization());
+            if tests && self.test_all(observer)? == Action::Stop {
+                return Ok((loss, true));
+            }
+            loss = self.iterate(&param, iteration, observer)?;
+            let action = observer.requested_action();
+            if action == Action::Snapshot || is_due(iteration + 1, param.snapshot()) {
+                self.snapshot()?;
+            }
+            if action == Action::Stop {
+                return Ok((loss, true));
+            }
+        }
+        Ok((loss, false))
+    }
+
+    fn iterate(&self, param: &SolverParameter, iteration: usize, observer: &mut dyn Observer) -> Result<f32> {
+        let (net, intercepted) = (self.net(), observer.intercepts_update());
+        net.clear_param_diffs()?;
+        observer.on_start()?;
+        let mut total = 0.0;
+        for remaining in (0..param.iter_size()).rev() {
+            let is_last = remaining == 0 && !intercepted;
+            total += if is_last { self.update_after(net.all_layers())? } else { net.forward_backward()? };
+        }
+        let loss = total / param.iter_size() as f32;
+
+        let smoothed_loss = self.0.state.lock().meter.smooth(loss, param.average_loss() as usize);
+        if is_due(iteration, param.display()) {
+            let line = self.0.state.lock().meter.iteration_line(iteration, param.display() as usize, smoothed_loss);
+            log::info!("{line}");
+            report::log_scores("Train", &scores(net)?);
+        }
+        if intercepted {
+            observer.on_gradients_ready(self)?;
+        } else {
+            self.log_learning_rate();
+        }
+        let learning_rate = {
+            let mut state = self.0.state.lock();
+            state.iteration += 1;
+            state.learning_rate
+        };
+        observer.on_iteration(&Progress { iteration: iteration + 1, loss, smoothed_loss, learning_rate })?;
+        Ok(loss)
+    }
+
+    /// Turns the diffs into an update, subtracts it and leaves it in the diffs. The iteration is not counted.
+    pub fn apply_update(&self) -> Result<()> {
+        let _turn = self.0.turn.lock();
+        self.update_after(0..0)?;
+        self.log_learning_rate();
+        Ok(())
+    }
+
+    /// Runs these layers forward and backward, and updates, all in one plan.
+    fn update_after(&self, layers: std::ops::Range<usize>) -> Result<f32> {
+        let (param, iteration, mut current_step) = {
+            let state = self.0.state.lock();
+            (state.param.clone(), state.iteration, state.current_step)
+        };
+        let rate = schedule::learning_rate(&param, iteration, &mut current_step)?;
+        let correction =
+            if self.algorithm() == Algorithm::Adam { schedule::adam_correction(&param, iteration) } else { 1.0 };
+        let rule = Rule::new(self.algorithm(), &param, self.0.first_history)?;
+        let loss = self.net().run(layers.clone(), layers, Some((&rule, rate * correction)))?;
+        let mut state = self.0.state.lock();
+        (state.learning_rate, state.current_step) = (rate, current_step);
+        Ok(loss)
+    }
+
+    fn log_learning_rate(&self) {
+        let (iteration, rate) = (self.iteration(), self.0.state.lock().learning_rate);
+        if is_due(iteration, self.param().display()) {
+            log::info!("Iteration {iteration}, lr = {}", six_digits(rate));
+        }
+    }
+
+    /// Trains until `max_iter`, or until the observer stops it, and writes the final snapshot.
+    pub fn solve(&self, observer: &mut dyn Observer) -> Result<()> {
+        let _turn = self.0.turn.lock();
+        let param = self.param();
+        if param.snapshot_after_train() {
+            self.check_snapshot_path()?;
+        }
+        log::info!("Solving {}", self.net().name());
+        log::info!("Learning Rate Policy: {}", param.lr_policy());
+        let end = usize::try_from(param.max_iter()).unwrap_or(0);
+        let (_, stopped) = self.step_with(end.saturating_sub(self.iteration()), observer)?;
+        let iteration = self.iteration();
+        if param.snapshot_after_train() && !is_due(iteration, param.snapshot()) {
+            self.snapshot()?;
+        }
+        if stopped {
+            log::info!("Optimization stopped early.");
+            return Ok(());
+        }
+        if is_due(iteration, param.display()) {
+            let loss = self.net().forward()?;
+            let smoothed = self.0.state.lock().meter.smooth(loss, param.average_loss() as usize);
+            log::info!("Iteration {iteration}, loss = {}", six_digits(smoothed));
+        }
+        if is_due(iteration, param.test_interval()) {
+            self.test_all(observer)?;
+        }
+        log::info!("Optimization Done.");
+        Ok(())
+    }
+
+    fn test_all(&self, observer: &mut dyn Observer) -> Result<Action> {
+        for index in 0..self.test_nets().len() {
+            match self.test(index, observer)? {
+                Some(result) => observer.on_test(&result)?,
+                None => return Ok(Action::Stop),
+            }
+        }
+        Ok(Action::Continue)
+    }
+
+    /// Runs a test net `test_iter` times and logs its averaged outputs. `None` if the observer stopped it.
+    pub fn test(&self, index: usize, observer: &mut dyn Observer) -> Result<Option<TestResult>> {
+        let _turn = self.0.turn.lock();
+        let (param, iteration, count) = (self.param(), self.iteration(), self.test_nets().len());
+        let (Some(net), Some(&passes)) = (self.test_nets().get(index), param.test_iter.get(index)) else {
+            return Err(error!(InvalidArgument, "there is no test net {index}: the solver has {count}"));
+        };
+        log::info!("Iteration {iteration}, Testing net (#{index})");
+        // The user may have given the training net other blobs to share since.
+        net.share_weights_with(self.net())?;
+        let mut result = TestResult { iteration, net: index, loss: 0.0, scores: Vec::new() };
+        for _ in 0..passes {
+            match observer.requested_action() {
+                Action::Continue => {}
+                Action::Snapshot => drop(self.snapshot()?),
+                Action::Stop => {
+                    log::info!("Test interrupted.");
+                    return Ok(None);
+                }
+            }
+            result.add(net.forward()?, scores(net)?);
+        }
+        result.divide(passes.max(1) as f32);
+        if param.test_compute_loss() {
+            log::info!("Test loss: {}", six_digits(result.loss));
+        }
+        report::log_scores("Test", &result.scores);
+        Ok(Some(result))
+    }
+}

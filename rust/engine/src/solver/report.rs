@@ -1,0 +1,176 @@
+//! What a solver tells its caller and its log. Caffe's log parsers read these lines, so their form is fixed.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::Solver;
+use crate::{Net, Result};
+
+/// What the caller wants a running solver to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Action {
+    #[default]
+    Continue,
+    Snapshot,
+    Stop,
+}
+
+/// One finished iteration.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// The number of iterations done.
+    pub iteration: usize,
+    pub loss: f32,
+    /// The mean of the last `average_loss` losses.
+    pub smoothed_loss: f32,
+    pub learning_rate: f32,
+}
+
+/// One output of a net.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Score {
+    pub name: String,
+    pub loss_weight: f32,
+    pub values: Vec<f32>,
+}
+
+/// The outputs of a test net, averaged over its passes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TestResult {
+    pub iteration: usize,
+    /// The index of the test net.
+    pub net: usize,
+    pub loss: f32,
+    pub scores: Vec<Score>,
+}
+
+impl TestResult {
+    pub(super) fn add(&mut self, loss: f32, scores: Vec<Score>) {
+        self.loss += loss;
+        if self.scores.is_empty() {
+            self.scores = scores;
+            return;
+        }
+        for (total, score) in self.scores.iter_mut().zip(scores) {
+            total.values.iter_mut().zip(score.values).for_each(|(total, value)| *total += value);
+        }
+    }
+
+    pub(super) fn divide(&mut self, passes: f32) {
+        self.loss /= passes;
+        self.scores.iter_mut().flat_map(|score| &mut score.values).for_each(|value| *value /= passes);
+    }
+}
+
+/// Watches and steers a solver. Its methods run on the solver's thread and may call the solver; an error ends the run.
+pub trait Observer {
+    /// Before each iteration's passes.
+    fn on_start(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether to call [`Observer::on_gradients_ready`]. That keeps the update out of the passes' plan.
+    fn intercepts_update(&self) -> bool {
+        false
+    }
+
+    /// After the passes, to apply the update.
+    fn on_gradients_ready(&mut self, solver: &Solver) -> Result<()> {
+        solver.apply_update()
+    }
+
+    fn on_iteration(&mut self, _progress: &Progress) -> Result<()> {
+        Ok(())
+    }
+
+    fn on_test(&mut self, _result: &TestResult) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asked after each iteration and before each test pass.
+    fn requested_action(&mut self) -> Action {
+        Action::Continue
+    }
+}
+
+/// The observer that does nothing.
+impl Observer for () {}
+
+/// The present values of a net's outputs.
+pub fn scores(net: &Net) -> Result<Vec<Score>> {
+    let score = |output: &crate::NetBlob| {
+        Ok(Score { name: output.name.clone(), loss_weight: output.loss_weight, values: output.blob.data().to_vec()? })
+    };
+    net.outputs().map(score).collect()
+}
+
+impl Score {
+    /// One value as Caffe logs it: `loss = 0.5 (* 1 = 0.5 loss)`.
+    pub fn describe(&self, value: f32) -> String {
+        let plain = format!("{} = {}", self.name, six_digits(value));
+        match self.loss_weight {
+            0.0 => plain,
+            weight => format!("{plain} (* {} = {} loss)", six_digits(weight), six_digits(weight * value)),
+        }
+    }
+}
+
+pub(super) fn log_scores(phase: &str, scores: &[Score]) {
+    let lines = scores.iter().flat_map(|score| score.values.iter().map(|&value| score.describe(value)));
+    lines.enumerate().for_each(|(index, line)| log::info!("    {phase} net output #{index}: {line}"));
+}
+
+/// A number as C++ streams print it: six significant digits, and an exponent only if it is very small or large.
+pub fn six_digits(value: f32) -> String {
+    let scientific = format!("{value:.5e}");
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_lowercase() };
+    let exponent: i32 = exponent.parse().unwrap_or(0);
+    let trimmed = |digits: &str| match digits.contains('.') {
+        true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        false => digits.to_owned(),
+    };
+    if (-4..6).contains(&exponent) {
+        trimmed(&format!("{value:.*}", (5 - exponent) as usize))
+    } else {
+        format!("{}e{exponent:+03}", trimmed(mantissa))
+    }
+}
+
+/// The recent losses and the pace of training.
+pub(super) struct Meter {
+    losses: VecDeque<f32>,
+    last_display: (usize, Instant),
+}
+
+impl Meter {
+    pub fn new(iteration: usize) -> Self {
+        Self { losses: VecDeque::new(), last_display: (iteration, Instant::now()) }
+    }
+
+    /// Adds a loss, and returns the mean of the last `window`.
+    pub fn smooth(&mut self, loss: f32, window: usize) -> f32 {
+        self.losses.push_back(loss);
+        self.losses.drain(..self.losses.len().saturating_sub(window));
+        self.losses.iter().sum::<f32>() / self.losses.len() as f32
+    }
+
+    pub fn iteration_line(&mut self, iteration: usize, interval: usize, loss: f32) -> String {
+        let (before, since) = std::mem::replace(&mut self.last_display, (iteration, Instant::now()));
+        let seconds = since.elapsed().as_secs_f32();
+        let pace = iteration.saturating_sub(before) as f32 / seconds.max(f32::MIN_POSITIVE);
+        let [pace, seconds, loss] = [pace, seconds, loss].map(six_digits);
+        format!("Iteration {iteration} ({pace} iter/s, {seconds}s/{interval} iters), loss = {loss}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::six_digits;
+
+    #[test]
+    fn numbers_print_as_in_caffes_log() {
+        let printed =
+            [0.0, 1.0, 0.009_925_651, 2.302_585, 1e-5, 120_000.0, 1_234_567.0, -0.5, f32::NAN].map(six_digits);
+        assert_eq!(printed, ["0", "1", "0.00992565", "2.30258", "1e-05", "120000", "1.23457e+06", "-0.5", "nan"]);
+    }
+}

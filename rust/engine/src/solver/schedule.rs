@@ -1,0 +1,47 @@
+//! Learning-rate policies.
+
+use ferrocaffe_proto::schema::SolverParameter;
+
+use crate::{Result, ensure, error};
+
+/// The learning rate at an iteration. `current_step` counts the drops of `step` and `multistep`; snapshots store it.
+pub(super) fn learning_rate(param: &SolverParameter, iteration: usize, current_step: &mut usize) -> Result<f32> {
+    let (gamma, power) = (f64::from(param.gamma()), f64::from(param.power()));
+    let (at, stepsize) = (iteration as f64, param.stepsize());
+    let factor = match param.lr_policy() {
+        "fixed" => 1.0,
+        "step" => {
+            ensure!(stepsize > 0, Definition, "lr_policy 'step' needs a positive stepsize, not {stepsize}");
+            *current_step = iteration / stepsize as usize;
+            gamma.powf(*current_step as f64)
+        }
+        "multistep" => {
+            if param.stepvalue.get(*current_step).is_some_and(|&next| at >= f64::from(next)) {
+                *current_step += 1;
+            }
+            gamma.powf(*current_step as f64)
+        }
+        "exp" => gamma.powf(at),
+        "inv" => (1.0 + gamma * at).powf(-power),
+        "poly" => {
+            let end = param.max_iter();
+            ensure!(end > 0, Definition, "lr_policy 'poly' needs a positive max_iter, not {end}");
+            // Past the end Caffe's power is NaN, which would destroy the weights.
+            (1.0 - at / f64::from(end)).max(0.0).powf(power)
+        }
+        "sigmoid" => 1.0 / (1.0 + (-gamma * (at - f64::from(stepsize))).exp()),
+        other => {
+            return Err(error!(
+                Definition,
+                "unknown lr_policy '{other}'; there are fixed, step, multistep, exp, inv, poly and sigmoid"
+            ));
+        }
+    };
+    Ok((f64::from(param.base_lr()) * factor) as f32)
+}
+
+/// Adam's correction for averages that start at zero.
+pub(super) fn adam_correction(param: &SolverParameter, iteration: usize) -> f32 {
+    let unbiased = |memory: f32| 1.0 - f64::from(memory).powf(iteration as f64 + 1.0);
+    (unbiased(param.momentum2()).sqrt() / unbiased(param.momentum())) as f32
+}
