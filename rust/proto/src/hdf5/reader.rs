@@ -1,6 +1,5 @@
 use std::fmt::Display;
 use std::io::Read;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
@@ -142,37 +141,27 @@ impl Dataset {
 
     /// All values, of any numeric type.
     pub fn read(&self) -> Result<Vec<f32>> {
-        let count = self.check_size(&self.shape()?)?;
+        let count = self.check_size()?;
         self.check_count(self.place.call(|| self.dataset.read_f32())?, count)
     }
 
-    /// The values of a range of the first axis.
-    pub fn read_rows(&self, rows: Range<usize>) -> Result<Vec<f32>> {
-        let mut shape = self.shape()?;
-        match shape.first_mut() {
-            Some(first) if rows.end <= *first => *first = rows.len(),
-            _ => return Err(self.place.error(format_args!("the shape {shape:?} lacks the rows {rows:?}"))),
-        }
-        let count = self.check_size(&shape)?;
-        self.check_count(self.place.call(|| self.dataset.read_f32_rows(rows.start as u64, rows.len() as u64))?, count)
-    }
-
     pub(crate) fn read_integer(&self) -> Result<i32> {
-        self.check_size(&self.shape()?)?;
+        self.check_size()?;
         Ok(self.check_count(self.place.call(|| self.dataset.read_i32())?, 1)?[0])
     }
 
     pub(crate) fn read_string(&self) -> Result<String> {
-        self.check_size(&self.shape()?)?;
+        self.check_size()?;
         Ok(self.check_count(self.place.call(|| self.dataset.read_string())?, 1)?.swap_remove(0))
     }
 
-    /// Refuses to read a part of this `shape` that no blob can hold, that the file cannot, or that memory cannot.
-    fn check_size(&self, shape: &[usize]) -> Result<usize> {
-        let count = limits::element_count(shape).map_err(|cause| self.place.error(cause))?;
+    /// Refuses a dataset that no blob can hold, that the file cannot, or that memory cannot.
+    fn check_size(&self) -> Result<usize> {
+        let count = limits::element_count(&self.shape()?).map_err(|cause| self.place.error(cause))?;
         let element_size = self.place.call(|| self.dataset.element_size())?;
         let (chunk, compression) = match self.place.call(|| self.dataset.layout())? {
             Layout::Chunked { chunk_shape, .. } => {
+                self.check_chunks()?;
                 (chunk_shape.into_iter().fold(1, u64::saturating_mul), MAX_COMPRESSION)
             }
             _ => (0, 1),
@@ -186,6 +175,15 @@ impl Dataset {
         let wanted = usize::try_from(bytes).unwrap_or(usize::MAX).saturating_add(4 * count);
         limits::try_with_capacity::<u8>(wanted).map_err(|cause| self.place.error(cause))?;
         Ok(count)
+    }
+
+    /// The library makes room for a chunk before it looks whether the file has that many bytes.
+    fn check_chunks(&self) -> Result<()> {
+        let chunks = self.place.call(|| self.dataset.chunks())?;
+        if chunks.iter().any(|chunk| chunk.address.saturating_add(chunk.storage_size) > self.place.file_size) {
+            return Err(self.place.error("a chunk lies beyond the end of the file: it is truncated or damaged"));
+        }
+        Ok(())
     }
 
     fn check_count<T>(&self, values: Vec<T>, count: usize) -> Result<Vec<T>> {

@@ -15,8 +15,6 @@ use crate::descriptor::MessageType;
 use crate::limits::{Budget, MAX_TEXT_BYTES};
 use crate::{Error, Result, SchemaMessage, binary};
 
-pub use printer::general;
-
 /// Parses a message, without upgrading it. `source` names the text in errors, which read `source:line:column: ...`.
 pub fn parse<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
     M::decode(to_binary(M::NAME, bytes, source)?.as_slice()).map_err(|cause| Error::format(source, cause))

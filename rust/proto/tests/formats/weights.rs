@@ -112,6 +112,18 @@ fn an_hdf5_dataset_cannot_claim_more_than_its_file_holds() {
 }
 
 #[test]
+fn an_hdf5_chunk_cannot_claim_more_than_its_file_holds() {
+    let mut bytes = fs::read(corpus("hdf5data_gzip_two_files/part0.h5")).unwrap();
+    // A node of a chunk index: its header, then the size of its first chunk.
+    let node = bytes.windows(5).position(|head| head == b"TREE\x01").unwrap();
+    bytes[node + 24..node + 28].fill(0xff);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    let read = || hdf5::Reader::open(file.path())?.root().required_dataset("data")?.read();
+    assert_refused(read, &["/data", "beyond the end"]);
+}
+
+#[test]
 fn random_weights_and_states_survive_both_formats() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
