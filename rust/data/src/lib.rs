@@ -3,6 +3,19 @@
 pub mod datum;
 pub mod db;
 pub mod image;
+mod layers;
 pub mod lists;
+mod transformer;
 
 pub use ferrocaffe_proto::{Error, Result};
+pub use layers::register_layers;
+pub use transformer::Transformer;
+
+use ferrocaffe_engine::random::Rng;
+
+/// Puts `items` in a random order.
+pub fn shuffle<T>(items: &mut [T], rng: &mut Rng) {
+    for last in (1..items.len()).rev() {
+        items.swap(last, rng.below(last + 1));
+    }
+}

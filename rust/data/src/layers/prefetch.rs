@@ -1,0 +1,75 @@
+//! Loads batches ahead of the net, on a thread of its own.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{self, JoinHandle};
+
+use ferrocaffe_engine::{Blob, Result, Shape, error};
+
+/// The most batches to load ahead, whatever the definition asks for.
+const MAX_DEPTH: usize = 64;
+
+/// What a data layer reads.
+pub trait Source: Send + 'static {
+    /// The shapes of the first batch's blobs. It is called once, before any batch is loaded.
+    fn shapes(&mut self) -> Result<Vec<Shape>>;
+
+    /// Shapes and fills one blob for each of [`Source::shapes`].
+    fn load(&mut self, batch: &[Blob]) -> Result<()>;
+}
+
+type Batch = Vec<Blob>;
+
+/// A fixed set of batches goes round between the two threads, so their memory is allocated, and pinned, only once.
+pub struct Prefetcher {
+    loaded: Receiver<(Batch, Result<()>)>,
+    /// The batch that the net is using.
+    current: Batch,
+    /// Taken when the prefetcher is dropped.
+    worker: Option<(Sender<Batch>, JoinHandle<()>)>,
+}
+
+impl Prefetcher {
+    pub fn start(mut source: Box<dyn Source>, blob_count: usize, depth: usize) -> Result<Prefetcher> {
+        let ((spent, spent_queue), (loaded_queue, loaded)) = (channel::<Batch>(), channel());
+        let new_batch = || (0..blob_count).map(|_| Blob::default()).collect();
+        for _ in 0..depth.clamp(1, MAX_DEPTH) {
+            let _ = spent.send(new_batch());
+        }
+        let work = move || {
+            for batch in spent_queue {
+                let outcome = source.load(&batch);
+                if loaded_queue.send((batch, outcome)).is_err() {
+                    return;
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("ferrocaffe-prefetch".into()).spawn(work);
+        let thread = thread.map_err(|cause| error!(OutOfMemory, "cannot start the prefetch thread: {cause}"))?;
+        Ok(Prefetcher { loaded, current: new_batch(), worker: Some((spent, thread)) })
+    }
+
+    /// Gives the next batch to `tops`. A batch that failed is an error here, in its turn, and the next call goes on.
+    pub fn deliver(&mut self, tops: &[Blob]) -> Result<()> {
+        let (mut batch, outcome) =
+            self.loaded.recv().map_err(|_| error!(Internal, "the prefetch thread has failed"))?;
+        let outcome = outcome.and_then(|()| {
+            std::mem::swap(&mut batch, &mut self.current);
+            tops.iter().zip(&self.current).try_for_each(|(top, blob)| top.copy_from(blob, false, true))
+        });
+        if let Some((spent, _)) = &self.worker {
+            let _ = spent.send(batch);
+        }
+        outcome
+    }
+}
+
+impl Drop for Prefetcher {
+    fn drop(&mut self) {
+        // With both queues closed, the thread ends after the batch that it is working on.
+        self.loaded = channel().1;
+        if let Some((spent, thread)) = self.worker.take() {
+            drop(spent);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The WindowData layer: windows of images, warped to one size and drawn at random, background before foreground.
+
+mod file;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use ferrocaffe_engine::random::Rng;
+use ferrocaffe_engine::shape::describe;
+use ferrocaffe_engine::{Blob, Result, Shape, context, ensure, error};
+use ferrocaffe_proto::files;
+use ferrocaffe_proto::schema::{LayerParameter, WindowDataParameter};
+
+use super::prefetch::Source;
+use super::samples::{checked_batch_size, decoder_count, fill_batch};
+use crate::image::{ColorMode, Image};
+use crate::lists;
+use crate::transformer::Mean;
+use file::{Window, WindowFile};
+
+/// Every image is read in colour.
+const CHANNELS: usize = 3;
+
+pub struct Windows {
+    images: Vec<PathBuf>,
+    /// The bytes of each image's file, or nothing without `cache_images`.
+    cache: Vec<Vec<u8>>,
+    /// Background and foreground, each with the number to draw for a batch.
+    pools: [(Vec<Window>, usize); 2],
+    batch_size: usize,
+    warp: Warp,
+    mirror: bool,
+    rng: Rng,
+    decoders: usize,
+}
+
+struct Warp {
+    size: usize,
+    context_pad: usize,
+    square: bool,
+    mean: Mean,
+    /// Where a window starts in the mean image.
+    mean_offset: usize,
+    scale: f32,
+}
+
+/// Along one axis, the part of the image that a window shows and where it goes.
+struct Span {
+    source: Range<usize>,
+    target: Range<usize>,
+}
+
+impl Windows {
+    pub fn open(layer: &LayerParameter) -> Result<Windows> {
+        let parameter: WindowDataParameter = layer.window_data_param.clone().unwrap_or_default();
+        let (source, fraction) = (parameter.source(), parameter.fg_fraction());
+        ensure!(!source.is_empty(), Definition, "window_data_param has no source");
+        ensure!((0.0..=1.0).contains(&fraction), Definition, "fg_fraction is {fraction}, not between 0 and 1");
+        let (warp, batch_size) = (Warp::new(layer, &parameter)?, checked_batch_size(parameter.batch_size())?);
+        let file = WindowFile::read(Path::new(source))?;
+        let images: Vec<_> = file.images.iter().map(|name| lists::locate(parameter.root_folder(), name)).collect();
+        let (mut background, mut foreground) = (Vec::new(), Vec::new());
+        for window in file.windows {
+            let (label, image) = (window.label, images[window.image].display());
+            if window.overlap >= parameter.fg_threshold() {
+                ensure!(label > 0, File, "{source}: a foreground window of {image} has label {label}, not 1 or more");
+                foreground.push(window);
+            } else if window.overlap < parameter.bg_threshold() {
+                background.push(Window { label: 0, ..window });
+            }
+        }
+        log::info!("Number of images: {}", images.len());
+        let foreground_count = ((batch_size as f32 * fraction) as usize).min(batch_size);
+        let pools = [(background, batch_size - foreground_count), (foreground, foreground_count)];
+        for ((windows, drawn), kind) in pools.iter().zip(["below bg_threshold", "of at least fg_threshold"]) {
+            ensure!(*drawn == 0 || !windows.is_empty(), File, "{source}: no window has an overlap {kind}");
+        }
+        let cached = images.iter().filter(|_| parameter.cache_images());
+        Ok(Windows {
+            cache: cached.map(|path| files::read_bytes(path)).collect::<Result<_, _>>()?,
+            images,
+            pools,
+            batch_size,
+            warp,
+            mirror: layer.transform_param.as_ref().is_some_and(|transform| transform.mirror()),
+            rng: context::fork_rng(),
+            decoders: decoder_count()?,
+        })
+    }
+}
+
+impl Source for Windows {
+    fn shapes(&mut self) -> Result<Vec<Shape>> {
+        Ok(vec![vec![self.batch_size, CHANNELS, self.warp.size, self.warp.size], vec![self.batch_size]])
+    }
+
+    fn load(&mut self, batch: &[Blob]) -> Result<()> {
+        let mut drawn = super::reserve(self.batch_size)?;
+        for (windows, count) in &self.pools {
+            let draw = |_| (windows[self.rng.below(windows.len())], self.mirror && self.rng.below(2) == 1);
+            drawn.extend((0..*count).map(draw));
+        }
+        fill_batch(batch, self.batch_size, [CHANNELS, self.warp.size, self.warp.size], self.decoders, |index, out| {
+            let (window, mirror) = drawn[index];
+            let path = &self.images[window.image];
+            let image = match self.cache.get(window.image) {
+                Some(bytes) => Image::decode(bytes, ColorMode::Color, &path.to_string_lossy())?,
+                None => Image::read(path, ColorMode::Color)?,
+            };
+            self.warp.apply(&image, window, mirror, out).map_err(|error| error.within(path.display()))?;
+            Ok(window.label as f32)
+        })
+    }
+}
+
+impl Warp {
+    fn new(layer: &LayerParameter, parameter: &WindowDataParameter) -> Result<Warp> {
+        let transform = layer.transform_param.clone().unwrap_or_default();
+        let (size, context_pad, mode) =
+            (transform.crop_size() as usize, parameter.context_pad() as usize, parameter.crop_mode());
+        ensure!(size > 0, Definition, "WindowData needs a crop_size in transform_param");
+        ensure!(size > 2 * context_pad, Definition, "context_pad {context_pad} leaves nothing of crop_size {size}");
+        ensure!(matches!(mode, "warp" | "square"), Definition, "crop_mode is \"{mode}\", not \"warp\" or \"square\"");
+        super::warn_of_ignored(layer, "transform_param", [("scale", transform.scale.is_some())]);
+        let (mean, mut mean_offset) = (Mean::new(&transform)?, 0);
+        if let Mean::Image { path, shape: shape @ [channels, height, width], .. } = &mean {
+            // As in Caffe, the width decides the offset along both axes.
+            mean_offset = width.saturating_sub(size) / 2;
+            let covers = *channels == CHANNELS && mean_offset + size <= *height.min(width);
+            ensure!(covers, Shape, "the mean file {path} is {}, too small for crop_size {size}", describe(shape));
+        } else {
+            mean.check_fits([CHANNELS, size, size])?;
+        }
+        Ok(Warp { size, context_pad, square: mode == "square", mean, mean_offset, scale: parameter.scale() })
+    }
+
+    /// What lies outside the image is 0 in `out`, which stands for the mean.
+    fn apply(&self, image: &Image, window: Window, mirror: bool, out: &mut [f32]) -> Result<()> {
+        let ([_, height, width], Window { rows: [y1, y2], columns: [x1, x2], .. }) = (image.shape(), window);
+        let side = |[first, last]: [i32; 2]| (i64::from(last) - i64::from(first) + 1) as f32;
+        let shown = |own: [i32; 2]| if self.square { side(window.rows).max(side(window.columns)) } else { side(own) };
+        let span = |ends: [i32; 2], extent, mirror| self.span(ends, [side(ends), shown(ends)], extent, mirror);
+        let (rows, columns) =
+            span(window.rows, height, false).zip(span(window.columns, width, mirror)).ok_or_else(|| {
+                error!(File, "the window {x1} {y1} {x2} {y2} does not lie in the image, {width} wide and {height} high")
+            })?;
+        let warped = image.crop(rows.source, columns.source)?.resize(rows.target.len(), columns.target.len())?;
+        out.fill(0.0);
+        for (row, pixels) in rows.target.zip(warped.pixels().chunks_exact(columns.target.len() * CHANNELS)) {
+            for channel in 0..CHANNELS {
+                let target = &mut out[(channel * self.size + row) * self.size..][columns.target.clone()];
+                let values = pixels[channel..].iter().step_by(CHANNELS);
+                target.iter_mut().zip(values).for_each(|(target, &value)| *target = value.into());
+                if mirror {
+                    target.reverse();
+                }
+                let position = [channel, self.mean_offset + row, self.mean_offset + columns.target.start];
+                self.mean.normalize(target, position, self.scale);
+            }
+        }
+        Ok(())
+    }
+
+    /// Widens the window from its `own` side to the `shown` one and by the context, and clips it to the image.
+    fn span(&self, [first, last]: [i32; 2], [own, shown]: [f32; 2], extent: usize, mirror: bool) -> Option<Span> {
+        let size = self.size as f32;
+        if self.context_pad == 0 && !self.square {
+            let source = usize::try_from(first).ok()?..usize::try_from(last).ok()? + 1;
+            return (!source.is_empty() && source.end <= extent).then_some(Span { source, target: 0..self.size });
+        }
+        let (centre, reach) =
+            (first as f32 + own / 2.0, shown / 2.0 * (size / (self.size - 2 * self.context_pad) as f32));
+        let [start, end] = [(centre - reach).round(), (centre + reach).round() + 1.0];
+        let source = start.max(0.0) as usize..(end as usize).min(extent);
+        let scaled = |length: f32| (length * (size / (end - start))).round() as usize;
+        let margin = scaled(if mirror { end - source.end as f32 } else { source.start as f32 - start });
+        let target = margin..margin.saturating_add(scaled(source.len() as f32)).min(self.size);
+        (!source.is_empty() && !target.is_empty()).then_some(Span { source, target })
+    }
+}
