@@ -1,15 +1,37 @@
 //! Ferrocaffe's commands, and the wiring of its backends.
 
+mod commands;
+mod console;
+mod flags;
+
 use std::sync::Arc;
 
 use ferrocaffe_engine::context::{self, Providers};
 use ferrocaffe_engine::reference::Reference;
 
-/// Installs the backends. It loads no CUDA library, and later calls change nothing.
+#[doc(hidden)]
+pub use commands::{Signals, is_tool};
+
+/// Installs the backends and the data layers. It loads no CUDA library, and later calls change nothing.
 pub fn init() {
+    ferrocaffe_data::register_layers();
     context::install(Providers {
         cpu: || Ok(Arc::new(Reference::default())),
         gpu_count: ferrocaffe_cuda::gpu_count,
         gpu: ferrocaffe_cuda::backend,
     });
+}
+
+/// Runs a command line, given without the program's name, and returns its exit status.
+///
+/// It neither ends the process nor installs a signal handler. It logs to standard error unless the program has a
+/// logger of its own.
+pub fn run(args: Vec<String>) -> i32 {
+    commands::run(&args, None)
+}
+
+/// [`run`] for the binary: `train` calls `watch_signals` to have the handlers installed.
+#[doc(hidden)]
+pub fn run_with_signals(args: Vec<String>, watch_signals: commands::WatchSignals) -> i32 {
+    commands::run(&args, Some(watch_signals))
 }

@@ -74,7 +74,7 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
 }
 
 /// The backend of a device, or the CPU's if that fails and the user allowed falling back.
-pub(crate) fn backend_or_fallback(device: Device) -> Result<Arc<dyn Backend>> {
+pub fn backend_or_fallback(device: Device) -> Result<Arc<dyn Backend>> {
     unless_falling_back(backend(device))?.map_or_else(|| backend(Device::Cpu), Ok)
 }
 

@@ -1,0 +1,98 @@
+use std::path::Path;
+
+use ferrocaffe_data::datum::{self, ImageOptions};
+use ferrocaffe_data::db::Backend;
+use ferrocaffe_data::image::{ColorMode, Encoding};
+use ferrocaffe_data::lists::{self, ListedImage};
+use ferrocaffe_engine::shape::describe;
+use ferrocaffe_engine::{Result, context, ensure};
+use ferrocaffe_proto::schema::Datum;
+
+use super::new_database::{BACKEND, NewDatabase, backend_named};
+use super::{Command, Work};
+use crate::console::Progress;
+use crate::flags::{Arguments, Flag};
+
+const GRAY: Flag = Flag::switch("gray", "Store one channel, not blue, green and red.");
+const SHUFFLE: Flag = Flag::switch("shuffle", "Store the images in a random order, which training needs.");
+const HEIGHT: Flag = Flag::new("resize_height", "N", "0", "Resize to this height; give the width too.");
+const WIDTH: Flag = Flag::new("resize_width", "N", "0", "Resize to this width.");
+const CHECK_SIZE: Flag = Flag::switch("check_size", "Fail unless all images have one size.");
+const ENCODED: Flag = Flag::switch("encoded", "Store image files, not pixels: smaller, but slower to read.");
+const ENCODE_TYPE: Flag = Flag::new("encode_type", "TYPE", "", "Store image files of this type, such as jpg or png.");
+
+pub const COMMAND: Command = Command {
+    name: "convert_imageset",
+    synopsis: "[FLAGS] ROOT_FOLDER LIST_FILE NEW_DB",
+    summary: "Make a database from a list of images.",
+    details: "Each line of the list is a file under ROOT_FOLDER and its label: `cats/1.jpg 0`.\n\
+              An image that cannot be read is named and left out.",
+    flags: &[GRAY, SHUFFLE, HEIGHT, WIDTH, CHECK_SIZE, ENCODED, ENCODE_TYPE, BACKEND],
+    examples: &[("A training set", "-shuffle -resize_height 256 -resize_width 256 images/ train.txt train_lmdb")],
+    prepare,
+};
+
+struct Conversion<'a> {
+    arguments: &'a Arguments,
+    root: &'a str,
+    options: ImageOptions,
+}
+
+fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
+    let [root, list, output] = arguments.exactly()?;
+    let (height, width): (i32, i32) = (arguments.number(&HEIGHT)?, arguments.number(&WIDTH)?);
+    ensure!((height > 0) == (width > 0), InvalidArgument, "give both -resize_height and -resize_width");
+    let options = ImageOptions {
+        mode: ColorMode::color_if(!arguments.is_on(&GRAY)),
+        size: (height > 0).then_some((height as usize, width as usize)),
+        encoding: arguments.optional(&ENCODE_TYPE).map(Encoding::named).transpose()?,
+    };
+    let backend = backend_named(arguments.required(&BACKEND)?)?;
+    Ok(Box::new(move |_| Conversion { arguments, root, options }.run(Path::new(list), Path::new(output), backend)))
+}
+
+impl Conversion<'_> {
+    fn run(&self, list: &Path, output: &Path, backend: Backend) -> Result<()> {
+        let mut images = lists::read_image_list(list)?;
+        if self.arguments.is_on(&SHUFFLE) {
+            log::info!("Shuffling data");
+            ferrocaffe_data::shuffle(&mut images, &mut context::fork_rng());
+        }
+        log::info!("A total of {} images.", images.len());
+        let mut database = NewDatabase::create(output, backend)?;
+        let (mut progress, mut first_shape) = (Progress::new(0, images.len() as u64), None);
+        for (index, image) in images.iter().enumerate() {
+            progress.update(index as u64);
+            let Ok(datum) = self.read(image).inspect_err(|error| log::error!("Left out: {error}")) else { continue };
+            if self.arguments.is_on(&CHECK_SIZE) {
+                let name = image.name.to_string_lossy();
+                let shape = describe(&datum::shape(datum::decoded(&datum, self.options.mode, &name)?.as_ref())?);
+                let first = first_shape.get_or_insert_with(|| shape.clone());
+                ensure!(shape == *first, Shape, "{name} is {shape}, but the images before it are {first}");
+            }
+            database
+                .put([format!("{index:08}_").as_bytes(), image.name.as_os_str().as_encoded_bytes()].concat(), &datum)?;
+            if database.count().is_multiple_of(1000) {
+                log::info!("Processed {} files.", database.count());
+            }
+        }
+        let (count, total) = (database.count(), images.len());
+        ensure!(count > 0, File, "none of the {total} images of {} could be read", list.display());
+        if !count.is_multiple_of(1000) {
+            log::info!("Processed {count} files.");
+        }
+        if count < total {
+            log::warn!("{} of the {total} images could not be read and were left out.", total - count);
+        }
+        database.finish()
+    }
+
+    fn read(&self, image: &ListedImage) -> Result<Datum> {
+        let (path, mut options) = (lists::locate(self.root, &image.name), self.options);
+        if options.encoding.is_none() && self.arguments.is_on(&ENCODED) {
+            let named = Encoding::named(&path.extension().unwrap_or_default().to_string_lossy());
+            options.encoding = Some(named.map_err(|cause| ferrocaffe_data::Error::format(path.display(), cause))?);
+        }
+        Ok(datum::from_image_file(&path, image.label, options)?)
+    }
+}

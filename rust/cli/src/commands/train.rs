@@ -1,0 +1,120 @@
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferrocaffe_engine::solver::{self, Action, Observer};
+use ferrocaffe_engine::{Device, NetOptions, Result, Solver, ensure, error};
+use ferrocaffe_proto::files;
+use ferrocaffe_proto::schema::SolverParameter;
+use ferrocaffe_proto::schema::solver_parameter::SolverMode;
+
+use super::options::{self, Gpus, LEVEL, STAGE};
+use super::{Command, Work};
+use crate::console::Progress;
+use crate::flags::{Arguments, Flag};
+
+const SOLVER: Flag = Flag::new("solver", "FILE", "", "The solver's definition (.prototxt), which names the net.");
+const SNAPSHOT: Flag = Flag::new("snapshot", "FILE", "", "Resume from this .solverstate.");
+const WEIGHTS: Flag =
+    Flag { help: "Fine-tune: start from this .caffemodel; commas separate several.", ..options::WEIGHTS };
+const GPU: Flag = Flag { help: "Train on this GPU, whatever the solver's `solver_mode` says.", ..options::GPU };
+const SIGINT_EFFECT: Flag = Flag::new("sigint_effect", "EFFECT", "stop", "On Ctrl-C: stop, snapshot or none.");
+const SIGHUP_EFFECT: Flag = Flag::new("sighup_effect", "EFFECT", "snapshot", "On SIGHUP: stop, snapshot or none.");
+
+pub const COMMAND: Command = Command {
+    name: "train",
+    synopsis: "-solver FILE [FLAGS]",
+    summary: "Train or fine-tune a model.",
+    details: "A snapshot is the weights, PREFIX_iter_N.caffemodel, and the state to resume from, PREFIX_iter_N.solverstate.\n\
+              One is written every `snapshot` iterations, at the end, and when Ctrl-C stops the run.\n\
+              Paths in the definitions are relative to the working directory.",
+    flags: &[SOLVER, SNAPSHOT, WEIGHTS, GPU, LEVEL, STAGE, SIGINT_EFFECT, SIGHUP_EFFECT],
+    examples: &[
+        ("Train on the first GPU", "-solver solver.prototxt -gpu 0"),
+        ("Resume", "-solver solver.prototxt -snapshot lenet_iter_5000.solverstate"),
+        ("Fine-tune; layers are matched by name", "-solver solver.prototxt -weights pretrained.caffemodel"),
+    ],
+    prepare,
+};
+
+/// The signals that have arrived and have not been acted on.
+pub struct Signals {
+    pub interrupt: AtomicBool,
+    pub hangup: AtomicBool,
+}
+
+/// Starts recording signals.
+pub type WatchSignals = fn() -> &'static Signals;
+
+struct Supervisor {
+    progress: Progress,
+    /// Each signal's flag and effect.
+    effects: Vec<(&'static AtomicBool, Action)>,
+}
+
+impl Observer for Supervisor {
+    fn on_iteration(&mut self, progress: &solver::Progress) -> Result<()> {
+        self.progress.update(progress.iteration as u64);
+        Ok(())
+    }
+
+    fn requested_action(&mut self) -> Action {
+        let arrived = self.effects.iter().find(|(flag, _)| flag.swap(false, Ordering::Relaxed));
+        arrived.map_or(Action::Continue, |&(_, action)| action)
+    }
+}
+
+fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
+    let [] = arguments.exactly()?;
+    let (path, snapshot) = (arguments.required(&SOLVER)?, arguments.optional(&SNAPSHOT));
+    let has_both = snapshot.is_some() && arguments.is_on(&WEIGHTS);
+    ensure!(!has_both, InvalidArgument, "give -snapshot to resume or -weights to fine-tune, but not both");
+    let (on_interrupt, on_hangup) = (effect(arguments, &SIGINT_EFFECT)?, effect(arguments, &SIGHUP_EFFECT)?);
+    let (state, gpus) = (options::state_from_flags(arguments, None)?, Gpus::from_flag(arguments)?);
+    Ok(Box::new(move |watch_signals| {
+        let mut definition = files::read_solver(Path::new(path))?;
+        options::merge_state(&mut definition.train_state, state);
+        if snapshot.is_some() || arguments.is_on(&WEIGHTS) {
+            definition.weights = arguments.list(&WEIGHTS);
+        }
+        let options = choose_device(gpus, &definition, path)?;
+        let solver = Solver::new(&definition, options).map_err(|error| error.within(path))?;
+        if let Some(snapshot) = snapshot {
+            log::info!("Resuming from {snapshot}");
+            solver.restore(Path::new(snapshot))?;
+        }
+        // Until now a signal simply ends the process: there is nothing to save yet.
+        let signals = watch_signals.map(|watch| watch());
+        let effects =
+            signals.iter().flat_map(|signals| [(&signals.hangup, on_hangup), (&signals.interrupt, on_interrupt)]);
+        let progress = Progress::new(solver.iteration() as u64, definition.max_iter().max(0) as u64);
+        log::info!("Starting Optimization");
+        solver.solve(&mut Supervisor { progress, effects: effects.collect() })?;
+        log::info!("Optimization Done.");
+        Ok(())
+    }))
+}
+
+fn effect(arguments: &Arguments, flag: &Flag) -> Result<Action> {
+    match arguments.required(flag)? {
+        "stop" => Ok(Action::Stop),
+        "snapshot" => Ok(Action::Snapshot),
+        "none" => Ok(Action::Continue),
+        other => Err(error!(InvalidArgument, "-{} takes stop, snapshot or none, not \"{other}\"", flag.name)),
+    }
+}
+
+/// As in Caffe, a solver without a `solver_mode` trains on the CPU, although the field's default is GPU.
+fn choose_device(gpus: Gpus, definition: &SolverParameter, path: &str) -> Result<NetOptions> {
+    let (ordinal, reason) = match gpus.ordinals()[..] {
+        [] if definition.solver_mode == Some(SolverMode::Gpu.into()) => {
+            let id = definition.device_id();
+            let ordinal = usize::try_from(id).map_err(|_| error!(Definition, "{path}: device_id is {id}"))?;
+            (ordinal, format!("{path} says solver_mode: GPU"))
+        }
+        [] => return Gpus::Listed(Vec::new()).first(),
+        [ordinal] => (ordinal, format!("-gpu {ordinal}")),
+        ref several => return Err(error!(InvalidArgument, "training runs on one GPU, but -gpu names {several:?}")),
+    };
+    log::info!("Using GPUs {ordinal}");
+    options::usable(Device::Gpu(ordinal)).map_err(|error| error.within(reason))
+}

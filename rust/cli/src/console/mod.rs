@@ -1,0 +1,36 @@
+//! Standard error as the commands use it: glog's lines, and below them a progress bar if it is a terminal.
+
+mod clock;
+mod glog;
+mod progress;
+
+use std::io::{self, Write};
+
+use parking_lot::Mutex;
+
+pub use glog::{FLAGS as LOG_FLAGS, start_logging};
+pub use progress::Progress;
+
+/// Goes to the start of the line and clears it.
+const ERASE: &str = "\r\x1b[K";
+
+/// The bar that is on the screen now, or nothing.
+static BAR: Mutex<String> = Mutex::new(String::new());
+
+/// Prints a line above the bar. A closed stream must not stop a training run, so failures are ignored.
+pub fn print_line(line: &str) {
+    let bar = BAR.lock();
+    let erase = if bar.is_empty() { "" } else { ERASE };
+    let _ = io::stderr().write_all(format!("{erase}{line}\n{bar}").as_bytes());
+}
+
+/// Prints to standard output, which a pager may have closed.
+pub fn print_output(text: &str) {
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+fn show_bar(new: String) {
+    let mut bar = BAR.lock();
+    let _ = io::stderr().write_all(format!("{ERASE}{new}").as_bytes());
+    *bar = new;
+}
