@@ -7,6 +7,7 @@ mod convolution;
 mod inner_product;
 mod input;
 mod labels;
+mod memory_data;
 mod pooling;
 pub mod registry;
 mod relu;
@@ -18,6 +19,7 @@ mod window;
 
 use std::any::Any;
 
+pub use memory_data::MemoryData;
 pub use setup::Setup;
 
 pub use crate::net::LayerIo;

@@ -20,6 +20,7 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("Convolution", super::convolution::create),
     ("InnerProduct", super::inner_product::create),
     ("Input", super::input::create),
+    ("MemoryData", super::memory_data::create),
     ("Pooling", super::pooling::create),
     ("ReLU", super::relu::create),
     ("Softmax", super::softmax::create),

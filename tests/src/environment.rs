@@ -1,0 +1,67 @@
+//! The folders and programs around the tests. All paths are absolute, since some tests change the working folder.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{env, fs, io};
+
+use parking_lot::Mutex;
+
+use crate::Outcome;
+
+static START: LazyLock<PathBuf> = LazyLock::new(|| env::current_dir().unwrap_or_default());
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(|value| START.join(value))
+}
+
+/// The folder with `conformance` and `inputs`.
+pub fn data() -> PathBuf {
+    path_in("FERROCAFFE_TEST_DATA").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("data"))
+}
+
+/// The folder with `models` and `pretrained`, or why there is none.
+pub fn shared() -> Result<PathBuf, String> {
+    // Cargo starts tests in their package, but the user means a path from the top of the checkout.
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let given = env::var_os("FERROCAFFE_SHARED").filter(|value| !value.is_empty()).unwrap_or("../shared".into());
+    let found = [checkout.join(&given), START.join(&given)].into_iter().find(|path| path.join("models").is_dir());
+    found.ok_or_else(|| format!("no shared folder at {}", given.display()))
+}
+
+/// The installation prefix of BVLC Caffe, or why there is none.
+pub fn real_caffe() -> Result<PathBuf, String> {
+    path_in("FERROCAFFE_REAL_CAFFE").ok_or_else(|| "FERROCAFFE_REAL_CAFFE is not set".to_owned())
+}
+
+/// Runs a test in a scratch copy of a folder, as the working folder. Such tests take turns.
+pub fn in_copy_of(folder: &Path, test: impl FnOnce() -> Outcome) -> Outcome {
+    static TURN: Mutex<()> = Mutex::new(());
+    let scratch = tempfile::tempdir()?;
+    copy_contents(folder, scratch.path())?;
+    let _turn = TURN.lock();
+    let _back = ReturnTo(&START);
+    env::set_current_dir(scratch.path())?;
+    test()
+}
+
+struct ReturnTo(&'static Path);
+
+impl Drop for ReturnTo {
+    fn drop(&mut self) {
+        let _ = env::set_current_dir(self.0);
+    }
+}
+
+fn copy_contents(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_contents(&entry.path(), &target)?;
+        } else {
+            fs::write(target, fs::read(entry.path())?)?;
+        }
+    }
+    Ok(())
+}

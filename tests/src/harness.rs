@@ -1,0 +1,159 @@
+//! A list of tests, some of which need what the host may lack.
+
+use std::env;
+use std::process::ExitCode;
+use std::sync::{Arc, LazyLock};
+
+use ferrocaffe_engine::ir::{Layout, Op};
+use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::reference::Reference;
+use ferrocaffe_engine::{Device, NetOptions, Precision, context};
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::environment;
+
+/// The result of a test, or of a part of one.
+pub type Outcome<T = ()> = Result<T, Failed>;
+
+/// What runs a test's nets. Only tests on a real GPU have `gpu` in their names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Executor {
+    /// Plain loops on the unfused graph: the oracle.
+    Reference,
+    /// Plain loops on a plan like a GPU's, which tests the planner on any host.
+    Fused,
+    Cpu,
+    Gpu,
+    GpuTf32,
+}
+
+const LIKE_A_GPU: Target = Target {
+    inline: true,
+    takes_epilogue: |op| {
+        matches!(
+            op,
+            Op::Convolve(_)
+                | Op::ConvolveInputGradient(_)
+                | Op::MatMul(_)
+                | Op::Pool(_)
+                | Op::PoolGradient(_)
+                | Op::Lrn(_)
+                | Op::LrnGradient(_)
+                | Op::Reduce { .. }
+                | Op::Copy { .. }
+        )
+    },
+    image_layout: Layout::ChannelsLast,
+    filter_layout: Layout::ChannelsLast,
+    channel_multiple: 4,
+    byte_winners: true,
+    lanes: 4,
+};
+
+impl Executor {
+    /// All that compute in full f32.
+    pub const EXACT: [Self; 4] = [Self::Reference, Self::Fused, Self::Cpu, Self::Gpu];
+    /// Those that optimise, in full f32.
+    pub const OPTIMISED: [Self; 3] = [Self::Fused, Self::Cpu, Self::Gpu];
+    /// Those that users have, in full f32.
+    pub const DEVICES: [Self; 2] = [Self::Cpu, Self::Gpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Reference => "reference",
+            Self::Fused => "fused",
+            Self::Cpu => "cpu",
+            Self::Gpu => "gpu",
+            Self::GpuTf32 => "gpu_tf32",
+        }
+    }
+
+    pub fn is_gpu(self) -> bool {
+        matches!(self, Self::Gpu | Self::GpuTf32)
+    }
+
+    pub fn options(self) -> NetOptions {
+        let on = |device, precision| NetOptions { device: Some(device), precision: Some(precision), backend: None };
+        let loops = |target| NetOptions { backend: Some(Arc::new(Reference { target })), ..NetOptions::default() };
+        match self {
+            Self::Reference => loops(Target::UNFUSED),
+            Self::Fused => loops(LIKE_A_GPU),
+            Self::Cpu => on(Device::Cpu, Precision::Fp32),
+            Self::Gpu => on(Device::Gpu(0), Precision::Fp32),
+            Self::GpuTf32 => on(Device::Gpu(0), Precision::Tf32),
+        }
+    }
+}
+
+/// Something without which a test is skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Gpu,
+    Shared,
+    RealCaffe,
+}
+
+impl Need {
+    fn absence(self) -> Option<String> {
+        static NO_GPU: LazyLock<Option<String>> =
+            LazyLock::new(|| context::gpu_count().err().map(|cause| cause.to_string()));
+        match self {
+            Self::Gpu => NO_GPU.clone(),
+            Self::Shared => environment::shared().err(),
+            Self::RealCaffe => environment::real_caffe().err(),
+        }
+    }
+
+    fn is_required(self) -> bool {
+        let is = |variable, value| env::var(variable).is_ok_and(|given| given == value);
+        match self {
+            Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
+            Self::Shared => is("CI", "true"),
+            Self::RealCaffe => false,
+        }
+    }
+}
+
+/// The tests of one executable.
+pub struct Suite {
+    trials: Vec<Trial>,
+}
+
+impl Default for Suite {
+    fn default() -> Self {
+        ferrocaffe::init();
+        Self { trials: Vec::new() }
+    }
+}
+
+impl Suite {
+    pub fn add(&mut self, name: &str, test: impl FnOnce() -> Outcome + Send + 'static) {
+        self.add_needing(&[], name, test);
+    }
+
+    pub fn add_needing(&mut self, needs: &[Need], name: &str, test: impl FnOnce() -> Outcome + Send + 'static) {
+        let absent = needs.iter().filter_map(|need| Some((need.is_required(), need.absence()?))).max();
+        self.trials.push(match absent {
+            None => Trial::test(name, test),
+            Some((required, cause)) => Trial::test(name, move || Err(cause.into())).with_ignored_flag(!required),
+        });
+    }
+
+    /// Adds `name::executor` for each executor.
+    pub fn add_on(
+        &mut self,
+        executors: &[Executor],
+        name: &str,
+        test: impl Fn(Executor) -> Outcome + Clone + Send + 'static,
+    ) {
+        for &executor in executors {
+            let (needs, test) = (if executor.is_gpu() { &[Need::Gpu][..] } else { &[] }, test.clone());
+            self.add_needing(needs, &format!("{name}::{}", executor.name()), move || test(executor));
+        }
+    }
+
+    /// Runs the tests that the command line selects.
+    pub fn run(self) -> ExitCode {
+        libtest_mimic::run(&Arguments::from_args(), self.trials).exit_code()
+    }
+}

@@ -1,0 +1,15 @@
+//! What the test executables share: their surroundings, a harness that reports skips, and tensors to compare.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `FERROCAFFE_TEST_DATA` | The `data` folder, on a host with no checkout |
+//! | `FERROCAFFE_SHARED` | The folder with `models` and `pretrained`; with `CI=true` it must exist |
+//! | `FERROCAFFE_REAL_CAFFE` | The installation prefix of BVLC Caffe |
+//! | `FERROCAFFE_REQUIRE_GPU` | With `1`, a missing GPU fails its tests instead of skipping them |
+
+pub mod environment;
+mod harness;
+mod tensors;
+
+pub use harness::{Executor, Need, Outcome, Suite};
+pub use tensors::{Tensor, TensorFile, relative_error};
