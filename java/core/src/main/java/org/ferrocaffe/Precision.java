@@ -1,0 +1,9 @@
+package org.ferrocaffe;
+
+/** The arithmetic of convolutions and matrix products. Blobs always hold {@code float} values. */
+public enum Precision {
+    /** Exact single precision. */
+    FP32,
+    /** Single precision with 10-bit mantissas on tensor cores; the default on a GPU. */
+    TF32
+}

@@ -1,0 +1,159 @@
+package org.ferrocaffe.internal;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+import java.util.Properties;
+import java.util.logging.Level;
+import java.util.logging.Logger;
+import org.ferrocaffe.NativeLibraryException;
+
+/**
+ * The engine's free functions. Having the instance proves that the library is loaded.
+ *
+ * <p>Messages cross as wire bytes, and a device as a GPU's index or one of the codes below.
+ */
+public final class Engine {
+    public static final int CPU = -1;
+    /** The net runs wherever the calling thread's mode says, on every pass. */
+    public static final int FOLLOW_THREAD = -2;
+
+    public static final String NET = "NetParameter";
+    public static final String SOLVER = "SolverParameter";
+
+    public static final Logger LOG = Logger.getLogger("org.ferrocaffe");
+
+    private static final String[] SETTINGS = {"precision", "cache_dir", "threads", "cuda_path", "cpu_fallback"};
+    /** In the order of the Rust log crate's levels, which count from 1. */
+    private static final Level[] LEVELS = {Level.SEVERE, Level.WARNING, Level.INFO, Level.FINE, Level.FINEST};
+
+    private static volatile Engine instance;
+    private static boolean loaded;
+
+    private Engine() {}
+
+    /** Loads the library on first use. No static initialiser does it, so every later call can name the cause too. */
+    public static Engine get() {
+        Engine engine = instance;
+        return engine != null ? engine : start();
+    }
+
+    private static synchronized Engine start() {
+        if (instance == null) {
+            if (!loaded) {
+                LibraryLoader.load();
+                loaded = true;
+            }
+            Engine engine = new Engine();
+            engine.checkVersion();
+            engine.initialize(finestLoggableLevel());
+            for (String name : SETTINGS) {
+                String value = System.getProperty("ferrocaffe." + name);
+                if (value != null) {
+                    engine.configure(name, value);
+                }
+            }
+            instance = engine;
+        }
+        return instance;
+    }
+
+    private void checkVersion() {
+        String expected = classesVersion();
+        String actual;
+        try {
+            actual = version();
+        } catch (UnsatisfiedLinkError e) {
+            throw new NativeLibraryException("the loaded library is not Ferrocaffe's: it lacks " + e.getMessage());
+        }
+        if (!expected.equals(actual)) {
+            throw new NativeLibraryException(
+                "the classes are version " + expected + ", but the native library is version " + actual);
+        }
+    }
+
+    private static String classesVersion() {
+        Properties build = new Properties();
+        try (InputStream stream = Engine.class.getResourceAsStream("build.properties")) {
+            if (stream == null) {
+                throw new IOException("it is not in the JAR");
+            }
+            build.load(stream);
+        } catch (IOException e) {
+            throw new NativeLibraryException("cannot read org/ferrocaffe/internal/build.properties: " + e.getMessage());
+        }
+        return build.getProperty("version");
+    }
+
+    /** At least INFO, so that a logger turned up after loading still gets the usual records. */
+    private static int finestLoggableLevel() {
+        return LOG.isLoggable(Level.FINEST) ? 5 : LOG.isLoggable(Level.FINE) ? 4 : 3;
+    }
+
+    /** Called by the library. */
+    private static void log(int level, String source, String message) {
+        LOG.logp(LEVELS[level - 1], source, null, message);
+    }
+
+    private native String version();
+
+    private native void initialize(int logLevel);
+
+    private native void configure(String name, String value);
+
+    // The calling thread's context.
+
+    public native void setGpuMode(boolean gpu);
+
+    public native void setDevice(int index);
+
+    /** The device that the calling thread's mode selects. */
+    public native int device();
+
+    public native void setRandomSeed(long seed);
+
+    /** Opens a device and names its hardware. */
+    public native String describe(int device);
+
+    /** The address of a direct buffer. */
+    public native long addressOf(ByteBuffer buffer);
+
+    // Messages, named as in the schema.
+
+    public native byte[] parseText(String type, byte[] text);
+
+    public native byte[] formatText(String type, byte[] message);
+
+    public native byte[] readText(String type, String path);
+
+    public native byte[] readBinary(String type, String path);
+
+    /** Reads and upgrades a solver, and completes its snapshot prefix from the file's name. */
+    public native byte[] readSolver(String path);
+
+    /** Replaces the file atomically. */
+    public native void writeFile(String path, byte[] contents);
+
+    public native byte[] upgradeNet(byte[] net);
+
+    public native byte[] upgradeSolver(byte[] solver);
+
+    /** Sets a net's phase and level and adds stages, as Caffe does for a net built from a file. */
+    public native byte[] withState(byte[] net, int phase, int level, String[] stages);
+
+    // Objects. Each returns a new entry of the handle table, for a Handle to own.
+
+    native long newBlob(int[] shape);
+
+    native long newEmptyBlob();
+
+    native long newNet(byte[] definition, int device, String precision);
+
+    native long newSolver(byte[] definition, int device, String precision);
+
+    /** Removes an entry of the handle table, if it is still there. */
+    native void release(long id);
+
+    /** The bytes of host and device memory that the engine holds. */
+    native long liveBytes();
+}

@@ -1,0 +1,62 @@
+package org.ferrocaffe.internal;
+
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.function.LongFunction;
+
+/**
+ * Owns one entry of the library's handle table, until it is closed or collected.
+ *
+ * <p>Native methods take the handle itself and read its id, so it cannot be collected during a call. The table
+ * refuses a closed id and defers the freeing of an object in use: no check is needed on this side.
+ */
+public abstract class Handle implements AutoCloseable {
+    /** Read by the library. */
+    private final long id;
+    /** Held only to keep the owner alive. */
+    private final Handle owner;
+    private final Reclaimer.Claim claim;
+    private final List<Handle> children = new ArrayList<>(0);
+    private volatile boolean closed;
+
+    Handle(long id, Handle owner) {
+        this.id = id;
+        this.owner = owner;
+        this.claim = Reclaimer.claim(this, id);
+    }
+
+    /** Wraps new entries as children, which close with this handle. */
+    final <T extends Handle> List<T> adopt(long[] ids, LongFunction<T> wrap) {
+        List<T> adopted = new ArrayList<>(ids.length);
+        for (long childId : ids) {
+            adopted.add(wrap.apply(childId));
+        }
+        synchronized (children) {
+            children.addAll(adopted);
+        }
+        if (closed) {
+            close();
+        }
+        return Collections.unmodifiableList(adopted);
+    }
+
+    /** For answers that come from a cache on this side. */
+    final void checkOpen() {
+        if (closed) {
+            throw new IllegalStateException("the object has been closed");
+        }
+    }
+
+    @Override
+    public void close() {
+        closed = true;
+        List<Handle> closing;
+        synchronized (children) {
+            closing = new ArrayList<>(children);
+            children.clear();
+        }
+        closing.forEach(Handle::close);
+        claim.release();
+    }
+}

@@ -1,0 +1,85 @@
+package org.ferrocaffe.internal;
+
+import java.lang.ref.PhantomReference;
+import java.lang.ref.Reference;
+import java.lang.ref.ReferenceQueue;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.logging.Level;
+
+/** Releases the table entries of collected objects: Java 8 has no {@code Cleaner}. */
+final class Reclaimer {
+    private static final long SMALLEST_BUDGET = 256L << 20;
+    private static final long QUEUE_DELAY_MILLIS = 10;
+
+    private static final ReferenceQueue<Object> COLLECTED = new ReferenceQueue<>();
+    private static final Set<Claim> CLAIMS = ConcurrentHashMap.newKeySet();
+
+    private static long budget = SMALLEST_BUDGET;
+
+    static {
+        Thread thread = new Thread(Reclaimer::run, "ferrocaffe-reclaimer");
+        thread.setDaemon(true);
+        thread.setContextClassLoader(null);
+        thread.start();
+    }
+
+    private Reclaimer() {}
+
+    /** Ties a table entry to the life of an object. */
+    static final class Claim extends PhantomReference<Object> {
+        private final long id;
+
+        private Claim(Object holder, long id) {
+            super(holder, COLLECTED);
+            this.id = id;
+        }
+
+        void release() {
+            if (CLAIMS.remove(this)) {
+                clear();
+                Engine.get().release(id);
+            }
+        }
+    }
+
+    static Claim claim(Object holder, long id) {
+        Claim claim = new Claim(holder, id);
+        CLAIMS.add(claim);
+        return claim;
+    }
+
+    /**
+     * Collects garbage whenever native memory has doubled. The JVM cannot see that memory, so with an idle heap it
+     * would never collect the small objects that hold it.
+     */
+    static synchronized void relievePressure() {
+        long live = Engine.get().liveBytes();
+        if (live <= budget) {
+            budget = Math.max(SMALLEST_BUDGET, Math.min(budget, 2 * live));
+            return;
+        }
+        System.gc();
+        try {
+            for (Reference<?> next = COLLECTED.remove(QUEUE_DELAY_MILLIS); next != null;
+                    next = COLLECTED.remove(QUEUE_DELAY_MILLIS)) {
+                ((Claim) next).release();
+            }
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+        }
+        budget = Math.max(SMALLEST_BUDGET, 2 * Engine.get().liveBytes());
+    }
+
+    private static void run() {
+        while (true) {
+            try {
+                ((Claim) COLLECTED.remove()).release();
+            } catch (InterruptedException e) {
+                Engine.LOG.log(Level.FINE, "the reclaimer was interrupted, and goes on", e);
+            } catch (RuntimeException e) {
+                Engine.LOG.log(Level.WARNING, "cannot free a collected object", e);
+            }
+        }
+    }
+}

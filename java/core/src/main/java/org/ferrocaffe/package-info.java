@@ -1,0 +1,9 @@
+/**
+ * Trains and runs Caffe models on a GPU or the CPU.
+ *
+ * <p>Every failure is an unchecked exception: {@link IllegalArgumentException} for a bad argument,
+ * {@link IllegalStateException} for a closed object or a call out of order, and otherwise a subclass of
+ * {@link org.ferrocaffe.FerrocaffeException}. Log records go to the {@code java.util.logging} logger
+ * {@code org.ferrocaffe}.
+ */
+package org.ferrocaffe;

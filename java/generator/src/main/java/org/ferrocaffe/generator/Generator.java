@@ -1,0 +1,101 @@
+package org.ferrocaffe.generator;
+
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.Paths;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/**
+ * Writes one module's generated sources: {@code Generator schema|legacy|modern caffe.proto API_FOLDER OUTPUT}.
+ *
+ * <p>The API folder describes the classes once, as ordinary Java in the 1.5 layout. The generator adds messages,
+ * enum constants, vectors and pointer overloads, and lays the result out either way.
+ */
+public final class Generator {
+    private static final String MODERN_PACKAGE = "org.bytedeco.caffe";
+    private static final String GLOBAL = MODERN_PACKAGE + ".global.caffe";
+
+    private final Path output;
+
+    private Generator(Path output) {
+        this.output = output;
+    }
+
+    public static void main(String[] args) throws IOException {
+        Schema schema = Schema.parse(read(Paths.get(args[1])));
+        Path api = Paths.get(args[2]);
+        Generator generator = new Generator(Paths.get(args[3]));
+        switch (args[0]) {
+            case "schema":
+                generator.write("org.ferrocaffe.javacpp.internal", SchemaTable.source(schema));
+                break;
+            case "legacy":
+                generator.writeLegacy(global(schema, api), classes(schema, api));
+                break;
+            case "modern":
+                generator.writeModern(global(schema, api), classes(schema, api));
+                break;
+            default:
+                throw new IllegalArgumentException("unknown target " + args[0]);
+        }
+    }
+
+    private static Source global(Schema schema, Path api) throws IOException {
+        Source functions = Source.parse(read(api.resolve("org/bytedeco/caffe/global/caffe.java")));
+        return Overloads.addTo(functions).withMembers(Messages.enumConstants(schema));
+    }
+
+    private static List<Source> classes(Schema schema, Path api) throws IOException {
+        List<Source> classes = new ArrayList<>();
+        try (Stream<Path> files = Files.list(api.resolve("org/bytedeco/caffe"))) {
+            for (Path file : files.filter(Files::isRegularFile).sorted().collect(Collectors.toList())) {
+                classes.add(Source.parse(read(file)));
+            }
+        }
+        classes.addAll(Vectors.expand(read(api.resolve("Vector.template")), read(api.resolve("vectors.tsv"))));
+        schema.messages.forEach(message -> classes.add(Messages.source(schema, message)));
+        return classes.stream().map(Overloads::addTo).collect(Collectors.toList());
+    }
+
+    private void writeModern(Source global, List<Source> classes) throws IOException {
+        write(MODERN_PACKAGE + ".global", global);
+        for (Source source : classes) {
+            // Lets Loader.load succeed on any class, as it does on the nested ones of the legacy layout.
+            String annotation = "@org.bytedeco.javacpp.annotation.Properties(inherit = " + GLOBAL + ".class)\n";
+            String text = source.text.replaceFirst("(?m)^public ", annotation + "public ");
+            write(MODERN_PACKAGE, new Source(source.name, source.imports, text));
+        }
+    }
+
+    private void writeLegacy(Source global, List<Source> classes) throws IOException {
+        Set<String> imports = new TreeSet<>(global.imports);
+        StringBuilder nested = new StringBuilder();
+        for (Source source : classes) {
+            imports.addAll(source.imports);
+            String member = source.text.replaceFirst("(?m)^public ", "public static ");
+            nested.append('\n').append(member.replaceAll("(?m)^(?=.)", "    "));
+        }
+        imports.removeIf(name -> name.startsWith(MODERN_PACKAGE + "."));
+        write("org.bytedeco.javacpp", new Source(global.name, imports, global.text).withMembers(nested.toString()));
+    }
+
+    private void write(String packageName, Source source) throws IOException {
+        StringBuilder text = new StringBuilder("// Generated from java/javacpp-api and caffe.proto. Do not edit.\n");
+        text.append("package ").append(packageName).append(";\n\n");
+        source.imports.forEach(name -> text.append("import ").append(name).append(";\n"));
+        text.append('\n').append(source.text);
+        Path folder = Files.createDirectories(output.resolve(packageName.replace('.', '/')));
+        Files.write(folder.resolve(source.name + ".java"), text.toString().getBytes(StandardCharsets.UTF_8));
+    }
+
+    private static String read(Path file) throws IOException {
+        return new String(Files.readAllBytes(file), StandardCharsets.UTF_8);
+    }
+}

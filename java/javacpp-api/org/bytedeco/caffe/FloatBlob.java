@@ -1,0 +1,185 @@
+package org.bytedeco.caffe;
+
+import java.util.Arrays;
+import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.FloatPointer;
+import org.bytedeco.javacpp.IntPointer;
+import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.ShapeException;
+import org.ferrocaffe.internal.NativeBlob;
+import org.ferrocaffe.javacpp.internal.ByteView;
+import org.ferrocaffe.javacpp.internal.FloatView;
+import org.ferrocaffe.javacpp.internal.IntView;
+import org.ferrocaffe.javacpp.internal.Proxy;
+
+/** An array of floats and its gradient. Values that were never written are zero. */
+public class FloatBlob extends Proxy {
+    private static final int LEGACY_AXES = 4;
+
+    public FloatBlob(Pointer p) {
+        super(p, NativeBlob.class);
+    }
+
+    /** Makes an empty blob. */
+    public FloatBlob() {
+        super(NativeBlob.createEmpty());
+    }
+
+    public FloatBlob(int[] shape) {
+        super(NativeBlob.create(shape));
+    }
+
+    public FloatBlob(int num, int channels, int height, int width) {
+        this(new int[] {num, channels, height, width});
+    }
+
+    private NativeBlob blob() {
+        return targetOf(this, NativeBlob.class);
+    }
+
+    public void Reshape(int[] shape) {
+        blob().reshape(shape);
+    }
+
+    public void Reshape(int num, int channels, int height, int width) {
+        Reshape(new int[] {num, channels, height, width});
+    }
+
+    public void Reshape(BlobShape shape) {
+        int[] lengths = new int[shape.dim_size()];
+        for (int axis = 0; axis < lengths.length; axis++) {
+            lengths[axis] = (int) shape.dim(axis);
+            if (lengths[axis] != shape.dim(axis)) {
+                throw new ShapeException("axis " + axis + " of a blob cannot have the length " + shape.dim(axis));
+            }
+        }
+        Reshape(lengths);
+    }
+
+    public void ReshapeLike(FloatBlob other) {
+        Reshape(other.blob().shape());
+    }
+
+    public IntPointer shape() {
+        return IntView.of(blob().shape());
+    }
+
+    /** A negative index counts from the end. */
+    public int shape(int index) {
+        return blob().shape()[CanonicalAxisIndex(index)];
+    }
+
+    public int CanonicalAxisIndex(int index) {
+        int axes = num_axes();
+        if (index < -axes || index >= axes) {
+            throw new IndexOutOfBoundsException("a blob of shape " + describeShape() + " has no axis " + index);
+        }
+        return index < 0 ? index + axes : index;
+    }
+
+    public BytePointer shape_string() {
+        return ByteView.of(describeShape());
+    }
+
+    private String describeShape() {
+        StringBuilder text = new StringBuilder();
+        for (int length : blob().shape()) {
+            text.append(length).append(' ');
+        }
+        return text + "(" + count() + ")";
+    }
+
+    public int num_axes() {
+        return blob().shape().length;
+    }
+
+    public int count() {
+        return blob().count();
+    }
+
+    public int count(int startAxis) {
+        return count(startAxis, num_axes());
+    }
+
+    public int count(int startAxis, int endAxis) {
+        return Arrays.stream(blob().shape(), startAxis, endAxis).reduce(1, Math::multiplyExact);
+    }
+
+    /** The shape as num, channels, height and width; missing axes have length 1. */
+    private int[] legacyShape() {
+        int[] shape = blob().shape();
+        if (shape.length > LEGACY_AXES) {
+            throw new ShapeException("four indices cannot address a blob of shape " + describeShape());
+        }
+        int[] padded = {1, 1, 1, 1};
+        System.arraycopy(shape, 0, padded, 0, shape.length);
+        return padded;
+    }
+
+    public int num() {
+        return legacyShape()[0];
+    }
+
+    public int channels() {
+        return legacyShape()[1];
+    }
+
+    public int height() {
+        return legacyShape()[2];
+    }
+
+    public int width() {
+        return legacyShape()[3];
+    }
+
+    public int offset(int n) {
+        return offset(n, 0, 0, 0);
+    }
+
+    /** As in Caffe, an index may equal its axis's length, which gives the end of a range. */
+    public int offset(int n, int c, int h, int w) {
+        int[] indices = {n, c, h, w};
+        int[] shape = legacyShape();
+        long offset = 0;
+        for (int axis = 0; axis < LEGACY_AXES; axis++) {
+            if (indices[axis] < 0 || indices[axis] > shape[axis]) {
+                throw new IndexOutOfBoundsException(Arrays.toString(indices) + " is outside " + describeShape());
+            }
+            offset = offset * shape[axis] + indices[axis];
+        }
+        return Math.toIntExact(offset);
+    }
+
+    public float data_at(int n, int c, int h, int w) {
+        return cpu_data().get(offset(n, c, h, w));
+    }
+
+    public float diff_at(int n, int c, int h, int w) {
+        return cpu_diff().get(offset(n, c, h, w));
+    }
+
+    /** Returns a checked view, which stays up to date across passes and notices writes. */
+    public FloatPointer cpu_data() {
+        return FloatView.of(blob(), NativeBlob.Part.DATA, false);
+    }
+
+    public FloatPointer mutable_cpu_data() {
+        return FloatView.of(blob(), NativeBlob.Part.DATA, true);
+    }
+
+    public FloatPointer cpu_diff() {
+        return FloatView.of(blob(), NativeBlob.Part.DIFF, false);
+    }
+
+    public FloatPointer mutable_cpu_diff() {
+        return FloatView.of(blob(), NativeBlob.Part.DIFF, true);
+    }
+
+    public void CopyFrom(FloatBlob source) {
+        CopyFrom(source, false, false);
+    }
+
+    public void CopyFrom(FloatBlob source, boolean copyDiff, boolean reshape) {
+        blob().copyFrom(targetOf(source, NativeBlob.class), copyDiff, reshape);
+    }
+}

@@ -1,0 +1,119 @@
+package org.ferrocaffe.javacpp.internal;
+
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.internal.Engine;
+
+/** A checked pointer to a copy of a string. A zero follows it, for native code that expects one. */
+public final class ByteView extends BytePointer implements View {
+    private final ByteBuffer memory;
+    private final long base;
+
+    private ByteView(ByteBuffer memory, long base) {
+        super(Anchor.INSTANCE);
+        this.memory = memory;
+        this.base = base;
+        address = base;
+        capacity = memory.capacity();
+        limit = capacity - 1;
+    }
+
+    public static BytePointer of(byte[] bytes) {
+        ByteBuffer memory = ByteBuffer.allocateDirect(bytes.length + 1);
+        memory.duplicate().put(bytes);
+        return new ByteView(memory, Engine.get().addressOf(memory));
+    }
+
+    public static BytePointer of(String text) {
+        return of(Pointers.bytes(text));
+    }
+
+    private ByteBuffer range(long offset, long length) {
+        return Pointers.range(this, memory, base, offset, length);
+    }
+
+    @Override
+    public byte get(long i) {
+        return range(i, 1).get();
+    }
+
+    @Override
+    public BytePointer put(long i, byte value) {
+        range(i, 1).put(value);
+        return this;
+    }
+
+    @Override
+    public BytePointer get(byte[] array, int offset, int length) {
+        range(0, length).get(array, offset, length);
+        return this;
+    }
+
+    @Override
+    public BytePointer put(byte[] array, int offset, int length) {
+        range(0, length).put(array, offset, length);
+        return this;
+    }
+
+    @Override
+    public byte[] getStringBytes() {
+        ByteBuffer rest = asByteBuffer();
+        byte[] bytes = new byte[rest.remaining()];
+        rest.get(bytes);
+        return bytes;
+    }
+
+    /** Always UTF-8, which is how strings are stored, whatever the platform's default. */
+    @Override
+    public String getString() {
+        return getString(StandardCharsets.UTF_8);
+    }
+
+    @Override
+    public ByteBuffer remainingBytes(boolean write) {
+        return asByteBuffer();
+    }
+
+    @Override
+    public ByteBuffer asByteBuffer() {
+        return range(0, limit - position);
+    }
+
+    @Override
+    public int sizeof() {
+        return Byte.BYTES;
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public BytePointer getPointer(long i) {
+        ByteView moved = new ByteView(memory, base);
+        moved.address = address;
+        moved.position = position;
+        moved.limit = limit;
+        moved.capacity = capacity;
+        return moved.offsetAddress(i);
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public <P extends Pointer> P fill(int value) {
+        Pointers.fill(this, value);
+        return (P) this;
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public <P extends Pointer> P put(Pointer source) {
+        Pointers.copy(source, this);
+        return (P) this;
+    }
+
+    @Override
+    public boolean releaseReference() {
+        setNull();
+        return true;
+    }
+}

@@ -1,0 +1,132 @@
+package org.ferrocaffe.javacpp.internal;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.IntBuffer;
+import java.nio.charset.StandardCharsets;
+import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.IntPointer;
+import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.internal.HostBuffer;
+
+/** Conversions of arguments, and the operations that all views share. */
+public final class Pointers {
+    private Pointers() {}
+
+    public static byte[] bytes(String text) {
+        return text.getBytes(StandardCharsets.UTF_8);
+    }
+
+    public static byte[] bytes(BytePointer text) {
+        return text.isNull() ? new byte[0] : text.getStringBytes();
+    }
+
+    public static String string(BytePointer text) {
+        return text == null ? null : new String(bytes(text), StandardCharsets.UTF_8);
+    }
+
+    public static int[] ints(IntPointer values) {
+        int[] array = new int[Math.toIntExact(Math.max(0, values.limit() - values.position()))];
+        if (array.length > 0) {
+            values.get(array);
+        }
+        return array;
+    }
+
+    public static int[] ints(IntBuffer values) {
+        int[] array = new int[values.remaining()];
+        values.duplicate().get(array);
+        return array;
+    }
+
+    public static byte[] read(Pointer source, int length) {
+        ByteBuffer from = bytesAt(source, length, false);
+        byte[] bytes = new byte[length];
+        from.get(bytes);
+        keepAlive(source);
+        return bytes;
+    }
+
+    public static void write(Pointer destination, byte[] bytes) {
+        bytesAt(destination, bytes.length, true).put(bytes);
+        keepAlive(destination);
+    }
+
+    /** A plain pointer's buffer does not keep it from being collected; a later use of its lock does. */
+    private static void keepAlive(Pointer pointer) {
+        synchronized (pointer) {
+            checkOpen(pointer);
+        }
+    }
+
+    /** The first bytes at any pointer's position; checked against its limit where it has one. */
+    private static ByteBuffer bytesAt(Pointer pointer, int length, boolean write) {
+        ByteBuffer bytes;
+        if (pointer instanceof View || pointer.limit() > 0) {
+            bytes = remainingBytes(pointer, write);
+        } else {
+            checkUsable(pointer);
+            long start = pointer.position() * pointer.sizeof();
+            bytes = new BytePointer(pointer).position(start).limit(start + length).asByteBuffer().slice();
+        }
+        HostBuffer.checkRange(0, length, bytes.remaining());
+        bytes.limit(length);
+        return bytes;
+    }
+
+    private static ByteBuffer remainingBytes(Pointer pointer, boolean write) {
+        if (pointer instanceof View) {
+            return ((View) pointer).remainingBytes(write);
+        }
+        checkUsable(pointer);
+        return pointer.asByteBuffer().slice();
+    }
+
+    private static void checkUsable(Pointer pointer) {
+        if (pointer instanceof Proxy) {
+            throw new IllegalArgumentException("a " + pointer.getClass().getSimpleName() + " is not an array");
+        }
+        checkOpen(pointer);
+    }
+
+    static void checkOpen(Pointer pointer) {
+        if (pointer.isNull()) {
+            throw new IllegalStateException("the pointer is null or closed");
+        }
+    }
+
+    /** The number of elements that JavaCPP's operations on a whole pointer cover: one, if it has no limit. */
+    static long remaining(Pointer pointer, long size) {
+        return pointer.limit() > 0 ? pointer.limit() - pointer.position() : Math.min(1, size);
+    }
+
+    /** The bytes of some elements, counted from the position of a pointer into memory that starts at an address. */
+    static ByteBuffer range(Pointer pointer, ByteBuffer memory, long base, long offset, long length) {
+        checkOpen(pointer);
+        int width = pointer.sizeof();
+        long start = (pointer.address() - base) / width + pointer.position() + offset;
+        HostBuffer.checkRange(start, length, memory.capacity() / width);
+        ByteBuffer range = memory.duplicate();
+        range.position((int) start * width).limit((int) (start + length) * width);
+        return range.slice().order(ByteOrder.nativeOrder());
+    }
+
+    static void fill(View view, int value) {
+        ByteBuffer bytes = view.remainingBytes(true);
+        long pattern = (value & 0xFFL) * 0x0101010101010101L;
+        while (bytes.remaining() >= Long.BYTES) {
+            bytes.putLong(pattern);
+        }
+        while (bytes.hasRemaining()) {
+            bytes.put((byte) value);
+        }
+    }
+
+    static void copy(Pointer source, View destination) {
+        ByteBuffer from = remainingBytes(source, false);
+        ByteBuffer to = destination.remainingBytes(true);
+        HostBuffer.checkRange(0, from.remaining(), to.remaining());
+        to.put(from);
+        keepAlive(source);
+    }
+}

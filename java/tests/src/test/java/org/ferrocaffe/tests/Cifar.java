@@ -1,0 +1,65 @@
+package org.ferrocaffe.tests;
+
+import java.util.List;
+import java.util.Random;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.bytedeco.javacpp.FloatPointer;
+import org.bytedeco.javacpp.caffe;
+import org.bytedeco.javacpp.caffe.Caffe;
+import org.bytedeco.javacpp.caffe.FloatBlob;
+import org.bytedeco.javacpp.caffe.FloatBlobVector;
+import org.bytedeco.javacpp.caffe.FloatNet;
+import org.bytedeco.javacpp.caffe.NetParameter;
+
+/** The founding case: cifar10_quick with top-level inputs, built as its program builds it. */
+final class Cifar {
+    static final String PROTOTXT = "examples/models/cifar10_quick.prototxt";
+    static final int BATCH = 100;
+    static final int CLASSES = 10;
+
+    final NetParameter param = new NetParameter();
+    final FloatNet net;
+    final FloatBlobVector inputs;
+
+    /** Every instance has the same weights. */
+    Cifar() {
+        caffe.ReadProtoFromTextFileOrDie(PROTOTXT, param);
+        Caffe.set_random_seed(1);
+        net = new FloatNet(param);
+        inputs = new FloatBlobVector(param.input_size());
+        for (int i = 0; i < param.input_size(); i++) {
+            int[] shape = new int[param.input_shape(i).dim_size()];
+            for (int j = 0; j < shape.length; j++) {
+                shape[j] = (int) param.input_shape(i).dim(j);
+            }
+            inputs.put(i, new FloatBlob(shape));
+        }
+    }
+
+    /** Writes random images, at the scale of pixels, and labels. */
+    Cifar fill(long seed) {
+        Random random = new Random(seed);
+        FloatPointer data = inputs.get(0).mutable_cpu_data();
+        for (long i = 0; i < data.limit(); i++) {
+            data.put(i, 60 * (float) random.nextGaussian());
+        }
+        FloatPointer labels = inputs.get(1).mutable_cpu_data();
+        for (long i = 0; i < BATCH; i++) {
+            labels.put(i, random.nextInt(CLASSES));
+        }
+        return this;
+    }
+
+    float forwardBackward() {
+        return net.ForwardBackward(inputs);
+    }
+
+    float[] blob(String name) {
+        return Checks.read(net.blob_by_name(name).cpu_data());
+    }
+
+    List<float[]> gradients() {
+        return Stream.of(net.params().get()).map(blob -> Checks.read(blob.cpu_diff())).collect(Collectors.toList());
+    }
+}

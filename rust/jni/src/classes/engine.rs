@@ -1,0 +1,154 @@
+//! `Engine`: start-up, the thread's context, messages, and the making of objects.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ferrocaffe_engine::context::{self, Mode};
+use ferrocaffe_engine::{Blob, Error, Net, NetOptions, Result, Solver, ensure, error, memory, settings};
+use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
+use ferrocaffe_proto::schema::{NetParameter, Phase, SolverParameter};
+use ferrocaffe_proto::{SchemaMessage, files, text, upgrade};
+use prost::Message;
+
+use super::{FOLLOW_THREAD, device_code, device_from};
+use crate::boundary::silence_panics;
+use crate::convert::{DirectBuffer, Stateless};
+use crate::handles::HANDLES;
+use crate::logging::JavaLog;
+
+/// Java tells a message that is wrong from a file that cannot be read.
+fn malformed(error: ferrocaffe_proto::Error) -> Error {
+    match error {
+        ferrocaffe_proto::Error::Format(cause) => error!(Definition, "{cause}"),
+        other => other.into(),
+    }
+}
+
+fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
+    ferrocaffe_proto::decode(wire, M::NAME).map_err(malformed)
+}
+
+fn options(device: i32, precision: Option<String>) -> Result<NetOptions> {
+    Ok(NetOptions {
+        device: (device != FOLLOW_THREAD).then(|| device_from(device)).transpose()?,
+        precision: precision.map(|name| name.to_lowercase().parse()).transpose()?,
+        ..NetOptions::default()
+    })
+}
+
+natives! {
+    "Engine":
+
+    fn version(_this: Stateless) -> String {
+        Ok(env!("CARGO_PKG_VERSION").to_owned())
+    }
+
+    fn initialize(log: JavaLog, level: usize) {
+        silence_panics();
+        log.install(level);
+        ferrocaffe::init();
+        Ok(())
+    }
+
+    fn configure(_this: Stateless, name: String, value: String) {
+        settings::set(&name, &value)
+    }
+
+    fn setGpuMode(_this: Stateless, gpu: bool) {
+        context::set_mode(if gpu { Mode::Gpu } else { Mode::Cpu })
+    }
+
+    fn setDevice(_this: Stateless, index: usize) {
+        context::set_device(index)
+    }
+
+    fn device(_this: Stateless) -> i32 {
+        Ok(device_code(context::device()))
+    }
+
+    fn setRandomSeed(_this: Stateless, seed: i64) {
+        context::set_random_seed(seed.cast_unsigned());
+        Ok(())
+    }
+
+    fn describe(_this: Stateless, device: i32) -> String {
+        Ok(context::backend(device_from(device)?)?.description())
+    }
+
+    fn addressOf(_this: Stateless, buffer: DirectBuffer) -> i64 {
+        Ok(buffer.address())
+    }
+
+    fn parseText(_this: Stateless, name: String, contents: Vec<u8>) -> Vec<u8> {
+        text::to_binary(&name, &contents, "text").map_err(malformed)
+    }
+
+    fn formatText(_this: Stateless, name: String, wire: Vec<u8>) -> Vec<u8> {
+        Ok(text::from_binary(&name, &wire).map_err(malformed)?.into_bytes())
+    }
+
+    fn readText(_this: Stateless, name: String, path: String) -> Vec<u8> {
+        text::to_binary(&name, &files::read_at_most(Path::new(&path), MAX_TEXT_BYTES)?, &path).map_err(malformed)
+    }
+
+    fn readBinary(_this: Stateless, name: String, path: String) -> Vec<u8> {
+        let wire = files::read_bytes(Path::new(&path))?;
+        ferrocaffe_proto::validate(&name, &wire, &path).map_err(malformed)?;
+        Ok(wire)
+    }
+
+    fn readSolver(_this: Stateless, path: String) -> Vec<u8> {
+        Ok(files::read_solver(Path::new(&path)).map_err(malformed)?.encode_to_vec())
+    }
+
+    fn writeFile(_this: Stateless, path: String, contents: Vec<u8>) {
+        Ok(files::write_atomically(Path::new(&path), &contents)?)
+    }
+
+    fn upgradeNet(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
+        let mut net = decode(&wire)?;
+        upgrade::net(&mut net).map_err(malformed)?;
+        Ok(net.encode_to_vec())
+    }
+
+    fn upgradeSolver(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
+        let mut solver = decode(&wire)?;
+        upgrade::solver(&mut solver).map_err(malformed)?;
+        Ok(solver.encode_to_vec())
+    }
+
+    fn withState(_this: Stateless, wire: Vec<u8>, phase: i32, level: i32, stages: Vec<String>) -> Vec<u8> {
+        ensure!(Phase::try_from(phase).is_ok(), InvalidArgument, "the phase must be TRAIN (0) or TEST (1), not {phase}");
+        let mut net: NetParameter = decode(&wire)?;
+        let state = net.state.get_or_insert_default();
+        (state.phase, state.level) = (Some(phase), Some(level));
+        state.stage.extend(stages);
+        Ok(net.encode_to_vec())
+    }
+
+    fn newBlob(_this: Stateless, shape: Vec<usize>) -> Arc<Blob> {
+        Blob::new(&shape).map(Arc::new)
+    }
+
+    fn newEmptyBlob(_this: Stateless) -> Arc<Blob> {
+        Ok(Arc::default())
+    }
+
+    fn newNet(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>) -> Arc<Net> {
+        Net::new(&decode(&wire)?, options(device, precision)?).map(Arc::new)
+    }
+
+    fn newSolver(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>) -> Arc<Solver> {
+        Solver::new(&decode::<SolverParameter>(&wire)?, options(device, precision)?).map(Arc::new)
+    }
+
+    fn release(_this: Stateless, id: i64) {
+        let object = HANDLES.write().remove(id);
+        drop(object);
+        Ok(())
+    }
+
+    fn liveBytes(_this: Stateless) -> i64 {
+        Ok((memory::live_host_bytes() + memory::live_device_bytes()) as i64)
+    }
+}

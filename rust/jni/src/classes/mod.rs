@@ -1,0 +1,28 @@
+//! The native methods, one module for each Java class.
+
+mod blob;
+mod engine;
+mod net;
+mod solver;
+mod view;
+
+use ferrocaffe_engine::{Device, Result, error};
+
+/// `Engine.CPU`. A GPU's code is its index.
+const CPU: i32 = -1;
+/// `Engine.FOLLOW_THREAD`.
+const FOLLOW_THREAD: i32 = -2;
+
+fn device_code(device: Device) -> i32 {
+    match device {
+        Device::Cpu => CPU,
+        Device::Gpu(ordinal) => ordinal as i32,
+    }
+}
+
+fn device_from(code: i32) -> Result<Device> {
+    match code {
+        CPU => Ok(Device::Cpu),
+        _ => code.try_into().map(Device::Gpu).map_err(|_| error!(InvalidArgument, "there is no device {code}")),
+    }
+}

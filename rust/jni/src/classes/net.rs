@@ -1,0 +1,135 @@
+//! `NativeNet`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ferrocaffe_engine::{Blob, Net, NetLayer, Result, error};
+use prost::Message;
+
+use super::device_code;
+
+fn layer(net: &Net, index: usize) -> Result<&NetLayer> {
+    net.layers().get(index).ok_or_else(|| error!(InvalidArgument, "the net has no layer {index}"))
+}
+
+fn handles<'a>(blobs: impl IntoIterator<Item = &'a Blob>) -> Result<Vec<Arc<Blob>>> {
+    Ok(blobs.into_iter().cloned().map(Arc::new).collect())
+}
+
+natives! {
+    "NativeNet":
+
+    fn forward(net: Arc<Net>) -> f32 {
+        net.forward()
+    }
+
+    fn backward(net: Arc<Net>) {
+        net.backward()
+    }
+
+    fn forwardBackward(net: Arc<Net>) -> f32 {
+        net.forward_backward()
+    }
+
+    fn feedAndRun(net: Arc<Net>, inputs: Vec<Arc<Blob>>, backward: bool) -> f32 {
+        let inputs: Vec<Blob> = inputs.into_iter().map(Arc::unwrap_or_clone).collect();
+        net.exclusively(|| {
+            net.feed(&inputs)?;
+            if backward { net.forward_backward() } else { net.forward() }
+        })
+    }
+
+    fn forwardRange(net: Arc<Net>, first: usize, last: usize) -> f32 {
+        layer(&net, last)?;
+        net.forward_range(first..last + 1)
+    }
+
+    fn backwardRange(net: Arc<Net>, last: usize, first: usize) {
+        layer(&net, last)?;
+        net.backward_range(first..last + 1)
+    }
+
+    fn reshape(net: Arc<Net>) {
+        net.reshape()
+    }
+
+    fn clearParamDiffs(net: Arc<Net>) {
+        net.clear_param_diffs()
+    }
+
+    fn update(net: Arc<Net>) {
+        net.update()
+    }
+
+    fn loadWeights(net: Arc<Net>, path: String) {
+        net.load_weights(Path::new(&path)).map(drop)
+    }
+
+    fn loadWeightsFrom(net: Arc<Net>, caffemodel: Vec<u8>) {
+        net.load_weights_from(&caffemodel, "the weights in memory").map(drop)
+    }
+
+    fn shareWeightsWith(net: Arc<Net>, other: Arc<Net>) {
+        net.share_weights_with(&other)
+    }
+
+    fn toProto(net: Arc<Net>, with_diff: bool) -> Vec<u8> {
+        Ok(net.to_proto(with_diff)?.encode_to_vec())
+    }
+
+    fn save(net: Arc<Net>, path: String) {
+        net.save(Path::new(&path))
+    }
+
+    fn name(net: Arc<Net>) -> String {
+        Ok(net.name().to_owned())
+    }
+
+    fn phase(net: Arc<Net>) -> i32 {
+        Ok(net.phase().into())
+    }
+
+    fn device(net: Arc<Net>) -> i32 {
+        net.device().map(device_code)
+    }
+
+    fn precision(net: Arc<Net>) -> String {
+        Ok(net.precision()?.to_string().to_uppercase())
+    }
+
+    fn inputIndices(net: Arc<Net>) -> Vec<usize> {
+        Ok(net.input_indices().to_vec())
+    }
+
+    fn outputIndices(net: Arc<Net>) -> Vec<usize> {
+        Ok(net.output_indices().to_vec())
+    }
+
+    fn layerNames(net: Arc<Net>) -> Vec<String> {
+        Ok(net.layers().iter().map(|layer| layer.name().to_owned()).collect())
+    }
+
+    fn layerType(net: Arc<Net>, index: usize) -> String {
+        Ok(layer(&net, index)?.type_name().to_owned())
+    }
+
+    fn layerDefinition(net: Arc<Net>, index: usize) -> Vec<u8> {
+        Ok(layer(&net, index)?.definition.encode_to_vec())
+    }
+
+    fn fetchBlobNames(net: Arc<Net>) -> Vec<String> {
+        Ok(net.blobs().iter().map(|named| named.name.clone()).collect())
+    }
+
+    fn fetchBlobs(net: Arc<Net>) -> Vec<Arc<Blob>> {
+        handles(net.blobs().iter().map(|named| &named.blob))
+    }
+
+    fn fetchParams(net: Arc<Net>) -> Vec<Arc<Blob>> {
+        handles(net.layers().iter().flat_map(NetLayer::params))
+    }
+
+    fn fetchLayerParams(net: Arc<Net>, index: usize) -> Vec<Arc<Blob>> {
+        handles(layer(&net, index)?.params())
+    }
+}

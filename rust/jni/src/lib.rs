@@ -1,0 +1,12 @@
+//! The library that the JVM loads. It has no logic of its own.
+//!
+//! Each module in `classes` implements the native methods of one class of `org.ferrocaffe.internal`, as plain Rust
+//! functions inside `natives!`. That macro sends every call through the one `boundary`.
+
+#[macro_use]
+mod boundary;
+mod classes;
+mod convert;
+mod handles;
+mod logging;
+mod stack;
