@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# The `run` script inside the bundle.
+set -euo pipefail
+caller=$PWD
+cd "$(dirname "${BASH_SOURCE[0]}")"
+
+source scripts/common.sh
+
+usage() {
+    cat <<'END'
+usage: run COMMAND
+
+  test [rust [ARGS] | jvm [ARGS]]   run the Rust tests and the JUnit tests, or one kind; ARGS go to the runner
+  demo [DATA_FOLDER [ITERATIONS]]   train LeNet on Fashion-MNIST, whose four .gz files are in the folder
+  founding [WHEN...]                time cifar10_quick from Scala; WHEN is before, after, thread or cpu
+  bench [FLAGS]                     time Ferrocaffe beside PyTorch; --help lists the flags
+  sanitize [founding | rust [ARGS]] run the founding case and the Rust tests, or one of them, under
+                                    compute-sanitizer; SANITIZER_TOOL chooses its tool (memcheck)
+  java ARGS                         the bundle's Java, with every JAR on the class path
+END
+}
+
+PATH=$PWD/jre/bin:$PWD/bin:$PATH
+export CLASSPATH="$PWD/lib/*:$PWD/third-party/*"
+export FERROCAFFE_TEST_DATA=$PWD/tests/data
+export FERROCAFFE_BIN=$PWD/bin/ferrocaffe
+
+count_junit() {
+    awk '/tests successful/ { ok += $2 } /(tests|containers) failed/ { bad += $2 }
+        /tests (skipped|aborted)/ { ignored += $2 } END { print ok + 0, bad + 0, ignored + 0 }'
+}
+
+# The test executables are run through $runner, if that is set.
+rust_tests() {
+    local executable
+    for executable in rust-tests/*; do
+        step "$executable" count_rust "${runner[@]}" "$executable" "$@"
+    done
+}
+
+jvm_tests() {
+    step "JVM tests" count_junit run_java -Xcheck:jni -Dferrocaffe.precision=fp32 \
+        org.junit.platform.console.ConsoleLauncher execute \
+        --select-package org.ferrocaffe.tests --disable-banner --disable-ansi-colors --details-theme ascii \
+        --fail-if-no-tests "$@"
+}
+
+runner=()
+command=${1:-}
+shift || true
+case $command in
+test)
+    [[ ${1:-all} =~ ^(all|rust|jvm)$ ]] || die "test takes rust or jvm, not $1"
+    if [[ ${1:-} != jvm ]]; then rust_tests "${@:2}"; fi
+    if [[ ${1:-} != rust ]]; then jvm_tests "${@:2}"; fi
+    print_totals
+    ;;
+demo)
+    data=${1:-${FERROCAFFE_FASHION_MNIST:-/usr/share/datasets/fashion-mnist}}
+    [[ $data == /* ]] || data=$caller/$data
+    [[ -d $data ]] || die "$data is not a folder. Name the one with Fashion-MNIST's four .gz files."
+    run_demo "$data" lenet.caffemodel "${@:2}"
+    ;;
+founding) run_founding "$@" ;;
+bench) python3 bench/compare.py "$@" ;;
+sanitize)
+    [[ ${1:-all} =~ ^(all|founding|rust)$ ]] || die "sanitize takes founding or rust, not $1"
+    has compute-sanitizer || PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+    has compute-sanitizer || die "compute-sanitizer is not on the PATH. It comes with the CUDA toolkit."
+    # Not every executable uses the GPU.
+    runner=(compute-sanitizer --tool "${SANITIZER_TOOL:-memcheck}" --error-exitcode 1 --require-cuda-init no)
+    if [[ ${1:-} != rust ]]; then
+        step "founding case" count_nothing "${runner[@]}" java org.ferrocaffe.examples.CifarForwardBackward after
+    fi
+    if [[ ${1:-} != founding ]]; then rust_tests "${@:2}"; fi
+    print_totals
+    ;;
+java) run_java "$@" ;;
+*)
+    usage >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# ./run test and ./run lint. Every step runs even if an earlier one fails.
+
+# Prints the project's files that match a pattern, separated by NUL.
+sources() {
+    find . \( -name target -o -name build -o -name .git -o -name .gradle \) -prune -o -type f \( "$@" \) -print0
+}
+
+run_linters() {
+    local tools shell_scripts python_scripts
+    tools=$(linters)/bin || die "the linters cannot be installed. They need python3 with venv (Debian's python3-venv)."
+    mapfile -d '' shell_scripts < <(sources -name '*.sh' -o -name run)
+    mapfile -d '' python_scripts < <(sources -name '*.py')
+    step rustfmt count_nothing cargo fmt --all --check
+    step shellcheck count_nothing "$tools/shellcheck" --external-sources "${shell_scripts[@]}"
+    step ruff count_nothing "$tools/ruff" check --quiet "${python_scripts[@]}"
+    step mypy count_nothing "$tools/mypy" --no-error-summary "${python_scripts[@]}"
+    step clippy count_nothing cargo clippy --quiet --workspace --all-targets -- -D warnings
+    step Checkstyle count_nothing run_gradle --quiet lint
+}
+
+count_gradle() {
+    awk '/^JUnit: / { ok += $2; bad += $4; ignored += $6 } END { print ok + 0, bad + 0, ignored + 0 }'
+}
+
+run_tests() {
+    use_nvrtc
+    use_real_caffe
+    if FERROCAFFE_FASHION_MNIST=$(fashion_mnist); then
+        export FERROCAFFE_FASHION_MNIST
+    else
+        say "Fashion-MNIST cannot be downloaded, so the demo's tests will be skipped"
+    fi
+    step "Rust tests" count_rust cargo test --workspace --no-fail-fast
+    # The development profile shares its compiled crates with the Rust tests.
+    step "JVM tests" count_gradle run_gradle -PcargoProfile=dev --continue test
+}
