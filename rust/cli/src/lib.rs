@@ -4,10 +4,7 @@ mod commands;
 mod console;
 mod flags;
 
-use std::sync::Arc;
-
 use ferrocaffe_engine::context::{self, Providers};
-use ferrocaffe_engine::reference::Reference;
 
 #[doc(hidden)]
 pub use commands::{Signals, is_tool};
@@ -16,7 +13,7 @@ pub use commands::{Signals, is_tool};
 pub fn init() {
     ferrocaffe_data::register_layers();
     context::install(Providers {
-        cpu: || Ok(Arc::new(Reference::default())),
+        cpu: ferrocaffe_cpu::backend,
         gpu_count: ferrocaffe_cuda::gpu_count,
         gpu: ferrocaffe_cuda::backend,
     });

@@ -15,6 +15,7 @@ fn unit_interval(bits: u64) -> f32 {
 }
 
 /// The number in [0, 1) at `index` of a stream. It does not depend on the order in which indices are visited.
+#[inline]
 pub fn uniform_at(key: u64, stream: u32, index: u32) -> f32 {
     let counter = (u64::from(stream) << 32) | u64::from(index);
     unit_interval(mix(key.wrapping_add(counter.wrapping_mul(GOLDEN_GAMMA))))

@@ -1,0 +1,209 @@
+//! Convolution with one input and one output channel in each group. Vectors run across the groups.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use ferrocaffe_engine::Result;
+
+use super::Geometry;
+use super::sweep::{Span, Sweep};
+use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, tasks_for};
+use crate::simd::{self, Vector, for_each_strip, load_strip};
+use crate::sink::Sink;
+use crate::threads::share;
+use crate::transpose::{Matrix, transpose, transpose_all};
+
+pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
+    let packed = Packed::new(geometry.taps() * geometry.groups, site.is_stable(1));
+    Box::new(Depthwise::<V> { geometry, sweep, packed, vector: PhantomData })
+}
+
+struct Depthwise<V> {
+    geometry: Geometry,
+    sweep: Sweep,
+    /// The filter as taps x channels.
+    packed: Packed,
+    vector: PhantomData<V>,
+}
+
+/// The pixels of one row and span, and the channels of one strip.
+struct Stretch {
+    source: Ptr,
+    filter: Ptr,
+    sink: Sink,
+    down: Span,
+    across: Span,
+    last: usize,
+}
+
+impl<V: Vector> Kernel for Depthwise<V> {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: self.packed.scratch(), per_thread: 0 }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        let (channels, taps) = (self.geometry.groups, self.geometry.taps());
+        let filter = self.packed.get(call, |place| {
+            // SAFETY: the filter is channels x taps, and so large is the place.
+            unsafe {
+                transpose_all::<V>(&Call { sink: Sink::plain(place), ..*call }, call.inputs[1], [1, channels, taps])
+            }
+        })?;
+        call.each_part::<V>(
+            self.geometry.batch * self.sweep.rows.result_size,
+            (self.sweep.columns.result_size * channels.div_ceil(V::LANES)).saturating_mul(taps + 4),
+            #[inline(always)]
+            // SAFETY: by the caller; the rows are the task's own.
+            |rows, _| unsafe { self.rows(call, filter, rows) },
+        );
+        Ok(())
+    }
+}
+
+impl<V: Vector> Depthwise<V> {
+    #[inline(always)]
+    unsafe fn rows(&self, call: &Call<'_>, filter: Ptr, rows: Range<usize>) {
+        let (channels, line) = (self.geometry.groups, &self.sweep.columns);
+        for &down in &self.sweep.rows.spans {
+            for (source_row, result_row) in self.sweep.rows_of(down, rows.clone()) {
+                for &across in &line.spans {
+                    let source_pixel = source_row.wrapping_mul(line.source_size) + across.source;
+                    let source = call.inputs[0] + source_pixel.wrapping_mul(channels);
+                    let sink = call.sink.at((result_row * line.result_size + across.first) * channels);
+                    for_each_strip!(V, 0..channels, |N, first, last| {
+                        let (source, filter, sink) = (source + first, filter + first, sink.at_channel(first));
+                        // SAFETY: spans name only taps within the source.
+                        unsafe { self.stretch::<N>(&Stretch { source, filter, sink, down, across, last }) }
+                    });
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stretch<const N: usize>(&self, stretch: &Stretch) {
+        let count = stretch.across.count;
+        // SAFETY: by the caller.
+        unsafe {
+            for pair in 0..count / 2 {
+                self.pixels::<2, N>(stretch, 2 * pair);
+            }
+            if count % 2 == 1 {
+                self.pixels::<1, N>(stretch, count - 1);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn pixels<const M: usize, const N: usize>(&self, stretch: &Stretch, first: usize) {
+        let Stretch { down, across, last, .. } = *stretch;
+        let Sweep { rows, columns, is_backward } = &self.sweep;
+        let channels = self.geometry.groups;
+        let source_step = columns.source_step * channels;
+        let mut sums = [[V::zero(); N]; M];
+        // SAFETY: by the caller.
+        unsafe {
+            for y in 0..down.taps {
+                let row =
+                    stretch.source + first * source_step + y * rows.source_tap_step * columns.source_size * channels;
+                let first_tap = (down.first_tap + y * rows.tap_step) * self.geometry.columns.kernel + across.first_tap;
+                for x in 0..across.taps {
+                    let tap = first_tap + x * columns.tap_step;
+                    let tap = if *is_backward { self.geometry.taps() - 1 - tap } else { tap };
+                    let weights = load_strip::<V, N>(stretch.filter + tap * channels, last);
+                    for i in 0..M {
+                        let values =
+                            load_strip::<V, N>(row + x * columns.source_tap_step * channels + i * source_step, last);
+                        for j in 0..N {
+                            sums[i][j] = values[j].mul_add(weights[j], sums[i][j]);
+                        }
+                    }
+                }
+            }
+            let mut offsets = [0; M];
+            for i in 0..M {
+                offsets[i] = (first + i) * columns.result_step * channels;
+            }
+            stretch.sink.store_rows(offsets, sums, last);
+        }
+    }
+}
+
+pub fn filter_gradient<V: Vector>(geometry: Geometry, threads: usize) -> Box<dyn Kernel> {
+    let cycles = (geometry.output_pixels() * geometry.groups.div_ceil(V::LANES)).saturating_mul(geometry.taps());
+    let splits = tasks_for(cycles, threads).min(geometry.batch * geometry.rows.output);
+    Box::new(FilterGradient::<V> { geometry, splits, vector: PhantomData })
+}
+
+/// Each split of the output's rows has its own sums, as taps x channels.
+struct FilterGradient<V> {
+    geometry: Geometry,
+    splits: usize,
+    vector: PhantomData<V>,
+}
+
+impl<V: Vector> FilterGradient<V> {
+    /// Adds the products of one output row, counted through the batch.
+    #[inline(always)]
+    unsafe fn add_row(&self, call: &Call<'_>, row: usize, sums: &Sink) {
+        let Geometry { groups: channels, rows, columns, .. } = self.geometry;
+        for y in 0..rows.kernel {
+            let Some(source_row) = rows.source(row % rows.output, y) else { continue };
+            let source_row = row / rows.output * rows.input + source_row;
+            for x in 0..columns.kernel {
+                let reach = x * columns.dilation;
+                let before = |limit: usize| limit.saturating_sub(reach).div_ceil(columns.stride).min(columns.output);
+                let inside = before(columns.pad)..before(columns.pad + columns.input);
+                for_each_strip!(V, 0..channels, |N, first, last| {
+                    let mut sum = [V::zero(); N];
+                    // SAFETY: the caller vouches for the row, and only positions inside the input are read.
+                    unsafe {
+                        for column in inside.clone() {
+                            let source = source_row * columns.input + column * columns.stride + reach - columns.pad;
+                            let output = row * columns.output + column;
+                            let values = load_strip::<V, N>(call.inputs[0] + source * channels + first, last);
+                            let gradients = load_strip::<V, N>(call.inputs[1] + output * channels + first, last);
+                            for j in 0..N {
+                                sum[j] = values[j].mul_add(gradients[j], sum[j]);
+                            }
+                        }
+                        sums.store_strip((y * columns.kernel + x) * channels + first, sum, last)
+                    }
+                });
+            }
+        }
+    }
+}
+
+impl<V: Vector> Kernel for FilterGradient<V> {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: self.splits * self.geometry.taps() * self.geometry.groups, per_thread: 0 }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        let (channels, taps) = (self.geometry.groups, self.geometry.taps());
+        let sums = |split: usize| Sink::plain(call.shared + split * taps * channels).for_part(false, true);
+        call.each_task::<V>(
+            self.splits,
+            #[inline(always)]
+            // SAFETY: by the caller; the sums are the task's own.
+            |split, _| unsafe {
+                simd::fill::<V>(sums(split).output, taps * channels, 0.0);
+                for row in share(self.geometry.batch * self.geometry.rows.output, self.splits, split) {
+                    self.add_row(call, row, &sums(split));
+                }
+            },
+        );
+        V::enter(
+            #[inline(always)]
+            // SAFETY: the sums are complete, and the output is channels x taps.
+            || unsafe {
+                for split in 1..self.splits {
+                    sums(0).store_run::<V>(0, Some(sums(split).output), taps * channels);
+                }
+                transpose::<V>(Matrix { start: call.shared, stride: channels }, 0..taps, 0..channels, &call.sink, taps);
+            },
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! Convolution and its input gradient as products whose rows are pixels, read where they lie.
+
+use std::ops::Range;
+
+use ferrocaffe_engine::Result;
+
+use super::Geometry;
+use super::sweep::{Span, Sweep};
+use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, tasks_for};
+use crate::product::{CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Row, Run};
+use crate::simd::Vector;
+use crate::threads::share;
+use crate::transpose::Matrix;
+
+/// With fewer pixels than this in a task, its borders make poor tiles and its filters are hardly reused.
+const AMPLE_PIXELS: usize = 384;
+
+pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
+    let Geometry { batch, groups, channels, filters, .. } = geometry;
+    let (sources, results) = if sweep.is_backward { (filters, channels) } else { (channels, filters) };
+    let panels = Panels::<V>::new(geometry.taps() * sources, results);
+
+    let rows = batch * sweep.rows.result_size;
+    let tasks = tasks_for(geometry.cycles::<V>(), site.threads).div_ceil(groups);
+    let ample_bands = (rows * sweep.columns.result_size / AMPLE_PIXELS).max(1);
+    let blocks = panels.elements().div_ceil(CACHED_ELEMENTS).max(tasks.div_ceil(ample_bands)).min(panels.count());
+    let wanted = if groups * blocks * ample_bands >= site.threads { ample_bands } else { rows };
+    let bands = tasks.div_ceil(blocks).min(wanted).min(rows);
+
+    let packed = Packed::new(groups * panels.elements(), site.is_stable(1));
+    Box::new(Direct { work: Work { geometry, sweep, sources, panels, blocks, bands }, packed })
+}
+
+struct Direct<V> {
+    work: Work<V>,
+    packed: Packed,
+}
+
+struct Work<V> {
+    geometry: Geometry,
+    sweep: Sweep,
+    /// The source channels of one group.
+    sources: usize,
+    /// One group's filter, with a row for each tap and source channel.
+    panels: Panels<V>,
+    /// A task is a group, a block of its panels, and a band of the result's rows.
+    blocks: usize,
+    bands: usize,
+}
+
+impl<V: Vector> Kernel for Direct<V> {
+    fn scratch(&self) -> Scratch {
+        let runs = self.work.geometry.taps() * size_of::<Run>() / size_of::<f32>();
+        Scratch { shared: self.packed.scratch(), per_thread: runs }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        let work = &self.work;
+        // SAFETY: the second input is the filter, and the place has room for the panels of all groups.
+        let filter = self.packed.get(call, |place| unsafe { work.pack(call, place) })?;
+        call.each_task::<V>(
+            work.geometry.groups * work.blocks * work.bands,
+            #[inline(always)]
+            // SAFETY: by the caller; tasks differ in their rows or their channels.
+            |task, scratch| unsafe { work.task(call, filter, task, scratch) },
+        );
+        Ok(())
+    }
+}
+
+impl<V: Vector> Work<V> {
+    unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
+        let Geometry { groups, channels, filters, .. } = self.geometry;
+        let (taps, panels) = (self.geometry.taps(), self.panels);
+        call.each_part::<V>(
+            groups * panels.count(),
+            panels.depth * Panels::<V>::WIDTH,
+            #[inline(always)]
+            |part, _| {
+                for index in part {
+                    let (group, index) = (index / panels.count(), index % panels.count());
+                    let start = call.inputs[1] + group * filters * channels * taps;
+                    let packed = packed + group * panels.elements();
+                    // SAFETY: a group's filter is `filters` x `channels` x `taps`, and the panel is the task's own.
+                    unsafe {
+                        if !self.sweep.is_backward {
+                            let rows =
+                                (0..channels).flat_map(|channel| (0..taps).map(move |tap| tap * channels + channel));
+                            let from = Matrix { start, stride: channels * taps };
+                            panels.pack_columns(from, channels * taps, rows, index, packed);
+                        } else if taps == 1 {
+                            panels.pack_rows(Matrix { start, stride: channels }, 0..filters, index..index + 1, packed);
+                        } else {
+                            for filter in 0..filters {
+                                let rows = (0..taps).rev().map(|tap| tap * filters + filter);
+                                let from = Matrix { start: start + filter * channels * taps, stride: taps };
+                                panels.pack_columns(from, taps, rows, index, packed);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn task(&self, call: &Call<'_>, filter: Ptr, task: usize, scratch: Ptr) {
+        let (band, block, group) =
+            (task % self.bands, task / self.bands % self.blocks, task / self.bands / self.blocks);
+        let rows = share(self.geometry.batch * self.sweep.rows.result_size, self.bands, band);
+        for &down in &self.sweep.rows.spans {
+            for &across in &self.sweep.columns.spans {
+                // SAFETY: the scratch has room for a run for each tap. Spans name only taps within the source.
+                unsafe {
+                    let product = Product {
+                        left: call.inputs[0] + group * self.sources,
+                        step: 1,
+                        runs: self.runs(down, across, scratch),
+                        right: filter + group * self.panels.elements(),
+                        panels: self.panels,
+                        chosen: share(self.panels.count(), self.blocks, block),
+                        sink: call.sink.at_channel(group * self.panels.columns),
+                    };
+                    self.multiply_pixels(&product, down, across, rows.clone());
+                }
+            }
+        }
+    }
+
+    /// The taps of two spans, written to the scratch. Neighbours in both source and filter make one run.
+    #[inline(always)]
+    unsafe fn runs<'a>(&self, down: Span, across: Span, scratch: Ptr) -> &'a [Run] {
+        let Sweep { rows, columns, .. } = &self.sweep;
+        let (runs, mut count) = (scratch.0.cast::<Run>(), 0_usize);
+        // SAFETY: the caller vouches for the room; a run is read only after it was written.
+        unsafe {
+            for y in 0..down.taps {
+                for x in 0..across.taps {
+                    let pixel = y * rows.source_tap_step * columns.source_size + x * columns.source_tap_step;
+                    let tap_row = down.first_tap + y * rows.tap_step;
+                    let tap = tap_row * self.geometry.columns.kernel + across.first_tap + x * columns.tap_step;
+                    let (left, right) = (pixel * self.geometry.groups * self.sources, tap * self.sources);
+                    match count.checked_sub(1).map(|last| &mut *runs.add(last)) {
+                        Some(run) if (run.left + run.length, run.right + run.length) == (left, right) => {
+                            run.length += self.sources;
+                        }
+                        _ => {
+                            runs.add(count).write(Run { left, right, length: self.sources });
+                            count += 1;
+                        }
+                    }
+                }
+            }
+            std::slice::from_raw_parts(runs, count)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_pixels(&self, product: &Product<'_, V>, down: Span, across: Span, rows: Range<usize>) {
+        let line = &self.sweep.columns;
+        let [source_pixel, result_pixel] = [self.sources, self.panels.columns].map(|size| size * self.geometry.groups);
+        let (mut group, mut count) = ([Row::default(); ROW_GROUP], 0);
+        for (source_row, result_row) in self.sweep.rows_of(down, rows) {
+            // Without taps the source position means nothing, and nothing is read.
+            let mut left = (source_row.wrapping_mul(line.source_size) + across.source).wrapping_mul(source_pixel);
+            let mut output = (result_row * line.result_size + across.first) * result_pixel;
+            for _ in 0..across.count {
+                group[count] = Row { left, output };
+                left = left.wrapping_add(line.source_step * source_pixel);
+                output += line.result_step * result_pixel;
+                count += 1;
+                if count == ROW_GROUP {
+                    // SAFETY: by the caller.
+                    unsafe { product.multiply(&group) };
+                    count = 0;
+                }
+            }
+        }
+        // SAFETY: by the caller.
+        unsafe { product.multiply(&group[..count]) };
+    }
+}

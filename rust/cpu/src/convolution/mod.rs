@@ -1,0 +1,66 @@
+//! Convolution of channels-last images, and its gradients.
+
+mod depthwise;
+mod direct;
+mod filter_gradient;
+mod sweep;
+
+use ferrocaffe_engine::ir::{Axis, Convolution, Op};
+
+use crate::kernel::{Kernel, Site};
+use crate::simd::Vector;
+use sweep::Sweep;
+
+/// A convolution with two spatial axes.
+#[derive(Clone, Copy, Debug)]
+struct Geometry {
+    batch: usize,
+    groups: usize,
+    /// The input channels of one group.
+    channels: usize,
+    /// The output channels of one group.
+    filters: usize,
+    rows: Axis,
+    columns: Axis,
+}
+
+impl Geometry {
+    fn new(convolution: &Convolution) -> Option<Self> {
+        let &Convolution { batch, channels, filters, groups, .. } = convolution;
+        let [rows, columns] = convolution.axes[..].try_into().ok()?;
+        Some(Self { batch, groups, channels: channels / groups, filters: filters / groups, rows, columns })
+    }
+
+    fn taps(&self) -> usize {
+        self.rows.kernel * self.columns.kernel
+    }
+
+    fn output_pixels(&self) -> usize {
+        self.batch * self.rows.output * self.columns.output
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.channels == 1 && self.filters == 1
+    }
+
+    /// About how long the multiply-adds take.
+    fn cycles<V: Vector>(&self) -> usize {
+        let vectors = self.groups * self.filters.div_ceil(V::LANES);
+        (self.output_pixels() * vectors).saturating_mul(self.channels * self.taps() + 8) / 2
+    }
+}
+
+/// The kernel for a convolution or one of its gradients, if there is one for its geometry.
+pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
+    let geometry = Geometry::new(site.node.op.convolution()?)?;
+    let sweep = match site.node.op {
+        Op::Convolve(_) => Sweep::forward(&geometry),
+        Op::ConvolveInputGradient(_) => Sweep::backward(&geometry),
+        _ if geometry.is_depthwise() => return Some(depthwise::filter_gradient::<V>(geometry, site.threads)),
+        _ => return filter_gradient::compile::<V>(geometry, site.threads),
+    };
+    Some(match geometry.is_depthwise() {
+        true => depthwise::compile::<V>(site, geometry, sweep),
+        false => direct::compile::<V>(site, geometry, sweep),
+    })
+}

@@ -1,0 +1,169 @@
+//! Sums and maxima of a formula.
+//!
+//! Blocks with the same outputs are folded element by element: a few in f32, and those short sums in f64. Only at the
+//! end is the block itself folded, along its rows, its columns or both.
+
+use std::ops::Range;
+
+use ferrocaffe_engine::Result;
+use ferrocaffe_engine::ir::{Binary, Formula, Reduction};
+
+use super::blocks::Cursor;
+use super::interpreter::{Code, Interpreter, fold};
+use crate::kernel::{Call, Kernel, Ptr, Scratch, Site, pieces, tasks_for};
+use crate::simd::{self, Vector};
+use crate::threads::share;
+
+/// The blocks that are summed in f32.
+const SHORT_SUM: usize = 16;
+
+pub fn reduce<V: Vector>(
+    site: Site<'_>,
+    reduction: Reduction,
+    formula: &Formula,
+    domain: &[usize],
+) -> Result<Box<dyn Kernel>> {
+    let mut code = Code::<V>::new(site, formula, domain)?;
+    let folded = code.blocks.group_by_output();
+    let kinds = code.blocks.count() / folded;
+    let tasks = tasks_for(code.blocks.count() * code.block_cycles(), site.threads);
+    let (result, outputs) = (formula.results[0], site.output(0).count());
+    Ok(Box::new(Reduce { code, reduction, result, outputs, kinds, folded, splits: tasks.div_ceil(kinds).min(folded) }))
+}
+
+struct Reduce<V> {
+    code: Code<V>,
+    reduction: Reduction,
+    result: usize,
+    outputs: usize,
+    /// There are `folded` blocks of each kind, which have the same outputs.
+    kinds: usize,
+    folded: usize,
+    /// How many tasks share a kind. Each has its own copy of the output in the shared scratch.
+    splits: usize,
+}
+
+impl<V: Vector> Reduce<V> {
+    fn function(&self) -> Binary {
+        if self.reduction == Reduction::Sum { Binary::Add } else { Binary::Max }
+    }
+
+    #[inline(always)]
+    fn start(&self) -> f32 {
+        if self.reduction == Reduction::Sum { 0.0 } else { f32::NEG_INFINITY }
+    }
+
+    #[inline(always)]
+    fn combine(&self, total: f64, value: f64) -> f64 {
+        match self.reduction {
+            Reduction::Sum => total + value,
+            Reduction::Max if value > total => value,
+            Reduction::Max => total,
+        }
+    }
+
+    /// Folds some blocks of one kind into a copy of the output.
+    #[inline(always)]
+    unsafe fn fold_blocks(
+        &self,
+        interpreter: &mut Interpreter<'_, V>,
+        blocks: Range<usize>,
+        scratch: Ptr,
+        output: Ptr,
+    ) {
+        let [rows, columns] = self.code.blocks.size;
+        let (short, function) = (scratch, fold::<V>(self.function()));
+        let mut cursor = Cursor::new(&self.code.blocks, blocks.start);
+        let (output, size) = (output + cursor.output_offset(), cursor.size());
+        // SAFETY: the caller vouches for the blocks, and for three registers of scratch that are aligned to a line.
+        unsafe {
+            let totals =
+                std::slice::from_raw_parts_mut((scratch + self.code.register()).0.cast::<f64>(), rows * columns);
+            totals.fill(self.start().into());
+            for some in pieces(blocks, SHORT_SUM) {
+                simd::fill::<V>(short, totals.len(), self.start());
+                for _ in some {
+                    let (values, [rows, columns]) = (interpreter.term(&cursor, self.result), cursor.size());
+                    function(short, values, values, short, rows * columns);
+                    cursor.advance();
+                }
+                for (total, &value) in totals.iter_mut().zip(std::slice::from_raw_parts(short.0, rows * columns)) {
+                    *total = self.combine(*total, value.into());
+                }
+            }
+            self.fold_block(totals, size, output);
+        }
+    }
+
+    /// Folds a block of totals along the axes where the output does not move.
+    #[inline(always)]
+    unsafe fn fold_block(&self, totals: &mut [f64], size: [usize; 2], output: Ptr) {
+        let [mut rows, width] = self.code.blocks.size;
+        let [row_stride, column_stride] = self.code.blocks.strides[self.code.blocks.strides.len() - 1];
+        if row_stride == 0 {
+            self.fold_rows(totals, width);
+            rows = 1;
+        }
+        for (row, totals) in totals.chunks_exact_mut(width).take(rows.min(size[0])).enumerate() {
+            if column_stride == 0 {
+                self.fold_rows(totals, 1);
+            }
+            for (column, &total) in totals[..if column_stride == 0 { 1 } else { size[1] }].iter().enumerate() {
+                // SAFETY: the caller vouches for the outputs of a block of this size.
+                unsafe { (output + row * row_stride + column * column_stride).write(total as f32) };
+            }
+        }
+    }
+
+    /// Folds all rows into the first, by halves.
+    #[inline(always)]
+    fn fold_rows(&self, totals: &mut [f64], width: usize) {
+        let mut rows = totals.len() / width;
+        while rows > 1 {
+            let (kept, rest) = totals[..rows * width].split_at_mut(rows.div_ceil(2) * width);
+            for (total, &mut value) in kept.iter_mut().zip(rest) {
+                *total = self.combine(*total, value);
+            }
+            rows = rows.div_ceil(2);
+        }
+    }
+}
+
+impl<V: Vector> Kernel for Reduce<V> {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: self.splits * self.outputs, per_thread: self.code.scratch() + 3 * self.code.register() }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        call.each_part::<V>(
+            self.splits * self.kinds,
+            self.folded.div_ceil(self.splits) * self.code.block_cycles(),
+            #[inline(always)]
+            |part, scratch| {
+                let mut interpreter = Interpreter::new(&self.code, call, scratch);
+                for index in part {
+                    let (split, first) = (index / self.kinds, index % self.kinds * self.folded);
+                    let own = share(self.folded, self.splits, split);
+                    let (blocks, output) = (first + own.start..first + own.end, call.shared + split * self.outputs);
+                    // SAFETY: by the caller; no other task has this kind and split.
+                    unsafe { self.fold_blocks(&mut interpreter, blocks, scratch + self.code.scratch(), output) };
+                }
+            },
+        );
+        let function = fold::<V>(self.function());
+        call.each_part::<V>(
+            self.outputs,
+            1 + self.splits / 4,
+            #[inline(always)]
+            // SAFETY: all copies of the output are complete, and the part is the task's own.
+            |part, _| unsafe {
+                let total = call.shared + part.start;
+                for values in (1..self.splits).map(|split| total + split * self.outputs) {
+                    function(total, values, values, total, part.len());
+                }
+                call.sink.store_run::<V>(part.start, Some(total), part.len());
+            },
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! What a compiled step is, and what it is given when it runs.
+
+use std::ops::{Add, Range};
+
+use ferrocaffe_engine::ir::{Node, Tensor};
+use ferrocaffe_engine::memory::HostBuffer;
+use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::{Address, Result};
+
+use crate::simd::Vector;
+use crate::sink::Sink;
+use crate::threads::{Pool, share};
+
+/// The elements in a cache line.
+pub const LINE: usize = 16;
+
+/// The least work, in processor cycles, that is worth handing to another thread.
+const TASK_CYCLES: usize = 8_000;
+
+/// With a few tasks for each thread, one that falls behind can be helped.
+const TASKS_PER_THREAD: usize = 4;
+
+/// A place among f32 elements. Tasks share it, and each writes only elements that are its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ptr(pub *mut f32);
+
+// SAFETY: it is only an address; every access is unsafe.
+unsafe impl Send for Ptr {}
+// SAFETY: as above.
+unsafe impl Sync for Ptr {}
+
+impl Ptr {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
+    pub fn at(address: Address) -> Self {
+        Self(address as *mut f32)
+    }
+
+    /// # Safety
+    /// The element must exist.
+    #[inline(always)]
+    pub unsafe fn read(self) -> f32 {
+        // SAFETY: by the caller.
+        unsafe { self.0.read() }
+    }
+
+    /// # Safety
+    /// The element must exist, and be the task's own.
+    #[inline(always)]
+    pub unsafe fn write(self, value: f32) {
+        // SAFETY: by the caller.
+        unsafe { self.0.write(value) }
+    }
+
+    /// Asks for the cache line. Any address will do.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.0.cast())
+        }
+    }
+}
+
+impl Add<usize> for Ptr {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, elements: usize) -> Self {
+        Self(self.0.wrapping_add(elements))
+    }
+}
+
+/// `range` in pieces of `size`, of which the last may be shorter.
+#[inline(always)]
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = range;
+    std::iter::from_fn(move || {
+        let piece = start..end.min(start + size);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// How many tasks work of about so many cycles deserves.
+pub fn tasks_for(cycles: usize, threads: usize) -> usize {
+    match (cycles / TASK_CYCLES).min(threads * TASKS_PER_THREAD) {
+        _ if threads == 1 => 1,
+        tasks if tasks > threads => tasks / threads * threads,
+        tasks => tasks.max(1),
+    }
+}
+
+/// A step that is being compiled.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub plan: &'a Plan,
+    pub node: &'a Node,
+    pub threads: usize,
+}
+
+impl<'a> Site<'a> {
+    pub fn input(&self, index: usize) -> &'a Tensor {
+        self.plan.tensor(self.node.inputs[index])
+    }
+
+    pub fn output(&self, index: usize) -> &'a Tensor {
+        self.plan.tensor(self.node.outputs[index])
+    }
+
+    pub fn is_stable(&self, input: usize) -> bool {
+        self.plan.values[self.node.inputs[input]].stable
+    }
+}
+
+/// The working memory of a kernel, in elements. It holds anything when the kernel starts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scratch {
+    pub shared: usize,
+    pub per_thread: usize,
+}
+
+/// A step, ready to run.
+pub trait Kernel: Send {
+    fn scratch(&self) -> Scratch {
+        Scratch::default()
+    }
+
+    /// # Safety
+    /// The call must hold the tensors of the site that the kernel was made for, and the scratch that it asked for.
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()>;
+}
+
+/// The memory and the threads of one run of a kernel.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub inputs: &'a [Ptr],
+    pub outputs: &'a [Ptr],
+    /// The first output, with the epilogue.
+    pub sink: Sink,
+    pub shared: Ptr,
+    /// The scratch of the first thread, and the distance to that of the next.
+    pub per_thread: (Ptr, usize),
+    pub pool: &'a Pool,
+    /// It changes whenever a stable value may have.
+    pub generation: u64,
+}
+
+impl Call<'_> {
+    /// Calls `work` with the index of each task, and scratch that is its own while it runs.
+    /// `work` must be `#[inline(always)]`, so that it is compiled for the instruction set.
+    #[inline(always)]
+    pub fn each_task<V: Vector>(&self, tasks: usize, work: impl Fn(usize, Ptr) + Sync) {
+        let (scratch, distance) = self.per_thread;
+        self.pool.run(tasks, &|task, seat| {
+            V::enter(
+                #[inline(always)]
+                || work(task, scratch + seat * distance),
+            )
+        });
+    }
+
+    /// As [`Call::each_task`], for parts of `0..count`. For work whose result does not depend on how it is cut.
+    #[inline(always)]
+    pub fn each_part<V: Vector>(&self, count: usize, cycles_each: usize, work: impl Fn(Range<usize>, Ptr) + Sync) {
+        let tasks = tasks_for(count.saturating_mul(cycles_each), self.pool.threads()).min(count);
+        self.each_task::<V>(
+            tasks,
+            #[inline(always)]
+            |task, scratch| work(share(count, tasks, task), scratch),
+        );
+    }
+}
+
+/// A filter in the form that a kernel reads. That of a stable filter is kept; any other lives in the shared scratch.
+pub struct Packed {
+    elements: usize,
+    stable: bool,
+    kept: Option<(HostBuffer, Option<u64>)>,
+}
+
+impl Packed {
+    pub fn new(elements: usize, stable: bool) -> Self {
+        Self { elements, stable, kept: None }
+    }
+
+    /// What it takes from the start of the shared scratch.
+    pub fn scratch(&self) -> usize {
+        if self.stable { 0 } else { self.elements.next_multiple_of(LINE) }
+    }
+
+    /// Where it is, after a call of `pack` if needed. Waiting for the first use spares a backward pass that never runs.
+    pub fn get(&mut self, call: &Call<'_>, pack: impl FnOnce(Ptr)) -> Result<Ptr> {
+        if !self.stable {
+            pack(call.shared);
+            return Ok(call.shared);
+        }
+        let (buffer, generation) = match &mut self.kept {
+            Some(kept) => kept,
+            none => none.insert((HostBuffer::new(self.elements)?, None)),
+        };
+        let place = Ptr(buffer.as_ptr());
+        if *generation != Some(call.generation) {
+            pack(place);
+            *generation = Some(call.generation);
+        }
+        Ok(place)
+    }
+}

@@ -1,0 +1,115 @@
+//! The CPU backend: SIMD kernels on one bounded thread pool.
+//!
+//! Every kernel is written once, over [`simd::Vector`], and compiled for each instruction set. A kernel cuts its work
+//! into tasks by shape and thread count alone, so results do not depend on which thread ran which task.
+
+// Loops over a constant range become registers. Iterator adapters would put closures between a kernel and its
+// instruction set.
+#![allow(clippy::needless_range_loop)]
+
+mod convolution;
+mod copy;
+mod float_mode;
+mod formula;
+mod kernel;
+mod lrn;
+mod pooling;
+mod product;
+mod program;
+mod simd;
+mod sink;
+mod softmax;
+mod threads;
+mod transpose;
+
+use std::sync::Arc;
+
+use ferrocaffe_engine::ir::{Layout, Op};
+use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::{Backend, Device, Precision, Result, Session, ensure, settings};
+use once_cell::sync::OnceCell;
+
+pub use simd::InstructionSet;
+use threads::Pool;
+
+const MAX_THREADS: usize = 4096;
+
+/// The process's CPU backend. Its thread count is fixed by the first call that succeeds.
+pub fn backend() -> Result<Arc<dyn Backend>> {
+    static SHARED: OnceCell<Arc<dyn Backend>> = OnceCell::new();
+    SHARED.get_or_try_init(|| backend_with(InstructionSet::best(), default_threads()?)).cloned()
+}
+
+/// A backend with a pool of its own, for tests and benchmarks.
+pub fn backend_with(instructions: InstructionSet, threads: usize) -> Result<Arc<dyn Backend>> {
+    ensure!(instructions.is_available(), Device, "this processor lacks {instructions}");
+    ensure!((1..=MAX_THREADS).contains(&threads), InvalidArgument, "{threads} threads; expected 1 to {MAX_THREADS}");
+    Ok(Arc::new(Cpu { instructions, pool: Arc::new(Pool::new(threads)) }))
+}
+
+fn default_threads() -> Result<usize> {
+    let open_mp = || open_mp_threads(&std::env::var("OMP_NUM_THREADS").ok()?);
+    // This honours affinity masks and the quotas of control groups.
+    let available = || std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(settings::threads()?.or_else(open_mp).unwrap_or_else(available).min(MAX_THREADS))
+}
+
+/// The variable lists a count for each level of nesting. It is not ours, so nonsense in it is passed over.
+fn open_mp_threads(value: &str) -> Option<usize> {
+    value.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
+}
+
+struct Cpu {
+    instructions: InstructionSet,
+    pool: Arc<Pool>,
+}
+
+impl Backend for Cpu {
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+
+    fn description(&self) -> String {
+        let threads = self.pool.threads();
+        format!("CPU: {threads} thread{}, {}", if threads == 1 { "" } else { "s" }, self.instructions)
+    }
+
+    fn target(&self) -> Target {
+        Target {
+            inline: true,
+            takes_epilogue,
+            image_layout: Layout::ChannelsLast,
+            byte_winners: true,
+            ..Target::UNFUSED
+        }
+    }
+
+    fn open(&self, _: Precision) -> Result<Box<dyn Session>> {
+        Ok(Box::new(program::CpuSession::new(self.instructions, self.pool.clone())))
+    }
+}
+
+fn takes_epilogue(op: &Op) -> bool {
+    op.convolution().is_some()
+        || matches!(
+            op,
+            Op::MatMul(_)
+                | Op::Reduce { .. }
+                | Op::Pool(_)
+                | Op::PoolGradient(_)
+                | Op::Lrn(_)
+                | Op::LrnGradient(_)
+                | Op::Copy { .. }
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_open_mp_variable_gives_its_outermost_count() {
+        let counts = ["4", " 3,2 ", "0", "", "many", "-1"].map(open_mp_threads);
+        assert_eq!(counts, [Some(4), Some(3), None, None, None, None]);
+    }
+}

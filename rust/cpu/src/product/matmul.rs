@@ -1,0 +1,212 @@
+//! Matrix products. The weights of a large layer are read once, where they lie, so no packed copy is kept.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use ferrocaffe_engine::Result;
+use ferrocaffe_engine::ir::MatMul;
+
+use super::{CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Row, Run};
+use crate::kernel::{Call, Kernel, Ptr, Scratch, pieces, tasks_for};
+use crate::simd::{self, MAX_LANES, Vector};
+use crate::sink::Sink;
+use crate::threads::share;
+use crate::transpose::{Matrix, transpose_all};
+
+/// Up to so many rows, packing would cost more than multiplying.
+const FEW_ROWS: usize = 4;
+
+pub fn matmul<V: Vector>(shape: MatMul, threads: usize) -> Box<dyn Kernel> {
+    let MatMul { rows, columns, left_transposed, right_transposed, .. } = shape;
+    let along_rows = right_transposed && (!left_transposed || rows == 1);
+    if along_rows && rows <= FEW_ROWS {
+        Box::new(Dots::<V> { shape, vector: PhantomData })
+    } else if along_rows && 4 * rows <= columns {
+        Box::new(Swapped(Blocked::<V>::new(MatMul { rows: columns, columns: rows, ..shape }, threads)))
+    } else {
+        Box::new(Blocked::<V>::new(shape, threads))
+    }
+}
+
+/// Each task packs blocks of the right operand into its own cache, and passes its rows of the left by them.
+struct Blocked<V> {
+    shape: MatMul,
+    panels: Panels<V>,
+    block_depth: usize,
+    column_blocks: usize,
+    row_blocks: usize,
+}
+
+impl<V: Vector> Blocked<V> {
+    fn new(shape: MatMul, threads: usize) -> Self {
+        let MatMul { rows, columns, depth, left_transposed, right_transposed } = shape;
+        let panels = Panels::<V>::new(depth, columns);
+        // With few rows the time goes into reading the right operand, which is quickest in long pieces of its rows.
+        let deepest = match (left_transposed, right_transposed) {
+            (_, false) if rows <= 2 * ROW_GROUP => 64,
+            (false, _) => (CACHED_ELEMENTS / columns).clamp(384, 3072),
+            (true, _) => 256,
+        };
+        let block_depth = depth.div_ceil(depth.div_ceil(deepest));
+        let tasks = tasks_for((rows * columns).saturating_mul(depth + 16) / (2 * V::LANES), threads);
+        // Each block of rows packs the right operand again, so it must be worth that.
+        let row_blocks =
+            |least_rows: usize, column_blocks| tasks.div_ceil(column_blocks).min(rows.div_ceil(least_rows));
+        let cached = (block_depth * columns).div_ceil(CACHED_ELEMENTS);
+        let column_blocks = cached.max(tasks.div_ceil(row_blocks(256, cached))).min(panels.count());
+        let least_rows = if column_blocks < threads { ROW_GROUP } else { 256 };
+        Self { shape, panels, block_depth, column_blocks, row_blocks: row_blocks(least_rows, column_blocks) }
+    }
+
+    fn block_elements(&self) -> usize {
+        let widest = self.panels.count().div_ceil(self.column_blocks) * Panels::<V>::WIDTH + V::LANES;
+        self.block_depth * widest
+    }
+
+    unsafe fn multiply(&self, call: &Call<'_>, left: Ptr, right: Ptr, sink: Sink) {
+        call.each_task::<V>(
+            self.row_blocks * self.column_blocks,
+            #[inline(always)]
+            |task, scratch| {
+                let groups = share(self.shape.rows.div_ceil(ROW_GROUP), self.row_blocks, task / self.column_blocks);
+                let rows = groups.start * ROW_GROUP..self.shape.rows.min(groups.end * ROW_GROUP);
+                let panels = share(self.panels.count(), self.column_blocks, task % self.column_blocks);
+                // SAFETY: the caller vouches for the operands, and the blocks of the output are apart.
+                unsafe { self.block([left, right, scratch], rows, self.panels.columns_of(panels), sink) };
+            },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn block(&self, [left, right, packed]: [Ptr; 3], rows: Range<usize>, columns: Range<usize>, sink: Sink) {
+        let shape = self.shape;
+        for depth in pieces(0..shape.depth, self.block_depth) {
+            let panels = Panels::<V>::new(depth.len(), columns.len());
+            let product = Product {
+                left: left + depth.start,
+                step: 1,
+                runs: &[Run { left: 0, right: 0, length: depth.len() }],
+                right: packed,
+                panels,
+                chosen: 0..panels.count(),
+                sink: sink.at_channel(columns.start).for_part(depth.start == 0, depth.end == shape.depth),
+            };
+            // SAFETY: the ranges lie within the shape, and the scratch has room for a block and a group of rows.
+            unsafe {
+                if shape.right_transposed {
+                    let from = Matrix { start: right + columns.start * shape.depth + depth.start, stride: shape.depth };
+                    for index in 0..panels.count() {
+                        panels.pack_columns(from, depth.len(), 0.., index, packed);
+                    }
+                } else {
+                    let start = right + depth.start * shape.columns + columns.start;
+                    panels.pack_rows(
+                        Matrix { start, stride: shape.columns },
+                        0..depth.len(),
+                        0..panels.count(),
+                        packed,
+                    );
+                }
+                if !shape.left_transposed {
+                    product.multiply_spaced(rows.clone(), Row { left: shape.depth, output: shape.columns });
+                    continue;
+                }
+                // Read in place, the elements of a row would all compete for a few sets of the cache.
+                let gathered = packed + self.block_elements();
+                for group in pieces(rows.clone(), ROW_GROUP) {
+                    for (to, from) in depth.clone().enumerate() {
+                        simd::copy::<V>(left + from * shape.rows + group.start, gathered + to * ROW_GROUP, group.len());
+                    }
+                    let sink = product.sink.at(group.start * shape.columns);
+                    Product { left: gathered, step: ROW_GROUP, sink, ..product.clone() }
+                        .multiply_spaced(0..group.len(), Row { left: 1, output: shape.columns });
+                }
+            }
+        }
+    }
+}
+
+impl<V: Vector> Kernel for Blocked<V> {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: 0, per_thread: self.block_elements() + self.block_depth * ROW_GROUP }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        // SAFETY: by the caller.
+        unsafe { self.multiply(call, call.inputs[0], call.inputs[1], call.sink) };
+        Ok(())
+    }
+}
+
+/// The transposed product, so that the smaller operand is the one that is packed.
+struct Swapped<V>(Blocked<V>);
+
+impl<V: Vector> Kernel for Swapped<V> {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: self.0.shape.rows * self.0.shape.columns, ..self.0.scratch() }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        // SAFETY: by the caller; the shared scratch holds the transposed product.
+        unsafe {
+            self.0.multiply(call, call.inputs[1], call.inputs[0], Sink::plain(call.shared));
+            transpose_all::<V>(call, call.shared, [1, self.0.shape.rows, self.0.shape.columns]);
+        }
+        Ok(())
+    }
+}
+
+/// Dot products of a few rows of the left operand with all rows of the stored right one.
+struct Dots<V> {
+    shape: MatMul,
+    vector: PhantomData<V>,
+}
+
+impl<V: Vector> Dots<V> {
+    const AT_ONCE: usize = 4;
+
+    /// The products with up to [`Self::AT_ONCE`] rows.
+    #[inline(always)]
+    unsafe fn dots(left: Ptr, right: Ptr, count: usize, depth: usize) -> V {
+        let mut sums = [V::zero(); 4];
+        let mut totals = [0.0; MAX_LANES];
+        for piece in pieces(0..depth, V::LANES) {
+            // SAFETY: the caller vouches for the rows.
+            unsafe {
+                let factor = V::load_up_to(left + piece.start, piece.len());
+                for i in 0..Self::AT_ONCE {
+                    let row = right + i.min(count - 1) * depth;
+                    sums[i] = V::load_up_to(row + piece.start, piece.len()).mul_add(factor, sums[i]);
+                }
+            }
+        }
+        for i in 0..Self::AT_ONCE {
+            totals[i] = sums[i].sum();
+        }
+        V::from_array(totals)
+    }
+}
+
+impl<V: Vector> Kernel for Dots<V> {
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        let MatMul { rows, columns, depth, .. } = self.shape;
+        call.each_part::<V>(
+            columns.div_ceil(Self::AT_ONCE),
+            rows * depth,
+            #[inline(always)]
+            |part, _| {
+                for some in pieces(part.start * Self::AT_ONCE..columns.min(part.end * Self::AT_ONCE), Self::AT_ONCE) {
+                    for row in 0..rows {
+                        let (left, right) = (call.inputs[0] + row * depth, call.inputs[1] + some.start * depth);
+                        // SAFETY: the rows and columns lie within the shape, and the columns are the task's own.
+                        unsafe {
+                            let dots = Self::dots(left, right, some.len(), depth);
+                            call.sink.at_channel(some.start).store(row * columns, dots, some.len());
+                        }
+                    }
+                }
+            },
+        );
+        Ok(())
+    }
+}

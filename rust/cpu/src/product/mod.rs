@@ -1,0 +1,12 @@
+//! Matrix products, and the tile of multiply-adds that convolutions share with them.
+
+mod matmul;
+mod panels;
+mod tile;
+
+pub use matmul::matmul;
+pub use panels::Panels;
+pub use tile::{Product, ROW_GROUP, Row, Run};
+
+/// The elements of the right operand that stay in the second cache while the rows of the left pass by.
+pub const CACHED_ELEMENTS: usize = 48 << 10;

@@ -1,0 +1,210 @@
+//! AVX2 and AVX-512.
+
+use std::arch::x86_64::*;
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
+
+use super::{Square, Vector};
+use crate::kernel::Ptr;
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+/// Methods whose bodies are intrinsics.
+macro_rules! intrinsics {
+    ($($($word:ident)+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        $($word)+($($parameters)*) $(-> $result)? {
+            // SAFETY: the processor has the instructions wherever the type is used. The caller vouches for memory.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
+        impl $operator for $vector {
+            type Output = Self;
+
+            intrinsics!(fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) });
+        }
+    )*};
+}
+
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+operators!(Avx2: BitAnd bitand _mm256_and_ps, BitOr bitor _mm256_or_ps);
+operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+operators!(Avx512: BitAnd bitand _mm512_and_ps, BitOr bitor _mm512_or_ps);
+
+const TOWARDS_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
+
+/// A window of 8 on this is a mask.
+static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+
+    type Square = Self;
+
+    #[inline(always)]
+    fn enter<R>(work: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the processor has the instructions wherever the type is used.
+        unsafe { with_avx2(work) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
+        unsafe fn load(from: Ptr) -> Self { Self(_mm256_loadu_ps(from.0)) }
+        unsafe fn store(self, to: Ptr) { _mm256_storeu_ps(to.0, self.0) }
+
+        unsafe fn load_few(from: Ptr, count: usize) -> Self {
+            Self(_mm256_maskload_ps(from.0, _mm256_loadu_si256(MASKS.as_ptr().add(8 - count).cast())))
+        }
+
+        // A masked store takes dozens of cycles on AMD's processors.
+        unsafe fn store_few(self, to: Ptr, count: usize) {
+            let (mut rest, mut to) = (_mm256_castps256_ps128(self.0), to);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to.0, rest);
+                (rest, to) = (_mm256_extractf128_ps::<1>(self.0), to + 4);
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.0.cast(), _mm_castps_si128(rest));
+                (rest, to) = (_mm_movehl_ps(rest, rest), to + 2);
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to.0, rest);
+            }
+        }
+
+        unsafe fn load_bytes(from: *const u8) -> Self {
+            Self(_mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))))
+        }
+
+        unsafe fn store_bytes(self, to: *mut u8) {
+            let whole = _mm256_cvttps_epi32(self.0);
+            let halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256::<1>(whole));
+            _mm_storeu_si64(to, _mm_packus_epi16(halves, halves))
+        }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+        fn trunc(self) -> Self { Self(_mm256_round_ps::<TOWARDS_ZERO>(self.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm256_max_ps(other.0, self.0)) }
+        fn min(self, other: Self) -> Self { Self(_mm256_min_ps(other.0, self.0)) }
+
+        fn if_greater(self, other: Self, yes: Self, no: Self) -> Self {
+            Self(_mm256_blendv_ps(no.0, yes.0, _mm256_cmp_ps::<_CMP_GT_OQ>(self.0, other.0)))
+        }
+
+        fn if_at_least(self, other: Self, yes: Self, no: Self) -> Self {
+            Self(_mm256_blendv_ps(no.0, yes.0, _mm256_cmp_ps::<_CMP_GE_OQ>(self.0, other.0)))
+        }
+
+        fn if_equal(self, other: Self, yes: Self, no: Self) -> Self {
+            Self(_mm256_blendv_ps(no.0, yes.0, _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0)))
+        }
+
+        fn mantissa_to_exponent(self) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))))
+        }
+
+        fn exponent_to_mantissa(self) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0))))
+        }
+    }
+}
+
+impl Square for Avx2 {
+    intrinsics! {
+        fn transpose(rows: [Self; 8]) -> [Self; 8] {
+            let (mut pairs, mut quads, mut columns) = ([rows[0].0; 8], [rows[0].0; 8], rows);
+            for i in [0, 2, 4, 6] {
+                pairs[i] = _mm256_unpacklo_ps(rows[i].0, rows[i + 1].0);
+                pairs[i + 1] = _mm256_unpackhi_ps(rows[i].0, rows[i + 1].0);
+            }
+            for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+                quads[to] = _mm256_shuffle_ps::<0x44>(pairs[from], pairs[from + 2]);
+                quads[to + 1] = _mm256_shuffle_ps::<0xEE>(pairs[from], pairs[from + 2]);
+            }
+            for i in 0..4 {
+                columns[i] = Self(_mm256_permute2f128_ps::<0x20>(quads[i], quads[i + 4]));
+                columns[i + 4] = Self(_mm256_permute2f128_ps::<0x31>(quads[i], quads[i + 4]));
+            }
+            columns
+        }
+    }
+}
+
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1_u32 << count) - 1) as __mmask16
+}
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+
+    type Square = Avx2;
+
+    #[inline(always)]
+    fn enter<R>(work: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the processor has the instructions wherever the type is used.
+        unsafe { with_avx512(work) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
+        unsafe fn load(from: Ptr) -> Self { Self(_mm512_loadu_ps(from.0)) }
+        unsafe fn store(self, to: Ptr) { _mm512_storeu_ps(to.0, self.0) }
+        unsafe fn load_few(from: Ptr, count: usize) -> Self { Self(_mm512_maskz_loadu_ps(first_lanes(count), from.0)) }
+        unsafe fn store_few(self, to: Ptr, count: usize) { _mm512_mask_storeu_ps(to.0, first_lanes(count), self.0) }
+
+        unsafe fn load_bytes(from: *const u8) -> Self {
+            Self(_mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))))
+        }
+
+        unsafe fn store_bytes(self, to: *mut u8) {
+            _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(_mm512_cvttps_epi32(self.0)))
+        }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+        fn trunc(self) -> Self { Self(_mm512_roundscale_ps::<TOWARDS_ZERO>(self.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm512_max_ps(other.0, self.0)) }
+        fn min(self, other: Self) -> Self { Self(_mm512_min_ps(other.0, self.0)) }
+
+        fn if_greater(self, other: Self, yes: Self, no: Self) -> Self {
+            Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, other.0), no.0, yes.0))
+        }
+
+        fn if_at_least(self, other: Self, yes: Self, no: Self) -> Self {
+            Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GE_OQ>(self.0, other.0), no.0, yes.0))
+        }
+
+        fn if_equal(self, other: Self, yes: Self, no: Self) -> Self {
+            Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0), no.0, yes.0))
+        }
+
+        fn mantissa_to_exponent(self) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))))
+        }
+
+        fn exponent_to_mantissa(self) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_srli_epi32::<23>(_mm512_castps_si512(self.0))))
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Matrix products and convolutions.
+
+use ferrocaffe_engine::ir::{Axis, Convolution};
+
+use crate::harness::{Bench, Case};
+
+const TOLERANCE: f32 = 1e-5;
+
+fn multiply(case: &Case, [rows, columns, depth]: [usize; 3]) {
+    let (left_transposed, right_transposed) = (case.flip(), case.flip());
+    let left = case.source(&if left_transposed { [depth, rows] } else { [rows, depth] });
+    let right = case.weights(&if right_transposed { [columns, depth] } else { [depth, columns] });
+    let bias = case.flip().then(|| case.source(&[columns]));
+    case.output_with_epilogue(left.matmul(left_transposed, right, right_transposed, bias));
+}
+
+pub fn matrix_products(bench: &mut Bench) {
+    bench.compare(300, TOLERANCE, |case| multiply(case, [case.channels(), case.channels(), case.channels()]));
+}
+
+pub fn large_matrix_products(bench: &mut Bench) {
+    let shapes = [[1, 700, 900], [3, 301, 530], [17, 130, 3500], [600, 90, 70], [50, 1100, 140], [110, 150, 800]];
+    bench.compare(30, TOLERANCE, |case| multiply(case, case.choose(&shapes)));
+}
+
+/// The forward pass and both gradients.
+pub fn convolve(case: &Case, geometry: &Convolution) {
+    let (input, gradient) = (case.source(&geometry.input_shape()), case.source(&geometry.output_shape()));
+    let filter = case.weights(&geometry.filter_shape());
+    let bias = |size| case.flip().then(|| case.source(&[size]));
+    case.output_with_epilogue(input.convolve(filter, bias(geometry.filters), geometry));
+    case.output_with_epilogue(gradient.convolve_input_gradient(filter, bias(geometry.channels), geometry));
+    case.output_with_epilogue(input.convolve_filter_gradient(gradient, geometry));
+}
+
+pub fn convolutions(bench: &mut Bench) {
+    bench.compare(200, TOLERANCE, |case| {
+        let groups = case.choose(&[1, 1, 1, 2, 3]);
+        let (channels, filters) =
+            (case.channels().div_ceil(groups) * groups, case.channels().div_ceil(groups) * groups);
+        let axes = vec![case.axis(2), case.axis(3)];
+        convolve(case, &Convolution { batch: case.size(1, 3), channels, filters, groups, axes });
+    });
+}
+
+pub fn depthwise_convolutions(bench: &mut Bench) {
+    bench.compare(150, TOLERANCE, |case| {
+        let (groups, axes) = (case.channels(), vec![case.axis(2), case.axis(3)]);
+        convolve(case, &Convolution { batch: case.size(1, 3), channels: groups, filters: groups, groups, axes });
+    });
+}
+
+pub fn square(
+    batch: usize,
+    [channels, filters, groups]: [usize; 3],
+    [input, kernel, stride, pad]: [usize; 4],
+) -> Convolution {
+    let axis = Axis { input, output: (input + 2 * pad - kernel) / stride + 1, kernel, stride, pad, dilation: 1 };
+    Convolution { batch, channels, filters, groups, axes: vec![axis; 2] }
+}
+
+/// Large enough for several blocks, chunks and tasks.
+pub fn large_convolutions(bench: &mut Bench) {
+    let geometries = [
+        square(5, [1, 20, 1], [28, 5, 1, 0]),
+        square(9, [20, 50, 1], [12, 5, 1, 0]),
+        square(2, [3, 40, 1], [67, 7, 2, 3]),
+        square(1, [130, 150, 1], [7, 3, 1, 1]),
+        square(2, [450, 136, 1], [9, 1, 2, 0]),
+        square(3, [64, 256, 1], [13, 1, 1, 0]),
+        square(1, [64, 48, 2], [37, 3, 1, 1]),
+        square(2, [72, 72, 72], [40, 3, 2, 1]),
+    ];
+    geometries.iter().for_each(|geometry| bench.compare(1, TOLERANCE, |case| convolve(case, geometry)));
+}
