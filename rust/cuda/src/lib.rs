@@ -1,15 +1,57 @@
-//! Executes plans on NVIDIA GPUs.
+//! Executes plans on NVIDIA GPUs: cuDNN's graph API and cuBLASLt for the products, our own kernels for the rest, and a
+//! CUDA graph for each warm plan.
+//!
+//! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
+
+mod cache;
+mod convolution;
+mod cublas;
+mod cudnn;
+mod driver;
+mod gpu;
+pub mod kernels;
+mod libraries;
+mod nvrtc;
+mod program;
+mod routine;
+mod session;
+mod tuning;
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::{Backend, Result, error};
+use ferrocaffe_engine::ir::{Layout, Op};
+use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::{Backend, Result, ensure};
+pub use nvrtc::Nvrtc;
 
-/// The number of GPUs, or why none is usable.
+/// How plans for a GPU are made.
+pub const TARGET: Target = Target {
+    inline: true,
+    takes_epilogue: |op| {
+        use Op::*;
+        // A filter gradient is added to its diff by the copy that restores Caffe's layout.
+        op.convolution().is_some() && !matches!(op, ConvolveFilterGradient(_))
+            || matches!(
+                op,
+                MatMul(_) | Reduce { .. } | Copy { .. } | Pool(_) | PoolGradient(_) | Lrn(_) | LrnGradient(_)
+            )
+    },
+    image_layout: Layout::ChannelsLast,
+    filter_layout: Layout::ChannelsLast,
+    channel_multiple: 4,
+    byte_winners: true,
+    lanes: session::LANES,
+};
+
+/// The number of GPUs, or what is missing for any to be used. No card is touched.
 pub fn gpu_count() -> Result<usize> {
-    Err(error!(Device, "no usable GPU: the NVIDIA driver's libcuda.so.1 is not loaded by this build"))
+    Ok(libraries::load()?.gpu_count)
 }
 
-/// The backend of one GPU.
+/// Initialises a GPU.
 pub fn backend(ordinal: usize) -> Result<Arc<dyn Backend>> {
-    Err(error!(Device, "there is no GPU {ordinal} among {}", gpu_count()?))
+    let libraries = libraries::load()?;
+    let count = libraries.gpu_count;
+    ensure!(ordinal < count, Device, "there is no GPU {ordinal}: this host has {count}, numbered from 0");
+    Ok(Arc::new(gpu::GpuBackend(Arc::new(gpu::Gpu::open(ordinal, libraries)?))))
 }

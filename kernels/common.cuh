@@ -1,0 +1,115 @@
+// What every kernel shares. The host puts this text before each source: NVRTC comes with no headers.
+//
+// Each kernel takes one struct, which rust/cuda/src/kernels packs field by field. No shape is ever compiled in.
+// Every value has fewer than 2^31 elements and starts at a multiple of 256 bytes.
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+constexpr u32 BLOCK = 256;
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffffu;
+constexpr u32 MAX_AXES = 32;
+constexpr float LOWEST = -3.402823466e38f;
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(BLOCK) name(const __grid_constant__ Params p)
+
+// `name_1` and `name_4`, whose threads take one element and four neighbouring ones.
+#define PACKED_KERNELS(name, Params)      \
+  KERNEL(name##_1, Params) { name<1>(p); } \
+  KERNEL(name##_4, Params) { name<4>(p); }
+
+DEVICE u32 thread_index() { return blockIdx.x * BLOCK + threadIdx.x; }
+
+DEVICE float minus_infinity() { return __int_as_float(0xff800000); }
+
+// Division by a multiplication and a shift, for numbers below 2^31.
+struct Divisor {
+  u32 value, multiplier, shift;
+
+  DEVICE u32 divide(u32 number) const { return (__umulhi(number, multiplier) + number) >> shift; }
+
+  // Takes the lowest digit off a mixed-radix number.
+  DEVICE u32 pop(u32& number) const {
+    const u32 whole = number;
+    number = divide(whole);
+    return whole - number * value;
+  }
+};
+
+// Neighbouring elements that move in one access.
+template <int N, typename T = float>
+struct alignas(N * sizeof(T)) Pack {
+  T at[N];
+};
+
+#define EACH(i) _Pragma("unroll") for (int i = 0; i < N; ++i)
+
+template <int N, typename T>
+DEVICE Pack<N, T> load(const T* address) {
+  return *reinterpret_cast<const Pack<N, T>*>(address);
+}
+
+template <int N, typename T>
+DEVICE void store(T* address, Pack<N, T> values) {
+  *reinterpret_cast<Pack<N, T>*>(address) = values;
+}
+
+template <int N>
+DEVICE Pack<N> splat(float value) {
+  Pack<N> values;
+  EACH(i) values.at[i] = value;
+  return values;
+}
+
+// NaN stays NaN.
+DEVICE float relu(float x) { return x < 0.0f ? 0.0f : x; }
+
+DEVICE float warp_sum(float value) {
+  for (u32 distance = WARP / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
+  return value;
+}
+
+DEVICE float warp_max(float value) {
+  for (u32 distance = WARP / 2; distance > 0; distance /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+  }
+  return value;
+}
+
+// A result and its epilogue. Absent operands are null. With a bias, a pack must be neighbouring channels.
+struct Output {
+  float* values;
+  const float* bias;
+  const float* addend;
+  const float* gate;
+  Divisor channel_stride, channels;
+  u32 rectifies, unused;
+
+  template <int N>
+  DEVICE void finish(u32 index, Pack<N> result) const {
+    if (bias) {
+      u32 rest = channel_stride.divide(index);
+      const Pack<N> terms = load<N>(bias + channels.pop(rest));
+      EACH(i) result.at[i] += terms.at[i];
+    }
+    if (addend) {
+      const Pack<N> terms = load<N>(addend + index);
+      EACH(i) result.at[i] += terms.at[i];
+    }
+    if (rectifies) EACH(i) result.at[i] = relu(result.at[i]);
+    if (gate) {
+      const Pack<N> gates = load<N>(gate + index);
+      EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
+    }
+    store(values + index, result);
+  }
+};
+
+// How a window moves along one spatial axis.
+struct Axis {
+  Divisor input, output, kernel, stride;
+  u32 pad, dilation;
+};

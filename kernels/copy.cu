@@ -1,0 +1,63 @@
+// Crops, pads, transposes and joins.
+
+struct CopyAxis {
+  // In the output.
+  Divisor size;
+  // Of the input. The offset may be negative, and wraps.
+  u32 offset, limit, stride;
+};
+
+struct CopyParams {
+  Output output;
+  const float* input;
+  u32 packs, depth;
+  // Whether a pack of the output is an aligned pack of the input, wholly inside or outside it.
+  u32 packs_match;
+  // Innermost first.
+  CopyAxis axes[MAX_AXES];
+};
+
+template <int N>
+DEVICE void copy(const CopyParams& p) {
+  const u32 pack = thread_index();
+  if (pack >= p.packs) return;
+  u32 rest = pack * N, row = 0;
+  const CopyAxis& inner = p.axes[0];
+  const u32 first = inner.size.pop(rest) + inner.offset;
+  bool is_inside = true;
+  for (u32 index = 1; index < p.depth; ++index) {
+    const CopyAxis& axis = p.axes[index];
+    const u32 position = axis.size.pop(rest) + axis.offset;
+    is_inside &= position < axis.limit;
+    row += position * axis.stride;
+  }
+  Pack<N> values = splat<N>(0.0f);
+  if (p.packs_match) {
+    if (is_inside && first < inner.limit) values = load<N>(p.input + (row + first));
+  } else {
+    EACH(i) if (is_inside && first + i < inner.limit) values.at[i] = p.input[row + (first + i) * inner.stride];
+  }
+  p.output.finish(pack * N, values);
+}
+
+PACKED_KERNELS(copy, CopyParams)
+
+// One input of a concatenation: runs of elements, each at the same place in a longer run of the output.
+struct JoinParams {
+  Output output;
+  const float* input;
+  u32 packs;
+  Divisor run;
+  u32 output_run, start;
+};
+
+template <int N>
+DEVICE void join(const JoinParams& p) {
+  const u32 pack = thread_index();
+  if (pack >= p.packs) return;
+  u32 run = pack * N;
+  const u32 position = p.run.pop(run);
+  p.output.finish(run * p.output_run + p.start + position, load<N>(p.input + pack * N));
+}
+
+PACKED_KERNELS(join, JoinParams)

@@ -1,0 +1,66 @@
+// Operations on whole lines along one axis: softmax and top-k.
+
+struct LineParams {
+  float* output;
+  // Of top-k.
+  float* positions;
+  const float* input;
+  u32 lines, length, k;
+  // The distance between a line's elements.
+  Divisor inner;
+
+  // Where a line starts, in a value whose axis has this size.
+  DEVICE u32 start(u32 line, u32 size) const {
+    const u32 within = inner.pop(line);
+    return line * size * inner.value + within;
+  }
+};
+
+// A team of one thread or one warp takes each line.
+template <u32 TEAM>
+DEVICE void softmax(const LineParams& p) {
+  const u32 line = blockIdx.x * (BLOCK / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+  if (line >= p.lines) return;
+  const u32 start = p.start(line, p.length), step = p.inner.value;
+  const float* input = p.input + start;
+  float greatest = minus_infinity(), total = 0.0f;
+  for (u32 i = member; i < p.length; i += TEAM) greatest = fmaxf(greatest, input[i * step]);
+  if (TEAM > 1) greatest = warp_max(greatest);
+  for (u32 i = member; i < p.length; i += TEAM) total += expf(input[i * step] - greatest);
+  if (TEAM > 1) total = warp_sum(total);
+  for (u32 i = member; i < p.length; i += TEAM) p.output[start + i * step] = expf(input[i * step] - greatest) / total;
+}
+
+KERNEL(softmax_by_thread, LineParams) { softmax<1>(p); }
+
+KERNEL(softmax_by_warp, LineParams) { softmax<WARP>(p); }
+
+// A key that orders elements by value and then by position, with NaN as minus infinity. It is never 0.
+DEVICE u64 rank_key(float value, u32 position) {
+  const u32 bits = __float_as_uint(value == value ? value + 0.0f : minus_infinity());
+  return u64(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | position;
+}
+
+// A warp takes each line, and finds the best key below the previous one k times.
+KERNEL(top_k, LineParams) {
+  const u32 line = blockIdx.x * (BLOCK / WARP) + threadIdx.x / WARP, member = threadIdx.x % WARP;
+  if (line >= p.lines) return;
+  const float* input = p.input + p.start(line, p.length);
+  u64 previous = ~0ull;
+  for (u32 rank = 0; rank < p.k; ++rank) {
+    u64 best = 0;
+    for (u32 i = member; i < p.length; i += WARP) {
+      const u64 key = rank_key(input[i * p.inner.value], i);
+      if (key < previous) best = max(best, key);
+    }
+    for (u32 distance = WARP / 2; distance > 0; distance /= 2) {
+      best = max(best, __shfl_xor_sync(ALL_LANES, best, distance));
+    }
+    previous = best;
+    if (member == 0) {
+      const u32 index = p.start(line, p.k) + rank * p.inner.value;
+      p.output[index] = input[u32(best) * p.inner.value];
+      p.positions[index] = u32(best);
+    }
+  }
+}

@@ -1,0 +1,249 @@
+//! A card's memory. Allocations and transfers go through one stream, which programs wait for before they start.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cudarc::driver::sys;
+use ferrocaffe_engine::memory::DeviceMemory;
+use ferrocaffe_engine::{Address, Error, ErrorKind, Result, error};
+
+use super::{Context, Event, Stream, call};
+
+/// How much freed memory the pool keeps for the next allocation instead of returning it to the card.
+const RETAINED_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Memory {
+    context: Context,
+    stream: Arc<Stream>,
+    /// Unlike plain allocations, a pool's neither take long nor stall other nets. Not every card has pools.
+    pool: Option<Pool>,
+    /// Counts what the stream was given, so that a program waits only when there is something new.
+    operations: AtomicU64,
+}
+
+struct Pool(sys::CUmemoryPool);
+
+// SAFETY: the driver lets any thread use a pool.
+unsafe impl Send for Pool {}
+// SAFETY: as above.
+unsafe impl Sync for Pool {}
+
+impl Pool {
+    fn new(context: Context) -> Result<Self> {
+        let (mut pool, mut retained) = (ptr::null_mut(), RETAINED_BYTES);
+        // SAFETY: all zeros are valid properties, and the pointers are to locals of the types that the driver expects.
+        unsafe {
+            let mut properties: sys::CUmemPoolProps = std::mem::zeroed();
+            properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+            properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+            properties.location.id = context.device;
+            call!(cuMemPoolCreate(&mut pool, &properties))?;
+            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut retained).cast()))?;
+        }
+        Ok(Self(pool))
+    }
+}
+
+impl Memory {
+    pub fn new(context: Context) -> Result<Self> {
+        let (stream, pool) = (Arc::new(Stream::new(context)?), Pool::new(context).ok());
+        Ok(Self { context, stream, pool, operations: AtomicU64::new(0) })
+    }
+
+    /// Makes a stream wait for all that this one was given since `seen`.
+    pub fn order_before(&self, stream: &Stream, event: &Event, seen: &mut u64) -> Result<()> {
+        let operations = self.operations.load(Ordering::Acquire);
+        if operations != *seen {
+            stream.follow(&self.stream, event)?;
+            *seen = operations;
+        }
+        Ok(())
+    }
+
+    fn enqueue(&self, operation: impl FnOnce(sys::CUstream) -> Result<()>) -> Result<()> {
+        self.context.bind()?;
+        let result = operation(self.stream.raw());
+        self.operations.fetch_add(1, Ordering::Release);
+        result
+    }
+
+    fn try_allocate(&self, bytes: usize) -> Result<Address> {
+        let mut address = 0;
+        // SAFETY: the pointer is to a local, and the pool is never destroyed.
+        self.enqueue(|stream| unsafe {
+            match &self.pool {
+                Some(pool) => call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, stream)),
+                None => call!(cuMemAlloc_v2(&mut address, bytes)),
+            }
+        })?;
+        Ok(address as Address)
+    }
+
+    fn out_of_memory(&self, bytes: usize) -> Error {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals. If the call fails, the zeros say so well enough.
+        let _ = unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) };
+        let (ordinal, [wanted, free, total]) =
+            (self.context.ordinal, [bytes, free, total].map(|n| n.div_ceil(1 << 20)));
+        error!(
+            OutOfMemory,
+            "GPU {ordinal} is out of memory: {wanted} MiB are needed, and {free} of {total} MiB are free"
+        )
+    }
+}
+
+impl DeviceMemory for Memory {
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        let is_full = |result: &Result<Address>| matches!(result, Err(error) if error.kind() == ErrorKind::OutOfMemory);
+        let mut result = self.try_allocate(bytes);
+        if let Some(pool) = self.pool.as_ref().filter(|_| is_full(&result)) {
+            self.finish()?;
+            // SAFETY: the pool is never destroyed.
+            unsafe { call!(cuMemPoolTrimTo(pool.0, 0))? };
+            result = self.try_allocate(bytes);
+        }
+        if is_full(&result) { Err(self.out_of_memory(bytes)) } else { result }
+    }
+
+    unsafe fn free(&self, address: Address) {
+        // SAFETY: the caller vouches for the address. A failure can only repeat an earlier, fatal one.
+        let _ = self.enqueue(|stream| unsafe {
+            match self.pool {
+                Some(_) => call!(cuMemFreeAsync(address as u64, stream)),
+                None => self.stream.synchronise().and_then(|()| call!(cuMemFree_v2(address as u64))),
+            }
+        });
+    }
+
+    unsafe fn clear(&self, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        self.enqueue(|stream| unsafe { call!(cuMemsetD8Async(address as u64, 0, bytes, stream)) })
+    }
+
+    unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        self.enqueue(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, stream)) })
+    }
+
+    unsafe fn download(&self, to: *mut u8, from: Address, bytes: usize) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: the caller vouches for both ranges, and the copy ends before this returns.
+        unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from as u64, bytes, self.stream.raw()))? };
+        self.stream.synchronise()
+    }
+
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        self.enqueue(|stream| unsafe { call!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, stream)) })
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.context.bind().and_then(|()| self.stream.synchronise())
+    }
+
+    unsafe fn pin(&self, pointer: *mut u8, bytes: usize) -> Option<Box<dyn Any + Send + Sync>> {
+        self.context.bind().ok()?;
+        // SAFETY: the caller vouches for the range.
+        unsafe { call!(cuMemHostRegister_v2(pointer.cast(), bytes, sys::CU_MEMHOSTREGISTER_PORTABLE)).ok()? };
+        Some(Box::new(Pinned { context: self.context, stream: self.stream.clone(), address: pointer as usize }))
+    }
+}
+
+struct Pinned {
+    context: Context,
+    stream: Arc<Stream>,
+    address: usize,
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = self.context.bind().and_then(|()| self.stream.synchronise());
+        // SAFETY: the range was registered, and no upload reads it any more.
+        let _ = unsafe { call!(cuMemHostUnregister(self.address as *mut c_void)) };
+    }
+}
+
+/// Device memory of this crate's own, such as a workspace.
+pub(crate) struct Allocation {
+    memory: Arc<Memory>,
+    pub address: Address,
+    pub bytes: usize,
+}
+
+impl Allocation {
+    pub fn new(memory: &Arc<Memory>, bytes: usize) -> Result<Self> {
+        Ok(Self { address: memory.allocate(bytes.max(1))?, memory: memory.clone(), bytes })
+    }
+
+    pub fn zeroed(memory: &Arc<Memory>, bytes: usize) -> Result<Self> {
+        let allocation = Self::new(memory, bytes)?;
+        // SAFETY: the range was just allocated.
+        unsafe { memory.clear(allocation.address, bytes)? };
+        Ok(allocation)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: it came from `allocate`, and every run ends with a synchronisation.
+        unsafe { self.memory.free(self.address) };
+    }
+}
+
+/// Host memory that kernels write to directly, so that a run's loss and its fault need no copy.
+pub(crate) struct Mailbox {
+    context: Context,
+    host: *mut Letters,
+    device: Address,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Letters {
+    /// 0, or one more than the index of a step, above the bits of the index that it refused.
+    pub fault: u64,
+    pub loss: f32,
+}
+
+// SAFETY: the mailbox owns its memory.
+unsafe impl Send for Mailbox {}
+
+impl Mailbox {
+    pub fn new(context: Context) -> Result<Self> {
+        let (mut host, mut device) = (ptr::null_mut(), 0);
+        // SAFETY: the pointers are to locals, and then to the new allocation.
+        unsafe {
+            call!(cuMemHostAlloc(&mut host, size_of::<Letters>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            let mut mailbox = Self { context, host: host.cast(), device: 0 };
+            call!(cuMemHostGetDevicePointer_v2(&mut device, host, 0))?;
+            mailbox.device = device as Address;
+            mailbox.host.write(Letters::default());
+            Ok(mailbox)
+        }
+    }
+
+    pub fn fault_address(&self) -> Address {
+        self.device + std::mem::offset_of!(Letters, fault)
+    }
+
+    pub fn loss_address(&self) -> Address {
+        self.device + std::mem::offset_of!(Letters, loss)
+    }
+
+    /// Empties it. No kernel may be running.
+    pub fn take(&mut self) -> Letters {
+        // SAFETY: the memory is ours and initialised.
+        unsafe { self.host.replace(Letters::default()) }
+    }
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        // SAFETY: it came from `cuMemHostAlloc`, and every run ends with a synchronisation.
+        let _ = self.context.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.host.cast())) });
+    }
+}

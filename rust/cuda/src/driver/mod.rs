@@ -1,0 +1,161 @@
+//! The CUDA driver, through cudarc: statuses as errors, and owning types that never panic when dropped.
+
+mod memory;
+mod stream;
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use ferrocaffe_engine::{Error, ErrorKind, Result, ensure, error};
+pub(crate) use memory::{Allocation, Mailbox, Memory};
+pub(crate) use stream::{Event, Graph, Stream};
+
+/// Every function that we call. cudarc would panic on a missing one, so they are looked for first.
+const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName \
+    cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventRecord cuGetErrorName \
+    cuGetErrorString cuGraphDestroy cuGraphExecDestroy cuGraphInstantiateWithFlags cuGraphLaunch cuInit \
+    cuLaunchKernel cuMemAllocFromPoolAsync cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 \
+    cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate \
+    cuMemPoolSetAttribute cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 \
+    cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate cuStreamDestroy_v2 \
+    cuStreamEndCapture cuStreamSynchronize cuStreamWaitEvent";
+
+/// Calls a driver function, and turns its status into a result.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::driver::check(cudarc::driver::sys::$function($($argument),*), stringify!($function))
+    };
+}
+pub(crate) use call;
+
+pub(crate) fn check(status: CUresult, function: &str) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let text = |lookup: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
+        let mut text = ptr::null();
+        // SAFETY: the driver gives a static string, or leaves the pointer null.
+        unsafe {
+            lookup(status, &mut text);
+            if text.is_null() { "unknown".into() } else { CStr::from_ptr(text).to_string_lossy() }
+        }
+    };
+    let kind = if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY { ErrorKind::OutOfMemory } else { ErrorKind::Device };
+    Err(Error::new(kind, format!("{function} failed: {} ({})", text(sys::cuGetErrorString), text(sys::cuGetErrorName))))
+}
+
+/// Starts the driver. Returns its CUDA version and the number of cards.
+pub(crate) fn initialise() -> Result<(usize, usize)> {
+    let (mut version, mut count) = (0, 0);
+    // SAFETY: the library and each function are known to exist before they are used, and the pointers are to locals.
+    unsafe {
+        ensure!(sys::is_culib_present(), Device, "the NVIDIA driver's library libcuda.so.1 was not found");
+        if let Some(missing) = FUNCTIONS.split_whitespace().find(|&name| sys::culib().get::<*const ()>(name).is_err()) {
+            return Err(error!(
+                Device,
+                "the NVIDIA driver's libcuda.so.1 has no {missing}; version 525 or newer is needed"
+            ));
+        }
+        call!(cuDriverGetVersion(&mut version))?;
+        let supported = describe_version(version as usize);
+        ensure!(
+            version >= 12000,
+            Device,
+            "the NVIDIA driver supports CUDA {supported}; 12.0 (driver 525) or newer is needed"
+        );
+        call!(cuInit(0)).map_err(|error| error.within("the NVIDIA driver did not start"))?;
+        call!(cuDeviceGetCount(&mut count))?;
+    }
+    ensure!(count > 0, Device, "the NVIDIA driver sees no card");
+    Ok((version as usize, count as usize))
+}
+
+pub(crate) fn describe_version(version: usize) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+/// A card's primary context, which is kept until the process ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Context {
+    raw: sys::CUcontext,
+    device: sys::CUdevice,
+    pub ordinal: usize,
+}
+
+// SAFETY: the driver lets any thread use a context.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn new(ordinal: usize) -> Result<Self> {
+        let (mut device, mut raw) = (0, ptr::null_mut());
+        // SAFETY: the driver is initialised, and the pointers are to locals.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal as c_int))?;
+            call!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
+        }
+        Ok(Self { raw, device, ordinal })
+    }
+
+    /// Makes it the calling thread's context. Every entry into this crate does so: calls come from any thread.
+    pub fn bind(self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { call!(cuCtxSetCurrent(self.raw)) }
+    }
+
+    pub fn name(self) -> Result<String> {
+        let mut name = [0_u8; 256];
+        // SAFETY: the buffer is longer than the length given.
+        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int - 1, self.device))? };
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    fn attribute(self, attribute: Attribute) -> Result<usize> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device))? };
+        Ok(value as usize)
+    }
+
+    /// The compute capability as in `sm_90`.
+    pub fn architecture(self) -> Result<usize> {
+        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        Ok(10 * major + self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+    }
+
+    pub fn multiprocessors(self) -> Result<usize> {
+        self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    }
+}
+
+/// Loaded kernels, which are kept until the process ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Module(sys::CUmodule);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Function(sys::CUfunction);
+
+// SAFETY: the driver lets any thread use modules and functions.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Send for Function {}
+
+impl Module {
+    /// # Safety
+    /// The image must be a whole cubin: the driver takes no length, and trusts its contents.
+    pub unsafe fn load(image: &[u8]) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the caller vouches for the image.
+        unsafe { call!(cuModuleLoadData(&mut raw, image.as_ptr().cast()))? };
+        Ok(Self(raw))
+    }
+
+    pub fn function(self, name: &str) -> Result<Function> {
+        let (mut raw, c_name) = (ptr::null_mut(), CString::new(name).unwrap_or_default());
+        // SAFETY: the module is loaded, and the name ends in a zero.
+        unsafe { call!(cuModuleGetFunction(&mut raw, self.0, c_name.as_ptr())).map_err(|error| error.within(name))? };
+        Ok(Function(raw))
+    }
+}

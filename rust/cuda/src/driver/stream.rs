@@ -1,0 +1,117 @@
+//! Streams, events and captured graphs. The caller binds the context; only `drop` does so itself.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cudarc::driver::sys;
+use ferrocaffe_engine::Result;
+
+use super::{Context, Function, call};
+
+/// Declares the owner of a driver object that any thread may use.
+macro_rules! owner {
+    ($(#[$doc:meta])* $name:ident($raw:ty), $destroy:ident) => {
+        $(#[$doc])*
+        pub(crate) struct $name {
+            raw: $raw,
+            context: Context,
+        }
+
+        // SAFETY: the driver's objects are not tied to a thread.
+        unsafe impl Send for $name {}
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                // SAFETY: it is ours, and the driver lets queued work finish. A failure can only repeat an earlier one.
+                let _ = self.context.bind().and_then(|()| unsafe { call!($destroy(self.raw)) });
+            }
+        }
+    };
+}
+
+owner!(Stream(sys::CUstream), cuStreamDestroy_v2);
+owner!(Event(sys::CUevent), cuEventDestroy_v2);
+owner!(
+    /// Captured work, ready to be replayed.
+    Graph(sys::CUgraphExec),
+    cuGraphExecDestroy
+);
+
+// SAFETY: the driver serialises calls on a stream.
+unsafe impl Sync for Stream {}
+
+impl Event {
+    pub fn new(context: Context) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuEventCreate(&mut raw, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))? };
+        Ok(Self { raw, context })
+    }
+}
+
+impl Stream {
+    pub fn new(context: Context) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))? };
+        Ok(Self { raw, context })
+    }
+
+    pub fn raw(&self) -> sys::CUstream {
+        self.raw
+    }
+
+    pub fn synchronise(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { call!(cuStreamSynchronize(self.raw)) }
+    }
+
+    pub fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe { call!(cuEventRecord(event.raw, self.raw)) }
+    }
+
+    /// Makes later work wait for what preceded the event's latest recording.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe { call!(cuStreamWaitEvent(self.raw, event.raw, 0)) }
+    }
+
+    /// Makes later work wait for all that another stream has been given.
+    pub fn follow(&self, other: &Self, event: &Event) -> Result<()> {
+        other.record(event).and_then(|()| self.wait(event))
+    }
+
+    /// # Safety
+    /// `params` must be the kernel's one argument, and the memory that it names must outlast the kernel.
+    pub unsafe fn launch(&self, function: Function, grid: [u32; 2], block: u32, params: &mut [u8]) -> Result<()> {
+        let mut arguments = [params.as_mut_ptr().cast::<c_void>()];
+        let ([x, y], arguments) = (grid, arguments.as_mut_ptr());
+        // SAFETY: the caller vouches for the argument, which the driver copies before it returns.
+        unsafe { call!(cuLaunchKernel(function.0, x, y, 1, block, 1, 1, 0, self.raw, arguments, ptr::null_mut())) }
+    }
+
+    /// Records what `enqueue` gives this stream, and the streams that it forks, without running it.
+    pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        let (mut graph, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the capture is ended whatever `enqueue` returns, and its graph is destroyed once instantiated.
+        unsafe {
+            // A relaxed capture forbids nothing to other threads, which may be running nets of their own.
+            call!(cuStreamBeginCapture_v2(self.raw, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
+            let enqueued = enqueue();
+            let ended = call!(cuStreamEndCapture(self.raw, &mut graph));
+            let made = enqueued.and(ended).and_then(|()| call!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
+            if !graph.is_null() {
+                sys::cuGraphDestroy(graph);
+            }
+            made.map(|()| Graph { raw, context: self.context })
+        }
+    }
+
+    /// # Safety
+    /// The memory that the graph was captured with must still be valid.
+    pub unsafe fn replay(&self, graph: &Graph) -> Result<()> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { call!(cuGraphLaunch(graph.raw, self.raw)) }
+    }
+}

@@ -1,0 +1,148 @@
+//! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
+
+mod formulas;
+mod movement;
+mod params;
+mod windows;
+
+use ferrocaffe_engine::ir::{Node, Op};
+use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::{Result, error, shape};
+pub(crate) use formulas::ARRIVAL_COUNTERS;
+pub use params::Params;
+pub(crate) use params::Pointer;
+
+/// The threads of every block, as in `common.cuh`.
+pub(crate) const BLOCK: usize = 256;
+const WARP: usize = 32;
+const PACK: usize = 4;
+
+/// A file of `kernels/`, with the generated text that goes before it, if any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    file: File,
+    generated: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum File {
+    Copy,
+    DirectConvolution,
+    Epilogue,
+    Indices,
+    Lines,
+    Lrn,
+    Map,
+    Pool,
+    Random,
+    Reduce,
+}
+
+macro_rules! kernel_files {
+    ($($name:literal),+) => {
+        concat!($(include_str!(concat!("../../../../kernels/", $name))),+)
+    };
+}
+
+impl Source {
+    /// A whole translation unit.
+    pub fn text(&self) -> String {
+        let body = match self.file {
+            File::Copy => kernel_files!("copy.cu"),
+            File::DirectConvolution => kernel_files!("direct_convolution.cu"),
+            File::Epilogue => kernel_files!("epilogue.cu"),
+            File::Indices => kernel_files!("indices.cu"),
+            File::Lines => kernel_files!("lines.cu"),
+            File::Lrn => kernel_files!("lrn.cu"),
+            File::Map => kernel_files!("formula.cuh", "map.cu"),
+            File::Pool => kernel_files!("pool.cu"),
+            File::Random => kernel_files!("random.cu"),
+            File::Reduce => kernel_files!("formula.cuh", "reduce.cu"),
+        };
+        [kernel_files!("common.cuh"), &self.generated, body].concat()
+    }
+}
+
+/// One launch of one kernel.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub source: Source,
+    pub entry: String,
+    pub params: Params,
+    pub(crate) grid: [u32; 2],
+    pub(crate) workspace_bytes: usize,
+}
+
+impl Launch {
+    fn new(file: File, entry: impl Into<String>, threads: usize, params: Params) -> Self {
+        let (source, grid) = (Source { file, generated: String::new() }, [threads.div_ceil(BLOCK) as u32, 1]);
+        Self { source, entry: entry.into(), params, grid, workspace_bytes: 0 }
+    }
+
+    /// The variant of a kernel whose threads take `width` of the elements each.
+    fn packed(file: File, name: &str, width: usize, elements: usize, params: Params) -> Self {
+        Self::new(file, format!("{name}_{width}"), elements / width, params)
+    }
+}
+
+/// The widest pack that divides all these sizes.
+fn pack_width(sizes: &[usize]) -> usize {
+    if sizes.iter().all(|size| size.is_multiple_of(PACK)) { PACK } else { 1 }
+}
+
+/// The launches of the step with this index. A matrix product has none: it always goes to cuBLASLt.
+pub fn launches(plan: &Plan, index: usize, multiprocessors: usize) -> Result<Vec<Launch>> {
+    let node = &plan.steps[index].node;
+    let launch = match &node.op {
+        Op::MatMul(_) => return Ok(Vec::new()),
+        Op::Concat { axis } => return Ok(movement::concat(plan, node, *axis)),
+        Op::Map(formula) => formulas::map(plan, node, formula),
+        Op::Reduce { reduction, formula, domain } => {
+            formulas::reduce(plan, node, *reduction, formula, domain, multiprocessors)
+        }
+        Op::Copy { offsets } => movement::copy(plan, node, offsets),
+        Op::Gather | Op::Scatter => movement::table(plan, node, multiprocessors),
+        Op::CheckIndices(range) => movement::check_indices(plan, node, range, index),
+        Op::Convolve(geometry)
+        | Op::ConvolveInputGradient(geometry)
+        | Op::ConvolveFilterGradient(geometry)
+        | Op::Unfold(geometry)
+        | Op::Fold(geometry) => windows::direct_convolution(plan, node, geometry),
+        Op::Pool(pooling) | Op::PoolGradient(pooling) => windows::pool(plan, node, pooling),
+        Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),
+        Op::Softmax { axis } | Op::TopK { axis } => lines(plan, node, *axis),
+        Op::Random { stream } => {
+            let count = plan.tensor(node.outputs[0]).count();
+            let params =
+                Params::default().value(node.outputs[0]).value(node.inputs[0]).words([count, *stream as usize]);
+            Launch::new(File::Random, "uniform", count, params)
+        }
+        Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
+    };
+    Ok(vec![launch])
+}
+
+/// Applies a node's epilogue to its output, in place.
+pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
+    let output = plan.tensor(node.outputs[0]);
+    let width = match node.epilogue.bias {
+        Some(_) if output.strides()[1] != 1 => 1,
+        Some(_) => pack_width(&[output.shape[1]]),
+        None => pack_width(&[output.count()]),
+    };
+    let params = Params::default().output(plan, node).words([output.count() / width]);
+    Launch::packed(File::Epilogue, "epilogue", width, output.count(), params)
+}
+
+fn lines(plan: &Plan, node: &Node, axis: usize) -> Launch {
+    let [outer, length, inner] = shape::around(&plan.tensor(node.inputs[0]).shape, axis);
+    let (lines, k) = (outer * inner, plan.tensor(node.outputs[0]).shape[axis]);
+    // Neighbouring threads must read neighbouring elements.
+    let (entry, team) = match node.op {
+        Op::TopK { .. } => ("top_k", WARP),
+        _ if inner < WARP / 2 => ("softmax_by_warp", WARP),
+        _ => ("softmax_by_thread", 1),
+    };
+    let params = Params::default().value(node.outputs[0]).optional(node.outputs.get(1).copied()).value(node.inputs[0]);
+    Launch::new(File::Lines, entry, lines * team, params.words([lines, length, k]).divisor(inner))
+}

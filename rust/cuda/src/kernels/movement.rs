@@ -1,0 +1,102 @@
+//! Launches that move elements without arithmetic.
+
+use ferrocaffe_engine::ir::{IndexRange, Node, Op, Tensor};
+use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::shape::MAX_AXES;
+
+use super::{BLOCK, File, Launch, Params, Pointer, pack_width};
+
+/// The `CopyAxis` of `copy.cu`.
+#[derive(Clone, Copy)]
+struct CopyAxis {
+    size: usize,
+    offset: isize,
+    limit: usize,
+    stride: usize,
+}
+
+impl CopyAxis {
+    const UNIT: Self = Self { size: 1, offset: 0, limit: 1, stride: 1 };
+
+    fn is_whole(&self) -> bool {
+        self.offset == 0 && self.size == self.limit
+    }
+
+    /// One axis for this one and the next outer one, if the input has them side by side as the output does.
+    fn joined(&self, outer: &Self) -> Option<Self> {
+        let offset = outer.offset * self.size as isize;
+        let joinable = self.is_whole() && outer.stride == self.stride * self.size && i32::try_from(offset).is_ok();
+        joinable.then_some(Self {
+            size: outer.size * self.size,
+            offset,
+            limit: outer.limit * self.size,
+            stride: self.stride,
+        })
+    }
+}
+
+pub(super) fn copy(plan: &Plan, node: &Node, offsets: &[isize]) -> Launch {
+    let (input, output) = (plan.tensor(node.inputs[0]), plan.tensor(node.outputs[0]));
+    let strides = input.strides();
+    let mut axes: Vec<CopyAxis> = Vec::new();
+    for at in output.axis_order().into_iter().rev() {
+        let axis =
+            CopyAxis { size: output.shape[at], offset: offsets[at], limit: input.shape[at], stride: strides[at] };
+        match axes.last_mut().and_then(|inner| Some((inner.joined(&axis)?, inner))) {
+            _ if axis.is_whole() && axis.size == 1 => {}
+            Some((joined, inner)) => *inner = joined,
+            None => axes.push(axis),
+        }
+    }
+    let depth = axes.len().max(1);
+    axes.resize(MAX_AXES, CopyAxis::UNIT);
+
+    let inner = axes[0];
+    let width = pack_width(&[inner.size]);
+    let packs_match = inner.stride == 1 && pack_width(&[inner.limit, inner.offset.unsigned_abs()]) >= width;
+    let params = Params::default().output(plan, node).value(node.inputs[0]).words([
+        output.count() / width,
+        depth,
+        packs_match.into(),
+    ]);
+    let params = axes
+        .iter()
+        .fold(params, |params, axis| params.divisor(axis.size).words([axis.offset as usize, axis.limit, axis.stride]));
+    Launch::packed(File::Copy, "copy", width, output.count(), params)
+}
+
+pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {
+    let output = plan.tensor(node.outputs[0]);
+    // The inputs lie in memory as the output does, whatever their own layout is called.
+    let inner = output.strides()[axis];
+    let run_of = |tensor: &Tensor| tensor.shape[axis] * inner;
+    let (output_run, mut end) = (run_of(output), 0);
+    let join = |&input| {
+        let (count, run, start) = (plan.tensor(input).count(), run_of(plan.tensor(input)), end);
+        let width = pack_width(&[run, output_run, start]);
+        end += run;
+        let params = Params::default().output(plan, node).value(input).words([count / width]);
+        Launch::packed(File::Copy, "join", width, count, params.divisor(run).words([output_run, start]))
+    };
+    node.inputs.iter().map(join).collect()
+}
+
+/// A gather or a scatter.
+pub(super) fn table(plan: &Plan, node: &Node, multiprocessors: usize) -> Launch {
+    let (input, output) = (plan.tensor(node.inputs[0]), plan.tensor(node.outputs[0]));
+    let (indices, columns) = (plan.tensor(node.inputs[1]).count(), output.shape[1]);
+    let (table_rows, threads) = match node.op {
+        Op::Gather => (input.shape[0], output.count()),
+        // Every owner reads all the indices, so there are only enough of them to fill the card.
+        _ => (output.shape[0], (multiprocessors * 4 * BLOCK / columns).clamp(1, output.shape[0]) * columns),
+    };
+    let params = Params::default().value(node.outputs[0]).value(node.inputs[0]).value(node.inputs[1]);
+    Launch::new(File::Indices, node.op.name(), threads, params.words([threads, table_rows, indices]).divisor(columns))
+}
+
+pub(super) fn check_indices(plan: &Plan, node: &Node, range: &IndexRange, step: usize) -> Launch {
+    let count = plan.tensor(node.inputs[0]).count();
+    let params = Params::default().pointer(Pointer::Fault).value(node.inputs[0]).words([count, range.limit, step]);
+    let ignored = range.ignored.map_or(f32::NAN, |ignored| ignored as f32);
+    Launch::new(File::Indices, "check_indices", count, params.floats([ignored]))
+}

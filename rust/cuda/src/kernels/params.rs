@@ -1,0 +1,118 @@
+//! The one struct that a kernel takes, packed by C's rules, with its addresses left open until the launch.
+
+use ferrocaffe_engine::Address;
+use ferrocaffe_engine::ir::{Axis, Node, ValueId};
+use ferrocaffe_engine::plan::Plan;
+
+/// Memory whose address is known only when a step runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pointer {
+    Value(ValueId),
+    /// The lane's scratch memory.
+    Workspace,
+    /// The lane's counters, which are zero between kernels.
+    Arrivals,
+    Fault,
+}
+
+/// The fields so far. Each method adds the next.
+#[derive(Clone, Debug, Default)]
+pub struct Params {
+    bytes: Vec<u8>,
+    pointers: Vec<(usize, Pointer)>,
+}
+
+impl Params {
+    /// The size of the struct.
+    pub fn size(&self) -> usize {
+        self.bytes.len().next_multiple_of(size_of::<u64>())
+    }
+
+    pub(crate) fn resolve(&self, address_of: impl Fn(Pointer) -> Address) -> Vec<u8> {
+        let mut bytes = self.clone().aligned().bytes;
+        for &(offset, pointer) in &self.pointers {
+            bytes[offset..][..size_of::<u64>()].copy_from_slice(&(address_of(pointer) as u64).to_ne_bytes());
+        }
+        bytes
+    }
+
+    /// The padding at the start or the end of a struct that holds a pointer.
+    pub(super) fn aligned(mut self) -> Self {
+        self.bytes.resize(self.size(), 0);
+        self
+    }
+
+    pub(super) fn pointer(self, pointer: Pointer) -> Self {
+        let mut params = self.aligned();
+        params.pointers.push((params.bytes.len(), pointer));
+        params.words([0, 0])
+    }
+
+    pub(super) fn value(self, value: ValueId) -> Self {
+        self.pointer(Pointer::Value(value))
+    }
+
+    /// A value, or null.
+    pub(super) fn optional(self, value: Option<ValueId>) -> Self {
+        match value {
+            Some(value) => self.value(value),
+            None => self.aligned().words([0, 0]),
+        }
+    }
+
+    /// `u32` fields. Negative numbers may be given wrapped.
+    pub(super) fn words(mut self, words: impl IntoIterator<Item = usize>) -> Self {
+        self.bytes.extend(words.into_iter().flat_map(|word| (word as u32).to_ne_bytes()));
+        self
+    }
+
+    pub(super) fn floats(self, floats: impl IntoIterator<Item = f32>) -> Self {
+        self.words(floats.into_iter().map(|float| float.to_bits() as usize))
+    }
+
+    pub(super) fn divisor(self, value: usize) -> Self {
+        self.words(divisor(value))
+    }
+
+    pub(super) fn axis(self, axis: &Axis) -> Self {
+        let divisors = [axis.input, axis.output, axis.kernel, axis.stride].into_iter().flat_map(divisor);
+        self.words(divisors).words([axis.pad, axis.dilation])
+    }
+
+    /// The `Output` of `common.cuh`: a node's first output and its epilogue.
+    pub(super) fn output(self, plan: &Plan, node: &Node) -> Self {
+        let (epilogue, tensor) = (node.epilogue, plan.tensor(node.outputs[0]));
+        let (stride, channels) = epilogue.bias.map_or((1, 1), |_| (tensor.strides()[1], tensor.shape[1]));
+        let pointers =
+            self.value(node.outputs[0]).optional(epilogue.bias).optional(epilogue.addend).optional(epilogue.gate);
+        pointers.divisor(stride).divisor(channels).words([epilogue.relu.into(), 0])
+    }
+}
+
+/// The fields of `Divisor`: Granlund and Montgomery's multiplier, rounded up, and its shift.
+fn divisor(value: usize) -> [usize; 3] {
+    let shift = value.next_power_of_two().trailing_zeros() as usize;
+    [value, (((1 << shift) - value) << 32) / value + 1, shift]
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrocaffe_engine::random::Rng;
+    use ferrocaffe_engine::shape::MAX_COUNT;
+
+    use super::divisor;
+
+    #[test]
+    fn the_multiplier_divides_exactly() {
+        let mut rng = Rng::new(1);
+        for _ in 0..20_000 {
+            let bits = rng.below(31);
+            let value = 1 + rng.below(MAX_COUNT >> bits);
+            let [_, multiplier, shift] = divisor(value);
+            assert!(u32::try_from(multiplier).is_ok());
+            for number in [0, value - 1, value, MAX_COUNT, MAX_COUNT / value * value - 1, rng.below(MAX_COUNT)] {
+                assert_eq!((((number * multiplier) >> 32) + number) >> shift, number / value, "{number} / {value}");
+            }
+        }
+    }
+}

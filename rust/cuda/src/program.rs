@@ -1,0 +1,186 @@
+//! A plan on the GPU. Its first run launches step by step; the second tunes it and captures it as one graph.
+
+use std::sync::Arc;
+
+use ferrocaffe_engine::ir::Op;
+use ferrocaffe_engine::plan::{Plan, Stage};
+use ferrocaffe_engine::{Address, Bindings, Program, Result, error};
+use parking_lot::Mutex;
+
+use crate::driver::Graph;
+use crate::kernels::{self, Launch};
+use crate::routine::{Routine, Site};
+use crate::session::{LANES, Lane, Resources};
+use crate::tuning::{Choice, has_choice};
+
+pub(crate) struct GpuProgram {
+    plan: Arc<Plan>,
+    stages: [StageState; 3],
+    routines: Vec<Routine>,
+    /// The steps that still run on the library's guess.
+    untuned: Vec<usize>,
+    /// For each step that another lane waits for, the index of its event.
+    signals: Vec<Option<usize>>,
+    resources: Arc<Mutex<Resources>>,
+}
+
+/// Every address that a captured graph holds, apart from the session's fixed ones.
+#[derive(PartialEq)]
+struct Addresses {
+    bindings: Bindings,
+    workspaces: Vec<Address>,
+}
+
+#[derive(Default)]
+struct StageState {
+    /// Those of the latest run.
+    addresses: Option<Addresses>,
+    /// Captured for those addresses.
+    graph: Option<Graph>,
+}
+
+impl GpuProgram {
+    pub fn new(plan: Arc<Plan>, shared: Arc<Mutex<Resources>>) -> Result<Self> {
+        let mut resources = shared.lock();
+        let gpu = resources.gpu.clone();
+        gpu.context.bind()?;
+        let own_kernels = |index: usize| match has_choice(&plan.steps[index].node) {
+            true => Ok(Vec::new()),
+            false => kernels::launches(&plan, index, gpu.multiprocessors),
+        };
+        let launches: Vec<Vec<Launch>> = (0..plan.steps.len()).map(own_kernels).collect::<Result<_>>()?;
+        gpu.load(launches.iter().flatten())?;
+
+        let (mut routines, mut untuned) = (Vec::new(), Vec::new());
+        for (step, launches) in launches.into_iter().enumerate() {
+            let (node, choice) = (&plan.steps[step].node, Choice { resources: &resources, plan: &plan, step });
+            let choose = || {
+                choice.proven().transpose().unwrap_or_else(|| {
+                    untuned.push(step);
+                    choice.guess()
+                })
+            };
+            let routine = has_choice(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, None, launches));
+            routines.push(routine.map_err(|error| error.within(format_args!("layer '{}'", node.layer)))?);
+        }
+
+        let (mut signals, mut events) = (vec![None; plan.steps.len()], 0);
+        for &earlier in plan.steps.iter().flat_map(|step| &step.waits) {
+            if signals[earlier].is_none() {
+                signals[earlier] = Some(events);
+                events += 1;
+            }
+        }
+        resources.reserve_events(events)?;
+        drop(resources);
+        Ok(Self { plan, stages: Default::default(), routines, untuned, signals, resources: shared })
+    }
+
+    /// # Safety
+    /// As for [`Program::run`].
+    unsafe fn tune(&mut self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
+        let (plan, steps) = (&self.plan, self.plan.stage(stage));
+        let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
+        for step in self.untuned.extract_if(.., |step| steps.contains(step)) {
+            let choice = Choice { resources, plan, step };
+            // SAFETY: the caller vouches for the bindings, and the previous run has finished.
+            let winner =
+                choice.proven()?.map_or_else(|| unsafe { choice.contest(&address_of) }, |proven| Ok(Some(proven)))?;
+            if let Some(winner) = winner {
+                self.routines[step] = winner;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the stage's steps to their lanes, which fork from the first and join it again.
+    ///
+    /// # Safety
+    /// As for [`Program::run`], and the workspaces must be reserved.
+    unsafe fn enqueue(&self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
+        let (plan, trunk) = (&self.plan, &resources.lanes[0].stream);
+        let is_used = |lane: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.lane == *lane);
+        let branches: Vec<_> = (1..LANES).filter(is_used).map(|lane| &resources.lanes[lane].stream).collect();
+        let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
+        let event_of = |step: usize| self.signals[step].map(|event| &resources.events[event]);
+
+        branches.iter().try_for_each(|branch| branch.follow(trunk, &resources.fence))?;
+        let enqueued = plan.stage(stage).try_for_each(|index| {
+            let step = &plan.steps[index];
+            let lane = &resources.lanes[step.lane];
+            step.waits.iter().filter_map(|&earlier| event_of(earlier)).try_for_each(|event| lane.stream.wait(event))?;
+            let site = Site { resources, lane: step.lane, workspace: lane.workspace(), address_of: &address_of };
+            // SAFETY: the routine is this step's, and the caller vouches for the memory.
+            let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
+            launched.map_err(|error| error.within(format_args!("layer '{}'", step.node.layer)))?;
+            event_of(index).map_or(Ok(()), |event| lane.stream.record(event))
+        });
+        // Even after a failure, so that waiting for the first lane waits for them all.
+        enqueued.and(branches.iter().try_for_each(|branch| trunk.follow(branch, &resources.fence)))
+    }
+
+    /// # Safety
+    /// As for [`Program::run`].
+    unsafe fn start(&mut self, resources: &mut Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
+        let is_current = |resources: &Resources, addresses: &Addresses| {
+            addresses.bindings == *bindings
+                && resources.lanes.iter().map(Lane::workspace).eq(addresses.workspaces.iter().copied())
+        };
+        let state = &self.stages[stage as usize];
+        if state.graph.is_none() || !state.addresses.as_ref().is_some_and(|addresses| is_current(resources, addresses))
+        {
+            let previous = std::mem::take(&mut self.stages[stage as usize]).addresses;
+            if previous.is_some() {
+                // SAFETY: the caller vouches for the bindings.
+                unsafe { self.tune(resources, stage, bindings)? };
+            }
+            for index in self.plan.stage(stage) {
+                resources.reserve_workspace(self.plan.steps[index].lane, self.routines[index].workspace_bytes())?;
+                if self.plan.steps[index].node.op.convolution().is_some() {
+                    resources.cudnn(self.plan.steps[index].lane)?;
+                }
+            }
+            // Capturing pays only if the addresses stay, so they must have been seen twice.
+            let is_steady = previous.is_some_and(|previous| previous.bindings == *bindings);
+            // SAFETY: the caller vouches for the bindings, and the workspaces were just reserved.
+            let capture = || resources.lanes[0].stream.capture(|| unsafe { self.enqueue(resources, stage, bindings) });
+            let graph = is_steady.then(capture).transpose()?;
+            let workspaces = resources.lanes.iter().map(Lane::workspace).collect();
+            self.stages[stage as usize] =
+                StageState { addresses: Some(Addresses { bindings: bindings.clone(), workspaces }), graph };
+        }
+        resources.await_transfers()?;
+        // SAFETY: the caller vouches for the bindings, and a graph was captured for these very addresses.
+        unsafe {
+            match &self.stages[stage as usize].graph {
+                Some(graph) => resources.lanes[0].stream.replay(graph),
+                None => self.enqueue(resources, stage, bindings),
+            }
+        }
+    }
+
+    fn refusal(&self, fault: u64) -> ferrocaffe_engine::Error {
+        let node = self.plan.steps.get((fault >> 32) as usize - 1).map(|step| &step.node);
+        match node.map(|node| (&node.op, &node.layer)) {
+            Some((Op::CheckIndices(range), layer)) => range.refusal(layer, f32::from_bits(fault as u32)),
+            _ => error!(Internal, "a kernel reported the unknown fault {fault:#x}"),
+        }
+    }
+}
+
+impl Program for GpuProgram {
+    unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32> {
+        if self.plan.stage(stage).is_empty() {
+            return Ok(0.0);
+        }
+        let shared = self.resources.clone();
+        let resources = &mut *shared.lock();
+        resources.gpu.context.bind()?;
+        // SAFETY: the caller vouches for the bindings, and the work has finished before this returns.
+        let started = unsafe { self.start(resources, stage, bindings) };
+        let finished = resources.lanes[0].stream.synchronise();
+        let letters = resources.mailbox.take();
+        started.and(finished)?;
+        if letters.fault == 0 { Ok(letters.loss) } else { Err(self.refusal(letters.fault)) }
+    }
+}

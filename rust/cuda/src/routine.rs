@@ -1,0 +1,92 @@
+//! What is enqueued for one step: a library call, kernels of ours, or the one and then the others.
+
+use ferrocaffe_engine::ir::{Epilogue, Node, ValueId};
+use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::{Address, Result};
+
+use crate::cublas::{Algorithm, Operands, Product};
+use crate::cudnn::{ExecutionPlan, Role};
+use crate::driver::Function;
+use crate::gpu::Gpu;
+use crate::kernels::{self, BLOCK, Launch, Pointer};
+use crate::session::Resources;
+
+pub(crate) enum Call {
+    Convolution { engine: ExecutionPlan, fused: bool },
+    Product { product: Product, algorithm: Algorithm },
+}
+
+pub(crate) struct Routine {
+    call: Option<Call>,
+    kernels: Vec<(Function, Launch)>,
+}
+
+/// Where a routine runs, and on what.
+pub(crate) struct Site<'a> {
+    pub resources: &'a Resources,
+    pub lane: usize,
+    pub workspace: Address,
+    pub address_of: &'a dyn Fn(ValueId) -> Address,
+}
+
+impl Routine {
+    pub fn new(gpu: &Gpu, call: Option<Call>, launches: Vec<Launch>) -> Result<Self> {
+        let kernels = launches.into_iter().map(|launch| Ok((gpu.function(&launch)?, launch)));
+        Ok(Self { call, kernels: kernels.collect::<Result<_>>()? })
+    }
+
+    /// A library call that does the first part of a node's epilogue, and a kernel for what is left.
+    pub fn with_rest_of_epilogue(gpu: &Gpu, plan: &Plan, node: &Node, call: Call, done: Epilogue) -> Result<Self> {
+        let rest =
+            if done.is_empty() { node.epilogue } else { Epilogue { gate: node.epilogue.gate, ..Epilogue::default() } };
+        let launch = (!rest.is_empty()).then(|| kernels::epilogue(plan, &Node { epilogue: rest, ..node.clone() }));
+        Self::new(gpu, Some(call), launch.into_iter().collect())
+    }
+
+    pub fn workspace_bytes(&self) -> usize {
+        let call = match &self.call {
+            Some(Call::Convolution { engine, .. }) => engine.workspace_bytes,
+            Some(Call::Product { algorithm, .. }) => algorithm.workspace_bytes,
+            None => 0,
+        };
+        self.kernels.iter().map(|(_, launch)| launch.workspace_bytes).fold(call, usize::max)
+    }
+
+    /// # Safety
+    /// The routine must have been made for this node. Its values and the workspace must be valid at the site's
+    /// addresses until the work has finished.
+    pub unsafe fn enqueue(&self, node: &Node, site: &Site<'_>) -> Result<()> {
+        let Site { resources, workspace, address_of, .. } = *site;
+        let lane = &resources.lanes[site.lane];
+        let (bias, addend) = (node.epilogue.bias.map(address_of), node.epilogue.addend.map(address_of));
+        let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
+        match &self.call {
+            Some(Call::Convolution { engine, fused }) => {
+                let mut tensors: Vec<_> =
+                    [Role::First, Role::Second, Role::Result].into_iter().zip(operands()).collect();
+                let extras = [bias.map(|at| (Role::Bias, at)), addend.map(|at| (Role::Addend, at))];
+                tensors.extend(extras.into_iter().flatten().filter(|_| *fused));
+                // SAFETY: the caller vouches for the memory.
+                unsafe { engine.execute(resources.cudnn(site.lane)?, &tensors, workspace)? };
+            }
+            Some(Call::Product { product, algorithm }) => {
+                let [left, right, result] = operands();
+                let operands = Operands { left, right, bias, addend, result };
+                // SAFETY: the caller vouches for the memory.
+                unsafe { product.enqueue(resources.cublas()?, algorithm, &operands, workspace, &lane.stream)? };
+            }
+            None => {}
+        }
+        for (function, launch) in &self.kernels {
+            let mut params = launch.params.resolve(|pointer| match pointer {
+                Pointer::Value(value) => address_of(value),
+                Pointer::Workspace => workspace,
+                Pointer::Arrivals => lane.arrivals.address,
+                Pointer::Fault => resources.mailbox.fault_address(),
+            });
+            // SAFETY: the launch packed these parameters for this kernel, and the caller vouches for the memory.
+            unsafe { lane.stream.launch(*function, launch.grid, BLOCK as u32, &mut params)? };
+        }
+        Ok(())
+    }
+}

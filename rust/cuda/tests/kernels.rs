@@ -1,0 +1,83 @@
+//! Every kernel compiles, and takes a struct of the size that the host packs. It needs NVRTC, but no GPU.
+
+use std::collections::{BTreeSet, HashMap};
+
+use ferrocaffe_cuda::kernels::{self, Launch};
+use ferrocaffe_cuda::{Nvrtc, TARGET};
+use ferrocaffe_engine::ir::{
+    Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Slot, Stage, Var,
+};
+use ferrocaffe_engine::plan::Plan;
+use libtest_mimic::{Arguments, Failed, Trial};
+
+/// Every operation, and every function of a formula, on an image with so many channels.
+fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
+    let image = builder.source(Slot::Data(0), vec![2, channels, 6, 6], false);
+    let indices = builder.source(Slot::Data(1), vec![2], false);
+    let axis = Axis { input: 6, output: 4, kernel: 3, ..Axis::UNIT };
+    let convolution = Convolution { batch: 2, channels, filters: channels, groups: channels, axes: vec![axis; 2] };
+    let filter = builder.source(Slot::Data(2), convolution.filter_shape(), true);
+    let pooling = Pooling { method: PoolMethod::Max, batch: 2, channels, rows: axis, columns: axis };
+    let lrn = Lrn { size: 5, alpha: 1.0, beta: 0.75, k: 1.0 };
+
+    let features = image.convolve(filter, None, &convolution).relu();
+    let (pooled, winners) = image.pool(&pooling, None);
+    let table = image.reshape(&[2 * channels, 36]);
+    let unary = image.abs().exp().ln().sqrt().tanh().trunc().relu();
+    let binary = ((unary + image - 1.0) * image / 3.0).pow(2.0).max(image).min(image).gate(image);
+    indices.check_indices(IndexRange { noun: "label", limit: 2, ignored: None });
+    vec![
+        features.convolve_input_gradient(filter, None, &convolution),
+        image.convolve_filter_gradient(features, &convolution),
+        image.unfold(&convolution).fold(&convolution),
+        pooled.pool_gradient(&pooling, winners),
+        image.lrn_gradient(image.lrn(lrn), lrn),
+        binary.greater(image).select(image.greater_or_equal(0.0), image.equal(builder.coordinate(&image.shape(), 1))),
+        image.sum_per_channel(),
+        indices.reduce_to(Reduction::Max, &[1]),
+        image.softmax(1).softmax(3).top_k(1, 2).0,
+        builder.concat(&[image, image.slice(3, 1, 4)], 3),
+        table.gather(indices).scatter(indices, 5),
+        indices.random(0, &[7]),
+    ]
+}
+
+fn all_launches() -> Result<Vec<Launch>, Failed> {
+    let mut launches = Vec::new();
+    for channels in [3, 8] {
+        let builder = Builder::default();
+        for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
+            builder.output(Slot::Diff(index), value, Stage::Main);
+        }
+        let plan = Plan::new(builder.finish()?, &TARGET)?;
+        for (index, step) in plan.steps.iter().enumerate() {
+            launches.extend(kernels::launches(&plan, index, 132)?);
+            launches.extend((!step.node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, &step.node)));
+        }
+    }
+    Ok(launches)
+}
+
+fn compile_all(architecture: usize) -> Result<(), Failed> {
+    let nvrtc = Nvrtc::find()?;
+    let mut checks: HashMap<_, BTreeSet<String>> = HashMap::new();
+    for Launch { source, entry, params, .. } in all_launches()? {
+        let check = format!("static_assert(size_of_params({entry}) == {}, \"{entry}\");\n", params.size());
+        checks.entry(source).or_default().insert(check);
+    }
+    for (source, checks) in checks {
+        let size = "template <class T> __device__ constexpr int size_of_params(void (*)(T)) { return sizeof(T); }\n";
+        let cubin = nvrtc.compile(&(source.text() + size + &String::from_iter(checks)), architecture)?;
+        assert!(cubin.starts_with(b"\x7fELF"));
+    }
+    Ok(())
+}
+
+fn main() {
+    let absent = Nvrtc::find().is_err();
+    let trial = |architecture| {
+        Trial::test(format!("kernels_compile_for_sm_{architecture}"), move || compile_all(architecture))
+            .with_ignored_flag(absent)
+    };
+    libtest_mimic::run(&Arguments::from_args(), [75, 90].map(trial).into()).exit();
+}
