@@ -23,12 +23,8 @@ END
 PATH=$PWD/jre/bin:$PWD/bin:$PATH
 export CLASSPATH="$PWD/lib/*:$PWD/third-party/*"
 export FERROCAFFE_TEST_DATA=$PWD/tests/data
-export FERROCAFFE_BIN=$PWD/bin/ferrocaffe
-
-count_junit() {
-    awk '/tests successful/ { ok += $2 } /(tests|containers) failed/ { bad += $2 }
-        /tests (skipped|aborted)/ { ignored += $2 } END { print ok + 0, bad + 0, ignored + 0 }'
-}
+# On a host with a GPU, a test that cannot use it fails rather than being skipped.
+if [[ -e /dev/nvidiactl ]]; then export FERROCAFFE_REQUIRE_GPU=${FERROCAFFE_REQUIRE_GPU:-1}; fi
 
 # The test executables are run through $runner, if that is set.
 rust_tests() {

@@ -54,6 +54,16 @@ count_rust() {
     awk '/^test result: / { ok += $4; bad += $6; ignored += $8 } END { print ok + 0, bad + 0, ignored + 0 }'
 }
 
+# Reads the totals of Gradle or of JUnit's console. A warning of -Xcheck:jni fails no test, so it is counted here.
+count_junit() {
+    awk '/^JUnit: / { ok += $2; bad += $4; ignored += $6 }
+        /^\[.* tests successful/ { ok += $2 }
+        /^\[.* (tests|containers) failed/ { bad += $2 }
+        /^\[.* tests (skipped|aborted)/ { ignored += $2 }
+        /^WARNING( in native method|: JNI)/ { warned = 1 }
+        END { print ok + 0, bad + warned, ignored + 0 }'
+}
+
 print_totals() {
     local name
     for name in "${failed_steps[@]}"; do say "FAILED: $name"; done

@@ -19,10 +19,6 @@ run_linters() {
     step Checkstyle count_nothing run_gradle --quiet lint
 }
 
-count_gradle() {
-    awk '/^JUnit: / { ok += $2; bad += $4; ignored += $6 } END { print ok + 0, bad + 0, ignored + 0 }'
-}
-
 run_tests() {
     use_nvrtc
     use_real_caffe
@@ -33,5 +29,5 @@ run_tests() {
     fi
     step "Rust tests" count_rust cargo test --workspace --no-fail-fast
     # The development profile shares its compiled crates with the Rust tests.
-    step "JVM tests" count_gradle run_gradle -PcargoProfile=dev --continue test
+    step "JVM tests" count_junit run_gradle -PcargoProfile=dev --continue test
 }

@@ -44,7 +44,10 @@ impl JavaLog {
             let (source, message) = (env.new_string(source)?, env.new_string(message)?);
             let arguments = [JValue::Int(level), JValue::Object(&source), JValue::Object(&message)];
             let signature = jni_sig!("(ILjava/lang/String;Ljava/lang/String;)V");
-            env.call_static_method(&self.class, jni_str!("log"), signature, &arguments).map(drop)
+            let sent = env.call_static_method(&self.class, jni_str!("log"), signature, &arguments).map(drop);
+            // A handler that throws must not fail the job.
+            env.exception_clear();
+            sent
         })
     }
 }
@@ -64,7 +67,7 @@ impl Log for JavaLog {
             return;
         }
         let (level, source, message) = (record.level() as i32, record.target(), record.args().to_string());
-        // The attachment catches what a handler throws: a broken log must not fail the job.
+        // There is nowhere to report that a record was lost.
         let _ = on_thread_stack(|| self.send(level, source, &message));
         SENDING.set(false);
     }

@@ -4,6 +4,7 @@ import static org.ferrocaffe.tests.Checks.assertClose;
 import static org.ferrocaffe.tests.Checks.assertFails;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assumptions.abort;
 
 import java.nio.FloatBuffer;
@@ -58,6 +59,7 @@ class GpuTest {
         try {
             Device.gpu(0).describe();
         } catch (DeviceException e) {
+            assertNotEquals("1", System.getenv("FERROCAFFE_REQUIRE_GPU"), e.getMessage());
             abort(e.getMessage());
         }
     }

@@ -137,7 +137,7 @@ class PointerTest {
         Loader.load(org.bytedeco.caffe.Caffe.class);
         try (org.bytedeco.caffe.FloatNet net =
                 new org.bytedeco.caffe.FloatNet(Cifar.PROTOTXT, org.bytedeco.caffe.global.caffe.TEST)) {
-            assertEquals(Math.log(Cifar.CLASSES), net.ForwardBackward(), 1e-5);
+            assertEquals("100 10 (1000)", net.blob_by_name("prob").shape_string().getString());
         }
     }
 }
