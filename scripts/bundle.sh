@@ -72,7 +72,9 @@ build_bundle() {
     # A bundle is rebuilt often, so Gradle stays warm; it stops itself after ten idle minutes.
     # shellcheck disable=SC2034 # run_gradle reads it.
     gradle_flags=(--daemon)
-    build_dist programs scalaPrograms testSuite
+    # Built with the test package, the dependencies get the same features as in the tests, and compile once.
+    cargo build --release --workspace
+    build_dist "-PnativeLibrary=$(realpath "$TARGET")/release/libferrocaffe_jni.so" programs scalaPrograms testSuite
 
     mkdir -p "$STAGE"
     find "$STAGE" -mindepth 1 -maxdepth 1 ! -name jre -exec rm -rf {} +

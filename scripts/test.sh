@@ -19,6 +19,11 @@ run_linters() {
     step Checkstyle count_nothing run_gradle --quiet lint
 }
 
+# Built this way, the library shares its compiled crates with the Rust tests.
+jvm_tests() {
+    cargo build --workspace && run_gradle "-PnativeLibrary=$(realpath "$TARGET")/debug/libferrocaffe_jni.so" test
+}
+
 run_tests() {
     use_nvrtc
     use_real_caffe
@@ -28,6 +33,5 @@ run_tests() {
         say "Fashion-MNIST cannot be downloaded, so the demo's tests will be skipped"
     fi
     step "Rust tests" count_rust cargo test --workspace --no-fail-fast
-    # The development profile shares its compiled crates with the Rust tests.
-    step "JVM tests" count_junit run_gradle -PcargoProfile=dev --continue test
+    step "JVM tests" count_junit jvm_tests
 }
