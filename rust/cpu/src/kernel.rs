@@ -61,6 +61,11 @@ impl Ptr {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.0.cast())
         }
     }
+    /// Asks for the cache lines of so many elements.
+    #[inline(always)]
+    pub fn prefetch_run(self, count: usize) {
+        (0..count).step_by(LINE).for_each(|at| (self + at).prefetch());
+    }
 }
 
 impl Add<usize> for Ptr {

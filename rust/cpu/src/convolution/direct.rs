@@ -5,20 +5,20 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 
 use super::Geometry;
+use super::filter::Filter;
 use super::sweep::{Span, Sweep};
 use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, tasks_for};
 use crate::product::{CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Row, Run};
 use crate::simd::Vector;
 use crate::threads::share;
-use crate::transpose::Matrix;
 
 /// With fewer pixels than this in a task, its borders make poor tiles and its filters are hardly reused.
 const AMPLE_PIXELS: usize = 384;
 
 pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
-    let Geometry { batch, groups, channels, filters, .. } = geometry;
-    let (sources, results) = if sweep.is_backward { (filters, channels) } else { (channels, filters) };
-    let panels = Panels::<V>::new(geometry.taps() * sources, results);
+    let Geometry { batch, groups, .. } = geometry;
+    let filter = Filter::<V>::new(geometry, sweep.is_backward);
+    let panels = filter.panels;
 
     let rows = batch * sweep.rows.result_size;
     let tasks = tasks_for(geometry.cycles::<V>(), site.threads).div_ceil(groups);
@@ -28,7 +28,7 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> B
     let bands = tasks.div_ceil(blocks).min(wanted).min(rows);
 
     let packed = Packed::new(groups * panels.elements(), site.is_stable(1));
-    Box::new(Direct { work: Work { geometry, sweep, sources, panels, blocks, bands }, packed })
+    Box::new(Direct { work: Work { filter, sweep, blocks, bands }, packed })
 }
 
 struct Direct<V> {
@@ -37,12 +37,8 @@ struct Direct<V> {
 }
 
 struct Work<V> {
-    geometry: Geometry,
+    filter: Filter<V>,
     sweep: Sweep,
-    /// The source channels of one group.
-    sources: usize,
-    /// One group's filter, with a row for each tap and source channel.
-    panels: Panels<V>,
     /// A task is a group, a block of its panels, and a band of the result's rows.
     blocks: usize,
     bands: usize,
@@ -50,7 +46,7 @@ struct Work<V> {
 
 impl<V: Vector> Kernel for Direct<V> {
     fn scratch(&self) -> Scratch {
-        let runs = self.work.geometry.taps() * size_of::<Run>() / size_of::<f32>();
+        let runs = self.work.filter.geometry.taps() * size_of::<Run>() / size_of::<f32>();
         Scratch { shared: self.packed.scratch(), per_thread: runs }
     }
 
@@ -59,7 +55,7 @@ impl<V: Vector> Kernel for Direct<V> {
         // SAFETY: the second input is the filter, and the place has room for the panels of all groups.
         let filter = self.packed.get(call, |place| unsafe { work.pack(call, place) })?;
         call.each_task::<V>(
-            work.geometry.groups * work.blocks * work.bands,
+            work.filter.geometry.groups * work.blocks * work.bands,
             #[inline(always)]
             // SAFETY: by the caller; tasks differ in their rows or their channels.
             |task, scratch| unsafe { work.task(call, filter, task, scratch) },
@@ -70,34 +66,15 @@ impl<V: Vector> Kernel for Direct<V> {
 
 impl<V: Vector> Work<V> {
     unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
-        let Geometry { groups, channels, filters, .. } = self.geometry;
-        let (taps, panels) = (self.geometry.taps(), self.panels);
+        let panels = self.filter.panels;
         call.each_part::<V>(
-            groups * panels.count(),
+            self.filter.geometry.groups * panels.count(),
             panels.depth * Panels::<V>::WIDTH,
-            #[inline(always)]
             |part, _| {
-                for index in part {
-                    let (group, index) = (index / panels.count(), index % panels.count());
-                    let start = call.inputs[1] + group * filters * channels * taps;
-                    let packed = packed + group * panels.elements();
-                    // SAFETY: a group's filter is `filters` x `channels` x `taps`, and the panel is the task's own.
-                    unsafe {
-                        if !self.sweep.is_backward {
-                            let rows =
-                                (0..channels).flat_map(|channel| (0..taps).map(move |tap| tap * channels + channel));
-                            let from = Matrix { start, stride: channels * taps };
-                            panels.pack_columns(from, channels * taps, rows, index, packed);
-                        } else if taps == 1 {
-                            panels.pack_rows(Matrix { start, stride: channels }, 0..filters, index..index + 1, packed);
-                        } else {
-                            for filter in 0..filters {
-                                let rows = (0..taps).rev().map(|tap| tap * filters + filter);
-                                let from = Matrix { start: start + filter * channels * taps, stride: taps };
-                                panels.pack_columns(from, taps, rows, index, packed);
-                            }
-                        }
-                    }
+                for (group, index) in part.map(|index| (index / panels.count(), index % panels.count())) {
+                    let to = packed + group * panels.elements() + panels.panel(index).1;
+                    // SAFETY: by the caller; the panel is the task's own.
+                    unsafe { self.filter.pack(call.inputs[1], group, index, to) };
                 }
             },
         );
@@ -107,19 +84,19 @@ impl<V: Vector> Work<V> {
     unsafe fn task(&self, call: &Call<'_>, filter: Ptr, task: usize, scratch: Ptr) {
         let (band, block, group) =
             (task % self.bands, task / self.bands % self.blocks, task / self.bands / self.blocks);
-        let rows = share(self.geometry.batch * self.sweep.rows.result_size, self.bands, band);
+        let rows = share(self.filter.geometry.batch * self.sweep.rows.result_size, self.bands, band);
         for &down in &self.sweep.rows.spans {
             for &across in &self.sweep.columns.spans {
                 // SAFETY: the scratch has room for a run for each tap. Spans name only taps within the source.
                 unsafe {
                     let product = Product {
-                        left: call.inputs[0] + group * self.sources,
+                        left: call.inputs[0] + group * self.filter.sources,
                         step: 1,
                         runs: self.runs(down, across, scratch),
-                        right: filter + group * self.panels.elements(),
-                        panels: self.panels,
-                        chosen: share(self.panels.count(), self.blocks, block),
-                        sink: call.sink.at_channel(group * self.panels.columns),
+                        right: filter + group * self.filter.panels.elements(),
+                        panels: self.filter.panels,
+                        chosen: share(self.filter.panels.count(), self.blocks, block),
+                        sink: call.sink.at_channel(group * self.filter.panels.columns),
                     };
                     self.multiply_pixels(&product, down, across, rows.clone());
                 }
@@ -138,14 +115,15 @@ impl<V: Vector> Work<V> {
                 for x in 0..across.taps {
                     let pixel = y * rows.source_tap_step * columns.source_size + x * columns.source_tap_step;
                     let tap_row = down.first_tap + y * rows.tap_step;
-                    let tap = tap_row * self.geometry.columns.kernel + across.first_tap + x * columns.tap_step;
-                    let (left, right) = (pixel * self.geometry.groups * self.sources, tap * self.sources);
+                    let tap = tap_row * self.filter.geometry.columns.kernel + across.first_tap + x * columns.tap_step;
+                    let (left, right) =
+                        (pixel * self.filter.geometry.groups * self.filter.sources, tap * self.filter.sources);
                     match count.checked_sub(1).map(|last| &mut *runs.add(last)) {
                         Some(run) if (run.left + run.length, run.right + run.length) == (left, right) => {
-                            run.length += self.sources;
+                            run.length += self.filter.sources;
                         }
                         _ => {
-                            runs.add(count).write(Run { left, right, length: self.sources });
+                            runs.add(count).write(Run { left, right, length: self.filter.sources });
                             count += 1;
                         }
                     }
@@ -158,7 +136,8 @@ impl<V: Vector> Work<V> {
     #[inline(always)]
     unsafe fn multiply_pixels(&self, product: &Product<'_, V>, down: Span, across: Span, rows: Range<usize>) {
         let line = &self.sweep.columns;
-        let [source_pixel, result_pixel] = [self.sources, self.panels.columns].map(|size| size * self.geometry.groups);
+        let [source_pixel, result_pixel] =
+            [self.filter.sources, self.filter.panels.columns].map(|size| size * self.filter.geometry.groups);
         let (mut group, mut count) = ([Row::default(); ROW_GROUP], 0);
         for (source_row, result_row) in self.sweep.rows_of(down, rows) {
             // Without taps the source position means nothing, and nothing is read.

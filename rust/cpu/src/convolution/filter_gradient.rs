@@ -1,7 +1,7 @@
 //! The filter's gradient as a product whose rows are channels and taps, and whose depth is the pixels.
 //!
 //! A task goes through its pixels in chunks that fit the cache. It packs the chunk's output gradient into panels, and
-//! copies the input under it, with its padding, into a patch. Sums gather in the shared scratch, transposed.
+//! copies the input under it, with its padding, into a patch.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -10,12 +10,13 @@ use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::Axis;
 
 use super::Geometry;
+use super::filter::{Sums, spread};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
 use crate::product::{Panels, Product, ROW_GROUP, Row, Run};
 use crate::simd::{self, Vector};
 use crate::sink::Sink;
 use crate::threads::share;
-use crate::transpose::{Matrix, transpose};
+use crate::transpose::Matrix;
 
 const CHUNK_PIXELS: usize = 256;
 
@@ -63,8 +64,7 @@ struct FilterGradient<V> {
     /// The distance between the pixels of a patch.
     pixel: usize,
     filter_blocks: usize,
-    /// How many tasks share the pixels, each with sums of its own.
-    splits: usize,
+    sums: Sums,
     vector: PhantomData<V>,
 }
 
@@ -80,8 +80,7 @@ pub fn compile<V: Vector>(geometry: Geometry, threads: usize) -> Option<Box<dyn 
     let chunk_images = (CHUNK_PIXELS / (rows.output * columns.output)).clamp(1, batch);
     let channel_blocks = channels.div_ceil((BLOCK_ROWS / geometry.taps()).max(2 * LINE));
     let block_channels = channels.div_ceil(channel_blocks).next_multiple_of(8).min(channels);
-    // An even number of lines between pixels would leave sets of the cache unused.
-    let pixel = block_channels + if block_channels % (4 * LINE) == 0 { LINE } else { 0 };
+    let pixel = spread(block_channels);
     let filter_blocks = filters.div_ceil(BLOCK_COLUMNS).min(Panels::<V>::new(1, filters).count());
     let mut kernel = FilterGradient::<V> {
         geometry,
@@ -92,11 +91,11 @@ pub fn compile<V: Vector>(geometry: Geometry, threads: usize) -> Option<Box<dyn 
         block_channels,
         pixel,
         filter_blocks,
-        splits: 1,
+        sums: Sums::new::<V>(geometry, 1),
         vector: PhantomData,
     };
     let blocks = groups * channels.div_ceil(block_channels) * filter_blocks;
-    kernel.splits = tasks_for(geometry.cycles::<V>(), threads).div_ceil(blocks).min(kernel.chunks());
+    kernel.sums.splits = tasks_for(geometry.cycles::<V>(), threads).div_ceil(blocks).min(kernel.chunks());
     Some(Box::new(kernel))
 }
 
@@ -134,19 +133,6 @@ impl<V: Vector> FilterGradient<V> {
         sizes.map(|size| size.next_multiple_of(LINE))
     }
 
-    /// The distance between the rows of the sums.
-    #[inline(always)]
-    fn sums_row(&self) -> usize {
-        let row = self.geometry.filters.next_multiple_of(V::LANES);
-        row + if row % (8 * LINE) == 0 { LINE } else { 0 }
-    }
-
-    /// The sums of one group and split.
-    #[inline(always)]
-    fn sums_elements(&self) -> usize {
-        self.geometry.channels * self.geometry.taps() * self.sums_row()
-    }
-
     #[inline(always)]
     unsafe fn task(&self, call: &Call<'_>, task: usize, scratch: Ptr) {
         let Geometry { groups, channels, filters, rows, columns, .. } = self.geometry;
@@ -157,13 +143,12 @@ impl<V: Vector> FilterGradient<V> {
         let own_channels = first_channel..channels.min(first_channel + self.block_channels);
         let all_panels = Panels::<V>::new(1, filters);
         let own_filters = all_panels.columns_of(share(all_panels.count(), self.filter_blocks, filter_block));
-        let sums = call.shared + task * self.sums_elements();
-        let own_rows = own_channels.start * self.geometry.taps()..own_channels.end * self.geometry.taps();
-        let sink = Sink::plain(sums + own_rows.start * self.sums_row() + own_filters.start);
+        let sums = call.shared + self.sums.offset(split, group);
+        let sink = Sink::plain(sums + first_channel * self.geometry.taps() * self.sums.row + own_filters.start);
         let [panel_elements, patch_elements, _] = self.parts();
         let (patch, runs) = (scratch + panel_elements, scratch + panel_elements + patch_elements);
 
-        let chunks = share(self.chunks(), self.splits, split);
+        let chunks = share(self.chunks(), self.sums.splits, split);
         for chunk in chunks.clone() {
             let (images, band) = self.chunk(chunk);
             let first_pixel = (images.start * rows.output + band.start) * columns.output;
@@ -191,10 +176,8 @@ impl<V: Vector> FilterGradient<V> {
                 self.multiply_taps(&product, own_channels.len());
             }
         }
-        if self.splits == 1 {
-            // SAFETY: these sums are the task's own, and complete.
-            unsafe { self.finish(call, group, own_rows, own_filters) };
-        }
+        // SAFETY: the block is the task's own.
+        unsafe { self.sums.block_done::<V>(call, group, own_channels, own_filters) };
     }
 
     #[inline(always)]
@@ -254,7 +237,7 @@ impl<V: Vector> FilterGradient<V> {
     unsafe fn multiply_taps(&self, product: &Product<'_, V>, channels: usize) {
         let Geometry { rows, columns, .. } = self.geometry;
         let (mut group, mut count) = ([Row::default(); ROW_GROUP], 0);
-        let (taps, sums_row) = (self.geometry.taps(), self.sums_row());
+        let (taps, sums_row) = (self.geometry.taps(), self.sums.row);
         for tap in 0..taps {
             let (y, x) = (tap / columns.kernel * rows.dilation, tap % columns.kernel * columns.dilation);
             let left = y * self.patch_row() + x * self.pixel;
@@ -271,55 +254,23 @@ impl<V: Vector> FilterGradient<V> {
         // SAFETY: by the caller.
         unsafe { product.multiply(&group[..count]) };
     }
-
-    /// Adds up the splits of a block of sums, and stores it in the filter's layout.
-    #[inline(always)]
-    unsafe fn finish(&self, call: &Call<'_>, group: usize, rows: Range<usize>, filters: Range<usize>) {
-        let sums = Matrix { start: call.shared + group * self.sums_elements(), stride: self.sums_row() };
-        let filter = self.geometry.channels * self.geometry.taps();
-        let total = Sink::plain(sums.start).for_part(false, true);
-        // SAFETY: the caller vouches that the block is complete and its own.
-        unsafe {
-            for split in 1..self.splits {
-                let part = sums.start + split * self.geometry.groups * self.sums_elements();
-                for at in rows.clone().map(|row| row * sums.stride + filters.start) {
-                    total.store_run::<V>(at, Some(part + at), filters.len());
-                }
-            }
-            transpose::<V>(sums, rows, filters, &call.sink.at(group * self.geometry.filters * filter), filter);
-        }
-    }
 }
 
 impl<V: Vector> Kernel for FilterGradient<V> {
     fn scratch(&self) -> Scratch {
-        let shared = self.splits * self.geometry.groups * self.sums_elements();
-        Scratch { shared, per_thread: self.parts().iter().sum() }
+        Scratch { shared: self.sums.elements(), per_thread: self.parts().iter().sum() }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        let Geometry { groups, channels, filters, .. } = self.geometry;
+        let Geometry { groups, channels, .. } = self.geometry;
         call.each_task::<V>(
-            self.splits * groups * channels.div_ceil(self.block_channels) * self.filter_blocks,
+            self.sums.splits * groups * channels.div_ceil(self.block_channels) * self.filter_blocks,
             #[inline(always)]
             // SAFETY: by the caller; each task has its own block of the sums.
             |task, scratch| unsafe { self.task(call, task, scratch) },
         );
-        if self.splits > 1 {
-            let rows = channels * self.geometry.taps();
-            let bands = rows.div_ceil(LINE);
-            call.each_part::<V>(
-                groups * bands,
-                LINE * filters * (1 + self.splits / 4),
-                #[inline(always)]
-                |part, _| {
-                    for (group, band) in part.map(|index| (index / bands, index % bands)) {
-                        // SAFETY: all sums are complete, and the bands are apart.
-                        unsafe { self.finish(call, group, band * LINE..rows.min((band + 1) * LINE), 0..filters) };
-                    }
-                },
-            );
-        }
+        // SAFETY: all tasks have ended.
+        unsafe { self.sums.all_done::<V>(call) };
         Ok(())
     }
 }

@@ -2,8 +2,10 @@
 
 mod depthwise;
 mod direct;
+mod filter;
 mod filter_gradient;
 mod sweep;
+mod winograd;
 
 use ferrocaffe_engine::ir::{Axis, Convolution, Op};
 
@@ -53,6 +55,9 @@ impl Geometry {
 /// The kernel for a convolution or one of its gradients, if there is one for its geometry.
 pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     let geometry = Geometry::new(site.node.op.convolution()?)?;
+    if let Some(kernel) = winograd::compile::<V>(site, geometry) {
+        return Some(kernel);
+    }
     let sweep = match site.node.op {
         Op::Convolve(_) => Sweep::forward(&geometry),
         Op::ConvolveInputGradient(_) => Sweep::backward(&geometry),

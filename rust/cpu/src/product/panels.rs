@@ -37,6 +37,11 @@ impl<V: Vector> Panels<V> {
         self.columns.saturating_sub(taken_along).div_ceil(Self::WIDTH).max(1)
     }
 
+    /// The distance between the rows of the widest panel.
+    pub fn widest(&self) -> usize {
+        self.panel(0).2.max(self.panel(self.count() - 1).2)
+    }
+
     /// The columns of some panels.
     #[inline(always)]
     pub fn columns_of(&self, panels: Range<usize>) -> Range<usize> {

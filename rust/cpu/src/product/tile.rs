@@ -165,6 +165,9 @@ unsafe fn add_products<V: Vector, const M: usize, const N: usize>(
             let factor = V::splat((starts[i] + at).read());
             for j in 0..N {
                 sums[i][j] = factor.mul_add(factors[j], sums[i][j]);
+                if M * N + N + 1 == V::REGISTERS {
+                    sums[i][j] = sums[i][j].settled();
+                }
             }
         }
     }

@@ -128,6 +128,13 @@ pub trait Vector:
         Self::splat(0.0)
     }
 
+    /// The same value, which must be computed by this point. It stops the compiler from starting later work early,
+    /// for which a tile that fills every register has no room.
+    #[inline(always)]
+    fn settled(self) -> Self {
+        self
+    }
+
     /// `count` elements, or a whole vector if that is fewer.
     #[inline(always)]
     unsafe fn load_up_to(from: Ptr, count: usize) -> Self {

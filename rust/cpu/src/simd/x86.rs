@@ -60,6 +60,19 @@ impl Vector for Avx2 {
         unsafe { with_avx2(work) }
     }
 
+    #[inline(always)]
+    fn settled(self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn in_register(mut value: __m256) -> __m256 {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nostack, preserves_flags)) };
+            value
+        }
+        // SAFETY: the processor has the instructions wherever the type is used.
+        Self(unsafe { in_register(self.0) })
+    }
+
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         unsafe fn load(from: Ptr) -> Self { Self(_mm256_loadu_ps(from.0)) }

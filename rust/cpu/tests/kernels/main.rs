@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         products::convolutions,
         products::depthwise_convolutions,
         products::large_convolutions,
+        products::dense_small_windows,
         windows::pooling,
         windows::pooling_gradients_with_any_winners,
         windows::normalisation,

@@ -66,10 +66,28 @@ pub fn large_convolutions(bench: &mut Bench) {
         square(9, [20, 50, 1], [12, 5, 1, 0]),
         square(2, [3, 40, 1], [67, 7, 2, 3]),
         square(1, [130, 150, 1], [7, 3, 1, 1]),
+        square(4, [104, 136, 1], [13, 3, 1, 1]),
+        square(5, [16, 24, 1], [32, 5, 1, 2]),
         square(2, [450, 136, 1], [9, 1, 2, 0]),
         square(3, [64, 256, 1], [13, 1, 1, 0]),
         square(1, [64, 48, 2], [37, 3, 1, 1]),
         square(2, [72, 72, 72], [40, 3, 2, 1]),
     ];
     geometries.iter().for_each(|geometry| bench.compare(1, TOLERANCE, |case| convolve(case, geometry)));
+}
+
+/// The shapes for which Winograd's method is chosen: few tiles and many, with every kind of border.
+pub fn dense_small_windows(bench: &mut Bench) {
+    bench.compare(40, TOLERANCE, |case| {
+        let (kernel, groups, most) = (case.choose(&[3, 5]), case.choose(&[1, 1, 2]), case.choose(&[12, 12, 24]));
+        let axis = |_| {
+            let (output, pad) = (case.size(7, most), case.size(0, kernel - 1));
+            Axis { input: output + kernel - 1 - 2 * pad, output, kernel, stride: 1, pad, dilation: 1 }
+        };
+        let [channels, filters] = [(); 2].map(|()| case.size(12, 800 / most / groups) * groups);
+        convolve(
+            case,
+            &Convolution { batch: case.size(2, 4), channels, filters, groups, axes: (0..2).map(axis).collect() },
+        );
+    });
 }

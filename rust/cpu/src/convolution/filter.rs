@@ -1,0 +1,142 @@
+//! Between the filter's own layout and those in which products use it.
+
+use std::ops::Range;
+
+use super::Geometry;
+use crate::kernel::{Call, LINE, Ptr};
+use crate::product::Panels;
+use crate::simd::Vector;
+use crate::sink::Sink;
+use crate::transpose::{Matrix, transpose};
+
+/// A filter as the right operand of the forward pass or of the input's gradient.
+#[derive(Clone, Copy)]
+pub struct Filter<V> {
+    pub geometry: Geometry,
+    pub is_backward: bool,
+    /// The channels of one group that are summed over.
+    pub sources: usize,
+    /// One group, with a row for each tap and source channel. Going backward, the taps are reversed.
+    pub panels: Panels<V>,
+}
+
+impl<V: Vector> Filter<V> {
+    pub fn new(geometry: Geometry, is_backward: bool) -> Self {
+        let Geometry { channels, filters, .. } = geometry;
+        let (sources, results) = if is_backward { (filters, channels) } else { (channels, filters) };
+        Self { geometry, is_backward, sources, panels: Panels::new(geometry.taps() * sources, results) }
+    }
+
+    /// Packs one panel, which starts at `to`.
+    pub unsafe fn pack(&self, filter: Ptr, group: usize, index: usize, to: Ptr) {
+        let (Geometry { channels, filters, .. }, taps) = (self.geometry, self.geometry.taps());
+        let columns = self.panels.panel(index).0;
+        let (start, panel) = (filter + group * filters * channels * taps, Panels::<V>::new(0, columns.len()));
+        V::enter(
+            #[inline(always)]
+            // SAFETY: the caller vouches for the panel, and a group's filter is `filters` x `channels` x `taps`.
+            || unsafe {
+                if !self.is_backward {
+                    let from = Matrix { start: start + columns.start * channels * taps, stride: channels * taps };
+                    if taps == 1 {
+                        return panel.pack_columns(from, channels, 0.., 0, to);
+                    }
+                    let (mut channel, mut tap) = (0, 0);
+                    let rows = std::iter::repeat_with(|| {
+                        let row = tap * channels + channel;
+                        (channel, tap) = if tap + 1 == taps { (channel + 1, 0) } else { (channel, tap + 1) };
+                        row
+                    });
+                    return panel.pack_columns(from, channels * taps, rows, 0, to);
+                }
+                for filter in 0..filters {
+                    let from = Matrix { start: start + (filter * channels + columns.start) * taps, stride: taps };
+                    (from.start + 8 * channels * taps).prefetch_run(columns.len() * taps);
+                    match taps {
+                        1 => panel.pack_rows(from, filter..filter + 1, 0..1, to),
+                        _ => panel.pack_columns(from, taps, (0..taps).rev().map(|tap| tap * filters + filter), 0, to),
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// A filter's gradient while it gathers in the shared scratch: for each split of the pixels and each group, a matrix
+/// with a row for each channel and tap, and a column for each filter.
+#[derive(Clone, Copy)]
+pub struct Sums {
+    geometry: Geometry,
+    pub splits: usize,
+    /// The distance between rows.
+    pub row: usize,
+}
+
+impl Sums {
+    pub fn new<V: Vector>(geometry: Geometry, splits: usize) -> Self {
+        Self { geometry, splits, row: spread(geometry.filters.next_multiple_of(V::LANES)) }
+    }
+
+    #[inline(always)]
+    pub fn offset(&self, split: usize, group: usize) -> usize {
+        (split * self.geometry.groups + group) * self.geometry.channels * self.geometry.taps() * self.row
+    }
+
+    pub fn elements(&self) -> usize {
+        self.offset(self.splits, 0)
+    }
+
+    /// For a task that has done its part of a block. If there is no other part, it is stored while it is in the cache.
+    pub unsafe fn block_done<V: Vector>(
+        &self,
+        call: &Call<'_>,
+        group: usize,
+        channels: Range<usize>,
+        filters: Range<usize>,
+    ) {
+        if self.splits == 1 {
+            let taps = self.geometry.taps();
+            // SAFETY: by the caller.
+            unsafe { self.store::<V>(call, group, channels.start * taps..channels.end * taps, filters) };
+        }
+    }
+
+    /// For when all tasks have ended.
+    pub unsafe fn all_done<V: Vector>(&self, call: &Call<'_>) {
+        let Geometry { groups, channels, filters, .. } = self.geometry;
+        let rows = channels * self.geometry.taps();
+        let bands = rows.div_ceil(LINE);
+        if self.splits > 1 {
+            call.each_part::<V>(groups * bands, LINE * filters * (1 + self.splits / 4), |part, _| {
+                for (group, band) in part.map(|index| (index / bands, index % bands)) {
+                    // SAFETY: all sums are complete, and the bands are apart.
+                    unsafe { self.store::<V>(call, group, band * LINE..rows.min((band + 1) * LINE), 0..filters) };
+                }
+            });
+        }
+    }
+
+    /// Adds up the splits of a block, and stores it in the filter's layout.
+    unsafe fn store<V: Vector>(&self, call: &Call<'_>, group: usize, rows: Range<usize>, filters: Range<usize>) {
+        let sums = Matrix { start: call.shared + self.offset(0, group), stride: self.row };
+        let filter = self.geometry.channels * self.geometry.taps();
+        let total = Sink::plain(sums.start).for_part(false, true);
+        V::enter(
+            #[inline(always)]
+            // SAFETY: the caller vouches that the block is complete and its own.
+            || unsafe {
+                for part in (1..self.splits).map(|split| call.shared + self.offset(split, group)) {
+                    for at in rows.clone().map(|row| row * sums.stride + filters.start) {
+                        total.store_run::<V>(at, Some(part + at), filters.len());
+                    }
+                }
+                transpose::<V>(sums, rows, filters, &call.sink.at(group * self.geometry.filters * filter), filter);
+            },
+        );
+    }
+}
+
+/// A distance between rows of this length with which a column does not fall into a few sets of the cache.
+pub fn spread(length: usize) -> usize {
+    length + if length.is_multiple_of(4 * LINE) { LINE } else { 0 }
+}

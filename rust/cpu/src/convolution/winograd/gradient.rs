@@ -1,0 +1,172 @@
+//! The filter's gradient. At each point, the transformed input and output gradient are multiplied over the tiles.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use ferrocaffe_engine::Result;
+
+use super::tiles::{Images, Planes, Source, Tiles};
+use super::transforms::{both_axes, collect, weigh};
+use crate::convolution::Geometry;
+use crate::convolution::filter::{Sums, spread};
+use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
+use crate::product::{Panels, Product, Row, Run};
+use crate::simd::Vector;
+use crate::sink::Sink;
+use crate::threads::share;
+
+/// The most tiles and channels that are multiplied at once.
+const MAX_CHUNK: usize = 64;
+const MAX_CHANNELS: usize = 96;
+
+pub fn compile<V: Vector, const R: usize, const A: usize>(geometry: Geometry, threads: usize) -> Box<dyn Kernel> {
+    let Geometry { batch, groups, channels, filters, rows, columns } = geometry;
+    let inputs =
+        Images { height: rows.input, width: columns.input, pixel: groups * channels, pad: [rows.pad, columns.pad] };
+    let outputs = Images { height: rows.output, width: columns.output, pixel: groups * filters, pad: [0; 2] };
+    let (tiles, panels) = (Tiles::new(batch, &outputs), Panels::<V>::new(0, filters));
+    let block_channels = channels.div_ceil(channels.div_ceil(MAX_CHANNELS)).next_multiple_of(LINE).min(channels);
+    let blocks = groups * channels.div_ceil(block_channels);
+    let tasks = tasks_for(geometry.cycles::<V>() / 4, threads);
+    // Each split has sums of its own, and each block of filters transforms the input again.
+    let splits = tasks.div_ceil(blocks).min(tiles.count.div_ceil(2 * MAX_CHUNK));
+    let filter_blocks = tasks.div_ceil(blocks * splits).min(threads).min(panels.count());
+    let chunks = tiles.count.div_ceil(splits * MAX_CHUNK) * splits;
+    let sums = Sums::new::<V>(geometry, splits);
+    Box::new(Gradient::<V, R, A> {
+        geometry,
+        inputs,
+        outputs,
+        tiles,
+        chunks,
+        block_channels,
+        filter_blocks,
+        sums,
+        vector: PhantomData,
+    })
+}
+
+struct Gradient<V, const R: usize, const A: usize> {
+    geometry: Geometry,
+    inputs: Images,
+    outputs: Images,
+    tiles: Tiles,
+    chunks: usize,
+    block_channels: usize,
+    filter_blocks: usize,
+    sums: Sums,
+    vector: PhantomData<V>,
+}
+
+impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
+    /// A task's zeros, its planes of input, of output gradient and of products, and the size of them all.
+    fn lay_out(&self, scratch: Ptr, width: usize) -> ([Planes; 3], usize) {
+        let chunk = self.tiles.count.div_ceil(self.chunks);
+        let input_row = spread(self.block_channels.next_multiple_of(V::LANES));
+        let mut size = MAX_CHANNELS;
+        let planes = [(chunk, input_row), (chunk, width), (self.block_channels, width)].map(|(rows, row)| {
+            let planes = Planes { start: scratch + size, plane: ((rows * row).div_ceil(LINE) | 1) * LINE, row };
+            size += A * A * planes.plane;
+            planes
+        });
+        (planes, size)
+    }
+
+    unsafe fn task(&self, call: &Call<'_>, task: usize, zeros: Ptr) {
+        let Geometry { groups, channels, filters, .. } = self.geometry;
+        let channel_blocks = channels.div_ceil(self.block_channels);
+        let (filter_block, task) = (task % self.filter_blocks, task / self.filter_blocks);
+        let (first_channel, task) = (task % channel_blocks * self.block_channels, task / channel_blocks);
+        let (group, split) = (task % groups, task / groups);
+        let own_channels = first_channel..channels.min(first_channel + self.block_channels);
+        let panels = Panels::<V>::new(0, filters);
+        let own_panels = share(panels.count(), self.filter_blocks, filter_block);
+        let sums = Sink::plain(call.shared + self.sums.offset(split, group) + first_channel * R * R * self.sums.row);
+        let chunks = share(self.chunks, self.sums.splits, split);
+        // SAFETY: by the caller; the scratch has room for the planes of the widest panel.
+        unsafe {
+            zeros.0.write_bytes(0, MAX_CHANNELS);
+            for chunk in chunks.clone() {
+                let range = share(self.tiles.count, self.chunks, chunk);
+                let source = |input: usize, offset: usize, own: &Range<usize>| {
+                    let start = call.inputs[input] + offset + own.start;
+                    Source { start, channels: own.len(), zeros, tiles: self.tiles, range: range.clone() }
+                };
+                self.inputs.spread::<V, A>(&source(0, group * channels, &own_channels), self.lay_out(zeros, 0).0[0]);
+                for (columns, _, width) in own_panels.clone().map(|index| panels.panel(index)) {
+                    let (planes, _) = self.lay_out(zeros, width);
+                    self.outputs.spread_gradient::<V, A>(&source(1, group * filters, &columns), planes[1]);
+                    Self::multiply(planes, range.len(), own_channels.len());
+                    let sink = sums.at(columns.start).for_part(chunk == chunks.start, true);
+                    self.add_to_sums(planes[2], own_channels.len(), sink);
+                }
+            }
+            self.sums.block_done::<V>(call, group, own_channels, panels.columns_of(own_panels));
+        }
+    }
+
+    unsafe fn multiply([inputs, gradients, products]: [Planes; 3], tiles: usize, channels: usize) {
+        let rows: [Row; MAX_CHANNELS] =
+            std::array::from_fn(|channel| Row { left: channel, output: channel * products.row });
+        for point in 0..A * A {
+            let product = Product {
+                left: inputs.start + point * inputs.plane,
+                step: inputs.row,
+                runs: &[Run { left: 0, right: 0, length: tiles }],
+                right: gradients.start + point * gradients.plane,
+                panels: Panels::<V>::new(tiles, gradients.row),
+                chosen: 0..1,
+                sink: Sink::plain(products.start + point * products.plane),
+            };
+            // SAFETY: the caller vouches for the planes.
+            unsafe { product.multiply(&rows[..channels]) };
+        }
+    }
+
+    /// The rows of the sums are padded to whole vectors, as the products are.
+    unsafe fn add_to_sums(&self, products: Planes, channels: usize, sink: Sink) {
+        let sums_row = self.sums.row;
+        V::enter(
+            #[inline(always)]
+            move || {
+                for channel in 0..channels {
+                    for column in (0..products.row).step_by(V::LANES) {
+                        let first = products.start + channel * products.row + column;
+                        // SAFETY: by the caller.
+                        unsafe {
+                            both_axes!(
+                                A => R,
+                                |y, x| V::load(first + (y * A + x) * products.plane),
+                                |line| collect(weigh(line)),
+                                |y, row| {
+                                    let (mut offsets, mut strips) = ([0; R], [[V::zero()]; R]);
+                                    for x in 0..R {
+                                        (offsets[x], strips[x]) = (((channel * R + y) * R + x) * sums_row + column, [row[x]]);
+                                    }
+                                    sink.store_rows(offsets, strips, V::LANES);
+                                }
+                            );
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl<V: Vector, const R: usize, const A: usize> Kernel for Gradient<V, R, A> {
+    fn scratch(&self) -> Scratch {
+        let widest = Panels::<V>::new(0, self.geometry.filters).widest();
+        Scratch { shared: self.sums.elements(), per_thread: self.lay_out(Ptr::NULL, widest).1 }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        let blocks = self.geometry.groups * self.geometry.channels.div_ceil(self.block_channels) * self.filter_blocks;
+        // SAFETY: by the caller; each task has its own block of the sums.
+        unsafe {
+            call.each_task::<V>(self.sums.splits * blocks, |task, scratch| self.task(call, task, scratch));
+            self.sums.all_done::<V>(call);
+        }
+        Ok(())
+    }
+}

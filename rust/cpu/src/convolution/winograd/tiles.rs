@@ -1,0 +1,157 @@
+//! The tiles of a batch of images, and the way from their pixels to the points.
+
+use std::ops::Range;
+
+use super::TILE;
+use super::transforms::{both_axes, evaluate, spread_input};
+use crate::kernel::{Ptr, pieces};
+use crate::simd::Vector;
+
+/// The tiles that cover the results of a batch, row by row.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    pub count: usize,
+    down: usize,
+    across: usize,
+}
+
+/// A tile's image and its first pixel.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub image: usize,
+    pub top: usize,
+    pub left: usize,
+}
+
+impl Tiles {
+    pub fn new(batch: usize, results: &Images) -> Self {
+        let (down, across) = (results.height.div_ceil(TILE), results.width.div_ceil(TILE));
+        Self { count: batch * down * across, down, across }
+    }
+
+    #[inline(always)]
+    pub fn iter(self, range: Range<usize>) -> impl Iterator<Item = Tile> {
+        let (row, column) = (range.start / self.across, range.start % self.across);
+        let mut next = Tile { image: row / self.down, top: row % self.down * TILE, left: column * TILE };
+        range.map(move |_| {
+            let tile = next;
+            next.left += TILE;
+            if next.left == self.across * TILE {
+                (next.top, next.left) = (next.top + TILE, 0);
+            }
+            if next.top == self.down * TILE {
+                (next.image, next.top) = (next.image + 1, 0);
+            }
+            tile
+        })
+    }
+}
+
+/// Channels-last images, as the tiles see them.
+#[derive(Clone, Copy)]
+pub struct Images {
+    pub height: usize,
+    pub width: usize,
+    /// The distance between pixels.
+    pub pixel: usize,
+    /// The rows and columns of zeros before the first.
+    pub pad: [usize; 2],
+}
+
+/// Where transformed tiles go: a plane for each point, with a row of channels for each tile.
+#[derive(Clone, Copy)]
+pub struct Planes {
+    pub start: Ptr,
+    pub plane: usize,
+    pub row: usize,
+}
+
+/// Some channels of some tiles.
+pub struct Source {
+    /// The first of the channels, in the first pixel.
+    pub start: Ptr,
+    pub channels: usize,
+    /// As many zeros as channels, which stand for every pixel outside the image.
+    pub zeros: Ptr,
+    pub tiles: Tiles,
+    pub range: Range<usize>,
+}
+
+impl Images {
+    #[inline(always)]
+    pub fn offset(&self, image: usize, y: usize, x: usize) -> usize {
+        ((image * self.height + y) * self.width + x) * self.pixel
+    }
+
+    #[inline(always)]
+    fn pixels<const N: usize>(&self, source: &Source, tile: Tile) -> [[Ptr; N]; N] {
+        let mut pixels = [[source.zeros; N]; N];
+        for row in 0..N {
+            let y = (tile.top + row).wrapping_sub(self.pad[0]);
+            for column in 0..if y < self.height { N } else { 0 } {
+                let x = (tile.left + column).wrapping_sub(self.pad[1]);
+                if x < self.width {
+                    pixels[row][column] = source.start + self.offset(tile.image, y, x);
+                }
+            }
+        }
+        pixels
+    }
+
+    /// Transforms the input under some tiles. Each row of the planes is filled up to whole vectors.
+    pub unsafe fn spread<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
+        // SAFETY: by the caller.
+        unsafe {
+            self.transform::<V, A, A>(
+                source,
+                to,
+                #[inline(always)]
+                |line| spread_input(line),
+            )
+        }
+    }
+
+    /// As [`Images::spread`], for the gradient of the tiles themselves.
+    pub unsafe fn spread_gradient<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
+        // SAFETY: by the caller.
+        unsafe {
+            self.transform::<V, TILE, A>(
+                source,
+                to,
+                #[inline(always)]
+                |line| evaluate(line),
+            )
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transform<V: Vector, const N: usize, const A: usize>(
+        &self,
+        source: &Source,
+        to: Planes,
+        along_axis: impl Fn([V; N]) -> [V; A],
+    ) {
+        V::enter(
+            #[inline(always)]
+            move || {
+                for (index, tile) in source.tiles.iter(source.range.clone()).enumerate() {
+                    let pixels = self.pixels::<N>(source, tile);
+                    for channels in pieces(0..source.channels, V::LANES) {
+                        let first = to.start + index * to.row + channels.start;
+                        // SAFETY: the caller vouches for the source and the planes; other pixels are the zeros.
+                        unsafe {
+                            both_axes!(
+                                N => A,
+                                |y, x| V::load_up_to(pixels[y][x] + channels.start, channels.len()),
+                                |line| along_axis(line),
+                                |y, row| for x in 0..A {
+                                    row[x].store(first + (y * A + x) * to.plane);
+                                }
+                            );
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
