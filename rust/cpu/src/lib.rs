@@ -11,6 +11,7 @@ mod convolution;
 mod copy;
 mod float_mode;
 mod formula;
+mod indexing;
 mod kernel;
 mod lrn;
 mod pooling;

@@ -125,12 +125,17 @@ impl<V: Vector> Forward<V> {
                 unsafe {
                     let pooled = if method == PoolMethod::Average {
                         self.average::<N>(&window, last, rows.averaged(y) as f32 * columns.averaged(x) as f32)
-                    } else if let Some(winners) = winners {
-                        let (greatest, taps) = self.greatest::<N>(&window, last);
-                        winners.store(offset + first, taps, last, spare);
-                        greatest
-                    } else {
+                    } else if method == PoolMethod::Max && winners.is_none() {
                         self.greatest::<N>(&window, last).0
+                    } else {
+                        let (chosen, taps) = match method {
+                            PoolMethod::Max => self.greatest::<N>(&window, last),
+                            _ => self.drawn::<N>(&window, last, call.inputs[1] + offset + first),
+                        };
+                        if let Some(winners) = winners {
+                            winners.store(offset + first, taps, last, spare);
+                        }
+                        chosen
                     };
                     sink.store_strip(offset + first, pooled, last)
                 }
@@ -157,6 +162,36 @@ impl<V: Vector> Forward<V> {
             row_tap = row_tap + V::splat(columns.kernel as f32);
         }
         (greatest, taps)
+    }
+
+    /// The first element at which the running sum reaches a fraction of the whole, and its tap.
+    unsafe fn drawn<const N: usize>(&self, window: &Window, last: usize, fractions: Ptr) -> ([V; N], [V; N]) {
+        let Pooling { channels, columns, .. } = self.geometry;
+        let (none, mut chosen) = (V::splat(self.geometry.taps() as f32), [V::zero(); N]);
+        let mut taps = [none; N];
+        V::enter(
+            #[inline(always)]
+            // SAFETY: by the caller.
+            || unsafe {
+                for j in 0..N {
+                    let (corner, count) = (window.corner + j * V::LANES, if j + 1 < N { V::LANES } else { last });
+                    let places = (0..window.rows).flat_map(|y| (0..window.columns).map(move |x| (y, x)));
+                    let (mut total, mut running) = (V::zero(), V::zero());
+                    for (y, x) in places.clone() {
+                        total = total + V::load_up_to(corner + (y * columns.input + x) * channels, count);
+                    }
+                    let threshold = V::load_up_to(fractions + j * V::LANES, count) * total;
+                    for (y, x) in places {
+                        let value = V::load_up_to(corner + (y * columns.input + x) * channels, count);
+                        let tap = V::splat((window.first_tap + y * columns.kernel + x) as f32);
+                        running = running + value;
+                        chosen[j] = taps[j].if_equal(none, running.if_at_least(threshold, value, V::zero()), chosen[j]);
+                        taps[j] = taps[j].if_equal(none, running.if_at_least(threshold, tap, none), taps[j]);
+                    }
+                }
+            },
+        );
+        (chosen, taps)
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ferrocaffe_engine::ir::{Node, Op, PoolMethod};
+use ferrocaffe_engine::ir::{Node, Op};
 use ferrocaffe_engine::memory::HostBuffer;
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Address, Bindings, Program, Result, Session, error, reference};
@@ -15,7 +15,7 @@ use crate::kernel::{Call, Kernel, LINE, Ptr, Site};
 use crate::simd::{self, InstructionSet, Vector};
 use crate::sink::Sink;
 use crate::threads::Pool;
-use crate::{convolution, copy, formula, lrn, pooling, product, softmax};
+use crate::{convolution, copy, formula, indexing, lrn, pooling, product, softmax};
 
 pub struct CpuSession {
     instructions: InstructionSet,
@@ -67,13 +67,16 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => {
             return Ok(convolution::compile::<V>(site));
         }
-        Op::Pool(geometry) if geometry.method != PoolMethod::Stochastic => pooling::forward::<V>(site, *geometry),
+        Op::Pool(geometry) => pooling::forward::<V>(site, *geometry),
         Op::PoolGradient(geometry) => pooling::gradient::<V>(site, *geometry),
         Op::Lrn(parameters) | Op::LrnGradient(parameters) => lrn::compile::<V>(site, *parameters),
         Op::Softmax { axis } => softmax::compile::<V>(site, *axis),
         Op::Copy { offsets } => copy::window::<V>(site, offsets),
         Op::Concat { axis } => copy::concat::<V>(site, *axis),
-        _ => return Ok(None),
+        Op::Unfold(geometry) | Op::Fold(geometry) => convolution::rearrange::<V>(site, geometry),
+        Op::Gather | Op::Scatter => indexing::rows::<V>(site),
+        Op::TopK { axis } => indexing::top_k::<V>(site, *axis),
+        Op::Reshape => return Ok(None),
     }))
 }
 

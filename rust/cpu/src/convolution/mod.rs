@@ -5,6 +5,7 @@ mod direct;
 mod filter;
 mod filter_gradient;
 mod sweep;
+mod unfolded;
 mod winograd;
 
 use ferrocaffe_engine::ir::{Axis, Convolution, Op};
@@ -12,6 +13,7 @@ use ferrocaffe_engine::ir::{Axis, Convolution, Op};
 use crate::kernel::{Kernel, Site};
 use crate::simd::Vector;
 use sweep::Sweep;
+pub use unfolded::rearrange;
 
 /// A convolution with two spatial axes.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,8 @@ impl Geometry {
 
 /// The kernel for a convolution or one of its gradients, if there is one for its geometry.
 pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
-    let geometry = Geometry::new(site.node.op.convolution()?)?;
+    let convolution = site.node.op.convolution()?;
+    let Some(geometry) = Geometry::new(convolution) else { return Some(unfolded::convolve::<V>(site, convolution)) };
     if let Some(kernel) = winograd::compile::<V>(site, geometry) {
         return Some(kernel);
     }

@@ -91,3 +91,18 @@ pub fn dense_small_windows(bench: &mut Bench) {
         );
     });
 }
+
+pub fn more_axes_and_unfolding(bench: &mut Bench) {
+    bench.compare(40, TOLERANCE, |case| {
+        let groups = case.size(1, 2);
+        let axes = (0..case.size(2, 3)).map(|_| case.axis(2)).collect();
+        let (channels, filters) = (case.size(1, 3) * groups, case.size(1, 9) * groups);
+        let geometry = Convolution { batch: case.size(1, 2), channels, filters, groups, axes };
+        convolve(case, &geometry);
+        case.output(case.source(&geometry.input_shape()).unfold(&geometry));
+        case.output(case.source(&geometry.columns_shape()).fold(&geometry));
+    });
+    let mut of_several_chunks = square(2, [9, 2, 1], [17, 3, 1, 1]);
+    of_several_chunks.axes.push(of_several_chunks.axes[0]);
+    bench.compare(1, TOLERANCE, |case| convolve(case, &of_several_chunks));
+}

@@ -1,4 +1,4 @@
-//! Pooling, normalisation, softmax and copies.
+//! Pooling, normalisation, softmax, copies and indexing.
 
 use ferrocaffe_engine::ir::{Axis, Lrn, PoolMethod, Pooling};
 use ferrocaffe_engine::shape;
@@ -16,13 +16,15 @@ pub fn pooling(bench: &mut Bench) {
     bench.compare_by(
         300,
         |case| {
-            let geometry = geometry(case, case.choose(&[PoolMethod::Max, PoolMethod::Average]));
+            let geometry = geometry(case, case.choose(&[PoolMethod::Max, PoolMethod::Average, PoolMethod::Stochastic]));
             let shape = geometry.input_shape();
             // Few values make many ties.
             let values = [0.0, 1.0, -1.0, 0.5, 0.25, -2.0, f32::NAN, f32::NEG_INFINITY];
             let values = &values[..if geometry.method == PoolMethod::Max { 8 } else { 6 }];
             let input = case.given(&shape, (0..shape::count(&shape)).map(|_| case.choose(values)).collect());
-            let (pooled, winners) = input.pool(&geometry, None);
+            let fractions =
+                (geometry.method == PoolMethod::Stochastic).then(|| case.source(&geometry.output_shape()).abs());
+            let (pooled, winners) = input.pool(&geometry, fractions);
             case.output_with_epilogue(pooled);
             if case.size(0, 3) > 0 {
                 case.output_with_epilogue(case.source(&pooled.shape()).pool_gradient(&geometry, winners));
@@ -93,5 +95,29 @@ pub fn concatenation(bench: &mut Bench) {
         };
         let parts: Vec<_> = (0..case.size(2, 4)).map(part).collect();
         case.output(case.builder.concat(&parts, axis));
+    });
+}
+
+pub fn gathering_and_scattering(bench: &mut Bench) {
+    bench.compare(60, 1e-6, |case| {
+        let (rows, columns, count) = (case.channels(), case.channels() * case.size(1, 9), case.channels());
+        let index =
+            |_| case.choose(&[case.size(0, rows) as f32, case.size(0, rows) as f32 + 0.5, -0.5, -1.0, 1e30, f32::NAN]);
+        let indices = case.given(&[count], (0..count).map(index).collect());
+        case.output(case.source(&[rows, columns]).gather(indices));
+        case.output(case.source(&[count, columns]).scatter(indices, rows));
+    });
+}
+
+pub fn ranking(bench: &mut Bench) {
+    bench.compare(100, 0.0, |case| {
+        let shape = any_shape(case);
+        let value =
+            |_| case.choose(&[0.0, -0.0, case.size(0, 9) as f32 - 5.0, f32::NAN, f32::NEG_INFINITY, f32::INFINITY]);
+        let axis = case.size(0, shape.len() - 1);
+        let (values, positions) =
+            case.given(&shape, (0..shape::count(&shape)).map(value).collect()).top_k(axis, case.size(1, shape[axis]));
+        case.output(values);
+        case.flip().then(|| case.output(positions));
     });
 }
