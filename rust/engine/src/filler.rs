@@ -5,63 +5,64 @@ use ferrocaffe_proto::schema::filler_parameter::VarianceNorm;
 
 use crate::random::Rng;
 use crate::shape::{self, describe};
-use crate::{Blob, Result, context, ensure, error};
+use crate::{Blob, Result, Storage, context, ensure};
+
+const TYPES: [&str; 7] = ["constant", "uniform", "gaussian", "xavier", "msra", "positive_unitball", "bilinear"];
 
 /// A filler that sets every element to one value.
 pub fn constant(value: f32) -> FillerParameter {
     FillerParameter { value: Some(value), ..FillerParameter::default() }
 }
 
+/// Fails unless the filler makes sense for a blob of this shape.
+pub fn check(filler: &FillerParameter, shape: &[usize]) -> Result<()> {
+    let (kind, sparse) = (filler.r#type(), filler.sparse());
+    ensure!(TYPES.contains(&kind), Definition, "unknown filler type '{kind}'; there are {}", TYPES.join(", "));
+    let takes_sparse = sparse == -1 || (sparse >= 0 && kind == "gaussian");
+    ensure!(takes_sparse, Definition, "the {kind} filler cannot have sparse: {sparse}");
+    let (min, max, std) = (filler.min(), filler.max(), filler.std());
+    ensure!(kind != "uniform" || min <= max, Definition, "the uniform filler's min {min} exceeds its max {max}");
+    ensure!(kind != "gaussian" || std >= 0.0, Definition, "the gaussian filler's std {std} is negative");
+    let suits = kind != "bilinear" || matches!(shape, [_, _, height, width] if height == width);
+    ensure!(suits, Definition, "the bilinear filler needs square filters, not shape {}", describe(shape));
+    Ok(())
+}
+
 /// Sets a blob's data, drawing from the calling thread's random state.
 pub fn fill(blob: &Blob, filler: &FillerParameter) -> Result<()> {
-    let (kind, shape, data) = (filler.r#type(), blob.shape(), blob.data());
-    let sparse = filler.sparse();
-    ensure!(
-        sparse == -1 || (sparse >= 0 && kind == "gaussian"),
-        Definition,
-        "the {kind} filler cannot have sparse: {sparse}"
-    );
-    if kind == "constant" {
-        return data.fill(filler.value());
-    }
-    let mut rng = context::fork_rng();
+    let (shape, data) = (blob.shape(), blob.data());
+    check(filler, &shape)?;
     let rows = shape.first().copied().unwrap_or(1).max(1);
-    let mut draw = |next: &dyn Fn(&mut Rng) -> f32| data.overwrite(|values| values.fill_with(|| next(&mut rng)));
-    match kind {
+    match filler.r#type() {
         "uniform" => {
             let (min, max) = (filler.min(), filler.max());
-            ensure!(min <= max, Definition, "the uniform filler's min {min} exceeds its max {max}");
-            draw(&|rng| min + (max - min) * rng.uniform())
+            draw(&data, |rng| min + (max - min) * rng.uniform())
         }
         "gaussian" => {
-            let (mean, std) = (filler.mean(), filler.std());
-            ensure!(std >= 0.0, Definition, "the gaussian filler's std {std} is negative");
+            let (mean, std, sparse) = (filler.mean(), filler.std(), filler.sparse());
             let density = sparse as f32 / rows as f32;
-            draw(&|rng| if sparse < 0 || rng.uniform() < density { mean + std * rng.normal() } else { 0.0 })
+            draw(&data, |rng| if sparse < 0 || rng.uniform() < density { mean + std * rng.normal() } else { 0.0 })
         }
         "xavier" => {
             let bound = (3.0 / fan(&shape, filler.variance_norm())).sqrt();
-            draw(&|rng| bound * (2.0 * rng.uniform() - 1.0))
+            draw(&data, |rng| bound * (2.0 * rng.uniform() - 1.0))
         }
         "msra" => {
             let std = (2.0 / fan(&shape, filler.variance_norm())).sqrt();
-            draw(&|rng| std * rng.normal())
+            draw(&data, |rng| std * rng.normal())
         }
         "positive_unitball" => {
-            draw(&|rng| 1.0 - rng.uniform())?;
+            draw(&data, |rng| 1.0 - rng.uniform())?;
             data.write(|values| values.chunks_mut((data.len() / rows).max(1)).for_each(scale_to_unit_sum))
         }
-        "bilinear" => {
-            let square = matches!(shape[..], [_, _, height, width] if height == width);
-            ensure!(square, Definition, "the bilinear filler needs square filters, not shape {}", describe(&shape));
-            data.overwrite(|values| fill_bilinear(values, shape[3]))
-        }
-        _ => Err(error!(
-            Definition,
-            "unknown filler type '{kind}'; there are constant, uniform, gaussian, xavier, msra, positive_unitball \
-             and bilinear"
-        )),
+        "bilinear" => data.overwrite(|values| fill_bilinear(values, shape[3])),
+        _ => data.fill(filler.value()),
     }
+}
+
+fn draw(data: &Storage, next: impl Fn(&mut Rng) -> f32) -> Result<()> {
+    let mut rng = context::fork_rng();
+    data.overwrite(|values| values.fill_with(|| next(&mut rng)))
 }
 
 fn fan(shape: &[usize], norm: VarianceNorm) -> f32 {

@@ -114,6 +114,11 @@ impl<'g> Var<'g> {
         self.greater(0.0) - self.builder.constant(0.0).greater(self)
     }
 
+    /// Zeros of this shape. They do not depend on this value.
+    pub fn zeros_like(self) -> Self {
+        self.builder.filled(&self.shape(), 0.0)
+    }
+
     pub fn square(self) -> Self {
         self * self
     }

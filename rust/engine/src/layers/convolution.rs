@@ -5,48 +5,61 @@ use super::{Layer, LayerIo, Logic, Setup};
 use crate::shape::{Shape, describe};
 use crate::{Result, ensure, ir};
 
-struct Convolution {
-    window: Window,
-    channels: usize,
-    filters: usize,
-    groups: usize,
+/// The settings of a convolution or a deconvolution.
+pub(super) struct Filters {
+    pub window: Window,
+    /// The channels of the bottoms, and of the tops.
+    pub inputs: usize,
+    pub outputs: usize,
+    pub groups: usize,
 }
 
-pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
-    let bottoms = setup.bottoms.len();
-    setup.expect(1.., bottoms..=bottoms)?;
-    let param = setup.definition.convolution_param.clone().unwrap_or_default();
-    let window = Window::new(&param, &setup.bottoms[0])?;
-    let channels = setup.bottoms[0][window.channel_axis];
-    let (filters, groups) = (param.num_output() as usize, param.group() as usize);
-    ensure!(filters > 0, Definition, "num_output must be at least 1");
-    ensure!(
-        groups > 0 && channels.is_multiple_of(groups) && filters.is_multiple_of(groups),
-        Definition,
-        "group {groups} must divide both the {channels} input channels and num_output {filters}"
-    );
-    let layer = Convolution { window, channels, filters, groups };
-    // An absurd kernel is refused before its filters are allocated.
-    layer.geometry(&setup.bottoms[0])?;
-    let filter_shape = [filters, channels / groups].into_iter().chain(layer.window.kernel()).collect();
-    setup.add_param(filter_shape, param.weight_filler.as_ref());
-    if param.bias_term() {
-        setup.add_param(vec![filters], param.bias_filler.as_ref());
+impl Filters {
+    /// Also declares the parameters. Transposed filters have the input channels first.
+    pub fn new(setup: &mut Setup<'_>, transposed: bool) -> Result<Self> {
+        let bottoms = setup.bottoms.len();
+        setup.expect(1.., bottoms..=bottoms)?;
+        let param = setup.definition.convolution_param.clone().unwrap_or_default();
+        let window = Window::new(&param, &setup.bottoms[0])?;
+        let inputs = setup.bottoms[0][window.channel_axis];
+        let (outputs, groups) = (param.num_output() as usize, param.group() as usize);
+        ensure!(outputs > 0, Definition, "num_output must be at least 1");
+        ensure!(
+            groups > 0 && inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups),
+            Definition,
+            "group {groups} must divide both the {inputs} input channels and num_output {outputs}"
+        );
+        let channels = if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
+        setup.add_param(channels.into_iter().chain(window.kernel()).collect(), param.weight_filler.as_ref());
+        if param.bias_term() {
+            setup.add_param(vec![outputs], param.bias_filler.as_ref());
+        }
+        Ok(Self { window, inputs, outputs, groups })
     }
-    Logic::lowered(layer)
-}
 
-impl Convolution {
-    fn geometry(&self, bottom: &[usize]) -> Result<(ir::Convolution, Shape)> {
-        let (geometry, top_shape) = self.window.over(bottom, self.filters, self.groups)?;
-        let (given, needed) = (geometry.channels, self.channels);
+    /// The axes before a bottom's channels, and its spatial sizes.
+    pub fn split<'s>(&self, bottom: &'s [usize]) -> Result<(&'s [usize], &'s [usize])> {
+        let ((leading, given, sizes), needed) = (self.window.split(bottom)?, self.inputs);
         ensure!(
             given == needed,
             Shape,
             "a bottom of shape {} has {given} channels, but the filters take {needed}",
             describe(bottom)
         );
-        Ok((geometry, top_shape))
+        Ok((leading, sizes))
+    }
+}
+
+struct Convolution(Filters);
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    Logic::lowered(Convolution(Filters::new(setup, false)?))
+}
+
+impl Convolution {
+    fn geometry(&self, bottom: &[usize]) -> Result<(ir::Convolution, Shape)> {
+        self.0.split(bottom)?;
+        self.0.window.over(bottom, self.0.outputs, self.0.groups)
     }
 }
 

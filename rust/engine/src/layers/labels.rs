@@ -3,9 +3,13 @@
 use ferrocaffe_proto::schema::LossParameter;
 use ferrocaffe_proto::schema::loss_parameter::NormalizationMode;
 
-use crate::ir::{IndexRange, Var};
+use super::{LayerIo, axes};
+use crate::ir::{Axis, Convolution, IndexRange, Var};
 use crate::shape::{self, describe};
 use crate::{Result, ensure};
+
+/// Caffe raises a probability to this before taking its logarithm.
+pub(super) const LEAST_PROBABILITY: f32 = 1e-20;
 
 /// One label for each line of scores along the class axis.
 ///
@@ -31,6 +35,16 @@ impl<'g> Labels<'g> {
         Ok(Self { shape, raw: labels.reshape(&[outer, 1, inner]), ignored })
     }
 
+    /// The second bottom as one label for each item of the first, all of whose other axes count classes.
+    pub fn for_each_item(io: &LayerIo<'_, 'g>) -> Result<Self> {
+        Self::new(io.bottom(1), &axes::as_rows(&io.bottom(0).shape())?, 1, None)
+    }
+
+    /// The batch size as a divisor.
+    pub fn items(&self) -> f32 {
+        self.shape[0].max(1) as f32
+    }
+
     /// Makes the pass fail on a label that is neither a class nor ignored.
     pub fn check(&self) {
         self.raw.check_indices(IndexRange { noun: "label", limit: self.shape[1], ignored: self.ignored });
@@ -44,6 +58,20 @@ impl<'g> Labels<'g> {
     /// The score of each label's class.
     pub fn pick(&self, scores: Var<'g>) -> Var<'g> {
         self.one_hot().select(scores.reshape(&self.shape), 0.0).sum_along(&[1])
+    }
+
+    /// The row of a square matrix that each label names, along the class axis.
+    pub fn rows_of(&self, matrix: Var<'g>) -> Var<'g> {
+        let [batch, classes, inner] = self.shape;
+        if inner == 1 {
+            return matrix.reshape(&[classes; 2]).gather(self.raw).reshape(&self.shape);
+        }
+        // A 1x1 convolution is the product that leaves the classes in the middle.
+        let axes = vec![Axis::UNIT, Axis { input: inner, output: inner, ..Axis::UNIT }];
+        let geometry = Convolution { batch, channels: classes, filters: classes, groups: 1, axes };
+        let (one_hot, filter) =
+            (self.one_hot().reshape(&geometry.output_shape()), matrix.reshape(&geometry.filter_shape()));
+        one_hot.convolve_input_gradient(filter, None, &geometry).reshape(&self.shape)
     }
 
     /// The values, with 0 wherever the label is ignored.
@@ -71,6 +99,20 @@ impl<'g> Labels<'g> {
         };
         normalizer.max(1.0)
     }
+}
+
+/// The batch size and the size of an item, which the first two bottoms must share.
+pub(super) fn paired_rows(io: &LayerIo<'_, '_>) -> Result<[usize; 2]> {
+    let (first, second) = (io.bottom(0).shape(), io.bottom(1).shape());
+    let rows = axes::as_rows(&first)?;
+    ensure!(
+        rows == axes::as_rows(&second)?,
+        Shape,
+        "bottoms of shapes {} and {} differ in the number or the size of their items",
+        describe(&first),
+        describe(&second)
+    );
+    Ok(rows)
 }
 
 /// The mode that `normalization` gives, or else the older `normalize`, or else the layer's default.

@@ -81,18 +81,36 @@ impl Pooling {
         let sane = input > 0 && output > 0 && reach <= shape::MAX_COUNT;
         sane.then_some(Axis { input, output, kernel, stride, pad, dilation: 1 })
     }
+
+    /// The pooled values, and the winners if any are chosen. Stochastic pooling asks for fractions in training.
+    pub fn apply<'g>(
+        &self,
+        x: Var<'g>,
+        geometry: &ir::Pooling,
+        fractions: impl FnOnce() -> Var<'g>,
+    ) -> (Var<'g>, Option<Var<'g>>) {
+        match (self.method, self.phase) {
+            (PoolMethod::Stochastic, Phase::Test) => (expected_draw(x, geometry), None),
+            (method, _) => x.pool(geometry, (method == PoolMethod::Stochastic).then(fractions)),
+        }
+    }
+
+    pub fn gradient<'g>(
+        &self,
+        dy: Var<'g>,
+        geometry: &ir::Pooling,
+        winners: impl FnOnce() -> Var<'g>,
+    ) -> Result<Var<'g>> {
+        let drawn = self.method != PoolMethod::Stochastic || self.phase == Phase::Train;
+        ensure!(drawn, Definition, "stochastic pooling has no gradient in the TEST phase");
+        Ok(dy.pool_gradient(geometry, (self.method != PoolMethod::Average).then(winners)))
+    }
 }
 
 impl Layer for Pooling {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.bottom(0);
-        let geometry = self.geometry(&x.shape())?;
-        let stochastic = self.method == PoolMethod::Stochastic;
-        if stochastic && self.phase == Phase::Test {
-            io.set_top(0, expected_draw(x, &geometry));
-            return Ok(());
-        }
-        let (pooled, winners) = x.pool(&geometry, stochastic.then(|| io.random(&geometry.output_shape())));
+        let geometry = self.geometry(&io.bottom(0).shape())?;
+        let (pooled, winners) = self.apply(io.bottom(0), &geometry, || io.random(&geometry.output_shape()));
         io.set_top(0, pooled);
         if let Some(winners) = winners {
             io.save("winners", winners);
@@ -104,11 +122,10 @@ impl Layer for Pooling {
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let geometry = self.geometry(&io.bottom(0).shape())?;
-        let drawn = self.method != PoolMethod::Stochastic || self.phase == Phase::Train;
-        ensure!(drawn || !io.needs_bottom_diff(0), Definition, "stochastic pooling has no gradient in the TEST phase");
-        let winners = || (self.method != PoolMethod::Average).then(|| io.saved("winners"));
-        io.set_bottom_diff(0, || io.top_diff(0).pool_gradient(&geometry, winners()));
+        if io.needs_bottom_diff(0) {
+            let dx = self.gradient(io.top_diff(0), &self.geometry(&io.bottom(0).shape())?, || io.saved("winners"))?;
+            io.set_bottom_diff(0, || dx);
+        }
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use ferrocaffe_proto::schema::{FillerParameter, LayerParameter, Phase};
 
 use crate::shape::Shape;
-use crate::{Result, ensure};
+use crate::{Blob, Result, ensure};
 
 /// A layer's definition and first shapes, while the net is being built.
 pub struct Setup<'a> {
@@ -13,6 +13,7 @@ pub struct Setup<'a> {
     /// The shapes of the bottoms.
     pub bottoms: Vec<Shape>,
     pub(crate) params: Vec<(Shape, FillerParameter)>,
+    pub(crate) constants: Vec<(&'static str, Blob)>,
     pub(crate) top_shapes: Vec<(usize, Shape)>,
     pub(crate) unforced_bottoms: Vec<usize>,
     pub(crate) is_loss: bool,
@@ -25,6 +26,7 @@ impl<'a> Setup<'a> {
             definition,
             bottoms,
             params: Vec::new(),
+            constants: Vec::new(),
             top_shapes: Vec::new(),
             unforced_bottoms: Vec::new(),
             is_loss: false,
@@ -49,6 +51,11 @@ impl<'a> Setup<'a> {
     /// Declares the next parameter. Without a filler it starts as zeros.
     pub fn add_param(&mut self, shape: Shape, filler: Option<&FillerParameter>) {
         self.params.push((shape, filler.cloned().unwrap_or_default()));
+    }
+
+    /// Declares values that are neither learned nor saved, for [`super::LayerIo::constant`].
+    pub fn add_constant(&mut self, name: &'static str, values: Blob) {
+        self.constants.push((name, values));
     }
 
     /// Gives a top that the layer does not compute its first shape.

@@ -4,7 +4,7 @@ use ferrocaffe_proto::schema::loss_parameter::NormalizationMode;
 
 use super::labels::{Labels, normalization};
 use super::{Layer, LayerIo, Logic, Setup};
-use crate::{Result, ensure};
+use crate::Result;
 
 struct SoftmaxLoss {
     axis: i32,
@@ -44,7 +44,7 @@ impl Layer for SoftmaxLoss {
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        ensure!(!io.needs_bottom_diff(1), Definition, "labels have no gradient; set propagate_down: false for them");
+        io.refuse_bottom_diff(1, "labels")?;
         let labels = self.labels(io)?;
         io.set_bottom_diff(0, || {
             let error = labels.unless_ignored(io.saved("probabilities") - labels.one_hot());

@@ -9,7 +9,7 @@ use ferrocaffe_proto::weights::StoredBlob;
 use parking_lot::Mutex;
 
 use super::structure::{Body, NetBlob, NetLayer, Param, Structure, blame};
-use super::table::Table;
+use super::table::{Hidden, Table};
 use super::{definition, lowering};
 use crate::layers::registry::{self, Constructor};
 use crate::layers::{HostIo, Logic, Setup};
@@ -42,6 +42,7 @@ pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
         let stored = std::mem::take(&mut layer.blobs);
         builder.add_layer(&layer, &stored, &constructor).map_err(|error| blame(&layer, error))?;
     }
+    builder.fill_blobs()?;
     builder.settle_backward();
     builder.net.outputs = builder.unread.iter().map(|name| builder.net.blob_indices[name]).collect();
     Ok((builder.net, builder.table))
@@ -59,6 +60,8 @@ struct NetBuilder {
     /// Each named parameter's index, and the multipliers given for it so far.
     shared: HashMap<String, (usize, ParamSpec)>,
     names_with_params: HashSet<String>,
+    /// The index of each parameter that a filler is to set.
+    unfilled: Vec<(usize, FillerParameter)>,
 }
 
 impl NetBuilder {
@@ -71,6 +74,7 @@ impl NetBuilder {
             unforced: Vec::new(),
             shared: HashMap::new(),
             names_with_params: HashSet::new(),
+            unfilled: Vec::new(),
         }
     }
 
@@ -91,6 +95,10 @@ impl NetBuilder {
         for (top, shape) in &setup.top_shapes {
             let NetBlob { name, blob, .. } = &self.net.blobs[tops[*top]];
             blob.reshape(shape).map_err(|error| error.within(format_args!("blob '{name}'")))?;
+        }
+        for (name, values) in &setup.constants {
+            let id = self.table.hidden(Hidden::OfLayer(index, name));
+            self.table.blob(id).copy_from(values, false, true)?;
         }
         let specs = param_specs(&setup)?;
         let (params, param_indices) = self.add_params(&setup, &specs, stored)?;
@@ -131,7 +139,6 @@ impl NetBuilder {
         let layer = &self.net.layers[index];
         for (&top, &weight) in layer.tops.iter().zip(&layer.loss_weights) {
             self.net.blobs[top].loss_weight = weight;
-            self.table.set_loss_weight(self.net.blobs[top].id, weight)?;
         }
         if layer.type_name() == "Input" {
             self.net.inputs.extend(&layer.tops);
@@ -141,6 +148,15 @@ impl NetBuilder {
         }
         self.net.layer_indices.insert(layer.name().to_owned(), index);
         Ok(())
+    }
+
+    /// Nothing is allocated before this, so an absurd shape anywhere in the net is refused at once.
+    fn fill_blobs(&mut self) -> Result<()> {
+        for (index, filler) in &self.unfilled {
+            let Param { blob, owner: (layer, _), .. } = &self.net.params[*index];
+            filler::fill(blob, filler).map_err(|error| self.net.layers[*layer].blame(error))?;
+        }
+        self.net.blobs.iter().try_for_each(|named| self.table.set_loss_weight(named.id, named.loss_weight))
     }
 
     fn take_bottom(&mut self, name: &str) -> Result<usize> {
@@ -203,11 +219,13 @@ impl NetBuilder {
             share(&blob, spec, &mut self.net.params[*index], known)?;
             return Ok((blob, *index));
         }
-        match stored {
-            Some(stored) => blob.load(&StoredBlob::from_proto(stored)?, false)?,
-            None => filler::fill(&blob, filler)?,
-        }
         let index = self.net.params.len();
+        if let Some(stored) = stored {
+            blob.load(&StoredBlob::from_proto(stored)?, false)?;
+        } else {
+            filler::check(filler, shape)?;
+            self.unfilled.push((index, filler.clone()));
+        }
         self.net.params.push(Param {
             blob: blob.clone(),
             lr_mult: spec.lr_mult(),

@@ -6,6 +6,7 @@ use super::lowering::Lowering;
 use super::structure::NetLayer;
 use super::table::Hidden;
 use crate::ir::{BlobId, Builder, Slot, Var};
+use crate::{Result, ensure};
 
 /// The blobs of one layer, as values of the graph.
 ///
@@ -55,6 +56,10 @@ impl<'a, 'g> LayerIo<'a, 'g> {
         self.lowering.data(self.blob_id(self.layer.bottoms[index]))
     }
 
+    pub fn bottoms(&self) -> Vec<Var<'g>> {
+        (0..self.bottom_count()).map(|index| self.bottom(index)).collect()
+    }
+
     /// Whether the first top is the first bottom.
     pub fn is_in_place(&self) -> bool {
         !self.layer.tops.is_empty() && self.layer.bottoms.first() == self.layer.tops.first()
@@ -69,6 +74,11 @@ impl<'a, 'g> LayerIo<'a, 'g> {
         (index < self.layer.param_shapes.len()).then(|| self.param(index))
     }
 
+    /// What [`crate::layers::Setup::add_constant`] declared.
+    pub fn constant(&self, name: &'static str) -> Var<'g> {
+        self.lowering.weights(self.hidden_id(name))
+    }
+
     // Forward.
 
     pub fn set_top(&self, index: usize, value: Var<'g>) {
@@ -81,9 +91,15 @@ impl<'a, 'g> LayerIo<'a, 'g> {
         self.lowering.write(Slot::Data(id), value.reshape(&self.lowering.shape(id)));
     }
 
-    /// Keeps a value for the backward pass. It costs nothing unless that pass reads it.
-    pub fn save(&self, name: &'static str, value: Var<'g>) {
+    /// Keeps a value for the backward pass, and returns it. It costs nothing unless that pass reads it.
+    pub fn save(&self, name: &'static str, value: Var<'g>) -> Var<'g> {
         self.lowering.define(self.hidden_id(name), value);
+        value
+    }
+
+    /// The first bottom, which [`LayerIo::kept_input`] gives again even if the layer works in place.
+    pub fn keep_input(&self) -> Var<'g> {
+        if self.is_in_place() { self.save("input", self.bottom(0)) } else { self.bottom(0) }
     }
 
     /// What [`LayerIo::carry`] kept in the previous forward pass, or zeros if that had another shape.
@@ -115,6 +131,20 @@ impl<'a, 'g> LayerIo<'a, 'g> {
 
     pub fn saved(&self, name: &'static str) -> Var<'g> {
         self.lowering.data(self.hidden_id(name))
+    }
+
+    pub fn kept_input(&self) -> Var<'g> {
+        if self.is_in_place() { self.saved("input") } else { self.bottom(0) }
+    }
+
+    /// Fails if the net wants the gradient of a bottom that has none. `plural` says what the bottom holds.
+    pub fn refuse_bottom_diff(&self, index: usize, plural: &str) -> Result<()> {
+        ensure!(
+            !self.needs_bottom_diff(index),
+            Definition,
+            "{plural} have no gradient; set propagate_down: false for them"
+        );
+        Ok(())
     }
 
     pub fn needs_bottom_diff(&self, index: usize) -> bool {

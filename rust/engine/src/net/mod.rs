@@ -2,6 +2,7 @@
 
 mod build;
 mod compiled;
+mod debug;
 mod definition;
 mod executable;
 mod layer_io;
@@ -14,6 +15,7 @@ mod weights;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ferrocaffe_proto::schema::{NetParameter, Phase};
 pub use layer_io::LayerIo;
@@ -48,6 +50,7 @@ pub struct Net(Arc<Inner>);
 struct Inner {
     structure: Structure,
     runner: Exclusive<Runner>,
+    debug_info: AtomicBool,
 }
 
 impl Net {
@@ -60,7 +63,7 @@ impl Net {
         };
         let (structure, table) = build::build(definition)?;
         let runner = Exclusive::new("net", Runner::new(&structure, table, placement, options.precision)?);
-        Ok(Self(Arc::new(Inner { structure, runner })))
+        Ok(Self(Arc::new(Inner { structure, runner, debug_info: definition.debug_info().into() })))
     }
 
     // Structure.
@@ -236,6 +239,13 @@ impl Net {
     ) -> Result<f32> {
         self.check_range(&forward)?;
         self.check_range(&backward)?;
+        if self.debug_info() {
+            return self.exclusively(|| self.run_logged(forward, backward, update));
+        }
+        self.run_fused(forward, backward, update)
+    }
+
+    fn run_fused(&self, forward: Range<usize>, backward: Range<usize>, update: Option<(&Rule, f32)>) -> Result<f32> {
         self.0.runner.with(|runner| {
             if let Some((_, rate)) = update {
                 runner.table.set_hidden(Hidden::LearningRate, &[rate])?;

@@ -152,6 +152,7 @@ impl Solver {
         let (net, intercepted) = (self.net(), observer.intercepts_update());
         net.clear_param_diffs()?;
         observer.on_start()?;
+        net.set_debug_info(param.debug_info() && is_due(iteration, param.display()));
         let mut total = 0.0;
         for remaining in (0..param.iter_size()).rev() {
             let is_last = remaining == 0 && !intercepted;
@@ -259,6 +260,7 @@ impl Solver {
             return Err(error!(InvalidArgument, "there is no test net {index}: the solver has {count}"));
         };
         log::info!("Iteration {iteration}, Testing net (#{index})");
+        net.set_debug_info(param.debug_info());
         // The user may have given the training net other blobs to share since.
         net.share_weights_with(self.net())?;
         let mut result = TestResult { iteration, net: index, loss: 0.0, scores: Vec::new() };

@@ -1,0 +1,42 @@
+//! Settings that name axes, which several layers share.
+
+use crate::shape::{self, Shape, describe};
+use crate::{Result, ensure};
+
+/// The axis that `axis` gives, or else the older unsigned field called `old_name`.
+pub(super) fn either(axis: Option<i32>, old_name: &str, old: Option<u32>) -> Result<i32> {
+    ensure!(axis.is_none() || old.is_none(), Definition, "give either axis or {old_name}, not both");
+    Ok(axis.or(old.map(|old| old.try_into().unwrap_or(i32::MAX))).unwrap_or(1))
+}
+
+/// The sizes of `count` axes from `start` on, or of all the rest for -1.
+pub(super) fn span(shape: &[usize], start: usize, count: i32) -> Result<&[usize]> {
+    let rest = &shape[start..];
+    let length = if count == -1 { rest.len() } else { count.try_into().unwrap_or(usize::MAX) };
+    ensure!(length <= rest.len(), Shape, "shape {} has no {count} axes from axis {start} on", describe(shape));
+    Ok(&rest[..length])
+}
+
+/// The shape under which an operand that matches the axes from `axis` on stretches over the whole.
+pub(super) fn aligned(operand: &[usize], whole: &[usize], axis: i32) -> Result<Shape> {
+    if operand.is_empty() {
+        return Ok(Shape::new());
+    }
+    let start = shape::axis_index(whole, axis)?;
+    ensure!(
+        whole[start..].starts_with(operand),
+        Shape,
+        "shape {} does not match shape {} from axis {start} on",
+        describe(operand),
+        describe(whole)
+    );
+    let mut aligned = vec![1; whole.len()];
+    aligned[start..start + operand.len()].copy_from_slice(operand);
+    Ok(aligned)
+}
+
+/// The size of the first axis, and the count of the rest.
+pub(super) fn as_rows(shape: &[usize]) -> Result<[usize; 2]> {
+    let [_, rows, columns] = shape::around(shape, shape::axis_index(shape, 0)?);
+    Ok([rows, columns])
+}

@@ -1,0 +1,40 @@
+//! Dropout: in training it zeroes a random share of the elements and scales up the rest.
+
+use super::{Layer, LayerIo, Logic, Setup};
+use crate::ir::Var;
+use crate::{Phase, Result, ensure};
+
+struct Dropout {
+    /// 0 outside training.
+    ratio: f32,
+}
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    setup.expect(1..=1, 1..=1)?;
+    let param = setup.definition.dropout_param.unwrap_or_default();
+    let ratio = if setup.phase() == Phase::Train { param.dropout_ratio() } else { 0.0 };
+    ensure!((0.0..1.0).contains(&ratio), Definition, "dropout_ratio is {ratio}, but must be at least 0 and below 1");
+    Logic::lowered(Dropout { ratio })
+}
+
+impl Dropout {
+    fn thin<'g>(&self, values: Var<'g>, draws: impl FnOnce() -> Var<'g>) -> Var<'g> {
+        if self.ratio == 0.0 {
+            return values;
+        }
+        values * (draws().greater_or_equal(self.ratio) * (1.0 - self.ratio).recip())
+    }
+}
+
+impl Layer for Dropout {
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let x = io.bottom(0);
+        io.set_top(0, self.thin(x, || io.save("draws", io.random(&x.shape()))));
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        io.set_bottom_diff(0, || self.thin(io.top_diff(0), || io.saved("draws")));
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! The common part of layers that apply one function to each element.
+
+use super::{Layer, LayerIo, Logic, Setup};
+use crate::ir::Var;
+use crate::{Result, ensure};
+
+/// What a gradient may depend on: the input, the output and the output's gradient.
+pub(super) struct Point<'g> {
+    pub x: Var<'g>,
+    pub y: Var<'g>,
+    pub dy: Var<'g>,
+}
+
+struct Neuron<F, G> {
+    function: F,
+    gradient: G,
+}
+
+pub(super) fn create(
+    setup: &Setup<'_>,
+    function: impl for<'g> Fn(Var<'g>) -> Var<'g> + Send + Sync + 'static,
+    gradient: impl for<'g> Fn(Point<'g>) -> Var<'g> + Send + Sync + 'static,
+) -> Result<Logic> {
+    setup.expect(1..=1, 1..=1)?;
+    Logic::lowered(Neuron { function, gradient })
+}
+
+impl<F, G> Layer for Neuron<F, G>
+where
+    F: for<'g> Fn(Var<'g>) -> Var<'g> + Send + Sync,
+    G: for<'g> Fn(Point<'g>) -> Var<'g> + Send + Sync,
+{
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        io.set_top(0, (self.function)(io.keep_input()));
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        io.set_bottom_diff(0, || (self.gradient)(Point { x: io.kept_input(), y: io.top(0), dy: io.top_diff(0) }));
+        Ok(())
+    }
+}
+
+/// The logistic function. Where the exponential overflows, it is 0.
+pub(super) fn logistic(x: Var<'_>) -> Var<'_> {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// `ln(1 + exp(x))`, without overflow.
+pub(super) fn softplus(x: Var<'_>) -> Var<'_> {
+    x.relu() + (1.0 + (-x.abs()).exp()).ln()
+}
+
+/// The natural logarithm of a `base` setting, in which -1 stands for e.
+pub(super) fn ln_of_base(base: f32) -> Result<f32> {
+    let logarithm = if base == -1.0 { 1.0 } else { base.ln() };
+    ensure!(logarithm.is_finite(), Definition, "the base is {base}, but must be positive, or -1 for e");
+    Ok(logarithm)
+}

@@ -1,0 +1,67 @@
+//! Reshape: the same elements under another shape. A size of 0 is copied from the bottom, and one of -1 is inferred.
+
+use ferrocaffe_proto::schema::ReshapeParameter;
+
+use super::{Layer, LayerIo, Logic, Setup, axes};
+use crate::shape::{self, Shape, describe};
+use crate::{Result, ensure, error};
+
+struct Reshape<F>(F);
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    let param = setup.definition.reshape_param.clone().unwrap_or_default();
+    by_rule(setup, move |bottom| reshaped(&param, bottom))
+}
+
+/// A layer that gives its bottom the shape that a rule makes of the bottom's.
+pub(super) fn by_rule(
+    setup: &Setup<'_>,
+    rule: impl Fn(&[usize]) -> Result<Shape> + Send + Sync + 'static,
+) -> Result<Logic> {
+    setup.expect(1..=1, 1..=1)?;
+    Logic::lowered(Reshape(rule))
+}
+
+fn reshaped(param: &ReshapeParameter, bottom: &[usize]) -> Result<Shape> {
+    let sizes = param.shape.as_ref().map_or(&[][..], |shape| &shape.dim);
+    // The axis names a gap between axes, so -1 is after the last.
+    let start = shape::axis_index(&[bottom, &[1]].concat(), param.axis())
+        .map_err(|_| error!(Shape, "axis {} lies outside shape {}", param.axis(), describe(bottom)))?;
+    let end = start + axes::span(bottom, start, param.num_axes())?.len();
+    let (mut top, mut inferred) = (bottom[..start].to_vec(), None);
+    for &size in sizes {
+        let axis = top.len();
+        top.push(match size {
+            0 => *bottom
+                .get(axis)
+                .ok_or_else(|| error!(Shape, "shape {} has no axis {axis} to copy", describe(bottom)))?,
+            -1 => {
+                ensure!(inferred.replace(axis).is_none(), Definition, "only one size may be -1");
+                1
+            }
+            _ => size.try_into().map_err(|_| error!(Definition, "the size {size} is negative"))?,
+        });
+    }
+    top.extend(&bottom[end..]);
+    shape::check(&top)?;
+    if let Some(axis) = inferred {
+        let (total, known) = (shape::count(bottom), shape::count(&top));
+        ensure!(total.is_multiple_of(known), Shape, "shape {} cannot be cut into parts of {known}", describe(bottom));
+        // An empty batch leaves the size open, so it is what one item would give.
+        let solid = |shape: &[usize]| shape.iter().map(|&size| size.max(1)).product::<usize>();
+        top[axis] = if known == 0 { solid(bottom) / solid(&top) } else { total / known };
+    }
+    Ok(top)
+}
+
+impl<F: Fn(&[usize]) -> Result<Shape> + Send + Sync> Layer for Reshape<F> {
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        io.set_top(0, io.bottom(0).reshape(&self.0(&io.bottom(0).shape())?));
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        io.set_bottom_diff(0, || io.top_diff(0));
+        Ok(())
+    }
+}

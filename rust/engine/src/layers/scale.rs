@@ -1,0 +1,64 @@
+//! Scale: multiplies by a parameter or a second bottom that matches some axes, and may add a bias of that shape.
+
+use super::{Layer, LayerIo, Logic, Setup, axes};
+use crate::ir::Var;
+use crate::{Result, filler, shape};
+
+struct Scale {
+    axis: i32,
+    /// The index of the bias among the parameters, if there is one.
+    bias: usize,
+}
+
+pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    setup.expect(1..=2, 1..=1)?;
+    let param = setup.definition.scale_param.clone().unwrap_or_default();
+    let shape = match &setup.bottoms[..] {
+        [_, factors] => factors.clone(),
+        bottoms => axes::span(&bottoms[0], shape::axis_index(&bottoms[0], param.axis())?, param.num_axes())?.to_vec(),
+    };
+    let learns_factors = setup.bottoms.len() == 1;
+    if learns_factors {
+        setup.add_param(shape.clone(), Some(param.filler.as_ref().unwrap_or(&filler::constant(1.0))));
+    }
+    if param.bias_term() {
+        setup.add_param(shape, param.bias_filler.as_ref());
+    }
+    Logic::lowered(Scale { axis: param.axis(), bias: usize::from(learns_factors) })
+}
+
+impl Scale {
+    fn aligned<'g>(&self, operand: Var<'g>, io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
+        Ok(operand.reshape(&axes::aligned(&operand.shape(), &io.bottom(0).shape(), self.axis)?))
+    }
+
+    fn factors<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
+        self.aligned(if io.bottom_count() > 1 { io.bottom(1) } else { io.param(0) }, io)
+    }
+
+    fn bias<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Option<Var<'g>>> {
+        io.optional_param(self.bias).map(|bias| self.aligned(bias, io)).transpose()
+    }
+}
+
+impl Layer for Scale {
+    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let scaled = io.keep_input() * self.factors(io)?;
+        io.set_top(0, self.bias(io)?.map_or(scaled, |bias| scaled + bias));
+        Ok(())
+    }
+
+    fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+        let (dy, factors) = (io.top_diff(0), self.factors(io)?);
+        if let Some(bias) = self.bias(io)? {
+            io.add_param_diff(self.bias, || dy.sum_to(&bias.shape()));
+        }
+        let gradient = || (dy * io.kept_input()).sum_to(&factors.shape());
+        match io.bottom_count() {
+            1 => io.add_param_diff(0, gradient),
+            _ => io.set_bottom_diff(1, gradient),
+        }
+        io.set_bottom_diff(0, || dy * factors);
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! `debug_info`: runs a pass layer by layer, and logs the mean magnitude of what each one gives.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use super::{Net, NetLayer};
+use crate::solver::{Rule, six_digits};
+use crate::{Result, Storage};
+
+/// The sum of the absolute values, and that of the squares.
+fn sums(storage: &Storage) -> Result<[f64; 2]> {
+    let add = |[absolute, squares]: [f64; 2], &value: &f32| {
+        [absolute + f64::from(value.abs()), squares + f64::from(value).powi(2)]
+    };
+    storage.read(|values| values.iter().fold([0.0; 2], add))
+}
+
+fn log_mean(pass: &str, layer: &NetLayer, what: std::fmt::Arguments<'_>, storage: &Storage) -> Result<()> {
+    let mean = sums(storage)?[0] / storage.len().max(1) as f64;
+    log::info!("    [{pass}] Layer {}, {what}: {}", layer.name(), six_digits(mean as f32));
+    Ok(())
+}
+
+impl Net {
+    /// Whether passes log every layer's results, in Caffe's words. They are not fused then.
+    pub fn set_debug_info(&self, enabled: bool) {
+        self.0.debug_info.store(enabled, Ordering::Relaxed);
+    }
+
+    pub fn debug_info(&self) -> bool {
+        self.0.debug_info.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn run_logged(
+        &self,
+        forward: Range<usize>,
+        backward: Range<usize>,
+        update: Option<(&Rule, f32)>,
+    ) -> Result<f32> {
+        let mut loss = 0.0;
+        for index in forward {
+            loss += self.run_fused(index..index + 1, 0..0, None)?;
+            self.log_forward(&self.layers()[index])?;
+        }
+        for index in backward.clone().rev().filter(|&index| self.layers()[index].needs_backward) {
+            self.run_fused(0..0, index..index + 1, None)?;
+            self.log_backward(&self.layers()[index])?;
+        }
+        if !backward.is_empty() && backward == self.all_layers() {
+            self.log_norms()?;
+        }
+        self.run_fused(0..0, 0..0, update).map(|_| loss)
+    }
+
+    fn log_forward(&self, layer: &NetLayer) -> Result<()> {
+        for top in layer.tops.iter().map(|&top| &self.blobs()[top]) {
+            log_mean("Forward", layer, format_args!("top blob {} data", top.name), &top.blob.data())?;
+        }
+        for (position, param) in layer.params().iter().enumerate() {
+            let shared_name =
+                layer.definition.param.get(position).map(|spec| spec.name()).filter(|name| !name.is_empty());
+            let name = shared_name.map_or_else(|| position.to_string(), str::to_owned);
+            log_mean("Forward", layer, format_args!("param blob {name} data"), &param.data())?;
+        }
+        Ok(())
+    }
+
+    fn log_backward(&self, layer: &NetLayer) -> Result<()> {
+        for (&bottom, _) in layer.bottoms.iter().zip(&layer.io.bottom_needs_diff).filter(|(_, needed)| **needed) {
+            let bottom = &self.blobs()[bottom];
+            log_mean("Backward", layer, format_args!("bottom blob {} diff", bottom.name), &bottom.blob.diff())?;
+        }
+        for (position, param) in layer.params().iter().enumerate().filter(|(at, _)| layer.io.param_needs_diff[*at]) {
+            log_mean("Backward", layer, format_args!("param blob {position} diff"), &param.diff())?;
+        }
+        Ok(())
+    }
+
+    fn log_norms(&self) -> Result<()> {
+        let mut totals = [0.0; 4];
+        for param in self.params() {
+            let more = [sums(&param.blob.data())?, sums(&param.blob.diff())?];
+            totals.iter_mut().zip(more.as_flattened()).for_each(|(total, more)| *total += more);
+        }
+        let [data_l1, data_l2, diff_l1, diff_l2] =
+            [totals[0], totals[1].sqrt(), totals[2], totals[3].sqrt()].map(|norm| six_digits(norm as f32));
+        log::info!(
+            "    [Backward] All net params (data, diff): L1 norm = ({data_l1}, {diff_l1}); \
+             L2 norm = ({data_l2}, {diff_l2})"
+        );
+        Ok(())
+    }
+}
