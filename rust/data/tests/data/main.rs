@@ -2,6 +2,7 @@
 
 mod databases;
 mod images;
+mod layers;
 mod lists;
 #[path = "../../../proto/tests/formats/support.rs"]
 mod support;
