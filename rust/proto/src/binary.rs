@@ -40,9 +40,12 @@ pub(crate) fn check_size(bytes: &[u8]) -> Result<(), String> {
 pub(crate) fn check(message: &MessageType, bytes: &[u8], budget: &mut Budget) -> Result<(), String> {
     let mut reader = Reader(bytes);
     while let Some((number, value)) = reader.field()? {
-        let (Some(field), Value::Bytes(content)) = (message.field_numbered(number), value) else { continue };
-        budget.add_entry()?;
-        let Some(nested) = field.message_type() else { continue };
+        let Some(field) = message.field_numbered(number).filter(|field| field.counts_as_entry()) else { continue };
+        budget.add_entries(match (value, wire::wire_type(field.kind)) {
+            (Value::Bytes(packed), WireType::Varint) => packed.iter().filter(|&&byte| byte < 0x80).count(),
+            _ => 1,
+        })?;
+        let (Some(nested), Value::Bytes(content)) = (field.message_type(), value) else { continue };
         if nested.is_layer() {
             budget.add_layer()?;
         }

@@ -66,6 +66,15 @@ impl Field {
         matches!(self.label, Label::Repeated | Label::Packed)
     }
 
+    /// Whether each value counts against the limit on entries.
+    pub fn counts_as_entry(&self) -> bool {
+        match self.kind {
+            Kind::String | Kind::Bytes | Kind::Message(_) => true,
+            Kind::Float | Kind::Double => false,
+            _ => self.is_repeated(),
+        }
+    }
+
     pub fn message_type(&self) -> Option<&'static MessageType> {
         if let Kind::Message(index) = self.kind { Some(&MESSAGES[index]) } else { None }
     }

@@ -94,7 +94,7 @@ pub fn write_atomically_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> 
         let draft = Draft::beside(path)?;
         let mut out = BufWriter::new(&draft.file);
         write(&mut out)?;
-        out.flush()?;
+        out.into_inner()?;
         draft.publish()
     };
     replace().map_err(Error::io(path))
@@ -115,6 +115,7 @@ struct Draft {
     file: File,
     path: PathBuf,
     target: PathBuf,
+    is_published: bool,
 }
 
 impl Draft {
@@ -135,18 +136,19 @@ impl Draft {
             let path = target.with_file_name(format!(".ferrocaffe-{}-{serial}.tmp", std::process::id()));
             match File::create_new(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                created => return Ok(Draft { file: created?, path, target }),
+                created => return Ok(Draft { file: created?, path, target, is_published: false }),
             }
         }
     }
 
-    fn publish(&self) -> io::Result<()> {
+    fn publish(mut self) -> io::Result<()> {
         if let Ok(old) = fs::metadata(&self.target) {
             // Some file systems have no permissions to keep.
             let _ = self.file.set_permissions(old.permissions());
         }
         self.file.sync_all()?;
         fs::rename(&self.path, &self.target)?;
+        self.is_published = true;
         if let Some(directory) = self.target.parent() {
             // Makes the new name durable where directories can be synced.
             let _ = File::open(directory).and_then(|directory| directory.sync_all());
@@ -157,7 +159,8 @@ impl Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        // After `publish` nothing has this name.
-        let _ = fs::remove_file(&self.path);
+        if !self.is_published {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }

@@ -6,7 +6,7 @@ pub const MAX_BINARY_BYTES: u64 = i32::MAX as u64;
 pub const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// Layers in one file. An empty layer is 3 bytes on disk and kilobytes in memory.
 pub const MAX_LAYERS: usize = 100_000;
-/// Nested messages and strings in one file.
+/// Nested messages, strings and repeated integers in one file. Each takes more room in memory than on disk.
 pub const MAX_ENTRIES: usize = 2_000_000;
 /// Axes of a blob, as in Caffe.
 pub const MAX_AXES: usize = 32;
@@ -48,10 +48,10 @@ impl Budget {
         if self.layers > MAX_LAYERS { Err(format!("beyond the limit of {MAX_LAYERS} layers")) } else { Ok(()) }
     }
 
-    pub fn add_entry(&mut self) -> Result<(), String> {
-        self.entries += 1;
+    pub fn add_entries(&mut self, count: usize) -> Result<(), String> {
+        self.entries += count;
         if self.entries > MAX_ENTRIES {
-            return Err(format!("beyond the limit of {MAX_ENTRIES} messages and strings"));
+            return Err(format!("beyond the limit of {MAX_ENTRIES} messages, strings and integers"));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrocaffe_proto::schema::LayerParameter;
+use ferrocaffe_proto::text::edit_distance;
 use once_cell::sync::Lazy;
 use parking_lot::RwLock;
 
@@ -109,21 +110,6 @@ fn complaint<'a>(layer: &LayerParameter, known: impl Iterator<Item = &'a String>
     if kind.is_empty() {
         return format!("layer '{name}' has no type");
     }
-    let nearest = known.min_by_key(|known| edit_distance(kind, known)).map_or("", String::as_str);
+    let nearest = known.min_by_key(|known| edit_distance(kind.as_bytes(), known.as_bytes())).map_or("", String::as_str);
     format!("layer '{name}' has the unknown type '{kind}' (the nearest known one is '{nearest}')")
-}
-
-/// Levenshtein's distance, ignoring case and all but the start of an absurdly long name.
-fn edit_distance(given: &str, known: &str) -> usize {
-    let mut row: Vec<usize> = (0..=known.len()).collect();
-    for a in given.bytes().take(64) {
-        let mut diagonal = row[0];
-        row[0] += 1;
-        for (column, b) in known.bytes().enumerate() {
-            let replaced = diagonal + usize::from(!a.eq_ignore_ascii_case(&b));
-            diagonal = row[column + 1];
-            row[column + 1] = replaced.min(diagonal + 1).min(row[column] + 1);
-        }
-    }
-    row[known.len()]
 }

@@ -122,18 +122,7 @@ pub(super) fn log_scores(phase: &str, scores: &[Score]) {
 
 /// A number as C++ streams print it: six significant digits, and an exponent only if it is very small or large.
 pub fn six_digits(value: f32) -> String {
-    let scientific = format!("{value:.5e}");
-    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_lowercase() };
-    let exponent: i32 = exponent.parse().unwrap_or(0);
-    let trimmed = |digits: &str| match digits.contains('.') {
-        true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
-        false => digits.to_owned(),
-    };
-    if (-4..6).contains(&exponent) {
-        trimmed(&format!("{value:.*}", (5 - exponent) as usize))
-    } else {
-        format!("{}e{exponent:+03}", trimmed(mantissa))
-    }
+    ferrocaffe_proto::text::with_significant_digits(value.into(), 6)
 }
 
 /// The recent losses and the pace of training.

@@ -110,17 +110,19 @@ pub fn unknown_field(message: &MessageType, name: &[u8]) -> String {
 }
 
 fn nearest_field(message: &MessageType, name: &[u8]) -> Option<&'static str> {
-    let name = name[..name.len().min(EXCERPT)].to_ascii_lowercase();
-    let distances = message.fields.iter().map(|field| (edit_distance(&name, field.name.as_bytes()), field.name));
-    distances.min().filter(|&(distance, _)| distance <= 1 + name.len() / 6).map(|(_, nearest)| nearest)
+    let distances = message.fields.iter().map(|field| (edit_distance(name, field.name.as_bytes()), field.name));
+    distances.min().filter(|&(distance, _)| distance <= 1 + name.len().min(EXCERPT) / 6).map(|(_, nearest)| nearest)
 }
 
-fn edit_distance(from: &[u8], to: &[u8]) -> usize {
+/// Levenshtein's distance, ignoring case and all but the start of an absurdly long `from`.
+pub fn edit_distance(from: &[u8], to: &[u8]) -> usize {
     let mut row: Vec<usize> = (0..=to.len()).collect();
-    for (done, letter) in from.iter().enumerate() {
+    for (done, letter) in from.iter().take(EXCERPT).enumerate() {
         let mut diagonal = std::mem::replace(&mut row[0], done + 1);
         for (index, other) in to.iter().enumerate() {
-            let best = (diagonal + usize::from(letter != other)).min(row[index] + 1).min(row[index + 1] + 1);
+            let best = (diagonal + usize::from(!letter.eq_ignore_ascii_case(other)))
+                .min(row[index] + 1)
+                .min(row[index + 1] + 1);
             diagonal = std::mem::replace(&mut row[index + 1], best);
         }
     }

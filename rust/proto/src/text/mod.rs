@@ -15,6 +15,9 @@ use crate::descriptor::MessageType;
 use crate::limits::{Budget, MAX_TEXT_BYTES};
 use crate::{Error, Result, SchemaMessage, binary};
 
+pub use diagnostic::edit_distance;
+pub use printer::general as with_significant_digits;
+
 /// Parses a message, without upgrading it. `source` names the text in errors, which read `source:line:column: ...`.
 pub fn parse<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
     M::decode(to_binary(M::NAME, bytes, source)?.as_slice()).map_err(|cause| Error::format(source, cause))

@@ -116,6 +116,9 @@ impl<'a> Parser<'a> {
     }
 
     fn value(&mut self, field: &Field, out: &mut Vec<u8>) -> Parsed<()> {
+        self.budget
+            .add_entries(field.counts_as_entry().into())
+            .map_err(|cause| self.fault(self.token.offset, cause))?;
         let content;
         let value = match field.kind {
             Kind::Double => Value::Fixed64(self.real(field)?.to_le_bytes()),
@@ -127,7 +130,6 @@ impl<'a> Parser<'a> {
             Kind::Bool => self.boolean(field)?,
             Kind::Enum(values) => self.enumerator(field, values)?,
             Kind::String | Kind::Bytes | Kind::Message(_) => {
-                self.budget.add_entry().map_err(|cause| self.fault(self.token.offset, cause))?;
                 content = match field.message_type() {
                     Some(message) => self.message(field, message)?,
                     None => self.string(field)?,

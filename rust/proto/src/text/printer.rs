@@ -100,7 +100,7 @@ fn quoted(bytes: &[u8]) -> String {
 }
 
 /// C's `%g` with `digits` significant digits.
-fn general(value: f64, digits: usize) -> String {
+pub fn general(value: f64, digits: usize) -> String {
     let scientific = format!("{value:.*e}", digits.saturating_sub(1));
     let parts = scientific.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse().ok()?)));
     let Some((mantissa, exponent)): Option<(&str, i32)> = parts else { return scientific.to_lowercase() };

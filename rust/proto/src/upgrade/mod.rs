@@ -3,6 +3,7 @@
 mod v0;
 mod v1;
 
+use crate::limits::Budget;
 use crate::schema::solver_parameter::SolverType;
 use crate::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, SolverParameter};
 use crate::{Error, Result};
@@ -17,6 +18,7 @@ pub fn net(net: &mut NetParameter) -> Result<bool> {
             net.layers[0].layer.as_ref().map_or(net.layers[0].name(), |v0| v0.name()),
         )));
     }
+    Budget::default().add_entries(net.layers.iter().map(v1::param_count).sum()).map_err(Error::Format)?;
     let input_layer = input_layer(net).map_err(Error::Format)?;
     let mut changed = !net.layers.is_empty() || !net.input.is_empty();
     if !net.layers.is_empty() {

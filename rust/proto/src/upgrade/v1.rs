@@ -5,14 +5,13 @@ use crate::schema::{LayerParameter, ParamSpec, V1LayerParameter};
 
 pub fn upgrade(mut old: V1LayerParameter) -> LayerParameter {
     move_transformation(&mut old);
-    let counts = [old.param.len(), old.blob_share_mode.len(), old.blobs_lr.len(), old.weight_decay.len()];
     let spec = |index: usize| ParamSpec {
         name: old.param.get(index).cloned(),
         share_mode: old.blob_share_mode.get(index).copied(),
         lr_mult: old.blobs_lr.get(index).copied(),
         decay_mult: old.weight_decay.get(index).copied(),
     };
-    let param = (0..counts.into_iter().max().unwrap_or(0)).map(spec).collect();
+    let param = (0..param_count(&old)).map(spec).collect();
     let r#type = old.r#type.map(|_| type_name(old.r#type()).to_owned());
     macro_rules! keeping {
         ($($field:ident),*) => { LayerParameter { r#type, param, $($field: old.$field,)* ..Default::default() } };
@@ -25,6 +24,14 @@ pub fn upgrade(mut old: V1LayerParameter) -> LayerParameter {
         sigmoid_param, softmax_param, slice_param, tanh_param, threshold_param, window_data_param, transform_param,
         loss_param
     }
+}
+
+/// The number of `param` entries that the layer's lists make.
+pub fn param_count(old: &V1LayerParameter) -> usize {
+    let in_v0 = old.layer.as_ref().map_or(0, |v0| v0.blobs_lr.len().max(v0.weight_decay.len()));
+    [old.param.len(), old.blob_share_mode.len(), old.blobs_lr.len(), old.weight_decay.len()]
+        .into_iter()
+        .fold(in_v0, usize::max)
 }
 
 /// Data layers once held the fields of `transform_param` themselves.

@@ -42,7 +42,7 @@ fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLa
             (1, Value::Bytes(nested)) if numbers == V1 => return layer(nested, V0, budget),
             (number, Value::Bytes(text)) if number == numbers.name => name = text,
             (number, Value::Bytes(record)) if number == numbers.blobs => {
-                budget.add_entry()?;
+                budget.add_entries(1)?;
                 records.push(record);
             }
             _ => {}

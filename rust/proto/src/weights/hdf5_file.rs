@@ -1,5 +1,6 @@
 //! Weights in HDF5: the datasets `data/<layer>/<index>` and, optionally, `diff/<layer>/<index>`.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use super::{StoredBlob, StoredLayer};
@@ -23,9 +24,10 @@ pub fn read(file: &Reader) -> Result<Vec<StoredLayer>> {
     while let Some((name, data, diff)) = pending.pop() {
         let children = data.groups()?;
         let is_leaf = children.is_empty();
+        let mut diffs: HashMap<_, _> = diff.as_ref().map(Group::groups).transpose()?.into_iter().flatten().collect();
         for (part, child) in children.into_iter().rev() {
             budget.add_layer().map_err(|cause| Error::format(file.source(), cause))?;
-            let child_diff = diff.as_ref().map(|diff| diff.group(&part)).transpose()?.flatten();
+            let child_diff = diffs.remove(&part);
             pending.push((
                 Some(name.as_ref().map_or(part.clone(), |name| format!("{name}/{part}"))),
                 child,

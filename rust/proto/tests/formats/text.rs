@@ -4,6 +4,7 @@ use ferrocaffe_proto::schema::*;
 use ferrocaffe_proto::{Result, decode, files, limits, text};
 use prost::Message;
 
+use crate::shortest_time;
 use crate::support::{Dice, assert_error, assert_refused, corpus, fuzz, sample};
 
 fn net(text: impl AsRef<[u8]>) -> Result<NetParameter> {
@@ -168,6 +169,11 @@ fn too_many_layers_or_entries_are_refused() {
     let (text, wire) = (format!("input_shape:[{}{{}}]", "{},".repeat(entries)), b"\x42\x00".repeat(entries));
     assert_refused(|| net(&text), &["limit of 2000000"]);
     assert_refused(|| decode::<NetParameter>(&wire, "net"), &["limit of 2000000"]);
+    let wire = BlobShape { dim: vec![1; entries] }.encode_to_vec();
+    assert_refused(|| decode::<BlobShape>(&wire, "shape"), &["limit of 2000000"]);
+    let old_layer = V1LayerParameter { blobs_lr: vec![1.0; entries], ..Default::default() };
+    let old = NetParameter { layers: vec![old_layer], ..Default::default() };
+    assert_refused(|| ferrocaffe_proto::upgrade::net(&mut old.clone()), &["limit of 2000000"]);
 }
 
 #[test]
@@ -175,12 +181,7 @@ fn parsing_takes_linear_time() {
     let seconds = |layers: usize| {
         let text =
             "layer { name: 'a' type: 'ReLU' bottom: 'x' top: 'x' relu_param { negative_slope: 1 } }".repeat(layers);
-        let run = |_| {
-            let start = std::time::Instant::now();
-            assert_eq!(net(&text).unwrap().layer.len(), layers);
-            start.elapsed()
-        };
-        (0..10).map(run).min().unwrap().as_secs_f64()
+        shortest_time(|| assert_eq!(net(&text).unwrap().layer.len(), layers))
     };
     assert!(seconds(5000) < 50.0 * seconds(500));
 }

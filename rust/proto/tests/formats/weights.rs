@@ -6,6 +6,7 @@ use ferrocaffe_proto::{Result, files, hdf5, snapshot};
 use prost::Message;
 use prost::encoding::bytes::encode as encode_bytes;
 
+use crate::shortest_time;
 use crate::support::{Dice, assert_error, assert_refused, corpus, fuzz, sample};
 
 fn input(name: &str) -> Result<Vec<StoredLayer>> {
@@ -158,6 +159,19 @@ fn random_weights_and_states_survive_both_formats() {
         assert_eq!(weights::read(&path).unwrap(), layers);
         assert_eq!(weights::decode(&fs::read(&path).unwrap(), "model").unwrap(), layers);
     }
+}
+
+#[test]
+fn hdf5_weights_of_many_layers_are_read_in_linear_time() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let seconds = |count: usize| {
+        let blobs = vec![Some(random_blob(&mut Dice(1), true))];
+        let layer = |index| StoredLayer { name: format!("layer{index:04}"), blobs: blobs.clone() };
+        let layers: Vec<_> = (0..count).map(layer).collect();
+        weights::write_hdf5(&layers, file.path()).unwrap();
+        shortest_time(|| assert!(weights::read(file.path()).unwrap() == layers))
+    };
+    assert!(seconds(5000) < 50.0 * seconds(500));
 }
 
 #[test]
