@@ -65,7 +65,7 @@ impl Image {
     /// Decodes JPEG, PNG, BMP, PNM or TIFF, told apart by content. `source` names the image in errors.
     pub fn decode(bytes: &[u8], mode: ColorMode, source: &str) -> Result<Image> {
         let decode = || match image::guess_format(bytes) {
-            Ok(ImageFormat::Jpeg) => decode_jpeg(bytes, mode),
+            Ok(ImageFormat::Jpeg) => decode_jpeg(bytes, mode).inspect(|_| warn_if_cut_short(bytes, source)),
             Ok(format) => decode_other(bytes, format, mode),
             Err(_) if bytes.is_empty() => Err("it is empty (0 bytes)".into()),
             Err(_) => Err("it is not JPEG, PNG, BMP, PNM or TIFF".into()),
@@ -187,6 +187,14 @@ fn decode_jpeg(bytes: &[u8], mode: ColorMode) -> Decoded {
     let image = Image::new(channels, height, width, decoder.decode()?)?;
     let image = image.converted(output_channels(mode, channels), opencv_gray)?;
     Ok(image.upright(orientation.filter(|_| mode != ColorMode::Native).unwrap_or(Orientation::NoTransforms))?)
+}
+
+fn warn_if_cut_short(jpeg: &[u8], source: &str) {
+    const START_OF_SCAN: &[u8] = b"\xff\xda";
+    const END_OF_IMAGE: &[u8] = b"\xff\xd9";
+    if jpeg.windows(2).rfind(|marker| [START_OF_SCAN, END_OF_IMAGE].contains(marker)) == Some(START_OF_SCAN) {
+        log::warn!("{source}: the JPEG file is truncated; what is there is used");
+    }
 }
 
 fn decode_other(bytes: &[u8], format: ImageFormat, mode: ColorMode) -> Decoded {

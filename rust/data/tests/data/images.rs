@@ -18,6 +18,12 @@ fn channels_are_blue_first_and_planar_in_a_datum() {
 }
 
 #[test]
+fn gray_weighs_red_above_blue() {
+    let red_and_blue = b"P6 2 1 255\n\xff\0\0\0\0\xff";
+    assert_eq!(Image::decode(red_and_blue, ColorMode::Gray, "image").unwrap().pixels(), [76, 29]);
+}
+
+#[test]
 fn lossless_formats_keep_every_pixel() {
     for (extension, channels) in [("png", 1), ("png", 3), ("png", 4), ("bmp", 3), ("pgm", 1), ("ppm", 3), ("tif", 3)] {
         let image = noise(channels, 5, 7);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use rusty_leveldb::compressor::SnappyCompressor;
+use rusty_leveldb::compressor::NoneCompressor;
 use rusty_leveldb::{CompressorId, DB, Options, Status, WriteBatch};
 
 use crate::db::Record;
@@ -68,7 +68,8 @@ impl Drop for Writer {
 fn serve(directory: &Path, batches: &Receiver<WriteBatch>, outcomes: &Sender<Result<()>>) -> Result<()> {
     let fail = |status: Status| Error::format(directory.display(), status);
     let options = Options {
-        compressor: SnappyCompressor::ID,
+        // Some builds of Caffe link a LevelDB without Snappy.
+        compressor: NoneCompressor::ID,
         write_buffer_size: TABLE_SIZE,
         max_file_size: TABLE_SIZE,
         reuse_logs: false,
