@@ -109,7 +109,7 @@ fn choose_device(gpus: Gpus, definition: &SolverParameter, path: &str) -> Result
         [] if definition.solver_mode == Some(SolverMode::Gpu.into()) => {
             let id = definition.device_id();
             let ordinal = usize::try_from(id).map_err(|_| error!(Definition, "{path}: device_id is {id}"))?;
-            (ordinal, format!("{path} says solver_mode: GPU"))
+            (ordinal, format!("{path} says solver_mode: GPU (write CPU, or set FERROCAFFE_CPU_FALLBACK=1)"))
         }
         [] => return Gpus::Listed(Vec::new()).first(),
         [ordinal] => (ordinal, format!("-gpu {ordinal}")),

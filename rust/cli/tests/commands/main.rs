@@ -1,0 +1,42 @@
+//! The `ferrocaffe` binary as a user runs it, alone and beside real Caffe.
+
+mod fixtures;
+mod interrupts;
+mod models;
+mod project;
+mod real_caffe;
+mod tools;
+mod usage;
+
+use std::process::ExitCode;
+
+use ferrocaffe_tests::{Need, Suite};
+
+/// Tests that fail by panicking, with their names.
+type Tests = &'static [(&'static str, fn())];
+
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident),* $(,)?) => { &[$((stringify!($name), $name)),*] };
+}
+
+fn main() -> ExitCode {
+    let groups: [(&str, &[Need], Tests); 6] = [
+        ("usage", &[], usage::TESTS),
+        ("models", &[], models::TESTS),
+        ("interrupts", &[], interrupts::TESTS),
+        ("tools", &[], tools::TESTS),
+        ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
+        ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),
+    ];
+    let mut suite = Suite::default();
+    for (group, needs, tests) in groups {
+        for &(name, test) in tests {
+            suite.add_needing(needs, &format!("{group}::{name}"), move || {
+                test();
+                Ok(())
+            });
+        }
+    }
+    suite.run()
+}
