@@ -115,6 +115,12 @@ impl Backend for GpuBackend {
         format!("{}: {}", self.device(), self.0.name)
     }
 
+    fn properties(&self) -> Result<Vec<(&'static str, String)>> {
+        let mut properties = self.0.context.properties()?;
+        properties.push(("CUDA version of the driver", driver::describe_version(self.0.libraries.driver_version)));
+        Ok(properties)
+    }
+
     fn precision(&self, requested: Option<Precision>) -> Precision {
         if self.0.architecture >= TF32_ARCHITECTURE { requested.unwrap_or(Precision::Tf32) } else { Precision::Fp32 }
     }

@@ -65,6 +65,11 @@ pub trait Backend: Send + Sync {
     /// The device for a person, such as `GPU 0: NVIDIA H200`.
     fn description(&self) -> String;
 
+    /// Labelled facts about the device, as `device_query` prints them.
+    fn properties(&self) -> Result<Vec<(&'static str, String)>> {
+        Ok(Vec::new())
+    }
+
     /// The precision in effect when this one, or none, is asked for.
     fn precision(&self, _requested: Option<Precision>) -> Precision {
         Precision::Fp32

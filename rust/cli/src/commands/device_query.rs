@@ -35,12 +35,10 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 
 fn describe_gpu(ordinal: usize) -> Result<()> {
     let backend = context::backend(Device::Gpu(ordinal))?;
-    let own = [
-        ("Device id", ordinal.to_string()),
-        ("Description", backend.description()),
-        ("Precision", backend.precision(settings::precision()?).to_string()),
-    ];
-    for (label, value) in own {
+    let precision = ("Precision", backend.precision(settings::precision()?).to_string());
+    for (label, value) in
+        [("Device id", ordinal.to_string())].into_iter().chain(backend.properties()?).chain([precision])
+    {
         log::info!("{:31}{value}", format!("{label}:"));
     }
     Ok(())

@@ -21,9 +21,10 @@ macro_rules! tests {
 }
 
 fn main() -> ExitCode {
-    let groups: [(&str, &[Need], Tests); 6] = [
+    let groups: [(&str, &[Need], Tests); 7] = [
         ("usage", &[], usage::TESTS),
         ("models", &[], models::TESTS),
+        ("models", &[Need::Gpu], models::GPU_TESTS),
         ("interrupts", &[], interrupts::TESTS),
         ("tools", &[], tools::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),

@@ -14,6 +14,8 @@ pub const TESTS: Tests = tests![
     time_reports_layers_and_whole_passes,
 ];
 
+pub const GPU_TESTS: Tests = tests![the_commands_run_on_a_gpu];
+
 fn a_net_trains_and_tests_with_caffes_log_lines() {
     let project = Project::with_net(Program::Ours);
     project.write_solver("max_iter: 50 test_iter: 10 test_interval: 50");
@@ -113,4 +115,16 @@ fn time_reports_layers_and_whole_passes() {
         assert!(log.numbers(label)[0] > 0.0, "{label}");
     }
     assert_close(&log.numbers("Total Time:"), &[log.numbers("forward-backward time:").iter().sum()], 1e-3);
+}
+
+fn the_commands_run_on_a_gpu() {
+    let project = Project::with_net(Program::Ours);
+    assert_eq!(project.succeed("device_query -gpu 0").numbers("Warp size:"), [32.0]);
+    project.write_solver("max_iter: 50 solver_mode: GPU");
+    project.succeed("train -solver solver.prototxt").assert_names(&["GPU 0: "]);
+    for flags in ["", "-gpu 0"] {
+        let scores = project.succeed(&format!("test -model net.prototxt -weights run_iter_50.caffemodel {flags}"));
+        assert!(scores.numbers("] accuracy =")[0] > 0.95);
+    }
+    assert!(project.succeed("time -model net.prototxt -gpu 0").numbers("Average Forward-Backward:")[0] > 0.0);
 }

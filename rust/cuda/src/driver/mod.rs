@@ -128,6 +128,50 @@ impl Context {
     pub fn multiprocessors(self) -> Result<usize> {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
     }
+
+    /// The card's properties under the labels, and in the order, of Caffe's `device_query`.
+    pub fn properties(self) -> Result<Vec<(&'static str, String)>> {
+        use Attribute::*;
+        self.bind()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total))? };
+        let number = |attribute| self.attribute(attribute).map(|value| value.to_string());
+        let axes = |[x, y, z]: [Attribute; 3]| {
+            Ok::<_, ferrocaffe_engine::Error>([number(x)?, number(y)?, number(z)?].join(", "))
+        };
+        let yes_or_no = |attribute| self.attribute(attribute).map(|value| if value > 0 { "Yes" } else { "No" }.into());
+        let block = [
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
+        ];
+        let grid = [
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,
+            CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z,
+        ];
+        Ok(vec![
+            ("Major revision number", number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?),
+            ("Minor revision number", number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?),
+            ("Name", self.name()?),
+            ("Total global memory", total.to_string()),
+            ("Total shared memory per block", number(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
+            ("Total registers per block", number(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK)?),
+            ("Warp size", number(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?),
+            ("Maximum memory pitch", number(CU_DEVICE_ATTRIBUTE_MAX_PITCH)?),
+            ("Maximum threads per block", number(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?),
+            ("Maximum dimension of block", axes(block)?),
+            ("Maximum dimension of grid", axes(grid)?),
+            ("Clock rate", number(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?),
+            ("Total constant memory", number(CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY)?),
+            ("Texture alignment", number(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)?),
+            ("Concurrent copy and execution", yes_or_no(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT)?),
+            ("Number of multiprocessors", self.multiprocessors()?.to_string()),
+            ("Kernel execution timeout", yes_or_no(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)?),
+            ("Free global memory", free.to_string()),
+        ])
+    }
 }
 
 /// Loaded kernels, which are kept until the process ends.
