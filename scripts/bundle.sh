@@ -6,9 +6,10 @@ STAGE=build/bundle/$BUNDLE_NAME
 BUNDLE_LIMIT_MIB=45
 
 stage_runtime() {
-    [[ -e $STAGE/jre/release ]] && return
+    local modules="java.base java.logging java.management jdk.unsupported jdk.zipfs"
+    if grep --quiet --no-messages "MODULES=\"$modules\"" "$STAGE/jre/release"; then return; fi
     rm -rf "$STAGE/jre"
-    jlink --add-modules java.base,java.logging,java.management,jdk.unsupported \
+    jlink --add-modules "${modules// /,}" \
         --strip-java-debug-attributes --no-header-files --no-man-pages --output "$STAGE/jre" ||
         die "jlink cannot make a Java runtime from this JDK. It needs the JDK's jmods."
     strip --strip-unneeded "$STAGE"/jre/lib/server/libjvm.so
@@ -28,6 +29,20 @@ stage_rust_tests() {
     done <<<"$executables"
 }
 
+# Prints the path of a copy of a released JAR with its entries stored, which xz packs to a quarter of the original.
+uncompressed() {
+    local copy=build/bundle/stored/${1##*/}
+    mkdir -p "${copy%/*}"
+    [[ -e $copy ]] || python3 - "$1" "$copy.part" <<'END'
+import sys, zipfile
+with zipfile.ZipFile(sys.argv[1]) as source, zipfile.ZipFile(sys.argv[2], "w") as copy:
+    for entry in source.infolist():
+        copy.writestr(entry, source.read(entry), zipfile.ZIP_STORED)
+END
+    [[ -e $copy ]] || mv "$copy.part" "$copy"
+    echo "$copy"
+}
+
 # Whatever changes from build to build is kept apart from what does not, since only the latter is packed once.
 stage_files() {
     local jar
@@ -35,7 +50,7 @@ stage_files() {
     for jar in build/dist/lib/*.jar build/jars/*/*.jar; do
         case $(basename "$jar") in
         ferrocaffe-*) cp "$jar" "$STAGE/lib" ;;
-        *) cp "$jar" "$STAGE/third-party" ;;
+        *) cp "$(uncompressed "$jar")" "$STAGE/third-party" ;;
         esac
     done
     strip -o "$STAGE/bin/ferrocaffe" build/dist/bin/ferrocaffe
@@ -68,7 +83,7 @@ cached_fragment() {
 
 build_bundle() {
     local archive=build/$BUNDLE_NAME.tar.xz part size
-    has xz || die "the bundle needs xz: Debian's xz-utils"
+    { has xz && has python3; } || die "the bundle needs xz (Debian's xz-utils) and python3"
     # A bundle is rebuilt often, so Gradle stays warm; it stops itself after ten idle minutes.
     # shellcheck disable=SC2034 # run_gradle reads it.
     gradle_flags=(--daemon)
