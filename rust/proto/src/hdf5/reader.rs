@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use hdf5_pure::Layout;
+use hdf5_pure::{Datatype, DatatypeByteOrder, Layout};
 
-use crate::{Error, Result, limits, sniff};
+use crate::{Error, Result, limits, sniff, wire};
 
 /// How deep groups may nest. Links can form a cycle, which this ends.
 const MAX_DEPTH: usize = 32;
@@ -142,7 +142,16 @@ impl Dataset {
     /// All values, of any numeric type.
     pub fn read(&self) -> Result<Vec<f32>> {
         let count = self.check_size()?;
-        self.check_count(self.place.call(|| self.dataset.read_f32())?, count)
+        let values = match self.place.call(|| self.dataset.datatype())? {
+            // The library converts every number but a half.
+            Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, layout }
+                if layout.exponent_size == 5 =>
+            {
+                self.place.call(|| self.dataset.read_raw())?.as_chunks().0.iter().copied().map(wire::half).collect()
+            }
+            _ => self.place.call(|| self.dataset.read_f32())?,
+        };
+        self.check_count(values, count)
     }
 
     pub(crate) fn read_integer(&self) -> Result<i32> {

@@ -2,7 +2,7 @@
 
 use super::{StoredBlob, StoredLayer};
 use crate::limits::{Budget, MAX_AXES};
-use crate::wire::{self, Reader, Value};
+use crate::wire::{self, Reader, Value, half};
 
 /// The field numbers of a layer's name and blobs, in one version of the schema.
 #[derive(Clone, Copy, PartialEq)]
@@ -151,16 +151,4 @@ fn append_dims(shape: &[u8], dims: &mut Vec<i64>) -> Result<(), String> {
 
 fn double(bytes: [u8; 8]) -> f32 {
     f64::from_le_bytes(bytes) as f32
-}
-
-/// Widens an IEEE half-precision number.
-fn half(bytes: [u8; 2]) -> f32 {
-    let bits = u32::from(u16::from_le_bytes(bytes));
-    let (exponent, fraction) = (bits >> 10 & 0x1f, bits & 0x3ff);
-    let magnitude = match exponent {
-        0 => fraction as f32 / (1 << 24) as f32,
-        0x1f => f32::from_bits(0x7f80_0000 | fraction << 13),
-        _ => f32::from_bits((exponent + 127 - 15) << 23 | fraction << 13),
-    };
-    if bits & 0x8000 == 0 { magnitude } else { -magnitude }
 }

@@ -63,6 +63,26 @@ fn every_encoding_of_values_loads() {
 }
 
 #[test]
+fn hdf5_datasets_may_hold_halves() {
+    use hdf5_pure::{Datatype, DatatypeByteOrder, FileBuilder, FloatingPointLayout};
+    let layout = FloatingPointLayout {
+        bit_offset: 0,
+        bit_precision: 16,
+        exponent_location: 10,
+        exponent_size: 5,
+        mantissa_location: 0,
+        mantissa_size: 10,
+        exponent_bias: 15,
+    };
+    let half = Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, layout };
+    let (mut builder, file) = (FileBuilder::new(), tempfile::NamedTempFile::new().unwrap());
+    builder.create_dataset("data").with_raw_data(half, vec![0, 0x3c, 0, 0xc1], 2);
+    builder.write(file.path()).unwrap();
+    let dataset = hdf5::Reader::open(file.path()).unwrap().root().required_dataset("data").unwrap();
+    assert_eq!(dataset.read().unwrap(), [1.0, -2.5]);
+}
+
+#[test]
 fn wrong_files_are_named_for_what_they_are() {
     assert_error(input("empty.caffemodel"), &["empty.caffemodel", "0 bytes"]);
     assert_error(input("truncated.caffemodel"), &["truncated.caffemodel", "is truncated"]);
