@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{ALIGNMENT, Location, Plan, SlotUse, Step, Value};
-use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Stage, Tensor, ValueId};
+use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, Tensor, ValueId};
 
 /// The plan's steps and slots, and the owner of each value's memory. Values for the arena are not placed yet.
 pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
+    rescue_overwritten_sources(&mut graph);
     let mut homes: HashMap<ValueId, Slot> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
     bind_outputs(&mut graph, &mut homes);
     let owners = graph.owners();
@@ -25,6 +26,30 @@ pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
     };
     locate(&mut plan, &homes, &owners);
     (plan, owners)
+}
+
+/// Copies each source that the main stage replaces, but whose old value the deferred stage reads, into the arena.
+fn rescue_overwritten_sources(graph: &mut Graph) {
+    let owners = graph.owners();
+    let is_main = |output: &&Output| output.stage == Stage::Main;
+    let replaced: HashSet<Slot> = graph.outputs.iter().filter(is_main).map(|output| output.slot).collect();
+    let read_later = graph.nodes.iter().filter(|node| node.stage == Stage::Deferred).flat_map(Node::operands);
+    let stored_later = graph.outputs.iter().filter(|output| !is_main(output)).map(|output| output.value);
+    let needed_later: HashSet<ValueId> = read_later.chain(stored_later).map(|value| owners[value]).collect();
+    let mut copies = Vec::new();
+    for index in 0..graph.sources.len() {
+        let Source { slot, value, .. } = graph.sources[index];
+        if replaced.contains(&slot) && needed_later.contains(&value) {
+            graph.sources[index].value = graph.add_value(graph.values[value].clone());
+            copies.push(copy_node(graph.sources[index].value, value, Stage::Main));
+        }
+    }
+    graph.nodes.splice(..0, copies);
+}
+
+fn copy_node(from: ValueId, to: ValueId, stage: Stage) -> Node {
+    let (op, epilogue) = (Op::Map(Formula::identity()), Epilogue::default());
+    Node { op, inputs: vec![from], epilogue, outputs: vec![to], stage, layer: "".into() }
 }
 
 /// Lets each output's producer write straight into the slot, or else adds a copy at the end of the stage.
@@ -88,8 +113,7 @@ fn repeat_result(map: &mut Node, output: ValueId, twin: ValueId) {
 fn add_copies(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>, mut copies: Vec<(Slot, ValueId, Stage)>) {
     let copy = |graph: &mut Graph, from: ValueId, stage| {
         let to = graph.add_value(Tensor::plain(graph.values[from].shape.clone()));
-        let (op, epilogue) = (Op::Map(Formula::identity()), Epilogue::default());
-        graph.nodes.push(Node { op, inputs: vec![from], epilogue, outputs: vec![to], stage, layer: "".into() });
+        graph.nodes.push(copy_node(from, to, stage));
         to
     };
     // What one copy reads, another may overwrite: such values take a detour through the arena.
