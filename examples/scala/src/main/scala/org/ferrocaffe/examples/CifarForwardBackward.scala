@@ -67,7 +67,7 @@ object CifarForwardBackward {
     val (_, residentMs) = medianMs((), call(nothing))
 
     val device = Placement.device(net)
-    println(s"mode: $when; ran on $device: ${device.describe()}, in ${Placement.precision(net)}; loss $loss")
+    println(s"mode: $when; ran on ${device.describe()}, in ${Placement.precision(net)}; loss $loss")
     println(f"  fresh batch, upload included $freshMs%8.3f ms a call")
     println(f"  resident inputs              $residentMs%8.3f ms a call")
     println(f"  filling the host buffer      $fillMs%8.3f ms, apart from the call")
