@@ -4,13 +4,12 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
-use ferrocaffe_engine::ir::{Layout, Op};
-use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::reference::Reference;
-use ferrocaffe_engine::{Device, NetOptions, Precision, context};
+use ferrocaffe_engine::{Backend, Device, NetOptions, Precision, context};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use crate::environment;
+use crate::simulated::Simulated;
 
 /// The result of a test, or of a part of one.
 pub type Outcome<T = ()> = Result<T, Failed>;
@@ -20,35 +19,12 @@ pub type Outcome<T = ()> = Result<T, Failed>;
 pub enum Executor {
     /// Plain loops on the unfused graph: the oracle.
     Reference,
-    /// Plain loops on a plan like a GPU's, which tests the planner on any host.
+    /// Plain loops on plans and a memory like a GPU's, which tests the planner and the storage on any host.
     Fused,
     Cpu,
     Gpu,
     GpuTf32,
 }
-
-const LIKE_A_GPU: Target = Target {
-    inline: true,
-    takes_epilogue: |op| {
-        matches!(
-            op,
-            Op::Convolve(_)
-                | Op::ConvolveInputGradient(_)
-                | Op::MatMul(_)
-                | Op::Pool(_)
-                | Op::PoolGradient(_)
-                | Op::Lrn(_)
-                | Op::LrnGradient(_)
-                | Op::Reduce { .. }
-                | Op::Copy { .. }
-        )
-    },
-    image_layout: Layout::ChannelsLast,
-    filter_layout: Layout::ChannelsLast,
-    channel_multiple: 4,
-    byte_winners: true,
-    lanes: 4,
-};
 
 impl Executor {
     /// All that compute in full f32.
@@ -74,10 +50,10 @@ impl Executor {
 
     pub fn options(self) -> NetOptions {
         let on = |device, precision| NetOptions { device: Some(device), precision: Some(precision), backend: None };
-        let loops = |target| NetOptions { backend: Some(Arc::new(Reference { target })), ..NetOptions::default() };
+        let loops = |backend: Arc<dyn Backend>| NetOptions { backend: Some(backend), ..NetOptions::default() };
         match self {
-            Self::Reference => loops(Target::UNFUSED),
-            Self::Fused => loops(LIKE_A_GPU),
+            Self::Reference => loops(Arc::new(Reference::default())),
+            Self::Fused => loops(Arc::new(Simulated)),
             Self::Cpu => on(Device::Cpu, Precision::Fp32),
             Self::Gpu => on(Device::Gpu(0), Precision::Fp32),
             Self::GpuTf32 => on(Device::Gpu(0), Precision::Tf32),

@@ -9,6 +9,9 @@
 
 pub mod environment;
 mod harness;
+pub mod logs;
+pub mod nets;
+mod simulated;
 mod tensors;
 
 pub use harness::{Executor, Need, Outcome, Suite};

@@ -1,6 +1,16 @@
 //! The tests of the whole engine, in one executable. Select them by name, as in `conformance::layers` or `gpu`.
 
 mod conformance;
+mod faults;
+mod fuzz;
+mod gradients;
+mod inputs;
+mod layers;
+mod limits;
+mod meter;
+mod plans;
+mod random;
+mod samples;
 
 use std::process::ExitCode;
 
@@ -9,5 +19,13 @@ use ferrocaffe_tests::Suite;
 fn main() -> ExitCode {
     let mut suite = Suite::default();
     conformance::register(&mut suite);
+    faults::register(&mut suite);
+    fuzz::register(&mut suite);
+    gradients::register(&mut suite);
+    inputs::register(&mut suite);
+    layers::register(&mut suite);
+    limits::register(&mut suite);
+    plans::register(&mut suite);
+    random::register(&mut suite);
     suite.run()
 }

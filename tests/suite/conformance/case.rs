@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use ferrocaffe_engine::layers::MemoryData;
 use ferrocaffe_engine::{Blob, Net, Solver};
 use ferrocaffe_proto::{files, hdf5, weights};
+use ferrocaffe_tests::nets::blob;
 use ferrocaffe_tests::{Executor, Outcome, Tensor, TensorFile, environment};
 
 const GIVEN_ROLES: [&str; 3] = ["input", "top_diff", "memory"];
@@ -163,10 +164,6 @@ impl Case {
         }
         Ok(())
     }
-}
-
-fn blob(net: &Net, name: &str) -> Outcome<Blob> {
-    Ok(net.blob(name).ok_or_else(|| format!("the net has no blob '{name}'"))?)
 }
 
 fn param(net: &Net, key: &str) -> Outcome<Blob> {

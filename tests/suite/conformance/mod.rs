@@ -29,6 +29,9 @@ pub fn register(suite: &mut Suite) {
             suite.add_needing(needs, &format!("{name}::structure"), move || structure::check(&folder));
         }
     }
+    for folder in folders_in(&environment::data().join("corners")) {
+        register_values(suite, &format!("corners::{}", folder.file_name().unwrap().display()), &folder);
+    }
     suite.add("conformance::the_corpus_is_complete", move || {
         assert_eq!(found.len(), CASES, "in {}", root.display());
         Ok(())

@@ -37,11 +37,13 @@ fn check_state(mut definition: NetParameter, expected: &Value) -> Outcome {
     let names = |blobs: &[usize]| blobs.iter().map(|&blob| net.blobs()[blob].name.clone()).collect::<Vec<_>>();
     let layers = net.layers().iter().enumerate().map(|(index, layer)| {
         let is_feed = expected["feeds"].get(layer.name()).is_some();
+        // The corpus looked blobs up by layer name, so layers that share a name all show those of the last.
+        let namesake = net.layer(layer.name()).unwrap_or(layer);
         json!({
             "name": layer.name(),
             "type": if is_feed { expected["layers"][index]["type"].clone() } else { layer.type_name().into() },
-            "bottoms": names(&layer.bottoms),
-            "tops": names(&layer.tops),
+            "bottoms": names(&namesake.bottoms),
+            "tops": names(&namesake.tops),
             "params": layer.params().iter().map(Blob::shape).collect::<Vec<_>>(),
         })
     });
