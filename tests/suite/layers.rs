@@ -9,6 +9,7 @@ use log::Level;
 pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::EXACT, "layers::known_values", known_values);
     suite.add_on(&Executor::EXACT, "layers::batch_norm_is_exact_far_from_zero", batch_norm_far_from_zero);
+    suite.add("layers::batch_norm_scale_and_relu_fuse", batch_norm_fuses);
     suite.add_on(&Executor::EXACT, "layers::accuracy_counts_ties_as_wrong", accuracy_ties);
     suite.add_on(&Executor::EXACT, "layers::filter_may_pass_nothing", filter_passes_nothing);
     suite.add_on(&Executor::EXACT, "layers::a_sequence_may_come_in_pieces", sequence_in_pieces);
@@ -68,6 +69,30 @@ fn batch_norm_far_from_zero(executor: Executor) -> Outcome {
     nets::set_data(&net, "x", &[30_001.0, 29_999.0].repeat(4))?;
     net.forward()?;
     check(&net, "y", false, &[1.0, -1.0].repeat(4))
+}
+
+fn batch_norm_fuses() -> Outcome {
+    let convolution =
+        |name, bottom| layer(name, "Convolution", bottom, name, "convolution_param { num_output: 4 kernel_size: 1 }");
+    let definition = [
+        TRAIN,
+        &input("x", &[2, 4, 5, 5]),
+        &convolution("h", "x"),
+        &layer("norm", "BatchNorm", "h", "h", ""),
+        &layer("scale", "Scale", "h", "h", "scale_param { bias_term: true }"),
+        &layer("relu", "ReLU", "h", "h", ""),
+        &convolution("y", "h"),
+        &layer("loss", "Reduction", "y", "loss", "loss_weight: 1"),
+    ];
+    let net = nets::net(&definition.concat(), Executor::Fused)?;
+    net.forward_backward()?;
+    let plan = net.latest_plan()?.ok_or("there is no plan")?;
+    let nodes =
+        plan.steps.iter().map(|step| &step.node).filter(|node| ["norm", "scale", "relu"].contains(&&*node.layer));
+    let touched = nodes.flat_map(|node| node.operands().chain(node.outputs.iter().copied()));
+    // Forward: two sums, then one read and one write. Backward: two sums, then two reads and one write.
+    assert!(touched.filter(|&value| plan.tensor(value).count() == 200).count() <= 10, "{plan}");
+    Ok(())
 }
 
 fn accuracy_ties(executor: Executor) -> Outcome {

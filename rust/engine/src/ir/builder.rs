@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::algebra::Notes;
 use super::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, Tensor, Term, ValueId, Var};
 use crate::shape::{self, Shape};
 use crate::{Error, Result, error};
@@ -14,6 +15,7 @@ use crate::{Error, Result, error};
 pub struct Builder {
     graph: RefCell<Graph>,
     zeros: RefCell<HashSet<ValueId>>,
+    pub(super) notes: RefCell<Notes>,
     misfit: RefCell<Option<Error>>,
     stage: Cell<Stage>,
     layer: RefCell<Arc<str>>,
@@ -24,6 +26,7 @@ impl Default for Builder {
         Self {
             graph: RefCell::default(),
             zeros: RefCell::default(),
+            notes: RefCell::default(),
             misfit: RefCell::default(),
             stage: Cell::new(Stage::Main),
             layer: RefCell::new("".into()),

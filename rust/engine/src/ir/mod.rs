@@ -1,5 +1,6 @@
 //! The small set of operations that layers lower to, and graphs of them in single-assignment form.
 
+mod algebra;
 mod builder;
 mod formula;
 mod graph;

@@ -123,7 +123,7 @@ impl<'g> Var<'g> {
         self * self
     }
 
-    fn binary(self, function: Binary, other: impl Operand<'g>) -> Self {
+    pub(super) fn binary(self, function: Binary, other: impl Operand<'g>) -> Self {
         match (function, other.number()) {
             (Binary::Add | Binary::Sub, Some(0.0)) | (Binary::Mul | Binary::Div | Binary::Pow, Some(1.0)) => {
                 return self;
@@ -138,7 +138,11 @@ impl<'g> Var<'g> {
                 return other;
             }
         }
-        self.map(Term::Binary(function, 0, 1), &[self, other])
+        let result = self.map(Term::Binary(function, 0, 1), &[self, other]);
+        if matches!(function, Binary::Add | Binary::Sub | Binary::Mul) {
+            self.builder.notes.borrow_mut().arithmetic.insert(result.id, (function, [self.id, other.id]));
+        }
+        result
     }
 
     fn map(self, term: Term, inputs: &[Self]) -> Self {

@@ -36,10 +36,9 @@ fn per_channel(shape: &[usize]) -> (Shape, usize) {
     (statistic, shape::count(shape) / channels_of(shape).max(1))
 }
 
-/// The mean of each channel, or 0 if it is empty.
-fn mean(values: Var<'_>) -> Var<'_> {
-    let (statistic, count) = per_channel(&values.shape());
-    values.sum_to(&statistic) * (count.max(1) as f32).recip()
+/// What turns a sum of this many elements into their mean, or into 0 if there are none.
+fn share(count: usize) -> f32 {
+    (count.max(1) as f32).recip()
 }
 
 impl BatchNorm {
@@ -51,16 +50,17 @@ impl BatchNorm {
     /// Also adds them to the stored sums.
     fn batch_statistics<'g>(&self, io: &LayerIo<'_, 'g>, x: Var<'g>) -> [Var<'g>; 2] {
         let (statistic, count) = per_channel(&x.shape());
-        let center = mean(x);
+        // Each reader scales these sums for itself, which costs less than a step that does it for all.
+        let total = x.sum_to(&statistic);
+        let center = || total * share(count);
         // The mean of the squares less the square of the mean would cancel for data far from zero.
-        let variance = mean((x - center).square());
+        let squares = (x - center()).square().sum_to(&statistic);
         if count > 0 {
-            let unbiased = variance * if count > 1 { count as f32 / (count - 1) as f32 } else { 1.0 };
-            io.set_param(0, io.param(0).reshape(&statistic) * self.memory + center);
-            io.set_param(1, io.param(1).reshape(&statistic) * self.memory + unbiased);
+            io.set_param(0, io.param(0).reshape(&statistic) * self.memory + center());
+            io.set_param(1, io.param(1).reshape(&statistic) * self.memory + squares * share(count - 1));
             io.set_param(2, io.param(2) * self.memory + 1.0);
         }
-        [center, variance]
+        [center(), squares * share(count)]
     }
 }
 
@@ -87,9 +87,12 @@ impl Layer for BatchNorm {
             if self.uses_stored {
                 return dy * inverse_deviation;
             }
-            let y = io.saved("normalised");
-            let (shift, slope) = (mean(dy), mean(dy * y));
-            (dy - shift - y * slope) * inverse_deviation
+            // A Scale that follows has multiplied the gradient by a factor, and has taken both sums without it.
+            let (y, (statistic, count)) = (io.saved("normalised"), per_channel(&dy.shape()));
+            let (dy, factor) = dy.factored(&statistic);
+            let [shift, slope] = [None, Some(y)].map(|weights| dy.shared_sum(weights, &statistic) * share(count));
+            (dy - shift - y.recomputed() * slope)
+                * factor.map_or(inverse_deviation, |factor| factor * inverse_deviation)
         });
         Ok(())
     }

@@ -51,9 +51,9 @@ impl Layer for Scale {
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (dy, factors) = (io.top_diff(0), self.factors(io)?);
         if let Some(bias) = self.bias(io)? {
-            io.add_param_diff(self.bias, || dy.sum_to(&bias.shape()));
+            io.add_param_diff(self.bias, || dy.shared_sum(None, &bias.shape()));
         }
-        let gradient = || (dy * io.kept_input()).sum_to(&factors.shape());
+        let gradient = || dy.shared_sum(Some(io.kept_input()), &factors.shape());
         match io.bottom_count() {
             1 => io.add_param_diff(0, gradient),
             _ => io.set_bottom_diff(1, gradient),
