@@ -52,13 +52,13 @@ impl Ptr {
         unsafe { self.0.write(value) }
     }
 
-    /// Asks for the cache line. Any address will do.
+    /// Asks for the line to be brought into the second cache. Any address will do.
     #[inline(always)]
     pub fn prefetch(self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch never faults.
         unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.0.cast())
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.0.cast())
         }
     }
     /// Asks for the cache lines of so many elements.

@@ -68,7 +68,7 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
             return Ok(convolution::compile::<V>(site));
         }
         Op::Pool(geometry) => pooling::forward::<V>(site, *geometry),
-        Op::PoolGradient(geometry) => pooling::gradient::<V>(site, *geometry),
+        Op::PoolGradient(geometry) => pooling::gradient::<V>(site, *geometry)?,
         Op::Lrn(parameters) | Op::LrnGradient(parameters) => lrn::compile::<V>(site, *parameters),
         Op::Softmax { axis } => softmax::compile::<V>(site, *axis),
         Op::Copy { offsets } => copy::window::<V>(site, offsets),

@@ -22,6 +22,11 @@ impl Sink {
         Self { output, bias: None, addend: None, relu: false, gate: None }
     }
 
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.bias.is_none() && self.addend.is_none() && !self.relu && self.gate.is_none()
+    }
+
     /// The same sink, seen from a later element of the same channel.
     #[inline(always)]
     pub fn at(&self, offset: usize) -> Self {

@@ -41,6 +41,25 @@ pub struct Matrix {
 #[inline(always)]
 pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Range<usize>, to: &Sink, stride: usize) {
     let side = V::Square::LANES;
+    let mut columns = columns;
+    if rows.len() == stride && stride < side && to.is_plain() {
+        // As for an image of three channels: whole vectors are stored, and each overwrites the excess of the last.
+        while columns.len() >= 2 * side {
+            // SAFETY: the excess of the last store falls on columns of the block that are yet to come.
+            unsafe {
+                let square = load_columns::<V::Square>(
+                    from.start + rows.start * from.stride + columns.start,
+                    from.stride,
+                    stride,
+                    side,
+                );
+                for column in 0..side {
+                    square[column].store(to.output + rows.start + (columns.start + column) * stride);
+                }
+            }
+            columns.start += side;
+        }
+    }
     for columns in pieces(columns, side) {
         for rows in pieces(rows.clone(), side) {
             let to = to.at_channel(rows.start).at(columns.start * stride);
@@ -48,6 +67,14 @@ pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Ra
             // SAFETY: the caller vouches for the block on both sides.
             unsafe {
                 let square = load_columns::<V::Square>(corner, from.stride, rows.len(), columns.len());
+                if rows.len() == side && columns.len() == side && side == 8 {
+                    let (mut offsets, mut strips) = ([0; 8], [[square[0]]; 8]);
+                    for column in 0..8 {
+                        (offsets[column], strips[column]) = (column * stride, [square[column]]);
+                    }
+                    to.store_rows(offsets, strips, side);
+                    continue;
+                }
                 for column in 0..side {
                     if column < columns.len() {
                         to.store(column * stride, square[column], rows.len());

@@ -7,11 +7,14 @@ use ferrocaffe_engine::Result;
 
 use super::Geometry;
 use super::sweep::{Span, Sweep};
-use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, tasks_for};
+use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{self, Vector, for_each_strip, load_strip};
 use crate::sink::Sink;
 use crate::threads::share;
 use crate::transpose::{Matrix, transpose, transpose_all};
+
+/// The pixels of a row that are computed together.
+const SLIDE: usize = 6;
 
 pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
     let packed = Packed::new(geometry.taps() * geometry.groups, site.is_stable(1));
@@ -26,14 +29,25 @@ struct Depthwise<V> {
     vector: PhantomData<V>,
 }
 
-/// The pixels of one row and span, and the channels of one strip.
+/// The pixels of one row and span.
 struct Stretch {
     source: Ptr,
     filter: Ptr,
     sink: Sink,
     down: Span,
     across: Span,
-    last: usize,
+}
+
+impl Stretch {
+    #[inline(always)]
+    fn at_channel(&self, channel: usize) -> Self {
+        Self {
+            source: self.source + channel,
+            filter: self.filter + channel,
+            sink: self.sink.at_channel(channel),
+            ..*self
+        }
+    }
 }
 
 impl<V: Vector> Kernel for Depthwise<V> {
@@ -70,34 +84,100 @@ impl<V: Vector> Depthwise<V> {
                     let source_pixel = source_row.wrapping_mul(line.source_size) + across.source;
                     let source = call.inputs[0] + source_pixel.wrapping_mul(channels);
                     let sink = call.sink.at((result_row * line.result_size + across.first) * channels);
-                    for_each_strip!(V, 0..channels, |N, first, last| {
-                        let (source, filter, sink) = (source + first, filter + first, sink.at_channel(first));
-                        // SAFETY: spans name only taps within the source.
-                        unsafe { self.stretch::<N>(&Stretch { source, filter, sink, down, across, last }) }
-                    });
+                    let stretch = Stretch { source, filter, sink, down, across };
+                    let slides = (across.taps, line.source_tap_step, line.source_step) == (3, 1, 1);
+                    // SAFETY: spans name only taps within the source.
+                    unsafe {
+                        if slides && across.count >= SLIDE {
+                            self.slide(&stretch);
+                        } else {
+                            for_each_strip!(V, 0..channels, |N, first, last| self
+                                .strip::<N>(&stretch.at_channel(first), last));
+                        }
+                    }
                 }
             }
         }
     }
 
+    /// The weights of a tap of a stretch.
     #[inline(always)]
-    unsafe fn stretch<const N: usize>(&self, stretch: &Stretch) {
+    fn weights(&self, stretch: &Stretch, y: usize, x: usize) -> Ptr {
+        let Sweep { rows, columns, is_backward } = &self.sweep;
+        let row = stretch.down.first_tap + y * rows.tap_step;
+        let tap = row * self.geometry.columns.kernel + stretch.across.first_tap + x * columns.tap_step;
+        let tap = if *is_backward { (self.geometry.taps() - 1).wrapping_sub(tap) } else { tap };
+        stretch.filter + tap.wrapping_mul(self.geometry.groups)
+    }
+
+    /// For windows three wide and one apart, whose overlap is loaded once. The last pixels may be done twice.
+    unsafe fn slide(&self, stretch: &Stretch) {
+        V::enter(
+            #[inline(always)]
+            move || {
+                let (Sweep { rows, columns, .. }, channels) = (&self.sweep, self.geometry.groups);
+                let (source_row, result_pixel) =
+                    (rows.source_tap_step * columns.source_size * channels, columns.result_step * channels);
+                let weights = self.weights(stretch, 0, 0);
+                // Going backward these are negative, and wrap.
+                let distance =
+                    |y, x| (self.weights(stretch, y, x).0.addr().wrapping_sub(weights.0.addr()) as isize / 4) as usize;
+                let (weights_down, weights_across) = (distance(1, 0), distance(0, 1));
+                for first in
+                    (0..stretch.across.count).step_by(SLIDE).map(|first| first.min(stretch.across.count - SLIDE))
+                {
+                    let offsets: [usize; SLIDE] = std::array::from_fn(|i| (first + i) * result_pixel);
+                    for own in pieces(0..channels, V::LANES) {
+                        let (mut source, mut weights) =
+                            (stretch.source + first * channels + own.start, weights + own.start);
+                        let mut sums = [[V::zero()]; SLIDE];
+                        // SAFETY: by the caller.
+                        unsafe {
+                            for _ in 0..stretch.down.taps {
+                                match own.len() == V::LANES {
+                                    true => add_sliding::<V>(
+                                        &mut sums,
+                                        [source, weights],
+                                        [channels, weights_across],
+                                        V::LANES,
+                                    ),
+                                    false => add_sliding::<V>(
+                                        &mut sums,
+                                        [source, weights],
+                                        [channels, weights_across],
+                                        own.len(),
+                                    ),
+                                }
+                                (source, weights) = (source + source_row, weights + weights_down);
+                            }
+                            stretch.sink.at_channel(own.start).store_rows(offsets, sums, own.len());
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    unsafe fn strip<const N: usize>(&self, stretch: &Stretch, last: usize) {
         let count = stretch.across.count;
-        // SAFETY: by the caller.
-        unsafe {
-            for pair in 0..count / 2 {
-                self.pixels::<2, N>(stretch, 2 * pair);
-            }
-            if count % 2 == 1 {
-                self.pixels::<1, N>(stretch, count - 1);
-            }
-        }
+        V::enter(
+            #[inline(always)]
+            // SAFETY: by the caller.
+            move || unsafe {
+                for pair in 0..count / 2 {
+                    self.pixels::<2, N>(stretch, 2 * pair, last);
+                }
+                if count % 2 == 1 {
+                    self.pixels::<1, N>(stretch, count - 1, last);
+                }
+            },
+        );
     }
 
     #[inline(always)]
-    unsafe fn pixels<const M: usize, const N: usize>(&self, stretch: &Stretch, first: usize) {
-        let Stretch { down, across, last, .. } = *stretch;
-        let Sweep { rows, columns, is_backward } = &self.sweep;
+    unsafe fn pixels<const M: usize, const N: usize>(&self, stretch: &Stretch, first: usize, last: usize) {
+        let Stretch { down, across, .. } = *stretch;
+        let Sweep { rows, columns, .. } = &self.sweep;
         let channels = self.geometry.groups;
         let source_step = columns.source_step * channels;
         let mut sums = [[V::zero(); N]; M];
@@ -106,11 +186,8 @@ impl<V: Vector> Depthwise<V> {
             for y in 0..down.taps {
                 let row =
                     stretch.source + first * source_step + y * rows.source_tap_step * columns.source_size * channels;
-                let first_tap = (down.first_tap + y * rows.tap_step) * self.geometry.columns.kernel + across.first_tap;
                 for x in 0..across.taps {
-                    let tap = first_tap + x * columns.tap_step;
-                    let tap = if *is_backward { self.geometry.taps() - 1 - tap } else { tap };
-                    let weights = load_strip::<V, N>(stretch.filter + tap * channels, last);
+                    let weights = load_strip::<V, N>(self.weights(stretch, y, x), last);
                     for i in 0..M {
                         let values =
                             load_strip::<V, N>(row + x * columns.source_tap_step * channels + i * source_step, last);
@@ -125,6 +202,32 @@ impl<V: Vector> Depthwise<V> {
                 offsets[i] = (first + i) * columns.result_step * channels;
             }
             stretch.sink.store_rows(offsets, sums, last);
+        }
+    }
+}
+
+/// Adds one row of three taps to the sums of neighbouring pixels.
+#[inline(always)]
+unsafe fn add_sliding<V: Vector>(
+    sums: &mut [[V; 1]; SLIDE],
+    [mut source, weights]: [Ptr; 2],
+    [pixel, tap]: [usize; 2],
+    count: usize,
+) {
+    // SAFETY: by the caller.
+    unsafe {
+        let weights = [
+            V::load_up_to(weights, count),
+            V::load_up_to(weights + tap, count),
+            V::load_up_to(weights + tap + tap, count),
+        ];
+        let mut window = [V::zero(), V::load_up_to(source, count), V::load_up_to(source + pixel, count)];
+        for i in 0..SLIDE {
+            source = source + pixel;
+            window = [window[1], window[2], V::load_up_to(source + pixel, count)];
+            for x in 0..3 {
+                sums[i][0] = window[x].mul_add(weights[x], sums[i][0]);
+            }
         }
     }
 }

@@ -8,12 +8,13 @@ use super::Geometry;
 use super::filter::Filter;
 use super::sweep::{Span, Sweep};
 use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, tasks_for};
-use crate::product::{CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Row, Run};
+use crate::product::{Ahead, CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
 use crate::threads::share;
 
 /// With fewer pixels than this in a task, its borders make poor tiles and its filters are hardly reused.
 const AMPLE_PIXELS: usize = 384;
+const FEW_PIXELS: usize = 256;
 
 pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
     let Geometry { batch, groups, .. } = geometry;
@@ -23,12 +24,30 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> B
     let rows = batch * sweep.rows.result_size;
     let tasks = tasks_for(geometry.cycles::<V>(), site.threads).div_ceil(groups);
     let ample_bands = (rows * sweep.columns.result_size / AMPLE_PIXELS).max(1);
-    let blocks = panels.elements().div_ceil(CACHED_ELEMENTS).max(tasks.div_ceil(ample_bands)).min(panels.count());
+    // With few pixels the filters stream through the cache, which must also hold those that are fetched ahead.
+    let has_few_pixels = rows * sweep.columns.result_size < FEW_PIXELS;
+    let cached = if has_few_pixels { CACHED_ELEMENTS / 2 } else { CACHED_ELEMENTS };
+    let blocks = panels.elements().div_ceil(cached).max(tasks.div_ceil(ample_bands)).min(panels.count());
     let wanted = if groups * blocks * ample_bands >= site.threads { ample_bands } else { rows };
     let bands = tasks.div_ceil(blocks).min(wanted).min(rows);
 
+    let fetches = if bands == 1 && blocks > 1 && has_few_pixels {
+        Fetches::Filters
+    } else if site.input(0).count() + site.output(0).count() > 8 * CACHED_ELEMENTS {
+        Fetches::Images
+    } else {
+        Fetches::Nothing
+    };
     let packed = Packed::new(groups * panels.elements(), site.is_stable(1));
-    Box::new(Direct { work: Work { filter, sweep, blocks, bands }, packed })
+    Box::new(Direct { work: Work { filter, sweep, blocks, bands, fetches }, packed })
+}
+
+/// What is too large to be in the cache, and too seldom reused to wait for.
+#[derive(PartialEq)]
+enum Fetches {
+    Nothing,
+    Filters,
+    Images,
 }
 
 struct Direct<V> {
@@ -42,6 +61,7 @@ struct Work<V> {
     /// A task is a group, a block of its panels, and a band of the result's rows.
     blocks: usize,
     bands: usize,
+    fetches: Fetches,
 }
 
 impl<V: Vector> Kernel for Direct<V> {
@@ -85,6 +105,19 @@ impl<V: Vector> Work<V> {
         let (band, block, group) =
             (task % self.bands, task / self.bands % self.blocks, task / self.bands / self.blocks);
         let rows = share(self.filter.geometry.batch * self.sweep.rows.result_size, self.bands, band);
+        let chosen = share(self.filter.panels.count(), self.blocks, block);
+        let filter = filter + group * self.filter.panels.elements();
+        let mut next_filters = Ahead::NOTHING;
+        if self.fetches == Fetches::Filters {
+            let (columns, depth) = (self.filter.panels.columns_of(chosen.clone()), self.filter.panels.depth);
+            next_filters.add(Region {
+                start: filter + columns.end * depth,
+                rows: 1,
+                stride: 0,
+                length: columns.len() * depth,
+            });
+            next_filters.during::<V>(rows.len() * self.sweep.columns.result_size * columns.len() * depth * 3 / 4);
+        }
         for &down in &self.sweep.rows.spans {
             for &across in &self.sweep.columns.spans {
                 // SAFETY: the scratch has room for a run for each tap. Spans name only taps within the source.
@@ -93,12 +126,12 @@ impl<V: Vector> Work<V> {
                         left: call.inputs[0] + group * self.filter.sources,
                         step: 1,
                         runs: self.runs(down, across, scratch),
-                        right: filter + group * self.filter.panels.elements(),
+                        right: filter,
                         panels: self.filter.panels,
-                        chosen: share(self.filter.panels.count(), self.blocks, block),
+                        chosen: chosen.clone(),
                         sink: call.sink.at_channel(group * self.filter.panels.columns),
                     };
-                    self.multiply_pixels(&product, down, across, rows.clone());
+                    self.multiply_pixels(&product, down, across, rows.clone(), &mut next_filters);
                 }
             }
         }
@@ -134,7 +167,14 @@ impl<V: Vector> Work<V> {
     }
 
     #[inline(always)]
-    unsafe fn multiply_pixels(&self, product: &Product<'_, V>, down: Span, across: Span, rows: Range<usize>) {
+    unsafe fn multiply_pixels(
+        &self,
+        product: &Product<'_, V>,
+        down: Span,
+        across: Span,
+        rows: Range<usize>,
+        ahead: &mut Ahead,
+    ) {
         let line = &self.sweep.columns;
         let [source_pixel, result_pixel] =
             [self.filter.sources, self.filter.panels.columns].map(|size| size * self.filter.geometry.groups);
@@ -149,13 +189,32 @@ impl<V: Vector> Work<V> {
                 output += line.result_step * result_pixel;
                 count += 1;
                 if count == ROW_GROUP {
+                    if self.fetches == Fetches::Images {
+                        *ahead = self.group_at(product, Row { left, output }, across);
+                    }
                     // SAFETY: by the caller.
-                    unsafe { product.multiply(&group) };
+                    unsafe { product.multiply(&group, ahead) };
                     count = 0;
                 }
             }
         }
         // SAFETY: by the caller.
-        unsafe { product.multiply(&group[..count]) };
+        unsafe { product.multiply(&group[..count], ahead) };
+    }
+
+    /// What the next group of pixels will touch, if they follow each other from `first` on.
+    #[inline(always)]
+    fn group_at(&self, product: &Product<'_, V>, first: Row, across: Span) -> Ahead {
+        let (line, groups, mut ahead) = (&self.sweep.columns, self.filter.geometry.groups, Ahead::NOTHING);
+        let Some(run) = product.runs.last().filter(|_| 2 * across.count * line.result_step > line.result_size) else {
+            return ahead;
+        };
+        let (sources, columns) = (self.filter.sources, product.panels.columns_of(product.chosen.clone()));
+        let sink = product.sink.at(first.output + columns.start);
+        ahead.add_sink(&sink, ROW_GROUP, line.result_step * groups * product.panels.columns, columns.len());
+        let start = product.left + first.left + run.left;
+        ahead.add(Region { start, rows: ROW_GROUP, stride: line.source_step * groups * sources, length: run.length });
+        ahead.during::<V>(ROW_GROUP * product.runs.len() * run.length * columns.len());
+        ahead
     }
 }

@@ -12,17 +12,17 @@ use ferrocaffe_engine::ir::Axis;
 use super::Geometry;
 use super::filter::{Sums, spread};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
-use crate::product::{Panels, Product, ROW_GROUP, Row, Run};
+use crate::product::{Ahead, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::{self, Vector};
 use crate::sink::Sink;
 use crate::threads::share;
 use crate::transpose::Matrix;
 
-const CHUNK_PIXELS: usize = 256;
+const CHUNK_PIXELS: usize = 128;
 
 /// The rows and columns of a task's sums.
-const BLOCK_ROWS: usize = 432;
-const BLOCK_COLUMNS: usize = 128;
+const BLOCK_ROWS: usize = 288;
+const BLOCK_COLUMNS: usize = 256;
 
 /// One axis of a patch. Under a window of one tap, the positions that the stride passes over are left out.
 #[derive(Clone, Copy)]
@@ -173,11 +173,40 @@ impl<V: Vector> FilterGradient<V> {
                     chosen: 0..panels.count(),
                     sink: sink.for_part(chunk == chunks.start, true),
                 };
-                self.multiply_taps(&product, own_channels.len());
+                let mut ahead = Ahead::NOTHING;
+                if chunk + 1 < chunks.end {
+                    self.fetch_chunk(
+                        &mut ahead,
+                        chunk + 1,
+                        [input, start + panels.depth * groups * filters],
+                        [own_channels.len(), own_filters.len()],
+                    );
+                    ahead.during::<V>(panels.elements() * own_channels.len() * self.geometry.taps());
+                }
+                self.multiply_taps(&product, own_channels.len(), &mut ahead);
             }
         }
         // SAFETY: the block is the task's own.
         unsafe { self.sums.block_done::<V>(call, group, own_channels, own_filters) };
+    }
+
+    /// `input` is the task's first channel in the first image, and `gradient` its first filter in this chunk.
+    fn fetch_chunk(&self, ahead: &mut Ahead, chunk: usize, [input, gradient]: [Ptr; 2], lengths: [usize; 2]) {
+        let Geometry { groups, channels, filters, rows, columns, .. } = self.geometry;
+        let (images, band) = self.chunk(chunk);
+        let pixels = images.len() * band.len() * columns.output;
+        ahead.add(Region { start: gradient, rows: pixels, stride: groups * filters, length: lengths[1] });
+        if self.down.spacing == 1 {
+            let (first, stride) =
+                (images.start * rows.input + (band.start * rows.stride).saturating_sub(rows.pad), groups * channels);
+            let pixels = images.len() * self.down.size(band.len()).min(rows.input) * columns.input;
+            ahead.add(Region {
+                start: input + first * columns.input * stride,
+                rows: pixels,
+                stride,
+                length: lengths[0],
+            });
+        }
     }
 
     #[inline(always)]
@@ -234,7 +263,7 @@ impl<V: Vector> FilterGradient<V> {
 
     /// The rows go by tap and then by channel, so that those of a tile share cache lines.
     #[inline(always)]
-    unsafe fn multiply_taps(&self, product: &Product<'_, V>, channels: usize) {
+    unsafe fn multiply_taps(&self, product: &Product<'_, V>, channels: usize, ahead: &mut Ahead) {
         let Geometry { rows, columns, .. } = self.geometry;
         let (mut group, mut count) = ([Row::default(); ROW_GROUP], 0);
         let (taps, sums_row) = (self.geometry.taps(), self.sums.row);
@@ -246,13 +275,13 @@ impl<V: Vector> FilterGradient<V> {
                 count += 1;
                 if count == ROW_GROUP {
                     // SAFETY: by the caller.
-                    unsafe { product.multiply(&group) };
+                    unsafe { product.multiply(&group, ahead) };
                     count = 0;
                 }
             }
         }
         // SAFETY: by the caller.
-        unsafe { product.multiply(&group[..count]) };
+        unsafe { product.multiply(&group[..count], ahead) };
     }
 }
 

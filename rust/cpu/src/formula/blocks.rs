@@ -32,7 +32,10 @@ impl Blocks {
         }
         let outer = walk.sizes.len() - 2;
         let whole = [walk.sizes[outer], walk.sizes[outer + 1]];
-        let size = [(capacity / whole[1]).clamp(1, whole[0]), whole[1].min(capacity)];
+        // A block that ends within the vectors of a chain is slower.
+        let rows = capacity / whole[1];
+        let rows = (rows.div_ceil(2)..=rows).max_by_key(|rows| (rows * whole[1]).trailing_zeros().min(7)).unwrap_or(1);
+        let size = [rows.clamp(1, whole[0]), whole[1].min(capacity)];
         let level = |(index, &turns): (usize, &usize)| {
             let (mut progress, mut step) = ([0; 2], 1);
             if let Some(axis) = index.checked_sub(outer) {
@@ -48,6 +51,11 @@ impl Blocks {
 
     pub fn count(&self) -> usize {
         self.loops.iter().map(|level| level.turns).product()
+    }
+
+    /// Whether an operand has more than one block.
+    pub fn moves(&self, operand: usize) -> bool {
+        self.loops.iter().any(|level| level.strides[operand] != 0)
     }
 
     /// Whether the operand's elements of any block follow each other in memory.

@@ -1,6 +1,8 @@
 //! Elementwise steps. A formula is interpreted a term at a time, over blocks that fit the first cache.
 
+mod arithmetic;
 mod blocks;
+mod code;
 mod interpreter;
 mod reduce;
 
@@ -13,14 +15,15 @@ use ferrocaffe_engine::{Result, random};
 use crate::kernel::{Call, Kernel, Scratch, Site};
 use crate::simd::Vector;
 use blocks::Cursor;
-use interpreter::{Code, Interpreter};
+use code::Code;
+use interpreter::Interpreter;
 pub use reduce::reduce;
 
 pub fn map<V: Vector>(site: Site<'_>, formula: &Formula) -> Result<Box<dyn Kernel>> {
-    Ok(Box::new(Map::<V>(Code::new(site, formula, &site.output(0).shape)?)))
+    Ok(Box::new(Map::<V>(Code::new::<V>(site, formula, &site.output(0).shape)?, PhantomData)))
 }
 
-struct Map<V>(Code<V>);
+struct Map<V>(Code, PhantomData<V>);
 
 impl<V: Vector> Kernel for Map<V> {
     fn scratch(&self) -> Scratch {
@@ -31,7 +34,7 @@ impl<V: Vector> Kernel for Map<V> {
         let code = &self.0;
         call.each_part::<V>(code.blocks.count(), code.block_cycles(), |part, scratch| {
             let (mut interpreter, mut cursor) =
-                (Interpreter::new(code, call, scratch), Cursor::new(&code.blocks, part.start));
+                (Interpreter::<V>::new(code, call, scratch), Cursor::new(&code.blocks, part.start));
             for _ in part {
                 // SAFETY: by the caller; the block is the task's own.
                 unsafe { interpreter.map(&cursor) };

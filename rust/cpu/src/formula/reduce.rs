@@ -3,13 +3,16 @@
 //! Blocks with the same outputs are folded element by element: a few in f32, and those short sums in f64. Only at the
 //! end is the block itself folded, along its rows, its columns or both.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Binary, Formula, Reduction};
+use ferrocaffe_engine::ir::{Formula, Reduction};
 
+use super::arithmetic::{Operation, chain};
 use super::blocks::Cursor;
-use super::interpreter::{Code, Interpreter, fold};
+use super::code::{Code, REGISTER};
+use super::interpreter::Interpreter;
 use crate::kernel::{Call, Kernel, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{self, Vector};
 use crate::threads::share;
@@ -23,16 +26,25 @@ pub fn reduce<V: Vector>(
     formula: &Formula,
     domain: &[usize],
 ) -> Result<Box<dyn Kernel>> {
-    let mut code = Code::<V>::new(site, formula, domain)?;
+    let mut code = Code::new::<V>(site, formula, domain)?;
     let folded = code.blocks.group_by_output();
     let kinds = code.blocks.count() / folded;
     let tasks = tasks_for(code.blocks.count() * code.block_cycles(), site.threads);
     let (result, outputs) = (formula.results[0], site.output(0).count());
-    Ok(Box::new(Reduce { code, reduction, result, outputs, kinds, folded, splits: tasks.div_ceil(kinds).min(folded) }))
+    Ok(Box::new(Reduce::<V> {
+        code,
+        reduction,
+        result,
+        outputs,
+        kinds,
+        folded,
+        splits: tasks.div_ceil(kinds).min(folded),
+        vector: PhantomData,
+    }))
 }
 
 struct Reduce<V> {
-    code: Code<V>,
+    code: Code,
     reduction: Reduction,
     result: usize,
     outputs: usize,
@@ -41,11 +53,15 @@ struct Reduce<V> {
     folded: usize,
     /// How many tasks share a kind. Each has its own copy of the output in the shared scratch.
     splits: usize,
+    vector: PhantomData<V>,
 }
 
 impl<V: Vector> Reduce<V> {
-    fn function(&self) -> Binary {
-        if self.reduction == Reduction::Sum { Binary::Add } else { Binary::Max }
+    /// Folds values into as many totals.
+    unsafe fn fold(&self, totals: Ptr, values: Ptr, count: usize) {
+        let operation = if self.reduction == Reduction::Sum { Operation::Add } else { Operation::Max };
+        // SAFETY: by the caller.
+        unsafe { chain::<V>(totals, &[(operation, 0)], &[values], totals, count) };
     }
 
     #[inline(always)]
@@ -72,19 +88,18 @@ impl<V: Vector> Reduce<V> {
         output: Ptr,
     ) {
         let [rows, columns] = self.code.blocks.size;
-        let (short, function) = (scratch, fold::<V>(self.function()));
+        let short = scratch;
         let mut cursor = Cursor::new(&self.code.blocks, blocks.start);
         let (output, size) = (output + cursor.output_offset(), cursor.size());
         // SAFETY: the caller vouches for the blocks, and for three registers of scratch that are aligned to a line.
         unsafe {
-            let totals =
-                std::slice::from_raw_parts_mut((scratch + self.code.register()).0.cast::<f64>(), rows * columns);
+            let totals = std::slice::from_raw_parts_mut((scratch + REGISTER).0.cast::<f64>(), rows * columns);
             totals.fill(self.start().into());
             for some in pieces(blocks, SHORT_SUM) {
                 simd::fill::<V>(short, totals.len(), self.start());
                 for _ in some {
                     let (values, [rows, columns]) = (interpreter.term(&cursor, self.result), cursor.size());
-                    function(short, values, values, short, rows * columns);
+                    self.fold(short, values, rows * columns);
                     cursor.advance();
                 }
                 for (total, &value) in totals.iter_mut().zip(std::slice::from_raw_parts(short.0, rows * columns)) {
@@ -131,7 +146,7 @@ impl<V: Vector> Reduce<V> {
 
 impl<V: Vector> Kernel for Reduce<V> {
     fn scratch(&self) -> Scratch {
-        Scratch { shared: self.splits * self.outputs, per_thread: self.code.scratch() + 3 * self.code.register() }
+        Scratch { shared: self.splits * self.outputs, per_thread: self.code.scratch() + 3 * REGISTER }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
@@ -150,7 +165,7 @@ impl<V: Vector> Kernel for Reduce<V> {
                 }
             },
         );
-        let function = fold::<V>(self.function());
+
         call.each_part::<V>(
             self.outputs,
             1 + self.splits / 4,
@@ -159,7 +174,7 @@ impl<V: Vector> Kernel for Reduce<V> {
             |part, _| unsafe {
                 let total = call.shared + part.start;
                 for values in (1..self.splits).map(|split| total + split * self.outputs) {
-                    function(total, values, values, total, part.len());
+                    self.fold(total, values, part.len());
                 }
                 call.sink.store_run::<V>(part.start, Some(total), part.len());
             },

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::MatMul;
 
-use super::{CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Row, Run};
+use super::{Ahead, CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::kernel::{Call, Kernel, Ptr, Scratch, pieces, tasks_for};
 use crate::simd::{self, MAX_LANES, Vector};
 use crate::sink::Sink;
@@ -43,7 +43,7 @@ impl<V: Vector> Blocked<V> {
         let panels = Panels::<V>::new(depth, columns);
         // With few rows the time goes into reading the right operand, which is quickest in long pieces of its rows.
         let deepest = match (left_transposed, right_transposed) {
-            (_, false) if rows <= 2 * ROW_GROUP => 64,
+            (_, false) if rows <= 2 * ROW_GROUP => 32,
             (false, _) => (CACHED_ELEMENTS / columns).clamp(384, 3072),
             (true, _) => 256,
         };
@@ -52,7 +52,8 @@ impl<V: Vector> Blocked<V> {
         // Each block of rows packs the right operand again, so it must be worth that.
         let row_blocks =
             |least_rows: usize, column_blocks| tasks.div_ceil(column_blocks).min(rows.div_ceil(least_rows));
-        let cached = (block_depth * columns).div_ceil(CACHED_ELEMENTS);
+        let cached =
+            (block_depth * columns).div_ceil(if block_depth <= 64 { CACHED_ELEMENTS / 2 } else { CACHED_ELEMENTS });
         let column_blocks = cached.max(tasks.div_ceil(row_blocks(256, cached))).min(panels.count());
         let least_rows = if column_blocks < threads { ROW_GROUP } else { 256 };
         Self { shape, panels, block_depth, column_blocks, row_blocks: row_blocks(least_rows, column_blocks) }
@@ -75,6 +76,19 @@ impl<V: Vector> Blocked<V> {
                 unsafe { self.block([left, right, scratch], rows, self.panels.columns_of(panels), sink) };
             },
         );
+    }
+
+    /// The block of the right operand that starts at this depth.
+    fn next_block(&self, right: Ptr, start: usize, own: &Range<usize>) -> Ahead {
+        let MatMul { columns, depth, right_transposed, .. } = self.shape;
+        let (mut ahead, count) = (Ahead::NOTHING, self.block_depth.min(depth - start));
+        ahead.add(match right_transposed {
+            true => Region { start: right + own.start * depth + start, rows: own.len(), stride: depth, length: count },
+            false => {
+                Region { start: right + start * columns + own.start, rows: count, stride: columns, length: own.len() }
+            }
+        });
+        ahead
     }
 
     #[inline(always)]
@@ -108,7 +122,9 @@ impl<V: Vector> Blocked<V> {
                     );
                 }
                 if !shape.left_transposed {
-                    product.multiply_spaced(rows.clone(), Row { left: shape.depth, output: shape.columns });
+                    let mut ahead = self.next_block(right, depth.end, &columns);
+                    ahead.during::<V>(rows.len() * panels.elements());
+                    product.multiply_spaced(rows.clone(), Row { left: shape.depth, output: shape.columns }, &mut ahead);
                     continue;
                 }
                 // Read in place, the elements of a row would all compete for a few sets of the cache.
@@ -118,8 +134,14 @@ impl<V: Vector> Blocked<V> {
                         simd::copy::<V>(left + from * shape.rows + group.start, gathered + to * ROW_GROUP, group.len());
                     }
                     let sink = product.sink.at(group.start * shape.columns);
-                    Product { left: gathered, step: ROW_GROUP, sink, ..product.clone() }
-                        .multiply_spaced(0..group.len(), Row { left: 1, output: shape.columns });
+                    let mut ahead = Ahead::NOTHING;
+                    ahead.add_sink(&sink.at(ROW_GROUP * shape.columns), ROW_GROUP, shape.columns, columns.len());
+                    ahead.during::<V>(ROW_GROUP * panels.elements());
+                    let product = Product { left: gathered, step: ROW_GROUP, sink, ..product.clone() };
+                    // A shallow product is bound by its output, which is written fastest along a few rows.
+                    for rows in pieces(0..group.len(), if depth.len() <= 32 { 6 } else { ROW_GROUP }) {
+                        product.multiply_spaced(rows, Row { left: 1, output: shape.columns }, &mut ahead);
+                    }
                 }
             }
         }

@@ -1,9 +1,11 @@
 //! Matrix products, and the tile of multiply-adds that convolutions share with them.
 
+mod ahead;
 mod matmul;
 mod panels;
 mod tile;
 
+pub use ahead::{Ahead, Region};
 pub use matmul::matmul;
 pub use panels::Panels;
 pub use tile::{Product, ROW_GROUP, Row, Run};

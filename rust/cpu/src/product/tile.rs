@@ -5,13 +5,16 @@
 
 use std::ops::Range;
 
-use super::Panels;
+use super::{Ahead, Panels};
 use crate::kernel::{Ptr, pieces};
 use crate::simd::Vector;
 use crate::sink::Sink;
 
 /// So many rows make whole tiles of every height.
 pub const ROW_GROUP: usize = 24;
+
+/// The fetches for so many steps do not fill the queue of cache misses.
+const STEPS_BETWEEN_FETCHES: usize = 64;
 
 /// Where a row starts in the left operand and in the output.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +53,8 @@ struct PanelProduct<'a> {
     left: Ptr,
     step: usize,
     runs: &'a [Run],
+    /// About how many steps all runs have, if they are so short that one fetch serves them all.
+    short_runs: Option<usize>,
     panel: Ptr,
     sink: Sink,
     last: usize,
@@ -58,14 +63,14 @@ struct PanelProduct<'a> {
 impl<V: Vector> Product<'_, V> {
     /// Computes evenly spaced rows.
     #[inline(always)]
-    pub unsafe fn multiply_spaced(&self, rows: Range<usize>, spacing: Row) {
+    pub unsafe fn multiply_spaced(&self, rows: Range<usize>, spacing: Row, ahead: &mut Ahead) {
         let mut group = [Row::default(); ROW_GROUP];
         for rows in pieces(rows, ROW_GROUP) {
             for (place, row) in group.iter_mut().zip(rows.clone()) {
                 *place = Row { left: row * spacing.left, output: row * spacing.output };
             }
             // SAFETY: by the caller.
-            unsafe { self.multiply(&group[..rows.len()]) };
+            unsafe { self.multiply(&group[..rows.len()], ahead) };
         }
     }
 
@@ -74,21 +79,23 @@ impl<V: Vector> Product<'_, V> {
     /// # Safety
     /// Each run must lie within the panels and, from each row, within the left operand. The sink must have the rows.
     #[inline(never)]
-    pub unsafe fn multiply(&self, rows: &[Row]) {
+    pub unsafe fn multiply(&self, rows: &[Row], ahead: &mut Ahead) {
         let Self { left, step, runs, .. } = *self;
+        let short_runs =
+            runs.first().filter(|run| run.length <= STEPS_BETWEEN_FETCHES).map(|run| run.length * runs.len());
         for index in self.chosen.clone() {
             let (columns, start, width) = self.panels.panel(index);
             let (sink, last) = (self.sink.at_channel(columns.start), columns.len() + V::LANES - width);
-            let product = PanelProduct { left, step, runs, panel: self.right + start, sink, last };
+            let product = PanelProduct { left, step, runs, short_runs, panel: self.right + start, sink, last };
             // SAFETY: by the caller.
             unsafe {
                 match width / V::LANES {
-                    1 => product.tiles::<V, 8, 1>(rows),
-                    2 if V::REGISTERS == 16 => product.tiles::<V, 6, 2>(rows),
-                    _ if V::REGISTERS == 16 => product.tiles::<V, 4, 3>(rows),
-                    2 => product.tiles::<V, 8, 2>(rows),
-                    3 => product.tiles::<V, 8, 3>(rows),
-                    _ => product.tiles::<V, 6, 4>(rows),
+                    1 => product.cover::<V, 8, 1>(rows, ahead),
+                    2 if V::REGISTERS == 16 => product.cover::<V, 6, 2>(rows, ahead),
+                    _ if V::REGISTERS == 16 => product.cover::<V, 4, 3>(rows, ahead),
+                    2 => product.cover::<V, 8, 2>(rows, ahead),
+                    3 => product.cover::<V, 8, 3>(rows, ahead),
+                    _ => product.cover::<V, 6, 4>(rows, ahead),
                 }
             }
         }
@@ -98,56 +105,95 @@ impl<V: Vector> Product<'_, V> {
 impl PanelProduct<'_> {
     /// Covers the rows with tiles of `M` rows and `N` vectors, and lower ones at the end.
     #[inline(always)]
-    unsafe fn tiles<V: Vector, const M: usize, const N: usize>(&self, mut rows: &[Row]) {
-        while !rows.is_empty() {
-            // SAFETY: by the caller.
-            let done = unsafe {
-                match rows.len() {
-                    1 | 2 => self.tile::<V, 2, N>(rows),
-                    3 | 4 => self.tile::<V, 4, N>(rows),
-                    7 | 8 if M == 6 => self.tile::<V, 4, N>(rows),
-                    _ => self.tile::<V, M, N>(rows),
+    unsafe fn cover<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row], ahead: &mut Ahead) {
+        // Two tiles of four rows are quicker than one of six and one of two.
+        let in_fours = if M == 6 && rows.len() > M && matches!(rows.len() % M, 1 | 2) { M } else { 0 };
+        let (whole, rest) = rows.split_at(rows.len() / M * M - in_fours);
+        // SAFETY: by the caller.
+        unsafe {
+            self.tiles::<V, M, N>(whole.as_chunks().0, ahead);
+            for rest in rest.chunks(if rest.len() < M { M } else { 4 }) {
+                match rest.len() {
+                    1 | 2 => self.tiles::<V, 2, N>(&[filled_up(rest)], ahead),
+                    3 | 4 => self.tiles::<V, 4, N>(&[filled_up(rest)], ahead),
+                    _ => self.tiles::<V, M, N>(&[filled_up(rest)], ahead),
                 }
-            };
-            rows = &rows[done..];
+            }
         }
     }
 
-    /// Computes the first `M` rows, and returns how many there were. Missing ones repeat the last.
     #[inline(always)]
-    unsafe fn tile<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row]) -> usize {
-        let count = rows.len().min(M);
+    unsafe fn tiles<V: Vector, const M: usize, const N: usize>(&self, tiles: &[[Row; M]], ahead: &mut Ahead) {
         V::enter(
             #[inline(always)]
-            || {
-                let mut starts = [Ptr::NULL; M];
-                for i in 0..M {
-                    starts[i] = self.left + rows[i.min(count - 1)].left;
-                }
-                let mut sums = [[V::zero(); N]; M];
-                let step = self.step;
-                // SAFETY: by the caller; panels are padded to whole vectors.
-                unsafe {
-                    for run in self.runs {
-                        let (mut at, mut right) = (run.left, self.panel + run.right * N * V::LANES);
-                        let end = right + run.length * N * V::LANES;
-                        loop {
-                            add_products(&mut sums, &starts, at, right);
-                            (at, right) = (at + step, right + N * V::LANES);
-                            if right == end {
-                                break;
-                            }
-                        }
-                    }
-                    let mut offsets = [0; M];
-                    for i in 0..M {
-                        offsets[i] = rows[i.min(count - 1)].output;
-                    }
-                    self.sink.store_rows(offsets, sums, self.last);
+            move || {
+                for rows in tiles {
+                    // SAFETY: by the caller.
+                    unsafe { self.tile::<V, M, N>(rows, ahead) };
                 }
             },
         );
-        count
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row; M], ahead: &mut Ahead) {
+        let (mut starts, mut offsets, mut sums) = ([Ptr::NULL; M], [0; M], [[V::zero(); N]; M]);
+        for i in 0..M {
+            starts[i] = self.left + rows[i].left;
+        }
+        let step = self.step;
+        // SAFETY: by the caller; panels are padded to whole vectors.
+        unsafe {
+            if let Some(steps) = self.short_runs {
+                ahead.fetch(steps);
+                for run in self.runs {
+                    add_run(&mut sums, &starts, step, self.panel, *run);
+                }
+            } else {
+                for mut rest in self.runs.iter().copied() {
+                    while rest.length > 0 {
+                        let length = rest.length.min(STEPS_BETWEEN_FETCHES);
+                        ahead.fetch(length);
+                        add_run(&mut sums, &starts, step, self.panel, Run { length, ..rest });
+                        rest = Run {
+                            left: rest.left + length * step,
+                            right: rest.right + length,
+                            length: rest.length - length,
+                        };
+                    }
+                }
+            }
+            for i in 0..M {
+                offsets[i] = rows[i].output;
+            }
+            self.sink.store_rows(offsets, sums, self.last);
+        }
+    }
+}
+
+/// A tile whose missing rows repeat the last.
+#[inline(always)]
+fn filled_up<const M: usize>(rows: &[Row]) -> [Row; M] {
+    std::array::from_fn(|index| rows[index.min(rows.len() - 1)])
+}
+
+#[inline(always)]
+unsafe fn add_run<V: Vector, const M: usize, const N: usize>(
+    sums: &mut [[V; N]; M],
+    starts: &[Ptr; M],
+    step: usize,
+    panel: Ptr,
+    run: Run,
+) {
+    let (mut at, mut right) = (run.left, panel + run.right * N * V::LANES);
+    let end = right + run.length * N * V::LANES;
+    loop {
+        // SAFETY: by the caller; a run is never empty.
+        unsafe { add_products(sums, starts, at, right) };
+        (at, right) = (at + step, right + N * V::LANES);
+        if right == end {
+            break;
+        }
     }
 }
 

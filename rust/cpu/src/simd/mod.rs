@@ -202,14 +202,16 @@ pub unsafe fn store_strip<V: Vector, const N: usize>(strip: [V; N], to: Ptr, las
 }
 
 /// Cuts a range into strips of up to four vectors, and evaluates the body for each with its number of vectors as a
-/// constant, its first element, and the number of elements in its last vector.
+/// constant, its first element, and the number of elements in its last vector. The last strip comes first.
 macro_rules! for_each_strip {
-    ($vector:ty, $range:expr, |$n:ident, $first:ident, $last:ident| $body:expr) => {
-        for strip in $crate::kernel::pieces($range, 4 * <$vector>::LANES) {
+    ($vector:ty, $range:expr, |$n:ident, $first:ident, $last:ident| $body:expr) => {{
+        let (range, width): (std::ops::Range<usize>, usize) = ($range, 4 * <$vector>::LANES);
+        for index in (0..range.len().div_ceil(width)).rev() {
+            let strip = range.start + index * width..range.end.min(range.start + (index + 1) * width);
             let ($first, $last) = (strip.start, (strip.len() - 1) % <$vector>::LANES + 1);
             $crate::simd::with_constant!($n = strip.len().div_ceil(<$vector>::LANES), [1, 2, 3] else 4, $body)
         }
-    };
+    }};
 }
 
 /// Evaluates the body with a number as a constant.

@@ -72,6 +72,8 @@ pub fn large_convolutions(bench: &mut Bench) {
         square(3, [64, 256, 1], [13, 1, 1, 0]),
         square(1, [64, 48, 2], [37, 3, 1, 1]),
         square(2, [72, 72, 72], [40, 3, 2, 1]),
+        square(2, [21, 21, 21], [17, 3, 1, 1]),
+        square(1, [19, 19, 19], [29, 6, 2, 2]),
     ];
     geometries.iter().for_each(|geometry| bench.compare(1, TOLERANCE, |case| convolve(case, geometry)));
 }

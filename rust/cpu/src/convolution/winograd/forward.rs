@@ -14,12 +14,16 @@ use super::transforms::{both_axes, collect, evaluate, weigh};
 use crate::convolution::Geometry;
 use crate::convolution::filter::Filter;
 use crate::kernel::{Call, Kernel, LINE, Packed, Ptr, Scratch, Site, pieces};
-use crate::product::{Panels, Product, ROW_GROUP, Row, Run};
+use crate::product::{Ahead, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
 use crate::sink::Sink;
 
 /// The most tiles that are multiplied at once.
 const MAX_BLOCK: usize = 2 * ROW_GROUP;
+
+/// Transformed tiles of more elements outgrow the cache. They are then read once for a band of so many columns.
+const CACHED_TILES: usize = 64 << 10;
+const BAND_COLUMNS: usize = 64;
 
 /// For a filter of `R` x `R` taps and `A` x `A` points.
 pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geometry: Geometry) -> Box<dyn Kernel> {
@@ -36,11 +40,20 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     // The odd row keeps the points of a channel out of each other's way in the cache.
     let panels = Panels::<V>::new(A * A * (filter.sources | 1), filter.panels.columns);
     let too_few_blocks = tiles.count < ROW_GROUP * site.threads && panels.count() > tiles.count / ROW_GROUP;
-    let shares_tiles = tiles.count <= panels.columns || too_few_blocks;
+    let shares_tiles = tiles.count <= panels.columns.min(2 * MAX_BLOCK) || too_few_blocks;
     let block = if shares_tiles || panels.elements() > 1 << 19 { MAX_BLOCK } else { ROW_GROUP }.min(tiles.count);
+
+    let band = if A * A * block * filter.sources > CACHED_TILES && !shares_tiles {
+        BAND_COLUMNS / Panels::<V>::WIDTH
+    } else {
+        1
+    };
     let packed =
         (site.is_stable(1) || !shares_tiles).then(|| Packed::new(groups * panels.elements(), site.is_stable(1)));
-    Box::new(Forward { work: Work::<V, R, A> { filter, sources, results, tiles, panels, block, shares_tiles }, packed })
+    Box::new(Forward {
+        work: Work::<V, R, A> { filter, sources, results, tiles, panels, block, band, shares_tiles },
+        packed,
+    })
 }
 
 struct Forward<V, const R: usize, const A: usize> {
@@ -58,6 +71,8 @@ struct Work<V, const R: usize, const A: usize> {
     panels: Panels<V>,
     /// The tiles that are multiplied at once.
     block: usize,
+    /// The panels that are multiplied at once.
+    band: usize,
     shares_tiles: bool,
 }
 
@@ -107,7 +122,9 @@ impl<V: Vector, const R: usize, const A: usize> Work<V, R, A> {
     /// The start of a thread's scratch holds zeros, a packed panel or products, one after the other.
     fn temporary(&self) -> usize {
         let widest = self.panels.widest();
-        (self.filter.panels.depth * widest).max(A * A * self.planes(Ptr::NULL, widest).plane).next_multiple_of(LINE)
+        (self.filter.panels.depth * widest)
+            .max(A * A * self.planes(Ptr::NULL, self.band * Panels::<V>::WIDTH + V::LANES).plane)
+            .next_multiple_of(LINE)
     }
 
     fn panel_in(&self, packed: Ptr, group: usize, index: usize) -> Ptr {
@@ -134,14 +151,9 @@ impl<V: Vector, const R: usize, const A: usize> Work<V, R, A> {
                     // SAFETY: by the caller; the tiles are the task's own.
                     unsafe {
                         self.transform_tiles(call, group, self.block_tiles(block), scratch, planes);
-                        for index in 0..self.panels.count() {
-                            self.multiply(
-                                call,
-                                [group, block, index],
-                                planes,
-                                self.panel_in(packed, group, index),
-                                scratch,
-                            );
+                        for band in pieces(0..self.panels.count(), self.band) {
+                            let filter = self.panel_in(packed, group, band.start);
+                            self.multiply(call, [group, block], band, [planes.start, filter, scratch]);
                         }
                     }
                 }
@@ -174,7 +186,12 @@ impl<V: Vector, const R: usize, const A: usize> Work<V, R, A> {
                         self.transform_filter(call, group, index, scratch, panel);
                     }
                     for block in 0..self.blocks() {
-                        self.multiply(call, [group, block, index], planes(group, block), panel, scratch);
+                        self.multiply(
+                            call,
+                            [group, block],
+                            index..index + 1,
+                            [planes(group, block).start, panel, scratch],
+                        );
                     }
                 }
             }
@@ -212,31 +229,49 @@ impl<V: Vector, const R: usize, const A: usize> Work<V, R, A> {
         );
     }
 
-    /// Computes one panel's channels of a block of tiles.
+    /// Computes some panels' channels of a block of tiles.
     unsafe fn multiply(
         &self,
         call: &Call<'_>,
-        [group, block, index]: [usize; 3],
-        tiles: Planes,
-        panel: Ptr,
-        scratch: Ptr,
+        [group, block]: [usize; 2],
+        band: Range<usize>,
+        [tiles, filter, scratch]: [Ptr; 3],
     ) {
-        let (range, (columns, _, width)) = (self.block_tiles(block), self.panels.panel(index));
-        let products = self.planes(scratch, width);
-        let rows: [Row; MAX_BLOCK] = std::array::from_fn(|tile| Row { left: tile * tiles.row, output: tile * width });
-        let sources = self.filter.sources;
+        let (range, columns, sources) = (self.block_tiles(block), self.panels.columns_of(band), self.filter.sources);
+        let (tiles, products) = (self.planes(tiles, sources), self.planes(scratch, columns.len()));
+        let panels = Panels::<V>::new(self.panels.depth, products.row);
+        let rows: [Row; MAX_BLOCK] =
+            std::array::from_fn(|tile| Row { left: tile * tiles.row, output: tile * products.row });
         for point in 0..A * A {
             let product = Product {
                 left: tiles.start + point * tiles.plane,
                 step: 1,
                 runs: &[Run { left: 0, right: point * (sources | 1), length: sources }],
-                right: panel,
-                panels: Panels::<V>::new(self.panels.depth, width),
-                chosen: 0..1,
+                right: filter,
+                panels,
+                chosen: 0..panels.count(),
                 sink: Sink::plain(products.start + point * products.plane),
             };
+            let mut ahead = Ahead::NOTHING;
+            if A * A * tiles.plane > CACHED_TILES {
+                let width = panels.panel(0).2;
+                let start = filter + (point + 1) * (sources | 1) * width;
+                ahead.add(Region {
+                    start,
+                    rows: panels.count(),
+                    stride: panels.depth * width,
+                    length: sources * width,
+                });
+                ahead.add(Region {
+                    start: product.left + tiles.plane,
+                    rows: range.len(),
+                    stride: tiles.row,
+                    length: sources,
+                });
+                ahead.during::<V>(range.len() * sources * products.row);
+            }
             // SAFETY: the planes have a row for each tile of a block.
-            unsafe { product.multiply(&rows[..range.len()]) };
+            unsafe { product.multiply(&rows[..range.len()], &mut ahead) };
         }
         let sink = call.sink.at_channel(group * self.panels.columns + columns.start);
         // SAFETY: by the caller.

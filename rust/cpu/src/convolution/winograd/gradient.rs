@@ -10,7 +10,7 @@ use super::transforms::{both_axes, collect, weigh};
 use crate::convolution::Geometry;
 use crate::convolution::filter::{Sums, spread};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
-use crate::product::{Panels, Product, Row, Run};
+use crate::product::{Ahead, Panels, Product, Row, Run};
 use crate::simd::Vector;
 use crate::sink::Sink;
 use crate::threads::share;
@@ -99,9 +99,11 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
                     Self::multiply(planes, range.len(), own_channels.len());
                     let sink = sums.at(columns.start).for_part(chunk == chunks.start, true);
                     self.add_to_sums(planes[2], own_channels.len(), sink);
+                    if chunk + 1 == chunks.end {
+                        self.sums.block_done::<V>(call, group, own_channels.clone(), columns);
+                    }
                 }
             }
-            self.sums.block_done::<V>(call, group, own_channels, panels.columns_of(own_panels));
         }
     }
 
@@ -119,7 +121,7 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
                 sink: Sink::plain(products.start + point * products.plane),
             };
             // SAFETY: the caller vouches for the planes.
-            unsafe { product.multiply(&rows[..channels]) };
+            unsafe { product.multiply(&rows[..channels], &mut { Ahead::NOTHING }) };
         }
     }
 
