@@ -35,6 +35,17 @@ fn out_of_host_memory(bytes: usize) -> Error {
     error!(OutOfMemory, "out of host memory: {bytes} more bytes are needed, with {} in use", live_host_bytes())
 }
 
+/// Large buffers are streamed through, and with small pages a tenth of that time goes into translating addresses.
+/// It is only advice: where the system does not take it, nothing changes.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn ask_for_huge_pages(start: *mut f32, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    if bytes >= 4 << 20 {
+        // SAFETY: this advice changes no contents.
+        unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
+}
+
 /// A vector of zeros, or an error where `vec!` would abort the process.
 pub fn try_zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
     let mut zeros = Vec::new();
@@ -107,6 +118,7 @@ impl HostBuffer {
         let allocation =
             NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| out_of_host_memory(bytes))?;
         let start = allocation.as_ptr().map_addr(|address| address.next_multiple_of(alignment)).cast();
+        ask_for_huge_pages(start, bytes);
         LIVE_HOST_BYTES.fetch_add(bytes, Ordering::Relaxed);
         Ok(Self { allocation, layout, start, capacity, uploads: AtomicUsize::new(0), pin: OnceCell::new() })
     }
