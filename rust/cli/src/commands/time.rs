@@ -42,7 +42,8 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 fn benchmark(net: &Net, iterations: u32) -> Result<()> {
     log::info!("Performing Forward");
     log::info!("Initial loss: {}", six_digits(net.forward()?));
-    if !net.layers().iter().any(|layer| layer.needs_backward) {
+    let has_backward = net.layers().iter().any(|layer| layer.needs_backward);
+    if !has_backward {
         log::warn!(
             "No layer needs a backward pass, so none is timed; a loss or `force_backward: true` would give one."
         );
@@ -59,6 +60,7 @@ fn benchmark(net: &Net, iterations: u32) -> Result<()> {
         log::info!("Iteration: {done} forward-backward time: {} ms.", milliseconds(time));
     };
     let both = average(iterations, || net.forward_backward(), report)?;
+    let backward = if has_backward { both.saturating_sub(forward) } else { Duration::ZERO };
     let layers = time_layers(net, iterations, |done| progress.update(2 * rounds + u64::from(done)))?;
 
     log::info!("Average time per layer: ");
@@ -68,7 +70,7 @@ fn benchmark(net: &Net, iterations: u32) -> Result<()> {
     }
     log::info!("Sum of the layers alone: {} ms. Whole passes, fused:", milliseconds(layers.iter().flatten().sum()));
     log::info!("Average Forward pass: {} ms.", milliseconds(forward));
-    log::info!("Average Backward pass: {} ms.", milliseconds(both.saturating_sub(forward)));
+    log::info!("Average Backward pass: {} ms.", milliseconds(backward));
     log::info!("Average Forward-Backward: {} ms.", milliseconds(both));
     log::info!("Total Time: {} ms.", milliseconds(both * iterations));
     log::info!("*** Benchmark ends ***");
