@@ -6,12 +6,7 @@ mod text;
 mod upgrade;
 mod weights;
 
-/// The seconds that `work` takes when nothing else is in its way.
+/// The least processor time that `work` takes in several runs.
 fn shortest_time(work: impl Fn()) -> f64 {
-    let run = |_| {
-        let start = std::time::Instant::now();
-        work();
-        start.elapsed()
-    };
-    (0..5).map(run).min().unwrap().as_secs_f64()
+    (0..5).map(|_| support::with_processor_time(&work).1).fold(f64::INFINITY, f64::min)
 }

@@ -4,7 +4,6 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 pub fn sample(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(relative)
@@ -25,15 +24,23 @@ pub fn assert_error<T>(result: Result<T, impl Display>, facts: &[&str]) {
 /// [`assert_error`] for input beyond a limit: refused within a second, with no allocation of 64 MiB or more.
 #[track_caller]
 pub fn assert_refused<T, E: Display>(attempt: impl Fn() -> Result<T, E>, facts: &[&str]) {
-    // The best of several runs, because other tests share the machine.
-    let is_quick = (0..5).any(|_| {
-        let start = Instant::now();
-        let (result, largest) = with_largest_allocation(&attempt);
-        assert_error(result, facts);
-        assert!(largest < 64 << 20, "allocated {largest} bytes at once");
-        start.elapsed() < Duration::from_secs(1)
-    });
-    assert!(is_quick, "the refusal took over a second");
+    let ((result, largest), seconds) = with_processor_time(|| with_largest_allocation(attempt));
+    assert_error(result, facts);
+    assert!(largest < 64 << 20, "allocated {largest} bytes at once");
+    assert!(seconds < 1.0, "the refusal took {seconds} s");
+}
+
+/// The result of `work`, and the seconds that it kept this thread busy. Other tests share the machine, so the time on
+/// the clock says little.
+pub fn with_processor_time<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let now = || {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the pointer is to a local.
+        assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
+        time.tv_sec as f64 + 1e-9 * time.tv_nsec as f64
+    };
+    let start = now();
+    (work(), now() - start)
 }
 
 /// SplitMix64.
@@ -83,11 +90,11 @@ pub fn fuzz(original: &[u8], rounds: u64, mut accepts: impl FnMut(&[u8]) -> bool
     assert!(accepts(original), "the unchanged input is refused");
     let mut refusals = 0;
     for seed in 0..rounds * factor {
-        let (mut dice, mut bytes, start) = (Dice(seed), original.to_vec(), Instant::now());
+        let (mut dice, mut bytes) = (Dice(seed), original.to_vec());
         (0..=dice.below(3)).for_each(|_| dice.mutate(&mut bytes));
-        let (accepted, largest) = with_largest_allocation(|| accepts(&bytes));
+        let ((accepted, largest), seconds) = with_processor_time(|| with_largest_allocation(|| accepts(&bytes)));
         assert!(largest < 256 << 20, "seed {seed} allocated {largest} bytes at once");
-        assert!(start.elapsed() < Duration::from_secs(20), "seed {seed} took {:?}", start.elapsed());
+        assert!(seconds < 2.0, "seed {seed} took {seconds} s");
         refusals += usize::from(!accepted);
     }
     assert!(refusals > 0, "no mutation was refused");

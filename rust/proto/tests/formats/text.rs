@@ -183,7 +183,8 @@ fn parsing_takes_linear_time() {
             "layer { name: 'a' type: 'ReLU' bottom: 'x' top: 'x' relu_param { negative_slope: 1 } }".repeat(layers);
         shortest_time(|| assert_eq!(net(&text).unwrap().layer.len(), layers))
     };
-    assert!(seconds(5000) < 50.0 * seconds(500));
+    let ratio = seconds(5000) / seconds(500);
+    assert!(ratio < 50.0, "ten times the layers took {ratio} times as long");
 }
 
 #[test]

@@ -191,7 +191,8 @@ fn hdf5_weights_of_many_layers_are_read_in_linear_time() {
         weights::write_hdf5(&layers, file.path()).unwrap();
         shortest_time(|| assert!(weights::read(file.path()).unwrap() == layers))
     };
-    assert!(seconds(5000) < 50.0 * seconds(500));
+    let ratio = seconds(5000) / seconds(500);
+    assert!(ratio < 50.0, "ten times the layers took {ratio} times as long");
 }
 
 #[test]
