@@ -87,6 +87,7 @@ fn exception_class(kind: ErrorKind) -> &'static JNIStr {
 
 /// An exception that is already pending, such as the JVM's `OutOfMemoryError`, is the better account.
 fn throw(env: &mut Env, error: &Error) {
+    crate::callback::rethrow(env, error);
     if !env.exception_check() {
         // This reports even success as an error. Either way an exception is pending.
         let _ = env.throw_new(exception_class(error.kind()), JNIString::from(error.to_string()));

@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod boundary;
+mod callback;
 mod classes;
 mod convert;
 mod handles;

@@ -3,6 +3,7 @@
 mod blob;
 mod engine;
 mod net;
+mod observer;
 mod solver;
 mod view;
 

@@ -36,6 +36,13 @@ public final class NativeSolver extends Handle {
 
     public native void solve();
 
+    public native float stepWith(int iterations, SolverObserver observer);
+
+    public native void solveWith(SolverObserver observer);
+
+    /** Runs one test net, and gives the result to the observer unless that stopped it. */
+    public native void testWith(int index, SolverObserver observer);
+
     public native void snapshot();
 
     public native void restore(String path);

@@ -1,0 +1,33 @@
+package org.ferrocaffe.internal;
+
+/**
+ * Watches and steers a solver. The library calls it on the solver's thread, where it may use the solver and its nets.
+ * Whatever it throws ends the run and reaches the solver's caller unchanged.
+ */
+public interface SolverObserver {
+    int CONTINUE = 0;
+    int SNAPSHOT = 1;
+    int STOP = 2;
+
+    /** Before each iteration's passes. */
+    default void onStart() {}
+
+    /** Asked once for each run: whether {@link #onGradientsReady()} takes the place of the fused update. */
+    default boolean interceptsUpdate() {
+        return false;
+    }
+
+    /** After the passes. Nothing is updated unless this calls {@link NativeSolver#applyUpdate()}. */
+    default void onGradientsReady() {}
+
+    /** After each iteration; {@code iteration} is the number done. */
+    default void onIteration(int iteration, float loss, float smoothedLoss, float learningRate) {}
+
+    /** The averaged outputs of a test net: {@code values} holds {@code counts[i]} for each name in turn. */
+    default void onTest(int iteration, int net, float loss, String[] names, int[] counts, float[] values) {}
+
+    /** Asked after each iteration and before each test pass. */
+    default int requestedAction() {
+        return CONTINUE;
+    }
+}
