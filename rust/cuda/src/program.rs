@@ -90,6 +90,15 @@ impl GpuProgram {
                 self.routines[step] = winner;
             }
         }
+        let is_timed =
+            |&step: &usize| log::log_enabled!(log::Level::Debug) && !plan.steps[step].node.outputs.is_empty();
+        for step in steps.filter(is_timed) {
+            let node = &plan.steps[step].node;
+            // SAFETY: as above.
+            let time = unsafe { Choice { resources, plan, step }.profile(&self.routines[step], &address_of)? };
+            let (layer, output) = (&node.layer, plan.tensor(node.outputs[0]));
+            log::debug!("Step {step} of {layer}, {} to {output}: {:.1} us", node.summary(), time.as_secs_f64() * 1e6);
+        }
         Ok(())
     }
 

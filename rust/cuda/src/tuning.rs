@@ -112,14 +112,11 @@ impl Choice<'_> {
                 ways.usable(true, CONTESTANTS)?.into_iter().chain(ways.usable(false, CONTESTANTS)?).collect()
             }
         };
-        let (memory, output) = (&self.resources.gpu.memory, self.node().outputs[0]);
         let workspace_bytes = contestants.iter().map(|(_, routine)| routine.workspace_bytes()).max().unwrap_or(0);
-        let scratch = Allocation::new(memory, self.plan.tensor(output).bytes());
-        let (Ok(scratch), Ok(workspace)) = (scratch, Allocation::new(memory, workspace_bytes)) else { return Ok(None) };
-        memory.finish()?;
-
-        let address_of = |value| if value == output { scratch.address } else { address_of(value) };
-        let site = Site { resources: self.resources, lane: 0, workspace: workspace.address, address_of: &address_of };
+        let Ok(scratch) = Scratch::new(self, workspace_bytes) else { return Ok(None) };
+        let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));
+        let site =
+            Site { resources: self.resources, lane: 0, workspace: scratch.workspace.address, address_of: &address_of };
         let mut best: Option<(Duration, Way, Routine)> = None;
         for (way, routine) in contestants {
             // SAFETY: the caller vouches for the operands, and the output and the workspace were just allocated.
@@ -136,6 +133,19 @@ impl Choice<'_> {
             self.resources.gpu.verdicts.set(self.problem(), way);
             routine
         }))
+    }
+
+    /// The time of the step alone. Its outputs are not touched.
+    ///
+    /// # Safety
+    /// As for [`Choice::contest`].
+    pub unsafe fn profile(&self, routine: &Routine, address_of: &dyn Fn(ValueId) -> Address) -> Result<Duration> {
+        let scratch = Scratch::new(self, routine.workspace_bytes())?;
+        let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));
+        let site =
+            Site { resources: self.resources, lane: 0, workspace: scratch.workspace.address, address_of: &address_of };
+        // SAFETY: the caller vouches for the operands, and the outputs and the workspace were just allocated.
+        unsafe { self.time(routine, &site, None) }
     }
 
     /// The time of one run within a graph, which is how it will run.
@@ -162,5 +172,25 @@ impl Choice<'_> {
         // SAFETY: the graph was captured on this site, and finishes before this returns.
         let replay = || clock(&|| unsafe { stream.replay(&graph) });
         Ok(replay()?.min(replay()?).min(replay()?) / repeats)
+    }
+}
+
+/// Memory for a step's outputs while it is timed.
+struct Scratch {
+    outputs: Vec<(ValueId, Allocation)>,
+    workspace: Allocation,
+}
+
+impl Scratch {
+    fn new(choice: &Choice<'_>, workspace_bytes: usize) -> Result<Self> {
+        let memory = &choice.resources.gpu.memory;
+        let allocate = |&value| Ok((value, Allocation::new(memory, choice.plan.tensor(value).bytes())?));
+        let outputs = choice.node().outputs.iter().map(allocate).collect::<Result<_>>()?;
+        let scratch = Self { outputs, workspace: Allocation::new(memory, workspace_bytes)? };
+        memory.finish().map(|()| scratch)
+    }
+
+    fn address_of(&self, value: ValueId) -> Option<Address> {
+        self.outputs.iter().find(|(output, _)| *output == value).map(|(_, allocation)| allocation.address)
     }
 }

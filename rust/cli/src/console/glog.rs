@@ -44,7 +44,8 @@ pub fn start_logging(arguments: &Arguments) -> Result<()> {
     };
     let number = |flag: &Flag| setting(flag).map_or(Ok(0), |value| whole_number(&value, &format!("-{}", flag.name)));
     let level = match (number(&MIN_LEVEL)?, number(&VERBOSITY)?) {
-        (..=0, 1..) => LevelFilter::Debug,
+        (..=0, 2..) => LevelFilter::Trace,
+        (..=0, 1) => LevelFilter::Debug,
         (..=0, _) => LevelFilter::Info,
         (1, _) => LevelFilter::Warn,
         _ => LevelFilter::Error,
