@@ -1,6 +1,7 @@
 // What every kernel shares. The host puts this text before each source: NVRTC comes with no headers.
 //
 // Each kernel takes one struct, which rust/cuda/src/kernels packs field by field. No shape is ever compiled in.
+// Use `#pragma unroll` only on loops of a constant length: NVRTC 13.0 can drop the remainder of any other.
 // Every value has fewer than 2^31 elements and starts at a multiple of 256 bytes.
 
 typedef unsigned char u8;

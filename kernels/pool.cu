@@ -50,13 +50,19 @@ DEVICE void pool(const PoolParams& p) {
   const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
   const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
   const auto for_each_tap = [&](auto visit) {
-    for (u32 y = rows.begin; y < rows.end; ++y) {
-      const u32 line = (item * p.rows.input.value + y) * p.columns.input.value;
-      u32 tap = (rows.first_tap + y - rows.begin) * p.columns.kernel.value + columns.first_tap;
-#pragma unroll 3
-      for (u32 x = columns.begin; x < columns.end; ++x) {
-        visit(tap++, load<N>(p.input + (line + x) * p.channels.value + channel));
-      }
+    const auto visit_at = [&](u32 down, u32 across) {
+      const u32 pixel = (item * p.rows.input.value + rows.begin + down) * p.columns.input.value + columns.begin + across;
+      const u32 tap = (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across;
+      visit(tap, load<N>(p.input + pixel * p.channels.value + channel));
+    };
+    if (rows.end == rows.begin + 3 && columns.end == columns.begin + 3) {
+      // The usual window, with all its loads in flight at once.
+#pragma unroll
+      for (u32 position = 0; position < 9; ++position) visit_at(position / 3, position % 3);
+      return;
+    }
+    for (u32 down = 0; rows.begin + down < rows.end; ++down) {
+      for (u32 across = 0; columns.begin + across < columns.end; ++across) visit_at(down, across);
     }
   };
 
@@ -106,23 +112,36 @@ DEVICE void pool_gradient(const PoolParams& p) {
   const u32 channel = p.channels.pop(item), x = p.columns.input.pop(item), y = p.rows.input.pop(item);
   const Span rows = covering(p.rows, y), columns = covering(p.columns, x);
   Pack<N> total = splat<N>(0.0f);
-  for (u32 row = rows.begin; row < rows.end; ++row) {
-    const u32 line = (item * p.rows.output.value + row) * p.columns.output.value;
-    const u32 line_tap = (y + p.rows.pad - row * p.rows.stride.value) * p.columns.kernel.value + x + p.columns.pad;
-    for (u32 column = columns.begin; column < columns.end; ++column) {
-      const u32 index = (line + column) * p.channels.value + channel, tap = line_tap - column * p.columns.stride.value;
-      const Pack<N> gradient = load<N>(p.input + index);
-      if (p.method == AVERAGE) {
-        const float share = __frcp_rn(float(averaged(p.rows, row)) * float(averaged(p.columns, column)));
-        EACH(i) total.at[i] += gradient.at[i] * share;
-      } else if (p.winners_are_bytes) {
-        const Pack<N, u8> winners = load<N>(static_cast<const u8*>(p.winners) + index);
-        EACH(i) if (winners.at[i] == tap) total.at[i] += gradient.at[i];
-      } else {
-        const Pack<N> winners = load<N>(static_cast<const float*>(p.winners) + index);
-        EACH(i) if (winners.at[i] == float(tap)) total.at[i] += gradient.at[i];
-      }
+  const auto for_each_window = [&](auto visit) {
+    const auto visit_at = [&](u32 row, u32 column) {
+      const u32 index = ((item * p.rows.output.value + row) * p.columns.output.value + column) * p.channels.value + channel;
+      const u32 down = y + p.rows.pad - row * p.rows.stride.value, across = x + p.columns.pad - column * p.columns.stride.value;
+      visit(row, column, index, down * p.columns.kernel.value + across, load<N>(p.input + index));
+    };
+    if (rows.end == rows.begin + 3 && columns.end == columns.begin + 3) {
+#pragma unroll
+      for (u32 position = 0; position < 9; ++position) visit_at(rows.begin + position / 3, columns.begin + position % 3);
+      return;
     }
+    for (u32 row = rows.begin; row < rows.end; ++row) {
+      for (u32 column = columns.begin; column < columns.end; ++column) visit_at(row, column);
+    }
+  };
+  if (p.method == AVERAGE) {
+    for_each_window([&](u32 row, u32 column, u32, u32, Pack<N> gradient) {
+      const float share = __frcp_rn(float(averaged(p.rows, row)) * float(averaged(p.columns, column)));
+      EACH(i) total.at[i] += gradient.at[i] * share;
+    });
+  } else if (p.winners_are_bytes) {
+    for_each_window([&](u32, u32, u32 index, u32 tap, Pack<N> gradient) {
+      const Pack<N, u8> winners = load<N>(static_cast<const u8*>(p.winners) + index);
+      EACH(i) total.at[i] += winners.at[i] == tap ? gradient.at[i] : 0.0f;
+    });
+  } else {
+    for_each_window([&](u32, u32, u32 index, u32 tap, Pack<N> gradient) {
+      const Pack<N> winners = load<N>(static_cast<const float*>(p.winners) + index);
+      EACH(i) total.at[i] += winners.at[i] == float(tap) ? gradient.at[i] : 0.0f;
+    });
   }
   p.output.finish(pack * N, total);
 }

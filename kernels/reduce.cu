@@ -5,7 +5,9 @@
 // blocks share them, and the one that finishes last combines their partial results. The host defines TAKES_MAXIMUM.
 
 struct ReduceParams {
+  // The first result, and the others, which have no epilogue. There is a spare element.
   Output output;
+  float* further_outputs[RESULTS];
   float* partials;
   // One for each column of blocks. They are zero before and after.
   u32* arrivals;
@@ -20,16 +22,39 @@ DEVICE float neutral() { return TAKES_MAXIMUM ? minus_infinity() : 0.0f; }
 
 DEVICE float fold(float a, float b) { return TAKES_MAXIMUM ? fmaxf(a, b) : a + b; }
 
+#define EACH_RESULT(r) _Pragma("unroll") for (int r = 0; r < RESULTS; ++r)
+
 template <int N>
-DEVICE Pack<N> fold(Pack<N> a, Pack<N> b) {
-  EACH(i) a.at[i] = fold(a.at[i], b.at[i]);
+DEVICE Results<N> neutral_results() {
+  Results<N> results;
+  EACH_RESULT(r) results.of[r] = splat<N>(neutral());
+  return results;
+}
+
+template <int N>
+DEVICE Results<N> fold(Results<N> a, const Results<N>& b) {
+  EACH_RESULT(r) EACH(i) a.of[r].at[i] = fold(a.of[r].at[i], b.of[r].at[i]);
   return a;
+}
+
+// Folds `term` of `first`, `first + step` and so on below `end`, with several loads in flight.
+template <int N, typename Term>
+DEVICE Results<N> fold_series(u32 first, u32 step, u32 end, Term term) {
+  constexpr u32 BATCH = INPUTS > 3 ? 2 : 4;
+  Results<N> total = neutral_results<N>();
+  for (; first + (BATCH - 1) * step < end; first += BATCH * step) {
+#pragma unroll
+    for (u32 member = 0; member < BATCH; ++member) total = fold(total, term(first + member * step));
+  }
+#pragma unroll 1
+  for (; first < end; first += step) total = fold(total, term(first));
+  return total;
 }
 
 // Folding lane 0 gets the total over the folding lanes, which are `spacing` threads apart.
 template <int N>
-DEVICE Pack<N> fold_lanes(Pack<N> total, u32 lane, u32 lanes, u32 spacing) {
-  __shared__ Pack<N> totals[BLOCK];
+DEVICE Results<N> fold_lanes(Results<N> total, u32 lane, u32 lanes, u32 spacing) {
+  __shared__ Results<N> totals[BLOCK];
   for (u32 distance = lanes / 2; distance > 0; distance /= 2) {
     if (lane >= distance && lane < 2 * distance) totals[threadIdx.x] = total;
     __syncthreads();
@@ -58,34 +83,31 @@ DEVICE void reduce(const ReduceParams& p) {
   const bool is_real = kept < p.kept.turns;
   const Offsets start = p.kept.advance(Offsets{}, is_real ? kept : 0);
 
-  Pack<N> total = splat<N>(neutral());
-  if (is_real) {
-#pragma unroll 4
-    for (u32 turn = blockIdx.y * lanes + lane; turn < p.folded.turns; turn += gridDim.y * lanes) {
-      total = fold(total, p.formula.at<N>(p.folded.advance(start, turn)).of[0]);
-    }
-  }
+  const auto element = [&](u32 turn) { return p.formula.at<N>(p.folded.advance(start, turn)); };
+  Results<N> total = fold_series<N>(blockIdx.y * lanes + lane, gridDim.y * lanes, is_real ? p.folded.turns : 0, element);
   total = fold_lanes(total, lane, lanes, spacing);
 
   if (gridDim.y > 1) {
-    if (is_real && lane == 0) store(p.partials + (blockIdx.y * p.kept.turns + kept) * N, total);
+    Results<N>* partials = reinterpret_cast<Results<N>*>(p.partials) + kept;
+    if (is_real && lane == 0) partials[blockIdx.y * p.kept.turns] = total;
     if (!is_last_to_arrive(p.arrivals + blockIdx.x)) return;
-    total = splat<N>(neutral());
-#pragma unroll 4
-    for (u32 part = lane; is_real && part < gridDim.y; part += lanes) {
-      EACH(i) total.at[i] = fold(total.at[i], __ldcg(p.partials + (part * p.kept.turns + kept) * N + i));
-    }
+    total = fold_series<N>(lane, lanes, is_real ? gridDim.y : 0, [&](u32 part) { return partials[part * p.kept.turns]; });
     total = fold_lanes(total, lane, lanes, spacing);
   }
 
   if (!is_real || lane != 0) return;
-  const u32 index = start.of[OPERANDS - 1];
-  if (p.innermost_is_kept) {
-    EACH(i) p.output.finish(index + i * p.formula.steps[OPERANDS - 1], splat<1>(total.at[i]));
-  } else {
-    float whole = neutral();
-    EACH(i) whole = fold(whole, total.at[i]);
-    p.output.finish(index, splat<1>(whole));
+  EACH_RESULT(r) {
+    const auto write = [&](u32 index, float value) {
+      if (r == 0) p.output.finish(index, splat<1>(value));
+      else p.further_outputs[r - 1][index] = value;
+    };
+    if (p.innermost_is_kept) {
+      EACH(i) write(start.of[OPERANDS - 1] + i * p.formula.steps[OPERANDS - 1], total.of[r].at[i]);
+    } else {
+      float whole = neutral();
+      EACH(i) whole = fold(whole, total.of[r].at[i]);
+      write(start.of[OPERANDS - 1], whole);
+    }
   }
 }
 

@@ -5,7 +5,6 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::reference::Reference;
@@ -27,15 +26,7 @@ impl Backend for Simulated {
     }
 
     fn target(&self) -> Target {
-        Target {
-            inline: true,
-            takes_epilogue,
-            image_layout: Layout::ChannelsLast,
-            filter_layout: Layout::ChannelsLast,
-            channel_multiple: 4,
-            byte_winners: true,
-            lanes: 4,
-        }
+        ferrocaffe_cuda::TARGET
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
@@ -46,12 +37,6 @@ impl Backend for Simulated {
     fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
         Reference { target: self.target() }.open(precision)
     }
-}
-
-fn takes_epilogue(op: &Op) -> bool {
-    use Op::{Convolve, ConvolveInputGradient, Copy, Lrn, LrnGradient, MatMul, Pool, PoolGradient, Reduce};
-    let is_product = matches!(op, Convolve(_) | ConvolveInputGradient(_) | MatMul(_));
-    is_product || matches!(op, Pool(_) | PoolGradient(_) | Lrn(_) | LrnGradient(_) | Reduce { .. } | Copy { .. })
 }
 
 #[derive(Default)]

@@ -76,7 +76,7 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Unfold(geometry) | Op::Fold(geometry) => convolution::rearrange::<V>(site, geometry),
         Op::Gather | Op::Scatter => indexing::rows::<V>(site),
         Op::TopK { axis } => indexing::top_k::<V>(site, *axis),
-        Op::Reshape => return Ok(None),
+        Op::Reshape | Op::Repack(_) | Op::RepackGradient(_) => return Ok(None),
     }))
 }
 

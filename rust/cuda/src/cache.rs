@@ -1,4 +1,4 @@
-//! Compiled kernels on disk. No state of the cache can fail a job: whatever is wrong with an entry, it is a miss.
+//! Compiled kernels and tuning verdicts on disk. No state of the cache can fail a job: whatever is wrong with an entry, it is a miss.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
@@ -23,8 +23,9 @@ fn framed(key: &str) -> Vec<u8> {
 }
 
 impl Cache {
-    pub fn new(root: Option<PathBuf>) -> Self {
-        Self { folder: root.map(|root| root.join("kernels")) }
+    /// The cache in one subfolder of the root.
+    pub fn new(root: Option<PathBuf>, name: &str) -> Self {
+        Self { folder: root.map(|root| root.join(name)) }
     }
 
     fn path(&self, key: &str) -> Option<PathBuf> {
@@ -42,7 +43,7 @@ impl Cache {
         let rest = [&framed(key), contents].concat();
         let _ = std::fs::create_dir_all(folder);
         if let Err(cause) = files::write_atomically(&path, &[&digest(&rest), &rest[..]].concat()) {
-            log::debug!("The kernel cache was not written: {cause}");
+            log::debug!("The cache was not written: {cause}");
         }
     }
 }
@@ -54,7 +55,7 @@ mod tests {
     #[test]
     fn any_damage_is_a_miss_and_heals() {
         let root = tempfile::tempdir().unwrap();
-        let cache = Cache::new(Some(root.path().to_owned()));
+        let cache = Cache::new(Some(root.path().to_owned()), "kernels");
         assert_eq!(cache.get("key"), None);
         cache.put("key", b"cubin");
         let path = cache.path("key").unwrap();
@@ -74,7 +75,7 @@ mod tests {
     #[test]
     fn an_entry_under_another_name_is_a_miss() {
         let root = tempfile::tempdir().unwrap();
-        let cache = Cache::new(Some(root.path().to_owned()));
+        let cache = Cache::new(Some(root.path().to_owned()), "kernels");
         cache.put("old", b"cubin");
         std::fs::rename(cache.path("old").unwrap(), cache.path("new").unwrap()).unwrap();
         assert_eq!(cache.get("new"), None);
@@ -83,7 +84,7 @@ mod tests {
     #[test]
     fn a_folder_that_cannot_be_made_is_harmless() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let cache = Cache::new(Some(file.path().to_owned()));
+        let cache = Cache::new(Some(file.path().to_owned()), "kernels");
         cache.put("key", b"cubin");
         assert_eq!(cache.get("key"), None);
     }

@@ -22,6 +22,7 @@ const FLOAT: cudaDataType_t = cudaDataType_t::CUDA_R_32F;
 
 function_table!(Functions {
     fn cublasLtGetStatusString(c_int) -> *const c_char;
+    fn cublasLtGetVersion() -> usize;
     fn cublasLtCreate(*mut cublasLtHandle_t) -> c_int;
     fn cublasLtDestroy(cublasLtHandle_t) -> c_int;
     fn cublasLtMatmulDescCreate(*mut Operation, Compute, cudaDataType_t) -> c_int;
@@ -49,6 +50,11 @@ impl Library {
         let library =
             search::load(&format!("libcublasLt.so.{major}"), &[], &format!("install cuBLAS for CUDA {major}"))?;
         Functions::resolve(&library).map(Self)
+    }
+
+    pub fn version(&self) -> usize {
+        // SAFETY: it takes no argument and needs no device.
+        unsafe { (self.0.cublasLtGetVersion)() }
     }
 
     fn check(&self, status: c_int) -> Result<()> {
@@ -93,10 +99,8 @@ pub(crate) struct Handle {
 impl Handle {
     pub fn new(library: &'static Library) -> Result<Self> {
         // SAFETY: the two functions are a pair.
-        Ok(Self {
-            library,
-            handle: unsafe { library.own(|raw| (library.0.cublasLtCreate)(raw), library.0.cublasLtDestroy)? },
-        })
+        let handle = unsafe { library.own(|raw| (library.0.cublasLtCreate)(raw), library.0.cublasLtDestroy)? };
+        Ok(Self { library, handle })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::driver::{self, Context, Function, Memory, Module};
 use crate::kernels::{Launch, Source};
 use crate::libraries::Libraries;
 use crate::nvrtc::Nvrtc;
-use crate::session::GpuSession;
+use crate::session::{GpuSession, Resources};
 use crate::tuning::Verdicts;
 
 /// The first compute capability whose tensor cores take TF32.
@@ -29,6 +29,8 @@ pub(crate) struct Gpu {
     pub memory: Arc<Memory>,
     pub multiprocessors: usize,
     pub verdicts: Verdicts,
+    /// What closed sessions left for later ones.
+    pub idle: Mutex<Vec<Arc<Mutex<Resources>>>>,
     name: String,
     architecture: usize,
     modules: Mutex<HashMap<Source, Module>>,
@@ -39,13 +41,16 @@ impl Gpu {
         let open = || {
             let context = Context::new(ordinal)?;
             context.bind()?;
+            let (name, cudnn, cublas) = (context.name()?, &libraries.cudnn.origin, libraries.cublas.version());
+            let setting = format!("{name}, {cudnn}, cuBLASLt {cublas}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
             Ok(Self {
                 context,
                 libraries,
                 memory: Arc::new(Memory::new(context)?),
                 multiprocessors: context.multiprocessors()?,
-                verdicts: Verdicts::default(),
-                name: context.name()?,
+                verdicts: Verdicts::new(setting),
+                idle: Mutex::default(),
+                name,
                 architecture: context.architecture()?,
                 modules: Mutex::default(),
             })
@@ -79,7 +84,7 @@ impl Gpu {
 
     fn load_module(&self, source: &Source) -> Result<()> {
         self.context.bind()?;
-        let (nvrtc, text, cache) = (&self.libraries.nvrtc, source.text(), Cache::new(settings::cache_dir()));
+        let (nvrtc, text, cache) = (&self.libraries.nvrtc, source.text(), Cache::new(settings::cache_dir(), "kernels"));
         let key = format!("NVRTC {} {:?}\n{text}", nvrtc.version, Nvrtc::options(self.architecture));
         // SAFETY: an image comes straight from the compiler, or from a cache entry whose checksum held.
         let load = |image: &[u8]| unsafe { Module::load(image) };

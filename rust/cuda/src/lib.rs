@@ -4,7 +4,6 @@
 //! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
 
 mod cache;
-mod convolution;
 mod cublas;
 mod cudnn;
 mod driver;
@@ -16,6 +15,7 @@ mod program;
 mod routine;
 mod session;
 mod tuning;
+mod ways;
 
 use std::sync::Arc;
 
@@ -27,13 +27,23 @@ pub use nvrtc::Nvrtc;
 /// How plans for a GPU are made.
 pub const TARGET: Target = Target {
     inline: true,
+    recomputes: true,
+    joins_reductions: true,
+    widens_thin_inputs: true,
     takes_epilogue: |op| {
         use Op::*;
         // A filter gradient is added to its diff by the copy that restores Caffe's layout.
         op.convolution().is_some() && !matches!(op, ConvolveFilterGradient(_))
             || matches!(
                 op,
-                MatMul(_) | Reduce { .. } | Copy { .. } | Pool(_) | PoolGradient(_) | Lrn(_) | LrnGradient(_)
+                MatMul(_)
+                    | Reduce { .. }
+                    | Copy { .. }
+                    | RepackGradient(_)
+                    | Pool(_)
+                    | PoolGradient(_)
+                    | Lrn(_)
+                    | LrnGradient(_)
             )
     },
     image_layout: Layout::ChannelsLast,

@@ -153,7 +153,10 @@ impl GpuProgram {
             let is_steady = previous.is_some_and(|previous| previous.bindings == *bindings);
             // SAFETY: the caller vouches for the bindings, and the workspaces were just reserved.
             let capture = || resources.lanes[0].stream.capture(|| unsafe { self.enqueue(resources, stage, bindings) });
-            let graph = is_steady.then(capture).transpose()?;
+            // Another thread can spoil a capture by waiting for the whole card. This run then goes step by step, which
+            // also reports any real fault, and the next one tries again.
+            let spoiled = |cause: &_| log::debug!("A plan was not captured: {cause}");
+            let graph = is_steady.then(capture).and_then(|graph| graph.inspect_err(spoiled).ok());
             let workspaces = resources.lanes.iter().map(Lane::workspace).collect();
             self.stages[stage as usize] =
                 StageState { addresses: Some(Addresses { bindings: bindings.clone(), workspaces }), graph };

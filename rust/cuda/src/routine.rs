@@ -1,8 +1,8 @@
 //! What is enqueued for one step: a library call, kernels of ours, or the one and then the others.
 
-use ferrocaffe_engine::ir::{Epilogue, Node, ValueId};
+use ferrocaffe_engine::ir::{Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
-use ferrocaffe_engine::{Address, Result};
+use ferrocaffe_engine::{Address, Result, shape};
 
 use crate::cublas::{Algorithm, Operands, Product};
 use crate::cudnn::{ExecutionPlan, Role};
@@ -12,8 +12,19 @@ use crate::kernels::{self, BLOCK, Launch, Pointer};
 use crate::session::Resources;
 
 pub(crate) enum Call {
-    Convolution { engine: ExecutionPlan, fused: bool },
-    Product { product: Product, algorithm: Algorithm },
+    Convolution {
+        engine: ExecutionPlan,
+        /// It does the epilogue too, but for the gate.
+        fused: bool,
+        /// It runs so many times, each for one group of channels.
+        runs: usize,
+    },
+    Product {
+        product: Product,
+        algorithm: Algorithm,
+        /// The node's second input is the left matrix.
+        swapped: bool,
+    },
 }
 
 pub(crate) struct Routine {
@@ -61,16 +72,21 @@ impl Routine {
         let (bias, addend) = (node.epilogue.bias.map(address_of), node.epilogue.addend.map(address_of));
         let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
         match &self.call {
-            Some(Call::Convolution { engine, fused }) => {
-                let mut tensors: Vec<_> =
-                    [Role::First, Role::Second, Role::Result].into_iter().zip(operands()).collect();
-                let extras = [bias.map(|at| (Role::Bias, at)), addend.map(|at| (Role::Addend, at))];
-                tensors.extend(extras.into_iter().flatten().filter(|_| *fused));
-                // SAFETY: the caller vouches for the memory.
-                unsafe { engine.execute(resources.cudnn(site.lane)?, &tensors, workspace)? };
+            Some(Call::Convolution { engine, fused, runs }) => {
+                let roles = [Role::First, Role::Second, Role::Result, Role::Bias, Role::Addend];
+                let addresses = operands().map(Some).into_iter().chain([bias, addend].map(|at| at.filter(|_| *fused)));
+                let whole = roles.into_iter().zip(addresses).zip(group_spacing(node, *runs));
+                for run in 0..*runs {
+                    let of_group =
+                        |((role, at), spacing): ((Role, Option<Address>), usize)| Some((role, at? + run * spacing));
+                    let tensors: Vec<_> = whole.clone().filter_map(of_group).collect();
+                    // SAFETY: the caller vouches for the memory, within which each group lies.
+                    unsafe { engine.execute(resources.cudnn(site.lane)?, &tensors, workspace)? };
+                }
             }
-            Some(Call::Product { product, algorithm }) => {
-                let [left, right, result] = operands();
+            Some(Call::Product { product, algorithm, swapped }) => {
+                let [first, second, result] = operands();
+                let (left, right) = if *swapped { (second, first) } else { (first, second) };
                 let operands = Operands { left, right, bias, addend, result };
                 // SAFETY: the caller vouches for the memory.
                 unsafe { product.enqueue(resources.cublas()?, algorithm, &operands, workspace, &lane.stream)? };
@@ -89,4 +105,17 @@ impl Routine {
         }
         Ok(())
     }
+}
+
+/// The bytes from one part of a channels-last convolution to the next: in both inputs, the result, the bias and the
+/// addend.
+fn group_spacing(node: &Node, parts: usize) -> [usize; 5] {
+    let Some(geometry) = node.op.convolution() else { return [0; 5] };
+    let (image, features, filter) = (geometry.channels, geometry.filters, shape::count(&geometry.filter_shape()));
+    let [first, second, result] = match node.op {
+        Op::Convolve(_) => [image, filter, features],
+        Op::ConvolveInputGradient(_) => [features, filter, image],
+        _ => [image, features, filter],
+    };
+    [first, second, result, result, result].map(|elements| elements / parts * size_of::<f32>())
 }

@@ -16,11 +16,21 @@ use crate::{cublas, cudnn};
 /// The streams of a session.
 pub(crate) const LANES: usize = 4;
 
+/// How many closed sessions' resources a card keeps. Making handles takes milliseconds, and destroying them waits for
+/// the whole card.
+const MAX_IDLE: usize = 16;
+
 pub(crate) struct GpuSession(Arc<Mutex<Resources>>);
 
 impl GpuSession {
     pub fn new(gpu: Arc<Gpu>, precision: Precision) -> Result<Self> {
         gpu.context.bind()?;
+        // One that a program still holds is not idle yet.
+        let idle = gpu.idle.lock().extract_if(.., |resources| Arc::strong_count(resources) == 1).next();
+        if let Some(resources) = idle {
+            resources.lock().precision = precision;
+            return Ok(Self(resources));
+        }
         let resources = Resources {
             lanes: (0..LANES).map(|_| Lane::new(&gpu)).collect::<Result<_>>()?,
             events: Vec::new(),
@@ -32,6 +42,20 @@ impl GpuSession {
             precision,
         };
         Ok(Self(Arc::new(Mutex::new(resources))))
+    }
+}
+
+impl Drop for GpuSession {
+    fn drop(&mut self) {
+        let gpu = {
+            let mut resources = self.0.lock();
+            resources.lanes.iter_mut().for_each(|lane| lane.workspace = None);
+            resources.gpu.clone()
+        };
+        let mut idle = gpu.idle.lock();
+        if idle.len() < MAX_IDLE {
+            idle.push(self.0.clone());
+        }
     }
 }
 

@@ -4,42 +4,66 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use ferrocaffe_engine::ir::{Epilogue, MatMul, Node, Op, ValueId};
+use ferrocaffe_engine::ir::{Node, Op, ValueId};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Plan;
-use ferrocaffe_engine::{Address, Result, error};
+use ferrocaffe_engine::{Address, Result, error, settings};
 use parking_lot::Mutex;
 
-use crate::convolution::{Way, Ways};
-use crate::cublas::Product;
+use crate::cache::Cache;
 use crate::driver::Allocation;
-use crate::routine::{Call, Routine, Site};
+use crate::routine::{Routine, Site};
 use crate::session::Resources;
+use crate::ways::{Kind, Way, Ways};
 
 /// How many engines of each kind, or algorithms, are timed.
 const CONTESTANTS: usize = 12;
 
 /// A contestant is repeated for about this long, so that the cost of a launch does not hide a difference.
 const MEASUREMENT: Duration = Duration::from_micros(300);
+const LOADING: Duration = Duration::from_millis(50);
 const MAX_REPEATS: u32 = 24;
 
 const MAX_VERDICTS: usize = 1 << 14;
 
-/// The winner for each problem that was timed on a card. A product's is the `Bare` index of its algorithm.
-#[derive(Default)]
-pub(crate) struct Verdicts(Mutex<HashMap<String, Way>>);
+/// The winner for each problem that was timed on a card, by this process or an earlier one.
+pub(crate) struct Verdicts {
+    /// The card and the versions, on which the meaning of a way and its speed depend.
+    setting: String,
+    known: Mutex<HashMap<String, Way>>,
+}
 
 impl Verdicts {
-    fn get(&self, problem: &str) -> Option<Way> {
-        self.0.lock().get(problem).copied()
+    pub fn new(setting: String) -> Self {
+        Self { setting, known: Mutex::default() }
     }
 
-    fn set(&self, problem: String, way: Way) {
-        let mut verdicts = self.0.lock();
-        if verdicts.len() >= MAX_VERDICTS {
-            verdicts.clear();
+    fn get(&self, problem: &str) -> Option<Way> {
+        let known = self.known.lock().get(problem).copied();
+        known.or_else(|| {
+            Way::from_bytes(&Self::cache().get(&self.key(problem))?).inspect(|&way| self.remember(problem, way))
+        })
+    }
+
+    fn set(&self, problem: &str, way: Way) {
+        self.remember(problem, way);
+        Self::cache().put(&self.key(problem), &way.to_bytes());
+    }
+
+    fn remember(&self, problem: &str, way: Way) {
+        let mut known = self.known.lock();
+        if known.len() >= MAX_VERDICTS {
+            known.clear();
         }
-        verdicts.insert(problem, way);
+        known.insert(problem.to_owned(), way);
+    }
+
+    fn cache() -> Cache {
+        Cache::new(settings::cache_dir(), "tuning")
+    }
+
+    fn key(&self, problem: &str) -> String {
+        format!("{}\n{problem}", self.setting)
     }
 }
 
@@ -64,40 +88,24 @@ impl Choice<'_> {
         format!("{} {} {:?}", self.resources.precision, self.node().summary(), self.node().op)
     }
 
+    fn ways(&self) -> Ways<'_> {
+        Ways::new(self.resources, self.plan, self.step)
+    }
+
     /// The routine that won an earlier contest, if there was one.
     pub fn proven(&self) -> Result<Option<Routine>> {
-        let Some(way) = self.resources.gpu.verdicts.get(&self.problem()) else { return Ok(None) };
-        match &self.node().op {
-            Op::MatMul(product) => {
-                Ok(self.products(product, CONTESTANTS)?.into_iter().find(|(own, _)| *own == way).map(|found| found.1))
-            }
-            _ => Ways::new(self.resources, self.plan, self.step).build(way),
-        }
+        self.resources.gpu.verdicts.get(&self.problem()).map_or(Ok(None), |way| self.ways().build(way))
     }
 
-    /// The library's first suggestion.
+    /// The first suggestion of the library that is most likely to have a good one.
     pub fn guess(&self) -> Result<Routine> {
-        let first = match &self.node().op {
-            Op::MatMul(product) => self.products(product, 1)?.pop().map(|(_, routine)| routine),
-            _ => {
-                let mut ways = Ways::new(self.resources, self.plan, self.step);
-                ways.usable(false, 1)?
-                    .pop()
-                    .map_or_else(|| ways.build(Way::Direct), |(_, routine)| Ok(Some(routine)))?
+        let mut ways = self.ways();
+        for kind in Kind::ALL {
+            if let Some((_, routine)) = ways.usable(kind, 1)?.pop() {
+                return Ok(routine);
             }
-        };
-        first.ok_or_else(|| error!(Device, "cuBLASLt has no algorithm for {:?}", self.node().op))
-    }
-
-    fn products(&self, shape: &MatMul, most: usize) -> Result<Vec<(Way, Routine)>> {
-        let (resources, node) = (self.resources, self.node());
-        let done = Epilogue { gate: None, ..node.epilogue };
-        let new_product = || Product::new(&resources.gpu.libraries.cublas, shape, &done, resources.precision);
-        let routine = |(index, algorithm)| {
-            let call = Call::Product { product: new_product()?, algorithm };
-            Ok((Way::Bare(index), Routine::with_rest_of_epilogue(&resources.gpu, self.plan, node, call, done)?))
-        };
-        new_product()?.algorithms(resources.cublas()?, most)?.into_iter().enumerate().map(routine).collect()
+        }
+        Err(error!(Device, "cuBLASLt has no algorithm for {:?}", self.node().op))
     }
 
     /// The fastest routine, or `None` if none could be timed, as when memory is short. The step's output is not touched.
@@ -105,13 +113,12 @@ impl Choice<'_> {
     /// # Safety
     /// The step's operands must be valid at these addresses. Nothing else may be running in the session.
     pub unsafe fn contest(&self, address_of: &dyn Fn(ValueId) -> Address) -> Result<Option<Routine>> {
-        let contestants = match &self.node().op {
-            Op::MatMul(product) => self.products(product, CONTESTANTS)?,
-            _ => {
-                let mut ways = Ways::new(self.resources, self.plan, self.step);
-                ways.usable(true, CONTESTANTS)?.into_iter().chain(ways.usable(false, CONTESTANTS)?).collect()
+        let (mut ways, mut contestants) = (self.ways(), Vec::new());
+        for kind in Kind::ALL {
+            if kind != Kind::Direct || contestants.is_empty() {
+                contestants.append(&mut ways.usable(kind, CONTESTANTS)?);
             }
-        };
+        }
         let workspace_bytes = contestants.iter().map(|(_, routine)| routine.workspace_bytes()).max().unwrap_or(0);
         let Ok(scratch) = Scratch::new(self, workspace_bytes) else { return Ok(None) };
         let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));
@@ -130,7 +137,7 @@ impl Choice<'_> {
         }
         Ok(best.map(|(time, way, routine)| {
             log::debug!("{} {} runs as {way:?} in {time:?}", self.node().layer, self.node().summary());
-            self.resources.gpu.verdicts.set(self.problem(), way);
+            self.resources.gpu.verdicts.set(&self.problem(), way);
             routine
         }))
     }
@@ -160,9 +167,9 @@ impl Choice<'_> {
             let start = Instant::now();
             work().and_then(|()| stream.synchronise()).map(|()| start.elapsed())
         };
-        // The first run loads the kernel.
-        clock(&enqueue)?;
-        let rough = clock(&enqueue)?;
+        // The first run also loads the kernel, but that alone cannot explain being this far behind.
+        let first = clock(&enqueue)?;
+        let rough = if to_beat.is_some_and(|best| first > 2 * best + LOADING) { first } else { clock(&enqueue)? };
         if to_beat.is_some_and(|best| rough > 2 * best + MEASUREMENT) {
             return Ok(rough);
         }

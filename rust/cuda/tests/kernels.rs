@@ -17,6 +17,8 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let axis = Axis { input: 6, output: 4, kernel: 3, ..Axis::UNIT };
     let convolution = Convolution { batch: 2, channels, filters: channels, groups: channels, axes: vec![axis; 2] };
     let filter = builder.source(Slot::Data(2), convolution.filter_shape(), true);
+    let dense = Convolution { groups: 1, ..convolution.clone() };
+    let dense_filter = builder.source(Slot::Data(3), dense.filter_shape(), true);
     let pooling = Pooling { method: PoolMethod::Max, batch: 2, channels, rows: axis, columns: axis };
     let lrn = Lrn { size: 5, alpha: 1.0, beta: 0.75, k: 1.0 };
 
@@ -29,6 +31,9 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     vec![
         features.convolve_input_gradient(filter, None, &convolution),
         image.convolve_filter_gradient(features, &convolution),
+        image.convolve(dense_filter, None, &dense),
+        image.convolve_filter_gradient(features, &dense),
+        image.square().sum_per_channel(),
         image.unfold(&convolution).fold(&convolution),
         pooled.pool_gradient(&pooling, winners),
         image.lrn_gradient(image.lrn(lrn), lrn),

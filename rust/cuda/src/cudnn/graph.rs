@@ -33,22 +33,26 @@ const FIRST_VIRTUAL_ID: i64 = 100;
 struct GraphBuilder {
     library: &'static Library,
     layout: Layout,
+    /// The images in memory have so many times the channels that the graph sees.
+    groups_apart: usize,
     operations: Vec<Arc<Descriptor>>,
 }
 
 impl GraphBuilder {
     /// A tensor in memory, or with no role one that passes between fused operations.
-    fn tensor(&self, shape: &Shape, role: Option<Role>) -> Result<Arc<Descriptor>> {
+    fn tensor(&self, shape: &Shape, role: Option<Role>, is_image: bool) -> Result<Arc<Descriptor>> {
+        let mut whole = shape.clone();
+        whole[1] *= if is_image && role.is_some() { self.groups_apart } else { 1 };
         let signed = |values: &[usize]| values.iter().map(|&value| value as i64).collect::<Vec<_>>();
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
-        let strides = Tensor { layout: self.layout, ..Tensor::plain(shape.clone()) }.strides();
+        let strides = Tensor { layout: self.layout, ..Tensor::plain(whole) }.strides();
         let id = role.map_or(FIRST_VIRTUAL_ID + self.operations.len() as i64, |role| role as i64);
         let settings = [
             (CUDNN_ATTR_TENSOR_DATA_TYPE, FLOAT),
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Setting::Integers(&signed(shape))),
             (CUDNN_ATTR_TENSOR_STRIDES, Setting::Integers(&signed(&strides))),
             (CUDNN_ATTR_TENSOR_UNIQUE_ID, Setting::Integers(&[id])),
-            (CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Setting::Integers(&[32])),
+            (CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Setting::Integers(&[16])),
             (CUDNN_ATTR_TENSOR_IS_VIRTUAL, Setting::Flag(role.is_none())),
         ];
         Descriptor::new(self.library, CUDNN_BACKEND_TENSOR_DESCRIPTOR, &settings)
@@ -76,7 +80,8 @@ impl GraphBuilder {
         geometry: &Convolution,
         result: Option<Role>,
     ) -> Result<(Arc<Descriptor>, Shape)> {
-        let (image, filter, features) = (geometry.input_shape(), geometry.filter_shape(), geometry.output_shape());
+        let (image, filter, features) =
+            ((geometry.input_shape(), true), (geometry.filter_shape(), false), (geometry.output_shape(), true));
         let (kind, [window, alpha, beta], tensors) = match op {
             Op::Convolve(_) => (
                 CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
@@ -118,12 +123,13 @@ impl GraphBuilder {
                 ],
             ),
         };
-        let [(first, first_shape), (second, second_shape), (output, shape)] = tensors;
-        let result = self.tensor(&shape, result)?;
+        let [(first, first_form), (second, second_form), (output, (shape, is_image))] = tensors;
+        let operand = |(shape, is_image), role| self.tensor(&shape, Some(role), is_image);
+        let result = self.tensor(&shape, result, is_image)?;
         let settings: [(Attribute, _); _] = [
             (window, Setting::Children(&[&self.window(geometry)?])),
-            (first, Setting::Children(&[&self.tensor(&first_shape, Some(Role::First))?])),
-            (second, Setting::Children(&[&self.tensor(&second_shape, Some(Role::Second))?])),
+            (first, Setting::Children(&[&operand(first_form, Role::First)?])),
+            (second, Setting::Children(&[&operand(second_form, Role::Second)?])),
             (output, Setting::Children(&[&result])),
             (alpha, Setting::Float(1.0)),
             (beta, Setting::Float(0.0)),
@@ -152,7 +158,7 @@ impl GraphBuilder {
             (CUDNN_ATTR_OPERATION_POINTWISE_YDESC, Setting::Children(&result)),
         ];
         settings.extend(
-            other.is_some().then(|| (CUDNN_ATTR_OPERATION_POINTWISE_BDESC, Setting::Children(other.as_slice()))),
+            other.is_some().then_some((CUDNN_ATTR_OPERATION_POINTWISE_BDESC, Setting::Children(other.as_slice()))),
         );
         self.operations.push(Descriptor::new(self.library, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, &settings)?);
         Ok(())
@@ -164,11 +170,16 @@ impl GraphBuilder {
 pub(crate) struct Engines(Vec<Arc<Descriptor>>);
 
 impl Engines {
-    /// For a convolution or a gradient of one, with an epilogue that has no gate.
-    pub fn find(handle: &Handle, op: &Op, epilogue: &Epilogue, precision: Precision) -> Result<Self> {
+    /// For a convolution or a gradient of one, with an epilogue that has no gate. With `one_group` the graph is that
+    /// of a single group, whose channels lie among the others'.
+    pub fn find(handle: &Handle, op: &Op, epilogue: &Epilogue, one_group: bool, precision: Precision) -> Result<Self> {
         let geometry = op.convolution().ok_or_else(|| error!(Internal, "{} is not a convolution", op.name()))?;
         let layout = if geometry.axes.len() == 2 { Layout::ChannelsLast } else { Layout::Plain };
-        let mut builder = GraphBuilder { library: handle.library, layout, operations: Vec::new() };
+        let groups_apart = if one_group { geometry.groups } else { 1 };
+        let [channels, filters, groups] =
+            [geometry.channels, geometry.filters, geometry.groups].map(|count| count / groups_apart);
+        let geometry = &Convolution { channels, filters, groups, ..geometry.clone() };
+        let mut builder = GraphBuilder { library: handle.library, layout, groups_apart, operations: Vec::new() };
         // The precompiled engines know this order: the addend, the bias, the activation.
         let sums = [epilogue.addend.map(|_| Role::Addend), epilogue.bias.map(|_| Role::Bias)];
         let stages: Vec<Option<Role>> =
@@ -176,9 +187,12 @@ impl Engines {
         let (mut value, shape) = builder.convolution(op, geometry, stages.is_empty().then_some(Role::Result))?;
         let channels: Shape = shape.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 }).collect();
         for (index, &role) in stages.iter().enumerate() {
-            let other =
-                role.map(|role| builder.tensor(if let Role::Bias = role { &channels } else { &shape }, Some(role)));
-            let result = builder.tensor(&shape, (index + 1 == stages.len()).then_some(Role::Result))?;
+            let operand = |role| match role {
+                Role::Bias => builder.tensor(&channels, Some(role), false),
+                _ => builder.tensor(&shape, Some(role), true),
+            };
+            let other = role.map(operand);
+            let result = builder.tensor(&shape, (index + 1 == stages.len()).then_some(Role::Result), true)?;
             builder.pointwise(&value, other.transpose()?.as_ref(), &result)?;
             value = result;
         }

@@ -125,8 +125,8 @@ impl Descriptor {
     fn blank(library: &'static Library, kind: Kind) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local.
-        library
-            .check(unsafe { (library.functions.cudnnBackendCreateDescriptor)(kind, &mut raw) }, "make a descriptor")?;
+        let status = unsafe { (library.functions.cudnnBackendCreateDescriptor)(kind, &mut raw) };
+        library.check(status, "make a descriptor")?;
         Ok(Self { library, raw, children: Vec::new() })
     }
 

@@ -98,12 +98,15 @@ pub(super) fn reduce(
     let useful_rows = (multiprocessors * BLOCKS_PER_MULTIPROCESSOR / columns).min(length / (lanes * PACKS_PER_THREAD));
     let rows = if columns <= ARRIVAL_COUNTERS { useful_rows.max(1) } else { 1 };
 
-    let params = Params::default().output(plan, node).pointer(Pointer::Workspace).pointer(Pointer::Arrivals);
+    let params =
+        node.outputs[1..].iter().fold(Params::default().output(plan, node), |params, &output| params.value(output));
+    let params = params.optional(None).pointer(Pointer::Workspace).pointer(Pointer::Arrivals);
     let params = packed.add_loops(packed.add_loops(packed.add_formula(params, node, formula), &kept), &folded);
     let mut launch =
         Launch::packed(File::Reduce, "reduce", packed.width, 0, params.words([lanes, innermost_is_kept.into()]));
     launch.grid = [columns as u32, rows as u32];
-    launch.workspace_bytes = if rows > 1 { rows * outputs * packed.width * size_of::<f32>() } else { 0 };
+    launch.workspace_bytes =
+        if rows > 1 { rows * outputs * node.outputs.len() * packed.width * size_of::<f32>() } else { 0 };
     launch.source.generated = format!(
         "constexpr bool TAKES_MAXIMUM = {};\n{}",
         reduction == Reduction::Max,

@@ -36,6 +36,7 @@ enum File {
     Pool,
     Random,
     Reduce,
+    Repack,
 }
 
 macro_rules! kernel_files {
@@ -56,6 +57,7 @@ impl Source {
             File::Lrn => kernel_files!("lrn.cu"),
             File::Map => kernel_files!("formula.cuh", "map.cu"),
             File::Pool => kernel_files!("pool.cu"),
+            File::Repack => kernel_files!("repack.cu"),
             File::Random => kernel_files!("random.cu"),
             File::Reduce => kernel_files!("formula.cuh", "reduce.cu"),
         };
@@ -108,6 +110,7 @@ pub fn launches(plan: &Plan, index: usize, multiprocessors: usize) -> Result<Vec
         | Op::ConvolveFilterGradient(geometry)
         | Op::Unfold(geometry)
         | Op::Fold(geometry) => windows::direct_convolution(plan, node, geometry),
+        Op::Repack(geometry) | Op::RepackGradient(geometry) => windows::repack(plan, node, geometry),
         Op::Pool(pooling) | Op::PoolGradient(pooling) => windows::pool(plan, node, pooling),
         Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),
         Op::Softmax { axis } | Op::TopK { axis } => lines(plan, node, *axis),

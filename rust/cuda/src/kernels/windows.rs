@@ -45,6 +45,14 @@ pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {
     )
 }
 
+pub(super) fn repack(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {
+    let count = plan.tensor(node.outputs[0]).count();
+    let width = if let Op::Repack(_) = node.op { pack_width(&[geometry.filters]) } else { 1 };
+    let params = Params::default().output(plan, node).value(node.inputs[0]).words([count / width]);
+    let params = geometry.axes.iter().fold(params.divisor(geometry.channels).divisor(geometry.filters), Params::axis);
+    Launch::packed(File::Repack, &entry_name(node), width, count, params)
+}
+
 pub(super) fn direct_convolution(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {
     let count = plan.tensor(node.outputs[0]).count();
     let channels_last = geometry.axes.len() == 2 && node.op.convolution().is_some();

@@ -1,8 +1,9 @@
 //! A pass of a net as a list of nodes, each of which defines new values.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Op, Tensor};
+use super::{Formula, Op, Tensor, Term};
 
 /// An index into [`Graph::values`].
 pub type ValueId = usize;
@@ -75,6 +76,14 @@ impl Node {
         self.inputs.iter().copied().chain([bias, addend, gate].into_iter().flatten())
     }
 
+    /// The one function that a map applies to its inputs, in their order, if it does no more.
+    pub fn single_term(&self) -> Option<Term> {
+        let Op::Map(formula) = &self.op else { return None };
+        let term = *formula.terms.last()?;
+        let in_order = !matches!(term, Term::Binary(_, a, b) if (a, b) != (0, 1));
+        (in_order && *formula == Formula::of_inputs(self.inputs.len(), term)).then_some(term)
+    }
+
     /// A node with no epilogue, for the same layer and stage.
     pub fn sibling(&self, op: Op, inputs: Vec<ValueId>, output: ValueId) -> Self {
         let (stage, layer) = (self.stage, self.layer.clone());
@@ -137,6 +146,16 @@ impl Graph {
         let mut kept = vec![false; self.values.len()];
         self.outputs.iter().for_each(|output| kept[output.value] = true);
         kept
+    }
+
+    /// For each value, whether it is a stable source that this pass does not overwrite.
+    pub fn stable_sources(&self) -> Vec<bool> {
+        let written: HashSet<Slot> = self.outputs.iter().map(|output| output.slot).collect();
+        let mut stable = vec![false; self.values.len()];
+        for source in &self.sources {
+            stable[source.value] = source.stable && !written.contains(&source.slot);
+        }
+        stable
     }
 
     /// For each value, the first value of the chain of reshapes that it ends: the one that owns the memory.

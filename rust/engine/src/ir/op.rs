@@ -187,7 +187,8 @@ pub enum Op {
     /// an element's inputs must be read before any of its outputs is written.
     Map(Formula),
     /// Folds a formula, whose inputs are as for `Map`, over the axes of `domain` where the output has size 1.
-    /// The output has the axes of `domain` and any layout.
+    /// The output has the axes of `domain` and any layout. If the target joins reductions, each of the formula's
+    /// results has its own output, all of one shape and layout.
     Reduce { reduction: Reduction, formula: Formula, domain: Shape },
     /// (left, right) -> product.
     MatMul(MatMul),
@@ -201,6 +202,11 @@ pub enum Op {
     Unfold(Convolution),
     /// (unfolded gradient) -> input gradient: the transpose of `Unfold`.
     Fold(Convolution),
+    /// (plain input) -> `Unfold`'s result in the spatial layout, with zero channels after it up to `filters`.
+    /// It has two spatial axes, and only a target that widens thin inputs gets it.
+    Repack(Convolution),
+    /// The transpose of a `Repack` with no padding, whose windows tile the input.
+    RepackGradient(Convolution),
     /// (input, and fractions if stochastic) -> (output, and winners if wanted), in the spatial layout.
     /// A winner is the tap `row * kernel columns + column` within the unclipped window, as f32 or u8.
     /// A window with no winner gives [`Pooling::taps`], and the output `f32::MIN` for `Max` and 0 otherwise.
@@ -244,6 +250,8 @@ impl Op {
             Self::ConvolveFilterGradient(_) => "convolve-filter-gradient",
             Self::Unfold(_) => "unfold",
             Self::Fold(_) => "fold",
+            Self::Repack(_) => "repack",
+            Self::RepackGradient(_) => "repack-gradient",
             Self::Pool(_) => "pool",
             Self::PoolGradient(_) => "pool-gradient",
             Self::Lrn(_) => "lrn",
@@ -273,6 +281,13 @@ impl Op {
     /// Whether an epilogue with nothing but an addend may have it in the output's own memory.
     /// Parameter gradients accumulate this way.
     pub fn accumulates_in_place(&self) -> bool {
-        matches!(self, Self::Reduce { .. } | Self::MatMul(_) | Self::ConvolveFilterGradient(_) | Self::Copy { .. })
+        matches!(
+            self,
+            Self::Reduce { .. }
+                | Self::MatMul(_)
+                | Self::ConvolveFilterGradient(_)
+                | Self::RepackGradient(_)
+                | Self::Copy { .. }
+        )
     }
 }

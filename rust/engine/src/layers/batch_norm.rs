@@ -7,6 +7,10 @@ use crate::ir::Var;
 use crate::shape::{self, Shape, describe};
 use crate::{Phase, Result, ensure};
 
+/// From this size on a blob does not stay in a cache, and reading it once instead of twice is worth more small steps.
+const ONE_PASS_COUNT: usize = 1 << 22;
+const ONE_PASS_ITEMS: usize = 8;
+
 struct BatchNorm {
     channels: usize,
     uses_stored: bool,
@@ -41,6 +45,27 @@ fn share(count: usize) -> f32 {
     (count.max(1) as f32).recip()
 }
 
+fn mean(values: Var<'_>) -> Var<'_> {
+    let (statistic, count) = per_channel(&values.shape());
+    values.sum_to(&statistic) * share(count)
+}
+
+/// The mean and the variance of each channel.
+///
+/// The mean of the squares less the square of the mean would cancel for data far from zero, so deviations are squared.
+fn moments(x: Var<'_>) -> [Var<'_>; 2] {
+    if x.count() < ONE_PASS_COUNT || x.shape()[0] < ONE_PASS_ITEMS {
+        let center = mean(x);
+        return [center, mean((x - center).square())];
+    }
+    // Deviations from the first item's mean need no pass before them. That mean is within sqrt(items) standard
+    // deviations of the true one, and usually far nearer, so little cancels.
+    let estimate = mean(x.slice(0, 0, 1));
+    let deviation = x - estimate;
+    let (error, squares) = (mean(deviation), mean(deviation.square()));
+    [estimate + error, (squares - error.square()).max(0.0)]
+}
+
 impl BatchNorm {
     fn stored_statistics<'g>(io: &LayerIo<'_, 'g>, statistic: &[usize]) -> [Var<'g>; 2] {
         let weight = io.param(2).reshape(&[]);
@@ -50,17 +75,14 @@ impl BatchNorm {
     /// Also adds them to the stored sums.
     fn batch_statistics<'g>(&self, io: &LayerIo<'_, 'g>, x: Var<'g>) -> [Var<'g>; 2] {
         let (statistic, count) = per_channel(&x.shape());
-        // Each reader scales these sums for itself, which costs less than a step that does it for all.
-        let total = x.sum_to(&statistic);
-        let center = || total * share(count);
-        // The mean of the squares less the square of the mean would cancel for data far from zero.
-        let squares = (x - center()).square().sum_to(&statistic);
+        let [center, variance] = moments(x);
         if count > 0 {
-            io.set_param(0, io.param(0).reshape(&statistic) * self.memory + center());
-            io.set_param(1, io.param(1).reshape(&statistic) * self.memory + squares * share(count - 1));
+            io.set_param(0, io.param(0).reshape(&statistic) * self.memory + center);
+            let unbiased = variance * (count as f32 * share(count - 1));
+            io.set_param(1, io.param(1).reshape(&statistic) * self.memory + unbiased);
             io.set_param(2, io.param(2) * self.memory + 1.0);
         }
-        [center(), squares * share(count)]
+        [center, variance]
     }
 }
 

@@ -4,7 +4,7 @@ mod buffer;
 mod snapshot;
 mod storage;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod view;
 
 pub(crate) use buffer::{Buffer, Place};

@@ -1,12 +1,20 @@
 //! Folds sums, ReLU and its gradient into the node that produces their operand.
 
+use super::Target;
 use crate::ir::{Binary, Epilogue, Graph, Node, Op, Term, Unary, ValueId};
 
-pub(super) fn fuse(graph: &mut Graph, takes_epilogue: fn(&Op) -> bool) {
+/// Fuses into the operations that both the target and `is_due` accept.
+pub(super) fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> bool) {
+    let takes_epilogue = |op: &Op| (target.takes_epilogue)(op) && is_due(op);
     let (mut producers, readers, kept) = (graph.producers(), graph.readers(), graph.kept());
     let mut nodes: Vec<Option<Node>> = graph.nodes.drain(..).map(Some).collect();
     for index in 0..nodes.len() {
         let Some(map) = nodes[index].clone() else { continue };
+        let is_formula = |&reader: &usize| {
+            nodes[reader].as_ref().is_some_and(|node| matches!(node.op, Op::Map(_) | Op::Reduce { .. }))
+        };
+        let is_repeated = |&value: &ValueId| target.recomputes && !kept[value] && readers[value].iter().all(is_formula);
+        let readers_can_gate = map.outputs.first().is_some_and(is_repeated);
         let shape = map.outputs.first().map(|&value| &graph.values[value].shape);
         if map.inputs.iter().any(|&value| Some(&graph.values[value].shape) != shape) {
             continue;
@@ -18,9 +26,16 @@ pub(super) fn fuse(graph: &mut Graph, takes_epilogue: fn(&Op) -> bool) {
             let Some(at) = producers[value].filter(|_| readers[value].len() == 1 && !kept[value]) else { continue };
             let Some(producer) = nodes[at].as_ref() else { continue };
             let Some(epilogue) = work.after(producer.epilogue) else { continue };
+            // Formulas gate for free as they read, whereas a library's result may need another pass for it.
+            if matches!(work, Work::Gate(_)) && readers_can_gate && producer.epilogue.is_empty() {
+                continue;
+            }
             let ready = work.operand().is_none_or(|operand| producers[operand].is_none_or(|other| other < at));
             let can_wait = producer.outputs.len() == 1;
-            let suitable = producer.stage == map.stage && producer.outputs[0] == value && takes_epilogue(&producer.op);
+            let suitable = producer.stage == map.stage
+                && producer.outputs[0] == value
+                && takes_epilogue(&producer.op)
+                && (can_wait || !matches!(producer.op, Op::Reduce { .. }));
             if suitable && (ready || can_wait) {
                 let mut fused = Node { epilogue, ..producer.clone() };
                 fused.outputs[0] = map.outputs[0];
@@ -63,10 +78,9 @@ impl Work {
     }
 }
 
-/// The inputs whose producer could do a map's work, each with that work. Maps still have one function each here.
+/// The inputs whose producer could do a map's work, each with that work.
 fn absorptions(map: &Node) -> Vec<(ValueId, Work)> {
-    let Op::Map(formula) = &map.op else { return Vec::new() };
-    match (formula.terms.last(), &map.inputs[..]) {
+    match (map.single_term(), &map.inputs[..]) {
         (Some(Term::Unary(Unary::Relu, _)), &[x]) => vec![(x, Work::Relu)],
         (Some(Term::Binary(Binary::Gate, ..)), &[x, gate]) => vec![(x, Work::Gate(gate))],
         (Some(Term::Binary(Binary::Add, ..)), &[a, b]) => vec![(a, Work::Add(b)), (b, Work::Add(a))],

@@ -1,24 +1,39 @@
-//! Merges chains of elementwise nodes, so that what passes between them never reaches memory.
+//! Merges formulas, so that what passes between them never reaches memory, and so that one read serves several.
 
 use std::ops::Range;
 
+use super::Target;
 use crate::ir::{Formula, Graph, Node, Op, Tensor, Term, ValueId};
+use crate::shape;
 
 /// Bounds on one formula. They keep kernels within their registers and planning linear.
 const MAX_TERMS: usize = 64;
-const MAX_INPUTS: usize = 12;
+const MAX_INPUTS: usize = 16;
 const MAX_OUTPUTS: usize = 4;
 
-pub(super) fn merge_formulas(graph: &mut Graph) {
+/// A formula is evaluated again by each of its readers if it is this short and reads so few full-size values.
+const MAX_REPEATED_TERMS: usize = 24;
+const MAX_REPEATED_READS: usize = 2;
+
+/// Only so many readers of a value are looked at, which keeps planning linear.
+const MAX_READERS: usize = 32;
+
+pub(super) fn merge_formulas(graph: &mut Graph, target: &Target) {
     let mut merger = Merger {
         producers: graph.producers(),
         readers: graph.readers(),
         kept: graph.kept(),
         nodes: graph.nodes.drain(..).map(Some).collect(),
         values: &graph.values,
+        recomputes: target.recomputes,
     };
     for index in 0..merger.nodes.len() {
         while merger.absorb_one(index) {}
+        if target.joins_reductions
+            && let Some(joint) = merger.join_reduction(index)
+        {
+            while merger.absorb_one(joint) {}
+        }
     }
     graph.nodes = merger.nodes.into_iter().flatten().collect();
 }
@@ -27,28 +42,58 @@ struct Merger<'a> {
     values: &'a [Tensor],
     nodes: Vec<Option<Node>>,
     producers: Vec<Option<usize>>,
+    /// May also list nodes that no longer read a value, which only makes merging more cautious.
     readers: Vec<Vec<usize>>,
     kept: Vec<bool>,
+    recomputes: bool,
 }
 
 impl Merger<'_> {
+    fn domain<'n>(&'n self, node: &'n Node) -> &'n [usize] {
+        match &node.op {
+            Op::Reduce { domain, .. } => domain,
+            _ => &self.values[node.outputs[0]].shape,
+        }
+    }
+
+    /// The inputs that are as large as the work of `reader`.
+    fn full_inputs(&self, node: &Node, reader: &Node) -> Vec<ValueId> {
+        let count = shape::count(self.domain(reader));
+        node.inputs.iter().copied().filter(|&value| self.values[value].count() == count).collect()
+    }
+
+    fn put(&mut self, index: usize, node: Node) {
+        for &value in &node.inputs {
+            if !self.readers[value].iter().rev().take(MAX_READERS).any(|&reader| reader == index) {
+                self.readers[value].push(index);
+            }
+        }
+        node.outputs.iter().for_each(|&value| self.producers[value] = Some(index));
+        self.nodes[index] = Some(node);
+    }
+
+    /// The nodes that read a value.
+    fn live_readers(&self, value: ValueId) -> impl Iterator<Item = (usize, &Node)> {
+        let readers = self.readers[value].iter().filter_map(|&at| Some((at, self.nodes[at].as_ref()?)));
+        readers.filter(move |(_, node)| node.operands().any(|operand| operand == value))
+    }
+
     /// Merges the producer of one input into the node, if any can be.
     fn absorb_one(&mut self, index: usize) -> bool {
         let Some(consumer) = self.nodes[index].clone().filter(|node| formula_of(node).is_some()) else { return false };
         for at in consumer.inputs.iter().filter_map(|&value| self.producers[value]).collect::<Vec<_>>() {
             let Some(producer) = self.nodes[at].clone().filter(|node| matches!(node.op, Op::Map(_))) else { continue };
-            // Constants and coordinates are copied into each reader; anything else moves.
-            let moves = !producer.inputs.is_empty();
-            let exported = if moves { self.exports(&producer, &consumer, at..index) } else { Some(Vec::new()) };
+            let exports = self.exports(&producer, &consumer, at..index);
+            // Moving is best if nobody else needs the value; repeating is next, since the value may then be stored
+            // nowhere. A constant or a coordinate is always repeated.
+            let repeats = producer.inputs.is_empty()
+                || (!exports.as_ref().is_some_and(Vec::is_empty) && self.is_worth_repeating(&producer, &consumer));
+            let exported = if repeats { Some(Vec::new()) } else { exports };
             let Some(merged) = exported.and_then(|exported| merge(&producer, &consumer, &exported)) else { continue };
-            if moves {
+            if !repeats {
                 self.nodes[at] = None;
-                for &value in producer.inputs.iter().chain(&producer.outputs) {
-                    self.readers[value].iter_mut().filter(|reader| **reader == at).for_each(|reader| *reader = index);
-                }
-                merged.outputs.iter().for_each(|&value| self.producers[value] = Some(index));
             }
-            self.nodes[index] = Some(merged);
+            self.put(index, merged);
             return true;
         }
         false
@@ -56,22 +101,56 @@ impl Merger<'_> {
 
     /// The producer's outputs that others still need, or `None` if it cannot move that way to the consumer.
     fn exports(&self, producer: &Node, consumer: &Node, way: Range<usize>) -> Option<Vec<ValueId>> {
-        let read_earlier = |value: &ValueId| self.readers[*value].iter().any(|&at| way.start < at && at < way.end);
+        let read_earlier = |&value: &ValueId| self.live_readers(value).any(|(at, _)| at < way.end);
         if producer.stage != consumer.stage || producer.outputs.iter().any(read_earlier) {
             return None;
         }
-        let needed_later = |value: &ValueId| self.kept[*value] || self.readers[*value].iter().any(|&at| at > way.end);
+        let needed_later = |&value: &ValueId| self.kept[value] || self.live_readers(value).any(|(at, _)| at > way.end);
         let exported: Vec<ValueId> = producer.outputs.iter().copied().filter(needed_later).collect();
-        let (domain, can_export) = match &consumer.op {
-            Op::Reduce { domain, .. } => (domain, false),
-            _ => (&self.values[consumer.outputs[0]].shape, true),
-        };
-        let same_domain = self.values[producer.outputs[0]].shape == *domain;
+        let same_domain = self.domain(producer) == self.domain(consumer);
         let allowed = match exported.is_empty() {
             true => same_domain || formula_of(producer)?.is_cheap(),
-            false => same_domain && can_export,
+            false => same_domain && matches!(consumer.op, Op::Map(_)),
         };
         allowed.then_some(exported)
+    }
+
+    /// Whether the consumer moves fewer bytes by evaluating the producer's formula itself.
+    fn is_worth_repeating(&self, producer: &Node, consumer: &Node) -> bool {
+        let is_short = |formula: &Formula| formula.is_cheap() && formula.terms.len() <= MAX_REPEATED_TERMS;
+        let (&[value], true) = (&producer.outputs[..], self.recomputes && formula_of(producer).is_some_and(is_short))
+        else {
+            return false;
+        };
+        let reads = self.full_inputs(producer, consumer);
+        let is_formula_input = |(_, reader): (usize, &Node)| formula_of(reader).is_some() && reader.epilogue.is_empty();
+        let never_stored = !self.kept[value]
+            && self.readers[value].len() <= MAX_READERS
+            && self.live_readers(value).all(is_formula_input);
+        let already_read = !reads.is_empty() && reads.iter().all(|value| consumer.inputs.contains(value));
+        already_read || (never_stored && reads.len() <= MAX_REPEATED_READS)
+    }
+
+    /// Joins a reduction with an earlier one over some of the same values. Returns where the joint node is.
+    fn join_reduction(&mut self, index: usize) -> Option<usize> {
+        let later = self.nodes[index].as_ref()?;
+        let signature = |node: &Node| match &node.op {
+            Op::Reduce { reduction, domain, .. } if node.epilogue.is_empty() => {
+                Some((*reduction, domain.clone(), self.values[node.outputs[0]].shape.clone(), node.stage))
+            }
+            _ => None,
+        };
+        let wanted = signature(later)?;
+        let shared =
+            self.full_inputs(later, later).into_iter().filter(|&value| self.readers[value].len() <= MAX_READERS);
+        let (at, joint) = shared.flat_map(|value| self.live_readers(value)).find_map(|(at, earlier)| {
+            let ready = later.inputs.iter().all(|&value| self.producers[value].is_none_or(|producer| producer < at));
+            let suits = at < index && ready && signature(earlier).as_ref() == Some(&wanted);
+            Some((at, suits.then(|| merge(later, earlier, &later.outputs))??))
+        })?;
+        self.nodes[index] = None;
+        self.put(at, joint);
+        Some(at)
     }
 }
 
@@ -82,17 +161,18 @@ fn formula_of(node: &Node) -> Option<&Formula> {
     }
 }
 
-/// The consumer with the producer's terms before its own, or `None` if that is too large.
-fn merge(producer: &Node, consumer: &Node, exported: &[ValueId]) -> Option<Node> {
+/// The host with the guest's terms before its own, and these of the guest's outputs after its own. `None` if that is
+/// too large.
+fn merge(guest: &Node, host: &Node, exported: &[ValueId]) -> Option<Node> {
     let mut merged = Merged::default();
-    let produced = merged.append(formula_of(producer)?, &producer.inputs);
-    merged.known.extend(producer.outputs.iter().copied().zip(produced));
-    let mut results = merged.append(formula_of(consumer)?, &consumer.inputs);
+    let produced = merged.append(formula_of(guest)?, &guest.inputs);
+    merged.known.extend(guest.outputs.iter().copied().zip(produced));
+    let mut results = merged.append(formula_of(host)?, &host.inputs);
     results.extend(exported.iter().map(|&value| merged.term_of(value)));
     if merged.terms.len() > MAX_TERMS || merged.inputs.len() > MAX_INPUTS || results.len() > MAX_OUTPUTS {
         return None;
     }
-    let mut node = Node { inputs: merged.inputs, ..consumer.clone() };
+    let mut node = Node { inputs: merged.inputs, ..host.clone() };
     node.outputs.extend(exported);
     if let Op::Map(formula) | Op::Reduce { formula, .. } = &mut node.op {
         *formula = Formula { terms: merged.terms, results };
@@ -132,8 +212,15 @@ impl Merged {
         term
     }
 
+    /// Adds a term unless it is there already.
     fn push(&mut self, term: Term) -> usize {
-        self.terms.push(term);
-        self.terms.len() - 1
+        let is_same = |known: &Term| match (*known, term) {
+            (Term::Constant(a), Term::Constant(b)) => a.to_bits() == b.to_bits(),
+            (known, term) => known == term,
+        };
+        self.terms.iter().position(is_same).unwrap_or_else(|| {
+            self.terms.push(term);
+            self.terms.len() - 1
+        })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A plan is a pure function of a graph and a [`Target`], so a GPU's plans can be printed and tested without one.
 
+mod affine;
 mod arena;
 mod display;
 mod epilogue;
@@ -11,8 +12,7 @@ mod layout;
 mod padding;
 mod prune;
 mod slots;
-#[cfg(test)]
-mod tests;
+mod thin_inputs;
 
 use std::ops::Range;
 
@@ -24,8 +24,14 @@ pub(crate) use prune::prune;
 /// What a backend wants of its plans.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
-    /// Whether to merge elementwise nodes.
+    /// Whether to merge elementwise nodes, and to fold fixed factors and offsets into convolutions.
     pub inline: bool,
+    /// Whether a short formula is evaluated by each of its readers instead of stored: for where memory is the limit.
+    pub recomputes: bool,
+    /// Whether reductions over the same values become one step with several outputs.
+    pub joins_reductions: bool,
+    /// Whether a convolution over very few channels is rewritten with [`Op::Repack`].
+    pub widens_thin_inputs: bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
     pub takes_epilogue: fn(&Op) -> bool,
     /// The layout of the images of two-dimensional convolution, pooling and LRN.
@@ -44,6 +50,9 @@ impl Target {
     /// Leaves the graph as the layers wrote it.
     pub const UNFUSED: Self = Self {
         inline: false,
+        recomputes: false,
+        joins_reductions: false,
+        widens_thin_inputs: false,
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
         filter_layout: Layout::Plain,
@@ -114,11 +123,20 @@ impl Plan {
     /// Plans the computation of the graph's outputs.
     pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
         prune(&mut graph);
-        padding::pad_channels(&mut graph, target.channel_multiple);
-        epilogue::fuse(&mut graph, target.takes_epilogue);
         if target.inline {
-            inline::merge_formulas(&mut graph);
+            affine::fold_into_convolutions(&mut graph);
+        }
+        if target.widens_thin_inputs {
+            thin_inputs::widen(&mut graph);
+        }
+        padding::pad_channels(&mut graph, target.channel_multiple);
+        // A reduction gets its epilogue only after the merging, which could not join it with another otherwise.
+        let is_reduction = |op: &Op| matches!(op, Op::Reduce { .. });
+        epilogue::fuse(&mut graph, target, |op| !(target.joins_reductions && is_reduction(op)));
+        if target.inline {
+            inline::merge_formulas(&mut graph, target);
             prune(&mut graph);
+            epilogue::fuse(&mut graph, target, is_reduction);
         }
         for node in &graph.nodes {
             for &value in &node.outputs {

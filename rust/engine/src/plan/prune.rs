@@ -25,7 +25,7 @@ pub(crate) fn prune(graph: &mut Graph) {
 
 fn drop_dead_outputs(node: &mut Node, live: &[bool]) {
     match &mut node.op {
-        Op::Map(formula) => {
+        Op::Map(formula) | Op::Reduce { formula, .. } => {
             let pairs = node.outputs.iter().copied().zip(formula.results.iter().copied());
             (node.outputs, formula.results) = pairs.filter(|&(value, _)| live[value]).unzip();
         }

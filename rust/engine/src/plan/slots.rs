@@ -130,11 +130,7 @@ fn add_copies(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>, mut copies:
 
 /// Moves the nodes that depend only on stable sources into the set-up stage. Returns which values are stable.
 fn hoist_setup(graph: &mut Graph, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) -> Vec<bool> {
-    let written: HashSet<Slot> = graph.outputs.iter().map(|output| output.slot).collect();
-    let mut stable = vec![false; graph.values.len()];
-    for source in &graph.sources {
-        stable[source.value] = source.stable && !written.contains(&source.slot);
-    }
+    let mut stable = graph.stable_sources();
     for node in &mut graph.nodes {
         let has_operands_and_results = !node.inputs.is_empty() && !node.outputs.is_empty();
         let private = !node.outputs.iter().any(|value| homes.contains_key(value));

@@ -39,20 +39,22 @@ pub(super) fn reduce(
     formula: &Formula,
     domain: &[usize],
     inputs: &[Array],
-    output: &mut Array,
+    outputs: &mut [Array],
 ) -> Result<()> {
     let (start, fold): (f64, fn(f64, f64) -> f64) = match reduction {
         Reduction::Sum => (0.0, |a, b| a + b),
         Reduction::Max => (f64::NEG_INFINITY, f64::max),
     };
-    let strides = stretched_strides(output, domain);
-    let mut totals: Vec<f64> = try_zeros(output.values.len())?;
-    totals.fill(start);
-    evaluate(formula, domain, inputs, |_, position, terms| {
-        let total = &mut totals[offset(position, &strides)];
-        *total = fold(*total, terms[formula.results[0]].into());
-    });
-    output.values.iter_mut().zip(totals).for_each(|(value, total)| *value = total as f32);
+    for (output, &result) in outputs.iter_mut().zip(&formula.results) {
+        let strides = stretched_strides(output, domain);
+        let mut totals: Vec<f64> = try_zeros(output.values.len())?;
+        totals.fill(start);
+        evaluate(formula, domain, inputs, |_, position, terms| {
+            let total = &mut totals[offset(position, &strides)];
+            *total = fold(*total, terms[result].into());
+        });
+        output.values.iter_mut().zip(totals).for_each(|(value, total)| *value = total as f32);
+    }
     Ok(())
 }
 

@@ -140,7 +140,7 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
     match &node.op {
         Op::Map(formula) => elementwise::map(formula, inputs, outputs),
         Op::Reduce { reduction, formula, domain } => {
-            elementwise::reduce(*reduction, formula, domain, inputs, &mut outputs[0])?;
+            elementwise::reduce(*reduction, formula, domain, inputs, outputs)?;
         }
         Op::Softmax { axis } => elementwise::softmax(*axis, &inputs[0], &mut outputs[0]),
         Op::Random { stream } => elementwise::random(*stream, &inputs[0], &mut outputs[0]),
@@ -148,8 +148,8 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => {
             products::convolve(&node.op, &inputs[0], &inputs[1], &mut outputs[0])?;
         }
-        Op::Unfold(geometry) => products::unfold(geometry, &inputs[0], &mut outputs[0]),
-        Op::Fold(geometry) => products::fold(geometry, &inputs[0], &mut outputs[0]),
+        Op::Unfold(geometry) | Op::Repack(geometry) => products::unfold(geometry, &inputs[0], &mut outputs[0]),
+        Op::Fold(geometry) | Op::RepackGradient(geometry) => products::fold(geometry, &inputs[0], &mut outputs[0]),
         Op::Pool(pooling) => windows::pool(pooling, inputs, outputs),
         Op::PoolGradient(pooling) => windows::pool_gradient(pooling, inputs, &mut outputs[0]),
         Op::Lrn(lrn) => windows::lrn(lrn, &inputs[0], &mut outputs[0]),

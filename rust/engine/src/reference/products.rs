@@ -70,20 +70,21 @@ pub(super) fn convolve(op: &Op, first: &Array, second: &Array, result: &mut Arra
     Ok(())
 }
 
-/// Calls `visit` with each index into the image and the index of its copy in the unfolded form.
-fn for_each_copy(geometry: &Convolution, mut visit: impl FnMut(usize, usize)) {
+/// Calls `visit` with each index into the image and the index of its copy in an unfolded form of so many channels.
+fn for_each_copy(geometry: &Convolution, unfolded_channels: usize, mut visit: impl FnMut(usize, usize)) {
     let [input_plane, output_plane, taps] = plane_sizes(geometry);
     for_each_tap(geometry, |input, output, tap| {
         for plane in 0..geometry.batch * geometry.channels {
-            visit(plane * input_plane + input, (plane * taps + tap) * output_plane + output);
+            let unfolded_plane = plane / geometry.channels * unfolded_channels + plane % geometry.channels * taps + tap;
+            visit(plane * input_plane + input, unfolded_plane * output_plane + output);
         }
     });
 }
 
 pub(super) fn unfold(geometry: &Convolution, image: &Array, columns: &mut Array) {
-    for_each_copy(geometry, |pixel, copy| columns.values[copy] = image.values[pixel]);
+    for_each_copy(geometry, columns.shape[1], |pixel, copy| columns.values[copy] = image.values[pixel]);
 }
 
 pub(super) fn fold(geometry: &Convolution, columns: &Array, image: &mut Array) {
-    for_each_copy(geometry, |pixel, copy| image.values[pixel] += columns.values[copy]);
+    for_each_copy(geometry, columns.shape[1], |pixel, copy| image.values[pixel] += columns.values[copy]);
 }

@@ -1,0 +1,41 @@
+// Unfolds blocks of pixels of a plain image into the channels of a channels-last one, and folds a gradient back.
+
+struct RepackParams {
+  Output output;
+  const float* input;
+  u32 packs;
+  // Of the plain image and of the unfolded one.
+  Divisor channels, unfolded_channels;
+  Axis rows, columns;
+};
+
+template <int N>
+DEVICE void repack(const RepackParams& p) {
+  const u32 pack = thread_index();
+  if (pack >= p.packs) return;
+  u32 item = pack * N;
+  const u32 first = p.unfolded_channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
+  Pack<N> values;
+  EACH(i) {
+    u32 channel = first + i;
+    const u32 x = column * p.columns.stride.value + p.columns.kernel.pop(channel) - p.columns.pad;
+    const u32 y = row * p.rows.stride.value + p.rows.kernel.pop(channel) - p.rows.pad;
+    const bool exists = channel < p.channels.value && y < p.rows.input.value && x < p.columns.input.value;
+    const u32 line = (item * p.channels.value + channel) * p.rows.input.value + y;
+    values.at[i] = exists ? p.input[line * p.columns.input.value + x] : 0.0f;
+  }
+  p.output.finish(pack * N, values);
+}
+
+PACKED_KERNELS(repack, RepackParams)
+
+// The blocks of a filter do not overlap, so each weight has one copy.
+KERNEL(repack_gradient_1, RepackParams) {
+  if (thread_index() >= p.packs) return;
+  u32 item = thread_index();
+  u32 column = p.columns.input.pop(item), row = p.rows.input.pop(item);
+  const u32 channel = p.channels.pop(item), across = p.columns.kernel.pop(column), down = p.rows.kernel.pop(row);
+  const u32 pixel = (item * p.rows.output.value + row) * p.columns.output.value + column;
+  const u32 unfolded = (channel * p.rows.kernel.value + down) * p.columns.kernel.value + across;
+  p.output.finish(thread_index(), splat<1>(p.input[pixel * p.unfolded_channels.value + unfolded]));
+}

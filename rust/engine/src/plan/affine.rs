@@ -1,0 +1,73 @@
+//! Folds fixed factors and offsets for each channel, such as a trained BatchNorm and Scale, into the convolution before
+//! them. The new filter and bias depend only on stable values, so the set-up stage computes them.
+
+use std::collections::HashMap;
+
+use crate::ir::{Binary, Formula, Graph, Node, Op, Tensor, Term, ValueId};
+use crate::shape::Shape;
+
+pub(super) fn fold_into_convolutions(graph: &mut Graph) {
+    let (readers, kept, mut stable) = (graph.readers(), graph.kept(), graph.stable_sources());
+    // A convolution with one reader is held back until that reader, whose operand may not exist before.
+    let mut held: HashMap<ValueId, Node> = HashMap::new();
+    let nodes = std::mem::take(&mut graph.nodes);
+    for node in &nodes {
+        let is_stable = node.operands().all(|value| stable[value]);
+        node.outputs.iter().for_each(|&value| stable[value] = is_stable);
+    }
+    let folding = |value: ValueId, values: &[Tensor]| {
+        let (&[reader], false) = (&readers[value][..], kept[value]) else { return None };
+        let (reader, channels) = (&nodes[reader], &values[value].shape);
+        let (Some(Term::Binary(function @ (Binary::Add | Binary::Sub | Binary::Mul), ..)), &[first, operand]) =
+            (reader.single_term(), &reader.inputs[..])
+        else {
+            return None;
+        };
+        let per_channel = channels.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 });
+        (first == value && stable[operand] && per_channel.eq(values[operand].shape.iter().copied())).then_some(function)
+    };
+
+    for node in &nodes {
+        let convolution = match node.inputs.first().and_then(|value| Some((held.remove(value)?, *value))) {
+            Some((convolution, value)) => {
+                folding(value, &graph.values).map(|function| fold(graph, convolution, node, function))
+            }
+            None => {
+                let is_fixed = node.operands().skip(1).all(|value| stable[value]);
+                (matches!(node.op, Op::Convolve(_)) && is_fixed).then(|| node.clone())
+            }
+        };
+        match convolution {
+            Some(convolution) if folding(convolution.outputs[0], &graph.values).is_some() => {
+                held.insert(convolution.outputs[0], convolution);
+            }
+            convolution => graph.nodes.push(convolution.unwrap_or_else(|| node.clone())),
+        }
+    }
+}
+
+/// The convolution whose output is that of `map`.
+fn fold(graph: &mut Graph, mut convolution: Node, map: &Node, function: Binary) -> Node {
+    let mut add = |op: Op, inputs: Vec<ValueId>, shape: Shape| {
+        let value = graph.add_value(Tensor::plain(shape));
+        graph.nodes.push(convolution.sibling(op, inputs, value));
+        value
+    };
+    let combine = || Op::Map(Formula::of_inputs(2, Term::Binary(function, 0, 1)));
+    let filter_shape = convolution.op.convolution().map(|geometry| geometry.filter_shape()).unwrap_or_default();
+    let (operand, filters) = (map.inputs[1], filter_shape[0]);
+
+    let zeros = Op::Map(Formula::of_inputs(0, Term::Constant(0.0)));
+    let bias = convolution.epilogue.bias.unwrap_or_else(|| add(zeros, Vec::new(), vec![filters]));
+    let per_filter = add(Op::Reshape, vec![operand], vec![filters]);
+    let bias = add(combine(), vec![bias, per_filter], vec![filters]);
+    let mut filter = convolution.inputs[1];
+    if function == Binary::Mul {
+        let mut column = vec![1; filter_shape.len()];
+        column[0] = filters;
+        let factors = add(Op::Reshape, vec![operand], column);
+        filter = add(combine(), vec![filter, factors], filter_shape);
+    }
+    (convolution.inputs[1], convolution.epilogue.bias, convolution.outputs[0]) = (filter, Some(bias), map.outputs[0]);
+    convolution
+}

@@ -1,0 +1,97 @@
+//! Rewrites a convolution over very few channels, as a first layer is, as one over more channels and fewer taps.
+//!
+//! Tensor cores take a few dozen channels of one tap at a time, so three channels leave most of them idle. Here blocks
+//! of neighbouring pixels become channels: as many rows as the stride, and as many columns as the stride or, if that
+//! is still thin, as the kernel; in a small problem, the whole window. The copy that does it replaces the one that
+//! would change the input's layout.
+
+use std::collections::HashMap;
+
+use crate::ir::{Axis, Convolution, Graph, Node, Op, Tensor, ValueId};
+use crate::shape;
+
+/// Inputs with up to so many channels are thin.
+const THIN_CHANNELS: usize = 4;
+const ENOUGH_CHANNELS: usize = 32;
+const MAX_CHANNELS: usize = 128;
+const CHANNEL_MULTIPLE: usize = 8;
+
+/// An unfolded image up to this size stays in a large GPU's cache, so the whole window is unfolded.
+const CACHED_COUNT: usize = 8 << 20;
+
+/// A convolution in blocks, and the unfoldings that make its operands.
+struct Blocked {
+    convolution: Convolution,
+    image: Convolution,
+    filter: Convolution,
+}
+
+/// One axis in blocks of `block` pixels, which is the stride or the kernel: in the convolution, image and filter.
+fn blocked_axis(axis: &Axis, block: usize) -> [Axis; 3] {
+    let taps = axis.kernel.div_ceil(block);
+    let blocks = axis.output + taps - 1;
+    [
+        Axis { input: blocks, output: axis.output, kernel: taps, ..Axis::UNIT },
+        Axis { output: blocks, kernel: block, ..*axis },
+        Axis { input: axis.kernel, output: taps, kernel: block, stride: block, ..Axis::UNIT },
+    ]
+}
+
+fn blocked(geometry: &Convolution) -> Option<Blocked> {
+    let &Convolution { channels, filters, groups: 1, .. } = geometry else { return None };
+    let [rows @ Axis { dilation: 1, .. }, columns @ Axis { dilation: 1, .. }] = &geometry.axes[..] else { return None };
+    let whole = shape::count(&[channels, geometry.taps()]);
+    let strided = [rows, columns].map(|axis| axis.stride.min(axis.kernel));
+    let [height, width] = if whole <= MAX_CHANNELS && shape::count(&geometry.columns_shape()) <= CACHED_COUNT {
+        [rows.kernel, columns.kernel]
+    } else if shape::count(&[channels, strided[0], strided[1]]) < ENOUGH_CHANNELS {
+        [strided[0], columns.kernel]
+    } else {
+        strided
+    };
+    let unfolded = shape::count(&[channels, height, width]);
+    if channels > THIN_CHANNELS || unfolded == channels || unfolded > MAX_CHANNELS {
+        return None;
+    }
+    let (rows, columns) = (blocked_axis(rows, height), blocked_axis(columns, width));
+    let axes = |which: usize| vec![rows[which], columns[which]];
+    let wide = unfolded.next_multiple_of(CHANNEL_MULTIPLE);
+    let convolution = Convolution { channels: wide, axes: axes(0), ..geometry.clone() };
+    shape::check(&convolution.input_shape()).ok()?;
+    Some(Blocked {
+        image: Convolution { filters: wide, axes: axes(1), ..geometry.clone() },
+        filter: Convolution { batch: filters, channels, filters: wide, groups: 1, axes: axes(2) },
+        convolution,
+    })
+}
+
+pub(super) fn widen(graph: &mut Graph) {
+    // A convolution and its filter gradient share the repacked image.
+    let mut repacked: HashMap<(ValueId, Convolution), ValueId> = HashMap::new();
+    let mut repack = |graph: &mut Graph, reader: &Node, value: ValueId, unfolding: Convolution| {
+        *repacked.entry((value, unfolding.clone())).or_insert_with(|| {
+            let wide = graph.add_value(Tensor::plain(unfolding.output_shape()));
+            graph.nodes.push(reader.sibling(Op::Repack(unfolding), vec![value], wide));
+            wide
+        })
+    };
+    for mut node in std::mem::take(&mut graph.nodes) {
+        let rewritable = matches!(node.op, Op::Convolve(_) | Op::ConvolveFilterGradient(_));
+        let blocked = node.op.convolution().filter(|_| rewritable).and_then(blocked);
+        let Some(Blocked { convolution, image, filter }) = blocked else {
+            graph.nodes.push(node);
+            continue;
+        };
+        node.inputs[0] = repack(graph, &node, node.inputs[0], image);
+        if let Op::Convolve(_) = node.op {
+            node.inputs[1] = repack(graph, &node, node.inputs[1], filter);
+            graph.nodes.push(Node { op: Op::Convolve(convolution), ..node });
+        } else {
+            let wide = graph.add_value(Tensor::plain(convolution.filter_shape()));
+            let restore = node.sibling(Op::RepackGradient(filter), vec![wide], node.outputs[0]);
+            graph
+                .nodes
+                .extend([node.sibling(Op::ConvolveFilterGradient(convolution), node.inputs.clone(), wide), restore]);
+        }
+    }
+}
