@@ -2,6 +2,7 @@
 
 mod conformance;
 mod faults;
+mod fusion;
 mod fuzz;
 mod gradients;
 mod inputs;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
     let mut suite = Suite::default();
     conformance::register(&mut suite);
     faults::register(&mut suite);
+    fusion::register(&mut suite);
     fuzz::register(&mut suite);
     gradients::register(&mut suite);
     inputs::register(&mut suite);

@@ -16,6 +16,7 @@ use crate::libraries::Libraries;
 use crate::nvrtc::Nvrtc;
 use crate::session::{GpuSession, Resources};
 use crate::tuning::Verdicts;
+use crate::ways::Kind;
 
 /// The first compute capability whose tensor cores take TF32.
 const TF32_ARCHITECTURE: usize = 80;
@@ -29,6 +30,7 @@ pub(crate) struct Gpu {
     pub memory: Arc<Memory>,
     pub multiprocessors: usize,
     pub verdicts: Verdicts,
+    pub preferred: Option<Kind>,
     /// What closed sessions left for later ones.
     pub idle: Mutex<Vec<Arc<Mutex<Resources>>>>,
     name: String,
@@ -37,7 +39,7 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub fn open(ordinal: usize, libraries: &'static Libraries) -> Result<Self> {
+    pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<Kind>) -> Result<Self> {
         let open = || {
             let context = Context::new(ordinal)?;
             context.bind()?;
@@ -49,6 +51,7 @@ impl Gpu {
                 memory: Arc::new(Memory::new(context)?),
                 multiprocessors: context.multiprocessors()?,
                 verdicts: Verdicts::new(setting),
+                preferred,
                 idle: Mutex::default(),
                 name,
                 architecture: context.architecture()?,

@@ -23,6 +23,7 @@ use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::{Backend, Result, ensure};
 pub use nvrtc::Nvrtc;
+pub use ways::Kind;
 
 /// How plans for a GPU are made.
 pub const TARGET: Target = Target {
@@ -60,8 +61,14 @@ pub fn gpu_count() -> Result<usize> {
 
 /// Initialises a GPU.
 pub fn backend(ordinal: usize) -> Result<Arc<dyn Backend>> {
+    backend_preferring(ordinal, None)
+}
+
+/// A backend of its own that runs products in one kind of way wherever that is possible, however slow. Timing chooses
+/// otherwise, so only thus can a test be sure to reach each kind.
+pub fn backend_preferring(ordinal: usize, preferred: Option<Kind>) -> Result<Arc<dyn Backend>> {
     let libraries = libraries::load()?;
     let count = libraries.gpu_count;
     ensure!(ordinal < count, Device, "there is no GPU {ordinal}: this host has {count}, numbered from 0");
-    Ok(Arc::new(gpu::GpuBackend(Arc::new(gpu::Gpu::open(ordinal, libraries)?))))
+    Ok(Arc::new(gpu::GpuBackend(Arc::new(gpu::Gpu::open(ordinal, libraries, preferred)?))))
 }

@@ -92,8 +92,13 @@ impl Choice<'_> {
         Ways::new(self.resources, self.plan, self.step)
     }
 
-    /// The routine that won an earlier contest, if there was one.
+    /// The routine that needs no contest: a preferred one, or the winner of an earlier contest.
     pub fn proven(&self) -> Result<Option<Routine>> {
+        if let Some(kind) = self.resources.gpu.preferred
+            && let Some((_, routine)) = self.ways().usable(kind, 1)?.pop()
+        {
+            return Ok(Some(routine));
+        }
         self.resources.gpu.verdicts.get(&self.problem()).map_or(Ok(None), |way| self.ways().build(way))
     }
 

@@ -25,7 +25,7 @@ const GENEROUS_WORKSPACE_BYTES: usize = 64 << 20;
 
 /// A family of ways. Where a library does not do the epilogue, or its gate, a kernel of ours follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub enum Kind {
     /// A cuDNN engine for each group in turn: its engines for a few wide groups can be a hundred times slower.
     GroupByGroup,
     Engine,

@@ -30,6 +30,16 @@ pub(super) fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> b
             if matches!(work, Work::Gate(_)) && readers_can_gate && producer.epilogue.is_empty() {
                 continue;
             }
+            // An addend that a formula makes for this sum alone is better merged with the sum than stored for it.
+            let is_formula_of_one = |operand: ValueId| {
+                let producer = producers[operand].and_then(|other| nodes[other].as_ref());
+                producer.is_some_and(|node| matches!(node.op, Op::Map(_)))
+                    && readers[operand].len() == 1
+                    && !kept[operand]
+            };
+            if target.inline && matches!(work, Work::Add(addend) if is_formula_of_one(addend)) {
+                continue;
+            }
             let ready = work.operand().is_none_or(|operand| producers[operand].is_none_or(|other| other < at));
             let can_wait = producer.outputs.len() == 1;
             let suitable = producer.stage == map.stage

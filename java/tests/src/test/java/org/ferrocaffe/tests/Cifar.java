@@ -51,6 +51,27 @@ final class Cifar {
         return this;
     }
 
+    /**
+     * Writes a random choice from a few fixed images, and random labels. Among hundreds of images, rounding would tip
+     * some ReLU or maximum on one device and not on another, which alone moves a gradient by a thousandth.
+     */
+    Cifar fillFromFewImages(long seed) {
+        Random pixels = new Random(0);
+        Random choices = new Random(seed);
+        float[][] images = new float[3][inputs.get(0).count() / BATCH];
+        for (float[] image : images) {
+            for (int i = 0; i < image.length; i++) {
+                image[i] = 60 * (float) pixels.nextGaussian();
+            }
+        }
+        fill(seed);
+        for (int item = 0; item < BATCH; item++) {
+            float[] image = images[choices.nextInt(images.length)];
+            inputs.get(0).mutable_cpu_data().position((long) item * image.length).put(image);
+        }
+        return this;
+    }
+
     float forwardBackward() {
         return net.ForwardBackward(inputs);
     }

@@ -77,13 +77,13 @@ class GpuTest {
         Cifar cpu = new Cifar();
         float[] expectedLosses = new float[calls];
         for (int call = 0; call < calls; call++) {
-            expectedLosses[call] = cpu.fill(call).forwardBackward();
+            expectedLosses[call] = cpu.fillFromFewImages(call).forwardBackward();
         }
 
         Cifar gpu = Checks.onNewThread(SMALL_STACK, () -> {
             Cifar cifar = when.build(Cifar::new);
             for (int call = 0; call < calls; call++) {
-                assertEquals(expectedLosses[call], cifar.fill(call).forwardBackward(), 1e-5);
+                assertEquals(expectedLosses[call], cifar.fillFromFewImages(call).forwardBackward(), 1e-5);
             }
             assertEquals(Device.gpu(0), Placement.device(cifar.net));
             assertEquals(Precision.FP32, Placement.precision(cifar.net));

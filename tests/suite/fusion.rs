@@ -1,0 +1,189 @@
+//! What the planner makes of typical blocks for a GPU, and that each rewriting and each way to run them is right.
+
+use ferrocaffe_cuda::{Kind, backend_preferring};
+use ferrocaffe_engine::ir::Stage;
+use ferrocaffe_engine::random::Rng;
+use ferrocaffe_engine::{Net, NetOptions, Precision};
+use ferrocaffe_proto::text;
+use ferrocaffe_tests::nets::{self, FORCE_BACKWARD, TRAIN, input, layer, noise};
+use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor};
+
+pub fn register(suite: &mut Suite) {
+    suite.add("fusion::a_small_classifier_has_no_elementwise_pass_over_an_image", small_classifier);
+    suite.add("fusion::batch_norm_stores_only_the_convolution_and_the_activation", batch_norm_in_training);
+    suite.add("fusion::inference_is_one_step_for_each_convolution", inference);
+    suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
+    suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
+    suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
+    for kind in Kind::ALL {
+        for (precision, tolerance) in [(Precision::Fp32, 1e-4), (Precision::Tf32, 5e-3)] {
+            suite.add_needing(&[Need::Gpu], &format!("fusion::convolutions::gpu_{precision}_{kind:?}"), move || {
+                let backend = Some(backend_preferring(0, Some(kind))?);
+                convolutions(NetOptions { backend, precision: Some(precision), device: None }, tolerance)
+            });
+        }
+    }
+}
+
+fn convolution(name: &str, bottom: &str, settings: &str) -> String {
+    layer(name, "Convolution", bottom, name, &format!("convolution_param {{ {settings} }}"))
+}
+
+fn normalised(name: &str) -> String {
+    layer(&format!("{name}/bn"), "BatchNorm", name, name, "")
+        + &layer(&format!("{name}/scale"), "Scale", name, name, "scale_param { bias_term: true }")
+}
+
+fn relu(name: &str) -> String {
+    layer(&format!("{name}/relu"), "ReLU", name, name, "")
+}
+
+fn classified(bottom: &str) -> String {
+    input("label", &[4])
+        + &layer("scores", "InnerProduct", bottom, "scores", "inner_product_param { num_output: 3 }")
+        + &layer("loss", "SoftmaxWithLoss", "scores label", "loss", "")
+}
+
+/// The steps of the latest pass that read or write at least so many elements, without those of the set-up.
+fn steps(net: &Net, elements: usize) -> Outcome<Vec<String>> {
+    let plan = net.latest_plan()?.ok_or("no pass has run")?;
+    let nodes = plan.steps[plan.stage(Stage::Main)].iter().map(|step| &step.node);
+    let large =
+        nodes.filter(|node| node.inputs.iter().chain(&node.outputs).any(|&v| plan.tensor(v).count() >= elements));
+    Ok(large.map(|node| format!("{} {}", node.summary(), node.outputs.len())).collect())
+}
+
+fn small_classifier() -> Outcome {
+    let definition = input("x", &[4, 3, 64, 64])
+        + &convolution("a", "x", "num_output: 8 kernel_size: 3 pad: 1")
+        + &layer("p", "Pooling", "a", "p", "pooling_param { kernel_size: 2 stride: 2 }")
+        + &relu("p")
+        + &convolution("b", "p", "num_output: 8 kernel_size: 3 pad: 1")
+        + &relu("b")
+        + &layer("q", "Pooling", "b", "q", "pooling_param { pool: AVE global_pooling: true }")
+        + &classified("q");
+    let net = nets::net(&definition, Executor::Fused)?;
+    net.forward_backward()?;
+    let expected = [
+        "repack 1",
+        "convolve+bias 1",
+        "pool+relu 2",
+        "convolve+bias+relu 1",
+        "pool 1",
+        "pool-gradient+gate 1",
+        "convolve-input-gradient+gate 1",
+        "convolve-filter-gradient 1",
+        "reduce 1",
+        "pool-gradient 1",
+        "convolve-filter-gradient 1",
+        "reduce 1",
+    ];
+    assert_eq!(steps(&net, 4 * 8 * 32 * 32)?, expected);
+    Ok(())
+}
+
+fn batch_norm_in_training() -> Outcome {
+    let pointwise = "num_output: 8 kernel_size: 1 bias_term: false";
+    let definition = TRAIN.to_owned()
+        + &input("x", &[4, 8, 16, 16])
+        + &convolution("a", "x", pointwise)
+        + &normalised("a")
+        + &relu("a")
+        + &convolution("b", "a", pointwise)
+        + &layer("q", "Pooling", "b", "q", "pooling_param { pool: AVE global_pooling: true }")
+        + &classified("q");
+    let net = nets::net(&definition, Executor::Fused)?;
+    net.forward_backward()?;
+    let formulas =
+        steps(&net, 4 * 8 * 16 * 16)?.into_iter().filter(|step| step.starts_with("map") || step.starts_with("reduce"));
+    // The mean, the variance and the activation; then all four sums of the backward pass, and its result.
+    assert_eq!(formulas.collect::<Vec<_>>(), ["reduce 1", "reduce 1", "map 1", "reduce 4", "map 1"]);
+    Ok(())
+}
+
+fn inference() -> Outcome {
+    let same = "num_output: 8 kernel_size: 3 pad: 1 bias_term: false";
+    let definition = input("x", &[1, 8, 6, 6])
+        + &convolution("a", "x", same)
+        + &normalised("a")
+        + &relu("a")
+        + &convolution("b", "a", same)
+        + &normalised("b")
+        + &layer("sum", "Eltwise", "a b", "sum", "")
+        + &relu("sum");
+    let net = nets::net(&definition, Executor::Fused)?;
+    net.forward()?;
+    assert_eq!(steps(&net, 1)?, ["copy 1", "convolve+bias+relu 1", "convolve+bias+add+relu 1", "copy 1"]);
+    Ok(())
+}
+
+fn solver_step() -> Outcome {
+    let definition = input("x", &[4, 100]) + &classified("x");
+    let solver =
+        nets::solver("type: 'Adam' base_lr: 0.1 momentum: 0.9 weight_decay: 0.1", &definition, Executor::Fused)?;
+    solver.step(1)?;
+    // The weights, their diff and both histories come from one formula.
+    assert_eq!(steps(solver.net(), 300)?, ["matmul+bias 1", "matmul 1", "map 4"]);
+    Ok(())
+}
+
+/// A thin strided layer, wide groups, a pointwise layer, a sum in an epilogue, and three axes. The one ReLU is last and
+/// its gradient is not taken, so that no rounding can tip it.
+fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
+    let definition = FORCE_BACKWARD.to_owned()
+        + &input("x", &[2, 3, 23, 19])
+        + &convolution("thin", "x", "num_output: 16 kernel_size: 5 stride: 2 pad: 1")
+        + &convolution("grouped", "thin", "num_output: 16 kernel_size: 3 pad: 1 group: 2")
+        + &convolution("pointwise", "grouped", "num_output: 16 kernel_size: 1")
+        + &layer("sum", "Eltwise", "thin pointwise", "sum", "")
+        + &convolution("rectified", "sum", "num_output: 8 kernel_size: 3 group: 2")
+        + &relu("rectified")
+        + &convolution("spatial", "sum", "num_output: 3 kernel_size: 2 axis: 0");
+    let definition = text::parse(definition.as_bytes(), "net")?;
+    let (expected, actual) = (Net::new(&definition, Executor::Reference.options())?, Net::new(&definition, options)?);
+    for (net, rounds) in [(&expected, 1), (&actual, 4)] {
+        let mut rng = Rng::new(1);
+        let given = net.params().iter().map(|param| param.blob.data());
+        for storage in given.chain([nets::blob(net, "x")?.data(), nets::blob(net, "spatial")?.diff()]) {
+            storage.set(&noise(&mut rng, storage.len()))?;
+        }
+        for _ in 0..rounds {
+            net.clear_param_diffs()?;
+            net.forward_backward()?;
+        }
+    }
+    let results = |net: &Net| -> Outcome<Vec<Tensor>> {
+        let outputs = net.outputs().map(|output| Tensor::data_of(&output.blob));
+        let diffs = net.inputs().map(|input| &input.blob).chain(net.params().iter().map(|param| &param.blob));
+        outputs.chain(diffs.map(Tensor::diff_of)).collect()
+    };
+    for (index, (actual, expected)) in results(&actual)?.iter().zip(results(&expected)?).enumerate() {
+        actual.check_against(&expected, tolerance, &format!("result {index}"))?;
+    }
+    Ok(())
+}
+
+/// A blob that is large enough for statistics in one pass, whose mean dwarfs its spread and whose first item is odd.
+fn large_batch_norm(executor: Executor) -> Outcome {
+    const ITEMS: usize = 16;
+    const PLANE: usize = 256 * 256;
+    const CHANNELS: usize = 4;
+    let definition =
+        TRAIN.to_owned() + &input("x", &[ITEMS, CHANNELS, 256, 256]) + &layer("y", "BatchNorm", "x", "y", "");
+    let net = nets::net(&definition, executor)?;
+    let mut values = noise(&mut Rng::new(1), ITEMS * CHANNELS * PLANE);
+    values
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, value)| *value += if index < CHANNELS * PLANE { 103.0 } else { 100.0 });
+    nets::set_data(&net, "x", &values)?;
+    net.forward()?;
+    let normalised = nets::data(&net, "y")?;
+    for channel in 0..CHANNELS {
+        let planes = normalised.chunks(PLANE).skip(channel).step_by(CHANNELS);
+        let moment =
+            |power| planes.clone().flatten().map(|&y| f64::from(y).powi(power)).sum::<f64>() / (ITEMS * PLANE) as f64;
+        assert!(moment(1).abs() < 1e-4 && (moment(2) - 1.0).abs() < 1e-4, "{} {}", moment(1), moment(2));
+    }
+    Ok(())
+}
