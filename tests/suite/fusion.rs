@@ -96,8 +96,8 @@ fn batch_norm_in_training() -> Outcome {
     net.forward_backward()?;
     let formulas =
         steps(&net, 4 * 8 * 16 * 16)?.into_iter().filter(|step| step.starts_with("map") || step.starts_with("reduce"));
-    // The mean, the variance and the activation; then all four sums of the backward pass, and its result.
-    assert_eq!(formulas.collect::<Vec<_>>(), ["reduce 1", "reduce 1", "map 1", "reduce 4", "map 1"]);
+    // The mean, the variance and the activation; then both sums of the backward pass, and its result.
+    assert_eq!(formulas.collect::<Vec<_>>(), ["reduce 1", "reduce 1", "map 1", "reduce 2", "map 1"]);
     Ok(())
 }
 
