@@ -42,6 +42,11 @@ impl MemoryData {
         self.sample_shape
     }
 
+    /// The index of the sample that the next batch starts with.
+    pub fn position(&self) -> usize {
+        self.samples.as_ref().map_or(0, |samples| samples.next)
+    }
+
     /// Takes effect in the next forward pass.
     pub fn set_batch_size(&mut self, batch_size: usize) -> Result<()> {
         ensure!(batch_size > 0, InvalidArgument, "the batch size must be at least 1");

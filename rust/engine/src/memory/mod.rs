@@ -12,4 +12,4 @@ pub use buffer::{DeviceMemory, HostBuffer, live_device_bytes, live_host_bytes, t
 pub(crate) use snapshot::{Recompute, Snapshot};
 pub use storage::Storage;
 pub(crate) use storage::Use;
-pub use view::{Access, HostView};
+pub use view::{Access, DeviceView, HostView};

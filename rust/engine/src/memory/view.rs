@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Buffer, Storage};
-use crate::{Result, ensure};
+use super::{Buffer, DeviceMemory, Storage, Use};
+use crate::{Address, Result, ensure};
 
 pub(super) const WRITABLE: u32 = 0;
 pub(super) const READABLE: u32 = 1;
@@ -16,6 +16,22 @@ pub enum Access {
     Read,
     /// Reading too.
     Write,
+}
+
+/// A blob's memory on a device, which stays allocated for as long as the view lives.
+pub struct DeviceView(Buffer);
+
+impl DeviceView {
+    /// Brings the values to the device; for writing, also marks them there as the newest.
+    pub fn new(storage: &Storage, memory: &Arc<dyn DeviceMemory>, access: Access) -> Result<Self> {
+        let buffer = storage.acquire(Some(memory), if access == Access::Write { Use::Modify } else { Use::Read })?;
+        memory.finish()?;
+        Ok(Self(buffer))
+    }
+
+    pub fn address(&self) -> Address {
+        self.0.address()
+    }
 }
 
 /// Host memory and a state word. Both stay valid, and in place, for as long as the view or a clone of it lives.

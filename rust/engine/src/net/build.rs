@@ -127,6 +127,7 @@ impl NetBuilder {
             bottoms,
             tops,
             needs_backward,
+            param_overrides: Default::default(),
             param_indices,
             body,
         });

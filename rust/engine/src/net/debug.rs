@@ -70,7 +70,7 @@ impl Net {
             let bottom = &self.blobs()[bottom];
             log_mean("Backward", layer, format_args!("bottom blob {} diff", bottom.name), &bottom.blob.diff())?;
         }
-        for (position, param) in layer.params().iter().enumerate().filter(|(at, _)| layer.io.param_needs_diff[*at]) {
+        for (position, param) in layer.params().iter().enumerate().filter(|(at, _)| layer.param_needs_diff(*at)) {
             log_mean("Backward", layer, format_args!("param blob {position} diff"), &param.diff())?;
         }
         Ok(())

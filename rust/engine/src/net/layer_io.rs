@@ -161,7 +161,7 @@ impl<'a, 'g> LayerIo<'a, 'g> {
 
     /// Adds to a parameter's diff, if it exists and is needed. The gradient may have any shape with that many elements.
     pub fn add_param_diff(&self, index: usize, gradient: impl FnOnce() -> Var<'g>) {
-        if self.layer.io.param_needs_diff.get(index) == Some(&true) {
+        if self.layer.param_needs_diff(index) {
             let (id, gradient) = (self.param_id(index), gradient());
             // Adding in the gradient's shape lets its producer do the sum.
             let sum = gradient + self.lowering.diff(id).reshape(&gradient.shape());

@@ -210,6 +210,22 @@ impl Net {
         self.run(0..0, layers, None).map(drop)
     }
 
+    /// Caffe's `set_param_propagate_down`.
+    pub fn set_param_needs_diff(&self, index: usize, param: usize, needed: bool) -> Result<()> {
+        self.check_range(&(index..index + 1))?;
+        let layer = &self.layers()[index];
+        let (name, is_host) = (layer.name(), self.0.structure.host_layers.contains(&index));
+        ensure!(param < layer.params().len(), InvalidArgument, "layer '{name}' has no parameter {param}");
+        ensure!(!is_host, InvalidArgument, "layer '{name}' computes its own gradients; give it an lr_mult instead");
+        self.0.runner.with(|runner| {
+            if layer.param_needs_diff(param) != needed {
+                layer.param_overrides.lock().insert(param, needed);
+                runner.forget_plans();
+            }
+            Ok(())
+        })
+    }
+
     pub fn clear_param_diffs(&self) -> Result<()> {
         self.exclusively(|| self.params().iter().try_for_each(|param| param.blob.diff().fill(0.0)))
     }

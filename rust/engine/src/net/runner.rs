@@ -89,6 +89,11 @@ impl Runner {
         self.latest_plan.clone()
     }
 
+    pub fn forget_plans(&mut self) {
+        self.handover = None;
+        self.plans.clear();
+    }
+
     fn move_to_requested_device(&mut self) -> Result<()> {
         let requested = self.requested_device();
         if self.machine.as_ref().is_none_or(|(device, _)| *device != requested) {

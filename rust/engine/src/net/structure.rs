@@ -53,6 +53,8 @@ pub struct NetLayer {
     pub(super) name: Arc<str>,
     pub(super) param_shapes: Vec<Shape>,
     pub(super) body: Body,
+    /// What the user has said since, in place of `io.param_needs_diff`.
+    pub(super) param_overrides: Mutex<HashMap<usize, bool>>,
 }
 
 impl NetLayer {
@@ -67,6 +69,11 @@ impl NetLayer {
     /// Its parameters, in Caffe's order.
     pub fn params(&self) -> &[Blob] {
         &self.io.params
+    }
+
+    /// Whether backward passes add to the diff of one of its parameters.
+    pub fn param_needs_diff(&self, index: usize) -> bool {
+        self.param_overrides.lock().get(&index).or(self.io.param_needs_diff.get(index)) == Some(&true)
     }
 
     /// Lends the host layer behind this layer, if it is a `T`.

@@ -24,7 +24,7 @@ fn malformed(error: ferrocaffe_proto::Error) -> Error {
     }
 }
 
-fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
+pub(super) fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
     ferrocaffe_proto::decode(wire, M::NAME).map_err(malformed)
 }
 

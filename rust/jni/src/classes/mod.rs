@@ -1,10 +1,16 @@
 //! The native methods, one module for each Java class.
 
 mod blob;
+mod blob_ops;
+mod data_ops;
+mod device_ops;
 mod engine;
+mod layer_ops;
 mod net;
+mod net_ops;
 mod observer;
 mod solver;
+mod solver_ops;
 mod view;
 
 use ferrocaffe_engine::{Device, Result, error};

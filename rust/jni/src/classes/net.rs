@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::device_code;
 
-fn layer(net: &Net, index: usize) -> Result<&NetLayer> {
+pub(super) fn layer(net: &Net, index: usize) -> Result<&NetLayer> {
     net.layers().get(index).ok_or_else(|| error!(InvalidArgument, "the net has no layer {index}"))
 }
 

@@ -1,6 +1,8 @@
 package org.bytedeco.caffe;
 
 import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.DeviceException;
+import org.ferrocaffe.internal.DeviceOps;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
@@ -8,6 +10,9 @@ import org.ferrocaffe.javacpp.internal.Proxy;
 public class Caffe extends Proxy {
     public static final int CPU = 0;
     public static final int GPU = 1;
+
+    private static final ThreadLocal<Integer> SOLVER_COUNT = ThreadLocal.withInitial(() -> 1);
+    private static final ThreadLocal<Integer> SOLVER_RANK = ThreadLocal.withInitial(() -> 0);
 
     public Caffe(Pointer p) {
         super(p, Engine.class);
@@ -35,5 +40,61 @@ public class Caffe extends Proxy {
 
     public static void set_random_seed(int seed) {
         Engine.get().setRandomSeed(Integer.toUnsignedLong(seed));
+    }
+
+    /** Logs the properties of the chosen GPU. */
+    public static void DeviceQuery() {
+        for (String line : DeviceOps.get().properties()) {
+            Engine.LOG.info(line);
+        }
+    }
+
+    /** Whether a GPU is usable. It does not choose it. */
+    public static boolean CheckDevice(int deviceId) {
+        if (deviceId < 0 || deviceId >= DeviceOps.get().gpuCount()) {
+            return false;
+        }
+        try {
+            Engine.get().describe(deviceId);
+            return true;
+        } catch (DeviceException e) {
+            Engine.LOG.warning(e.getMessage());
+            return false;
+        }
+    }
+
+    public static int FindDevice() {
+        return FindDevice(0);
+    }
+
+    /** Returns the first usable GPU from this one on, or -1. */
+    public static int FindDevice(int startId) {
+        for (int id = Math.max(0, startId); id < DeviceOps.get().gpuCount(); id++) {
+            if (CheckDevice(id)) {
+                return id;
+            }
+        }
+        return -1;
+    }
+
+    public static int solver_count() {
+        return SOLVER_COUNT.get();
+    }
+
+    /** The count and the rank are only kept for the caller: data layers do not divide their samples by them. */
+    public static void set_solver_count(int count) {
+        SOLVER_COUNT.set(count);
+    }
+
+    public static int solver_rank() {
+        return SOLVER_RANK.get();
+    }
+
+    public static void set_solver_rank(int rank) {
+        SOLVER_RANK.set(rank);
+    }
+
+    public static boolean root_solver() {
+        return solver_rank() == 0;
     }
 }

@@ -1,20 +1,32 @@
 package org.bytedeco.caffe;
 
+import java.nio.FloatBuffer;
 import java.util.Arrays;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.ShapeException;
+import org.ferrocaffe.internal.BlobOps;
+import org.ferrocaffe.internal.HostBuffer;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.javacpp.internal.ByteView;
+import org.ferrocaffe.javacpp.internal.Fields;
 import org.ferrocaffe.javacpp.internal.FloatView;
+import org.ferrocaffe.javacpp.internal.GpuView;
 import org.ferrocaffe.javacpp.internal.IntView;
+import org.ferrocaffe.javacpp.internal.Lender;
+import org.ferrocaffe.javacpp.internal.Loans;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
 /** An array of floats and its gradient. Values that were never written are zero. */
 public class FloatBlob extends Proxy {
     private static final int LEGACY_AXES = 4;
+
+    /** The blobs of an array that have been visited; null for a single blob. */
+    private Map<Long, NativeBlob> array;
 
     public FloatBlob(Pointer p) {
         super(p, NativeBlob.class);
@@ -23,6 +35,17 @@ public class FloatBlob extends Proxy {
     /** Makes an empty blob. */
     public FloatBlob() {
         super(NativeBlob.createEmpty());
+    }
+
+    /** Makes an array of empty blobs, among which {@link #position(long)} chooses. The number is not a shape. */
+    @SuppressWarnings("this-escape")
+    public FloatBlob(long size) {
+        this();
+        HostBuffer.checkRange(0, 1, size);
+        array = new ConcurrentHashMap<>();
+        array.put(0L, blob());
+        limit = size;
+        capacity = size;
     }
 
     public FloatBlob(int[] shape) {
@@ -35,6 +58,22 @@ public class FloatBlob extends Proxy {
 
     private NativeBlob blob() {
         return targetOf(this, NativeBlob.class);
+    }
+
+    /** The blob, in agreement with any memory that it has borrowed. */
+    NativeBlob settled() {
+        return Loans.settle(blob());
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public FloatBlob position(long index) {
+        HostBuffer.checkRange(index, 1, array == null ? 1 : capacity);
+        if (array != null && !isNull()) {
+            point(array.computeIfAbsent(index, unused -> NativeBlob.createEmpty()));
+            position = index;
+        }
+        return this;
     }
 
     public void Reshape(int[] shape) {
@@ -150,6 +189,30 @@ public class FloatBlob extends Proxy {
         return Math.toIntExact(offset);
     }
 
+    /** Missing trailing indices are 0. */
+    public int offset(int[] indices) {
+        int[] shape = blob().shape();
+        boolean inside = indices.length <= shape.length;
+        int offset = 0;
+        for (int axis = 0; inside && axis < shape.length; axis++) {
+            int index = axis < indices.length ? indices[axis] : 0;
+            inside = index >= 0 && index < shape[axis];
+            offset = offset * shape[axis] + index;
+        }
+        if (!inside) {
+            throw new IndexOutOfBoundsException(Arrays.toString(indices) + " is outside " + describeShape());
+        }
+        return offset;
+    }
+
+    public float data_at(int[] indices) {
+        return cpu_data().get(offset(indices));
+    }
+
+    public float diff_at(int[] indices) {
+        return cpu_diff().get(offset(indices));
+    }
+
     public float data_at(int n, int c, int h, int w) {
         return cpu_data().get(offset(n, c, h, w));
     }
@@ -160,19 +223,19 @@ public class FloatBlob extends Proxy {
 
     /** Returns a checked view, which stays up to date across passes and notices writes. */
     public FloatPointer cpu_data() {
-        return FloatView.of(blob(), NativeBlob.Part.DATA, false);
+        return FloatView.of(settled(), NativeBlob.Part.DATA, false);
     }
 
     public FloatPointer mutable_cpu_data() {
-        return FloatView.of(blob(), NativeBlob.Part.DATA, true);
+        return FloatView.of(settled(), NativeBlob.Part.DATA, true);
     }
 
     public FloatPointer cpu_diff() {
-        return FloatView.of(blob(), NativeBlob.Part.DIFF, false);
+        return FloatView.of(settled(), NativeBlob.Part.DIFF, false);
     }
 
     public FloatPointer mutable_cpu_diff() {
-        return FloatView.of(blob(), NativeBlob.Part.DIFF, true);
+        return FloatView.of(settled(), NativeBlob.Part.DIFF, true);
     }
 
     public void CopyFrom(FloatBlob source) {
@@ -180,6 +243,105 @@ public class FloatBlob extends Proxy {
     }
 
     public void CopyFrom(FloatBlob source, boolean copyDiff, boolean reshape) {
-        blob().copyFrom(targetOf(source, NativeBlob.class), copyDiff, reshape);
+        settled().copyFrom(Loans.settle(targetOf(source, NativeBlob.class)), copyDiff, reshape);
+        settled();
+    }
+
+    /** Borrows the memory from the position on. Changes cross in both directions at every call and pass. */
+    public void set_cpu_data(FloatPointer data) {
+        Loans.lend(blob(), Lender.of(data));
+    }
+
+    public void set_cpu_data(FloatBuffer data) {
+        Loans.lend(blob(), Lender.of(data));
+    }
+
+    /** Copies the values. */
+    public void set_cpu_data(float[] data) {
+        int count = count();
+        if (data.length < count) {
+            throw new IllegalArgumentException(count + " floats are needed for the blob, but there are " + data.length);
+        }
+        Loans.end(blob());
+        mutable_cpu_data().put(data, 0, count);
+    }
+
+    /** Returns an address on the chosen GPU. Access from the host throws. */
+    public FloatPointer gpu_data() {
+        return GpuView.of(settled(), NativeBlob.Part.DATA, false);
+    }
+
+    public FloatPointer mutable_gpu_data() {
+        return GpuView.of(settled(), NativeBlob.Part.DATA, true);
+    }
+
+    public FloatPointer gpu_diff() {
+        return GpuView.of(blob(), NativeBlob.Part.DIFF, false);
+    }
+
+    public FloatPointer mutable_gpu_diff() {
+        return GpuView.of(blob(), NativeBlob.Part.DIFF, true);
+    }
+
+    /** Borrows another blob's memory, given as one of its GPU pointers. */
+    public void set_gpu_data(FloatPointer data) {
+        GpuView.lend(blob(), data);
+    }
+
+    public void ShareData(FloatBlob other) {
+        BlobOps.get().share(blob(), other.settled(), false);
+        Loans.end(blob());
+    }
+
+    public void ShareDiff(FloatBlob other) {
+        BlobOps.get().share(blob(), other.blob(), true);
+    }
+
+    public void FromProto(BlobProto proto) {
+        FromProto(proto, true);
+    }
+
+    public void FromProto(BlobProto proto, boolean reshape) {
+        BlobOps.get().fromProto(settled(), Fields.of(proto).toBytes(), reshape);
+        settled();
+    }
+
+    public void ToProto(BlobProto proto) {
+        ToProto(proto, false);
+    }
+
+    public void ToProto(BlobProto proto, boolean writeDiff) {
+        Fields.of(proto).replace(BlobOps.get().toProto(settled(), writeDiff));
+    }
+
+    /** Subtracts the diff from the data. */
+    public void Update() {
+        BlobOps.get().update(settled());
+        settled();
+    }
+
+    public void scale_data(float factor) {
+        BlobOps.get().scale(settled(), false, factor);
+        settled();
+    }
+
+    public void scale_diff(float factor) {
+        BlobOps.get().scale(blob(), true, factor);
+    }
+
+    public float asum_data() {
+        return BlobOps.get().sum(settled(), false, false);
+    }
+
+    public float asum_diff() {
+        return BlobOps.get().sum(blob(), true, false);
+    }
+
+    public float sumsq_data() {
+        return BlobOps.get().sum(settled(), false, true);
+    }
+
+    public float sumsq_diff() {
+        return BlobOps.get().sum(blob(), true, true);
     }
 }

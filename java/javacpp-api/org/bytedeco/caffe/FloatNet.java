@@ -1,8 +1,10 @@
 package org.bytedeco.caffe;
 
+import java.lang.reflect.InvocationTargetException;
 import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.IntFunction;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.bytedeco.javacpp.BytePointer;
@@ -10,13 +12,18 @@ import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.LayerOps;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.javacpp.internal.ByteView;
 import org.ferrocaffe.javacpp.internal.Elements;
 import org.ferrocaffe.javacpp.internal.Fields;
+import org.ferrocaffe.javacpp.internal.FloatView;
 import org.ferrocaffe.javacpp.internal.IntView;
 import org.ferrocaffe.javacpp.internal.LayerRef;
+import org.ferrocaffe.javacpp.internal.Loans;
+import org.ferrocaffe.javacpp.internal.Outputs;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
 /** A net. Each pass runs where the calling thread's mode says, even if that was set after the net was built. */
@@ -45,6 +52,11 @@ public class FloatNet extends Proxy {
 
     private NativeNet net() {
         return targetOf(this, NativeNet.class);
+    }
+
+    /** The net, in agreement with the memory that it has borrowed, and with the samples for so many passes. */
+    private NativeNet settled(int passes) {
+        return Loans.settle(net(), passes);
     }
 
     // Passes.
@@ -103,21 +115,62 @@ public class FloatNet extends Proxy {
         return Forward();
     }
 
+    public FloatBlobVector ForwardPrefilled(float[] loss) {
+        return Forward(loss);
+    }
+
+    public FloatBlobVector ForwardPrefilled(FloatBuffer loss) {
+        return Forward(loss);
+    }
+
+    public FloatBlobVector ForwardPrefilled(FloatPointer loss) {
+        return Forward(loss);
+    }
+
     private float pass(FloatBlobVector bottom, boolean backward) {
-        NativeBlob[] none = {};
-        return net().feedAndRun(bottom == null ? none : Elements.of(bottom).toArray(none), backward);
+        NativeNet net = settled(1);
+        float loss;
+        if (bottom == null || bottom.empty()) {
+            loss = backward ? net.forwardBackward() : net.forward();
+        } else {
+            loss = net.feedAndRun(Loans.settle(Elements.of(bottom)), backward);
+        }
+        Loans.settle(net, 0);
+        return loss;
     }
 
     public float ForwardFromTo(int start, int end) {
-        return net().forwardRange(start, end);
+        float loss = settled(1).forwardRange(start, end);
+        settled(0);
+        return loss;
+    }
+
+    public float ForwardFrom(int start) {
+        return ForwardFromTo(start, layerCount() - 1);
+    }
+
+    public float ForwardTo(int end) {
+        return ForwardFromTo(0, end);
     }
 
     public void Backward() {
-        net().backward();
+        settled(0).backward();
     }
 
     public void BackwardFromTo(int start, int end) {
-        net().backwardRange(start, end);
+        settled(0).backwardRange(start, end);
+    }
+
+    public void BackwardFrom(int start) {
+        BackwardFromTo(start, 0);
+    }
+
+    public void BackwardTo(int end) {
+        BackwardFromTo(layerCount() - 1, end);
+    }
+
+    public void set_debug_info(boolean value) {
+        NetOps.get().setDebugInfo(net(), value);
     }
 
     public void Reshape() {
@@ -132,15 +185,27 @@ public class FloatNet extends Proxy {
 
     /** Subtracts each weight's diff from it. */
     public void Update() {
-        net().update();
+        settled(0).update();
+        settled(0);
     }
 
     public void CopyTrainedLayersFrom(String trainedFilename) {
-        net().loadWeights(trainedFilename);
+        settled(0).loadWeights(trainedFilename);
+        settled(0);
+    }
+
+    /** The file's contents decide its format, here and below. */
+    public void CopyTrainedLayersFromBinaryProto(String trainedFilename) {
+        CopyTrainedLayersFrom(trainedFilename);
+    }
+
+    public void CopyTrainedLayersFromHDF5(String trainedFilename) {
+        CopyTrainedLayersFrom(trainedFilename);
     }
 
     public void CopyTrainedLayersFrom(NetParameter param) {
-        net().loadWeightsFrom(Fields.of(param).toBytes());
+        settled(0).loadWeightsFrom(Fields.of(param).toBytes());
+        settled(0);
     }
 
     public void ShareTrainedLayersWith(FloatNet other) {
@@ -152,11 +217,44 @@ public class FloatNet extends Proxy {
     }
 
     public void ToProto(NetParameter param, boolean writeDiff) {
-        Fields.of(param).replace(net().toProto(writeDiff));
+        Fields.of(param).replace(settled(0).toProto(writeDiff));
+    }
+
+    public void ToHDF5(String filename) {
+        ToHDF5(filename, false);
+    }
+
+    public void ToHDF5(String filename, boolean writeDiff) {
+        NetOps.get().saveHdf5(settled(0), filename, writeDiff);
     }
 
     public FloatBlobSharedVector params() {
         return new FloatBlobSharedVector(Elements.vector("FloatBlobSharedVector", net().params()));
+    }
+
+    /** A parameter that several layers share appears once. */
+    public FloatBlobVector learnable_params() {
+        return vectorOf(Outputs.select(net().params(), NetOps.get().learnableIndices(net())));
+    }
+
+    public FloatPointer params_lr() {
+        return multipliers(false);
+    }
+
+    public FloatPointer params_weight_decay() {
+        return multipliers(true);
+    }
+
+    private FloatPointer multipliers(boolean decay) {
+        return floats(NetOps.get().learnableIndices(net()).length, i -> NetOps.get().multiplier(net(), i, decay));
+    }
+
+    private static FloatPointer floats(int count, IntFunction<Float> element) {
+        float[] values = new float[count];
+        for (int i = 0; i < count; i++) {
+            values[i] = element.apply(i);
+        }
+        return FloatView.of(values);
     }
 
     // Structure.
@@ -208,11 +306,14 @@ public class FloatNet extends Proxy {
     }
 
     public FloatBlobVector output_blobs() {
-        return blobsAt(net().outputIndices());
+        return vectorOf(Outputs.of(net()));
     }
 
     private FloatBlobVector blobsAt(int[] indices) {
-        List<NativeBlob> blobs = IntStream.of(indices).mapToObj(net().blobs()::get).collect(Collectors.toList());
+        return vectorOf(Outputs.select(net().blobs(), indices));
+    }
+
+    private static FloatBlobVector vectorOf(List<NativeBlob> blobs) {
         return new FloatBlobVector(Elements.vector("FloatBlobVector", blobs));
     }
 
@@ -223,7 +324,7 @@ public class FloatNet extends Proxy {
     /** Includes the inserted Split layers. */
     public FloatLayerSharedVector layers() {
         NativeNet net = net();
-        List<LayerRef> layers = IntStream.range(0, net.layerNames().length)
+        List<LayerRef> layers = IntStream.range(0, layerCount())
             .mapToObj(index -> new LayerRef(net, index))
             .collect(Collectors.toList());
         return new FloatLayerSharedVector(Elements.vector("FloatLayerSharedVector", layers));
@@ -237,5 +338,58 @@ public class FloatNet extends Proxy {
     public FloatLayer layer_by_name(String name) {
         int index = Arrays.asList(net().layerNames()).lastIndexOf(name);
         return index < 0 ? null : new FloatLayer(proxyTo(new LayerRef(net(), index)));
+    }
+
+    /** Downcasts the layer. */
+    public <L extends FloatLayer> L layer_by_name(Class<L> type, String name) {
+        FloatLayer layer = layer_by_name(name);
+        try {
+            return layer == null ? null : type.getConstructor(Pointer.class).newInstance(layer);
+        } catch (InvocationTargetException e) {
+            throw e.getCause() instanceof RuntimeException
+                ? (RuntimeException) e.getCause() : new IllegalStateException(e.getCause());
+        } catch (ReflectiveOperationException e) {
+            throw new IllegalArgumentException(type.getName() + " has no public cast constructor", e);
+        }
+    }
+
+    public FloatPointer blob_loss_weights() {
+        return floats(net().blobNames().size(), blob -> NetOps.get().lossWeight(net(), blob));
+    }
+
+    public IntPointer bottom_ids(int layer) {
+        return IntView.of(LayerOps.get().bottomIndices(net(), layer));
+    }
+
+    public FloatBlobVectorVector bottom_vecs() {
+        return blobsOfLayers(layer -> LayerOps.get().bottomIndices(net(), layer));
+    }
+
+    public IntPointer top_ids(int layer) {
+        return IntView.of(LayerOps.get().topIndices(net(), layer));
+    }
+
+    public FloatBlobVectorVector top_vecs() {
+        return blobsOfLayers(layer -> LayerOps.get().topIndices(net(), layer));
+    }
+
+    private FloatBlobVectorVector blobsOfLayers(IntFunction<int[]> indices) {
+        return new FloatBlobVectorVector(
+            IntStream.range(0, layerCount()).mapToObj(indices).map(this::blobsAt).toArray(FloatBlobVector[]::new));
+    }
+
+    public BoolVectorVector bottom_need_backward() {
+        BoolVectorVector layers = new BoolVectorVector(layerCount());
+        for (int layer = 0; layer < layers.size(); layer++) {
+            int bottoms = LayerOps.get().bottomIndices(net(), layer).length;
+            for (int bottom = 0; bottom < bottoms; bottom++) {
+                layers.get(layer).push_back(LayerOps.get().bottomNeedsDiff(net(), layer, bottom));
+            }
+        }
+        return layers;
+    }
+
+    private int layerCount() {
+        return net().layerNames().length;
     }
 }

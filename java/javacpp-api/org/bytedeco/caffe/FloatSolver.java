@@ -1,11 +1,16 @@
 package org.bytedeco.caffe;
 
+import java.util.Arrays;
+import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeSolver;
+import org.ferrocaffe.internal.SolverOps;
+import org.ferrocaffe.javacpp.internal.ByteView;
 import org.ferrocaffe.javacpp.internal.Elements;
 import org.ferrocaffe.javacpp.internal.Fields;
 import org.ferrocaffe.javacpp.internal.Proxy;
+import org.ferrocaffe.javacpp.internal.Training;
 
 /** Trains a net where the calling thread's mode says; {@code solver_mode} is for the caller to apply. */
 public class FloatSolver extends Proxy {
@@ -15,7 +20,29 @@ public class FloatSolver extends Proxy {
 
     /** The subclass decides the algorithm, whatever the message says. */
     FloatSolver(SolverParameter param, String type) {
-        super(NativeSolver.create(withType(param, type), Engine.FOLLOW_THREAD, null));
+        this(NativeSolver.create(withType(param, type), Engine.FOLLOW_THREAD, null));
+    }
+
+    @SuppressWarnings("this-escape")
+    FloatSolver(NativeSolver created) {
+        super(created);
+        if (overridesUpdate(getClass())) {
+            Training.of(created).replaceUpdate(this::ApplyUpdate);
+        }
+    }
+
+    /** Only then does a step come back to Java; otherwise the update is fused with the passes. */
+    private static boolean overridesUpdate(Class<?> type) {
+        return type != FloatSolver.class && (overridesUpdate(type.getSuperclass())
+            || Arrays.stream(type.getDeclaredMethods()).anyMatch(method -> "ApplyUpdate".equals(method.getName())));
+    }
+
+    static Pointer checkCast(Pointer p, String type) {
+        String actual = p == null ? type : SolverOps.get().algorithm(targetOf(p, NativeSolver.class));
+        if (!actual.equals(type)) {
+            throw new ClassCastException("the solver is of type " + actual + ", not " + type);
+        }
+        return p;
     }
 
     private static byte[] withType(SolverParameter param, String type) {
@@ -33,6 +60,23 @@ public class FloatSolver extends Proxy {
         return targetOf(this, NativeSolver.class);
     }
 
+    Training training() {
+        return Training.of(solver());
+    }
+
+    public BytePointer type() {
+        return ByteView.of(SolverOps.get().algorithm(solver()));
+    }
+
+    /** Returns the settings in use. Changes to them count from the next iteration on; the nets stay as built. */
+    public SolverParameter param() {
+        return new SolverParameter(training().param().proxy());
+    }
+
+    public void add_callback(Callback callback) {
+        training().addCallback(callback::on_start, callback::on_gradients_ready);
+    }
+
     public FloatNet net() {
         return new FloatNet(proxyTo(solver().net()));
     }
@@ -47,11 +91,11 @@ public class FloatSolver extends Proxy {
 
     /** For each iteration: clears the gradients, runs the passes, applies the update and counts it. */
     public void Step(int iters) {
-        solver().step(iters);
+        training().step(iters);
     }
 
     public void Solve() {
-        solver().solve();
+        training().solve();
     }
 
     public void Solve(String resumeFile) {
@@ -62,15 +106,33 @@ public class FloatSolver extends Proxy {
     }
 
     public void Snapshot() {
-        solver().snapshot();
+        training().prepare(0).snapshot();
     }
 
     public void Restore(String resumeFile) {
-        solver().restore(resumeFile);
+        training().prepare(0).restore(resumeFile);
+        training().prepare(0);
     }
 
     /** Updates the weights from their gradients. It neither clears those nor advances {@code iter()}. */
     protected void ApplyUpdate() {
-        solver().applyUpdate();
+        training().applyUpdate();
+    }
+
+    /** Called in every iteration, on the solver's thread. What it throws reaches the solver's caller. */
+    public static class Callback extends Proxy {
+        public Callback(Pointer p) {
+            super(checkKind(p, Callback.class), Object.class);
+        }
+
+        public Callback() {
+            super(proxyTo(new Object()), Object.class);
+        }
+
+        /** After the gradients are cleared, and before the passes. */
+        protected void on_start() {}
+
+        /** After the passes, and before the update. */
+        protected void on_gradients_ready() {}
     }
 }

@@ -3,7 +3,10 @@ package org.ferrocaffe.internal;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.LongFunction;
+import java.util.function.Supplier;
 
 /**
  * Owns one entry of the library's handle table, until it is closed or collected.
@@ -14,16 +17,33 @@ import java.util.function.LongFunction;
 public abstract class Handle implements AutoCloseable {
     /** Read by the library. */
     private final long id;
-    /** Held only to keep the owner alive. */
     private final Handle owner;
     private final Reclaimer.Claim claim;
     private final List<Handle> children = new ArrayList<>(0);
+    private final Map<Class<?>, Object> attachments = new ConcurrentHashMap<>(0);
     private volatile boolean closed;
 
     Handle(long id, Handle owner) {
         this.id = id;
         this.owner = owner;
         this.claim = Reclaimer.claim(this, id);
+    }
+
+    /** The handle that this one closes with and keeps alive, or null. */
+    public final Handle owner() {
+        return owner;
+    }
+
+    /** The one object of a class that lives with this handle, made on first use. */
+    public final <T> T attach(Class<T> type, Supplier<T> make) {
+        checkOpen();
+        T known = attached(type);
+        return known != null ? known : type.cast(attachments.computeIfAbsent(type, unused -> make.get()));
+    }
+
+    /** Null if none was made. */
+    public final <T> T attached(Class<T> type) {
+        return type.cast(attachments.get(type));
     }
 
     /** Wraps new entries as children, which close with this handle. */
@@ -57,6 +77,7 @@ public abstract class Handle implements AutoCloseable {
             children.clear();
         }
         closing.forEach(Handle::close);
+        attachments.clear();
         claim.release();
     }
 }

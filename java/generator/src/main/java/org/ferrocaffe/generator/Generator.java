@@ -59,7 +59,8 @@ public final class Generator {
                 classes.add(Source.parse(read(file)));
             }
         }
-        classes.addAll(Vectors.expand(read(api.resolve("Vector.template")), read(api.resolve("vectors.tsv"))));
+        classes.addAll(Templates.expand(read(api.resolve("Vector.template")), read(api.resolve("vectors.tsv"))));
+        classes.addAll(Templates.expand(read(api.resolve("Solver.template")), read(api.resolve("solvers.tsv"))));
         schema.messages.forEach(message -> classes.add(Messages.source(schema, message)));
         return classes.stream().map(Overloads::addTo).collect(Collectors.toList());
     }

@@ -21,4 +21,8 @@ public final class LayerRef {
     public int hashCode() {
         return 31 * net.hashCode() + index;
     }
+
+    public String name() {
+        return net.layerNames()[index];
+    }
 }

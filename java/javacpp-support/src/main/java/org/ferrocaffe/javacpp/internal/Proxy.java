@@ -59,7 +59,15 @@ public class Proxy extends Pointer {
         return type.cast(target);
     }
 
-    private void point(Object newTarget) {
+    /** For classes whose targets look alike: refuses to cast a proxy of another class. */
+    protected static Pointer checkKind(Pointer source, Class<?> kind) {
+        if (source != null && !kind.isInstance(source)) {
+            throw new ClassCastException("a " + source.getClass().getSimpleName() + " is no " + kind.getSimpleName());
+        }
+        return source;
+    }
+
+    protected final void point(Object newTarget) {
         target = newTarget;
         // Only a token for isNull(): no memory lies behind it.
         address = newTarget == null ? 0 : Integer.toUnsignedLong(newTarget.hashCode()) << 4 | 8;

@@ -1,0 +1,23 @@
+package org.bytedeco.caffe;
+
+import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeSolver;
+import org.ferrocaffe.internal.SolverOps;
+import org.ferrocaffe.javacpp.internal.Fields;
+import org.ferrocaffe.javacpp.internal.Proxy;
+
+/** Makes the solver that a message names. */
+public class FloatSolverRegistry extends Proxy {
+    public FloatSolverRegistry(Pointer p) {
+        super(p, SolverOps.class);
+    }
+
+    public static FloatSolver CreateSolver(SolverParameter param) {
+        return new FloatSolver(NativeSolver.create(Fields.of(param).toBytes(), Engine.FOLLOW_THREAD, null));
+    }
+
+    public static StringVector SolverTypeList() {
+        return new StringVector(SolverOps.get().types());
+    }
+}

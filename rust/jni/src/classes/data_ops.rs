@@ -1,0 +1,154 @@
+//! `DataOps`: datums, their transformation, and databases.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ferrocaffe_data::db::{self, Cursor, Record, Writer};
+use ferrocaffe_data::image::{ColorMode, Encoding};
+use ferrocaffe_data::{Transformer, datum};
+use ferrocaffe_engine::memory::try_zeros;
+use ferrocaffe_engine::random::Rng;
+use ferrocaffe_engine::shape::{count, describe};
+use ferrocaffe_engine::{Blob, Phase, Result, context, ensure, error};
+use ferrocaffe_proto::files;
+use ferrocaffe_proto::schema::Datum;
+use parking_lot::Mutex;
+use prost::Message;
+
+use super::engine::decode;
+use crate::convert::Stateless;
+
+struct DataTransformer {
+    transformer: Transformer,
+    rng: Mutex<Rng>,
+}
+
+/// A cursor, and the record that it stands on.
+struct DatabaseCursor(Mutex<(Cursor, Option<Record>)>);
+
+/// A writer, and the records of the commit that is being put together.
+struct DatabaseWriter(Mutex<(Writer, Vec<Record>)>);
+
+/// The number of samples in a blob and the shape of one, as Caffe's four-index methods see them.
+fn samples_of(blob: &Blob) -> Result<(usize, [usize; 3])> {
+    let shape = blob.shape();
+    ensure!(shape.len() <= 4, Shape, "a blob of shape {} does not hold images", describe(&shape));
+    let axis = |index: usize| shape.get(index).copied().unwrap_or(1);
+    Ok((axis(0), [axis(1), axis(2), axis(3)]))
+}
+
+/// Fills consecutive samples of a blob, from `first` on.
+fn store_samples(blob: &Blob, first: usize, samples: usize, shape: [usize; 3], values: &[f32]) -> Result<()> {
+    let (room, own) = samples_of(blob)?;
+    let misfit = || {
+        let (wanted, own) = (describe(&shape), describe(&blob.shape()));
+        error!(Shape, "{} transformed samples of shape {wanted} do not fit a blob of shape {own}", first + samples)
+    };
+    if own != shape || first + samples > room {
+        return Err(misfit());
+    }
+    let range = first * count(&shape)..first * count(&shape) + values.len();
+    blob.data().write(|all| all.get_mut(range).map(|part| part.copy_from_slice(values)))?.ok_or_else(misfit)
+}
+
+natives! {
+    "DataOps":
+
+    fn readImage(_this: Stateless, path: String, label: i32, height: i32, width: i32, color: bool, encoding: String)
+        -> Vec<u8>
+    {
+        let options = datum::ImageOptions {
+            mode: ColorMode::color_if(color),
+            size: (height > 0 && width > 0).then_some((height as usize, width as usize)),
+            encoding: (!encoding.is_empty()).then(|| Encoding::named(&encoding)).transpose()?,
+        };
+        Ok(datum::from_image_file(Path::new(&path), label, options)?.encode_to_vec())
+    }
+
+    fn readFile(_this: Stateless, path: String, label: i32) -> Vec<u8> {
+        Ok(datum::encoded(files::read_bytes(Path::new(&path))?, label).encode_to_vec())
+    }
+
+    fn decodeDatum(_this: Stateless, wire: Vec<u8>, native: bool, color: bool) -> Vec<u8> {
+        let mode = if native { ColorMode::Native } else { ColorMode::color_if(color) };
+        Ok(datum::decoded(&decode(&wire)?, mode, "the encoded Datum")?.encode_to_vec())
+    }
+
+    fn newTransformer(_this: Stateless, wire: Vec<u8>, phase: i32) -> Arc<DataTransformer> {
+        let unknown = |_| error!(InvalidArgument, "the phase must be TRAIN (0) or TEST (1), not {phase}");
+        let transformer = Transformer::new(&decode(&wire)?, Phase::try_from(phase).map_err(unknown)?)?;
+        Ok(Arc::new(DataTransformer { transformer, rng: Mutex::new(context::fork_rng()) }))
+    }
+
+    fn reseed(_this: Stateless, this: Arc<DataTransformer>) {
+        *this.rng.lock() = context::fork_rng();
+        Ok(())
+    }
+
+    fn transformDatum(_this: Stateless, this: Arc<DataTransformer>, wire: Vec<u8>, blob: Arc<Blob>, sample: usize) {
+        let given: Datum = decode(&wire)?;
+        let raw = this.transformer.decoded(&given)?;
+        let shape = this.transformer.output_shape(datum::shape(&raw)?)?;
+        let mut values = try_zeros(count(&shape))?;
+        this.transformer.transform(&raw, &mut this.rng.lock(), &mut values)?;
+        store_samples(&blob, sample, 1, shape, &values)
+    }
+
+    fn transformBlob(_this: Stateless, this: Arc<DataTransformer>, input: Arc<Blob>, output: Arc<Blob>) {
+        let ((samples, from), given) = (samples_of(&input)?, input.data().to_vec()?);
+        let to = this.transformer.output_shape(from)?;
+        ensure!(given.len() == samples * count(&from), Shape, "the blob to transform has no values");
+        let mut values = try_zeros(samples * count(&to))?;
+        // As in Caffe, one crop and one mirroring serve all the samples.
+        let seed = this.rng.lock().next_u64();
+        for (sample, out) in given.chunks_exact(count(&from)).zip(values.chunks_exact_mut(count(&to))) {
+            this.transformer.transform_values(from, sample, &mut Rng::new(seed), out)?;
+        }
+        if output.count() == 0 {
+            output.reshape(&[samples, to[0], to[1], to[2]])?;
+        }
+        store_samples(&output, 0, samples, to, &values)
+    }
+
+    fn newCursor(_this: Stateless, path: String) -> Arc<DatabaseCursor> {
+        let mut cursor = Cursor::open(Path::new(&path))?;
+        let first = cursor.next_record()?;
+        Ok(Arc::new(DatabaseCursor(Mutex::new((cursor, first)))))
+    }
+
+    fn advance(_this: Stateless, cursor: Arc<DatabaseCursor>, rewind: bool) {
+        let (cursor, record) = &mut *cursor.0.lock();
+        *record = None;
+        if rewind {
+            cursor.rewind()?;
+        }
+        *record = cursor.next_record()?;
+        Ok(())
+    }
+
+    fn hasRecord(_this: Stateless, cursor: Arc<DatabaseCursor>) -> bool {
+        Ok(cursor.0.lock().1.is_some())
+    }
+
+    fn record(_this: Stateless, cursor: Arc<DatabaseCursor>, key: bool) -> Vec<u8> {
+        let (_, record) = &*cursor.0.lock();
+        let record = record.as_ref().ok_or_else(|| error!(State, "the cursor is past the last record"))?;
+        Ok(if key { record.key.clone() } else { record.value.clone() })
+    }
+
+    fn newWriter(_this: Stateless, path: String, backend: String, create: bool) -> Arc<DatabaseWriter> {
+        let open = if create { Writer::create } else { Writer::append };
+        Ok(Arc::new(DatabaseWriter(Mutex::new((open(Path::new(&path), db::backend_named(&backend)?)?, Vec::new())))))
+    }
+
+    fn stage(_this: Stateless, writer: Arc<DatabaseWriter>, key: Vec<u8>, value: Vec<u8>) {
+        writer.0.lock().1.push(Record { key, value });
+        Ok(())
+    }
+
+    fn endStaging(_this: Stateless, writer: Arc<DatabaseWriter>, commit: bool) {
+        let (writer, staged) = &mut *writer.0.lock();
+        let records = std::mem::take(staged);
+        Ok(if commit { writer.commit(&records) } else { Ok(()) }?)
+    }
+}

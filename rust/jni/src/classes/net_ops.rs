@@ -1,0 +1,35 @@
+//! `NetOps`: the finer points of a net's structure.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ferrocaffe_engine::{Net, error};
+
+use crate::convert::Stateless;
+
+natives! {
+    "NetOps":
+
+    fn saveHdf5(_this: Stateless, net: Arc<Net>, path: String, with_diff: bool) {
+        net.save_hdf5(Path::new(&path), with_diff)
+    }
+
+    fn setDebugInfo(_this: Stateless, net: Arc<Net>, enabled: bool) {
+        net.set_debug_info(enabled);
+        Ok(())
+    }
+
+    fn lossWeight(_this: Stateless, net: Arc<Net>, blob: usize) -> f32 {
+        Ok(net.blobs().get(blob).ok_or_else(|| error!(InvalidArgument, "the net has no blob {blob}"))?.loss_weight)
+    }
+
+    fn learnableIndices(_this: Stateless, net: Arc<Net>) -> Vec<usize> {
+        let before = |layer: usize| net.layers()[..layer].iter().map(|layer| layer.params().len()).sum::<usize>();
+        Ok(net.params().iter().map(|param| before(param.owner.0) + param.owner.1).collect())
+    }
+
+    fn multiplier(_this: Stateless, net: Arc<Net>, index: usize, decay: bool) -> f32 {
+        let param = net.params().get(index).ok_or_else(|| error!(InvalidArgument, "the net has no parameter {index}"))?;
+        Ok(if decay { param.decay_mult } else { param.lr_mult })
+    }
+}
