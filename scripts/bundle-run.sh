@@ -58,7 +58,7 @@ demo)
     run_demo "$data" lenet.caffemodel "${@:2}"
     ;;
 founding) run_founding "$@" ;;
-bench) python3 bench/compare.py "$@" ;;
+bench) if [[ ${1:-} == jvm ]]; then run_java org.ferrocaffe.bench.TimeBinding; else python3 bench/compare.py "$@"; fi ;;
 sanitize)
     [[ ${1:-all} =~ ^(all|founding|rust)$ ]] || die "sanitize takes founding or rust, not $1"
     has compute-sanitizer || PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin

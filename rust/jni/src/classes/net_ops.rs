@@ -14,6 +14,10 @@ natives! {
         net.save_hdf5(Path::new(&path), with_diff)
     }
 
+    fn forwardRepeatedly(_this: Stateless, net: Arc<Net>, passes: usize) {
+        (0..passes).try_for_each(|_| net.forward().map(drop))
+    }
+
     fn setDebugInfo(_this: Stateless, net: Arc<Net>, enabled: bool) {
         net.set_debug_info(enabled);
         Ok(())

@@ -13,6 +13,9 @@ public final class NetOps {
 
     public native void saveHdf5(NativeNet net, String path, boolean withDiff);
 
+    /** Loops inside the library: the benchmarks' measure of a pass without the cost of calling from Java. */
+    public native void forwardRepeatedly(NativeNet net, int passes);
+
     public native void setDebugInfo(NativeNet net, boolean enabled);
 
     public native float lossWeight(NativeNet net, int blob);

@@ -5,15 +5,19 @@ import java.lang.ref.Reference;
 import java.lang.ref.ReferenceQueue;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.logging.Level;
 
 /** Releases the table entries of collected objects: Java 8 has no {@code Cleaner}. */
 final class Reclaimer {
     private static final long SMALLEST_BUDGET = 256L << 20;
+    /** Stands for what the engine cannot count: the streams, graphs and library handles of a net on a GPU. */
+    private static final long HIDDEN_BYTES_OF_A_NET = 4L << 20;
     private static final long QUEUE_DELAY_MILLIS = 10;
 
     private static final ReferenceQueue<Object> COLLECTED = new ReferenceQueue<>();
     private static final Set<Claim> CLAIMS = ConcurrentHashMap.newKeySet();
+    private static final AtomicLong HIDDEN_BYTES = new AtomicLong();
 
     private static long budget = SMALLEST_BUDGET;
 
@@ -29,15 +33,19 @@ final class Reclaimer {
     /** Ties a table entry to the life of an object. */
     static final class Claim extends PhantomReference<Object> {
         private final long id;
+        private final long hiddenBytes;
 
         private Claim(Object holder, long id) {
             super(holder, COLLECTED);
             this.id = id;
+            hiddenBytes = holder instanceof NativeNet ? HIDDEN_BYTES_OF_A_NET : 0;
+            HIDDEN_BYTES.addAndGet(hiddenBytes);
         }
 
         void release() {
             if (CLAIMS.remove(this)) {
                 clear();
+                HIDDEN_BYTES.addAndGet(-hiddenBytes);
                 Engine.get().release(id);
             }
         }
@@ -54,7 +62,7 @@ final class Reclaimer {
      * would never collect the small objects that hold it.
      */
     static synchronized void relievePressure() {
-        long live = Engine.get().liveBytes();
+        long live = liveBytes();
         if (live <= budget) {
             budget = Math.max(SMALLEST_BUDGET, Math.min(budget, 2 * live));
             return;
@@ -68,7 +76,11 @@ final class Reclaimer {
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
         }
-        budget = Math.max(SMALLEST_BUDGET, 2 * Engine.get().liveBytes());
+        budget = Math.max(SMALLEST_BUDGET, 2 * liveBytes());
+    }
+
+    private static long liveBytes() {
+        return Engine.get().liveBytes() + HIDDEN_BYTES.get();
     }
 
     private static void run() {
