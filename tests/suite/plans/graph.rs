@@ -1,4 +1,4 @@
-//! Random training nets.
+//! Random nets with losses.
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, Shape};
@@ -18,7 +18,7 @@ pub struct Style {
 
 /// A net on the inputs `data` and `label`.
 pub struct Graph {
-    header: &'static str,
+    header: String,
     layers: String,
     /// Shapes of `data` that the net takes; it is built with the first.
     pub shapes: Vec<Shape>,
@@ -37,7 +37,9 @@ impl Graph {
         let mut rng = Rng::new(seed);
         let (batch, size) = if style.large { (3..6, 13..24) } else { (1..4, 3..10) };
         let [batch, height, width] = [batch, size.clone(), size].map(|range| range.start + rng.below(range.len()));
-        let header = pick(&mut rng, &["", FORCE_BACKWARD]);
+        let header =
+            [pick(&mut rng, &[TRAIN, TRAIN, "state { phase: TEST }\n"]), pick(&mut rng, &["", FORCE_BACKWARD])]
+                .concat();
         let graph = Self { header, layers: String::new(), shapes: Vec::new() };
         let mut grower = Grower { rng, style, graph, images: vec!["data".to_owned()], added: 0 };
         let channels = grower.channels();
@@ -61,7 +63,7 @@ impl Graph {
     }
 
     pub fn definition(&self, shape: &[usize]) -> String {
-        [TRAIN, self.header, &nets::input("data", shape), &nets::input("label", &shape[..1]), &self.layers].concat()
+        [self.header.as_str(), &nets::input("data", shape), &nets::input("label", &shape[..1]), &self.layers].concat()
     }
 
     fn build(&self) -> ferrocaffe_engine::Result<Net> {

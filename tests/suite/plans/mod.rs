@@ -90,7 +90,13 @@ fn check(seed: u64, style: Style, executor: Executor) -> Outcome {
         rng,
     };
     twins.oracle.net().set_debug_info(true);
-    let script = if style.large { short_script(&graph) } else { twins.random_script(&graph) };
+    for solver in [&twins.subject, &twins.oracle] {
+        let (mut rng, params) = (Rng::new(seed), solver.net().params());
+        for statistics in params.iter().filter(|param| param.lr_mult == 0.0) {
+            statistics.blob.data().overwrite(|values| values.fill_with(|| 0.5 + rng.uniform()))?;
+        }
+    }
+    let script = if style.large { short_script(&graph, executor) } else { twins.random_script(&graph) };
     for (done, action) in script.iter().enumerate() {
         twins.perform(action).map_err(|failure| {
             format!("{}\nafter {:?}\nin\n{definition}", failure.message().unwrap_or_default(), &script[..=done])
@@ -99,9 +105,11 @@ fn check(seed: u64, style: Style, executor: Executor) -> Outcome {
     Ok(())
 }
 
-fn short_script(graph: &Graph) -> Vec<Action> {
+/// The oracle is slow on large nets, so they repeat a pass only where that replays it.
+fn short_script(graph: &Graph, executor: Executor) -> Vec<Action> {
     let feed = Action::Feed(graph.shapes[0].clone());
-    vec![feed.clone(), Action::ForwardBackward, feed, Action::ReadAll, Action::Step, Action::ReadAll]
+    let passes = vec![[feed.clone(), Action::ForwardBackward]; if executor == Executor::Gpu { WARM } else { 1 }];
+    [passes.concat(), vec![feed, Action::ReadAll, Action::Step, Action::ReadAll]].concat()
 }
 
 /// The named blobs, then the parameters.
@@ -119,14 +127,17 @@ impl Twins {
     fn random_script(&mut self, graph: &Graph) -> Vec<Action> {
         use Action::{Backward, ClearDiffs, Feed, Forward, ForwardBackward, Read, ReadAll, Step, Write};
         let (rng, layers, blobs) = (&mut self.rng, self.oracle.net().layers().len(), blobs(&self.oracle));
-        let writable: Vec<usize> = (0..blobs.len()).filter(|&at| blobs[at].1.shape().len() > 1).collect();
+        let (named, params) = (self.oracle.net().blobs().len(), self.oracle.net().params());
+        let learned: Vec<usize> = (named..blobs.len()).filter(|at| params[at - named].lr_mult != 0.0).collect();
+        let writable: Vec<usize> =
+            (0..named).filter(|&at| blobs[at].1.shape().len() > 1).chain(learned.clone()).collect();
         let passes = [vec![ForwardBackward], vec![Forward(0..layers), Backward(0..layers)], vec![Step]];
         let mut shape = graph.shapes[0].clone();
         let mut script = [vec![Feed(shape.clone())], pick(rng, &passes)].concat();
         for _ in 0..8 {
             let start = rng.below(layers);
             let range = start..start + 1 + rng.below(layers - start);
-            script.extend(match rng.below(12) {
+            script.extend(match rng.below(13) {
                 0 | 1 => {
                     let round = [vec![Feed(shape.clone()), ClearDiffs], pick(rng, &passes)].concat();
                     vec![round; WARM].concat()
@@ -141,7 +152,12 @@ impl Twins {
                     [vec![Feed(shape.clone())], pick(rng, &passes)].concat()
                 }
                 8 => vec![Feed(shape.clone())],
-                9 => vec![
+                // What a warm plan derived from the weights must follow them.
+                9 => {
+                    let passes = vec![[Feed(shape.clone()), Forward(0..layers)]; WARM].concat();
+                    [passes, vec![Write { blob: pick(rng, &learned), diff: false }, Forward(0..layers)]].concat()
+                }
+                10 => vec![
                     Forward(0..layers),
                     Write { blob: pick(rng, &writable), diff: rng.below(2) == 0 },
                     Backward(0..layers),

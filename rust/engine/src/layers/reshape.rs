@@ -49,7 +49,7 @@ fn reshaped(param: &ReshapeParameter, bottom: &[usize]) -> Result<Shape> {
         ensure!(total.is_multiple_of(known), Shape, "shape {} cannot be cut into parts of {known}", describe(bottom));
         // An empty batch leaves the size open, so it is what one item would give.
         let solid = |shape: &[usize]| shape.iter().map(|&size| size.max(1)).product::<usize>();
-        top[axis] = if known == 0 { solid(bottom) / solid(&top) } else { total / known };
+        top[axis] = total.checked_div(known).unwrap_or(solid(bottom) / solid(&top));
     }
     Ok(top)
 }
