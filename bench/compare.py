@@ -98,7 +98,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--nets", nargs="+", choices=list(nets.NETS), default=list(nets.NETS))
     parser.add_argument("--modes", nargs="*", choices=["eager", "graph", "compiled"],
                         help="PyTorch's modes; default: graph on a GPU, eager on the CPU; none times Ferrocaffe alone")  # fmt: skip
-    parser.add_argument("--precision", choices=["fp32", "tf32"], help="default: tf32 on a GPU, fp32 on the CPU")
+    parser.add_argument("--precision", choices=["fp32", "tf32", "bf16"], help="default: tf32 on a GPU, fp32 on the CPU")
     parser.add_argument("--layouts", nargs="+", choices=["nchw", "nhwc"], default=["nchw", "nhwc"])
     parser.add_argument("--batch", type=int, help="default: each net's own, which is smaller on the CPU")
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch")

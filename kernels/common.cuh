@@ -2,9 +2,12 @@
 //
 // Each kernel takes one struct, which rust/cuda/src/kernels packs field by field. No shape is ever compiled in.
 // Use `#pragma unroll` only on loops of a constant length: NVRTC 13.0 can drop the remainder of any other.
+// The host defines the element types of a step's operands before this text, each as `float` or `bf16`: First and
+// Second for its inputs, Result, and Bias, Addend and Gate for its epilogue.
 // Every value has fewer than 2^31 elements and starts at a multiple of 256 bytes.
 
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
@@ -40,6 +43,29 @@ struct Divisor {
   }
 };
 
+// The upper half of a float. All arithmetic is on floats.
+struct bf16 {
+  u16 bits;
+
+  DEVICE operator float() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+DEVICE u32 to_bf16_bits(float value) {
+  const u32 bits = __float_as_uint(value);
+  return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff;
+}
+
+// Two roundings to the nearest, in one word.
+DEVICE u32 to_bf16_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return to_bf16_bits(high) << 16 | to_bf16_bits(low);
+#endif
+}
+
 // Neighbouring elements that move in one access.
 template <int N, typename T = float>
 struct alignas(N * sizeof(T)) Pack {
@@ -56,6 +82,29 @@ DEVICE Pack<N, T> load(const T* address) {
 template <int N, typename T>
 DEVICE void store(T* address, Pack<N, T> values) {
   *reinterpret_cast<Pack<N, T>*>(address) = values;
+}
+
+template <int N>
+DEVICE Pack<N> load(const bf16* address) {
+  Pack<N> values;
+  if constexpr (N == 1) {
+    values.at[0] = *address;
+  } else {
+    const Pack<N / 2, u32> pairs = load<N / 2>(reinterpret_cast<const u32*>(address));
+    EACH(i) values.at[i] = __uint_as_float(i % 2 ? pairs.at[i / 2] & 0xffff0000u : pairs.at[i / 2] << 16);
+  }
+  return values;
+}
+
+template <int N>
+DEVICE void store(bf16* address, Pack<N> values) {
+  if constexpr (N == 1) {
+    address->bits = to_bf16_bits(values.at[0]);
+  } else {
+    Pack<N / 2, u32> pairs;
+    EACH(i) if (i % 2) pairs.at[i / 2] = to_bf16_pair(values.at[i - 1], values.at[i]);
+    store(reinterpret_cast<u32*>(address), pairs);
+  }
 }
 
 template <int N>
@@ -82,10 +131,10 @@ DEVICE float warp_max(float value) {
 
 // A result and its epilogue. Absent operands are null. With a bias, a pack must be neighbouring channels.
 struct Output {
-  float* values;
-  const float* bias;
-  const float* addend;
-  const float* gate;
+  Result* values;
+  const Bias* bias;
+  const Addend* addend;
+  const Gate* gate;
   Divisor channel_stride, channels;
   u32 rectifies, unused;
 

@@ -9,7 +9,7 @@ struct CopyAxis {
 
 struct CopyParams {
   Output output;
-  const float* input;
+  const First* input;
   u32 packs, depth;
   // Whether a pack of the output is an aligned pack of the input, wholly inside or outside it.
   u32 packs_match;
@@ -45,7 +45,7 @@ PACKED_KERNELS(copy, CopyParams)
 // One input of a concatenation: runs of elements, each at the same place in a longer run of the output.
 struct JoinParams {
   Output output;
-  const float* input;
+  const First* input;
   u32 packs;
   Divisor run;
   u32 output_run, start;

@@ -23,8 +23,8 @@ struct Planes {
 
 struct DirectParams {
   Output output;
-  const float* first;
-  const float* second;
+  const First* first;
+  const Second* second;
   u32 count, batch, group_filters, depth;
   Planes images, filters, features;
   // Innermost first.
@@ -111,7 +111,8 @@ KERNEL(unfold, DirectParams) {
   if (thread_index() >= p.count) return;
   u32 plane = thread_index();
   const u32 pixel = p.features.pixels.pop(plane), tap = p.filters.pixels.pop(plane), source = p.source(pixel, tap);
-  p.output.finish(thread_index(), splat<1>(source == OUTSIDE ? 0.0f : p.first[plane * p.images.pixels.value + source]));
+  const float value = source == OUTSIDE ? 0.0f : float(p.first[plane * p.images.pixels.value + source]);
+  p.output.finish(thread_index(), splat<1>(value));
 }
 
 KERNEL(fold, DirectParams) {

@@ -1,7 +1,7 @@
 // Evaluates a formula over strided operands.
 //
-// The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text. Constants are
-// arguments, so that a new batch size or momentum compiles nothing.
+// The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text, and BF16_INPUTS and
+// BF16_RESULTS with one bit for each. Constants are arguments, so that a new batch size or momentum compiles nothing.
 
 // The inputs, then the coordinates, whose offset is their value, then the output.
 constexpr int OPERANDS = INPUTS + COORDINATES + 1;
@@ -35,19 +35,28 @@ struct Results {
 
 // The arrays have a spare element, because C++ has no empty ones.
 struct Formula {
-  const float* inputs[INPUTS + 1];
+  const void* inputs[INPUTS + 1];
   float constants[CONSTANTS + 1];
   // The distance between the elements of a pack.
   u32 steps[OPERANDS];
 
+  template <int N, typename T>
+  DEVICE Pack<N> input(int index, u32 offset) const {
+    const T* first = static_cast<const T*>(inputs[index]) + offset;
+    const u32 step = steps[index];
+    if (N == 1 || step == 1) return load<N>(first);
+    if (step == 0) return splat<N>(*first);
+    Pack<N> values;
+    EACH(i) values.at[i] = first[i * step];
+    return values;
+  }
+
   template <int N>
   DEVICE Pack<N> operand(int index, u32 offset) const {
-    const u32 step = steps[index];
-    if (index < INPUTS && (N == 1 || step == 1)) return load<N>(inputs[index] + offset);
-    if (index < INPUTS && step == 0) return splat<N>(inputs[index][offset]);
-    Pack<N> values;
-    EACH(i) values.at[i] = index < INPUTS ? inputs[index][offset + i * step] : float(offset + i * step);
-    return values;
+    if (index < INPUTS) return BF16_INPUTS >> index & 1 ? input<N, bf16>(index, offset) : input<N, float>(index, offset);
+    Pack<N> coordinates;
+    EACH(i) coordinates.at[i] = offset + i * steps[index];
+    return coordinates;
   }
 
   template <int N>

@@ -4,8 +4,8 @@
 
 struct LrnParams {
   Output output;
-  const float* input;
-  const float* gradient;
+  const First* input;
+  const Second* gradient;
   u32 packs;
   Divisor channels;
   // Channels on each side of the centre.
@@ -28,7 +28,7 @@ DEVICE float window_sum(const LrnParams& p, u32 channel, Term term) {
   return total;
 }
 
-DEVICE float scale_at(const LrnParams& p, const float* pixel, u32 channel) {
+DEVICE float scale_at(const LrnParams& p, const First* pixel, u32 channel) {
   return p.k + p.weight * window_sum(p, channel, [&](u32 other) { return pixel[other] * pixel[other]; });
 }
 
@@ -36,7 +36,7 @@ KERNEL(lrn_1, LrnParams) {
   const u32 index = thread_index();
   if (index >= p.packs) return;
   const u32 channel = channel_of(p, index);
-  const float* pixel = p.input + (index - channel);
+  const First* pixel = p.input + (index - channel);
   p.output.finish(index, splat<1>(pixel[channel] * attenuation(p, scale_at(p, pixel, channel))));
 }
 
@@ -44,7 +44,8 @@ KERNEL(lrn_gradient_1, LrnParams) {
   const u32 index = thread_index();
   if (index >= p.packs) return;
   const u32 channel = channel_of(p, index);
-  const float *pixel = p.input + (index - channel), *gradient = p.gradient + (index - channel);
+  const First* pixel = p.input + (index - channel);
+  const Second* gradient = p.gradient + (index - channel);
   const float through_scales = window_sum(p, channel, [&](u32 other) {
     const float scale = scale_at(p, pixel, other);
     return gradient[other] * pixel[other] * attenuation(p, scale) / scale;
@@ -57,7 +58,8 @@ KERNEL(lrn_gradient_1, LrnParams) {
 struct Neighbourhood {
   float at[12];
 
-  DEVICE Neighbourhood(const LrnParams& p, const float* centre, u32 channel) {
+  template <typename T>
+  DEVICE Neighbourhood(const LrnParams& p, const T* centre, u32 channel) {
     const Pack<4> before = channel > 0 ? load<4>(centre - 4) : splat<4>(0.0f), own = load<4>(centre);
     const Pack<4> after = channel + 4 < p.channels.value ? load<4>(centre + 4) : splat<4>(0.0f);
 #pragma unroll

@@ -1,7 +1,7 @@
 // A formula for each element. An output may be one of the inputs.
 
 struct MapParams {
-  float* outputs[RESULTS];
+  void* outputs[RESULTS];
   Formula formula;
   Loops loops;
 };
@@ -12,7 +12,10 @@ DEVICE void map(const MapParams& p) {
   if (pack >= p.loops.turns) return;
   const Results<N> results = p.formula.at<N>(p.loops.advance(Offsets{}, pack));
 #pragma unroll
-  for (int result = 0; result < RESULTS; ++result) store(p.outputs[result] + pack * N, results.of[result]);
+  for (int result = 0; result < RESULTS; ++result) {
+    if (BF16_RESULTS >> result & 1) store(static_cast<bf16*>(p.outputs[result]) + pack * N, results.of[result]);
+    else store(static_cast<float*>(p.outputs[result]) + pack * N, results.of[result]);
+  }
 }
 
 PACKED_KERNELS(map, MapParams)

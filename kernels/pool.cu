@@ -5,8 +5,8 @@ enum Method : u32 { MAXIMUM, AVERAGE, STOCHASTIC };
 struct PoolParams {
   Output output;
   // The image, or the gradient of the pooled image.
-  const float* input;
-  const float* fractions;
+  const First* input;
+  const Second* fractions;
   // May be null.
   void* winners;
   u32 packs;

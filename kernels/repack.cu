@@ -2,7 +2,7 @@
 
 struct RepackParams {
   Output output;
-  const float* input;
+  const First* input;
   u32 packs;
   // Of the plain image and of the unfolded one.
   Divisor channels, unfolded_channels;
@@ -22,7 +22,7 @@ DEVICE void repack(const RepackParams& p) {
     const u32 y = row * p.rows.stride.value + p.rows.kernel.pop(channel) - p.rows.pad;
     const bool exists = channel < p.channels.value && y < p.rows.input.value && x < p.columns.input.value;
     const u32 line = (item * p.channels.value + channel) * p.rows.input.value + y;
-    values.at[i] = exists ? p.input[line * p.columns.input.value + x] : 0.0f;
+    values.at[i] = exists ? float(p.input[line * p.columns.input.value + x]) : 0.0f;
   }
   p.output.finish(pack * N, values);
 }

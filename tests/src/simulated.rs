@@ -25,6 +25,10 @@ impl Backend for Simulated {
         "CPU: reference loops on a GPU's plans".to_owned()
     }
 
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        requested.unwrap_or(Precision::Fp32)
+    }
+
     fn target(&self) -> Target {
         ferrocaffe_cuda::TARGET
     }

@@ -8,6 +8,9 @@ use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, FORCE_BACKWARD, TRAIN, input, layer, noise};
 use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor};
 
+/// Each stored image is rounded by up to 2e-3.
+const BF16_TOLERANCE: f64 = 2e-2;
+
 pub fn register(suite: &mut Suite) {
     suite.add("fusion::a_small_classifier_has_no_elementwise_pass_over_an_image", small_classifier);
     suite.add("fusion::batch_norm_stores_only_the_convolution_and_the_activation", batch_norm_in_training);
@@ -15,8 +18,11 @@ pub fn register(suite: &mut Suite) {
     suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
+    suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::bf16", bf16);
     for kind in Kind::ALL {
-        for (precision, tolerance) in [(Precision::Fp32, 1e-4), (Precision::Tf32, 5e-3)] {
+        for (precision, tolerance) in
+            [(Precision::Fp32, 1e-4), (Precision::Tf32, 5e-3), (Precision::Bf16, BF16_TOLERANCE)]
+        {
             suite.add_needing(&[Need::Gpu], &format!("fusion::convolutions::gpu_{precision}_{kind:?}"), move || {
                 let backend = Some(backend_preferring(0, Some(kind))?);
                 convolutions(NetOptions { backend, precision: Some(precision), device: None }, tolerance)
@@ -139,12 +145,42 @@ fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
         + &convolution("rectified", "sum", "num_output: 8 kernel_size: 3 group: 2")
         + &relu("rectified")
         + &convolution("spatial", "sum", "num_output: 3 kernel_size: 2 axis: 0");
+    agrees_with_the_reference(&definition, "spatial", options, tolerance).map(drop)
+}
+
+/// Every operation that can meet bf16, with no kink for the rounding to tip.
+fn bf16(executor: Executor) -> Outcome {
+    let definition = FORCE_BACKWARD.to_owned()
+        + TRAIN
+        + &input("x", &[4, 3, 12, 10])
+        + &convolution("a", "x", "num_output: 12 kernel_size: 3 pad: 1 bias_term: false")
+        + &normalised("a")
+        + &layer("lrn", "LRN", "a", "lrn", "")
+        + &convolution("b", "lrn", "num_output: 5 kernel_size: 1 bias_term: false")
+        + &layer("odd", "LRN", "b", "odd", "")
+        + &layer("both", "Concat", "lrn odd", "both", "")
+        + &layer("pool", "Pooling", "both", "pool", "pooling_param { pool: AVE kernel_size: 3 stride: 2 }")
+        + &convolution("depthwise", "pool", "num_output: 17 kernel_size: 3 group: 17")
+        + &layer("scores", "InnerProduct", "depthwise", "scores", "inner_product_param { num_output: 3 }");
+    let options = NetOptions { precision: Some(Precision::Bf16), ..executor.options() };
+    let net = agrees_with_the_reference(&definition, "scores", options, BF16_TOLERANCE)?;
+    let plan = net.latest_plan()?.ok_or("no pass has run")?.to_string();
+    assert!(
+        ["lrn(", "concat(", "pool("]
+            .iter()
+            .all(|op| plan.lines().any(|line| line.contains(op) && line.contains("bf16")))
+    );
+    Ok(())
+}
+
+/// Compares the outputs and all gradients of a warm net, given a random gradient of one blob.
+fn agrees_with_the_reference(definition: &str, top: &str, options: NetOptions, tolerance: f64) -> Outcome<Net> {
     let definition = text::parse(definition.as_bytes(), "net")?;
     let (expected, actual) = (Net::new(&definition, Executor::Reference.options())?, Net::new(&definition, options)?);
     for (net, rounds) in [(&expected, 1), (&actual, 4)] {
         let mut rng = Rng::new(1);
         let given = net.params().iter().map(|param| param.blob.data());
-        for storage in given.chain([nets::blob(net, "x")?.data(), nets::blob(net, "spatial")?.diff()]) {
+        for storage in given.chain([nets::blob(net, "x")?.data(), nets::blob(net, top)?.diff()]) {
             storage.set(&noise(&mut rng, storage.len()))?;
         }
         for _ in 0..rounds {
@@ -160,7 +196,7 @@ fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
     for (index, (actual, expected)) in results(&actual)?.iter().zip(results(&expected)?).enumerate() {
         actual.check_against(&expected, tolerance, &format!("result {index}"))?;
     }
-    Ok(())
+    Ok(actual)
 }
 
 /// A blob that is large enough for statistics in one pass, whose mean dwarfs its spread and whose first item is odd.

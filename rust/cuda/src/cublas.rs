@@ -8,10 +8,10 @@ use cudarc::cublaslt::sys::{
     cublasComputeType_t as Compute, cublasLtEpilogue_t as LtEpilogue, cublasLtHandle_t, cublasLtMatmulAlgo_t,
     cublasLtMatmulDesc_t as Operation, cublasLtMatmulDescAttributes_t, cublasLtMatmulHeuristicResult_t,
     cublasLtMatmulPreference_t as Preference, cublasLtMatmulPreferenceAttributes_t as Wish,
-    cublasLtMatrixLayout_t as Matrix, cudaDataType_t,
+    cublasLtMatrixLayout_t as Matrix, cublasLtReductionScheme_t as Scheme, cudaDataType_t,
 };
 use cudarc::driver::sys::CUstream;
-use ferrocaffe_engine::ir::{Epilogue, MatMul};
+use ferrocaffe_engine::ir::{Element, Epilogue, MatMul};
 use ferrocaffe_engine::{Address, Precision, Result, error};
 
 use crate::driver::Stream;
@@ -130,18 +130,27 @@ pub(crate) struct Product {
 
 impl Product {
     /// The epilogue's gate is left to the caller.
-    pub fn new(library: &'static Library, product: &MatMul, epilogue: &Epilogue, precision: Precision) -> Result<Self> {
+    pub fn new(
+        library: &'static Library,
+        product: &MatMul,
+        epilogue: &Epilogue,
+        element: Element,
+        precision: Precision,
+    ) -> Result<Self> {
         let &MatMul { rows, columns, depth, left_transposed, right_transposed } = product;
         let api = &library.0;
         let compute = match precision {
             Precision::Fp32 => Compute::CUBLAS_COMPUTE_32F_PEDANTIC,
-            Precision::Tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ if element == Element::Bf16 => Compute::CUBLAS_COMPUTE_32F,
+            Precision::Tf32 | Precision::Bf16 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
         };
+        let data_type = if element == Element::Bf16 { cudaDataType_t::CUDA_R_16BF } else { FLOAT };
         let matrix = |[height, width]: [usize; 2], transposed: bool| {
             let [fast, slow] = if transposed { [height, width] } else { [width, height] };
             // SAFETY: the two functions are a pair.
             unsafe {
-                let create = |raw| (api.cublasLtMatrixLayoutCreate)(raw, FLOAT, fast as u64, slow as u64, fast as i64);
+                let create =
+                    |raw| (api.cublasLtMatrixLayoutCreate)(raw, data_type, fast as u64, slow as u64, fast as i64);
                 library.own(create, api.cublasLtMatrixLayoutDestroy)
             }
         };
@@ -188,6 +197,17 @@ impl Product {
                 limit,
                 (&raw const bytes).cast(),
                 size_of::<u64>(),
+            ))?;
+            // Partial sums are kept in f32, whatever the type of the result.
+            let (mask, schemes) = (
+                Wish::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                Scheme::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32,
+            );
+            library.check((api.cublasLtMatmulPreferenceSetAttribute)(
+                preference.raw,
+                mask,
+                (&raw const schemes).cast(),
+                size_of::<u32>(),
             ))?;
             let (mut found, mut count) = (vec![std::mem::zeroed::<cublasLtMatmulHeuristicResult_t>(); most], 0);
             library.check((api.cublasLtMatmulAlgoGetHeuristic)(

@@ -18,7 +18,7 @@ use crate::session::{GpuSession, Resources};
 use crate::tuning::Verdicts;
 use crate::ways::Kind;
 
-/// The first compute capability whose tensor cores take TF32.
+/// The first compute capability whose tensor cores take TF32 and bf16.
 const TF32_ARCHITECTURE: usize = 80;
 
 const COMPILER_STACK_BYTES: usize = 32 << 20;

@@ -51,6 +51,7 @@ pub const TARGET: Target = Target {
     filter_layout: Layout::ChannelsLast,
     channel_multiple: 4,
     byte_winners: true,
+    bf16_images: false,
     lanes: session::LANES,
 };
 

@@ -1,6 +1,6 @@
 //! What is enqueued for one step: a library call, kernels of ours, or the one and then the others.
 
-use ferrocaffe_engine::ir::{Epilogue, Node, Op, ValueId};
+use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result, shape};
 
@@ -18,6 +18,7 @@ pub(crate) enum Call {
         fused: bool,
         /// It runs so many times, each for one group of channels.
         runs: usize,
+        element: Element,
     },
     Product {
         product: Product,
@@ -72,13 +73,14 @@ impl Routine {
         let (bias, addend) = (node.epilogue.bias.map(address_of), node.epilogue.addend.map(address_of));
         let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
         match &self.call {
-            Some(Call::Convolution { engine, fused, runs }) => {
+            Some(Call::Convolution { engine, fused, runs, element }) => {
                 let roles = [Role::First, Role::Second, Role::Result, Role::Bias, Role::Addend];
                 let addresses = operands().map(Some).into_iter().chain([bias, addend].map(|at| at.filter(|_| *fused)));
                 let whole = roles.into_iter().zip(addresses).zip(group_spacing(node, *runs));
                 for run in 0..*runs {
-                    let of_group =
-                        |((role, at), spacing): ((Role, Option<Address>), usize)| Some((role, at? + run * spacing));
+                    let of_group = |((role, at), spacing): ((Role, Option<Address>), usize)| {
+                        Some((role, at? + run * spacing * element.bytes()))
+                    };
                     let tensors: Vec<_> = whole.clone().filter_map(of_group).collect();
                     // SAFETY: the caller vouches for the memory, within which each group lies.
                     unsafe { engine.execute(resources.cudnn(site.lane)?, &tensors, workspace)? };
@@ -107,7 +109,7 @@ impl Routine {
     }
 }
 
-/// The bytes from one part of a channels-last convolution to the next: in both inputs, the result, the bias and the
+/// The elements from one part of a channels-last convolution to the next: in both inputs, the result, the bias and the
 /// addend.
 fn group_spacing(node: &Node, parts: usize) -> [usize; 5] {
     let Some(geometry) = node.op.convolution() else { return [0; 5] };
@@ -117,5 +119,5 @@ fn group_spacing(node: &Node, parts: usize) -> [usize; 5] {
         Op::ConvolveInputGradient(_) => [features, filter, image],
         _ => [image, features, filter],
     };
-    [first, second, result, result, result].map(|elements| elements / parts * size_of::<f32>())
+    [first, second, result, result, result].map(|elements| elements / parts)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ferrocaffe_engine::ir::{Axis, Epilogue, MatMul, Node, Op};
+use ferrocaffe_engine::ir::{Axis, Element, Epilogue, MatMul, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Result, shape};
 
@@ -102,6 +102,10 @@ impl<'a> Ways<'a> {
         &self.plan.steps[self.step].node
     }
 
+    fn element(&self) -> Element {
+        self.plan.tensor(self.node().outputs[0]).element
+    }
+
     /// The part of the epilogue that the library does.
     fn fused_part(&self, kind: Kind) -> Epilogue {
         if kind.is_fused() { Epilogue { gate: None, ..self.node().epilogue } } else { Epilogue::default() }
@@ -112,7 +116,7 @@ impl<'a> Ways<'a> {
         let (Some(geometry), false) = (op.convolution(), kind == Kind::Product) else {
             return kind == Kind::Product && as_product(op).is_some();
         };
-        let is_aligned = |channels: usize| (channels / geometry.groups).is_multiple_of(4);
+        let is_aligned = |channels: usize| (channels / geometry.groups * self.element().bytes()).is_multiple_of(16);
         let separable = geometry.axes.len() == 2
             && (2..=MAX_SEPARATE_GROUPS).contains(&geometry.groups)
             && [geometry.channels, geometry.filters].into_iter().all(is_aligned);
@@ -126,15 +130,19 @@ impl<'a> Ways<'a> {
     /// The engines of one kind; none where cuDNN refuses the graph.
     fn engines(&mut self, kind: Kind) -> Result<&Engines> {
         let (op, epilogue, handle) = (&self.node().op, self.fused_part(kind), self.resources.cudnn(0)?);
+        let element = self.element();
         Ok(self.engines.entry(kind).or_insert_with(|| {
-            let found = Engines::find(handle, op, &epilogue, kind.separates_groups(), self.resources.precision);
+            let found =
+                Engines::find(handle, op, &epilogue, kind.separates_groups(), element, self.resources.precision);
             found.inspect_err(|cause| log::debug!("{cause}")).unwrap_or_default()
         }))
     }
 
     fn product(&self) -> Result<Option<(Product, bool)>> {
         let (library, epilogue) = (&self.resources.gpu.libraries.cublas, self.fused_part(Kind::Product));
-        let new = |(shape, swapped)| Ok((Product::new(library, &shape, &epilogue, self.resources.precision)?, swapped));
+        let new = |(shape, swapped)| {
+            Ok((Product::new(library, &shape, &epilogue, self.element(), self.resources.precision)?, swapped))
+        };
         as_product(&self.node().op).map(new).transpose()
     }
 
@@ -159,7 +167,8 @@ impl<'a> Ways<'a> {
         let engine = self.engines(kind)?.build(handle, index).ok();
         let engine = engine.filter(|engine| engine.workspace_bytes <= operands + GENEROUS_WORKSPACE_BYTES);
         let runs = node.op.convolution().filter(|_| kind.separates_groups()).map_or(1, |geometry| geometry.groups);
-        Ok(engine.map(|engine| Call::Convolution { engine, fused: kind.is_fused(), runs }))
+        let element = self.element();
+        Ok(engine.map(|engine| Call::Convolution { engine, fused: kind.is_fused(), runs, element }))
     }
 
     /// The routine of a way, or `None` if it turns out not to serve.

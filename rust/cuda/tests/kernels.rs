@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use ferrocaffe_cuda::kernels::{self, Launch};
 use ferrocaffe_cuda::{Nvrtc, TARGET};
+use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::ir::{
     Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Slot, Stage, Var,
 };
@@ -20,6 +21,7 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let dense = Convolution { groups: 1, ..convolution.clone() };
     let dense_filter = builder.source(Slot::Data(3), dense.filter_shape(), true);
     let pooling = Pooling { method: PoolMethod::Max, batch: 2, channels, rows: axis, columns: axis };
+    let smaller = Axis { input: 4, output: 2, ..axis };
     let lrn = Lrn { size: 5, alpha: 1.0, beta: 0.75, k: 1.0 };
 
     let features = image.convolve(filter, None, &convolution).relu();
@@ -34,6 +36,8 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         image.convolve(dense_filter, None, &dense),
         image.convolve_filter_gradient(features, &dense),
         image.square().sum_per_channel(),
+        (features.lrn_gradient(features.lrn(lrn), lrn) * features).convolve_input_gradient(filter, None, &convolution),
+        features.pool(&Pooling { rows: smaller, columns: smaller, ..pooling }, None).0.sum(),
         image.unfold(&convolution).fold(&convolution),
         pooled.pool_gradient(&pooling, winners),
         image.lrn_gradient(image.lrn(lrn), lrn),
@@ -49,12 +53,12 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
 
 fn all_launches() -> Result<Vec<Launch>, Failed> {
     let mut launches = Vec::new();
-    for channels in [3, 8] {
+    for (channels, precision) in [(3, Precision::Fp32), (8, Precision::Fp32), (8, Precision::Bf16)] {
         let builder = Builder::default();
         for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
             builder.output(Slot::Diff(index), value, Stage::Main);
         }
-        let plan = Plan::new(builder.finish()?, &TARGET)?;
+        let plan = Plan::new(builder.finish()?, &TARGET.at(precision))?;
         for (index, step) in plan.steps.iter().enumerate() {
             launches.extend(kernels::launches(&plan, index, 132)?);
             launches.extend((!step.node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, &step.node)));

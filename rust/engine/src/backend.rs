@@ -25,13 +25,16 @@ impl fmt::Display for Device {
     }
 }
 
-/// The arithmetic of convolutions and matrix products. Everything else is always f32.
+/// The arithmetic of convolutions and matrix products. All other arithmetic is f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// Exact f32.
     Fp32,
     /// Tensor cores may round the operands to 10 bits of mantissa.
     Tf32,
+    /// Two-dimensional convolutions, and the images between them, have 7 bits of mantissa. Their sums, the weights and
+    /// the solver stay f32, and other products are as in `Tf32`.
+    Bf16,
 }
 
 impl fmt::Display for Precision {
@@ -39,6 +42,7 @@ impl fmt::Display for Precision {
         f.write_str(match self {
             Self::Fp32 => "fp32",
             Self::Tf32 => "tf32",
+            Self::Bf16 => "bf16",
         })
     }
 }
@@ -50,7 +54,8 @@ impl FromStr for Precision {
         match name {
             "fp32" => Ok(Self::Fp32),
             "tf32" => Ok(Self::Tf32),
-            _ => Err(error!(InvalidArgument, "unknown precision '{name}'; expected fp32 or tf32")),
+            "bf16" => Ok(Self::Bf16),
+            _ => Err(error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32 or bf16")),
         }
     }
 }

@@ -8,7 +8,7 @@ use cudarc::cudnn::sys::{
     cudnnBackendBehaviorNote_t as Behaviour, cudnnBackendHeurMode_t as Heuristic, cudnnBackendNumericalNote_t as Note,
     cudnnConvolutionMode_t, cudnnDataType_t, cudnnPointwiseMode_t as Pointwise,
 };
-use ferrocaffe_engine::ir::{Axis, Convolution, Epilogue, Layout, Op, Tensor};
+use ferrocaffe_engine::ir::{Axis, Convolution, Element, Epilogue, Layout, Op, Tensor};
 use ferrocaffe_engine::{Address, Precision, Result, Shape, error};
 
 use super::{Attribute, Descriptor, Handle, Library, Setting, Type};
@@ -17,6 +17,9 @@ use super::{Attribute, Descriptor, Handle, Library, Setting, Type};
 const SUGGESTIONS: usize = 48;
 
 const FLOAT: Setting<'static> = Setting::Member(Type::CUDNN_TYPE_DATA_TYPE, cudnnDataType_t::CUDNN_DATA_FLOAT as u32);
+
+const BFLOAT16: Setting<'static> =
+    Setting::Member(Type::CUDNN_TYPE_DATA_TYPE, cudnnDataType_t::CUDNN_DATA_BFLOAT16 as u32);
 
 /// The tensors of a graph that are in memory. Their numbers are their ids.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,8 @@ const FIRST_VIRTUAL_ID: i64 = 100;
 struct GraphBuilder {
     library: &'static Library,
     layout: Layout,
+    /// Of the tensors in memory.
+    element: Element,
     /// The images in memory have so many times the channels that the graph sees.
     groups_apart: usize,
     operations: Vec<Arc<Descriptor>>,
@@ -47,8 +52,9 @@ impl GraphBuilder {
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
         let strides = Tensor { layout: self.layout, ..Tensor::plain(whole) }.strides();
         let id = role.map_or(FIRST_VIRTUAL_ID + self.operations.len() as i64, |role| role as i64);
+        let data_type = if self.element == Element::Bf16 && role.is_some() { BFLOAT16 } else { FLOAT };
         let settings = [
-            (CUDNN_ATTR_TENSOR_DATA_TYPE, FLOAT),
+            (CUDNN_ATTR_TENSOR_DATA_TYPE, data_type),
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Setting::Integers(&signed(shape))),
             (CUDNN_ATTR_TENSOR_STRIDES, Setting::Integers(&signed(&strides))),
             (CUDNN_ATTR_TENSOR_UNIQUE_ID, Setting::Integers(&[id])),
@@ -172,14 +178,22 @@ pub(crate) struct Engines(Vec<Arc<Descriptor>>);
 impl Engines {
     /// For a convolution or a gradient of one, with an epilogue that has no gate. With `one_group` the graph is that
     /// of a single group, whose channels lie among the others'.
-    pub fn find(handle: &Handle, op: &Op, epilogue: &Epilogue, one_group: bool, precision: Precision) -> Result<Self> {
+    pub fn find(
+        handle: &Handle,
+        op: &Op,
+        epilogue: &Epilogue,
+        one_group: bool,
+        element: Element,
+        precision: Precision,
+    ) -> Result<Self> {
         let geometry = op.convolution().ok_or_else(|| error!(Internal, "{} is not a convolution", op.name()))?;
         let layout = if geometry.axes.len() == 2 { Layout::ChannelsLast } else { Layout::Plain };
         let groups_apart = if one_group { geometry.groups } else { 1 };
         let [channels, filters, groups] =
             [geometry.channels, geometry.filters, geometry.groups].map(|count| count / groups_apart);
         let geometry = &Convolution { channels, filters, groups, ..geometry.clone() };
-        let mut builder = GraphBuilder { library: handle.library, layout, groups_apart, operations: Vec::new() };
+        let mut builder =
+            GraphBuilder { library: handle.library, layout, element, groups_apart, operations: Vec::new() };
         // The precompiled engines know this order: the addend, the bias, the activation.
         let sums = [epilogue.addend.map(|_| Role::Addend), epilogue.bias.map(|_| Role::Bias)];
         let stages: Vec<Option<Role>> =
@@ -244,7 +258,7 @@ fn is_suitable(configuration: &Arc<Descriptor>, precision: Precision) -> Result<
         unsafe { engine.get(name, of, &mut notes) }.map(|count| notes[..count].to_vec())
     };
     let refused: &[Note] = match precision {
-        Precision::Tf32 => {
+        Precision::Tf32 | Precision::Bf16 => {
             &[Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION]
         }
         Precision::Fp32 => &[

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use ferrocaffe_engine::ir::{Binary, Formula, Node, Reduction, Tensor, Term, Unary, Walk};
+use ferrocaffe_engine::ir::{Binary, Formula, Node, Reduction, Tensor, Term, Unary, ValueId, Walk};
 use ferrocaffe_engine::plan::Plan;
 
-use super::{BLOCK, File, Launch, Params, Pointer, WARP, pack_width};
+use super::{BLOCK, File, Launch, Params, Pointer, WARP, is_bf16, pack_width};
 
 /// Kernels have room for at least so many loops, so that an axis of size 1 does not make a new kernel.
 const USUAL_LOOPS: usize = 4;
@@ -73,7 +73,7 @@ pub(super) fn map(plan: &Plan, node: &Node, formula: &Formula) -> Launch {
     let params = node.outputs.iter().fold(Params::default(), |params, &output| params.value(output));
     let params = packed.add_loops(packed.add_formula(params, node, formula), &packed.loops);
     let mut launch = Launch::packed(File::Map, "map", packed.width, output.count(), params);
-    launch.source.generated = definitions(formula, node.inputs.len(), packed.room());
+    launch.source.generated = definitions(plan, node, formula, packed.room());
     launch
 }
 
@@ -110,13 +110,16 @@ pub(super) fn reduce(
     launch.source.generated = format!(
         "constexpr bool TAKES_MAXIMUM = {};\n{}",
         reduction == Reduction::Max,
-        definitions(formula, node.inputs.len(), packed.room())
+        definitions(plan, node, formula, packed.room())
     );
     launch
 }
 
 /// What `formula.cuh` expects to be defined.
-fn definitions(formula: &Formula, inputs: usize, loops: usize) -> String {
+fn definitions(plan: &Plan, node: &Node, formula: &Formula, loops: usize) -> String {
+    let narrow =
+        |values: &[ValueId]| values.iter().rfold(0, |bits, &value| bits << 1 | u32::from(is_bf16(plan, value)));
+    let (inputs, narrow_inputs, narrow_results) = (node.inputs.len(), narrow(&node.inputs), narrow(&node.outputs));
     let (mut constants, mut coordinates, mut body) = (0, 0, String::new());
     let next = |counter: &mut usize| std::mem::replace(counter, *counter + 1);
     for (index, term) in formula.terms.iter().enumerate() {
@@ -137,6 +140,7 @@ fn definitions(formula: &Formula, inputs: usize, loops: usize) -> String {
     format!(
         "constexpr int INPUTS = {inputs}, COORDINATES = {coordinates}, CONSTANTS = {constants};\n\
          constexpr int RESULTS = {results}, LOOPS = {loops};\n\
+         constexpr u32 BF16_INPUTS = {narrow_inputs}, BF16_RESULTS = {narrow_results};\n\
          DEVICE void evaluate(const float* x, const float* constants, float* y) {{\n{body}}}\n"
     )
 }

@@ -5,7 +5,7 @@ mod movement;
 mod params;
 mod windows;
 
-use ferrocaffe_engine::ir::{Node, Op};
+use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Result, error, shape};
 pub(crate) use formulas::ARRIVAL_COUNTERS;
@@ -17,11 +17,16 @@ pub(crate) const BLOCK: usize = 256;
 const WARP: usize = 32;
 const PACK: usize = 4;
 
+/// The names by which `common.cuh` knows the element types of a step's operands.
+const OPERAND_TYPES: [&str; 6] = ["First", "Second", "Result", "Bias", "Addend", "Gate"];
+
 /// A file of `kernels/`, with the generated text that goes before it, if any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     file: File,
     generated: String,
+    /// Those of [`OPERAND_TYPES`] that are bf16.
+    narrow: [bool; OPERAND_TYPES.len()],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +66,9 @@ impl Source {
             File::Random => kernel_files!("random.cu"),
             File::Reduce => kernel_files!("formula.cuh", "reduce.cu"),
         };
-        [kernel_files!("common.cuh"), &self.generated, body].concat()
+        let define = |(name, narrow)| format!("typedef {} {name};\n", if narrow { "struct bf16" } else { "float" });
+        let types: String = OPERAND_TYPES.into_iter().zip(self.narrow).map(define).collect();
+        [&types, kernel_files!("common.cuh"), &self.generated, body].concat()
     }
 }
 
@@ -77,14 +84,30 @@ pub struct Launch {
 
 impl Launch {
     fn new(file: File, entry: impl Into<String>, threads: usize, params: Params) -> Self {
-        let (source, grid) = (Source { file, generated: String::new() }, [threads.div_ceil(BLOCK) as u32, 1]);
+        let (source, grid) = (
+            Source { file, generated: String::new(), narrow: Default::default() },
+            [threads.div_ceil(BLOCK) as u32, 1],
+        );
         Self { source, entry: entry.into(), params, grid, workspace_bytes: 0 }
+    }
+
+    /// This launch for the element types of a node's operands, with `first` as its first input.
+    fn typed(mut self, plan: &Plan, node: &Node, first: Option<ValueId>) -> Self {
+        let Epilogue { bias, addend, gate, .. } = node.epilogue;
+        let second = node.inputs.get(1).copied().filter(|_| !matches!(node.op, Op::Concat { .. }));
+        let operands = [first, second, node.outputs.first().copied(), bias, addend, gate];
+        self.source.narrow = operands.map(|operand| operand.is_some_and(|value| is_bf16(plan, value)));
+        self
     }
 
     /// The variant of a kernel whose threads take `width` of the elements each.
     fn packed(file: File, name: &str, width: usize, elements: usize, params: Params) -> Self {
         Self::new(file, format!("{name}_{width}"), elements / width, params)
     }
+}
+
+fn is_bf16(plan: &Plan, value: ValueId) -> bool {
+    plan.tensor(value).element == Element::Bf16
 }
 
 /// The widest pack that divides all these sizes.
@@ -122,7 +145,7 @@ pub fn launches(plan: &Plan, index: usize, multiprocessors: usize) -> Result<Vec
         }
         Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
     };
-    Ok(vec![launch])
+    Ok(vec![launch.typed(plan, node, node.inputs.first().copied())])
 }
 
 /// Applies a node's epilogue to its output, in place.
@@ -134,7 +157,7 @@ pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
         None => pack_width(&[output.count()]),
     };
     let params = Params::default().output(plan, node).words([output.count() / width]);
-    Launch::packed(File::Epilogue, "epilogue", width, output.count(), params)
+    Launch::packed(File::Epilogue, "epilogue", width, output.count(), params).typed(plan, node, None)
 }
 
 fn lines(plan: &Plan, node: &Node, axis: usize) -> Launch {

@@ -76,7 +76,11 @@ pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {
         let width = pack_width(&[run, output_run, start]);
         end += run;
         let params = Params::default().output(plan, node).value(input).words([count / width]);
-        Launch::packed(File::Copy, "join", width, count, params.divisor(run).words([output_run, start]))
+        Launch::packed(File::Copy, "join", width, count, params.divisor(run).words([output_run, start])).typed(
+            plan,
+            node,
+            Some(input),
+        )
     };
     node.inputs.iter().map(join).collect()
 }

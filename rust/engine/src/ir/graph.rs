@@ -76,6 +76,11 @@ impl Node {
         self.inputs.iter().copied().chain([bias, addend, gate].into_iter().flatten())
     }
 
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut ValueId> {
+        let Epilogue { bias, addend, gate, .. } = &mut self.epilogue;
+        self.inputs.iter_mut().chain([bias, addend, gate].into_iter().flatten())
+    }
+
     /// The one function that a map applies to its inputs, in their order, if it does no more.
     pub fn single_term(&self) -> Option<Term> {
         let Op::Map(formula) = &self.op else { return None };

@@ -16,8 +16,20 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
     F32,
+    /// The upper half of an f32, rounded to the nearest.
+    Bf16,
     /// Only for the winners of pooling windows.
     U8,
+}
+
+impl Element {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::Bf16 => 2,
+            Self::U8 => 1,
+        }
+    }
 }
 
 /// The type of a value. Its elements are dense, with no padding.
@@ -52,10 +64,7 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> usize {
-        match self.element {
-            Element::F32 => self.count() * size_of::<f32>(),
-            Element::U8 => self.count(),
-        }
+        self.count() * self.element.bytes()
     }
 
     /// The axes from the slowest to the fastest in memory.
@@ -89,7 +98,11 @@ impl Tensor {
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layout = if self.layout == Layout::ChannelsLast { " nhwc" } else { "" };
-        let element = if self.element == Element::U8 { " u8" } else { "" };
+        let element = match self.element {
+            Element::F32 => "",
+            Element::Bf16 => " bf16",
+            Element::U8 => " u8",
+        };
         write!(f, "{}{layout}{element}", shape::describe(&self.shape))
     }
 }

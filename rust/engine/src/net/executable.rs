@@ -22,7 +22,7 @@ impl Machine {
     }
 
     pub fn compile(&mut self, graph: Graph) -> Result<Executable> {
-        let plan = Arc::new(Plan::new(graph, &self.backend.target())?);
+        let plan = Arc::new(Plan::new(graph, &self.backend.target().at(self.precision))?);
         log::debug!("Plan for {}: {plan}", self.backend.device());
         let mut stable = vec![false; plan.slots.len()];
         for value in plan.values.iter().filter(|value| value.stable) {

@@ -1,14 +1,11 @@
-//! Gives each value its layout and element type, and inserts a copy where a reader needs another layout.
+//! Gives each value its layout, and inserts a copy where a reader needs another layout.
 
 use std::collections::HashMap;
 
 use super::Target;
-use crate::ir::{Element, Graph, Layout, Node, Op, ValueId};
+use crate::ir::{Graph, Layout, Node, Op, ValueId};
 
 pub(super) fn choose(graph: &mut Graph, target: &Target) {
-    if target.byte_winners {
-        narrow_winners(graph);
-    }
     let wishes = wishes(graph, target);
     let mut chooser = Chooser { kept: graph.kept(), wishes, converted: HashMap::new(), target, graph };
     let mut outputs_of = vec![Vec::new(); chooser.graph.values.len()];
@@ -125,21 +122,5 @@ impl Chooser<'_> {
             self.graph.nodes.push(neighbour.sibling(Op::Copy { offsets: vec![0; 4] }, vec![value], copy));
             copy
         })
-    }
-}
-
-/// Stores winners as bytes where they go straight from pooling to its gradient.
-fn narrow_winners(graph: &mut Graph) {
-    let (readers, kept) = (graph.readers(), graph.kept());
-    for node in &graph.nodes {
-        let (Op::Pool(pooling), &[_, winners]) = (&node.op, &node.outputs[..]) else { continue };
-        let only_as_winners = |&reader: &usize| {
-            let reader = &graph.nodes[reader];
-            matches!(reader.op, Op::PoolGradient(_))
-                && reader.operands().enumerate().all(|(position, value)| (value == winners) == (position == 1))
-        };
-        if pooling.taps() <= usize::from(u8::MAX) && !kept[winners] && readers[winners].iter().all(only_as_winners) {
-            graph.values[winners].element = Element::U8;
-        }
     }
 }

@@ -5,6 +5,7 @@
 mod affine;
 mod arena;
 mod display;
+mod elements;
 mod epilogue;
 mod inline;
 mod lanes;
@@ -18,7 +19,7 @@ use std::ops::Range;
 
 pub use crate::ir::Stage;
 use crate::ir::{Graph, Layout, Node, Op, Slot, Tensor, ValueId};
-use crate::{Result, shape};
+use crate::{Precision, Result, shape};
 pub(crate) use prune::prune;
 
 /// What a backend wants of its plans.
@@ -42,6 +43,9 @@ pub struct Target {
     pub channel_multiple: usize,
     /// Whether the winners of small pooling windows are bytes.
     pub byte_winners: bool,
+    /// Whether two-dimensional convolutions work on bf16. Formulas, copies, pooling and LRN then meet either type in
+    /// any operand; all other operations see only f32.
+    pub bf16_images: bool,
     /// How many steps may run side by side.
     pub lanes: usize,
 }
@@ -58,8 +62,18 @@ impl Target {
         filter_layout: Layout::Plain,
         channel_multiple: 1,
         byte_winners: false,
+        bf16_images: false,
         lanes: 1,
     };
+
+    /// This target for a precision that its backend has granted.
+    pub fn at(self, precision: Precision) -> Self {
+        match precision {
+            Precision::Fp32 | Precision::Tf32 => self,
+            // Alignment is in bytes, and the elements are half as large.
+            Precision::Bf16 => Self { bf16_images: true, channel_multiple: 2 * self.channel_multiple, ..self },
+        }
+    }
 }
 
 /// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].
@@ -144,7 +158,13 @@ impl Plan {
                     .map_err(|error| error.within(format!("layer '{}'", node.layer)))?;
             }
         }
+        if target.byte_winners {
+            elements::narrow_winners(&mut graph);
+        }
         layout::choose(&mut graph, target);
+        if target.bf16_images {
+            elements::narrow_images(&mut graph);
+        }
         let (mut plan, owners) = slots::bind(graph);
         let order = lanes::assign(&mut plan, &owners, target.lanes);
         arena::lay_out(&mut plan, &owners, order);

@@ -194,6 +194,7 @@ unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
         values[index] = unsafe {
             match tensor.element {
                 Element::F32 => *(address as *const f32).add(at),
+                Element::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
                 Element::U8 => f32::from(*(address as *const u8).add(at)),
             }
         };
@@ -211,8 +212,15 @@ unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
         unsafe {
             match tensor.element {
                 Element::F32 => *(address as *mut f32).add(at) = array.values[index],
+                Element::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
                 Element::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
             }
         }
     });
+}
+
+/// Rounds to the nearest, and a tie to the even one.
+fn to_bf16(value: f32) -> u16 {
+    let bits = value.to_bits();
+    if value.is_nan() { 0x7fff } else { ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16 }
 }

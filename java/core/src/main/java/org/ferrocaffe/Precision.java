@@ -5,5 +5,7 @@ public enum Precision {
     /** Exact single precision. */
     FP32,
     /** Single precision with 10-bit mantissas on tensor cores; the default on a GPU. */
-    TF32
+    TF32,
+    /** Convolutions and the images between them in bfloat16, with single-precision sums and weights. GPU only. */
+    BF16
 }
