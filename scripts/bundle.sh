@@ -15,10 +15,11 @@ stage_runtime() {
     strip --strip-unneeded "$STAGE"/jre/lib/server/libjvm.so
 }
 
-# Copies the test executables of the GPU backend and of the end-to-end suite, named after their targets.
+# Copies the test executables of the backends, the commands and the end-to-end suite, named after their targets.
 stage_rust_tests() {
     local executables executable name
     executables=$(cargo test --release --no-run --package ferrocaffe-tests --package ferrocaffe-cuda \
+        --package ferrocaffe-cpu --package ferrocaffe \
         --message-format json-render-diagnostics |
         sed -En 's/.*"profile":\{[^}]*"test":true\}.*"executable":"([^"]+)".*/\1/p')
     mkdir "$STAGE/rust-tests"

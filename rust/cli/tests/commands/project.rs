@@ -58,7 +58,7 @@ impl Project {
     pub fn command(&self, program: Program, line: &str) -> Command {
         let mut words: Vec<&str> = line.split_whitespace().collect();
         let mut command = Command::new(match program {
-            Program::Ours => env!("CARGO_BIN_EXE_ferrocaffe").into(),
+            Program::Ours => our_binary(),
             Program::RealCaffe => {
                 let name = if ferrocaffe::is_tool(words[0]) { words.remove(0) } else { "caffe" };
                 environment::real_caffe().unwrap().join("bin").join(name)
@@ -186,4 +186,9 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The binary under test. `FERROCAFFE_BIN` names it on a host with no checkout.
+pub fn our_binary() -> PathBuf {
+    std::env::var_os("FERROCAFFE_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_ferrocaffe").into()).into()
 }

@@ -75,7 +75,7 @@ fn a_link_named_after_a_tool_is_that_tool() {
     let project = Project::new();
     for (link, usage) in [("convert_mnist_data.bin", "ferrocaffe convert_mnist_data"), ("caffe", "ferrocaffe COMMAND")]
     {
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_ferrocaffe"), project.path(link)).unwrap();
+        std::os::unix::fs::symlink(crate::project::our_binary(), project.path(link)).unwrap();
         let mut command = Command::new(project.path(link));
         command.arg("--help");
         finish(command, 0).assert_names(&[&format!("Usage: {usage}")]);
