@@ -45,7 +45,9 @@ natives! {
 
     fn initialize(log: JavaLog, level: usize) {
         silence_panics();
-        log.install(level);
+        if level > 0 {
+            log.install(level);
+        }
         ferrocaffe::init();
         Ok(())
     }

@@ -1,6 +1,7 @@
 package org.ferrocaffe;
 
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.Services;
 
 /** Where a net runs: the CPU or one GPU. */
 public final class Device {
@@ -23,6 +24,15 @@ public final class Device {
             throw new IllegalArgumentException("a GPU's index cannot be negative: " + index);
         }
         return new Device(index);
+    }
+
+    /** Returns the number of GPUs that the driver shows, or 0 without one. {@link #describe()} tells what is amiss. */
+    public static int gpuCount() {
+        try {
+            return Services.get().gpuCount();
+        } catch (DeviceException e) {
+            return 0;
+        }
     }
 
     static Device fromCode(int code) {

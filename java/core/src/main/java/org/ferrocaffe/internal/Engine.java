@@ -29,6 +29,7 @@ public final class Engine {
 
     private static volatile Engine instance;
     private static boolean loaded;
+    private static boolean logsToJava = true;
 
     private Engine() {}
 
@@ -46,7 +47,7 @@ public final class Engine {
             }
             Engine engine = new Engine();
             engine.checkVersion();
-            engine.initialize(finestLoggableLevel());
+            engine.initialize(logsToJava ? finestLoggableLevel() : 0);
             for (String name : SETTINGS) {
                 String value = System.getProperty("ferrocaffe." + name);
                 if (value != null) {
@@ -56,6 +57,11 @@ public final class Engine {
             instance = engine;
         }
         return instance;
+    }
+
+    /** Before the first use, lets a command write Caffe's log lines itself. */
+    static synchronized void leaveLogToCommands() {
+        logsToJava = false;
     }
 
     private void checkVersion() {
@@ -72,7 +78,7 @@ public final class Engine {
         }
     }
 
-    private static String classesVersion() {
+    public static String classesVersion() {
         Properties build = new Properties();
         try (InputStream stream = Engine.class.getResourceAsStream("build.properties")) {
             if (stream == null) {

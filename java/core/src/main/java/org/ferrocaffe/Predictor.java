@@ -1,0 +1,107 @@
+package org.ferrocaffe;
+
+import java.nio.FloatBuffer;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * Runs a {@link Model}. Inputs may change shape from call to call, and the results belong to the caller.
+ *
+ * <p>Calls from several threads take turns, so give each thread its own predictor to work in parallel. A wrong or
+ * missing name throws an {@link IllegalArgumentException} that lists the right ones, and a shape that the layers
+ * cannot take throws a {@link ShapeException}. The predictor stays usable after either.
+ */
+public final class Predictor implements AutoCloseable {
+    private final Net net;
+    private final List<String> inputNames;
+    private final List<String> outputNames;
+    private final Object turn = new Object();
+
+    Predictor(Net net) {
+        this.net = net;
+        inputNames = net.inputNames();
+        outputNames = net.outputNames();
+    }
+
+    /** Runs a model that has one input and one output. */
+    public Tensor predict(Tensor input) {
+        if (inputNames.size() != 1 || outputNames.size() != 1) {
+            throw new IllegalArgumentException("the model has the inputs " + inputNames + " and the outputs "
+                + outputNames + ", so they must be named: use predict(Map, String...)");
+        }
+        return predict(Collections.singletonMap(inputNames.get(0), input)).get(outputNames.get(0));
+    }
+
+    /**
+     * Runs the model on named inputs.
+     *
+     * @param inputs a tensor for every input
+     * @param outputs the blobs to return, which may be inner ones; none means the model's outputs
+     * @return the blobs by name, in the order asked for
+     */
+    public Map<String, Tensor> predict(Map<String, Tensor> inputs, String... outputs) {
+        Map<String, Blob> wanted = find(outputs.length == 0 ? outputNames : Arrays.asList(outputs));
+        Map<String, Tensor> results = new LinkedHashMap<>();
+        synchronized (turn) {
+            run(inputs);
+            wanted.forEach((name, blob) -> results.put(name, Tensor.of(blob.read(), blob.shape())));
+        }
+        return results;
+    }
+
+    /**
+     * Runs the model, and copies blobs into the caller's buffers instead of new arrays.
+     *
+     * @param inputs a tensor for every input
+     * @param outputs a buffer for each blob wanted; it is filled from its position, which does not move
+     * @return for each name, a tensor over the filled part of its buffer
+     * @throws ShapeException if a buffer is too small
+     */
+    public Map<String, Tensor> predictInto(Map<String, Tensor> inputs, Map<String, FloatBuffer> outputs) {
+        Map<String, Blob> wanted = find(outputs.keySet());
+        Map<String, Tensor> results = new LinkedHashMap<>();
+        synchronized (turn) {
+            run(inputs);
+            wanted.forEach((name, blob) -> {
+                FloatBuffer target = outputs.get(name).slice();
+                blob.readInto(target);
+                target.flip();
+                results.put(name, Tensor.of(target, blob.shape()));
+            });
+        }
+        return results;
+    }
+
+    private Map<String, Blob> find(Iterable<String> names) {
+        Map<String, Blob> blobs = new LinkedHashMap<>();
+        names.forEach(name -> blobs.put(name, net.blob(name)));
+        return blobs;
+    }
+
+    private void run(Map<String, Tensor> inputs) {
+        if (!new HashSet<>(inputNames).equals(inputs.keySet())) {
+            throw new IllegalArgumentException("the model's inputs are " + inputNames + ", not " + inputs.keySet());
+        }
+        inputs.forEach((name, tensor) -> {
+            if (tensor == null) {
+                throw new IllegalArgumentException("null was given for the input '" + name + "'");
+            }
+            Blob blob = net.blob(name);
+            blob.reshape(tensor.shape());
+            blob.write(tensor.buffer());
+        });
+        net.forward();
+    }
+
+    /** Frees the working memory, after the call in progress. It does nothing the second time. */
+    @Override
+    public void close() {
+        synchronized (turn) {
+            net.close();
+        }
+    }
+}

@@ -1,0 +1,57 @@
+package org.ferrocaffe.internal;
+
+/** The native functions that only {@code org.ferrocaffe} needs. Having the instance proves the library is loaded. */
+public final class Services {
+    private static final Services INSTANCE = new Services();
+
+    private Services() {}
+
+    public static Services get() {
+        Engine.get();
+        return INSTANCE;
+    }
+
+    public native long liveHostBytes();
+
+    public native long liveDeviceBytes();
+
+    public native int gpuCount();
+
+    public native void registerLayer(String type, JavaLayer.Factory factory);
+
+    // Nets and solvers. A source names bytes in messages.
+
+    public native byte[] parseNet(byte[] text, String source);
+
+    /** A net whose large parameters start as zeros, which take neither time nor memory. */
+    public native byte[] withoutFillers(byte[] net);
+
+    /** Returns the layers that got no weights. */
+    public native String[] loadWeights(NativeNet net, String path);
+
+    public native String[] loadWeightsFrom(NativeNet net, byte[] caffemodel, String source);
+
+    /** Returns the path of the solverstate file. */
+    public native String snapshot(NativeSolver solver);
+
+    // Images. A result is resized as OpenCV does it, and has one channel after another, blue first.
+
+    public native byte[] decodeImage(byte[] file, String source, boolean color, int height, int width);
+
+    /** The pixels' channels are interleaved, and the shape is channels, height, width. */
+    public native byte[] resizeImage(byte[] pixels, int[] shape, int height, int width);
+
+    /** Reads a binaryproto file. */
+    public NativeBlob readBlob(String path) {
+        return new NativeBlob(readBlobFile(path), null);
+    }
+
+    private native long readBlobFile(String path);
+
+    // Commands.
+
+    native int runCommand(String[] words);
+
+    /** Does what SIGINT does to the binary. Returns whether the command listens. */
+    native boolean interruptCommand();
+}

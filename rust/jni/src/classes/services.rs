@@ -1,0 +1,102 @@
+//! `Services`: what `org.ferrocaffe` needs beyond nets, blobs and solvers.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferrocaffe::Signals;
+use ferrocaffe_data::image::{ColorMode, Image};
+use ferrocaffe_engine::{Blob, Net, Result, Solver, context, error, memory};
+use ferrocaffe_proto::schema::NetParameter;
+use ferrocaffe_proto::{text, upgrade, weights};
+use prost::{Message, Name};
+
+use crate::convert::Stateless;
+
+static SIGNALS: Signals = Signals { interrupt: AtomicBool::new(false), hangup: AtomicBool::new(false) };
+static SIGNALS_ARE_WATCHED: AtomicBool = AtomicBool::new(false);
+
+fn watch_signals() -> &'static Signals {
+    SIGNALS_ARE_WATCHED.store(true, Ordering::Relaxed);
+    &SIGNALS
+}
+
+/// The resized image, one channel after another.
+fn planes(image: &Image, height: usize, width: usize) -> Result<Vec<u8>> {
+    let resized = image.resize(height, width).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+    Ok(resized.to_datum().data.unwrap_or_default())
+}
+
+natives! {
+    "Services":
+
+    fn liveHostBytes(_this: Stateless) -> i64 {
+        Ok(memory::live_host_bytes() as i64)
+    }
+
+    fn liveDeviceBytes(_this: Stateless) -> i64 {
+        Ok(memory::live_device_bytes() as i64)
+    }
+
+    fn gpuCount(_this: Stateless) -> usize {
+        context::gpu_count()
+    }
+
+    fn withoutFillers(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
+        let mut net: NetParameter = ferrocaffe_proto::decode(&wire, NetParameter::NAME)?;
+        upgrade::net(&mut net)?;
+        for layer in &mut net.layer {
+            layer.blobs.clear();
+            layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
+            layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);
+            layer.embed_param.iter_mut().for_each(|param| param.weight_filler = None);
+            layer.recurrent_param.iter_mut().for_each(|param| param.weight_filler = None);
+        }
+        Ok(net.encode_to_vec())
+    }
+
+    fn parseNet(_this: Stateless, contents: Vec<u8>, source: String) -> Vec<u8> {
+        text::to_binary(NetParameter::NAME, &contents, &source).map_err(|cause| error!(Definition, "{cause}"))
+    }
+
+    fn loadWeights(_this: Stateless, net: Arc<Net>, path: String) -> Vec<String> {
+        net.load_weights(Path::new(&path))
+    }
+
+    fn loadWeightsFrom(_this: Stateless, net: Arc<Net>, caffemodel: Vec<u8>, source: String) -> Vec<String> {
+        net.load_weights_from(&caffemodel, &source)
+    }
+
+    fn snapshot(_this: Stateless, solver: Arc<Solver>) -> String {
+        Ok(solver.snapshot()?.state.display().to_string())
+    }
+
+    fn readBlobFile(_this: Stateless, path: String) -> Arc<Blob> {
+        let blob = Blob::default();
+        blob.load(&weights::read_blob(Path::new(&path))?, true)?;
+        Ok(Arc::new(blob))
+    }
+
+    fn decodeImage(_this: Stateless, file: Vec<u8>, source: String, color: bool, height: usize, width: usize)
+        -> Vec<u8>
+    {
+        planes(&Image::decode(&file, ColorMode::color_if(color), &source)?, height, width)
+    }
+
+    fn resizeImage(_this: Stateless, pixels: Vec<u8>, shape: Vec<usize>, height: usize, width: usize) -> Vec<u8> {
+        let [channels, rows, columns] = shape[..] else {
+            return Err(error!(InvalidArgument, "an image has three axes, not {}", shape.len()));
+        };
+        let image = Image::new(channels, rows, columns, pixels).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+        planes(&image, height, width)
+    }
+
+    fn runCommand(_this: Stateless, words: Vec<String>) -> i32 {
+        Ok(ferrocaffe::run_with_signals(words, watch_signals))
+    }
+
+    fn interruptCommand(_this: Stateless) -> bool {
+        SIGNALS.interrupt.store(true, Ordering::Relaxed);
+        Ok(SIGNALS_ARE_WATCHED.load(Ordering::Relaxed))
+    }
+}
