@@ -88,6 +88,7 @@ build_bundle() {
     # A bundle is rebuilt often, so Gradle stays warm; it stops itself after ten idle minutes.
     # shellcheck disable=SC2034 # run_gradle reads it.
     gradle_flags=(--daemon)
+    use_old_glibc
     # Built with the test package, the dependencies get the same features as in the tests, and compile once.
     cargo build --release --workspace
     build_dist "-PnativeLibrary=$(realpath "$TARGET")/release/libferrocaffe_jni.so" programs scalaPrograms testSuite

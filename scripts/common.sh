@@ -20,7 +20,7 @@ run_java() {
     java "${flags[@]}" "$@"
 }
 
-java_major() { java -version 2>&1 | sed -En 's/.* version "([0-9]+).*/\1/p'; }
+java_major() { java -version 2>&1 | sed -En 's/.* version "(1\.)?([0-9]+).*/\2/p'; }
 
 run_demo() { run_java org.ferrocaffe.examples.TrainLeNet "$@"; }
 

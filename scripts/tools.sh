@@ -66,7 +66,7 @@ run_gradle() {
         gradle=$(install_once "gradle-$GRADLE_VERSION" install_gradle)/bin/gradle ||
             die "Gradle 9 is missing and cannot be downloaded. Put it on the PATH."
     fi
-    "$gradle" --project-dir java --console=plain "${gradle_flags[@]}" "$@"
+    "$gradle" --project-dir "${gradle_project:-java}" --console=plain "${gradle_flags[@]}" "$@"
 }
 
 # Fashion-MNIST

@@ -1,9 +1,9 @@
 package org.ferrocaffe.internal;
 
+import java.io.DataInputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
-import java.net.URL;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.InvalidPathException;
@@ -14,6 +14,7 @@ import java.util.Locale;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import java.util.logging.Level;
+import java.util.zip.CRC32;
 import org.ferrocaffe.NativeLibraryException;
 
 /**
@@ -57,9 +58,8 @@ final class LibraryLoader {
 
     private static boolean loadFromJar(StringBuilder attempts) {
         String platform = platform();
-        URL library = LibraryLoader.class.getResource(
-            "/org/ferrocaffe/native/" + platform + "/" + System.mapLibraryName(NAME));
-        if (library == null) {
+        String library = "/org/ferrocaffe/native/" + platform + "/" + System.mapLibraryName(NAME);
+        if (LibraryLoader.class.getResource(library) == null) {
             attempts.append("\n  the JAR has no library for ").append(platform).append("; linux-x86_64 is supported");
             return false;
         }
@@ -92,18 +92,26 @@ final class LibraryLoader {
         return folders;
     }
 
-    private static void unpackAndLoad(URL library, Path folder) throws IOException {
+    private static void unpackAndLoad(String library, Path folder) throws IOException {
         if (!Files.isDirectory(folder)) {
             Files.createDirectories(folder);
         }
         removeAbandonedCopies(folder);
         Path copy = Files.createTempFile(folder, PREFIX, ".so");
         try {
+            CRC32 checksum = new CRC32();
             // Writing into the file, rather than replacing it, keeps it private to this user.
-            try (InputStream in = library.openStream(); OutputStream out = Files.newOutputStream(copy)) {
+            try (InputStream in = open(library); OutputStream out = Files.newOutputStream(copy)) {
                 byte[] block = new byte[1 << 16];
                 for (int length = in.read(block); length >= 0; length = in.read(block)) {
                     out.write(block, 0, length);
+                    checksum.update(block, 0, length);
+                }
+            }
+            // Loading a truncated library would kill the process, and reading a JAR checks no sum.
+            try (DataInputStream expected = new DataInputStream(open(library + ".crc32"))) {
+                if (expected.readLong() != checksum.getValue()) {
+                    throw new IOException("the JAR's library is damaged: its checksum is wrong");
                 }
             }
             System.load(copy.toString());
@@ -112,6 +120,14 @@ final class LibraryLoader {
                 copy.toFile().deleteOnExit();
             }
         }
+    }
+
+    private static InputStream open(String resource) throws IOException {
+        InputStream stream = LibraryLoader.class.getResourceAsStream(resource);
+        if (stream == null) {
+            throw new IOException(resource + " is not in the JAR");
+        }
+        return stream;
     }
 
     private static void removeAbandonedCopies(Path folder) {
