@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::Signals;
 use ferrocaffe_data::image::{ColorMode, Image};
-use ferrocaffe_engine::{Blob, Net, Result, Solver, context, error, memory};
+use ferrocaffe_engine::{Blob, Net, Result, Solver, error, memory};
 use ferrocaffe_proto::schema::NetParameter;
 use ferrocaffe_proto::{text, upgrade, weights};
 use prost::{Message, Name};
 
+use super::engine::decode;
 use crate::convert::Stateless;
 
 static SIGNALS: Signals = Signals { interrupt: AtomicBool::new(false), hangup: AtomicBool::new(false) };
@@ -38,12 +39,8 @@ natives! {
         Ok(memory::live_device_bytes() as i64)
     }
 
-    fn gpuCount(_this: Stateless) -> usize {
-        context::gpu_count()
-    }
-
     fn withoutFillers(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
-        let mut net: NetParameter = ferrocaffe_proto::decode(&wire, NetParameter::NAME)?;
+        let mut net: NetParameter = decode(&wire)?;
         upgrade::net(&mut net)?;
         for layer in &mut net.layer {
             layer.blobs.clear();

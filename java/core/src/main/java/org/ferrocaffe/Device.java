@@ -1,7 +1,7 @@
 package org.ferrocaffe;
 
+import org.ferrocaffe.internal.DeviceOps;
 import org.ferrocaffe.internal.Engine;
-import org.ferrocaffe.internal.Services;
 
 /** Where a net runs: the CPU or one GPU. */
 public final class Device {
@@ -28,11 +28,7 @@ public final class Device {
 
     /** Returns the number of GPUs that the driver shows, or 0 without one. {@link #describe()} tells what is amiss. */
     public static int gpuCount() {
-        try {
-            return Services.get().gpuCount();
-        } catch (DeviceException e) {
-            return 0;
-        }
+        return DeviceOps.get().gpuCount();
     }
 
     static Device fromCode(int code) {

@@ -15,8 +15,6 @@ public final class Services {
 
     public native long liveDeviceBytes();
 
-    public native int gpuCount();
-
     public native void registerLayer(String type, JavaLayer.Factory factory);
 
     // Nets and solvers. A source names bytes in messages.
