@@ -30,16 +30,16 @@ new_consumer() {
 }
 
 # run_consumer FOLDER JAVA DATA: the jobs, on the class path that the project's build resolved.
-run_consumer() (
-    cd "$1" || exit
-    PATH=${2%/*}:$PATH
-    CLASSPATH="$PWD/out/classes:$PWD/out/lib/*"
+# `step` gives it a subshell.
+run_consumer() {
+    local -x PATH=${2%/*}:$PATH CLASSPATH="$1/out/classes:$1/out/lib/*"
+    cd "$1" || return
     java -version 2>&1 | sed -n 1p
-    run_java org.ferrocaffe.consumer.DropIn examples/models/cifar10_quick.prototxt || exit
-    java -jar out/lib/ferrocaffe-core-*.jar -version || exit
+    run_java org.ferrocaffe.consumer.DropIn examples/models/cifar10_quick.prototxt || return
+    java -jar out/lib/ferrocaffe-core-*.jar -version || return
     run_demo "$3" lenet.caffemodel "$CONSUMER_ITERATIONS" |
         awk '{ print } /^accuracy / { accuracy = $2 } END { exit !(accuracy > 0.7) }'
-)
+}
 
 count_one() { awk '/^accuracy / && $2 > 0.7 { ok = 1 } END { print ok + 0, 0, 0 }'; }
 

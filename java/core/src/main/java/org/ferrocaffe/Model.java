@@ -65,7 +65,10 @@ public final class Model implements AutoCloseable {
         return new Model(definition, built -> built.loadWeights(caffemodel), options);
     }
 
-    /** Makes a predictor. It copies no weights, and takes its working memory on first use. */
+    /**
+     * Makes a predictor. That is quick and copies no weights. Its first call takes its working memory, which includes
+     * the filters of convolutions in the form that the fast kernels read, so keep a predictor for many calls.
+     */
     public Predictor newPredictor() {
         Net own = Net.build(predictorDefinition, Phase.TEST, predictorOptions);
         try {
