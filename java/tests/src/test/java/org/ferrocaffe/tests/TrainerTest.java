@@ -18,6 +18,11 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
+import org.ferrocaffe.Blob;
+import org.ferrocaffe.Ferrocaffe;
+import org.ferrocaffe.Net;
+import org.ferrocaffe.Options;
+import org.ferrocaffe.Phase;
 import org.ferrocaffe.Progress;
 import org.ferrocaffe.Solver;
 import org.ferrocaffe.TestResult;
@@ -103,6 +108,36 @@ class TrainerTest {
             solver.step(2);
             assertEquals(done + 2, solver.iteration());
         }
+    }
+
+    @ParameterizedTest
+    @EnumSource(Place.class)
+    void aNetsGradientsAddUpUntilTheyAreCleared(Place place) {
+        try (Net net = Line.net(place.options())) {
+            assertEquals(Arrays.asList("in", "scores", "loss"), net.layerNames());
+            assertFails(IllegalArgumentException.class, () -> net.parameters("score"), "'score'", "scores");
+            Blob weights = net.parameters("scores").get(0);
+            net.forwardBackward();
+            net.forwardBackward();
+            assertArrayEquals(new float[] {-1, -2, 1, 2}, weights.readGradient(), 1e-6f);
+            net.clearGradients();
+            net.forwardBackward();
+            assertArrayEquals(Line.GRADIENT, weights.readGradient(), 1e-6f);
+        }
+    }
+
+    @Test
+    void aSeedDecidesTheFirstWeights() {
+        String definition = Line.NET.replace("bias_term: false", "weight_filler { type: 'gaussian' }");
+        List<byte[]> weights = new ArrayList<>();
+        for (long seed : new long[] {5, 6, 5}) {
+            Ferrocaffe.setRandomSeed(seed);
+            try (Net net = Net.parse(definition, Phase.TRAIN, Options.defaults())) {
+                weights.add(net.weightsAsBytes());
+            }
+        }
+        assertFalse(Arrays.equals(weights.get(0), weights.get(1)));
+        assertArrayEquals(weights.get(0), weights.get(2));
     }
 
     @Test
