@@ -1,6 +1,6 @@
 //! The data or the diff of a blob: a host copy, a device copy, and the knowledge of which is right.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::view::{self, Access, HostView};
 use super::{Buffer, Place, Recompute, Snapshot};
 use crate::ir::Slot;
-use crate::{Result, ensure};
+use crate::{ErrorKind, Result, ensure};
 
 /// A handle to the elements of a blob, as many as the blob had when the handle was taken.
 ///
@@ -20,7 +20,8 @@ pub struct Storage {
 }
 
 struct Shared {
-    capacity: usize,
+    /// No buffer is smaller. It only shrinks, under the lock, when memory for it cannot be had.
+    capacity: AtomicUsize,
     /// What a host view may do without asking; see [`HostView::state_ptr`].
     view_state: AtomicU32,
     /// Someone has asked for a value that a plan dropped, so later plans store it.
@@ -164,7 +165,10 @@ impl Storage {
             escaped: Vec::new(),
         };
         let (view_state, wanted) = (AtomicU32::new(view::STALE), AtomicBool::new(false));
-        Self { shared: Arc::new(Shared { capacity: count, view_state, wanted, state: Mutex::new(state) }), count }
+        Self {
+            shared: Arc::new(Shared { capacity: count.into(), view_state, wanted, state: Mutex::new(state) }),
+            count,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -288,7 +292,7 @@ impl Storage {
 
     /// This storage with another count, or new zeros if that is beyond its capacity.
     pub(crate) fn resized(&self, count: usize) -> Self {
-        if count <= self.shared.capacity {
+        if count <= self.shared.capacity.load(Ordering::Relaxed) {
             return Self { shared: self.shared.clone(), count };
         }
         let grown = Self::new(count);
@@ -356,11 +360,12 @@ impl Storage {
     /// The present values, for as long as the snapshot is held.
     pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>> {
         let mut state = self.recovered(true)?;
+        let capacity = self.capacity(&state)?;
         state.distrust_if_escaped();
         self.restrict_views(view::READABLE);
         let mut copies = match &state.head {
             Head::Borrowed(snapshot) if snapshot.count == self.count => return Ok(snapshot.clone()),
-            Head::Borrowed(_) => vec![state.make_current(None, self.count, self.shared.capacity)?],
+            Head::Borrowed(_) => vec![state.make_current(None, self.count, capacity)?],
             &Head::Held { side, synced } => {
                 let other = state.buffers[1 - side].clone().filter(|_| synced >= self.count);
                 state.buffers[side].clone().into_iter().chain(other).collect()
@@ -406,15 +411,30 @@ impl Storage {
         }
     }
 
+    /// The capacity, which holds this handle's elements for as long as the state stays locked.
+    fn capacity(&self, _locked: &State) -> Result<usize> {
+        let (capacity, count) = (self.shared.capacity.load(Ordering::Relaxed), self.count);
+        ensure!(count <= capacity, OutOfMemory, "memory for {count} elements could not be had, only for {capacity}");
+        Ok(capacity)
+    }
+
     fn locked(&self, place: Place<'_>, usage: Use, count: usize) -> Result<(MutexGuard<'_, State>, Buffer)> {
-        let capacity = self.shared.capacity;
         let mut state = if usage == Use::Overwrite { self.shared.state.lock() } else { self.recovered(true)? };
         if place.is_some() {
             state.distrust_if_escaped();
         }
-        let buffer = match usage {
-            Use::Overwrite => state.buffer(place, capacity)?.0,
-            Use::Read | Use::Modify => state.make_current(place, count, capacity)?,
+        let capacity = self.capacity(&state)?;
+        let mut provide = |capacity: usize| match usage {
+            Use::Overwrite => Ok(state.buffer(place, capacity)?.0),
+            Use::Read | Use::Modify => state.make_current(place, count.min(capacity), capacity),
+        };
+        let buffer = match provide(capacity) {
+            // A batch that did not fit must not keep a smaller one from running.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.count < capacity => {
+                self.shared.capacity.store(self.count, Ordering::Relaxed);
+                provide(self.count)?
+            }
+            other => other?,
         };
         if usage != Use::Read {
             state.before_overwriting(&buffer)?;
