@@ -129,7 +129,9 @@ natives! {
         handles(net.layers().iter().flat_map(NetLayer::params))
     }
 
-    fn fetchLayerParams(net: Arc<Net>, index: usize) -> Vec<Arc<Blob>> {
-        handles(layer(&net, index)?.params())
+    fn paramRange(net: Arc<Net>, index: usize) -> Vec<usize> {
+        let count = layer(&net, index)?.params().len();
+        let start: usize = net.layers()[..index].iter().map(|layer| layer.params().len()).sum();
+        Ok(vec![start, start + count])
     }
 }

@@ -76,12 +76,12 @@ public class caffe {
     }
 
     /** Logs the cause and returns false if the image cannot be read. An empty format stores raw pixels. */
-    public static boolean ReadImageToDatum(String file, int label, int h, int w, boolean color, String format, Datum to) {
-        return fills(to, () -> DataOps.get().readImage(file, label, h, w, color, format));
+    public static boolean ReadImageToDatum(String f, int label, int h, int w, boolean color, String format, Datum d) {
+        return fills(d, () -> DataOps.get().readImage(f, label, h, w, color, format));
     }
 
-    public static boolean ReadImageToDatum(String file, int label, int height, int width, boolean isColor, Datum datum) {
-        return ReadImageToDatum(file, label, height, width, isColor, "", datum);
+    public static boolean ReadImageToDatum(String file, int label, int height, int width, boolean color, Datum datum) {
+        return ReadImageToDatum(file, label, height, width, color, "", datum);
     }
 
     public static boolean ReadImageToDatum(String file, int label, int height, int width, Datum datum) {

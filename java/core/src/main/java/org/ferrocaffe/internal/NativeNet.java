@@ -94,7 +94,8 @@ public final class NativeNet extends Handle {
     }
 
     public List<NativeBlob> layerParams(int layer) {
-        return blobList("layer " + layer, () -> fetchLayerParams(layer));
+        int[] range = paramRange(layer);
+        return params().subList(range[0], range[1]);
     }
 
     private List<NativeBlob> blobList(String key, Supplier<long[]> fetch) {
@@ -108,5 +109,6 @@ public final class NativeNet extends Handle {
 
     private native long[] fetchParams();
 
-    private native long[] fetchLayerParams(int layer);
+    /** Where a layer's parameters start and end among the net's. Each has one handle, whoever asks for it. */
+    private native int[] paramRange(int layer);
 }

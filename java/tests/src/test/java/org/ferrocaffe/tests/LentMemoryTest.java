@@ -59,6 +59,18 @@ class LentMemoryTest extends OnBestDevice {
     }
 
     @Test
+    void lentWeightsAreUpdatedWhicheverWayTheyWereReached() {
+        FloatNet net = Line.floatNet();
+        FloatBuffer weights = FloatBuffer.allocate(4);
+        net.layer_by_name("scores").blobs().get(0).set_cpu_data(weights);
+        net.ForwardBackward();
+        net.Update();
+        assertArrayEquals(new float[] {0.5f, 1, -0.5f, -1}, weights.array(), 1e-6f);
+        weights.put(0, 7);
+        assertEquals(7, net.params().get(0).cpu_data().get(0));
+    }
+
+    @Test
     void whatTheCallerDropsWasCopiedOrRetained() throws InterruptedException {
         FloatNet[] nets = {netOf(INPUT), netOf(MEMORY), netOf(MEMORY), netOf(MEMORY)};
         float[] array = Line.X.clone();

@@ -63,6 +63,7 @@ class SurvivalTest {
             badGeometry();
             badIndices();
             hugeBlobs();
+            hugeScratch();
             deepText();
             return null;
         });
@@ -114,6 +115,17 @@ class SurvivalTest {
         FloatNet net = Line.floatNet();
         assertFails(ShapeException.class, () -> net.blob_by_name("x").Reshape(new int[] {1 << 30, 2}), "1073741824");
         assertEquals(Line.LOSS, net.ForwardBackward(), 1e-6);
+    }
+
+    /** Unrolled, the windows of this convolution would be more than 2^31 values. */
+    private static void hugeScratch() {
+        FloatNet net = OnBestDevice.netOf("input: 'x' input_shape { dim: 1 dim: 1 dim: 1531 dim: 1531 } "
+            + "layer { name: 'y' type: 'Convolution' bottom: 'x' top: 'y' "
+            + "convolution_param { num_output: 1 kernel_size: 32 weight_filler { value: 2 } } }");
+        net.blob_by_name("x").mutable_cpu_data().put(1531 * 1531 - 1, 3);
+        FloatBlob out = net.Forward().get(0);
+        assertEquals(6, out.data_at(0, 0, 1499, 1499), 1e-3);
+        assertEquals(36, out.sumsq_data(), 1e-2);
     }
 
     private static void deepText() {
@@ -176,7 +188,7 @@ class SurvivalTest {
         Child.succeed(child("tooLargeABatch"));
     }
 
-    /** On a GPU, unclosed blobs of 8 GB first take what there is. */
+    /** On a GPU, blobs of 8 GB first take what there is. */
     static void tooLargeABatch() {
         List<FloatBlob> ballast = new ArrayList<>();
         if (Caffe.mode() == Caffe.GPU) {
@@ -190,9 +202,8 @@ class SurvivalTest {
         FloatNet net = OnBestDevice.netOf("input: 'x' input_shape { dim: 2000000 dim: 1000 } "
             + "layer { name: 'y' type: 'Power' bottom: 'x' top: 'y' power_param { shift: 1 } }");
         assertFails(OutOfMemoryException.class, net::Forward, "bytes");
-        ballast.forEach(FloatBlob::close);
-        System.gc();
         net.blob_by_name("x").Reshape(new int[] {2, 1000});
         assertEquals(2000, net.Forward().get(0).asum_data());
+        ballast.forEach(FloatBlob::close);
     }
 }
