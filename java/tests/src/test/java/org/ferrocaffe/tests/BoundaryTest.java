@@ -57,7 +57,8 @@ class BoundaryTest {
         public static void main(String[] args) throws InterruptedException {
             CountDownLatch logged = new CountDownLatch(5);
             listen(record -> logged.countDown());
-            Runnable train = () -> Solver.parse(Line.SOLVER + "display: 1000", Options.defaults()).step(2_000_000_000);
+            Options options = Options.defaults().withDevice(OnBestDevice.choose());
+            Runnable train = () -> Solver.parse(Line.SOLVER + "display: 1000", options).step(2_000_000_000);
             new Thread(null, train, "training", 256 << 10).start();
             // Collections walk the stack of the thread that logs.
             for (int i = 0; i < 10 || logged.getCount() > 0 && i < 3000; i++) {

@@ -32,7 +32,7 @@ import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.junit.jupiter.api.Test;
 
-class LifetimeTest {
+class LifetimeTest extends OnBestDevice {
     /** Makes 4 GiB of blobs that nobody closes, under a heap that never fills, and prints the peak of its memory. */
     static final class ForgetBlobs {
         public static void main(String[] args) throws IOException {
@@ -119,7 +119,7 @@ class LifetimeTest {
         ExecutorService threads = Executors.newFixedThreadPool(3);
         try {
             for (int round = 0; round < 20; round++) {
-                Net net = Line.net(Options.defaults());
+                Net net = Line.net(Options.defaults().withDevice(choose()));
                 CountDownLatch running = new CountDownLatch(3);
                 Callable<Void> loop = () -> {
                     while (true) {
@@ -139,6 +139,26 @@ class LifetimeTest {
         } finally {
             threads.shutdownNow();
         }
+    }
+
+    @Test
+    void threadsThatShareANetTakeTurns() throws Exception {
+        FloatNet net = Line.floatNet();
+        Callable<Void> passes = () -> {
+            for (int i = 0; i < 250; i++) {
+                assertEquals(Line.LOSS, net.ForwardBackward(), 1e-6);
+            }
+            return null;
+        };
+        ExecutorService threads = Executors.newFixedThreadPool(4);
+        try {
+            for (Future<Void> ended : threads.invokeAll(Arrays.asList(passes, passes, passes, passes))) {
+                ended.get();
+            }
+        } finally {
+            threads.shutdown();
+        }
+        assertEquals(1000 * Line.GRADIENT[1], net.params().get(0).cpu_diff().get(1), 0.1, "no gradient was lost");
     }
 
     @Test

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.nio.FloatBuffer;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -29,9 +30,12 @@ import org.bytedeco.javacpp.caffe.SolverParameter;
 import org.ferrocaffe.DeviceException;
 import org.ferrocaffe.FerrocaffeException;
 import org.ferrocaffe.InternalException;
+import org.ferrocaffe.Model;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
+import org.ferrocaffe.Predictor;
 import org.ferrocaffe.Solver;
+import org.ferrocaffe.Tensor;
 import org.junit.jupiter.api.Test;
 
 /** Eight threads make 100,000 seeded calls on objects that they share, close, reshape and drop. */
@@ -39,6 +43,8 @@ class RandomCallsTest {
     private static final int THREADS = 8;
     private static final int CALLS = 100_000;
     private static final int SLOTS = 4;
+    private static final String DOUBLER = "input: 'x' input_shape { dim: 1 dim: 1 } layer { name: 'y' bottom: 'x' "
+        + "top: 'y' type: 'InnerProduct' inner_product_param { num_output: 1 weight_filler { value: 2 } } }";
 
     @Test
     void onlyExceptionsCome() throws Exception {
@@ -84,6 +90,10 @@ class RandomCallsTest {
         private final Pool<FloatBuffer> buffers = new Pool<>(r -> FloatBuffer.allocate(8));
         private final Pool<Net> ourNets = new Pool<>(r -> Line.net(options));
         private final Pool<Solver> ourSolvers = new Pool<>(r -> Solver.parse(Line.SOLVER, options));
+        private final byte[] weights = doublerWeights();
+        private final Pool<Model> models =
+            new Pool<>(r -> Model.load(DOUBLER.getBytes(StandardCharsets.UTF_8), weights, options));
+        private final Pool<Predictor> predictors = new Pool<>(r -> models.any(r).newPredictor());
 
         private final List<Consumer<Random>> often = Arrays.asList(
             r -> nets.any(r).Forward(),
@@ -114,7 +124,8 @@ class RandomCallsTest {
             r -> ourNets.any(r).forwardBackward(),
             r -> ourNets.any(r).blob("scores").readGradient(),
             r -> ourNets.any(r).blob("x").write(new float[2]),
-            r -> ourSolvers.any(r).step(1));
+            r -> ourSolvers.any(r).step(1),
+            this::predict);
 
         private final List<Consumer<Random>> seldom = Arrays.asList(
             r -> nets.renew(r),
@@ -129,7 +140,25 @@ class RandomCallsTest {
             r -> pointers.any(r).close(),
             r -> ourNets.renew(r).close(),
             r -> ourNets.any(r).blob("x").reshape(small(r), 2),
-            r -> ourSolvers.renew(r).close());
+            r -> ourSolvers.any(r).cancel(),
+            r -> ourSolvers.renew(r).close(),
+            r -> models.renew(r).close(),
+            r -> predictors.renew(r).close());
+
+        private static byte[] doublerWeights() {
+            NetParameter message = new NetParameter();
+            OnBestDevice.netOf(DOUBLER).ToProto(message);
+            return message.SerializeAsString().getStringBytes();
+        }
+
+        /** Whatever other threads do, a prediction that returns is right. */
+        private void predict(Random random) {
+            float[] batch = new float[1 + random.nextInt(3)];
+            Arrays.fill(batch, random.nextInt(1000));
+            float[] result = predictors.any(random).predict(Tensor.of(batch, batch.length, 1)).toArray();
+            assertEquals(batch.length, result.length);
+            assertEquals(2 * batch[0], result[batch.length - 1]);
+        }
 
         /** Mostly a valid index or length. */
         private static int small(Random random) {

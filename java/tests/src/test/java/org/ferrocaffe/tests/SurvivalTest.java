@@ -23,6 +23,7 @@ import org.bytedeco.javacpp.caffe.FloatSolver;
 import org.bytedeco.javacpp.caffe.NetParameter;
 import org.bytedeco.javacpp.caffe.SolverParameter;
 import org.ferrocaffe.DefinitionException;
+import org.ferrocaffe.Ferrocaffe;
 import org.ferrocaffe.FerrocaffeException;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
@@ -158,16 +159,18 @@ class SurvivalTest {
                 net.blob_by_name("x").set_cpu_data(input);
                 assertEquals(i + 1, net.Forward().get(0).cpu_data().get(0));
             }
-            before = i == 1 ? mebibytes("VmRSS") : before;
+            before = i == 1 ? residentMebibytes() : before;
             if (i % 50 == 49) {
-                long growth = mebibytes("VmRSS") - before;
+                long growth = residentMebibytes() - before;
                 assertTrue(growth < 1024, growth + " MiB more after " + i + " nets");
+                long live = (Ferrocaffe.liveHostBytes() + Ferrocaffe.liveDeviceBytes()) >> 20;
+                assertTrue(live > 0 && live < 1024, live + " MiB are live after " + i + " nets");
             }
         }
     }
 
-    private static long mebibytes(String field) throws IOException {
-        return Files.readAllLines(Paths.get("/proc/self/status")).stream().filter(line -> line.startsWith(field))
+    private static long residentMebibytes() throws IOException {
+        return Files.readAllLines(Paths.get("/proc/self/status")).stream().filter(line -> line.startsWith("VmRSS"))
             .mapToLong(line -> Long.parseLong(line.replaceAll("\\D", "")) >> 10).findFirst().getAsLong();
     }
 
