@@ -78,6 +78,7 @@ impl Backend for Cpu {
     fn target(&self) -> Target {
         Target {
             inline: true,
+            joins_reductions: true,
             takes_epilogue,
             image_layout: Layout::ChannelsLast,
             byte_winners: true,

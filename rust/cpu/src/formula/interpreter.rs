@@ -49,11 +49,11 @@ impl<'a, V: Vector> Interpreter<'a, V> {
         }
     }
 
-    /// Where a term's values are for a block. No output is written.
-    pub unsafe fn term(&mut self, cursor: &Cursor<'_>, term: usize) -> Ptr {
+    /// Where the terms' values are for a block. No output is written.
+    pub unsafe fn terms(&mut self, cursor: &Cursor<'_>) -> &[Ptr] {
         // SAFETY: by the caller.
         unsafe { self.evaluate(cursor, &[]) };
-        self.places[term]
+        &self.places
     }
 
     unsafe fn evaluate(&mut self, cursor: &Cursor<'_>, outputs: &[Ptr]) {

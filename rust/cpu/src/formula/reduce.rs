@@ -15,6 +15,7 @@ use super::code::{Code, REGISTER};
 use super::interpreter::Interpreter;
 use crate::kernel::{Call, Kernel, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{self, Vector};
+use crate::sink::Sink;
 use crate::threads::share;
 
 /// The blocks that are summed in f32.
@@ -30,11 +31,11 @@ pub fn reduce<V: Vector>(
     let folded = code.blocks.group_by_output();
     let kinds = code.blocks.count() / folded;
     let tasks = tasks_for(code.blocks.count() * code.block_cycles(), site.threads);
-    let (result, outputs) = (formula.results[0], site.output(0).count());
+    let (results, outputs) = (formula.results.clone(), site.output(0).count());
     Ok(Box::new(Reduce::<V> {
         code,
         reduction,
-        result,
+        results,
         outputs,
         kinds,
         folded,
@@ -46,12 +47,13 @@ pub fn reduce<V: Vector>(
 struct Reduce<V> {
     code: Code,
     reduction: Reduction,
-    result: usize,
+    results: Vec<usize>,
+    /// The elements of each output.
     outputs: usize,
     /// There are `folded` blocks of each kind, which have the same outputs.
     kinds: usize,
     folded: usize,
-    /// How many tasks share a kind. Each has its own copy of the output in the shared scratch.
+    /// How many tasks share a kind. Each has its own copy of the outputs in the shared scratch.
     splits: usize,
     vector: PhantomData<V>,
 }
@@ -87,26 +89,37 @@ impl<V: Vector> Reduce<V> {
         scratch: Ptr,
         output: Ptr,
     ) {
-        let [rows, columns] = self.code.blocks.size;
-        let short = scratch;
+        let count = self.code.blocks.size[0] * self.code.blocks.size[1];
         let mut cursor = Cursor::new(&self.code.blocks, blocks.start);
         let (output, size) = (output + cursor.output_offset(), cursor.size());
-        // SAFETY: the caller vouches for the blocks, and for three registers of scratch that are aligned to a line.
+        let (results, short) = (0..self.results.len(), |result: usize| scratch + 3 * result * REGISTER);
+        // SAFETY: the caller vouches for the blocks, and for three registers of scratch for each result, aligned to a
+        // line. Only one slice of totals lives at a time.
         unsafe {
-            let totals = std::slice::from_raw_parts_mut((scratch + REGISTER).0.cast::<f64>(), rows * columns);
-            totals.fill(self.start().into());
+            let totals = |result| std::slice::from_raw_parts_mut((short(result) + REGISTER).0.cast::<f64>(), count);
+            results.clone().for_each(|result| totals(result).fill(self.start().into()));
             for some in pieces(blocks, SHORT_SUM) {
-                simd::fill::<V>(short, totals.len(), self.start());
+                for result in results.clone() {
+                    simd::fill::<V>(short(result), count, self.start());
+                }
                 for _ in some {
-                    let (values, [rows, columns]) = (interpreter.term(&cursor, self.result), cursor.size());
-                    self.fold(short, values, rows * columns);
+                    let (places, [rows, columns]) = (interpreter.terms(&cursor), cursor.size());
+                    for (result, &term) in self.results.iter().enumerate() {
+                        self.fold(short(result), places[term], rows * columns);
+                    }
                     cursor.advance();
                 }
-                for (total, &value) in totals.iter_mut().zip(std::slice::from_raw_parts(short.0, rows * columns)) {
-                    *total = self.combine(*total, value.into());
+                for result in results.clone() {
+                    for (total, &value) in
+                        totals(result).iter_mut().zip(std::slice::from_raw_parts(short(result).0, count))
+                    {
+                        *total = self.combine(*total, value.into());
+                    }
                 }
             }
-            self.fold_block(totals, size, output);
+            for result in results {
+                self.fold_block(totals(result), size, output + result * self.splits * self.outputs);
+            }
         }
     }
 
@@ -146,7 +159,11 @@ impl<V: Vector> Reduce<V> {
 
 impl<V: Vector> Kernel for Reduce<V> {
     fn scratch(&self) -> Scratch {
-        Scratch { shared: self.splits * self.outputs, per_thread: self.code.scratch() + 3 * REGISTER }
+        let results = self.results.len();
+        Scratch {
+            shared: results * self.splits * self.outputs,
+            per_thread: self.code.scratch() + 3 * results * REGISTER,
+        }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
@@ -172,11 +189,14 @@ impl<V: Vector> Kernel for Reduce<V> {
             #[inline(always)]
             // SAFETY: all copies of the output are complete, and the part is the task's own.
             |part, _| unsafe {
-                let total = call.shared + part.start;
-                for values in (1..self.splits).map(|split| total + split * self.outputs) {
-                    self.fold(total, values, part.len());
+                for (result, &output) in call.outputs.iter().enumerate() {
+                    let total = call.shared + result * self.splits * self.outputs + part.start;
+                    for values in (1..self.splits).map(|split| total + split * self.outputs) {
+                        self.fold(total, values, part.len());
+                    }
+                    let sink = if result == 0 { call.sink } else { Sink::plain(output) };
+                    sink.store_run::<V>(part.start, Some(total), part.len());
                 }
-                call.sink.store_run::<V>(part.start, Some(total), part.len());
             },
         );
         Ok(())

@@ -68,7 +68,12 @@ pub fn reductions(bench: &mut Bench) {
         let values = case.in_any_layout(&shape).abs() * case.source(&narrowed(case, &shape)).abs() - 0.1;
         let reduction = case.choose(&[Reduction::Sum, Reduction::Max]);
         let values = if reduction == Reduction::Max && case.flip() { values.sqrt() } else { values };
-        case.output_with_epilogue(values.reduce_to(reduction, &narrowed(case, &shape)));
+        let kept = narrowed(case, &shape);
+        case.output_with_epilogue(values.reduce_to(reduction, &kept));
+        // The planner joins these with the first.
+        for _ in 0..case.size(0, 2) {
+            case.output_with_epilogue((values * case.source(&shape).abs()).reduce_to(reduction, &kept));
+        }
     });
 }
 
