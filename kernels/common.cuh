@@ -3,7 +3,8 @@
 // Each kernel takes one struct, which rust/cuda/src/kernels packs field by field. No shape is ever compiled in.
 // Use `#pragma unroll` only on loops of a constant length: NVRTC 13.0 can drop the remainder of any other.
 // The host defines the element types of a step's operands before this text, each as `float` or `bf16`: First and
-// Second for its inputs, Result, and Bias, Addend and Gate for its epilogue.
+// Second for its inputs, Result, and Bias, Addend and Gate for its epilogue. WIDE is how many elements of the
+// narrowest type fill 16 bytes.
 // Every value has fewer than 2^31 elements and starts at a multiple of 256 bytes.
 
 typedef unsigned char u8;
@@ -20,10 +21,10 @@ constexpr float LOWEST = -3.402823466e38f;
 #define DEVICE __device__ __forceinline__
 #define KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(BLOCK) name(const __grid_constant__ Params p)
 
-// `name_1` and `name_4`, whose threads take one element and four neighbouring ones.
-#define PACKED_KERNELS(name, Params)      \
+// `name_1` and `name_wide`, whose threads take one element and WIDE neighbouring ones.
+#define PACKED_KERNELS(name, Params)       \
   KERNEL(name##_1, Params) { name<1>(p); } \
-  KERNEL(name##_4, Params) { name<4>(p); }
+  KERNEL(name##_wide, Params) { name<WIDE>(p); }
 
 DEVICE u32 thread_index() { return blockIdx.x * BLOCK + threadIdx.x; }
 

@@ -1,6 +1,6 @@
 // Local response normalisation across channels, channels-last. The gradient recomputes the scales.
 //
-// The `_4` kernels keep a pack and its two neighbours in registers, which serves windows of up to five channels.
+// The wide kernels keep a pack of four and its two neighbours in registers, which serves windows of up to five channels.
 
 struct LrnParams {
   Output output;
@@ -79,7 +79,7 @@ DEVICE float scale_at(const LrnParams& p, const Neighbourhood& x, int position) 
   return p.k + p.weight * near_sum(p, position, [&](int other) { return x.at[other] * x.at[other]; });
 }
 
-KERNEL(lrn_4, LrnParams) {
+KERNEL(lrn_wide, LrnParams) {
   if (thread_index() >= p.packs) return;
   const u32 index = thread_index() * 4;
   const Neighbourhood x(p, p.input + index, channel_of(p, index));
@@ -89,7 +89,7 @@ KERNEL(lrn_4, LrnParams) {
   p.output.finish(index, result);
 }
 
-KERNEL(lrn_gradient_4, LrnParams) {
+KERNEL(lrn_gradient_wide, LrnParams) {
   if (thread_index() >= p.packs) return;
   const u32 index = thread_index() * 4, channel = channel_of(p, index);
   const Neighbourhood x(p, p.input + index, channel), gradient(p, p.gradient + index, channel);

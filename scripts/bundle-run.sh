@@ -23,6 +23,7 @@ END
 PATH=$PWD/jre/bin:$PWD/bin:$PATH
 export CLASSPATH="$PWD/lib/*:$PWD/third-party/*"
 export FERROCAFFE_TEST_DATA=$PWD/tests/data
+export FERROCAFFE_BIN=$PWD/bin/ferrocaffe
 # On a host with a GPU, a test that cannot use it fails rather than being skipped.
 if [[ -e /dev/nvidiactl ]]; then export FERROCAFFE_REQUIRE_GPU=${FERROCAFFE_REQUIRE_GPU:-1}; fi
 

@@ -133,7 +133,7 @@ fn solver_step() -> Outcome {
     Ok(())
 }
 
-/// A thin strided layer, wide groups, a pointwise layer, a sum in an epilogue, and three axes. The one ReLU is last and
+/// A thin strided layer, wide groups, a pointwise layer, a sum in an epilogue, depthwise, and three axes. The one ReLU is last and
 /// its gradient is not taken, so that no rounding can tip it.
 fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
     let definition = FORCE_BACKWARD.to_owned()
@@ -144,7 +144,8 @@ fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
         + &layer("sum", "Eltwise", "thin pointwise", "sum", "")
         + &convolution("rectified", "sum", "num_output: 8 kernel_size: 3 group: 2")
         + &relu("rectified")
-        + &convolution("spatial", "sum", "num_output: 3 kernel_size: 2 axis: 0");
+        + &convolution("depthwise", "sum", "num_output: 16 group: 16 kernel_size: [3, 2] stride: 2 pad: 2 dilation: 2")
+        + &convolution("spatial", "depthwise", "num_output: 3 kernel_size: 2 axis: 0");
     agrees_with_the_reference(&definition, "spatial", options, tolerance).map(drop)
 }
 

@@ -26,6 +26,8 @@ const GENEROUS_WORKSPACE_BYTES: usize = 64 << 20;
 /// A family of ways. Where a library does not do the epilogue, or its gate, a kernel of ours follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
+    /// Our own kernel, for one filter for each channel.
+    Depthwise,
     /// A cuDNN engine for each group in turn: its engines for a few wide groups can be a hundred times slower.
     GroupByGroup,
     Engine,
@@ -39,8 +41,15 @@ pub enum Kind {
 
 impl Kind {
     /// In the order in which to guess.
-    pub const ALL: [Self; 6] =
-        [Self::GroupByGroup, Self::Engine, Self::FusedGroupByGroup, Self::FusedEngine, Self::Product, Self::Direct];
+    pub const ALL: [Self; 7] = [
+        Self::Depthwise,
+        Self::GroupByGroup,
+        Self::Engine,
+        Self::FusedGroupByGroup,
+        Self::FusedEngine,
+        Self::Product,
+        Self::Direct,
+    ];
 
     fn is_fused(self) -> bool {
         matches!(self, Self::FusedGroupByGroup | Self::FusedEngine | Self::Product)
@@ -112,6 +121,9 @@ impl<'a> Ways<'a> {
     }
 
     fn is_possible(&self, kind: Kind) -> bool {
+        if kind == Kind::Depthwise {
+            return kernels::depthwise(self.plan, self.node()).is_some();
+        }
         let op = &self.node().op;
         let (Some(geometry), false) = (op.convolution(), kind == Kind::Product) else {
             return kind == Kind::Product && as_product(op).is_some();
@@ -177,6 +189,9 @@ impl<'a> Ways<'a> {
         if !self.is_possible(kind) {
             return Ok(None);
         }
+        if kind == Kind::Depthwise {
+            return Routine::new(gpu, None, kernels::depthwise(plan, node).into_iter().collect()).map(Some);
+        }
         if kind == Kind::Direct {
             return Routine::new(gpu, None, kernels::launches(plan, self.step, gpu.multiprocessors)?).map(Some);
         }
@@ -188,7 +203,7 @@ impl<'a> Ways<'a> {
     pub fn usable(&mut self, kind: Kind, most: usize) -> Result<Vec<(Way, Routine)>> {
         let suggested = match kind {
             _ if !self.is_possible(kind) => 0,
-            Kind::Direct => 1,
+            Kind::Depthwise | Kind::Direct => 1,
             Kind::Product => self.algorithms()?.len(),
             _ => self.engines(kind)?.len(),
         };

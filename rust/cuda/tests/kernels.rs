@@ -61,6 +61,7 @@ fn all_launches() -> Result<Vec<Launch>, Failed> {
         let plan = Plan::new(builder.finish()?, &TARGET.at(precision))?;
         for (index, step) in plan.steps.iter().enumerate() {
             launches.extend(kernels::launches(&plan, index, 132)?);
+            launches.extend(kernels::depthwise(&plan, &step.node));
             launches.extend((!step.node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, &step.node)));
         }
     }

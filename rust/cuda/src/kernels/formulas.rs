@@ -5,7 +5,7 @@ use std::fmt::Write;
 use ferrocaffe_engine::ir::{Binary, Formula, Node, Reduction, Tensor, Term, Unary, ValueId, Walk};
 use ferrocaffe_engine::plan::Plan;
 
-use super::{BLOCK, File, Launch, Params, Pointer, WARP, is_bf16, pack_width};
+use super::{BLOCK, File, Launch, Params, Pointer, WARP, is_bf16, pack_width, widest_pack};
 
 /// Kernels have room for at least so many loops, so that an axis of size 1 does not make a new kernel.
 const USUAL_LOOPS: usize = 4;
@@ -35,7 +35,7 @@ impl Packed {
         let of_loop = |(index, size)| (size, strides.iter().map(|operand| operand[index]).collect());
         let mut loops: Vec<Loop> = sizes.into_iter().enumerate().rev().map(of_loop).collect();
         let (size, strides) = &mut loops[0];
-        let (width, steps) = (pack_width(&[*size]), strides.clone());
+        let (width, steps) = (pack_width(widest_pack(plan, node), &[*size]), strides.clone());
         *size /= width;
         strides.iter_mut().for_each(|stride| *stride *= width);
         Self { width, steps, loops }

@@ -15,7 +15,9 @@ pub(crate) use params::Pointer;
 /// The threads of every block, as in `common.cuh`.
 pub(crate) const BLOCK: usize = 256;
 const WARP: usize = 32;
-const PACK: usize = 4;
+
+/// What one thread moves in one access.
+const PACK_BYTES: usize = 16;
 
 /// The names by which `common.cuh` knows the element types of a step's operands.
 const OPERAND_TYPES: [&str; 6] = ["First", "Second", "Result", "Bias", "Addend", "Gate"];
@@ -27,11 +29,14 @@ pub struct Source {
     generated: String,
     /// Those of [`OPERAND_TYPES`] that are bf16.
     narrow: [bool; OPERAND_TYPES.len()],
+    /// The elements of a pack.
+    wide: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum File {
     Copy,
+    Depthwise,
     DirectConvolution,
     Epilogue,
     Indices,
@@ -55,6 +60,7 @@ impl Source {
     pub fn text(&self) -> String {
         let body = match self.file {
             File::Copy => kernel_files!("copy.cu"),
+            File::Depthwise => kernel_files!("depthwise.cu"),
             File::DirectConvolution => kernel_files!("direct_convolution.cu"),
             File::Epilogue => kernel_files!("epilogue.cu"),
             File::Indices => kernel_files!("indices.cu"),
@@ -68,7 +74,8 @@ impl Source {
         };
         let define = |(name, narrow)| format!("typedef {} {name};\n", if narrow { "struct bf16" } else { "float" });
         let types: String = OPERAND_TYPES.into_iter().zip(self.narrow).map(define).collect();
-        [&types, kernel_files!("common.cuh"), &self.generated, body].concat()
+        let wide = format!("constexpr int WIDE = {};\n", self.wide);
+        [&types, &wide, kernel_files!("common.cuh"), &self.generated, body].concat()
     }
 }
 
@@ -85,7 +92,7 @@ pub struct Launch {
 impl Launch {
     fn new(file: File, entry: impl Into<String>, threads: usize, params: Params) -> Self {
         let (source, grid) = (
-            Source { file, generated: String::new(), narrow: Default::default() },
+            Source { file, generated: String::new(), narrow: Default::default(), wide: 1 },
             [threads.div_ceil(BLOCK) as u32, 1],
         );
         Self { source, entry: entry.into(), params, grid, workspace_bytes: 0 }
@@ -97,12 +104,14 @@ impl Launch {
         let second = node.inputs.get(1).copied().filter(|_| !matches!(node.op, Op::Concat { .. }));
         let operands = [first, second, node.outputs.first().copied(), bias, addend, gate];
         self.source.narrow = operands.map(|operand| operand.is_some_and(|value| is_bf16(plan, value)));
+        self.source.wide = widest_pack(plan, node);
         self
     }
 
     /// The variant of a kernel whose threads take `width` of the elements each.
     fn packed(file: File, name: &str, width: usize, elements: usize, params: Params) -> Self {
-        Self::new(file, format!("{name}_{width}"), elements / width, params)
+        let variant = if width == 1 { "1" } else { "wide" };
+        Self::new(file, format!("{name}_{variant}"), elements / width, params)
     }
 }
 
@@ -110,9 +119,19 @@ fn is_bf16(plan: &Plan, value: ValueId) -> bool {
     plan.tensor(value).element == Element::Bf16
 }
 
-/// The widest pack that divides all these sizes.
-fn pack_width(sizes: &[usize]) -> usize {
-    if sizes.iter().all(|size| size.is_multiple_of(PACK)) { PACK } else { 1 }
+fn widest_pack(plan: &Plan, node: &Node) -> usize {
+    let is_narrow = node.inputs.iter().chain(&node.outputs).any(|&value| is_bf16(plan, value));
+    PACK_BYTES / if is_narrow { Element::Bf16 } else { Element::F32 }.bytes()
+}
+
+/// `wide` if it divides all these sizes, or else 1.
+fn pack_width(wide: usize, sizes: &[usize]) -> usize {
+    if sizes.iter().all(|size| size.is_multiple_of(wide)) { wide } else { 1 }
+}
+
+/// The launch of a convolution with one filter for each channel, or of its input gradient, if the node is one.
+pub fn depthwise(plan: &Plan, node: &Node) -> Option<Launch> {
+    Some(windows::depthwise(plan, node)?.typed(plan, node, node.inputs.first().copied()))
 }
 
 /// The launches of the step with this index. A matrix product has none: it always goes to cuBLASLt.
@@ -153,8 +172,8 @@ pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
     let output = plan.tensor(node.outputs[0]);
     let width = match node.epilogue.bias {
         Some(_) if output.strides()[1] != 1 => 1,
-        Some(_) => pack_width(&[output.shape[1]]),
-        None => pack_width(&[output.count()]),
+        Some(_) => pack_width(widest_pack(plan, node), &[output.shape[1]]),
+        None => pack_width(widest_pack(plan, node), &[output.count()]),
     };
     let params = Params::default().output(plan, node).words([output.count() / width]);
     Launch::packed(File::Epilogue, "epilogue", width, output.count(), params).typed(plan, node, None)

@@ -4,7 +4,7 @@ use ferrocaffe_engine::ir::{IndexRange, Node, Op, Tensor};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape::MAX_AXES;
 
-use super::{BLOCK, File, Launch, Params, Pointer, pack_width};
+use super::{BLOCK, File, Launch, Params, Pointer, pack_width, widest_pack};
 
 /// The `CopyAxis` of `copy.cu`.
 #[derive(Clone, Copy)]
@@ -52,8 +52,9 @@ pub(super) fn copy(plan: &Plan, node: &Node, offsets: &[isize]) -> Launch {
     axes.resize(MAX_AXES, CopyAxis::UNIT);
 
     let inner = axes[0];
-    let width = pack_width(&[inner.size]);
-    let packs_match = inner.stride == 1 && pack_width(&[inner.limit, inner.offset.unsigned_abs()]) >= width;
+    let width = pack_width(widest_pack(plan, node), &[inner.size]);
+    let packs_match =
+        inner.stride == 1 && pack_width(widest_pack(plan, node), &[inner.limit, inner.offset.unsigned_abs()]) >= width;
     let params = Params::default().output(plan, node).value(node.inputs[0]).words([
         output.count() / width,
         depth,
@@ -73,7 +74,7 @@ pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {
     let (output_run, mut end) = (run_of(output), 0);
     let join = |&input| {
         let (count, run, start) = (plan.tensor(input).count(), run_of(plan.tensor(input)), end);
-        let width = pack_width(&[run, output_run, start]);
+        let width = pack_width(widest_pack(plan, node), &[run, output_run, start]);
         end += run;
         let params = Params::default().output(plan, node).value(input).words([count / width]);
         Launch::packed(File::Copy, "join", width, count, params.divisor(run).words([output_run, start])).typed(

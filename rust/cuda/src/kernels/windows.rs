@@ -4,17 +4,25 @@ use ferrocaffe_engine::ir::{Axis, Convolution, Element, Lrn, Node, Op, PoolMetho
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape::{self, MAX_AXES};
 
-use super::{File, Launch, Params, WARP, pack_width};
+use super::{File, Launch, Params, WARP, pack_width, widest_pack};
 
 /// The widest LRN window that the packed kernels hold in registers.
 const PACKED_LRN_SIZE: usize = 5;
+
+/// The pack of kernels that hold several in registers, whatever the element type.
+const REGISTER_PACK: usize = 4;
+
+/// The most positions for which a kernel is unrolled, in pooling and in depthwise convolution.
+const UNROLLED_POOLING: usize = 9;
+const UNROLLED_TAPS: usize = 25;
 
 fn entry_name(node: &Node) -> String {
     node.op.name().replace('-', "_")
 }
 
 pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
-    let (count, width) = (plan.tensor(node.outputs[0]).count(), pack_width(&[pooling.channels]));
+    let (count, width) =
+        (plan.tensor(node.outputs[0]).count(), pack_width(widest_pack(plan, node), &[pooling.channels]));
     let (fractions, winners) = match node.op {
         Op::Pool(_) => (node.inputs.get(1).copied(), node.outputs.get(1).copied()),
         _ => (None, node.inputs.get(1).copied()),
@@ -27,13 +35,45 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     };
     let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(winners);
     let params = params.words([count / width]).divisor(pooling.channels).axis(&pooling.rows).axis(&pooling.columns);
-    Launch::packed(File::Pool, &entry_name(node), width, count, params.words([method, are_bytes.into()]))
+    let most = |axis: Axis| if let Op::Pool(_) = node.op { axis.kernel } else { axis.kernel.div_ceil(axis.stride) };
+    // A global window changes with the shape, which must not compile a kernel.
+    let is_global = pooling.rows.output == 1 && pooling.rows.kernel == pooling.rows.input && pooling.rows.stride == 1;
+    let bounds = [pooling.rows, pooling.columns].map(most);
+    let [height, breadth] = if shape::count(&bounds) <= UNROLLED_POOLING && !is_global { bounds } else { [0; 2] };
+    let mut launch = Launch::packed(File::Pool, &entry_name(node), width, count, params);
+    launch.source.generated = format!(
+        "constexpr u32 METHOD = {method}, HEIGHT = {height}, WIDTH = {breadth};\n\
+         constexpr bool WINNERS_ARE_BYTES = {are_bytes};\n"
+    );
+    launch
+}
+
+pub(super) fn depthwise(plan: &Plan, node: &Node) -> Option<Launch> {
+    let (Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry)) = &node.op else { return None };
+    let (&Convolution { channels, filters, groups, .. }, [rows, columns]) = (geometry, &geometry.axes[..]) else {
+        return None;
+    };
+    if channels != groups || filters != groups || geometry.taps() > UNROLLED_TAPS {
+        return None;
+    }
+    let (count, width) = (plan.tensor(node.outputs[0]).count(), pack_width(REGISTER_PACK, &[channels]));
+    let params =
+        Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]).words([count / width]);
+    let mut launch = Launch::packed(
+        File::Depthwise,
+        &entry_name(node),
+        width,
+        count,
+        params.divisor(channels).axis(rows).axis(columns),
+    );
+    launch.source.generated = format!("constexpr u32 HEIGHT = {}, WIDTH = {};\n", rows.kernel, columns.kernel);
+    Some(launch)
 }
 
 pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {
     let output = plan.tensor(node.outputs[0]);
     let (count, channels) = (output.count(), output.shape[1]);
-    let width = if lrn.size <= PACKED_LRN_SIZE { pack_width(&[channels]) } else { 1 };
+    let width = if lrn.size <= PACKED_LRN_SIZE { pack_width(REGISTER_PACK, &[channels]) } else { 1 };
     let params = Params::default().output(plan, node).value(node.inputs[0]).optional(node.inputs.get(1).copied());
     let params = params.words([count / width]).divisor(channels).words([(lrn.size / 2).min(channels)]);
     Launch::packed(
@@ -47,7 +87,7 @@ pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {
 
 pub(super) fn repack(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {
     let count = plan.tensor(node.outputs[0]).count();
-    let width = if let Op::Repack(_) = node.op { pack_width(&[geometry.filters]) } else { 1 };
+    let width = if let Op::Repack(_) = node.op { pack_width(widest_pack(plan, node), &[geometry.filters]) } else { 1 };
     let params = Params::default().output(plan, node).value(node.inputs[0]).words([count / width]);
     let params = geometry.axes.iter().fold(params.divisor(geometry.channels).divisor(geometry.filters), Params::axis);
     Launch::packed(File::Repack, &entry_name(node), width, count, params)
