@@ -53,6 +53,7 @@ def processor() -> str:
 
 def time_ferrocaffe(net: Path, args: argparse.Namespace) -> dict[str, Any]:
     command = ["java", f"-Dferrocaffe.precision={args.precision}", "org.ferrocaffe.bench.TimeNet", args.device, str(net)]
+    command += ["inference"] if args.inference else []
     result = json_lines(run(command).stdout)[0]
     if result["precision"] != args.precision:
         raise Failed(f"it ran in {result['precision']}, not {args.precision}")
@@ -61,7 +62,8 @@ def time_ferrocaffe(net: Path, args: argparse.Namespace) -> dict[str, Any]:
 
 def time_torch(net: Path, mode: str, args: argparse.Namespace) -> float:
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if args.device == "cpu" else {}
-    command = [args.python, str(HERE / "bench_torch.py"), str(net), "--modes", mode, "--precisions", args.precision]
+    script = HERE / ("infer_torch.py" if args.inference else "bench_torch.py")
+    command = [args.python, str(script), str(net), "--modes", mode, "--precisions", args.precision]
     return float(min(line["ms"] for line in json_lines(run([*command, "--layouts", *args.layouts], **hidden).stdout)))
 
 
@@ -75,9 +77,9 @@ def time_caffe(net: Path, args: argparse.Namespace) -> float:
 
 def compare(name: str, folder: Path, args: argparse.Namespace) -> str:
     """Prints one net's results, and returns the name of Ferrocaffe's device."""
-    benchmark = nets.NETS[name]
+    benchmark = args.benchmarks[name]
     batch = args.batch or (benchmark.gpu_batch if args.device == "gpu" else benchmark.cpu_batch)
-    net = nets.write(name, batch, folder)
+    net = nets.write(name, benchmark, batch, folder)
     print(f"{name}, batch {batch}, {args.precision}", flush=True)
     ours = time_ferrocaffe(net, args)
     print(f"  {'Ferrocaffe':18}{ours['ms']:10.3f} ms   (warm-up {ours['warmup_s']} s, loss {ours['loss']})", flush=True)
@@ -87,7 +89,7 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> str:
 
     for mode in args.modes:
         report(f"PyTorch {mode}", time_torch(net, mode, args))
-    if args.caffe and args.device == "cpu":
+    if args.caffe and args.device == "cpu" and not args.inference:
         report("Caffe", time_caffe(net, args))
     return str(ours["device"])
 
@@ -95,7 +97,8 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "gpu"], help="default: the GPU if there is one")
-    parser.add_argument("--nets", nargs="+", choices=list(nets.NETS), default=list(nets.NETS))
+    parser.add_argument("--nets", nargs="+", choices=list(nets.NETS | nets.INFERENCE_NETS), help="default: all")
+    parser.add_argument("--inference", action="store_true", help="time the forward pass in the TEST phase")
     parser.add_argument("--modes", nargs="*", choices=["eager", "graph", "compiled"],
                         help="PyTorch's modes; default: graph on a GPU, eager on the CPU; none times Ferrocaffe alone")  # fmt: skip
     parser.add_argument("--precision", choices=["fp32", "tf32", "bf16"], help="default: tf32 on a GPU, fp32 on the CPU")
@@ -104,6 +107,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch")
     parser.add_argument("--caffe", default=os.environ.get("FERROCAFFE_REAL_CAFFE"), help="real Caffe's prefix, a CPU peer")
     args = parser.parse_args()
+    args.benchmarks = nets.INFERENCE_NETS if args.inference else nets.NETS
+    args.nets = args.nets or list(args.benchmarks)
+    if not set(args.nets) <= set(args.benchmarks):
+        parser.error(f"the nets for this kind of pass are {', '.join(args.benchmarks)}")
     args.device = args.device or ("gpu" if has_gpu() else "cpu")
     args.precision = args.precision or ("tf32" if args.device == "gpu" else "fp32")
     if args.modes is None:

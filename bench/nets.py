@@ -5,6 +5,7 @@ Each takes `data` and `label` from an Input layer and ends in its loss.
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -128,7 +129,7 @@ INCEPTIONS = {
 }
 
 
-def googlenet(batch: int) -> Builder:
+def googlenet(batch: int, side_losses: bool = True) -> Builder:
     net = Builder("GoogleNet", [batch, 3, 224, 224], UNDECAYED_BIAS)
 
     def unit(scope: str, name: str, outputs: int, size: int) -> str:
@@ -169,7 +170,7 @@ def googlenet(batch: int) -> Builder:
         if module.endswith("a"):
             net.pool(f"pool{int(module[0]) - 1}/3x3_s2", "MAX", 3, 2)
         inception(f"inception_{module}", widths)
-        if module in ("4a", "4d"):
+        if side_losses and module in ("4a", "4d"):
             side_loss("loss1" if module == "4a" else "loss2")
     net.pool("pool5/7x7_s1", "AVE", 7, 1)
     net.dropout("pool5/drop_7x7_s1", 0.4)
@@ -209,6 +210,25 @@ def resnet50(batch: int) -> Builder:
     return net.loss()
 
 
+def mobilenet(batch: int) -> Builder:
+    net = Builder("MobileNet", [batch, 3, 224, 224], UNDECAYED_BIAS)
+
+    def unit(name: str, outputs: int, size: int, stride: int = 1, group: int = 1) -> None:
+        net.conv(name, outputs, size, MSRA, stride, size // 2, group, bias=None)
+        net.in_place(f"{name}/bn", "BatchNorm")
+        net.in_place(f"{name}/scale", "Scale", "scale_param { bias_term: true }")
+        net.relu(f"{name}/relu")
+
+    widths = [32, 64, 128, 128, 256, 256, *[512] * 6, 1024, 1024]
+    unit("conv0", widths[0], 3, 2)
+    for block, (inputs, outputs) in enumerate(itertools.pairwise(widths), 1):
+        unit(f"conv{block}/dw", inputs, 3, 2 if block > 1 and outputs > inputs else 1, inputs)
+        unit(f"conv{block}/sep", outputs, 1)
+    net.layer("pool", "Pooling", "pooling_param { pool: AVE global_pooling: true }")
+    net.dense("fc", 1000, XAVIER)
+    return net.loss()
+
+
 @dataclass(frozen=True)
 class Benchmark:
     build: Callable[[int], Builder]
@@ -224,16 +244,22 @@ NETS = {
     "resnet50": Benchmark(resnet50, 64, 8),
 }
 
+INFERENCE_NETS = {
+    "googlenet": Benchmark(lambda batch: googlenet(batch, side_losses=False), 64, 1),
+    "resnet50": Benchmark(resnet50, 64, 1),
+    "mobilenet": Benchmark(mobilenet, 64, 1),
+}
 
-def write(name: str, batch: int, folder: Path) -> Path:
+
+def write(name: str, benchmark: Benchmark, batch: int, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.prototxt"
-    path.write_text("\n".join(NETS[name].build(batch).lines) + "\n")
+    path.write_text("\n".join(benchmark.build(batch).lines) + "\n")
     return path
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    for net_name, benchmark in NETS.items():
-        write(net_name, benchmark.gpu_batch, Path(sys.argv[1]))
+    for net_name, net_benchmark in NETS.items():
+        write(net_name, net_benchmark, net_benchmark.gpu_batch, Path(sys.argv[1]))

@@ -10,12 +10,13 @@ import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.caffe;
 import org.bytedeco.javacpp.caffe.Caffe;
 import org.bytedeco.javacpp.caffe.FloatBlob;
+import org.bytedeco.javacpp.caffe.FloatLayer;
 import org.bytedeco.javacpp.caffe.FloatNet;
 import org.ferrocaffe.javacpp.Placement;
 
 /**
- * Times {@code ForwardBackward} of one net as bench_torch.py times PyTorch: random inputs that stay on the device,
- * and the median of calls that each wait for the loss. Prints one JSON line.
+ * Times {@code ForwardBackward}, or the forward pass, of one net as bench_torch.py times PyTorch: random inputs that
+ * stay on the device, and the median of calls that each wait for the loss. Prints one JSON line.
  */
 public final class TimeNet {
     private static final double SECONDS = 0.7;
@@ -25,28 +26,43 @@ public final class TimeNet {
     private TimeNet() {}
 
     public static void main(String[] args) {
-        if (args.length != 2 || !args[0].matches("cpu|gpu")) {
-            System.err.println("usage: TimeNet cpu|gpu NET.prototxt");
+        boolean inference = args.length == 3 && "inference".equals(args[2]);
+        if (args.length != 2 && !inference || !args[0].matches("cpu|gpu")) {
+            System.err.println("usage: TimeNet cpu|gpu NET.prototxt [inference]");
             System.exit(2);
         }
         Caffe.set_mode("gpu".equals(args[0]) ? Caffe.GPU : Caffe.CPU);
         long start = System.nanoTime();
-        try (FloatNet net = new FloatNet(args[1], caffe.TRAIN)) {
+        try (FloatNet net = new FloatNet(args[1], inference ? caffe.TEST : caffe.TRAIN)) {
             Random random = new Random(1);
             fill(net.blob_by_name("data"), random::nextGaussian);
             fill(net.blob_by_name("label"), () -> random.nextInt(LABELS));
 
-            medianMs(net, 0);
+            if (inference) {
+                giveUnitVariances(net);
+            }
+            DoubleSupplier pass = inference ? () -> net.ForwardFrom(0) : net::ForwardBackward;
+            medianMs(pass, 0);
             double warmUpSeconds = (System.nanoTime() - start) / 1e9;
-            double ms = medianMs(net, SECONDS);
-            float loss = net.ForwardBackward();
-            if (!Float.isFinite(loss)) {
+            double ms = medianMs(pass, SECONDS);
+            double loss = pass.getAsDouble();
+            if (!Double.isFinite(loss)) {
                 throw new IllegalStateException("the loss is " + loss);
             }
             System.out.println(String.format(Locale.ROOT,
                 "{\"ms\": %.4f, \"warmup_s\": %.1f, \"loss\": %.4f, \"precision\": \"%s\", \"device\": \"%s\"}",
                 ms, warmUpSeconds, loss, Placement.precision(net).name().toLowerCase(Locale.ROOT),
                 Placement.device(net).describe().replaceAll("[\"\\\\]", "")));
+        }
+    }
+
+    /** An untrained BatchNorm has the variance 0, which would overflow within a few layers. PyTorch's starts at 1. */
+    private static void giveUnitVariances(FloatNet net) {
+        for (FloatLayer layer : net.layers().get()) {
+            if ("BatchNorm".equals(layer.type().getString())) {
+                fill(layer.blobs().get(1), () -> 1);
+                fill(layer.blobs().get(2), () -> 1);
+            }
         }
     }
 
@@ -57,12 +73,12 @@ public final class TimeNet {
         }
     }
 
-    private static double medianMs(FloatNet net, double seconds) {
+    private static double medianMs(DoubleSupplier pass, double seconds) {
         List<Double> times = new ArrayList<>();
         double total = 0;
         while (times.size() < FEWEST_CALLS || total < seconds) {
             long start = System.nanoTime();
-            net.ForwardBackward();
+            pass.getAsDouble();
             double elapsed = (System.nanoTime() - start) / 1e9;
             times.add(elapsed);
             total += elapsed;
