@@ -1,5 +1,5 @@
 //! Chooses how each convolution and matrix product runs: by the library's guess at first, and by timing once a plan
-//! has shown that it is used again.
+//! has shown that it is used again. In fp32 the guess stands.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ferrocaffe_engine::ir::{Node, Op, ValueId};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Plan;
-use ferrocaffe_engine::{Address, Result, error, settings};
+use ferrocaffe_engine::{Address, Precision, Result, error, settings};
 use parking_lot::Mutex;
 
 use crate::cache::Cache;
@@ -92,12 +92,16 @@ impl Choice<'_> {
         Ways::new(self.resources, self.plan, self.step)
     }
 
-    /// The routine that needs no contest: a preferred one, or the winner of an earlier contest.
+    /// The routine that needs no contest: a preferred one, a repeatable one, or the winner of an earlier contest.
     pub fn proven(&self) -> Result<Option<Routine>> {
         if let Some(kind) = self.resources.gpu.preferred
             && let Some((_, routine)) = self.ways().usable(kind, 1)?.pop()
         {
             return Ok(Some(routine));
+        }
+        // Timings vary, and each routine rounds in its own way: only the guess gives the same bits every time.
+        if self.resources.precision == Precision::Fp32 {
+            return self.guess().map(Some);
         }
         self.resources.gpu.verdicts.get(&self.problem()).map_or(Ok(None), |way| self.ways().build(way))
     }
