@@ -186,8 +186,8 @@ class LoadingTest {
 
     @Test
     void anUnsupportedSystemIsNamed() throws Exception {
-        String out = Child.succeed(Child.jvm("-Dos.name=Linux on a toaster", "-Dos.arch=riscv64", USE_LIBRARY)).out;
-        assertTrue(out.contains("linux_on_a_toaster-riscv64") && out.contains("linux-x86_64 is supported"), out);
+        String out = Child.succeed(Child.jvm("-Dos.arch=riscv64", USE_LIBRARY)).out;
+        assertTrue(out.contains("linux-riscv64") && out.contains("linux-x86_64 is supported"), out);
     }
 
     @Test

@@ -3,7 +3,6 @@ package org.ferrocaffe.tests;
 import static org.ferrocaffe.tests.Checks.assertFails;
 import static org.ferrocaffe.tests.Tiny.assertMatches;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
-import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.awt.image.BufferedImage;
 import java.io.IOException;
@@ -13,7 +12,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Base64;
 import java.util.Random;
-import javax.imageio.ImageIO;
 import org.ferrocaffe.FileException;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
@@ -87,7 +85,7 @@ class PreprocessingTest {
             BufferedImage image = new BufferedImage(17, 11, type);
             image.setRGB(0, 0, 17, 11, new Random(type).ints(17 * 11).toArray(), 0, 17);
             Path file = folder.resolve(type + ".png");
-            assertTrue(ImageIO.write(image, "png", file.toFile()));
+            Png.write(image, file);
             for (int channels = 1; channels <= 3; channels += 2) {
                 Preprocessing steps = Preprocessing.of(channels, 6, 9).withResize(8, 20);
                 // The PNG decoder makes grey by a rule of its own.
