@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.stream.Stream;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.caffe;
+import org.bytedeco.javacpp.caffe.Caffe;
 import org.bytedeco.javacpp.caffe.FloatAdamSolver;
 import org.bytedeco.javacpp.caffe.FloatBlob;
 import org.bytedeco.javacpp.caffe.FloatMemoryDataLayer;
@@ -138,6 +139,35 @@ class JavaCppSolversTest extends OnBestDevice {
         assertSame(failure, assertThrows(ArithmeticException.class, () -> solver.Step(3)));
         assertEquals(0, solver.iter());
         assertEquals(0.05, firstStep(solver), 1e-7);
+    }
+
+    /** Sets neither a prefix nor max_iter. */
+    static final class SnapshotAndRestore {
+        public static void main(String[] args) {
+            FloatSolver first = new FloatSGDSolver(param());
+            firstStep(first);
+            first.Snapshot();
+            FloatSolver second = new FloatSGDSolver(param());
+            second.Restore("_iter_1.solverstate");
+            assertEquals(1, second.iter());
+            assertArrayEquals(Line.WEIGHTS_AFTER_ONE_STEP, weights(second), 1e-6f);
+        }
+    }
+
+    @Test
+    void withoutAPrefixSnapshotsGoToTheWorkingDirectory(@TempDir Path folder) throws Exception {
+        Child.succeed(Child.jvm(SnapshotAndRestore.class.getName()).directory(folder.toFile()));
+        assertTrue(folder.resolve("_iter_1.caffemodel").toFile().isFile());
+    }
+
+    @Test
+    void theRankAndCountBelongToTheThread() throws Exception {
+        assertEquals("2 1 false", Checks.onNewThread(0, () -> {
+            Caffe.set_solver_count(2);
+            Caffe.set_solver_rank(1);
+            return Caffe.solver_count() + " " + Caffe.solver_rank() + " " + Caffe.root_solver();
+        }));
+        assertTrue(Caffe.root_solver() && Caffe.solver_count() == 1);
     }
 
     @Test
