@@ -1,9 +1,11 @@
-//! Links the release library against the glibc in `FERROCAFFE_SYSROOT`, if set.
+//! Keeps the library loaded, and links its release against the glibc in `FERROCAFFE_SYSROOT`, if set.
 //!
 //! Only the last link changes, so every compiled crate is shared with ordinary builds.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    // The JVM unloads a library with its class loader, but our pool's threads go on running its code.
+    println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
     if std::env::var("PROFILE").is_ok_and(|profile| profile != "release") {
         return;
     }
