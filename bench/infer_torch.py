@@ -10,7 +10,6 @@ from bench_torch import GPU, captured, median_ms
 from prototxt_torch import Net
 
 
-@torch.no_grad()
 def measure(path: Path, mode: str, precision: str, layout: str, batch: int | None) -> dict[str, object]:
     device = "cuda" if GPU else "cpu"
     memory_format = torch.channels_last if layout == "nhwc" else torch.contiguous_format
@@ -31,4 +30,5 @@ def measure(path: Path, mode: str, precision: str, layout: str, batch: int | Non
 
 
 if __name__ == "__main__":
-    bench_torch.main(measure)
+    with torch.no_grad():
+        bench_torch.main(measure)

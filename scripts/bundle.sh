@@ -6,7 +6,7 @@ STAGE=build/bundle/$BUNDLE_NAME
 BUNDLE_LIMIT_MIB=45
 
 stage_runtime() {
-    local modules="java.base java.logging java.management jdk.unsupported jdk.zipfs"
+    local modules="java.base java.compiler java.logging java.management jdk.unsupported jdk.zipfs"
     if grep --quiet --no-messages "MODULES=\"$modules\"" "$STAGE/jre/release"; then return; fi
     rm -rf "$STAGE/jre"
     jlink --add-modules "${modules// /,}" \

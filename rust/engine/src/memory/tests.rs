@@ -97,7 +97,7 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
         for turn in 1..120 {
             let (which, other, place) = (rng.below(3), rng.below(3), places[rng.below(3)]);
             let (storage, element, value) = (&storages[which], rng.below(COUNT), turn as f32);
-            let mut written = None;
+            let mut write = |values: &mut [f32]| (values[element], model[which][element]) = (value, value);
             match rng.below(10) {
                 0 => assert_eq!(storage.to_vec().unwrap(), model[which], "seed {seed}"),
                 1 => {
@@ -107,13 +107,11 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
                     let buffer = storage.acquire(place, Use::Read).unwrap();
                     with_elements(buffer.address(), |values| assert_eq!(values, model[which], "seed {seed}"));
                 }
-                3 => written = Some(through_view(&views[which], Access::Write, |values| values[element] = value)),
-                4 if escaped && which == 0 => {
-                    written = Some(with_elements(views[0].data_ptr() as Address, |values| values[element] = value));
-                }
+                3 => through_view(&views[which], Access::Write, &mut write),
+                4 if escaped && which == 0 => with_elements(views[0].data_ptr() as Address, &mut write),
                 4 | 5 => {
                     let buffer = storage.acquire(place, Use::Modify).unwrap();
-                    written = Some(with_elements(buffer.address(), |values| values[element] = value));
+                    with_elements(buffer.address(), &mut write);
                     storage.publish().unwrap();
                 }
                 6 => {
@@ -131,9 +129,6 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
                     model[which] = [0.0; COUNT];
                 }
                 _ => snapshots.push((storage.snapshot().unwrap(), model[which])),
-            }
-            if written.is_some() {
-                model[which][element] = value;
             }
         }
         for (snapshot, expected) in snapshots {

@@ -58,7 +58,8 @@ class JavaCppGuideTest {
     void scalaWorkersAverageTheirWeights() throws Exception {
         String out = Child.succeed(
             Child.jvm("-Dferrocaffe.precision=fp32", "org.ferrocaffe.examples.AverageWeights")).out;
-        assertTrue(out.startsWith("round 1: losses 4.5 18.0 "), out);
+        // -Xcheck:jni may first remark on the signal handlers that NVRTC holds while it compiles.
+        assertEquals("4.5 18.0", matches("(?m)^round 1: losses (.*) slope", out).get(0), out);
         // The workers close a tenth and four tenths of the gap to 3, so their mean closes a quarter.
         List<String> slopes = matches("slope (.*)", out);
         assertEquals(40, slopes.size());
