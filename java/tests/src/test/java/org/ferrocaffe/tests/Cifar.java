@@ -53,7 +53,7 @@ final class Cifar {
 
     /**
      * Writes a random choice from a few fixed images, and random labels. Among hundreds of images, rounding would tip
-     * some ReLU or maximum on one device and not on another, which alone moves a gradient by a thousandth.
+     * some ReLU or maximum in one program and not in another, which alone moves a gradient by a thousandth.
      */
     Cifar fillFromFewImages(long seed) {
         Random pixels = new Random(0);

@@ -77,7 +77,7 @@ class FoundingCaseTest {
     @Test
     void realCaffeGetsTheSameLossAndGradients(@TempDir Path folder) throws Exception {
         Checks.folderOrSkip("FERROCAFFE_REAL_CAFFE");
-        Cifar cifar = new Cifar().fill(1);
+        Cifar cifar = new Cifar().fillFromFewImages(1);
         float loss = cifar.forwardBackward();
         NetParameter weights = new NetParameter();
         cifar.net.ToProto(weights);
