@@ -91,7 +91,7 @@ impl Memory {
             (self.context.ordinal, [bytes, free, total].map(|n| n.div_ceil(1 << 20)));
         error!(
             OutOfMemory,
-            "GPU {ordinal} is out of memory: {bytes} bytes ({wanted} MiB) are needed, and {free} of {total} MiB are free"
+            "GPU {ordinal} is out of memory: {wanted} MiB are needed, and {free} of {total} MiB are free"
         )
     }
 }

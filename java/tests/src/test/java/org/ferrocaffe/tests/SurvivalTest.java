@@ -204,7 +204,7 @@ class SurvivalTest {
         }
         FloatNet net = OnBestDevice.netOf("input: 'x' input_shape { dim: 2000000 dim: 1000 } "
             + "layer { name: 'y' type: 'Power' bottom: 'x' top: 'y' power_param { shift: 1 } }");
-        assertFails(OutOfMemoryException.class, net::Forward, "bytes");
+        assertFails(OutOfMemoryException.class, net::Forward, Caffe.mode() == Caffe.GPU ? "7630 MiB" : "bytes");
         net.blob_by_name("x").Reshape(new int[] {2, 1000});
         assertEquals(2000, net.Forward().get(0).asum_data());
         ballast.forEach(FloatBlob::close);
