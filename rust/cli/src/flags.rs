@@ -1,6 +1,7 @@
 //! Command lines as gflags reads them: `-flag value`, `--flag=value`, `-switch`, `-noswitch`, in any order.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::str::FromStr;
 
 use ferrocaffe_engine::{Result, ensure, error};
@@ -95,6 +96,13 @@ pub fn comma_separated(value: &str) -> Vec<String> {
 
 pub fn whole_number<T: FromStr>(value: &str, name: &str) -> Result<T> {
     value.trim().parse().map_err(|_| error!(InvalidArgument, "{name} takes a whole number in range, not \"{value}\""))
+}
+
+/// The path of a file to write. It may have no other extension, so that a slip does not overwrite a model.
+pub fn output_path<'a>(name: &'a str, extension: &str) -> Result<&'a Path> {
+    let fits = Path::new(name).extension().is_none_or(|given| given.eq_ignore_ascii_case(extension));
+    ensure!(fits, InvalidArgument, "the file to write is \"{name}\", but its name must end in .{extension}");
+    Ok(Path::new(name))
 }
 
 /// A switch that is off is stored as an empty value.

@@ -3,6 +3,7 @@
 mod commands;
 mod console;
 mod flags;
+mod views;
 
 use ferrocaffe_engine::context::{self, Providers};
 

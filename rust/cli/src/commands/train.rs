@@ -10,13 +10,15 @@ use ferrocaffe_proto::schema::solver_parameter::SolverMode;
 use super::options::{self, Gpus, LEVEL, STAGE};
 use super::{Command, Work};
 use crate::console::Progress;
-use crate::flags::{Arguments, Flag};
+use crate::flags::{Arguments, Flag, output_path};
+use crate::views::report::Report;
 
 const SOLVER: Flag = Flag::new("solver", "FILE", "", "The solver's definition (.prototxt), which names the net.");
 const SNAPSHOT: Flag = Flag::new("snapshot", "FILE", "", "Resume from this .solverstate.");
 const WEIGHTS: Flag =
     Flag { help: "Fine-tune: start from this .caffemodel; commas separate several.", ..options::WEIGHTS };
 const GPU: Flag = Flag { help: "Train on this GPU, whatever the solver's `solver_mode` says.", ..options::GPU };
+const REPORT: Flag = Flag::new("report", "FILE", "", "Keep a page of curves (.html) up to date while training.");
 const SIGINT_EFFECT: Flag = Flag::new("sigint_effect", "EFFECT", "stop", "On Ctrl-C: stop, snapshot or none.");
 const SIGHUP_EFFECT: Flag = Flag::new("sighup_effect", "EFFECT", "snapshot", "On SIGHUP: stop, snapshot or none.");
 
@@ -27,9 +29,10 @@ pub const COMMAND: Command = Command {
     details: "A snapshot is the weights, PREFIX_iter_N.caffemodel, and the state to resume from, PREFIX_iter_N.solverstate.\n\
               One is written every `snapshot` iterations, at the end, and when Ctrl-C stops the run.\n\
               Paths in the definitions are relative to the working directory.",
-    flags: &[SOLVER, SNAPSHOT, WEIGHTS, GPU, LEVEL, STAGE, SIGINT_EFFECT, SIGHUP_EFFECT],
+    flags: &[SOLVER, SNAPSHOT, WEIGHTS, GPU, REPORT, LEVEL, STAGE, SIGINT_EFFECT, SIGHUP_EFFECT],
     examples: &[
         ("Train on the first GPU", "-solver solver.prototxt -gpu 0"),
+        ("Watch the loss and the accuracy in a browser", "-solver solver.prototxt -report report.html"),
         ("Resume", "-solver solver.prototxt -snapshot lenet_iter_5000.solverstate"),
         ("Fine-tune; layers are matched by name", "-solver solver.prototxt -weights pretrained.caffemodel"),
     ],
@@ -47,14 +50,23 @@ pub type WatchSignals = fn() -> &'static Signals;
 
 struct Supervisor {
     progress: Progress,
+    report: Option<Report>,
     /// Each signal's flag and effect.
     effects: Vec<(&'static AtomicBool, Action)>,
 }
 
 impl Observer for Supervisor {
+    fn on_start(&mut self) -> Result<()> {
+        self.report.as_mut().map_or(Ok(()), Report::on_start)
+    }
+
     fn on_iteration(&mut self, progress: &solver::Progress) -> Result<()> {
         self.progress.update(progress.iteration as u64);
-        Ok(())
+        self.report.as_mut().map_or(Ok(()), |report| report.on_iteration(progress))
+    }
+
+    fn on_test(&mut self, result: &solver::TestResult) -> Result<()> {
+        self.report.as_mut().map_or(Ok(()), |report| report.on_test(result))
     }
 
     fn requested_action(&mut self) -> Action {
@@ -70,6 +82,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     ensure!(!has_both, InvalidArgument, "give -snapshot to resume or -weights to fine-tune, but not both");
     let (on_interrupt, on_hangup) = (effect(arguments, &SIGINT_EFFECT)?, effect(arguments, &SIGHUP_EFFECT)?);
     let (state, gpus) = (options::state_from_flags(arguments, None)?, Gpus::from_flag(arguments)?);
+    let page = arguments.optional(&REPORT).map(|name| output_path(name, "html")).transpose()?;
     Ok(Box::new(move |watch_signals| {
         let mut definition = files::read_solver(Path::new(path))?;
         options::merge_state(&mut definition.train_state, state);
@@ -82,13 +95,19 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
             log::info!("Resuming from {snapshot}");
             solver.restore(Path::new(snapshot))?;
         }
+        let report = page.map(|page| Report::start(page, &solver, 1)).transpose()?;
         // Until now a signal simply ends the process: there is nothing to save yet.
         let signals = watch_signals.map(|watch| watch());
         let effects =
             signals.iter().flat_map(|signals| [(&signals.hangup, on_hangup), (&signals.interrupt, on_interrupt)]);
         let progress = Progress::new(solver.iteration() as u64, definition.max_iter().max(0) as u64);
         log::info!("Starting Optimization");
-        solver.solve(&mut Supervisor { progress, effects: effects.collect() })?;
+        let mut supervisor = Supervisor { progress, report, effects: effects.collect() };
+        let outcome = solver.solve(&mut supervisor);
+        if let Some(report) = supervisor.report {
+            report.finish(&outcome);
+        }
+        outcome?;
         log::info!("Optimization Done.");
         Ok(())
     }))

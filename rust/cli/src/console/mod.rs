@@ -8,6 +8,7 @@ use std::io::{self, Write};
 
 use parking_lot::Mutex;
 
+pub use clock::LocalTime;
 pub use glog::{FLAGS as LOG_FLAGS, start_logging};
 pub use progress::Progress;
 

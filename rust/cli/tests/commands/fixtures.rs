@@ -20,6 +20,9 @@ layer { name: 'accuracy' type: 'Accuracy' bottom: ['fc', 'label'] top: 'accuracy
 layer { name: 'loss' type: 'SoftmaxWithLoss' bottom: ['fc', 'label'] top: 'loss' }
 ";
 
+/// A name, in a prototxt's notation, that would be markup if it were not escaped.
+pub const AWKWARD_NAME: &str = r#"</script></title><b id=\'x\'>]]>&amp;\"\033[31m\n猫"#;
+
 fn noise(rng: &mut Rng, count: usize, limit: usize) -> Vec<u8> {
     (0..count).map(|_| rng.below(limit) as u8).collect()
 }

@@ -5,6 +5,7 @@ mod interrupts;
 mod models;
 mod project;
 mod real_caffe;
+mod report;
 mod tools;
 mod usage;
 
@@ -21,17 +22,18 @@ macro_rules! tests {
 }
 
 fn main() -> ExitCode {
-    let groups: [(&str, &[Need], Tests); 7] = [
+    let groups: &[(&str, &[Need], Tests)] = &[
         ("usage", &[], usage::TESTS),
         ("models", &[], models::TESTS),
         ("models", &[Need::Gpu], models::GPU_TESTS),
         ("interrupts", &[], interrupts::TESTS),
+        ("report", &[], report::TESTS),
         ("tools", &[], tools::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
         ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),
     ];
     let mut suite = Suite::default();
-    for (group, needs, tests) in groups {
+    for &(group, needs, tests) in groups {
         for &(name, test) in tests {
             suite.add_needing(needs, &format!("{group}::{name}"), move || {
                 test();

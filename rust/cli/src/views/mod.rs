@@ -1,0 +1,5 @@
+//! Nets and training runs for people to look at.
+
+mod markup;
+pub mod report;
+mod units;
