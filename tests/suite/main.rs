@@ -12,6 +12,7 @@ mod meter;
 mod plans;
 mod random;
 mod samples;
+mod sharing;
 
 use std::process::ExitCode;
 
@@ -29,5 +30,6 @@ fn main() -> ExitCode {
     limits::register(&mut suite);
     plans::register(&mut suite);
     random::register(&mut suite);
+    sharing::register(&mut suite);
     suite.run()
 }

@@ -3,7 +3,6 @@
 use std::ops::{Add, Range};
 
 use ferrocaffe_engine::ir::{Node, Tensor};
-use ferrocaffe_engine::memory::HostBuffer;
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result};
 
@@ -126,11 +125,28 @@ pub struct Scratch {
     pub per_thread: usize,
 }
 
+/// The form in which a kernel reads its filter.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Packing {
+    /// With the operation, its groups, the filter's shape and the instruction set, it must settle every element.
+    pub form: &'static str,
+    pub elements: usize,
+}
+
 /// A step, ready to run.
 pub trait Kernel: Send {
     fn scratch(&self) -> Scratch {
         Scratch::default()
     }
+
+    /// If there is one, [`Kernel::run`] gets what [`Kernel::pack`] has made in place of its second input.
+    fn packing(&self) -> Option<Packing> {
+        None
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`], with the filter itself as the second input, and room for the packing at `to`.
+    unsafe fn pack(&self, _call: &Call<'_>, _to: Ptr) {}
 
     /// # Safety
     /// The call must hold the tensors of the site that the kernel was made for, and the scratch that it asked for.
@@ -148,8 +164,6 @@ pub struct Call<'a> {
     /// The scratch of the first thread, and the distance to that of the next.
     pub per_thread: (Ptr, usize),
     pub pool: &'a Pool,
-    /// It changes whenever a stable value may have.
-    pub generation: u64,
 }
 
 impl Call<'_> {
@@ -175,41 +189,5 @@ impl Call<'_> {
             #[inline(always)]
             |task, scratch| work(share(count, tasks, task), scratch),
         );
-    }
-}
-
-/// A filter in the form that a kernel reads. That of a stable filter is kept; any other lives in the shared scratch.
-pub struct Packed {
-    elements: usize,
-    stable: bool,
-    kept: Option<(HostBuffer, Option<u64>)>,
-}
-
-impl Packed {
-    pub fn new(elements: usize, stable: bool) -> Self {
-        Self { elements, stable, kept: None }
-    }
-
-    /// What it takes from the start of the shared scratch.
-    pub fn scratch(&self) -> usize {
-        if self.stable { 0 } else { self.elements.next_multiple_of(LINE) }
-    }
-
-    /// Where it is, after a call of `pack` if needed. Waiting for the first use spares a backward pass that never runs.
-    pub fn get(&mut self, call: &Call<'_>, pack: impl FnOnce(Ptr)) -> Result<Ptr> {
-        if !self.stable {
-            pack(call.shared);
-            return Ok(call.shared);
-        }
-        let (buffer, generation) = match &mut self.kept {
-            Some(kept) => kept,
-            none => none.insert((HostBuffer::new(self.elements)?, None)),
-        };
-        let place = Ptr(buffer.as_ptr());
-        if *generation != Some(call.generation) {
-            pack(place);
-            *generation = Some(call.generation);
-        }
-        Ok(place)
     }
 }

@@ -20,6 +20,7 @@ mod program;
 mod simd;
 mod sink;
 mod softmax;
+mod step;
 mod threads;
 mod transpose;
 
@@ -81,6 +82,7 @@ impl Backend for Cpu {
             joins_reductions: true,
             takes_epilogue,
             image_layout: Layout::ChannelsLast,
+            packs_filters: true,
             byte_winners: true,
             ..Target::UNFUSED
         }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ferrocaffe_engine::ir::{Node, Op};
-use ferrocaffe_engine::memory::HostBuffer;
-use ferrocaffe_engine::plan::{Plan, Stage};
-use ferrocaffe_engine::{Address, Bindings, Program, Result, Session, error, reference};
+use ferrocaffe_engine::memory::{HostBuffer, Lineage};
+use ferrocaffe_engine::plan::{Location, Plan, Stage};
+use ferrocaffe_engine::{Address, Bindings, Program, Result, Session, error};
 use parking_lot::Mutex;
 
 use crate::float_mode::FlushDenormals;
-use crate::kernel::{Call, Kernel, LINE, Ptr, Site};
+use crate::kernel::{Kernel, Ptr, Site};
 use crate::simd::{self, InstructionSet, Vector};
-use crate::sink::Sink;
+use crate::step::{Step, Surroundings};
 use crate::threads::Pool;
 use crate::{convolution, copy, formula, indexing, lrn, pooling, product, softmax};
 
@@ -41,18 +41,14 @@ impl Session for CpuSession {
             _ => compile::<simd::Portable>,
         };
         let threads = self.pool.threads();
-        let mut steps = Vec::with_capacity(plan.steps.len());
-        let mut scratch_elements = 0;
-        for node in plan.steps.iter().map(|step| &step.node) {
-            let kernel = compile(Site { plan: &plan, node, threads })?;
-            let scratch = kernel.as_ref().map(|kernel| kernel.scratch()).unwrap_or_default();
-            let [shared, per_thread] = [scratch.shared, scratch.per_thread].map(|size| size.next_multiple_of(LINE));
-            scratch_elements = scratch_elements.max(per_thread.saturating_mul(threads).saturating_add(shared));
-            let operands = vec![Ptr::NULL; node.inputs.len() + node.outputs.len()];
-            steps.push(Step { kernel, operands, shared, per_thread });
-        }
+        let step = |planned: &ferrocaffe_engine::plan::Step| {
+            let site = Site { plan: &plan, node: &planned.node, threads };
+            Step::new(site, compile(site)?, self.instructions)
+        };
+        let steps: Vec<Step> = plan.steps.iter().map(step).collect::<Result<_>>()?;
+        let scratch_elements = steps.iter().map(|step| step.scratch_elements(threads)).max().unwrap_or(0);
         let (pool, scratch) = (self.pool.clone(), self.scratch.clone());
-        Ok(Box::new(CpuProgram { plan, steps, pool, scratch, scratch_elements, generation: 0 }))
+        Ok(Box::new(CpuProgram { plan, steps, pool, scratch, scratch_elements }))
     }
 }
 
@@ -80,26 +76,22 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
     }))
 }
 
-struct Step {
-    kernel: Option<Box<dyn Kernel>>,
-    /// Room for the addresses of the inputs and the outputs.
-    operands: Vec<Ptr>,
-    shared: usize,
-    per_thread: usize,
-}
-
 struct CpuProgram {
     plan: Arc<Plan>,
     steps: Vec<Step>,
     pool: Arc<Pool>,
     scratch: Arc<Mutex<Option<HostBuffer>>>,
     scratch_elements: usize,
-    generation: u64,
 }
 
 impl Program for CpuProgram {
+    fn note_lineages(&mut self, lineages: &[Lineage]) {
+        for (step, planned) in self.steps.iter_mut().zip(&self.plan.steps) {
+            step.note_lineages(&planned.node, lineages);
+        }
+    }
+
     unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32> {
-        self.generation += u64::from(stage == Stage::Setup);
         let mut scratch = self.scratch.lock();
         scratch.take_if(|buffer| buffer.capacity() < self.scratch_elements);
         let scratch = match &mut *scratch {
@@ -109,29 +101,17 @@ impl Program for CpuProgram {
         let mut loss = 0.0_f32;
         let loss_address = &raw mut loss as Address;
         let address = |value| self.plan.address(value, bindings, loss_address);
+        let surroundings = Surroundings { plan: &self.plan, address: &address, scratch, pool: &self.pool };
         for index in self.plan.stage(stage) {
-            let (node, step) = (&self.plan.steps[index].node, &mut self.steps[index]);
-            let Some(kernel) = &mut step.kernel else {
-                // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop.
-                guarded(index, node, || unsafe { reference::run_node(&self.plan, node, &address) })?;
+            let node = &self.plan.steps[index].node;
+            let is_on_demand = |&value: &usize| matches!(self.plan.values[value].location, Location::OnDemand(_));
+            if stage == Stage::Setup && node.outputs.iter().any(is_on_demand) {
                 continue;
-            };
-            let place = |value| Ptr::at(address(value));
-            for (operand, &value) in step.operands.iter_mut().zip(node.inputs.iter().chain(&node.outputs)) {
-                *operand = place(value);
             }
-            let (inputs, outputs) = step.operands.split_at(node.inputs.len());
-            let sink = Sink {
-                output: outputs.first().copied().unwrap_or(Ptr::NULL),
-                bias: node.epilogue.bias.map(place),
-                addend: node.epilogue.addend.map(place),
-                relu: node.epilogue.relu,
-                gate: node.epilogue.gate.map(place),
-            };
-            let (per_thread, generation) = ((scratch + step.shared, step.per_thread), self.generation);
-            let call = Call { inputs, outputs, sink, shared: scratch, per_thread, pool: &self.pool, generation };
-            // SAFETY: as above; the scratch is as large as any step asked for, and locked.
-            guarded(index, node, || unsafe { kernel.run(&call) })?;
+            let (earlier, rest) = self.steps.split_at_mut(index);
+            // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop. The scratch is as large as any
+            // step asked for, and locked.
+            guarded(index, node, || unsafe { rest[0].run(node, earlier, surroundings) })?;
         }
         Ok(loss)
     }

@@ -49,6 +49,7 @@ pub const TARGET: Target = Target {
     },
     image_layout: Layout::ChannelsLast,
     filter_layout: Layout::ChannelsLast,
+    packs_filters: false,
     channel_multiple: 4,
     byte_winners: true,
     bf16_images: false,

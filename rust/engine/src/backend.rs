@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::memory::DeviceMemory;
+use crate::memory::{DeviceMemory, Lineage};
 use crate::plan::{Plan, Stage, Target};
 use crate::{Error, Result, error};
 
@@ -104,16 +104,19 @@ pub struct Bindings {
     pub slots: Vec<Address>,
     /// Values between steps. It is kept from the main stage to the deferred one, and no longer.
     pub arena: Address,
-    /// The results of the set-up stage.
+    /// The results of the set-up stage. Other programs may be reading them too.
     pub constants: Address,
 }
 
 /// A plan, ready to run.
 pub trait Program: Send {
+    /// Gives the lineages of the stable values, by their ids, before the first run and whenever one has changed.
+    /// Under those a backend may keep what it derives from them.
+    fn note_lineages(&mut self, _lineages: &[Lineage]) {}
+
     /// Runs one stage to its end, and returns the loss that it wrote, or 0.
     ///
-    /// The set-up stage runs before the first main stage and whenever a stable value has changed, even if it has no
-    /// steps: a backend may derive its own caches from stable values then.
+    /// The set-up stage runs when the constants are out of date. That may be never, if another program computes them.
     ///
     /// # Safety
     /// Every address that the stage touches must be valid, in the backend's memory, for the size that the plan gives.

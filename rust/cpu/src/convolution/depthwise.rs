@@ -7,7 +7,7 @@ use ferrocaffe_engine::Result;
 
 use super::Geometry;
 use super::sweep::{Span, Sweep};
-use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, pieces, tasks_for};
+use crate::kernel::{Call, Kernel, Packing, Ptr, Scratch, pieces, tasks_for};
 use crate::simd::{self, Vector, for_each_strip, load_strip};
 use crate::sink::Sink;
 use crate::threads::share;
@@ -16,16 +16,13 @@ use crate::transpose::{Matrix, transpose, transpose_all};
 /// The pixels of a row that are computed together.
 const SLIDE: usize = 6;
 
-pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
-    let packed = Packed::new(geometry.taps() * geometry.groups, site.is_stable(1));
-    Box::new(Depthwise::<V> { geometry, sweep, packed, vector: PhantomData })
+pub fn compile<V: Vector>(geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
+    Box::new(Depthwise::<V> { geometry, sweep, vector: PhantomData })
 }
 
 struct Depthwise<V> {
     geometry: Geometry,
     sweep: Sweep,
-    /// The filter as taps x channels.
-    packed: Packed,
     vector: PhantomData<V>,
 }
 
@@ -51,18 +48,18 @@ impl Stretch {
 }
 
 impl<V: Vector> Kernel for Depthwise<V> {
-    fn scratch(&self) -> Scratch {
-        Scratch { shared: self.packed.scratch(), per_thread: 0 }
+    fn packing(&self) -> Option<Packing> {
+        Some(Packing { form: "taps x channels", elements: self.geometry.taps() * self.geometry.groups })
+    }
+
+    unsafe fn pack(&self, call: &Call<'_>, to: Ptr) {
+        let sizes = [1, self.geometry.groups, self.geometry.taps()];
+        // SAFETY: the filter is channels x taps, and so large is the place.
+        unsafe { transpose_all::<V>(&Call { sink: Sink::plain(to), ..*call }, call.inputs[1], sizes) }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        let (channels, taps) = (self.geometry.groups, self.geometry.taps());
-        let filter = self.packed.get(call, |place| {
-            // SAFETY: the filter is channels x taps, and so large is the place.
-            unsafe {
-                transpose_all::<V>(&Call { sink: Sink::plain(place), ..*call }, call.inputs[1], [1, channels, taps])
-            }
-        })?;
+        let (channels, taps, filter) = (self.geometry.groups, self.geometry.taps(), call.inputs[1]);
         call.each_part::<V>(
             self.geometry.batch * self.sweep.rows.result_size,
             (self.sweep.columns.result_size * channels.div_ceil(V::LANES)).saturating_mul(taps + 4),

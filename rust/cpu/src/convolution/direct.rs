@@ -7,7 +7,7 @@ use ferrocaffe_engine::Result;
 use super::Geometry;
 use super::filter::Filter;
 use super::sweep::{Span, Sweep};
-use crate::kernel::{Call, Kernel, Packed, Ptr, Scratch, Site, tasks_for};
+use crate::kernel::{Call, Kernel, Packing, Ptr, Scratch, Site, tasks_for};
 use crate::product::{Ahead, CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
 use crate::threads::share;
@@ -38,8 +38,7 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> B
     } else {
         Fetches::Nothing
     };
-    let packed = Packed::new(groups * panels.elements(), site.is_stable(1));
-    Box::new(Direct { work: Work { filter, sweep, blocks, bands, fetches }, packed })
+    Box::new(Direct { filter, sweep, blocks, bands, fetches })
 }
 
 /// What is too large to be in the cache, and too seldom reused to wait for.
@@ -51,11 +50,6 @@ enum Fetches {
 }
 
 struct Direct<V> {
-    work: Work<V>,
-    packed: Packed,
-}
-
-struct Work<V> {
     filter: Filter<V>,
     sweep: Sweep,
     /// A task is a group, a block of its panels, and a band of the result's rows.
@@ -66,25 +60,24 @@ struct Work<V> {
 
 impl<V: Vector> Kernel for Direct<V> {
     fn scratch(&self) -> Scratch {
-        let runs = self.work.filter.geometry.taps() * size_of::<Run>() / size_of::<f32>();
-        Scratch { shared: self.packed.scratch(), per_thread: runs }
+        let runs = self.filter.geometry.taps() * size_of::<Run>() / size_of::<f32>();
+        Scratch { shared: 0, per_thread: runs }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        let work = &self.work;
-        // SAFETY: the second input is the filter, and the place has room for the panels of all groups.
-        let filter = self.packed.get(call, |place| unsafe { work.pack(call, place) })?;
         call.each_task::<V>(
-            work.filter.geometry.groups * work.blocks * work.bands,
+            self.filter.geometry.groups * self.blocks * self.bands,
             #[inline(always)]
             // SAFETY: by the caller; tasks differ in their rows or their channels.
-            |task, scratch| unsafe { work.task(call, filter, task, scratch) },
+            |task, scratch| unsafe { self.task(call, call.inputs[1], task, scratch) },
         );
         Ok(())
     }
-}
 
-impl<V: Vector> Work<V> {
+    fn packing(&self) -> Option<Packing> {
+        Some(Packing { form: "panels", elements: self.filter.geometry.groups * self.filter.panels.elements() })
+    }
+
     unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
         let panels = self.filter.panels;
         call.each_part::<V>(
@@ -99,7 +92,9 @@ impl<V: Vector> Work<V> {
             },
         );
     }
+}
 
+impl<V: Vector> Direct<V> {
     #[inline(always)]
     unsafe fn task(&self, call: &Call<'_>, filter: Ptr, task: usize, scratch: Ptr) {
         let (band, block, group) =

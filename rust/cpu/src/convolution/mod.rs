@@ -68,7 +68,7 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
         _ => return filter_gradient::compile::<V>(geometry, site.threads),
     };
     Some(match geometry.is_depthwise() {
-        true => depthwise::compile::<V>(site, geometry, sweep),
+        true => depthwise::compile::<V>(geometry, sweep),
         false => direct::compile::<V>(site, geometry, sweep),
     })
 }

@@ -22,7 +22,7 @@ use crate::kernel::Ptr;
 pub const MAX_LANES: usize = 16;
 
 /// The instructions that kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum InstructionSet {
     Avx512,
     /// AVX2 with FMA.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_engine::ir::{Axis, Builder, Graph, Lrn, Slot, Stage, Var};
-use ferrocaffe_engine::memory::HostBuffer;
+use ferrocaffe_engine::memory::{HostBuffer, Lineage};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
@@ -179,6 +179,7 @@ impl Loaded {
         for (used, memory) in self.plan.slots.iter().zip(&mut self.memory) {
             contents.get(&used.slot).inspect(|values| memory.inside().copy_from_slice(values));
         }
+        self.program.note_lineages(&self.plan.values.iter().map(|_| Lineage::unique()).collect::<Vec<_>>());
         self.stage(Stage::Setup)?;
         self.stage(Stage::Main)?;
         let all: Vec<Vec<f32>> = self.memory.iter_mut().map(|memory| memory.inside().to_vec()).collect();

@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         elementwise::functions_are_accurate,
         elementwise::random_numbers,
         runtime::a_bad_label_is_an_error,
-        runtime::a_stable_filter_is_packed_again_after_set_up,
+        runtime::a_stable_filter_is_packed_again_when_it_changes,
         runtime::a_warm_run_allocates_nothing,
     ];
     let mut trials = Vec::new();

@@ -44,7 +44,7 @@ pub fn a_bad_label_is_an_error(bench: &mut Bench) {
     assert_eq!(error.to_string(), "layer 'loss': label 10 is outside the range 0 to 9 (10 values)");
 }
 
-pub fn a_stable_filter_is_packed_again_after_set_up(bench: &mut Bench) {
+pub fn a_stable_filter_is_packed_again_when_it_changes(bench: &mut Bench) {
     let (case, geometry) = (Case::new(0), square(1, [1, 1, 1], [1, 1, 1, 0]));
     let (filter, slot) = case.slot(&[1; 4], vec![2.0], true);
     let output = case.output(case.given(&[1; 4], vec![3.0]).convolve(filter, None, &geometry));

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{self, AtomicUsize, Ordering};
 
 use once_cell::sync::OnceCell;
 
@@ -197,6 +197,16 @@ impl Buffer {
             (Some(own), Some(other)) => Arc::ptr_eq(own, other),
             (own, other) => own.is_none() && other.is_none(),
         }
+    }
+
+    pub fn is_sole_owner(&self) -> bool {
+        let owners = match self {
+            Self::Host(buffer) => Arc::strong_count(buffer),
+            Self::Device(buffer) => Arc::strong_count(buffer),
+        };
+        // What earlier owners did with the memory comes before what the caller does.
+        atomic::fence(Ordering::Acquire);
+        owners == 1
     }
 
     pub fn address(&self) -> Address {

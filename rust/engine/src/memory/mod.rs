@@ -1,6 +1,7 @@
 //! Host and device memory, and the storage that keeps a blob's two copies in step.
 
 mod buffer;
+mod derived;
 mod snapshot;
 mod storage;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod view;
 
 pub(crate) use buffer::{Buffer, Place};
 pub use buffer::{DeviceMemory, HostBuffer, live_device_bytes, live_host_bytes, try_zeros};
+pub use derived::{Derived, Fingerprint, Lineage};
 pub(crate) use snapshot::{Recompute, Snapshot};
 pub use storage::Storage;
 pub(crate) use storage::Use;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::view::{self, Access, HostView};
-use super::{Buffer, Place, Recompute, Snapshot};
+use super::{Buffer, Lineage, Place, Recompute, Snapshot};
 use crate::ir::Slot;
 use crate::{ErrorKind, Result, ensure};
 
@@ -20,6 +20,8 @@ pub struct Storage {
 }
 
 struct Shared {
+    /// Unique in the process.
+    identity: u64,
     /// No buffer is smaller. It only shrinks, under the lock, when memory for it cannot be had.
     capacity: AtomicUsize,
     /// What a host view may do without asking; see [`HostView::state_ptr`].
@@ -71,7 +73,7 @@ struct State {
     escaped: Vec<Weak<()>>,
 }
 
-fn new_version() -> u64 {
+pub(super) fn new_version() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
@@ -165,10 +167,8 @@ impl Storage {
             escaped: Vec::new(),
         };
         let (view_state, wanted) = (AtomicU32::new(view::STALE), AtomicBool::new(false));
-        Self {
-            shared: Arc::new(Shared { capacity: count.into(), view_state, wanted, state: Mutex::new(state) }),
-            count,
-        }
+        let (identity, capacity, state) = (state.version, count.into(), Mutex::new(state));
+        Self { shared: Arc::new(Shared { identity, capacity, view_state, wanted, state }), count }
     }
 
     pub fn len(&self) -> usize {
@@ -321,6 +321,10 @@ impl Storage {
         state.distrust_if_escaped();
         self.restrict_views(view::READABLE);
         state.version
+    }
+
+    pub(crate) fn lineage(&self) -> Lineage {
+        Lineage::of_storage(self.shared.identity, self.version())
     }
 
     /// The buffer at a place, ready for that use.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::genealogy::Genealogy;
 use crate::ir::{Graph, Slot, Stage};
-use crate::memory::{Buffer, DeviceMemory, Use};
+use crate::memory::{Buffer, Derived, DeviceMemory, Fingerprint, Lineage, Place, Use};
 use crate::plan::{Location, Plan};
-use crate::{Backend, Bindings, Precision, Program, Result, Session, Storage, ensure};
+use crate::{Backend, Bindings, Precision, Program, Result, Session, Storage, ensure, error};
 
 /// A session, with the one arena that all its plans share.
 pub(super) struct Machine {
@@ -30,8 +31,15 @@ impl Machine {
                 stable[index] = true;
             }
         }
-        let constants = Buffer::new(self.memory.as_ref(), plan.constants_bytes / size_of::<f32>())?;
-        Ok(Executable { program: self.session.compile(plan.clone())?, plan, stable, constants, set_up_for: None })
+        let executor = Fingerprint::of((Arc::as_ptr(&self.backend).addr(), self.precision));
+        let constants = Constants {
+            genealogy: Genealogy::new(&plan, executor),
+            sources: None,
+            lineage: Lineage::default(),
+            claim: Derived::default(),
+            for_deferred: None,
+        };
+        Ok(Executable { program: self.session.compile(plan.clone())?, plan, stable, constants })
     }
 
     /// Makes the arena large enough. It only grows, so plans keep their addresses.
@@ -49,9 +57,46 @@ pub(super) struct Executable {
     program: Box<dyn Program>,
     /// For each slot, whether the set-up stage may derive something from it.
     stable: Vec<bool>,
-    constants: Buffer,
-    /// The versions of the stable slots when the set-up stage last ran.
-    set_up_for: Option<Vec<u64>>,
+    constants: Constants,
+}
+
+/// The results of the set-up stage, which all plans that would compute the same ones share.
+struct Constants {
+    genealogy: Genealogy,
+    /// The lineages of the slots in the latest main stage, and what follows from them for the constants.
+    sources: Option<Vec<Lineage>>,
+    lineage: Lineage,
+    claim: Derived,
+    /// What that stage read, if a deferred one may follow.
+    for_deferred: Option<Buffer>,
+}
+
+impl Constants {
+    /// Brings them up to date for a main stage.
+    ///
+    /// # Safety
+    /// As for [`Program::run`] of the set-up stage, but for the constants' own address.
+    unsafe fn provide(
+        &mut self,
+        (plan, program): (&Plan, &mut dyn Program),
+        place: Place<'_>,
+        sources: Vec<Lineage>,
+        bindings: &mut Bindings,
+    ) -> Result<Buffer> {
+        self.for_deferred = None;
+        if self.sources.as_ref() != Some(&sources) {
+            let (values, lineage) = self.genealogy.trace(sources.clone());
+            program.note_lineages(&values);
+            (self.sources, self.lineage) = (Some(sources), lineage);
+        }
+        let buffer = self.claim.at(place, self.lineage, plan.constants_bytes / size_of::<f32>(), |address| {
+            bindings.constants = address;
+            // SAFETY: by the caller; no other program holds these constants.
+            unsafe { program.run(Stage::Setup, bindings) }.map(drop)
+        })?;
+        self.for_deferred = (!plan.stage(Stage::Deferred).is_empty()).then(|| buffer.clone());
+        Ok(buffer)
+    }
 }
 
 impl Executable {
@@ -65,12 +110,11 @@ impl Executable {
         before_writing: &mut dyn FnMut() -> Result<()>,
     ) -> Result<f32> {
         let arena = machine.reserve(&self.plan)?.address();
-        let mut bindings =
-            Bindings { slots: vec![0; self.plan.slots.len()], arena, constants: self.constants.address() };
+        let mut bindings = Bindings { slots: vec![0; self.plan.slots.len()], arena, constants: 0 };
         let place = machine.memory.as_ref();
         // These keep the memory alive, whatever other threads do to the blobs meanwhile.
         let mut buffers = Vec::with_capacity(bindings.slots.len());
-        let mut versions = Vec::new();
+        let mut sources = vec![Lineage::default(); bindings.slots.len()];
         let mut written = Vec::new();
         for (index, used) in self.plan.slots.iter().enumerate() {
             let is_read = used.read[stage as usize] || self.stable[index];
@@ -81,7 +125,7 @@ impl Executable {
             let storage = storage_of(used.slot)?;
             ensure!(storage.len() == used.count, State, "a blob was reshaped by another thread during a pass");
             if self.stable[index] {
-                versions.push(storage.version());
+                sources[index] = storage.lineage();
             }
             if is_written {
                 written.push((index, storage, if is_read { Use::Modify } else { Use::Overwrite }));
@@ -93,21 +137,26 @@ impl Executable {
         }
         before_writing()?;
 
-        let mut attempt = || {
+        let attempt = || {
             for (index, storage, usage) in &written {
                 let buffer = storage.acquire(place, *usage)?;
                 bindings.slots[*index] = buffer.address();
                 buffers.push(buffer);
             }
-            // SAFETY: each slot of the stage is bound to a held buffer of its planned count, in the backend's memory,
-            // and the arena and the constants were allocated for this plan's sizes.
-            let mut run = |stage| unsafe { self.program.run(stage, &bindings) };
-            if stage == Stage::Main && self.set_up_for.as_ref() != Some(&versions) {
-                self.set_up_for = None;
-                run(Stage::Setup)?;
-                self.set_up_for = Some(std::mem::take(&mut versions));
+            // SAFETY: each slot of the stage, and each stable one, is bound to a held buffer of its planned count, in
+            // the backend's memory. The arena and the constants have this plan's sizes, and are held too.
+            unsafe {
+                let constants = match stage {
+                    Stage::Deferred if self.plan.stage(stage).is_empty() => return Ok(0.0),
+                    Stage::Deferred => self.constants.for_deferred.take(),
+                    _ => {
+                        Some(self.constants.provide((&self.plan, &mut *self.program), place, sources, &mut bindings)?)
+                    }
+                };
+                let constants = constants.ok_or_else(|| error!(Internal, "a deferred stage follows no main stage"))?;
+                bindings.constants = constants.address();
+                self.program.run(stage, &bindings)
             }
-            run(stage)
         };
         let loss = attempt().inspect_err(|_| {
             // What was to be overwritten may hold anything now; for a parameter's diff, it was zeros.

@@ -5,6 +5,7 @@ mod compiled;
 mod debug;
 mod definition;
 mod executable;
+mod genealogy;
 mod layer_io;
 mod lowering;
 mod replay;

@@ -4,6 +4,7 @@
 
 mod affine;
 mod arena;
+mod constants;
 mod display;
 mod elements;
 mod epilogue;
@@ -39,6 +40,8 @@ pub struct Target {
     pub image_layout: Layout,
     /// The layout of the filters of two-dimensional convolution.
     pub filter_layout: Layout,
+    /// Whether two-dimensional convolutions keep stable filters in a form of their own; see [`Location::OnDemand`].
+    pub packs_filters: bool,
     /// The channels of ungrouped two-dimensional convolutions are padded with zeros to a multiple of this.
     pub channel_multiple: usize,
     /// Whether the winners of small pooling windows are bytes.
@@ -60,6 +63,7 @@ impl Target {
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
         filter_layout: Layout::Plain,
+        packs_filters: false,
         channel_multiple: 1,
         byte_winners: false,
         bf16_images: false,
@@ -77,7 +81,7 @@ impl Target {
 }
 
 /// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     /// No step touches it.
     Nowhere,
@@ -85,6 +89,9 @@ pub enum Location {
     Slot(usize),
     Arena(usize),
     Constants(usize),
+    /// A filter that is read only to be packed. The set-up stage leaves out the step that gives the value with this id;
+    /// the backend runs it, into memory of its own, when it needs to pack.
+    OnDemand(ValueId),
     /// In one f32 that the backend provides, and returns from the run.
     Loss,
 }
@@ -166,6 +173,7 @@ impl Plan {
             elements::narrow_images(&mut graph);
         }
         let (mut plan, owners) = slots::bind(graph);
+        constants::place(&mut plan, &owners, target);
         let order = lanes::assign(&mut plan, &owners, target.lanes);
         arena::lay_out(&mut plan, &owners, order);
         Ok(plan)
@@ -190,7 +198,7 @@ impl Plan {
     /// The address of a value during a run.
     pub fn address(&self, value: ValueId, bindings: &crate::Bindings, loss: crate::Address) -> crate::Address {
         match self.values[value].location {
-            Location::Nowhere => 0,
+            Location::Nowhere | Location::OnDemand(_) => 0,
             Location::Slot(index) => bindings.slots[index],
             Location::Arena(offset) => bindings.arena + offset,
             Location::Constants(offset) => bindings.constants + offset,

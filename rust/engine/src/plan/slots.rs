@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{ALIGNMENT, Location, Plan, SlotUse, Step, Value};
+use super::{Location, Plan, SlotUse, Step, Value};
 use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, Tensor, ValueId};
 
-/// The plan's steps and slots, and the owner of each value's memory. Values for the arena are not placed yet.
+/// The plan's steps and slots, and the owner of each value's memory. Only values in slots are placed yet.
 pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
     rescue_overwritten_sources(&mut graph);
     let mut homes: HashMap<ValueId, Slot> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
@@ -165,10 +165,6 @@ fn locate(plan: &mut Plan, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) {
                     } else if produced_in[owner] != Some(node.stage) {
                         used.read[node.stage as usize] = true;
                     }
-                }
-                None if is_output && node.stage == Stage::Setup => {
-                    value.location = Location::Constants(plan.constants_bytes);
-                    plan.constants_bytes += value.tensor.bytes().next_multiple_of(ALIGNMENT);
                 }
                 None => {}
             }

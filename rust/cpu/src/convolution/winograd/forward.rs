@@ -13,7 +13,7 @@ use super::tiles::{Images, Planes, Source, Tiles};
 use super::transforms::{both_axes, collect, evaluate, weigh};
 use crate::convolution::Geometry;
 use crate::convolution::filter::Filter;
-use crate::kernel::{Call, Kernel, LINE, Packed, Ptr, Scratch, Site, pieces};
+use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces};
 use crate::product::{Ahead, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
 use crate::sink::Sink;
@@ -48,21 +48,11 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     } else {
         1
     };
-    let packed =
-        (site.is_stable(1) || !shares_tiles).then(|| Packed::new(groups * panels.elements(), site.is_stable(1)));
-    Box::new(Forward {
-        work: Work::<V, R, A> { filter, sources, results, tiles, panels, block, band, shares_tiles },
-        packed,
-    })
+    let is_packed = site.is_stable(1) || !shares_tiles;
+    Box::new(Forward::<V, R, A> { filter, sources, results, tiles, panels, block, band, shares_tiles, is_packed })
 }
 
 struct Forward<V, const R: usize, const A: usize> {
-    work: Work<V, R, A>,
-    /// The whole transformed filter, unless each task makes its own panel.
-    packed: Option<Packed>,
-}
-
-struct Work<V, const R: usize, const A: usize> {
     filter: Filter<V>,
     sources: Images,
     results: Images,
@@ -74,34 +64,46 @@ struct Work<V, const R: usize, const A: usize> {
     /// The panels that are multiplied at once.
     band: usize,
     shares_tiles: bool,
+    /// Whether the whole filter is transformed first. Otherwise each task makes its own panel.
+    is_packed: bool,
 }
 
 impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
     fn scratch(&self) -> Scratch {
-        let work = &self.work;
-        let all_tiles = work.filter.geometry.groups * work.blocks() * work.block_elements();
-        let shared = if work.shares_tiles { all_tiles } else { self.packed.as_ref().map_or(0, Packed::scratch) };
-        let own_panel = if self.packed.is_none() { work.panels.depth * work.panels.widest() } else { 0 };
-        let own_tiles = if work.shares_tiles { 0 } else { work.block_elements() };
-        Scratch { shared, per_thread: work.temporary() + own_panel + own_tiles }
+        let all_tiles = self.filter.geometry.groups * self.blocks() * self.block_elements();
+        let own_panel = if self.is_packed { 0 } else { self.panels.depth * self.panels.widest() };
+        let (shared, own_tiles) = if self.shares_tiles { (all_tiles, 0) } else { (0, self.block_elements()) };
+        Scratch { shared, per_thread: self.temporary() + own_panel + own_tiles }
+    }
+
+    fn packing(&self) -> Option<Packing> {
+        let elements = self.filter.geometry.groups * self.panels.elements();
+        self.is_packed.then_some(Packing { form: "Winograd's points", elements })
+    }
+
+    unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
+        let count = self.panels.count();
+        call.each_part::<V>(self.filter.geometry.groups * count, self.panels.depth * 8, |part, scratch| {
+            for (group, index) in part.map(|index| (index / count, index % count)) {
+                // SAFETY: by the caller; the panel is the task's own.
+                unsafe { self.transform_filter(call, group, index, scratch, self.panel_in(packed, group, index)) };
+            }
+        });
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        let work = &self.work;
         // SAFETY: by the caller; the scratch is laid out as `scratch` says.
         unsafe {
-            let packed =
-                self.packed.as_mut().map(|packed| packed.get(call, |place| work.pack(call, place))).transpose()?;
-            match packed {
-                Some(packed) if !work.shares_tiles => work.by_tiles(call, packed),
-                _ => work.by_panels(call, packed),
+            match self.shares_tiles {
+                true => self.by_panels(call, self.is_packed.then(|| call.inputs[1])),
+                false => self.by_tiles(call, call.inputs[1]),
             }
         }
         Ok(())
     }
 }
 
-impl<V: Vector, const R: usize, const A: usize> Work<V, R, A> {
+impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
     fn blocks(&self) -> usize {
         self.tiles.count.div_ceil(self.block)
     }
@@ -129,16 +131,6 @@ impl<V: Vector, const R: usize, const A: usize> Work<V, R, A> {
 
     fn panel_in(&self, packed: Ptr, group: usize, index: usize) -> Ptr {
         packed + group * self.panels.elements() + self.panels.panel(index).1
-    }
-
-    unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
-        let count = self.panels.count();
-        call.each_part::<V>(self.filter.geometry.groups * count, self.panels.depth * 8, |part, scratch| {
-            for (group, index) in part.map(|index| (index / count, index % count)) {
-                // SAFETY: by the caller; the panel is the task's own.
-                unsafe { self.transform_filter(call, group, index, scratch, self.panel_in(packed, group, index)) };
-            }
-        });
     }
 
     unsafe fn by_tiles(&self, call: &Call<'_>, packed: Ptr) {

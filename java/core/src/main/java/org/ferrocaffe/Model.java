@@ -66,8 +66,9 @@ public final class Model implements AutoCloseable {
     }
 
     /**
-     * Makes a predictor. That is quick and copies no weights. Its first call takes its working memory, which includes
-     * the filters of convolutions in the form that the fast kernels read, so keep a predictor for many calls.
+     * Makes a predictor. That is quick and copies no weights. Its first call plans the net and takes its working
+     * memory, so keep a predictor for many calls. The form of the filters that the fast kernels read is made once, and
+     * shared by all predictors that are open.
      */
     public Predictor newPredictor() {
         Net own = Net.build(predictorDefinition, Phase.TEST, predictorOptions);

@@ -1,0 +1,149 @@
+//! A kernel in a program: finds its operands, its scratch and its packed filter.
+
+use std::hash::Hash;
+
+use ferrocaffe_engine::ir::{Node, ValueId};
+use ferrocaffe_engine::memory::{Derived, Fingerprint, HostBuffer, Lineage};
+use ferrocaffe_engine::plan::{Location, Plan};
+use ferrocaffe_engine::{Address, Result, ensure, reference};
+
+use crate::kernel::{Call, Kernel, LINE, Ptr, Site};
+use crate::sink::Sink;
+use crate::threads::Pool;
+
+/// What all steps of one run have in common.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub plan: &'a Plan,
+    pub address: &'a dyn Fn(ValueId) -> Address,
+    pub scratch: Ptr,
+    pub pool: &'a Pool,
+}
+
+pub struct Step {
+    /// `None` leaves the operation to the reference loops.
+    kernel: Option<Box<dyn Kernel>>,
+    filter: Filter,
+    /// Room for the addresses of the inputs and the outputs.
+    operands: Vec<Ptr>,
+    /// The scratch holds a filter that is not kept, then the kernel's shared part, then a part for each thread.
+    shared_start: usize,
+    per_thread_start: usize,
+    per_thread: usize,
+}
+
+/// Where the packed form of the second input is.
+enum Filter {
+    Unpacked,
+    /// It is made in every run, at the start of the scratch.
+    InScratch,
+    Kept(Kept),
+}
+
+/// A stable filter. It is packed at its first use, which spares a backward pass that never runs.
+struct Kept {
+    method: Fingerprint,
+    elements: usize,
+    /// The step that computes the filter, if the plan has no place for that.
+    maker: Option<usize>,
+    /// Of the filter, and of its packed form.
+    lineages: Option<[Lineage; 2]>,
+    claim: Derived,
+}
+
+impl Step {
+    pub fn new(site: Site<'_>, kernel: Option<Box<dyn Kernel>>, instructions: impl Hash) -> Result<Self> {
+        let Site { plan, node, .. } = site;
+        let maker = node.inputs.get(1).and_then(|&filter| match plan.values[filter].location {
+            Location::OnDemand(value) => plan.steps.iter().position(|step| step.node.outputs == [value]),
+            _ => None,
+        });
+        let (filter, in_scratch) = match kernel.as_ref().and_then(|kernel| kernel.packing()) {
+            Some(packing) if site.is_stable(1) => {
+                let groups = node.op.convolution().map(|geometry| geometry.groups);
+                let method = Fingerprint::of((packing, node.op.name(), groups, site.input(1), instructions));
+                let (elements, claim) = (packing.elements, Derived::default());
+                (Filter::Kept(Kept { method, elements, maker, lineages: None, claim }), 0)
+            }
+            Some(packing) => (Filter::InScratch, packing.elements),
+            None => (Filter::Unpacked, 0),
+        };
+        let is_provided = maker.is_none() || matches!(filter, Filter::Kept(_));
+        ensure!(is_provided, Internal, "layer '{}': a filter is neither stored nor packed", node.layer);
+        let scratch = kernel.as_ref().map(|kernel| kernel.scratch()).unwrap_or_default();
+        let [shared_start, shared, per_thread] =
+            [in_scratch, scratch.shared, scratch.per_thread].map(|size| size.next_multiple_of(LINE));
+        let operands = vec![Ptr::NULL; node.inputs.len() + node.outputs.len()];
+        Ok(Self { kernel, filter, operands, shared_start, per_thread_start: shared_start + shared, per_thread })
+    }
+
+    pub fn scratch_elements(&self, threads: usize) -> usize {
+        self.per_thread.saturating_mul(threads).saturating_add(self.per_thread_start)
+    }
+
+    pub fn note_lineages(&mut self, node: &Node, lineages: &[Lineage]) {
+        if let Filter::Kept(kept) = &mut self.filter {
+            let filter = lineages[node.inputs[1]];
+            if kept.lineages.is_none_or(|[known, _]| known != filter) {
+                kept.lineages = Some([filter, Lineage::derived(kept.method, &[filter])]);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The node must be this step's, and `earlier` the steps before it. The addresses must be valid for the plan, and
+    /// the scratch large enough for any of its steps.
+    pub unsafe fn run(&mut self, node: &Node, earlier: &mut [Self], around: Surroundings<'_>) -> Result<()> {
+        let Some(kernel) = &mut self.kernel else {
+            // SAFETY: by the caller.
+            return unsafe { reference::run_node(around.plan, node, around.address) };
+        };
+        let place = |value| Ptr::at((around.address)(value));
+        for (operand, &value) in self.operands.iter_mut().zip(node.inputs.iter().chain(&node.outputs)) {
+            *operand = place(value);
+        }
+        let (inputs, outputs) = self.operands.split_at(node.inputs.len());
+        let sink = Sink {
+            output: outputs.first().copied().unwrap_or(Ptr::NULL),
+            bias: node.epilogue.bias.map(place),
+            addend: node.epilogue.addend.map(place),
+            relu: node.epilogue.relu,
+            gate: node.epilogue.gate.map(place),
+        };
+        let (shared, per_thread) =
+            (around.scratch + self.shared_start, (around.scratch + self.per_thread_start, self.per_thread));
+        let call = Call { inputs, outputs, sink, shared, per_thread, pool: around.pool };
+        // SAFETY: by the caller. A packed filter has the room that its kernel asked for, and is held during the run.
+        unsafe {
+            match &mut self.filter {
+                Filter::Unpacked => kernel.run(&call),
+                Filter::InScratch => {
+                    kernel.pack(&call, around.scratch);
+                    kernel.run(&Call { inputs: &[inputs[0], around.scratch], ..call })
+                }
+                Filter::Kept(kept) => {
+                    let ([_, lineage], maker) = (kept.lineages.unwrap_or_else(|| [Lineage::unique(); 2]), kept.maker);
+                    let packed = kept.claim.on_host(lineage, kept.elements, |to| {
+                        let made = maker.map(|index| Self::make(&mut earlier[..=index], around)).transpose()?;
+                        let filter = made.as_ref().map_or(inputs[1], |buffer| Ptr(buffer.as_ptr()));
+                        kernel.pack(&Call { inputs: &[inputs[0], filter], ..call }, Ptr::at(to));
+                        Ok(())
+                    })?;
+                    kernel.run(&Call { inputs: &[inputs[0], Ptr(packed.as_ptr())], ..call })
+                }
+            }
+        }
+    }
+
+    /// Runs the last of these steps, whose output is made on demand.
+    unsafe fn make(steps: &mut [Self], around: Surroundings<'_>) -> Result<HostBuffer> {
+        let node = &around.plan.steps[steps.len() - 1].node;
+        let output = HostBuffer::new(around.plan.tensor(node.outputs[0]).count())?;
+        let address =
+            |value| if value == node.outputs[0] { output.as_ptr() as Address } else { (around.address)(value) };
+        let (earlier, last) = steps.split_at_mut(steps.len() - 1);
+        // SAFETY: by the caller; the output has its planned size.
+        unsafe { last[0].run(node, earlier, Surroundings { address: &address, ..around })? };
+        Ok(output)
+    }
+}
