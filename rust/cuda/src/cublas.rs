@@ -14,8 +14,12 @@ use cudarc::driver::sys::CUstream;
 use ferrocaffe_engine::ir::{Element, Epilogue, MatMul};
 use ferrocaffe_engine::{Address, Precision, Result, error};
 
-use crate::driver::Stream;
-use crate::libraries::{function_table, search};
+use crate::driver::{self, Stream};
+use crate::libraries::function_table;
+use crate::libraries::search::Loaded;
+
+/// `CUBLAS_STATUS_ALLOC_FAILED`.
+const NO_DEVICE_MEMORY: c_int = 3;
 
 const WORKSPACE_BYTES: u64 = 32 << 20;
 const FLOAT: cudaDataType_t = cudaDataType_t::CUDA_R_32F;
@@ -46,10 +50,8 @@ function_table!(Functions {
 pub(crate) struct Library(Functions);
 
 impl Library {
-    pub fn load(major: usize) -> Result<Self> {
-        let library =
-            search::load(&format!("libcublasLt.so.{major}"), &[], &format!("install cuBLAS for CUDA {major}"))?;
-        Functions::resolve(&library).map(Self)
+    pub fn new(library: &Loaded) -> Result<Self> {
+        Functions::resolve(library).map(Self)
     }
 
     pub fn version(&self) -> usize {
@@ -60,6 +62,9 @@ impl Library {
     fn check(&self, status: c_int) -> Result<()> {
         if status == 0 {
             return Ok(());
+        }
+        if status == NO_DEVICE_MEMORY {
+            return Err(driver::out_of_memory("cuBLASLt needs more"));
         }
         // SAFETY: it gives a static string for any status.
         let cause = unsafe { CStr::from_ptr((self.0.cublasLtGetStatusString)(status)) };

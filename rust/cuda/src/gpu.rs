@@ -13,8 +13,8 @@ use crate::cache::Cache;
 use crate::driver::{self, Context, Function, Memory, Module};
 use crate::kernels::{Launch, Source};
 use crate::libraries::Libraries;
-use crate::nvrtc::Nvrtc;
 use crate::session::{GpuSession, Resources};
+use crate::trial;
 use crate::tuning::Verdicts;
 use crate::ways::Kind;
 
@@ -35,28 +35,35 @@ pub(crate) struct Gpu {
     pub idle: Mutex<Vec<Arc<Mutex<Resources>>>>,
     name: String,
     architecture: usize,
+    /// The architecture of its cubins, which is older if NVRTC does not know the card's.
+    compiled_for: usize,
     modules: Mutex<HashMap<Source, Module>>,
 }
 
 impl Gpu {
-    pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<Kind>) -> Result<Self> {
+    /// Initialises a card and tries it, so that a fault shows where the device is chosen and not in some later pass.
+    pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<Kind>) -> Result<Arc<Self>> {
         let open = || {
             let context = Context::new(ordinal)?;
             context.bind()?;
             let (name, cudnn, cublas) = (context.name()?, &libraries.cudnn.origin, libraries.cublas.version());
             let setting = format!("{name}, {cudnn}, cuBLASLt {cublas}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
-            Ok(Self {
+            let architecture = context.architecture()?;
+            let gpu = Arc::new(Self {
                 context,
                 libraries,
+                compiled_for: libraries.nvrtc.architecture_for(architecture)?,
                 memory: Arc::new(Memory::new(context)?),
                 multiprocessors: context.multiprocessors()?,
                 verdicts: Verdicts::new(setting),
                 preferred,
                 idle: Mutex::default(),
                 name,
-                architecture: context.architecture()?,
+                architecture,
                 modules: Mutex::default(),
-            })
+            });
+            // Idle sessions hold the card, and would keep one that failed alive.
+            trial::run(&gpu).inspect_err(|_| gpu.idle.lock().clear()).map(|()| gpu)
         };
         open().map_err(|error: ferrocaffe_engine::Error| error.within(format_args!("GPU {ordinal} cannot be used")))
     }
@@ -69,47 +76,49 @@ impl Gpu {
         let threads =
             thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPILER_THREADS).min(missing.len());
         let queue = Mutex::new(missing);
-        let work = || std::iter::from_fn(|| queue.lock().pop()).try_for_each(|source| self.load_module(source));
-        thread::scope(|scope| {
-            let spawn = |_| {
-                thread::Builder::new()
-                    .name("ferrocaffe-nvrtc".into())
-                    .stack_size(COMPILER_STACK_BYTES)
-                    .spawn_scoped(scope, work)
-            };
-            (0..threads).map(spawn).collect::<Vec<_>>().into_iter().try_for_each(|worker| {
-                let worker = worker
-                    .map_err(|cause| error!(OutOfMemory, "no thread could be started to compile kernels: {cause}"))?;
-                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        on_compiler_threads(threads, || {
+            std::iter::from_fn(|| queue.lock().pop()).try_for_each(|source| {
+                let module = self.module(&source.text())?;
+                self.modules.lock().entry(source.clone()).or_insert(module);
+                Ok(())
             })
         })
     }
 
-    fn load_module(&self, source: &Source) -> Result<()> {
+    /// Loads a source's cubin from the cache, or else from the compiler. Call it on a compiler thread.
+    pub fn module(&self, text: &str) -> Result<Module> {
         self.context.bind()?;
-        let (nvrtc, text, cache) = (&self.libraries.nvrtc, source.text(), Cache::new(settings::cache_dir(), "kernels"));
-        let key = format!("NVRTC {} {:?}\n{text}", nvrtc.version, Nvrtc::options(self.architecture));
+        let (nvrtc, cache) = (self.libraries.nvrtc, Cache::new(settings::cache_dir(), "kernels"));
+        let key = nvrtc.cache_key(text, self.compiled_for);
         // SAFETY: an image comes straight from the compiler, or from a cache entry whose checksum held.
         let load = |image: &[u8]| unsafe { Module::load(image) };
-        let module = match cache.get(&key).and_then(|image| load(&image).ok()) {
-            Some(module) => module,
-            None => {
-                let image = nvrtc.compile(&text, self.architecture)?;
-                cache.put(&key, &image);
-                let driver = driver::describe_version(self.libraries.driver_version);
-                load(&image).map_err(|error| {
-                    error.within(format_args!("a kernel from NVRTC {}, on a driver for CUDA {driver}", nvrtc.version))
-                })?
-            }
-        };
-        self.modules.lock().entry(source.clone()).or_insert(module);
-        Ok(())
+        if let Some(module) = cache.get(&key).and_then(|image| load(&image).ok()) {
+            return Ok(module);
+        }
+        let image = nvrtc.compile(text, self.compiled_for)?;
+        cache.put(&key, &image);
+        let (version, driver) = (&nvrtc.version, driver::describe_version(self.libraries.driver_version));
+        load(&image)
+            .map_err(|error| error.within(format_args!("a kernel from NVRTC {version}, on a driver for CUDA {driver}")))
     }
 
     pub fn function(&self, launch: &Launch) -> Result<Function> {
         self.load([launch].into_iter())?;
         self.modules.lock()[&launch.source].function(&launch.entry)
     }
+}
+
+/// Runs the work on each of so many new threads, whose stacks are large enough for NVIDIA's compilers.
+pub(crate) fn on_compiler_threads(threads: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let builder = || thread::Builder::new().name("ferrocaffe-nvrtc".into()).stack_size(COMPILER_STACK_BYTES);
+        let workers: Vec<_> = (0..threads).map(|_| builder().spawn_scoped(scope, &work)).collect();
+        workers.into_iter().try_for_each(|worker| {
+            let worker = worker
+                .map_err(|cause| error!(OutOfMemory, "no thread could be started to compile kernels: {cause}"))?;
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
 }
 
 pub(crate) struct GpuBackend(pub Arc<Gpu>);
@@ -121,6 +130,14 @@ impl Backend for GpuBackend {
 
     fn description(&self) -> String {
         format!("{}: {}", self.device(), self.0.name)
+    }
+
+    fn check(&self) -> Result<()> {
+        driver::check_alive(self.0.context.ordinal)
+    }
+
+    fn free_and_total_bytes(&self) -> Result<Option<(usize, usize)>> {
+        self.0.context.free_and_total_bytes().map(Some)
     }
 
     fn properties(&self) -> Result<Vec<(&'static str, String)>> {

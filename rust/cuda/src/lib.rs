@@ -3,7 +3,7 @@
 //!
 //! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
 
-mod cache;
+pub mod cache;
 mod cublas;
 mod cudnn;
 mod driver;
@@ -14,6 +14,7 @@ mod nvrtc;
 mod program;
 mod routine;
 mod session;
+mod trial;
 mod tuning;
 mod ways;
 
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::{Backend, Result, ensure};
+pub use libraries::{Installed, Obstacle, Part};
 pub use nvrtc::Nvrtc;
 pub use ways::Kind;
 
@@ -72,5 +74,5 @@ pub fn backend_preferring(ordinal: usize, preferred: Option<Kind>) -> Result<Arc
     let libraries = libraries::load()?;
     let count = libraries.gpu_count;
     ensure!(ordinal < count, Device, "there is no GPU {ordinal}: this host has {count}, numbered from 0");
-    Ok(Arc::new(gpu::GpuBackend(Arc::new(gpu::Gpu::open(ordinal, libraries, preferred)?))))
+    Ok(Arc::new(gpu::GpuBackend(gpu::Gpu::open(ordinal, libraries, preferred)?)))
 }

@@ -1,6 +1,7 @@
 //! Compiles CUDA C++ to cubins, so that our kernels never pass through the driver's own compiler.
 
 use std::ffi::{CString, c_char, c_int};
+use std::path::PathBuf;
 use std::ptr;
 
 use cudarc::nvrtc::sys::nvrtcProgram;
@@ -10,6 +11,8 @@ use crate::libraries::{CUDA_MAJORS, function_table, search};
 
 function_table!(Functions {
     fn nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
+    fn nvrtcGetNumSupportedArchs(*mut c_int) -> c_int;
+    fn nvrtcGetSupportedArchs(*mut c_int) -> c_int;
     fn nvrtcCreateProgram(
         *mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char,
     ) -> c_int;
@@ -21,11 +24,17 @@ function_table!(Functions {
     fn nvrtcDestroyProgram(*mut nvrtcProgram) -> c_int;
 });
 
+/// The first compute capability with all that our kernels use.
+const OLDEST_ARCHITECTURE: usize = 70;
+
 /// NVIDIA's run-time compiler. It needs neither a driver nor a card.
 pub struct Nvrtc {
     functions: Functions,
     /// Such as `13.0`.
     pub version: String,
+    pub path: PathBuf,
+    /// Tells apart the builds of one version.
+    file_size: u64,
 }
 
 impl Nvrtc {
@@ -36,18 +45,50 @@ impl Nvrtc {
     }
 
     pub(crate) fn load(major: usize) -> Result<Self> {
-        let remedy = format!("install NVRTC for CUDA {major}");
-        let library =
-            search::load(&format!("libnvrtc.so.{major}"), &[&format!("libnvrtc-builtins.so.{major}.")], &remedy)?;
-        let functions = Functions::resolve(&library)?;
-        let (mut major, mut minor) = (0, 0);
+        let library = search::load(&format!("libnvrtc.so.{major}"), &[&format!("libnvrtc-builtins.so.{major}.")])?;
+        let (functions, path) = (Functions::resolve(&library)?, library.file("nvrtcVersion"));
+        let (mut actual, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.
-        unsafe { (functions.nvrtcVersion)(&mut major, &mut minor) };
-        Ok(Self { functions, version: format!("{major}.{minor}") })
+        unsafe { (functions.nvrtcVersion)(&mut actual, &mut minor) };
+        let version = format!("{actual}.{minor}");
+        ensure!(actual as usize == major, Device, "{} is really version {version}", path.display());
+        Ok(Self { functions, version, file_size: path.metadata().map_or(0, |file| file.len()), path })
+    }
+
+    /// The compute capability to compile for. A card also runs the cubins of older ones with its major number, so it
+    /// may be newer than the compiler.
+    pub(crate) fn architecture_for(&self, card: usize) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the pointer is to a local, and the list has the length that the library gave.
+        let known = unsafe {
+            (self.functions.nvrtcGetNumSupportedArchs)(&mut count);
+            let mut known = vec![0; count.max(1) as usize];
+            (self.functions.nvrtcGetSupportedArchs)(known.as_mut_ptr());
+            known
+        };
+        let known = known.iter().map(|&known| known as usize).filter(|&known| known >= OLDEST_ARCHITECTURE);
+        let (oldest, newest) = (known.clone().min().unwrap_or(0), known.clone().max().unwrap_or(0));
+        known.filter(|&known| known / 10 == card / 10 && known <= card).max().ok_or_else(|| {
+            let remedy = match card {
+                ..OLDEST_ARCHITECTURE => "Ferrocaffe needs a card of sm_70 or newer",
+                _ if card < oldest => "name a folder with the libraries for CUDA 12 in FERROCAFFE_CUDA_PATH",
+                _ => "install a newer NVRTC",
+            };
+            let (version, path) = (&self.version, self.path.display());
+            error!(
+                Device,
+                "the card is sm_{card}, but NVRTC {version} ({path}) serves sm_{oldest} to sm_{newest}; {remedy}"
+            )
+        })
+    }
+
+    /// All that a cubin depends on.
+    pub(crate) fn cache_key(&self, source: &str, architecture: usize) -> String {
+        format!("NVRTC {} of {} bytes {:?}\n{source}", self.version, self.file_size, Self::options(architecture))
     }
 
     /// The options for a compute capability such as 90.
-    pub(crate) fn options(architecture: usize) -> [String; 3] {
+    fn options(architecture: usize) -> [String; 3] {
         [
             format!("--gpu-architecture=sm_{architecture}"),
             "--std=c++17".to_owned(),

@@ -192,7 +192,8 @@ impl Program for GpuProgram {
         let started = unsafe { self.start(resources, stage, bindings) };
         let finished = resources.lanes[0].stream.synchronise();
         let letters = resources.mailbox.take();
-        started.and(finished)?;
+        // After a fatal error a library fails too, but only the driver tells why.
+        finished.and(started)?;
         if letters.fault == 0 { Ok(letters.loss) } else { Err(self.refusal(letters.fault)) }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) const LANES: usize = 4;
 /// the whole card.
 const MAX_IDLE: usize = 16;
 
-pub(crate) struct GpuSession(Arc<Mutex<Resources>>);
+pub(crate) struct GpuSession(pub Arc<Mutex<Resources>>);
 
 impl GpuSession {
     pub fn new(gpu: Arc<Gpu>, precision: Precision) -> Result<Self> {
@@ -101,11 +101,11 @@ pub(crate) struct Resources {
 impl Resources {
     pub fn cudnn(&self, lane: usize) -> Result<&cudnn::Handle> {
         let lane = &self.lanes[lane];
-        lane.cudnn.get_or_try_init(|| cudnn::Handle::new(&self.gpu.libraries.cudnn, &lane.stream))
+        lane.cudnn.get_or_try_init(|| cudnn::Handle::new(self.gpu.libraries.cudnn, &lane.stream))
     }
 
     pub fn cublas(&self) -> Result<&cublas::Handle> {
-        self.cublas.get_or_try_init(|| cublas::Handle::new(&self.gpu.libraries.cublas))
+        self.cublas.get_or_try_init(|| cublas::Handle::new(self.gpu.libraries.cublas))
     }
 
     /// Makes a lane's workspace at least this large, which may move it. Nothing may be running.

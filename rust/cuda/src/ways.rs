@@ -151,7 +151,7 @@ impl<'a> Ways<'a> {
     }
 
     fn product(&self) -> Result<Option<(Product, bool)>> {
-        let (library, epilogue) = (&self.resources.gpu.libraries.cublas, self.fused_part(Kind::Product));
+        let (library, epilogue) = (self.resources.gpu.libraries.cublas, self.fused_part(Kind::Product));
         let new = |(shape, swapped)| {
             Ok((Product::new(library, &shape, &epilogue, self.element(), self.resources.precision)?, swapped))
         };

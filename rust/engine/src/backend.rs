@@ -70,6 +70,16 @@ pub trait Backend: Send + Sync {
     /// The device for a person, such as `GPU 0: NVIDIA H200`.
     fn description(&self) -> String;
 
+    /// Fails, with the first cause, once the device has had a fatal error.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The sizes of the device's own memory now, if it has any.
+    fn free_and_total_bytes(&self) -> Result<Option<(usize, usize)>> {
+        Ok(None)
+    }
+
     /// Labelled facts about the device, as `device_query` prints them.
     fn properties(&self) -> Result<Vec<(&'static str, String)>> {
         Ok(Vec::new())

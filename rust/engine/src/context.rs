@@ -55,10 +55,10 @@ pub fn gpu_count() -> Result<usize> {
     (providers()?.gpu_count)()
 }
 
-/// The backend of a device, which is initialised and checked on the first call.
+/// The backend of a device, which is initialised and checked on the first call. After a fatal error it is refused.
 pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     if let Some(backend) = BACKENDS.lock().get(&device) {
-        return Ok(backend.clone());
+        return backend.check().map(|()| backend.clone());
     }
     // Starting a GPU takes seconds, and nets on other devices should not wait for it.
     static STARTING: Mutex<()> = Mutex::new(());

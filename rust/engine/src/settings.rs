@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use once_cell::sync::Lazy;
+use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
 use crate::{Precision, Result, ensure, error};
@@ -23,6 +23,11 @@ pub fn set(name: &str, value: &str) -> Result<()> {
 fn get(name: &str) -> Option<String> {
     let value = OVERRIDES.read().get(name).cloned().or_else(|| std::env::var(variable(name)).ok())?;
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// What [`set`] was given, as the environment of a child process.
+pub fn overrides_as_variables() -> Vec<(String, String)> {
+    OVERRIDES.read().iter().map(|(name, value)| (variable(name), value.clone())).collect()
 }
 
 fn variable(name: &str) -> String {
@@ -59,6 +64,21 @@ pub fn cpu_fallback() -> Result<bool> {
 /// The folders to search first for CUDA's libraries.
 pub fn cuda_path() -> Vec<PathBuf> {
     get("cuda_path").map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
+}
+
+type Unpack = Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>;
+
+static UNPACK: OnceCell<Unpack> = OnceCell::new();
+
+/// Lets a JVM offer the CUDA libraries on its class path. `unpack` is called at most once, and only if they are needed.
+pub fn offer_class_path_libraries(unpack: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) {
+    UNPACK.get_or_init(|| Box::new(unpack));
+}
+
+/// The folders with the class path's CUDA libraries, which are searched after [`cuda_path`].
+pub fn class_path_libraries() -> Vec<PathBuf> {
+    static FOLDERS: OnceCell<Vec<PathBuf>> = OnceCell::new();
+    UNPACK.get().map(|unpack| FOLDERS.get_or_init(unpack).clone()).unwrap_or_default()
 }
 
 /// Where compiled kernels are kept, if the user has such a place.

@@ -14,8 +14,12 @@ use cudarc::driver::sys::CUstream;
 use ferrocaffe_engine::{Result, ensure, error};
 pub(crate) use graph::{Engines, ExecutionPlan, Role};
 
-use crate::driver::Stream;
-use crate::libraries::{function_table, search};
+use crate::driver::{self, Stream};
+use crate::libraries::search::Loaded;
+use crate::libraries::{describe_version, function_table};
+
+/// `CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED`.
+const NO_DEVICE_MEMORY: c_int = 4004;
 
 function_table!(Functions {
     fn cudnnGetVersion() -> usize;
@@ -35,26 +39,27 @@ function_table!(Functions {
 
 pub(crate) struct Library {
     functions: Functions,
+    pub version: usize,
     pub cuda_major: usize,
     /// Its version and file, for messages.
     pub origin: String,
 }
 
 impl Library {
-    pub fn load() -> Result<Self> {
-        let library = search::load("libcudnn.so.9", &[], "install cuDNN 9")?;
-        // The front library aborts the process if it cannot open this one.
-        search::open(&library.path.with_file_name("libcudnn_graph.so.9"))?;
-        let functions = Functions::resolve(&library)?;
+    pub fn new(library: &Loaded) -> Result<Self> {
+        let functions = Functions::resolve(library)?;
         // SAFETY: neither takes an argument or needs a device.
         let (version, cuda) = unsafe { ((functions.cudnnGetVersion)(), (functions.cudnnGetCudartVersion)()) };
-        let origin = format!("cuDNN {}.{} ({})", version / 10000, version / 100 % 100, library.path.display());
-        Ok(Self { functions, cuda_major: cuda / 1000, origin })
+        let origin = format!("cuDNN {} ({})", describe_version(version), library.path.display());
+        Ok(Self { functions, version, cuda_major: cuda / 1000, origin })
     }
 
     fn check(&self, status: c_int, action: &str) -> Result<()> {
         if status == 0 {
             return Ok(());
+        }
+        if status == NO_DEVICE_MEMORY {
+            return Err(driver::out_of_memory("cuDNN needs more"));
         }
         let mut detail = [0_u8; 512];
         // SAFETY: the first gives a static string for any status, and the second stays within the length.

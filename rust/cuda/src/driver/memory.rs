@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys;
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::{Address, Error, ErrorKind, Result, error};
+use ferrocaffe_engine::{Address, ErrorKind, Result};
 
-use super::{Context, Event, Stream, call};
+use super::{Context, Event, Stream, call, out_of_memory};
 
 /// How much freed memory the pool keeps for the next allocation instead of returning it to the card.
 const RETAINED_BYTES: u64 = 256 << 20;
@@ -82,18 +82,6 @@ impl Memory {
         })?;
         Ok(address as Address)
     }
-
-    fn out_of_memory(&self, bytes: usize) -> Error {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: the pointers are to locals. If the call fails, the zeros say so well enough.
-        let _ = unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) };
-        let (ordinal, [wanted, free, total]) =
-            (self.context.ordinal, [bytes, free, total].map(|n| n.div_ceil(1 << 20)));
-        error!(
-            OutOfMemory,
-            "GPU {ordinal} is out of memory: {wanted} MiB are needed, and {free} of {total} MiB are free"
-        )
-    }
 }
 
 impl DeviceMemory for Memory {
@@ -106,7 +94,11 @@ impl DeviceMemory for Memory {
             unsafe { call!(cuMemPoolTrimTo(pool.0, 0))? };
             result = self.try_allocate(bytes);
         }
-        if is_full(&result) { Err(self.out_of_memory(bytes)) } else { result }
+        if is_full(&result) {
+            Err(out_of_memory(&format!("{} MiB are needed", bytes.div_ceil(1 << 20))))
+        } else {
+            result
+        }
     }
 
     unsafe fn free(&self, address: Address) {

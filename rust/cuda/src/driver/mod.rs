@@ -1,14 +1,18 @@
 //! The CUDA driver, through cudarc: statuses as errors, and owning types that never panic when dropped.
 
+mod faults;
 mod memory;
+mod start;
 mod stream;
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::ptr;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use ferrocaffe_engine::{Error, ErrorKind, Result, ensure, error};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+pub(crate) use faults::{check, check_alive, out_of_memory};
+use ferrocaffe_engine::Result;
 pub(crate) use memory::{Allocation, Mailbox, Memory};
+pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Stream};
 
 /// Every function that we call. cudarc would panic on a missing one, so they are looked for first.
@@ -28,48 +32,6 @@ macro_rules! call {
     };
 }
 pub(crate) use call;
-
-pub(crate) fn check(status: CUresult, function: &str) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let text = |lookup: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
-        let mut text = ptr::null();
-        // SAFETY: the driver gives a static string, or leaves the pointer null.
-        unsafe {
-            lookup(status, &mut text);
-            if text.is_null() { "unknown".into() } else { CStr::from_ptr(text).to_string_lossy() }
-        }
-    };
-    let kind = if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY { ErrorKind::OutOfMemory } else { ErrorKind::Device };
-    Err(Error::new(kind, format!("{function} failed: {} ({})", text(sys::cuGetErrorString), text(sys::cuGetErrorName))))
-}
-
-/// Starts the driver. Returns its CUDA version and the number of cards.
-pub(crate) fn initialise() -> Result<(usize, usize)> {
-    let (mut version, mut count) = (0, 0);
-    // SAFETY: the library and each function are known to exist before they are used, and the pointers are to locals.
-    unsafe {
-        ensure!(sys::is_culib_present(), Device, "the NVIDIA driver's library libcuda.so.1 was not found");
-        if let Some(missing) = FUNCTIONS.split_whitespace().find(|&name| sys::culib().get::<*const ()>(name).is_err()) {
-            return Err(error!(
-                Device,
-                "the NVIDIA driver's libcuda.so.1 has no {missing}; version 525 or newer is needed"
-            ));
-        }
-        call!(cuDriverGetVersion(&mut version))?;
-        let supported = describe_version(version as usize);
-        ensure!(
-            version >= 12000,
-            Device,
-            "the NVIDIA driver supports CUDA {supported}; 12.0 (driver 525) or newer is needed"
-        );
-        call!(cuInit(0)).map_err(|error| error.within("the NVIDIA driver did not start"))?;
-        call!(cuDeviceGetCount(&mut count))?;
-    }
-    ensure!(count > 0, Device, "the NVIDIA driver sees no card");
-    Ok((version as usize, count as usize))
-}
 
 pub(crate) fn describe_version(version: usize) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
@@ -91,6 +53,7 @@ unsafe impl Sync for Context {}
 impl Context {
     pub fn new(ordinal: usize) -> Result<Self> {
         let (mut device, mut raw) = (0, ptr::null_mut());
+        faults::note_current(ordinal);
         // SAFETY: the driver is initialised, and the pointers are to locals.
         unsafe {
             call!(cuDeviceGet(&mut device, ordinal as c_int))?;
@@ -100,9 +63,13 @@ impl Context {
     }
 
     /// Makes it the calling thread's context. Every entry into this crate does so: calls come from any thread.
+    ///
+    /// After a fatal error on this card it fails, with that first cause.
     pub fn bind(self) -> Result<()> {
+        faults::note_current(self.ordinal);
         // SAFETY: the context is never released.
-        unsafe { call!(cuCtxSetCurrent(self.raw)) }
+        let bound = unsafe { call!(cuCtxSetCurrent(self.raw)) };
+        check_alive(self.ordinal).and(bound)
     }
 
     pub fn name(self) -> Result<String> {
@@ -129,13 +96,18 @@ impl Context {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
     }
 
-    /// The card's properties under the labels, and in the order, of Caffe's `device_query`.
-    pub fn properties(self) -> Result<Vec<(&'static str, String)>> {
-        use Attribute::*;
+    pub fn free_and_total_bytes(self) -> Result<(usize, usize)> {
         self.bind()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: the pointers are to locals.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total))? };
+        Ok((free, total))
+    }
+
+    /// The card's properties under the labels, and in the order, of Caffe's `device_query`.
+    pub fn properties(self) -> Result<Vec<(&'static str, String)>> {
+        use Attribute::*;
+        let (free, total) = self.free_and_total_bytes()?;
         let number = |attribute| self.attribute(attribute).map(|value| value.to_string());
         let axes = |[x, y, z]: [Attribute; 3]| {
             Ok::<_, ferrocaffe_engine::Error>([number(x)?, number(y)?, number(z)?].join(", "))

@@ -1,12 +1,18 @@
 //! Loads the driver, and a cuDNN, cuBLASLt and NVRTC that belong together.
+//!
+//! Each is tried once, and gives the same answer from then on: a half-loaded CUDA cannot be unloaded and tried again.
 
+pub(crate) mod cudnn_family;
 pub(crate) mod search;
 
-use ferrocaffe_engine::{Result, ensure};
+use std::path::PathBuf;
+
+use ferrocaffe_engine::{Error, Result, ensure, error};
 use once_cell::sync::Lazy;
 
+use crate::driver::{self, Driver};
 use crate::nvrtc::Nvrtc;
-use crate::{cublas, cudnn, driver};
+use crate::{cublas, cudnn};
 
 /// The CUDA generations that one binary serves, the preferred first.
 pub(crate) const CUDA_MAJORS: [usize; 2] = [13, 12];
@@ -15,35 +21,152 @@ pub(crate) struct Libraries {
     pub gpu_count: usize,
     /// As CUDA gives it: 13000 is 13.0.
     pub driver_version: usize,
-    pub cudnn: cudnn::Library,
-    pub cublas: cublas::Library,
-    pub nvrtc: Nvrtc,
+    pub cudnn: &'static cudnn::Library,
+    pub cublas: &'static cublas::Library,
+    pub nvrtc: &'static Nvrtc,
 }
 
-/// The libraries, or the same error on every call: a half-loaded CUDA cannot be unloaded and tried again.
-pub(crate) fn load() -> Result<&'static Libraries> {
-    static LIBRARIES: Lazy<Result<Libraries>> = Lazy::new(|| load_all().map_err(|error| error.within("no usable GPU")));
-    LIBRARIES.as_ref().map_err(Clone::clone)
+/// Why no GPU can be used, and what to do about it.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub cause: String,
+    pub remedy: String,
+    /// Nothing is broken: this process is shown no card.
+    pub is_absence: bool,
 }
 
-fn load_all() -> Result<Libraries> {
-    let (driver_version, gpu_count) = driver::initialise()?;
-    // cuDNN's file name does not tell its CUDA generation, so it is asked, and the others follow.
-    let cudnn = cudnn::Library::load()?;
-    let (major, supported) = (cudnn.cuda_major, driver_version / 1000);
+impl From<Obstacle> for Error {
+    fn from(Obstacle { cause, remedy, .. }: Obstacle) -> Self {
+        error!(Device, "no usable GPU: {cause}; {remedy}")
+    }
+}
+
+/// What a GPU needs, in the order of loading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Driver,
+    Cudnn,
+    CublasLt,
+    Nvrtc,
+}
+
+/// A part that is loaded and fit for use.
+#[derive(Clone, Debug)]
+pub struct Installed {
+    pub version: String,
+    pub path: PathBuf,
+}
+
+impl Part {
+    pub const LIBRARIES: [Self; 3] = [Self::Cudnn, Self::CublasLt, Self::Nvrtc];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Driver => "NVIDIA driver",
+            Self::Cudnn => "cuDNN",
+            Self::CublasLt => "cuBLASLt",
+            Self::Nvrtc => "NVRTC",
+        }
+    }
+
+    /// Loads it, and checks its version. No card is touched.
+    pub fn inspect(self) -> Result<Installed, Obstacle> {
+        match self {
+            Self::Driver => ready(&DRIVER).map(|driver| driver.installed.clone()),
+            Self::Cudnn => ready(&CUDNN).map(|(_, installed)| installed.clone()),
+            Self::CublasLt => ready(&CUBLAS).map(|(_, installed)| installed.clone()),
+            Self::Nvrtc => {
+                ready(&NVRTC).map(|nvrtc| Installed { version: nvrtc.version.clone(), path: nvrtc.path.clone() })
+            }
+        }
+    }
+
+    /// NVIDIA's package on PyPI.
+    fn wheel(self, major: usize) -> &'static str {
+        match (self, major) {
+            (Self::Cudnn, 12) => "nvidia-cudnn-cu12",
+            (Self::Cudnn, _) => "nvidia-cudnn-cu13",
+            (Self::CublasLt, 12) => "nvidia-cublas-cu12",
+            (Self::CublasLt, _) => "'nvidia-cublas==13.*'",
+            (_, 12) => "nvidia-cuda-nvrtc-cu12",
+            _ => "'nvidia-cuda-nvrtc==13.0.*'",
+        }
+    }
+
+    /// Loads a library for a CUDA generation, with the remedy if that fails.
+    fn attempt<T>(self, major: usize, load: impl FnOnce(usize) -> Result<T>) -> Result<T, Obstacle> {
+        let (name, wheel) = (self.name(), self.wheel(major));
+        load(major).map_err(|cause| Obstacle {
+            cause: cause.to_string(),
+            remedy: format!(
+                "install {name} for CUDA {major} (pip install {wheel}), or name its folder in FERROCAFFE_CUDA_PATH"
+            ),
+            is_absence: false,
+        })
+    }
+}
+
+type Attempt<T> = Lazy<Result<T, Obstacle>>;
+
+fn ready<T>(attempt: &'static Attempt<T>) -> Result<&'static T, Obstacle> {
+    attempt.as_ref().map_err(Clone::clone)
+}
+
+static DRIVER: Attempt<Driver> = Lazy::new(Driver::start);
+static CUDNN: Attempt<(cudnn::Library, Installed)> = Lazy::new(|| Part::Cudnn.attempt(newest_major()?, load_cudnn));
+static CUBLAS: Attempt<(cublas::Library, Installed)> = Lazy::new(|| Part::CublasLt.attempt(major()?, load_cublas));
+static NVRTC: Attempt<Nvrtc> = Lazy::new(|| Part::Nvrtc.attempt(major()?, Nvrtc::load));
+
+/// The newest generation that both the driver and we serve.
+fn newest_major() -> Result<usize, Obstacle> {
+    Ok((ready(&DRIVER)?.version / 1000).min(CUDA_MAJORS[0]))
+}
+
+/// The generation in use. cuDNN's file name does not tell its own, so it is asked, and the others follow.
+fn major() -> Result<usize, Obstacle> {
+    ready(&CUDNN).map_or_else(|_| newest_major(), |(cudnn, _)| Ok(cudnn.cuda_major))
+}
+
+fn load_cudnn(newest_major: usize) -> Result<(cudnn::Library, Installed)> {
+    let front = cudnn_family::load(newest_major)?;
+    let cudnn = cudnn::Library::new(&front)?;
+    let (major, origin) = (cudnn.cuda_major, &cudnn.origin);
+    ensure!(CUDA_MAJORS.contains(&major), Device, "{origin} is built for CUDA {major}; Ferrocaffe needs 12 or 13");
+    let supported = driver::describe_version(ready(&DRIVER)?.version);
     ensure!(
-        CUDA_MAJORS.contains(&major) && major <= supported,
+        major <= newest_major,
         Device,
-        "{} is built for CUDA {major}, but the NVIDIA driver supports CUDA {supported}, and Ferrocaffe 12 and 13",
-        cudnn.origin
+        "{origin} is built for CUDA {major}, but the NVIDIA driver supports only CUDA {supported}"
     );
-    Ok(Libraries {
-        gpu_count,
-        driver_version,
-        cublas: cublas::Library::load(major)?,
-        nvrtc: Nvrtc::load(major)?,
-        cudnn,
-    })
+    let version = format!("{} for CUDA {major}", describe_version(cudnn.version));
+    Ok((cudnn, Installed { version, path: front.path }))
+}
+
+fn cublas_name(major: usize) -> String {
+    format!("libcublasLt.so.{major}")
+}
+
+fn load_cublas(major: usize) -> Result<(cublas::Library, Installed)> {
+    let library = search::load(&cublas_name(major), &[])?;
+    let (cublas, path) = (cublas::Library::new(&library)?, library.file("cublasLtGetVersion"));
+    let version = describe_version(cublas.version());
+    ensure!(cublas.version() / 10000 == major, Device, "{} is really version {version}", path.display());
+    Ok((cublas, Installed { version, path }))
+}
+
+/// For cuDNN and cuBLASLt, 91901 is 9.19.1.
+pub(crate) fn describe_version(version: usize) -> String {
+    format!("{}.{}.{}", version / 10000, version / 100 % 100, version % 100)
+}
+
+/// All the libraries, or what is amiss with the first that fails.
+pub(crate) fn load() -> Result<&'static Libraries> {
+    static LIBRARIES: Attempt<Libraries> = Lazy::new(|| {
+        let &Driver { gpu_count, version: driver_version, .. } = ready(&DRIVER)?;
+        let (cudnn, cublas, nvrtc) = (&ready(&CUDNN)?.0, &ready(&CUBLAS)?.0, ready(&NVRTC)?);
+        Ok(Libraries { gpu_count, driver_version, cudnn, cublas, nvrtc })
+    });
+    Ok(ready(&LIBRARIES)?)
 }
 
 /// Declares a struct of C functions, all resolved at once from one library.

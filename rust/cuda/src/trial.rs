@@ -1,0 +1,35 @@
+//! The first use of a card: a kernel of ours must compile, load and run, and each library must start.
+
+use std::sync::Arc;
+
+use ferrocaffe_engine::{Precision, Result, ensure};
+
+use crate::gpu::{Gpu, on_compiler_threads};
+use crate::libraries::{Part, cudnn_family};
+use crate::session::GpuSession;
+
+const ANSWER: f32 = 42.0;
+
+const SOURCE: &str = r#"
+struct Params { float* answer; float given; };
+extern "C" __global__ void trial(const __grid_constant__ Params p) { *p.answer = p.given; }
+"#;
+
+/// The session, with its handles, is left for the first net.
+pub(crate) fn run(gpu: &Arc<Gpu>) -> Result<()> {
+    // cuDNN's first handle can start the driver's own compiler, which overruns a small stack.
+    on_compiler_threads(1, || {
+        let kernel = gpu.module(SOURCE)?.function("trial")?;
+        let session = GpuSession::new(gpu.clone(), Precision::Fp32)?;
+        let resources = &mut *session.0.lock();
+        let mut params = [&resources.mailbox.loss_address().to_ne_bytes()[..], &ANSWER.to_ne_bytes(), &[0; 4]].concat();
+        let stream = &resources.lanes[0].stream;
+        // SAFETY: those are the kernel's parameters, and it ends before the mailbox does.
+        unsafe { stream.launch(kernel, [1, 1], 1, &mut params) }.and_then(|()| stream.synchronise())?;
+        let answer = resources.mailbox.take().loss;
+        ensure!(answer == ANSWER, Device, "a trial kernel gave {answer} instead of {ANSWER}");
+        resources.cudnn(0)?;
+        resources.cublas()?;
+        cudnn_family::check_unmixed(&Part::Cudnn.inspect()?.path)
+    })
+}

@@ -1,0 +1,107 @@
+// A driver with two small cards, whose memory is the host's. Of all kernels it runs only the trial.
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <unistd.h>
+
+#include "stand_in.h"
+
+enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, NO_BINARY = 209, DESTROYED = 709, LAUNCH_FAILED = 719 };
+enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+enum { CARDS = 2, MEMORY = 256 << 20, ALIGNMENT = 256, TRIAL = 1, OTHER_KERNEL = 2 };
+
+static _Thread_local int card;
+static atomic_size_t used[CARDS];
+static atomic_int trapped[CARDS];
+
+int cuGetErrorName(int status, const char** name) {
+  *name = status == LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED"
+        : status == DRIVER_MISMATCH ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
+        : NULL;
+  return 0;
+}
+
+int cuDriverGetVersion(int* version) { return *version = number("STAND_IN_CUDA", 13000), 0; }
+
+int cuInit(unsigned flags) {
+  note("process", getpid());
+  if (plays("crash")) fputs("last words of the driver\n", stderr), raise(SIGSEGV), abort();
+  while (plays("hang")) pause();
+  return plays("no_device") ? NO_DEVICE : plays("mismatch") ? DRIVER_MISMATCH : 0;
+}
+
+int cuDeviceGetCount(int* count) { return *count = plays("zero_cards") ? 0 : CARDS, 0; }
+
+int cuDeviceGet(int* device, int ordinal) { return note("card", *device = ordinal), 0; }
+
+int cuDeviceGetName(char* name, int length, int device) { return snprintf(name, length, "Stand-in %d", device), 0; }
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  const int capability = number("STAND_IN_CARD", 90);
+  *value = attribute == CAPABILITY_MAJOR ? capability / 10 : attribute == CAPABILITY_MINOR ? capability % 10 : 32;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRetain(intptr_t* context, int device) {
+  note("card", device);
+  *context = device + 1;
+  return plays("full_card") && device == 0 ? OUT_OF_MEMORY : 0;
+}
+
+int cuCtxSetCurrent(intptr_t context) { return card = context - 1, 0; }
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) { return *total = MEMORY, *free = MEMORY - used[card], 0; }
+
+int cuMemAllocFromPoolAsync(char** address, size_t bytes, void* pool, void* stream) {
+  if (bytes > MEMORY - used[card]) return OUT_OF_MEMORY;
+  used[card] += bytes;
+  size_t* block = aligned_alloc(ALIGNMENT, (bytes / ALIGNMENT + 2) * ALIGNMENT);
+  *block = bytes;
+  return *address = (char*)block + ALIGNMENT, 0;
+}
+
+int cuMemFreeAsync(char* address, void* stream) {
+  used[card] -= *(size_t*)(address - ALIGNMENT);
+  return free(address - ALIGNMENT), 0;
+}
+
+int cuMemHostAlloc(void** address, size_t bytes, unsigned flags) { return *address = malloc(bytes), 0; }
+
+int cuMemHostGetDevicePointer_v2(void** device, void* host, unsigned flags) { return *device = host, 0; }
+
+int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void* stream) { return memset(to, value, bytes), 0; }
+
+int cuMemcpyDtoDAsync_v2(void* to, void* from, size_t bytes, void* stream) { return memcpy(to, from, bytes), 0; }
+
+int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t bytes, void* stream) { return memcpy(to, from, bytes), 0; }
+
+int cuMemcpyHtoDAsync_v2(char* to, void* from, size_t bytes, void* stream) {
+  memcpy(to, from, bytes);
+  if (plays("bad_memory") && card == 1) to[bytes / 2] ^= 1;
+  return 0;
+}
+
+// Like the real one, it trusts an image, and dies of a damaged one.
+int cuModuleLoadData(void** module, const char* image) {
+  int target = 0, length = 0;
+  sscanf(image, CUBIN "%n", &target, &length);
+  if (!length) abort();
+  const int capability = number("STAND_IN_CARD", 90);
+  return plays("refuse_cubins") ? INVALID_IMAGE : target / 10 != capability / 10 || target > capability ? NO_BINARY : 0;
+}
+
+int cuModuleGetFunction(intptr_t* function, void* module, const char* name) {
+  return *function = strcmp(name, "trial") ? OTHER_KERNEL : TRIAL, 0;
+}
+
+int cuLaunchKernel(intptr_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
+                   unsigned z, unsigned shared_bytes, void* stream, void** arguments, void** extra) {
+  struct { float *answer, given; }* trial = arguments[0];
+  if (function == TRIAL && !plays("idle_card")) *trial->answer = trial->given;
+  if (function != TRIAL && plays("trap") && card == 0 && !trapped[card]) trapped[card] = 1;
+  return 0;
+}
+
+// Only the first report of a trap names it.
+int cuStreamSynchronize(void* stream) { return !trapped[card] ? 0 : trapped[card]++ == 1 ? LAUNCH_FAILED : DESTROYED; }
