@@ -27,6 +27,7 @@ jvm_tests() {
 run_tests() {
     use_nvrtc
     use_real_caffe
+    use_onnx_runtime
     if FERROCAFFE_FASHION_MNIST=$(fashion_mnist); then
         export FERROCAFFE_FASHION_MNIST
     else

@@ -147,6 +147,16 @@ use_real_caffe() {
     fi
 }
 
+use_onnx_runtime() {
+    local folder
+    if [[ -n ${FERROCAFFE_ONNX_PYTHON:-} ]]; then return; fi
+    if folder=$(install_once onnxruntime-1 pip_install 'onnxruntime>=1.20,<2' 'onnx>=1.17,<2'); then
+        export FERROCAFFE_ONNX_PYTHON=$folder/bin/python
+    else
+        say "ONNX Runtime cannot be installed, so comparisons with it will be skipped"
+    fi
+}
+
 install_torch() { conda create "$1" pytorch-cpu; }
 
 torch_python() {

@@ -33,6 +33,11 @@ pub fn real_caffe() -> Result<PathBuf, String> {
     path_in("FERROCAFFE_REAL_CAFFE").ok_or_else(|| "FERROCAFFE_REAL_CAFFE is not set".to_owned())
 }
 
+/// A Python that has `onnx` and `onnxruntime`, or why there is none.
+pub fn onnx_python() -> Result<PathBuf, String> {
+    path_in("FERROCAFFE_ONNX_PYTHON").ok_or_else(|| "FERROCAFFE_ONNX_PYTHON is not set".to_owned())
+}
+
 /// Runs a test in a scratch copy of a folder, as the working folder. Such tests take turns.
 pub fn in_copy_of(folder: &Path, test: impl FnOnce() -> Outcome) -> Outcome {
     static TURN: Mutex<()> = Mutex::new(());

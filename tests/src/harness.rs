@@ -67,6 +67,7 @@ pub enum Need {
     Gpu,
     Shared,
     RealCaffe,
+    OnnxRuntime,
 }
 
 impl Need {
@@ -77,6 +78,7 @@ impl Need {
             Self::Gpu => NO_GPU.clone(),
             Self::Shared => environment::shared().err(),
             Self::RealCaffe => environment::real_caffe().err(),
+            Self::OnnxRuntime => environment::onnx_python().err(),
         }
     }
 
@@ -85,7 +87,7 @@ impl Need {
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
             Self::Shared => is("CI", "true"),
-            Self::RealCaffe => false,
+            Self::RealCaffe | Self::OnnxRuntime => false,
         }
     }
 }

@@ -5,6 +5,7 @@
 //! | `FERROCAFFE_TEST_DATA` | The `data` folder, on a host with no checkout |
 //! | `FERROCAFFE_SHARED` | The folder with `models` and `pretrained`; with `CI=true` it must exist |
 //! | `FERROCAFFE_REAL_CAFFE` | The installation prefix of BVLC Caffe |
+//! | `FERROCAFFE_ONNX_PYTHON` | A Python that has `onnx` and `onnxruntime` |
 //! | `FERROCAFFE_REQUIRE_GPU` | With `1`, a missing GPU fails its tests instead of skipping them |
 
 pub mod environment;

@@ -2,7 +2,7 @@
 
 use ferrocaffe_engine::Error;
 
-use super::{CAFFE_COMMANDS, Command, FAILURE, TOOLS};
+use super::{CAFFE_COMMANDS, Command, FAILURE, OWN_COMMANDS, TOOLS, all_commands};
 use crate::console;
 use crate::flags::Flag;
 
@@ -23,7 +23,7 @@ pub fn overview() -> String {
     format!(
         "Ferrocaffe trains and runs Caffe models, with Caffe's commands, flags and files.\n\n\
          Usage: ferrocaffe COMMAND [FLAGS] [ARGUMENTS]\n\nModels:\n{}\nData and files:\n{}\n{FIRST_STEPS}",
-        list(CAFFE_COMMANDS),
+        list(CAFFE_COMMANDS) + &list(OWN_COMMANDS),
         list(TOOLS)
     )
 }
@@ -46,7 +46,7 @@ pub fn refuse(command: Option<&Command>, mistake: &Error) -> i32 {
     let advice = match command {
         Some(command) => format!("{}\n`ferrocaffe {} --help` explains it.", usage(command), command.name),
         None => {
-            let names: Vec<_> = CAFFE_COMMANDS.iter().chain(TOOLS).map(|command| command.name).collect();
+            let names: Vec<_> = all_commands().map(|command| command.name).collect();
             format!("The commands are {}.\n`ferrocaffe --help` explains them.", names.join(", "))
         }
     };

@@ -1,9 +1,11 @@
 //! The commands. Each describes itself in a [`Command`], from which the help is made.
 
+mod blueprint;
 mod convert_cifar;
 mod convert_imageset;
 mod convert_mnist;
 mod device_query;
+mod export;
 mod extract_features;
 mod help;
 mod image_mean;
@@ -44,6 +46,9 @@ type Work<'a> = Box<dyn FnOnce(Option<WatchSignals>) -> Result<()> + 'a>;
 /// The commands of the `caffe` binary, which has one set of flags for all of them.
 const CAFFE_COMMANDS: &[Command] = &[train::COMMAND, test::COMMAND, time::COMMAND, device_query::COMMAND];
 
+/// The commands that Caffe lacks.
+const OWN_COMMANDS: &[Command] = &[export::COMMAND];
+
 /// What Caffe has a program of its own for.
 const TOOLS: &[Command] = &[
     convert_imageset::COMMAND,
@@ -67,13 +72,13 @@ pub fn is_tool(name: &str) -> bool {
 
 /// Runs a command line, without the program's name, and returns the exit status.
 pub fn run(words: &[String], watch_signals: Option<WatchSignals>) -> i32 {
-    let all_flags = flags_of(CAFFE_COMMANDS.iter().chain(TOOLS));
+    let all_flags = flags_of(all_commands());
     // Flags may come before the command, so finding it takes the flags of every command.
     let first_word = words.first().filter(|word| !word.starts_with('-')).cloned();
     let name = first_word.or_else(|| Arguments::parse(words, &all_flags).ok()?.positional.into_iter().next());
     let command = name.as_deref().and_then(find);
     let flags = match command {
-        Some(tool) if is_tool(tool.name) => flags_of([tool]),
+        Some(other) if CAFFE_COMMANDS.iter().all(|command| command.name != other.name) => flags_of([other]),
         _ => flags_of(CAFFE_COMMANDS),
     };
     let mut arguments = match Arguments::parse(words, &flags) {
@@ -98,8 +103,12 @@ pub fn run(words: &[String], watch_signals: Option<WatchSignals>) -> i32 {
     SUCCESS
 }
 
+fn all_commands() -> impl Iterator<Item = &'static Command> {
+    CAFFE_COMMANDS.iter().chain(OWN_COMMANDS).chain(TOOLS)
+}
+
 fn find(name: &str) -> Option<&'static Command> {
-    CAFFE_COMMANDS.iter().chain(TOOLS).find(|command| command.name == name)
+    all_commands().find(|command| command.name == name)
 }
 
 fn flags_of(commands: impl IntoIterator<Item = &'static Command>) -> Vec<&'static Flag> {

@@ -3,3 +3,5 @@
 mod markup;
 pub mod report;
 mod units;
+
+pub use markup::printable;

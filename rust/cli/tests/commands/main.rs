@@ -1,8 +1,10 @@
 //! The `ferrocaffe` binary as a user runs it, alone and beside real Caffe.
 
+mod export;
 mod fixtures;
 mod interrupts;
 mod models;
+mod onnx_runtime;
 mod project;
 mod real_caffe;
 mod report;
@@ -27,6 +29,9 @@ fn main() -> ExitCode {
         ("models", &[], models::TESTS),
         ("models", &[Need::Gpu], models::GPU_TESTS),
         ("interrupts", &[], interrupts::TESTS),
+        ("export", &[], export::TESTS),
+        ("export", &[Need::OnnxRuntime], export::RUNTIME_TESTS),
+        ("export", &[Need::OnnxRuntime, Need::Shared], export::RUNTIME_TESTS_WITH_MODELS),
         ("report", &[], report::TESTS),
         ("tools", &[], tools::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),

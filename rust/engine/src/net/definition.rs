@@ -7,7 +7,7 @@ use ferrocaffe_proto::schema::{LayerParameter, NetState, NetStateRule};
 use crate::{Result, ensure, error};
 
 /// The layers whose rules admit the state, each with its phase set.
-pub(super) fn filter(layers: Vec<LayerParameter>, state: &NetState) -> Result<Vec<LayerParameter>> {
+pub fn filter(layers: Vec<LayerParameter>, state: &NetState) -> Result<Vec<LayerParameter>> {
     let mut kept = Vec::with_capacity(layers.len());
     for mut layer in layers {
         let one_kind = layer.include.is_empty() || layer.exclude.is_empty();

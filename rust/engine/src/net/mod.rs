@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+pub use definition::filter as layers_in_state;
 use ferrocaffe_proto::schema::{NetParameter, Phase};
 pub use layer_io::LayerIo;
 use runner::{Placement, Runner};

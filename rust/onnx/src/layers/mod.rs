@@ -1,0 +1,100 @@
+//! Each layer type in ONNX's operators. The engine has built the net, so definitions and shapes are known to be sound.
+
+mod arithmetic;
+mod movement;
+mod normalization;
+mod pooling;
+mod products;
+mod recurrent;
+
+use ferrocaffe_engine::{NetLayer, Phase, Result};
+use ferrocaffe_proto::schema::LayerParameter;
+use ferrocaffe_proto::schema::pooling_parameter::PoolMethod;
+pub use normalization::absorbs;
+
+use crate::graph::Value;
+use crate::io::Io;
+
+type Tops<'g> = Result<Vec<Value<'g>>>;
+type Exporter = for<'g> fn(&Io<'_, 'g>) -> Tops<'g>;
+
+/// What exports a layer, or else the end of a sentence that says why nothing does.
+pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
+    let is_stochastic = layer.pooling_param.is_some_and(|param| param.pool() == PoolMethod::Stochastic)
+        || layer.spp_param.is_some_and(|param| param.pool == Some(PoolMethod::Stochastic.into()));
+    if layer.phase == Some(Phase::Train.into()) && (is_stochastic || layer.r#type() == "Dropout") {
+        return Err("draws random numbers, since its phase is TRAIN");
+    }
+    Ok(match layer.r#type() {
+        "AbsVal" => |io| Ok(vec![io.x().apply("Abs")]),
+        "ArgMax" => movement::arg_max,
+        "BatchNorm" => normalization::batch_norm,
+        "BatchReindex" => movement::batch_reindex,
+        "Bias" => arithmetic::bias,
+        "BNLL" => |io| Ok(vec![io.x().apply("Softplus")]),
+        "Clip" => arithmetic::clip,
+        "Concat" => movement::concat,
+        "Convolution" => |io| products::convolution(io, "Conv"),
+        "Crop" => movement::crop,
+        "Deconvolution" => |io| products::convolution(io, "ConvTranspose"),
+        "Dropout" | "Split" => |io| Ok(vec![io.x(); io.top_shapes.len()]),
+        "DummyData" if has_constant_fillers(layer) => movement::constants,
+        "Eltwise" => arithmetic::eltwise,
+        "ELU" => arithmetic::elu,
+        "Embed" => products::embed,
+        "Exp" => arithmetic::exp,
+        "Filter" => movement::filter,
+        "Flatten" | "Reshape" => |io| Ok(vec![io.as_top(io.x(), io.shape())]),
+        "Im2col" => products::im2col,
+        "InnerProduct" => products::inner_product,
+        "Input" | "Silence" => |_| Ok(Vec::new()),
+        "Log" => arithmetic::log,
+        "LRN" => normalization::lrn,
+        "LSTM" => recurrent::lstm,
+        "LSTMUnit" => recurrent::lstm_unit,
+        "MVN" => normalization::mvn,
+        "Parameter" => |io| Ok(vec![io.param(0, "values")?]),
+        "Pooling" => pooling::pooling,
+        "Power" => arithmetic::power,
+        "PReLU" => |io| Ok(vec![io.x().with("PRelu", io.aligned_param(0, "slopes", 1)?)]),
+        "Reduction" => arithmetic::reduction,
+        "ReLU" => arithmetic::relu,
+        "RNN" => recurrent::rnn,
+        "Scale" => arithmetic::scale,
+        "Sigmoid" => |io| Ok(vec![io.x().apply("Sigmoid")]),
+        "Slice" => movement::slice,
+        "Softmax" => normalization::softmax,
+        "SPP" => pooling::pyramid,
+        "Swish" => arithmetic::swish,
+        "TanH" => |io| Ok(vec![io.x().apply("Tanh")]),
+        "Threshold" => arithmetic::threshold,
+        "Tile" => movement::tile,
+        "DummyData" => return Err("draws random numbers"),
+        "HDF5Output" => return Err("writes a file"),
+        kind if kind.ends_with("Data") => return Err("reads data"),
+        kind if kind.ends_with("Loss") || kind == "Accuracy" => return Err("scores a net instead of running it"),
+        _ => return Err("has no translation to ONNX"),
+    })
+}
+
+fn has_constant_fillers(layer: &LayerParameter) -> bool {
+    layer.dummy_data_param.iter().flat_map(|param| &param.data_filler).all(|filler| filler.r#type() == "constant")
+}
+
+/// The axis of a layer's tops whose size depends on values, if there is one.
+pub fn computed_axis(layer: &NetLayer) -> Option<usize> {
+    (layer.type_name() == "Filter").then_some(0)
+}
+
+pub fn warn_of_differences(layer: &NetLayer) {
+    let is_recurrent = matches!(layer.type_name(), "LSTM" | "RNN");
+    if is_recurrent && !recurrent::exposes_states(layer) {
+        let name = layer.name();
+        log::warn!("Layer '{name}' starts each run from a state of zeros. To carry it over, set expose_hidden: true.");
+    }
+}
+
+/// `axis`, or else the older field, or else 1.
+fn either(axis: Option<i32>, old: Option<u32>) -> i32 {
+    axis.or(old.map(|old| old as i32)).unwrap_or(1)
+}

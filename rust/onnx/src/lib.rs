@@ -1,0 +1,183 @@
+//! Exports inference nets to ONNX.
+//!
+//! It works from layers, not from the engine's operations: those have concrete shapes and spell BatchNorm or PReLU as
+//! arithmetic, whereas runtimes fuse the usual operators, and users want free sizes.
+
+mod graph;
+mod io;
+mod layers;
+mod schema;
+mod signature;
+mod sizes;
+
+use std::path::Path;
+
+use ferrocaffe_engine::{Error, Net, NetLayer, Result, ensure, error};
+use ferrocaffe_proto::files;
+use ferrocaffe_proto::limits::MAX_BINARY_BYTES;
+use ferrocaffe_proto::schema::LayerParameter;
+use graph::{Graph, Value};
+use io::Io;
+use prost::Message;
+use schema::{Model, OperatorSet};
+use signature::Signature;
+use sizes::{Kind, Sizes};
+
+/// The oldest in which Softmax works along one axis, as Caffe's does. Nearly every runtime reads it.
+const OPERATOR_SET: i64 = 13;
+const IR_VERSION: i64 = 7;
+
+/// Which sizes of the inputs the model leaves free.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Free {
+    /// The batch if the net allows it, and height and width if it allows that and its outputs follow them.
+    #[default]
+    WhereUseful,
+    /// These and no others. It is an error if the net does not allow one.
+    Exactly { batch: bool, image: bool },
+}
+
+/// A net as an ONNX model.
+pub struct Export(Model);
+
+/// Fails with a list of all the layers that cannot be exported. It needs no net, so no data layer opens its source.
+pub fn check(layers: &[LayerParameter]) -> Result<()> {
+    let complaint = |layer: &LayerParameter| {
+        layers::exporter(layer).err().map(|reason| format!("'{}' ({}) {reason}", layer.name(), layer.r#type()))
+    };
+    let complaints: Vec<String> = layers.iter().filter_map(complaint).collect();
+    ensure!(complaints.is_empty(), Definition, "these layers cannot be exported: {}", complaints.join("; "));
+    Ok(())
+}
+
+impl Export {
+    /// `outputs` are indices into [`Net::blobs`]. The net's blobs may lose their values.
+    pub fn new(net: &Net, outputs: &[usize], free: Free) -> Result<Export> {
+        check(&net.layers().iter().map(|layer| layer.definition.clone()).collect::<Vec<_>>())?;
+        ensure!(!outputs.is_empty(), Definition, "the net has no outputs");
+        for input in net.inputs() {
+            ensure!(input.blob.count() > 0, Shape, "the input '{}' has no shape, or an empty one", input.name);
+        }
+        net.reshape()?;
+        let mut sizes = free_sizes(net, outputs, free)?;
+        let graph = loop {
+            match translate(net, outputs, &sizes)? {
+                Translation::Complete(graph) => break graph,
+                Translation::Pinned { freedom, cause } => {
+                    if sizes.freedoms.remove(freedom).kind == Kind::Computed || free != Free::WhereUseful {
+                        return Err(cause);
+                    }
+                }
+            }
+        };
+        net.layers().iter().for_each(layers::warn_of_differences);
+        Ok(Export(Model {
+            ir_version: IR_VERSION,
+            producer_name: "ferrocaffe".into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            graph,
+            opset_import: vec![OperatorSet { domain: String::new(), version: OPERATOR_SET }],
+        }))
+    }
+
+    /// Each input's name and shape, such as `batch x 3 x 224 x 224`.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.graph.input.iter().map(signature::describe)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.graph.output.iter().map(signature::describe)
+    }
+
+    /// Writes the model atomically.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let (size, name) = (self.0.encoded_len() as u64, path.display());
+        ensure!(size <= MAX_BINARY_BYTES, File, "{name}: {size} bytes is beyond ONNX's limit of {MAX_BINARY_BYTES}");
+        Ok(files::write_atomically(path, &self.0.encode_to_vec())?)
+    }
+}
+
+/// The sizes that the net's shape rules leave free.
+fn free_sizes(net: &Net, outputs: &[usize], free: Free) -> Result<Sizes> {
+    let mut sizes = Sizes::new(net);
+    for (index, layer) in net.layers().iter().enumerate() {
+        if let Some(axis) = layers::computed_axis(layer) {
+            let place =
+                || format!("the size of layer '{}' depends on values, which later layers must allow", layer.name());
+            sizes.free_tops(net, index, axis)?.map_err(|cause| cause.within(place()))?;
+        }
+    }
+    if let Free::Exactly { batch, image } = free {
+        for (is_asked, kind, noun) in [(batch, Kind::Batch, "batch"), (image, Kind::Image, "image's size")] {
+            if is_asked {
+                sizes
+                    .free_inputs(net, kind)?
+                    .map_err(|cause| cause.within(format_args!("the {noun} cannot be free")))?;
+            }
+        }
+        return Ok(sizes);
+    }
+    for kind in [Kind::Batch, Kind::Image] {
+        // What the net does not allow stays fixed.
+        let _ = sizes.free_inputs(net, kind)?;
+    }
+    // A classifier may accept any size too, but its users look in the model for the one that it was trained on.
+    let is_detector = net.layers().iter().any(|layer| matches!(layer.type_name(), "DetectionOutput" | "ROIPooling"));
+    let followed: Vec<usize> =
+        outputs.iter().flat_map(|&blob| sizes.of(blob)).flat_map(|size| sizes.causes(&size)).collect();
+    for index in (0..sizes.freedoms.len()).rev() {
+        if sizes.freedoms[index].kind == Kind::Image && !is_detector && !followed.contains(&index) {
+            sizes.freedoms.remove(index);
+        }
+    }
+    Ok(sizes)
+}
+
+enum Translation {
+    Complete(schema::Graph),
+    /// A layer needs, as a number, a size that this freedom changes.
+    Pinned {
+        freedom: usize,
+        cause: Error,
+    },
+}
+
+fn translate(net: &Net, outputs: &[usize], sizes: &Sizes) -> Result<Translation> {
+    let graph = Graph::default();
+    // An output that has an input's name gets a suffix.
+    let declare = |blobs: &[usize]| blobs.iter().map(|&blob| graph.declare(&net.blobs()[blob].name)).collect();
+    let [inputs, declared]: [Vec<Value<'_>>; 2] = [net.input_indices(), outputs].map(declare);
+    let mut values = vec![graph.omitted(); net.blobs().len()];
+    net.input_indices().iter().zip(&inputs).for_each(|(&blob, &input)| values[blob] = input);
+
+    let mut layers = net.layers().iter().peekable();
+    while let Some(layer) = layers.next() {
+        let blame = |error: Error| error.within(format_args!("layer '{}' ({})", layer.name(), layer.type_name()));
+        let is_hidden = |next: &NetLayer| next.tops == layer.tops || !outputs.contains(&layer.tops[0]);
+        let absorbed = layers.next_if(|next| layers::absorbs(layer, next) && is_hidden(next));
+        let [bottom_shapes, top_shapes] =
+            [&layer.bottoms, &layer.tops].map(|blobs| blobs.iter().map(|&blob| sizes.of(blob)).collect());
+        let bottoms = layer.bottoms.iter().map(|&blob| values[blob]).collect();
+        let (unit, pinned) = (sizes.unit(), Default::default());
+        let io = Io { graph: &graph, layer, absorbed, bottoms, bottom_shapes, top_shapes, unit, pinned };
+        graph.enter(layer.name());
+        let exporter =
+            layers::exporter(&layer.definition).map_err(|reason| blame(error!(Definition, "it {reason}")))?;
+        let tops = exporter(&io).map_err(blame)?;
+        if let Some(freedom) = io.pinned.take().iter().flat_map(|size| sizes.causes(size)).next() {
+            let cause = blame(error!(Shape, "ONNX can express it only for sizes that are fixed"));
+            return Ok(Translation::Pinned { freedom, cause });
+        }
+        absorbed.unwrap_or(layer).tops.iter().zip(tops).for_each(|(&blob, top)| values[blob] = top);
+    }
+
+    let mut signature = Signature::new(sizes);
+    let is_read =
+        |blob: &usize| outputs.contains(blob) || net.layers().iter().any(|layer| layer.bottoms.contains(blob));
+    let read = net.input_indices().iter().zip(&inputs).filter(|(blob, _)| is_read(blob));
+    let input = read.map(|(&blob, value)| signature.input(value.name(), blob)).collect();
+    let output = outputs.iter().zip(&declared).map(|(&blob, value)| signature.output(value.name(), blob)).collect();
+    let results: Vec<_> = outputs.iter().map(|&blob| values[blob]).zip(declared).collect();
+    let name = if net.name().is_empty() { "net" } else { net.name() }.to_owned();
+    Ok(Translation::Complete(schema::Graph { name, input, output, ..graph.finish(&results) }))
+}
