@@ -30,6 +30,9 @@ DEVICE u32 thread_index() { return blockIdx.x * BLOCK + threadIdx.x; }
 
 DEVICE float minus_infinity() { return __int_as_float(0xff800000); }
 
+// Whether an index that is stored as a float may become an address.
+DEVICE bool is_below(float index, u32 limit) { return index > -1.0f && __float2uint_rz(index) < limit; }
+
 // Division by a multiplication and a shift, for numbers below 2^31.
 struct Divisor {
   u32 value, multiplier, shift;

@@ -1,7 +1,5 @@
 // Operations steered by indices that are stored as floats. A wrong index never becomes an address.
 
-DEVICE bool is_below(float index, u32 limit) { return index > -1.0f && __float2uint_rz(index) < limit; }
-
 struct TableParams {
   float* output;
   const float* input;

@@ -12,7 +12,7 @@ const TOLERANCE: f64 = 2e-3;
 const PROBES_PER_BLOB: usize = 24;
 
 const FILE_LAYERS: [&str; 5] = ["Data", "HDF5Data", "HDF5Output", "ImageData", "WindowData"];
-const WORK_IN_PLACE: [&str; 16] = [
+const WORK_IN_PLACE: [&str; 19] = [
     "AbsVal",
     "BatchNorm",
     "Bias",
@@ -25,9 +25,12 @@ const WORK_IN_PLACE: [&str; 16] = [
     "Log",
     "LRN",
     "MVN",
+    "Normalize",
     "Power",
     "PReLU",
+    "ReLU6",
     "Scale",
+    "ShuffleChannel",
     "Swish",
 ];
 

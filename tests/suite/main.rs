@@ -10,6 +10,7 @@ mod layers;
 mod limits;
 mod meter;
 mod plans;
+mod pretrained;
 mod random;
 mod samples;
 mod sharing;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     layers::register(&mut suite);
     limits::register(&mut suite);
     plans::register(&mut suite);
+    pretrained::register(&mut suite);
     random::register(&mut suite);
     sharing::register(&mut suite);
     suite.run()

@@ -57,6 +57,7 @@ const VOLUME: &str = "convolution_param { num_output: 3 kernel_size: 2 kernel_si
 /// Samples whose gradients are those of their outputs.
 pub const DIFFERENTIABLE: &[Sample] = &[
     sample("AbsVal", &[IMAGE], ""),
+    sample("Axpy", &[(&[2, 4, 1, 1], Any), IMAGE, IMAGE], ""),
     sample("BatchNorm", &[IMAGE], "batch_norm_param { eps: 0.001 }"),
     sample("BatchNorm", &[(&[6], Any)], ""),
     sample("BatchNorm", &[IMAGE], "batch_norm_param { use_global_stats: true }"),
@@ -74,10 +75,13 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     ),
     sample("Convolution", &[IMAGE], WINDOW),
     sample("Convolution", &[(&[2, 2, 3, 2, 4], Any)], VOLUME),
+    sample("ConvolutionDepthwise", &[IMAGE], "convolution_param { num_output: 4 kernel_size: 3 pad: 1 }"),
     sample("Crop", &[IMAGE, (&[1, 2, 3, 2], Any)], "crop_param { axis: 1 offset: 1 }"),
     sample("Deconvolution", &[IMAGE], WINDOW),
     sample("Deconvolution", &[(&[2, 2, 3, 2, 2], Any)], VOLUME),
+    sample("DepthwiseConvolution", &[IMAGE], "convolution_param { num_output: 8 kernel_size: 2 group: 4 }"),
     sample("Dropout", &[IMAGE], "dropout_param { dropout_ratio: 0.3 }"),
+    sample("Dropout", &[IMAGE], "dropout_param { dropout_ratio: 0.3 scale_train: false }"),
     sample("Eltwise", &[IMAGE, IMAGE], "eltwise_param { coeff: 2 coeff: -0.5 }"),
     sample("Eltwise", &[IMAGE, IMAGE, IMAGE], "eltwise_param { operation: PROD }"),
     sample("Eltwise", &[IMAGE, IMAGE, IMAGE], "eltwise_param { operation: MAX }"),
@@ -94,6 +98,13 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("InfogainLoss", &[IMAGE, PIXEL_LABELS, (&[4, 4], Below(3))], "loss_param { ignore_label: 1 }"),
     sample("InnerProduct", &[IMAGE], "inner_product_param { num_output: 3 axis: 2 }"),
     sample("InnerProduct", &[SCORES], "inner_product_param { num_output: 3 transpose: true }"),
+    sample("Interp", &[IMAGE], "interp_param { height: 7 width: 2 }"),
+    sample(
+        "Interp",
+        &[(&[1, 2, 8, 6], Any)],
+        "interp_param { zoom_factor: 3 shrink_factor: 2 pad_beg: -1 pad_end: -2 }",
+    ),
+    sample("Interp", &[(&[2, 3, 1, 4], Any), (&[1, 1, 3, 1], Below(2))], ""),
     sample("Log", &[POSITIVE_IMAGE], "log_param { base: 3 scale: 2 shift: 0.5 }"),
     sample("LRN", &[IMAGE], "lrn_param { local_size: 3 alpha: 2 k: 2 }"),
     sample("LRN", &[IMAGE], "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
@@ -103,7 +114,11 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("MultinomialLogisticLoss", &[(&[5, 4], Positive), LABELS], ""),
     sample("MVN", &[IMAGE], ""),
     sample("MVN", &[IMAGE], "mvn_param { across_channels: true normalize_variance: false }"),
+    sample("Normalize", &[IMAGE], "norm_param { across_spatial: false channel_shared: false eps: 0.01 }"),
+    sample("NormalizeBBox", &[IMAGE], ""),
     sample("Parameter", &[], "parameter_param { shape { dim: 2 dim: 3 } }"),
+    sample("Permute", &[IMAGE], "permute_param { order: 0 order: 2 order: 3 order: 1 }"),
+    sample("Permute", &[(&[2, 3, 2, 4, 2], Any)], "permute_param { order: 3 order: 1 }"),
     sample("Pooling", &[IMAGE], "pooling_param { kernel_size: 3 stride: 2 pad: 1 }"),
     sample("Pooling", &[IMAGE], "pooling_param { pool: AVE kernel_size: 2 stride: 2 pad: 1 round_mode: FLOOR }"),
     sample("Pooling", &[POSITIVE_IMAGE], "pooling_param { pool: STOCHASTIC kernel_size: 2 stride: 1 }"),
@@ -115,11 +130,19 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("Reduction", &[IMAGE], "reduction_param { operation: ASUM axis: -1 }"),
     sample("Reduction", &[SCORES], "reduction_param { operation: SUMSQ }"),
     sample("ReLU", &[IMAGE], "relu_param { negative_slope: 0.1 }"),
+    sample("ReLU6", &[IMAGE], "relu6_param { negative_slope: 0.1 }"),
     sample("Reshape", &[IMAGE], "reshape_param { shape { dim: 0 dim: -1 dim: 1 } axis: 1 num_axes: 2 }"),
     sample("RNN", &[SEQUENCE, INDICATORS], RECURRENT),
     sample("RNN", &[SEQUENCE, INDICATORS, STATIC_INPUT], RECURRENT),
+    sample(
+        "ROIPooling",
+        &[IMAGE, (&[9, 5], Below(2))],
+        "roi_pooling_param { pooled_h: 2 pooled_w: 2 spatial_scale: 3 }",
+    ),
     sample("Scale", &[IMAGE], "scale_param { axis: 1 num_axes: 1 bias_term: true }"),
     sample("Scale", &[IMAGE, (&[2, 4], Any)], "scale_param { axis: 0 bias_term: true }"),
+    sample("ShuffleChannel", &[(&[2, 6, 2, 3], Any)], "shuffle_channel_param { group: 3 }"),
+    sample("ShuffleChannel", &[(&[2, 6, 5], Any)], "shuffle_channel_param { group: 2 }"),
     sample("Sigmoid", &[IMAGE], ""),
     sample(
         "SigmoidCrossEntropyLoss",
@@ -138,6 +161,12 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("Threshold", &[IMAGE], "threshold_param { threshold: 0.2 }"),
     sample("Tile", &[IMAGE], "tile_param { axis: 2 tiles: 3 }"),
     sample("Tile", &[(&[2, 1, 3, 2], Any)], "tile_param { tiles: 3 }"),
+    sample("Upsample", &[IMAGE], "upsample_param { scale_h: 2 scale_w: 3 }"),
+    sample(
+        "Upsample",
+        &[(&[2, 4, 1, 1], Any), (&[2, 4, 1, 1], Below(6))],
+        "upsample_param { upsample_h: 2 upsample_w: 3 }",
+    ),
 ];
 
 /// The rest, but for the layers that read and write files.
@@ -145,6 +174,16 @@ pub const OTHERS: &[Sample] = &[
     Sample { tops: 2, ..sample("Accuracy", &[SCORES, LABELS], "accuracy_param { top_k: 2 axis: 1 }") },
     sample("ArgMax", &[IMAGE], "argmax_param { top_k: 2 out_max_val: true }"),
     sample("ArgMax", &[IMAGE], "argmax_param { top_k: 2 axis: 1 }"),
+    sample(
+        "DetectionOutput",
+        &[(&[2, 20], Any), (&[2, 15], Any), (&[1, 2, 20], Positive)],
+        "detection_output_param { num_classes: 3 keep_top_k: 4 code_type: CENTER_SIZE nms_param { top_k: 3 eta: 0.9 } }",
+    ),
+    sample(
+        "PriorBox",
+        &[IMAGE, IMAGE],
+        "prior_box_param { min_size: 2 max_size: 3 aspect_ratio: 2 step: 2 variance: 0.1 }",
+    ),
     sample("DummyData", &[], "dummy_data_param { shape { dim: 2 dim: 3 } data_filler { type: 'gaussian' sparse: 1 } }"),
     sample("Input", &[], "input_param { shape { dim: 2 dim: 3 } }"),
     Sample {

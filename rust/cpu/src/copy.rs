@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::{Layout, Tensor};
+use ferrocaffe_engine::{Result, shape};
 
 use crate::kernel::{Call, Kernel, Ptr, Site, pieces};
 use crate::simd::{self, MAX_LANES, Vector};
@@ -20,14 +20,31 @@ pub fn window<V: Vector>(site: Site<'_>, offsets: &[isize]) -> Box<dyn Kernel> {
         let sizes = if input.layout == Layout::Plain { [images, channels, pixels] } else { [images, pixels, channels] };
         return Box::new(ChangeLayout::<V> { sizes, vector: PhantomData });
     }
+    strided::<V>(&input.shape, &input.strides(), offsets, output)
+}
+
+pub fn permute<V: Vector>(site: Site<'_>, order: &[usize]) -> Box<dyn Kernel> {
+    let (input, output) = (site.input(0), site.output(0));
+    // If two runs of axes swap places, it is a transposition of matrices.
+    let kept = (0..order.len()).take_while(|&axis| order[axis] == axis).count();
+    let split = order.get(kept).copied().unwrap_or(kept);
+    if order[kept..].iter().copied().eq((split..order.len()).chain(kept..split)) {
+        let sizes = [0..kept, kept..split, split..order.len()].map(|axes| shape::count(&input.shape[axes]));
+        return Box::new(ChangeLayout::<V> { sizes, vector: PhantomData });
+    }
+    strided::<V>(&output.shape, &input.permuted_strides(order), &vec![0; order.len()], output)
+}
+
+/// A window of an input with these sizes and strides.
+fn strided<V: Vector>(sizes: &[usize], strides: &[usize], offsets: &[isize], output: &Tensor) -> Box<dyn Kernel> {
     let mut loops: Vec<Loop> = vec![Loop { size: 1, inside: 0..1, stride: 0 }];
-    let (strides, mut start) = (input.strides(), 0);
+    let mut start = 0;
     for axis in output.axis_order() {
         let (size, offset) = (output.shape[axis], offsets[axis]);
         let clip = |position: isize| position.clamp(0, size as isize) as usize;
-        let inside = clip(-offset)..clip(input.shape[axis] as isize - offset);
+        let inside = clip(-offset)..clip(sizes[axis] as isize - offset);
         let next = Loop { size, inside, stride: strides[axis] };
-        start += offset.clamp(0, input.shape[axis] as isize) as usize * next.stride;
+        start += offset.clamp(0, sizes[axis] as isize) as usize * next.stride;
         match loops.last_mut() {
             _ if next.inside == (0..1) && size == 1 => {}
             Some(outer) if next.inside == (0..size) && (outer.stride == size * next.stride || outer.size == 1) => {

@@ -17,6 +17,7 @@ mod lrn;
 mod pooling;
 mod product;
 mod program;
+mod sampling;
 mod simd;
 mod sink;
 mod softmax;

@@ -15,7 +15,7 @@ use crate::kernel::{Kernel, Ptr, Site};
 use crate::simd::{self, InstructionSet, Vector};
 use crate::step::{Step, Surroundings};
 use crate::threads::Pool;
-use crate::{convolution, copy, formula, indexing, lrn, pooling, product, softmax};
+use crate::{convolution, copy, formula, indexing, lrn, pooling, product, sampling, softmax};
 
 pub struct CpuSession {
     instructions: InstructionSet,
@@ -71,6 +71,10 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Concat { axis } => copy::concat::<V>(site, *axis),
         Op::Unfold(geometry) | Op::Fold(geometry) => convolution::rearrange::<V>(site, geometry),
         Op::Gather | Op::Scatter => indexing::rows::<V>(site),
+        Op::Permute { order } => copy::permute::<V>(site, order),
+        Op::Resample(resampling) => sampling::resample::<V>(site, *resampling),
+        Op::Pick | Op::Place { .. } => sampling::positions::<V>(site),
+        Op::PoolRegions(regions) => sampling::pool_regions::<V>(site, *regions),
         Op::TopK { axis } => indexing::top_k::<V>(site, *axis),
         Op::Reshape | Op::Repack(_) | Op::RepackGradient(_) => return Ok(None),
     }))

@@ -6,7 +6,7 @@ use ferrocaffe_cuda::kernels::{self, Launch};
 use ferrocaffe_cuda::{Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::ir::{
-    Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Slot, Stage, Var,
+    Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var,
 };
 use ferrocaffe_engine::plan::Plan;
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -48,6 +48,9 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         builder.concat(&[image, image.slice(3, 1, 4)], 3),
         table.gather(indices).scatter(indices, 5),
         indices.random(0, &[7]),
+        image.permute(&[3, 1, 0, 2]).resample(Resampling::aligned(0, 6, 9), 9),
+        table.pick(table).place(table, 5, true) + table.place(table, 5, false),
+        image.pool_regions(table.slice(1, 0, 5), Regions { rows: 2, columns: 2, scale: 1.0 }).0,
     ]
 }
 

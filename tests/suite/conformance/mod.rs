@@ -29,8 +29,10 @@ pub fn register(suite: &mut Suite) {
             suite.add_needing(needs, &format!("{name}::structure"), move || structure::check(&folder));
         }
     }
-    for folder in folders_in(&environment::data().join("corners")) {
-        register_values(suite, &format!("corners::{}", folder.file_name().unwrap().display()), &folder);
+    for group in ["corners", "forks"] {
+        for folder in folders_in(&environment::data().join(group)) {
+            register_values(suite, &format!("{group}::{}", folder.file_name().unwrap().display()), &folder);
+        }
     }
     suite.add("conformance::the_corpus_is_complete", move || {
         assert_eq!(found.len(), CASES, "in {}", root.display());

@@ -206,7 +206,13 @@ const WINDOWS: [&str; 7] = [
     "kernel_h: 1 kernel_w: 5 pad_h: 0 pad_w: 2",
 ];
 
-const REARRANGING: [(&str, &str); 7] = [
+const REARRANGING: [(&str, &str); 13] = [
+    ("Permute", "permute_param { order: [0, 2, 3, 1] }"),
+    ("Permute", "permute_param { order: [0, 3, 1, 2] }"),
+    ("ShuffleChannel", "shuffle_channel_param { group: 2 }"),
+    ("Upsample", "upsample_param { scale_h: 2 scale_w: 1 }"),
+    ("Interp", "interp_param { height: 6 width: 7 }"),
+    ("Normalize", "norm_param { across_spatial: false channel_shared: false eps: 0.5 }"),
     ("LRN", "lrn_param { local_size: 3 }"),
     ("LRN", "lrn_param { local_size: 5 k: 2 }"),
     ("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),

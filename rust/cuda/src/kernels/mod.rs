@@ -3,6 +3,7 @@
 mod formulas;
 mod movement;
 mod params;
+mod sampling;
 mod windows;
 
 use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
@@ -47,6 +48,7 @@ enum File {
     Random,
     Reduce,
     Repack,
+    Sampling,
 }
 
 macro_rules! kernel_files {
@@ -69,6 +71,7 @@ impl Source {
             File::Map => kernel_files!("formula.cuh", "map.cu"),
             File::Pool => kernel_files!("pool.cu"),
             File::Repack => kernel_files!("repack.cu"),
+            File::Sampling => kernel_files!("sampling.cu"),
             File::Random => kernel_files!("random.cu"),
             File::Reduce => kernel_files!("formula.cuh", "reduce.cu"),
         };
@@ -146,6 +149,10 @@ pub fn launches(plan: &Plan, index: usize, multiprocessors: usize) -> Result<Vec
         }
         Op::Copy { offsets } => movement::copy(plan, node, offsets),
         Op::Gather | Op::Scatter => movement::table(plan, node, multiprocessors),
+        Op::Permute { order } => movement::permute(plan, node, order),
+        Op::Resample(resampling) => sampling::resample(plan, node, resampling),
+        Op::Pick | Op::Place { .. } => sampling::positions(plan, node),
+        Op::PoolRegions(regions) => sampling::pool_regions(plan, node, regions),
         Op::CheckIndices(range) => movement::check_indices(plan, node, range, index),
         Op::Convolve(geometry)
         | Op::ConvolveInputGradient(geometry)

@@ -36,12 +36,21 @@ impl CopyAxis {
 }
 
 pub(super) fn copy(plan: &Plan, node: &Node, offsets: &[isize]) -> Launch {
-    let (input, output) = (plan.tensor(node.inputs[0]), plan.tensor(node.outputs[0]));
-    let strides = input.strides();
+    let input = plan.tensor(node.inputs[0]);
+    strided(plan, node, &input.shape, &input.strides(), offsets)
+}
+
+pub(super) fn permute(plan: &Plan, node: &Node, order: &[usize]) -> Launch {
+    let strides = plan.tensor(node.inputs[0]).permuted_strides(order);
+    strided(plan, node, &plan.tensor(node.outputs[0]).shape, &strides, &vec![0; order.len()])
+}
+
+/// A window of an input with these sizes and strides.
+fn strided(plan: &Plan, node: &Node, sizes: &[usize], strides: &[usize], offsets: &[isize]) -> Launch {
+    let output = plan.tensor(node.outputs[0]);
     let mut axes: Vec<CopyAxis> = Vec::new();
     for at in output.axis_order().into_iter().rev() {
-        let axis =
-            CopyAxis { size: output.shape[at], offset: offsets[at], limit: input.shape[at], stride: strides[at] };
+        let axis = CopyAxis { size: output.shape[at], offset: offsets[at], limit: sizes[at], stride: strides[at] };
         match axes.last_mut().and_then(|inner| Some((inner.joined(&axis)?, inner))) {
             _ if axis.is_whole() && axis.size == 1 => {}
             Some((joined, inner)) => *inner = joined,

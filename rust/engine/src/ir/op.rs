@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Formula;
+use super::{Formula, Regions, Resampling};
 use crate::shape::{self, Shape};
 use crate::{Error, Result, error};
 
@@ -231,6 +231,18 @@ pub enum Op {
     Gather,
     /// (rows, indices) -> table: the transpose of `Gather`.
     Scatter,
+    /// (input) -> the same elements, with the input's axis `order[i]` as axis `i`.
+    Permute { order: Vec<usize> },
+    /// (input) -> output, which differs in size along one axis.
+    Resample(Resampling),
+    /// (matrix, positions) -> what each truncated position names in its own row of the matrix; 0 for one out of range.
+    Pick,
+    /// (values, positions) -> a matrix of zeros, with each value at its position in its own row. Values that meet are
+    /// summed in order, or else the last stays. One whose position is out of range is left out.
+    Place { sums: bool },
+    /// (images, regions) -> (the first greatest element above `f32::MIN` in each bin, the index of its pixel among all
+    /// pixels). Images and results have their channels as the last axis. An empty bin gives 0, and no winner is -1.
+    PoolRegions(Regions),
     /// (key) -> [`crate::random::uniform_at`] of each element's row-major index.
     Random { stream: u32 },
     /// (indices, in any layout) -> nothing. The run fails with [`IndexRange::refusal`] if one is not admitted.
@@ -262,6 +274,11 @@ impl Op {
             Self::Concat { .. } => "concat",
             Self::Gather => "gather",
             Self::Scatter => "scatter",
+            Self::Permute { .. } => "permute",
+            Self::Resample(_) => "resample",
+            Self::Pick => "pick",
+            Self::Place { .. } => "place",
+            Self::PoolRegions(_) => "pool-regions",
             Self::Random { .. } => "random",
             Self::CheckIndices(_) => "check-indices",
             Self::Reshape => "reshape",

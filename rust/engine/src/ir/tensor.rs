@@ -86,6 +86,12 @@ impl Tensor {
         strides
     }
 
+    /// The strides of the axes in this order.
+    pub fn permuted_strides(&self, order: &[usize]) -> Vec<usize> {
+        let strides = self.strides();
+        order.iter().map(|&axis| strides[axis]).collect()
+    }
+
     /// The strides when stretched to a shape with that many axes: 0 along each axis of size 1.
     pub fn broadcast_strides(&self, axes: usize) -> Vec<usize> {
         if self.shape.len() != axes {

@@ -86,13 +86,13 @@ impl<'g> Var<'g> {
     }
 
     /// The size along an axis; a missing axis is a misfit.
-    fn size(&self, axis: usize) -> Option<usize> {
+    pub(super) fn size(&self, axis: usize) -> Option<usize> {
         let size = self.shape().get(axis).copied();
         self.builder.require(size.is_some(), || format!("shape {} has no axis {axis}", describe(&self.shape())));
         size
     }
 
-    fn matrix_shape(&self) -> [usize; 2] {
+    pub(super) fn matrix_shape(&self) -> [usize; 2] {
         let shape = self.shape().try_into().ok();
         self.builder.require(shape.is_some(), || format!("shape {} is not a matrix", describe(&self.shape())));
         shape.unwrap_or([0; 2])
@@ -353,7 +353,7 @@ impl<'g> Var<'g> {
         self.builder.node(Op::LrnGradient(lrn), &[self, output_gradient], self.shape())
     }
 
-    fn require_four_axes(self) {
+    pub(super) fn require_four_axes(self) {
         self.builder.require(self.shape().len() == 4, || format!("shape {} lacks four axes", describe(&self.shape())));
     }
 

@@ -1,7 +1,7 @@
 //! Settings that name axes, which several layers share.
 
 use crate::shape::{self, Shape, describe};
-use crate::{Result, ensure};
+use crate::{Result, ensure, error};
 
 /// The axis that `axis` gives, or else the older unsigned field called `old_name`.
 pub(super) fn either(axis: Option<i32>, old_name: &str, old: Option<u32>) -> Result<i32> {
@@ -39,4 +39,24 @@ pub(super) fn aligned(operand: &[usize], whole: &[usize], axis: i32) -> Result<S
 pub(super) fn as_rows(shape: &[usize]) -> Result<[usize; 2]> {
     let [_, rows, columns] = shape::around(shape, shape::axis_index(shape, 0)?);
     Ok([rows, columns])
+}
+
+/// The batch, channels, height and width of a bottom that must hold images.
+pub(super) fn as_images(shape: &[usize]) -> Result<[usize; 4]> {
+    shape.try_into().map_err(|_| error!(Shape, "a bottom of shape {} does not have 4 axes", describe(shape)))
+}
+
+/// A setting that is given once for both axes, or as `_h` and `_w`.
+pub(super) fn pair<T: Copy>(
+    name: &str,
+    both: Option<T>,
+    height: Option<T>,
+    width: Option<T>,
+) -> Result<Option<[T; 2]>> {
+    let stem = name.trim_end_matches("_size");
+    match (both, height, width) {
+        (both, None, None) => Ok(both.map(|value| [value; 2])),
+        (None, Some(height), Some(width)) => Ok(Some([height, width])),
+        _ => Err(error!(Definition, "give either {name}, or both {stem}_h and {stem}_w")),
+    }
 }

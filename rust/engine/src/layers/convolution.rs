@@ -1,8 +1,10 @@
 //! Convolution over any number of spatial axes, with one set of filters for all its bottoms.
 
+use ferrocaffe_proto::schema::ConvolutionParameter;
+
 use super::window::Window;
 use super::{Layer, LayerIo, Logic, Setup};
-use crate::shape::{Shape, describe};
+use crate::shape::{self, Shape, describe};
 use crate::{Result, ensure, ir};
 
 /// The settings of a convolution or a deconvolution.
@@ -17,10 +19,13 @@ pub(super) struct Filters {
 impl Filters {
     /// Also declares the parameters. Transposed filters have the input channels first.
     pub fn new(setup: &mut Setup<'_>, transposed: bool) -> Result<Self> {
+        Self::with(setup, &setup.definition.convolution_param.clone().unwrap_or_default(), transposed)
+    }
+
+    fn with(setup: &mut Setup<'_>, param: &ConvolutionParameter, transposed: bool) -> Result<Self> {
         let bottoms = setup.bottoms.len();
         setup.expect(1.., bottoms..=bottoms)?;
-        let param = setup.definition.convolution_param.clone().unwrap_or_default();
-        let window = Window::new(&param, &setup.bottoms[0])?;
+        let window = Window::new(param, &setup.bottoms[0])?;
         let inputs = setup.bottoms[0][window.channel_axis];
         let (outputs, groups) = (param.num_output() as usize, param.group() as usize);
         ensure!(outputs > 0, Definition, "num_output must be at least 1");
@@ -54,6 +59,16 @@ struct Convolution(Filters);
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     Logic::lowered(Convolution(Filters::new(setup, false)?))
+}
+
+/// The forks' depthwise types, in which each channel is a group whether or not the definition says so.
+pub(super) fn create_depthwise(setup: &mut Setup<'_>) -> Result<Logic> {
+    setup.expect(1.., 1..)?;
+    let mut param = setup.definition.convolution_param.clone().unwrap_or_default();
+    let channels = setup.bottoms[0][shape::axis_index(&setup.bottoms[0], param.axis())?] as u32;
+    param.group = param.group.filter(|&group| group != 1).or(Some(channels));
+    param.num_output.get_or_insert(channels);
+    Logic::lowered(Convolution(Filters::with(setup, &param, false)?))
 }
 
 impl Convolution {

@@ -7,6 +7,8 @@ use crate::{Phase, Result, ensure};
 struct Dropout {
     /// 0 outside training.
     ratio: f32,
+    /// The factor of what is kept.
+    scale: f32,
 }
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
@@ -14,15 +16,21 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     let param = setup.definition.dropout_param.unwrap_or_default();
     let ratio = if setup.phase() == Phase::Train { param.dropout_ratio() } else { 0.0 };
     ensure!((0.0..1.0).contains(&ratio), Definition, "dropout_ratio is {ratio}, but must be at least 0 and below 1");
-    Logic::lowered(Dropout { ratio })
+    // Without scale_train it is the test phase that makes up for what training drops.
+    let scale = match (param.scale_train(), setup.phase()) {
+        (true, _) => (1.0 - ratio).recip(),
+        (false, Phase::Train) => 1.0,
+        (false, Phase::Test) => 1.0 - param.dropout_ratio(),
+    };
+    Logic::lowered(Dropout { ratio, scale })
 }
 
 impl Dropout {
     fn thin<'g>(&self, values: Var<'g>, draws: impl FnOnce() -> Var<'g>) -> Var<'g> {
         if self.ratio == 0.0 {
-            return values;
+            return values * self.scale;
         }
-        values * (draws().greater_or_equal(self.ratio) * (1.0 - self.ratio).recip())
+        values * (draws().greater_or_equal(self.ratio) * self.scale)
     }
 }
 

@@ -3,7 +3,7 @@
 use ferrocaffe_proto::schema::Phase;
 use ferrocaffe_proto::schema::pooling_parameter::{PoolMethod as Method, RoundMode};
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, axes};
 use crate::ir::{self, Axis, PoolMethod, Var};
 use crate::shape::{self, describe};
 use crate::{Result, ensure, error};
@@ -43,25 +43,19 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
         );
     }
     ensure!(method != PoolMethod::Stochastic || pad == [0; 2], Definition, "stochastic pooling takes no padding");
-    let rounds_up = param.round_mode() == RoundMode::Ceil;
+    let rounds_up = param.ceil_mode.unwrap_or(param.round_mode() == RoundMode::Ceil);
+    let agree = param.round_mode.is_none() || rounds_up == (param.round_mode() == RoundMode::Ceil);
+    ensure!(agree, Definition, "ceil_mode contradicts round_mode");
     Logic::lowered(Pooling { method, kernel, stride, pad, rounds_up, phase: setup.phase() })
 }
 
-/// A setting that is given once for both axes, or as `_h` and `_w`.
 fn pair(name: &str, both: Option<u32>, height: Option<u32>, width: Option<u32>) -> Result<Option<[usize; 2]>> {
-    let stem = name.trim_end_matches("_size");
-    match (both, height, width) {
-        (both, None, None) => Ok(both.map(|value| [value as usize; 2])),
-        (None, Some(height), Some(width)) => Ok(Some([height as usize, width as usize])),
-        _ => Err(error!(Definition, "give either {name}, or both {stem}_h and {stem}_w")),
-    }
+    Ok(axes::pair(name, both, height, width)?.map(|sizes| sizes.map(|size| size as usize)))
 }
 
 impl Pooling {
     pub fn geometry(&self, bottom: &[usize]) -> Result<ir::Pooling> {
-        let &[batch, channels, height, width] = bottom else {
-            return Err(error!(Shape, "a bottom of shape {} does not have 4 axes", describe(bottom)));
-        };
+        let [batch, channels, height, width] = axes::as_images(bottom)?;
         let kernel = self.kernel.unwrap_or([height, width]);
         let misfit = || error!(Shape, "the kernel {} does not fit the input {}", describe(&kernel), describe(bottom));
         let rows = self.axis(0, height, kernel[0]).ok_or_else(misfit)?;

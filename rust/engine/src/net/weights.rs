@@ -31,6 +31,10 @@ impl Net {
         for StoredLayer { name, blobs } in stored {
             let Some(&index) = targets.get(name.as_str()) else { continue };
             let layer = &self.layers()[index];
+            if blobs.is_empty() && layer.type_name() == "Normalize" {
+                // In the forks for face recognition it has no scale.
+                continue;
+            }
             let pairs = self.pair_up(index, blobs).map_err(|error| layer.blame(error).within(source))?;
             for (position, stored) in pairs {
                 loads.push((&layer.params()[position], stored));

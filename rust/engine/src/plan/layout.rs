@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Target;
-use crate::ir::{Graph, Layout, Node, Op, ValueId};
+use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, Graph, Layout, Node, Op, ValueId};
 
 pub(super) fn choose(graph: &mut Graph, target: &Target) {
     let wishes = wishes(graph, target);
@@ -36,6 +36,8 @@ fn fixed_layouts(op: &Op, target: &Target) -> Option<([Layout; 2], Layout)> {
         Op::Repack(_) => Some(([Layout::Plain; 2], image)),
         Op::RepackGradient(_) => Some(([image; 2], Layout::Plain)),
         Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => Some(([image; 2], image)),
+        Op::Permute { order } if *order == CHANNELS_LAST => Some(([image; 2], Layout::Plain)),
+        Op::Permute { order } if *order == CHANNELS_FIRST => Some(([Layout::Plain; 2], image)),
         _ => Some(([Layout::Plain; 2], Layout::Plain)),
     }
 }
@@ -78,6 +80,10 @@ impl Chooser<'_> {
         node.epilogue.gate = node.epilogue.gate.map(|gate| self.convert(&node, gate, layout));
         for &value in &node.outputs {
             self.graph.values[value] = self.graph.values[value].with_layout(layout);
+        }
+        // Between an image that is kept channels-last and its plain NHWC, no element moves.
+        if matches!(node.op, Op::Permute { .. }) && fixed != Some(([Layout::Plain; 2], Layout::Plain)) {
+            node.op = Op::Reshape;
         }
         self.graph.nodes.push(node.clone());
         node

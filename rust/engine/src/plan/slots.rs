@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Location, Plan, SlotUse, Step, Value};
-use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, Tensor, ValueId};
+use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, ValueId};
 
 /// The plan's steps and slots, and the owner of each value's memory. Only values in slots are placed yet.
 pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
@@ -112,7 +112,8 @@ fn repeat_result(map: &mut Node, output: ValueId, twin: ValueId) {
 
 fn add_copies(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>, mut copies: Vec<(Slot, ValueId, Stage)>) {
     let copy = |graph: &mut Graph, from: ValueId, stage| {
-        let to = graph.add_value(Tensor::plain(graph.values[from].shape.clone()));
+        // The owner's layout, not the output's: a reshape may have come between.
+        let to = graph.add_value(graph.values[from].clone());
         graph.nodes.push(copy_node(from, to, stage));
         to
     };

@@ -6,6 +6,7 @@
 mod elementwise;
 mod indexing;
 mod products;
+mod sampling;
 mod windows;
 
 use std::sync::Arc;
@@ -159,6 +160,11 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Concat { axis } => indexing::concat(*axis, inputs, &mut outputs[0]),
         Op::Gather => indexing::gather(&inputs[0], &inputs[1], &mut outputs[0]),
         Op::Scatter => indexing::scatter(&inputs[0], &inputs[1], &mut outputs[0]),
+        Op::Permute { order } => sampling::permute(order, &inputs[0], &mut outputs[0]),
+        Op::Resample(resampling) => sampling::resample(*resampling, &inputs[0], &mut outputs[0]),
+        Op::Pick => sampling::pick(&inputs[0], &inputs[1], &mut outputs[0]),
+        Op::Place { sums } => sampling::place(*sums, &inputs[0], &inputs[1], &mut outputs[0]),
+        Op::PoolRegions(regions) => sampling::pool_regions(regions, &inputs[0], &inputs[1], outputs),
         Op::CheckIndices(range) => range.check(&node.layer, &inputs[0].values)?,
         Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
     }
