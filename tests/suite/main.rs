@@ -14,6 +14,7 @@ mod pretrained;
 mod random;
 mod samples;
 mod sharing;
+mod teams;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,9 @@ use ferrocaffe_tests::Suite;
 
 fn main() -> ExitCode {
     let mut suite = Suite::default();
+    if let Some(status) = teams::as_peer() {
+        return status;
+    }
     conformance::register(&mut suite);
     faults::register(&mut suite);
     fusion::register(&mut suite);
@@ -33,5 +37,6 @@ fn main() -> ExitCode {
     pretrained::register(&mut suite);
     random::register(&mut suite);
     sharing::register(&mut suite);
+    teams::register(&mut suite);
     suite.run()
 }

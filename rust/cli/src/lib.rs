@@ -5,7 +5,11 @@ mod console;
 mod flags;
 mod views;
 
+use std::sync::Arc;
+
+pub use ferrocaffe_cuda::nccl;
 use ferrocaffe_engine::context::{self, Providers};
+use ferrocaffe_engine::{Backend, Result};
 
 #[doc(hidden)]
 pub use commands::{Signals, is_tool};
@@ -18,6 +22,11 @@ pub fn init() {
         gpu_count: ferrocaffe_cuda::gpu_count,
         gpu: ferrocaffe_cuda::backend,
     });
+}
+
+/// The CPU with a pool of its own, in which so many threads work, the caller included.
+pub fn cpu_with_threads(threads: usize) -> Result<Arc<dyn Backend>> {
+    ferrocaffe_cpu::backend_with(ferrocaffe_cpu::InstructionSet::best(), threads)
 }
 
 /// Runs a command line, given without the program's name, and returns its exit status.

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::driver::Graph;
 use crate::kernels::{self, Launch};
+use crate::overlap::Milestones;
 use crate::routine::{Routine, Site};
 use crate::session::{LANES, Lane, Resources};
 use crate::tuning::{Choice, has_choice};
@@ -21,6 +22,7 @@ pub(crate) struct GpuProgram {
     untuned: Vec<usize>,
     /// For each step that another lane waits for, the index of its event.
     signals: Vec<Option<usize>>,
+    milestones: Milestones,
     resources: Arc<Mutex<Resources>>,
 }
 
@@ -73,7 +75,15 @@ impl GpuProgram {
         }
         resources.reserve_events(events)?;
         drop(resources);
-        Ok(Self { plan, stages: Default::default(), routines, untuned, signals, resources: shared })
+        Ok(Self {
+            plan,
+            stages: Default::default(),
+            routines,
+            untuned,
+            signals,
+            milestones: Milestones::default(),
+            resources: shared,
+        })
     }
 
     /// # Safety
@@ -122,6 +132,7 @@ impl GpuProgram {
             // SAFETY: the routine is this step's, and the caller vouches for the memory.
             let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
             launched.map_err(|error| error.within(format_args!("layer '{}'", step.node.layer)))?;
+            self.milestones.mark(index, &lane.stream)?;
             event_of(index).map_or(Ok(()), |event| lane.stream.record(event))
         });
         // Even after a failure, so that waiting for the first lane waits for them all.
@@ -188,8 +199,14 @@ impl Program for GpuProgram {
         let shared = self.resources.clone();
         let resources = &mut *shared.lock();
         resources.gpu.context.bind()?;
+        let (overlapping, has_new_milestones) = self.milestones.accept(&self.plan, stage, resources.gpu.context)?;
+        if has_new_milestones {
+            self.stages[stage as usize].graph = None;
+        }
         // SAFETY: the caller vouches for the bindings, and the work has finished before this returns.
         let started = unsafe { self.start(resources, stage, bindings) };
+        let serve = |work| self.milestones.serve(work, &self.plan, bindings);
+        let started = started.and_then(|()| overlapping.map_or(Ok(()), serve));
         let finished = resources.lanes[0].stream.synchronise();
         let letters = resources.mailbox.take();
         // After a fatal error a library fails too, but only the driver tells why.

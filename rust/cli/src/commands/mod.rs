@@ -11,6 +11,7 @@ mod help;
 mod image_mean;
 mod new_database;
 mod options;
+mod team;
 mod test;
 mod time;
 mod train;

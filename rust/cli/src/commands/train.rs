@@ -1,14 +1,14 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrocaffe_engine::solver::{self, Action, Observer};
-use ferrocaffe_engine::{Device, NetOptions, Result, Solver, ensure, error};
+use ferrocaffe_engine::solver::{self, Action, Observer, Team};
+use ferrocaffe_engine::{Device, NetOptions, Result, ensure, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::schema::solver_parameter::SolverMode;
 
 use super::options::{self, Gpus, LEVEL, STAGE};
-use super::{Command, Work};
+use super::{Command, Work, team};
 use crate::console::Progress;
 use crate::flags::{Arguments, Flag, output_path};
 use crate::views::report::Report;
@@ -17,7 +17,8 @@ const SOLVER: Flag = Flag::new("solver", "FILE", "", "The solver's definition (.
 const SNAPSHOT: Flag = Flag::new("snapshot", "FILE", "", "Resume from this .solverstate.");
 const WEIGHTS: Flag =
     Flag { help: "Fine-tune: start from this .caffemodel; commas separate several.", ..options::WEIGHTS };
-const GPU: Flag = Flag { help: "Train on this GPU, whatever the solver's `solver_mode` says.", ..options::GPU };
+const GPU: Flag =
+    Flag { help: "Train on this GPU, on several (0,1) or on all, whatever `solver_mode` says.", ..options::GPU };
 const REPORT: Flag = Flag::new("report", "FILE", "", "Keep a page of curves (.html) up to date while training.");
 const SIGINT_EFFECT: Flag = Flag::new("sigint_effect", "EFFECT", "stop", "On Ctrl-C: stop, snapshot or none.");
 const SIGHUP_EFFECT: Flag = Flag::new("sighup_effect", "EFFECT", "snapshot", "On SIGHUP: stop, snapshot or none.");
@@ -33,6 +34,7 @@ pub const COMMAND: Command = Command {
     examples: &[
         ("Train on the first GPU", "-solver solver.prototxt -gpu 0"),
         ("Watch the loss and the accuracy in a browser", "-solver solver.prototxt -report report.html"),
+        ("Train on every GPU; each reads batches of the net's size", "-solver solver.prototxt -gpu all"),
         ("Resume", "-solver solver.prototxt -snapshot lenet_iter_5000.solverstate"),
         ("Fine-tune; layers are matched by name", "-solver solver.prototxt -weights pretrained.caffemodel"),
     ],
@@ -89,13 +91,15 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         if snapshot.is_some() || arguments.is_on(&WEIGHTS) {
             definition.weights = arguments.list(&WEIGHTS);
         }
-        let options = choose_device(gpus, &definition, path)?;
-        let solver = Solver::new(&definition, options).map_err(|error| error.within(path))?;
+        let options = choose_devices(gpus, &definition, path)?;
+        let (replicas, connect) = (options.len(), team::connection(&options)?);
+        let team = Team::new(&definition, options).map_err(|error| error.within(path))?;
+        let solver = team.leader();
         if let Some(snapshot) = snapshot {
             log::info!("Resuming from {snapshot}");
             solver.restore(Path::new(snapshot))?;
         }
-        let report = page.map(|page| Report::start(page, &solver, 1)).transpose()?;
+        let report = page.map(|page| Report::start(page, solver, replicas)).transpose()?;
         // Until now a signal simply ends the process: there is nothing to save yet.
         let signals = watch_signals.map(|watch| watch());
         let effects =
@@ -103,7 +107,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         let progress = Progress::new(solver.iteration() as u64, definition.max_iter().max(0) as u64);
         log::info!("Starting Optimization");
         let mut supervisor = Supervisor { progress, report, effects: effects.collect() };
-        let outcome = solver.solve(&mut supervisor);
+        let outcome = team.solve(&connect, &mut supervisor);
         if let Some(report) = supervisor.report {
             report.finish(&outcome);
         }
@@ -123,17 +127,20 @@ fn effect(arguments: &Arguments, flag: &Flag) -> Result<Action> {
 }
 
 /// As in Caffe, a solver without a `solver_mode` trains on the CPU, although the field's default is GPU.
-fn choose_device(gpus: Gpus, definition: &SolverParameter, path: &str) -> Result<NetOptions> {
-    let (ordinal, reason) = match gpus.ordinals()[..] {
-        [] if definition.solver_mode == Some(SolverMode::Gpu.into()) => {
-            let id = definition.device_id();
-            let ordinal = usize::try_from(id).map_err(|_| error!(Definition, "{path}: device_id is {id}"))?;
-            (ordinal, format!("{path} says solver_mode: GPU (write CPU, or set FERROCAFFE_CPU_FALLBACK=1)"))
+fn choose_devices(gpus: Gpus, definition: &SolverParameter, path: &str) -> Result<Vec<NetOptions>> {
+    let (mut ordinals, mut reason) = (gpus.ordinals(), None);
+    if ordinals.is_empty() {
+        if definition.solver_mode != Some(SolverMode::Gpu.into()) {
+            return Ok(vec![Gpus::Listed(Vec::new()).first()?]);
         }
-        [] => return Gpus::Listed(Vec::new()).first(),
-        [ordinal] => (ordinal, format!("-gpu {ordinal}")),
-        ref several => return Err(error!(InvalidArgument, "training runs on one GPU, but -gpu names {several:?}")),
+        let id = definition.device_id();
+        ordinals.push(usize::try_from(id).map_err(|_| error!(Definition, "{path}: device_id is {id}"))?);
+        reason = Some(format!("{path} says solver_mode: GPU (write CPU, or set FERROCAFFE_CPU_FALLBACK=1)"));
+    }
+    log::info!("Using GPUs {}", ordinals.iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
+    let open = |ordinal: usize| {
+        let reason = reason.clone().unwrap_or_else(|| format!("-gpu {ordinal}"));
+        options::usable(Device::Gpu(ordinal)).map_err(|error| error.within(reason))
     };
-    log::info!("Using GPUs {ordinal}");
-    options::usable(Device::Gpu(ordinal)).map_err(|error| error.within(reason))
+    ordinals.into_iter().map(open).collect()
 }

@@ -8,6 +8,7 @@ mod onnx_runtime;
 mod project;
 mod real_caffe;
 mod report;
+mod teams;
 mod tools;
 mod usage;
 
@@ -33,6 +34,8 @@ fn main() -> ExitCode {
         ("export", &[Need::OnnxRuntime], export::RUNTIME_TESTS),
         ("export", &[Need::OnnxRuntime, Need::Shared], export::RUNTIME_TESTS_WITH_MODELS),
         ("report", &[], report::TESTS),
+        ("teams", &[], teams::TESTS),
+        ("teams", &[Need::Gpu], teams::GPU_TESTS),
         ("tools", &[], tools::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
         ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),

@@ -23,7 +23,8 @@ const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDevi
     cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate \
     cuMemPoolSetAttribute cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 \
     cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate cuStreamDestroy_v2 \
-    cuStreamEndCapture cuStreamSynchronize cuStreamWaitEvent";
+    cuStreamEndCapture cuStreamSynchronize cuStreamWaitEvent \
+    cuEventQuery cuEventRecordWithFlags cuStreamCreateWithPriority cuStreamIsCapturing";
 
 /// Calls a driver function, and turns its status into a result.
 macro_rules! call {

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::driver::sys;
-use ferrocaffe_engine::Result;
+use ferrocaffe_engine::{Address, Result};
 
-use super::{Context, Function, call};
+use super::{Context, Function, call, check};
 
 /// Declares the owner of a driver object that any thread may use.
 macro_rules! owner {
@@ -47,6 +47,15 @@ impl Event {
         unsafe { call!(cuEventCreate(&mut raw, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))? };
         Ok(Self { raw, context })
     }
+
+    /// Whether all that preceded its latest recording has finished.
+    pub fn has_happened(&self) -> Result<bool> {
+        // SAFETY: the event is alive.
+        match unsafe { sys::cuEventQuery(self.raw) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check(status, "cuEventQuery").map(|()| true),
+        }
+    }
 }
 
 impl Stream {
@@ -54,6 +63,16 @@ impl Stream {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))? };
+        Ok(Self { raw, context })
+    }
+
+    /// A stream whose kernels start before those that other streams have waiting.
+    pub fn urgent(context: Context) -> Result<Self> {
+        /// The driver clamps it to the highest that the card has.
+        const PRIORITY: i32 = -100;
+        let (mut raw, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuStreamCreateWithPriority(&mut raw, flags, PRIORITY))? };
         Ok(Self { raw, context })
     }
 
@@ -69,6 +88,25 @@ impl Stream {
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both are alive.
         unsafe { call!(cuEventRecord(event.raw, self.raw)) }
+    }
+
+    /// Records an event for streams outside a capture, too: every replay of the graph records it again.
+    pub fn announce(&self, event: &Event) -> Result<()> {
+        const EXTERNAL: u32 = 1;
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: both are alive, and the pointer is to a local.
+        unsafe {
+            call!(cuStreamIsCapturing(self.raw, &mut status))?;
+            let is_capturing = status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+            call!(cuEventRecordWithFlags(event.raw, self.raw, if is_capturing { EXTERNAL } else { 0 }))
+        }
+    }
+
+    /// # Safety
+    /// Both ranges must be device memory that outlasts the copy.
+    pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, self.raw)) }
     }
 
     /// Makes later work wait for what preceded the event's latest recording.

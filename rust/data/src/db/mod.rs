@@ -8,6 +8,7 @@ mod leveldb;
 mod lmdb;
 
 use std::fs::{self, File};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -62,6 +63,16 @@ impl Cursor {
             Backend::Leveldb => Records::Leveldb(leveldb::Reader::open(path)?),
         };
         Ok(Cursor { path: path.to_owned(), records: Some(records) })
+    }
+
+    /// Opens one of so many runs of an LMDB's records, which together hold each record once, in order.
+    pub fn open_part(path: &Path, part: usize, parts: NonZero<usize>) -> Result<Cursor> {
+        let mut cursor = Cursor::open(path)?;
+        let Some(Records::Lmdb(reader)) = &mut cursor.records else {
+            return Err(Error::format(path.display(), "is a LevelDB; only an LMDB can be read in parts"));
+        };
+        reader.narrow(part, parts.get())?;
+        Ok(cursor)
     }
 
     /// The next record, or `None` after the last.

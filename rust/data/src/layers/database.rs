@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ferrocaffe_engine::solver::Share;
 use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
 use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
 use prost::Message;
@@ -15,6 +16,7 @@ pub struct Database {
     cursor: Cursor,
     assembler: Assembler,
     is_encoded: bool,
+    share: Share,
 }
 
 struct Stored<'a> {
@@ -51,7 +53,13 @@ impl Database {
         let assembler = Assembler::new(layer, parameter.batch_size())?;
         let cursor = Cursor::open(Path::new(parameter.source()))?;
         log::info!("Opened database {}", parameter.source());
-        Ok(Database { source: parameter.source().into(), cursor, assembler, is_encoded: false })
+        Ok(Database {
+            source: parameter.source().into(),
+            cursor,
+            assembler,
+            is_encoded: false,
+            share: Share::current(),
+        })
     }
 }
 
@@ -74,6 +82,7 @@ impl Source for Database {
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
         let mut samples = super::reserve(self.assembler.batch_size)?;
         for _ in 0..self.assembler.batch_size {
+            (0..self.share.next_gap()).try_for_each(|_| next_record(&mut self.cursor).map(drop))?;
             samples.push(Stored { source: &self.source, record: next_record(&mut self.cursor)? });
         }
         self.assembler.assemble(&samples, self.is_encoded, batch)

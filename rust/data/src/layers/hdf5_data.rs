@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::{count, describe};
+use ferrocaffe_engine::solver::Share;
 use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
 use ferrocaffe_proto::hdf5::{Dataset, Reader};
 use ferrocaffe_proto::schema::{Hdf5DataParameter, LayerParameter};
@@ -24,7 +25,9 @@ pub struct Hdf5Files {
     /// The datasets of the current file.
     values: Vec<Vec<f32>>,
     row_order: Vec<usize>,
+    /// It may lie in a later file.
     next_row: usize,
+    stride: usize,
 }
 
 /// A file whose datasets have one number of rows.
@@ -54,13 +57,15 @@ impl Hdf5Files {
             shuffler,
             values: Vec::new(),
             row_order: Vec::new(),
-            next_row: 0,
+            next_row: Share::current().offset,
+            stride: Share::current().stride,
         })
     }
 
     fn start_next_file(&mut self) -> Result<()> {
+        self.next_row -= self.row_order.len();
         if self.files.len() > 1 || self.values.is_empty() {
-            (self.values, self.row_order, self.next_row) = (Vec::new(), Vec::new(), 0);
+            (self.values, self.row_order) = (Vec::new(), Vec::new());
             let path = self.files[self.next_file].clone();
             self.next_file = (self.next_file + 1) % self.files.len();
             if let (0, Some(rng)) = (self.next_file, &mut self.shuffler) {
@@ -71,7 +76,6 @@ impl Hdf5Files {
         if let Some(rng) = &mut self.shuffler {
             crate::shuffle(&mut self.row_order, rng);
         }
-        self.next_row = 0;
         Ok(())
     }
 
@@ -119,22 +123,21 @@ impl Source for Hdf5Files {
         batch.iter().zip(self.shapes()?).try_for_each(|(blob, shape)| blob.reshape(&shape))?;
         let mut filled = 0;
         while filled < self.batch_size {
-            if self.next_row == self.row_order.len() {
+            while self.next_row >= self.row_order.len() {
                 self.start_next_file()?;
             }
-            let rows = &self.row_order[self.next_row..];
-            let rows = &rows[..rows.len().min(self.batch_size - filled)];
+            let rows = self.row_order[self.next_row..].iter().step_by(self.stride).take(self.batch_size - filled);
             for (blob, values) in batch.iter().zip(&self.values) {
                 let size = values.len() / self.row_order.len();
                 let copy = |out: &mut [f32]| {
-                    for (target, row) in out[filled * size..].chunks_exact_mut(size).zip(rows) {
+                    for (target, row) in out[filled * size..].chunks_exact_mut(size).zip(rows.clone()) {
                         target.copy_from_slice(&values[row * size..][..size]);
                     }
                 };
                 if filled == 0 { blob.data().overwrite(copy)? } else { blob.data().write(copy)? }
             }
             filled += rows.len();
-            self.next_row += rows.len();
+            self.next_row += rows.len() * self.stride;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ferrocaffe_engine::random::Rng;
+use ferrocaffe_engine::solver::Share;
 use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
 use ferrocaffe_proto::schema::{Datum, ImageDataParameter, LayerParameter};
 
@@ -20,6 +21,7 @@ pub struct ImageList {
     /// Present if the order is shuffled for each epoch.
     shuffler: Option<Rng>,
     assembler: Assembler,
+    share: Share,
 }
 
 struct ImageFile {
@@ -71,7 +73,15 @@ impl ImageList {
             },
             shuffler: parameter.shuffle().then_some(rng),
             assembler: Assembler::new(layer, parameter.batch_size())?,
+            share: Share::current(),
         })
+    }
+
+    fn advance(&mut self) {
+        self.next = (self.next + 1) % self.images.len();
+        if let (0, Some(rng)) = (self.next, &mut self.shuffler) {
+            crate::shuffle(&mut self.images, rng);
+        }
     }
 
     fn upcoming(&self) -> ImageFile {
@@ -88,11 +98,9 @@ impl Source for ImageList {
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
         let mut samples = super::reserve(self.assembler.batch_size)?;
         for _ in 0..self.assembler.batch_size {
+            (0..self.share.next_gap()).for_each(|_| self.advance());
             samples.push(self.upcoming());
-            self.next = (self.next + 1) % self.images.len();
-            if let (0, Some(rng)) = (self.next, &mut self.shuffler) {
-                crate::shuffle(&mut self.images, rng);
-            }
+            self.advance();
         }
         self.assembler.assemble(&samples, true, batch)
     }

@@ -48,6 +48,23 @@ fn reading_changes_nothing_and_cursors_are_independent() {
 }
 
 #[test]
+fn the_parts_of_an_lmdb_hold_each_record_once() {
+    for (count, size) in [(0, 1), (1, 1), (300, 5000), (30_000, 100)] {
+        let directory = tempdir().unwrap();
+        let path = directory.path().join("db");
+        let record = |index: u32| Record { key: format!("{index:08}").into(), value: vec![index as u8; size] };
+        let all: Vec<Record> = (0..count).map(record).collect();
+        Writer::create(&path, Backend::Lmdb).unwrap().commit(&all).unwrap();
+        for parts in [1, 2, 7, 50] {
+            let read = |part| rest(&mut Cursor::open_part(&path, part, parts.try_into().unwrap()).unwrap()).unwrap();
+            let runs: Vec<Vec<Record>> = (0..parts).map(read).collect();
+            assert_eq!(runs.concat(), all);
+            assert!(count < 30_000 || runs.iter().all(|run| run.len() < all.len() * 3 / 2 / parts), "uneven parts");
+        }
+    }
+}
+
+#[test]
 fn random_records_come_back_in_order_with_their_last_values() {
     for backend in BACKENDS {
         let (directory, mut dice, mut expected) = (tempdir().unwrap(), Dice(1), BTreeMap::new());

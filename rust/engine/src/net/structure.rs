@@ -66,6 +66,11 @@ impl NetLayer {
         self.definition.r#type()
     }
 
+    /// Whether it works on the host, between plans.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.body, Body::Host(_))
+    }
+
     /// Its parameters, in Caffe's order.
     pub fn params(&self) -> &[Blob] {
         &self.io.params

@@ -1,13 +1,17 @@
 //! Caffe's solver: the training loop around a net, its test nets and an update rule.
 
+mod exchange;
 mod nets;
 mod report;
 mod rule;
 mod schedule;
 mod snapshot;
+mod team;
 
 use std::sync::Arc;
 
+use exchange::Membership;
+pub use exchange::{Bucket, Exchange, OnHost, last_uses};
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::upgrade;
 use parking_lot::{Mutex, ReentrantMutex};
@@ -16,8 +20,10 @@ pub use report::{Action, Observer, Progress, Score, TestResult, scores, six_digi
 pub use rule::Algorithm;
 pub(crate) use rule::{Rule, UpdateIo};
 pub use snapshot::SnapshotFiles;
+pub use team::{Connect, Meeting, Share, Team, connect_on_host, silenced};
 
 use crate::ir::BlobId;
+use crate::random::Rng;
 use crate::{Blob, Net, NetOptions, Result, context, ensure, error};
 
 /// A handle to a solver. Clones are the same solver; any thread may use them, and calls take turns.
@@ -36,6 +42,7 @@ struct Inner {
     turn: ReentrantMutex<()>,
     /// Held only for moments, so that other threads can ask how far training is.
     state: Mutex<State>,
+    membership: Mutex<Option<Membership>>,
 }
 
 struct State {
@@ -60,6 +67,11 @@ fn check(algorithm: Algorithm, param: &SolverParameter) -> Result<()> {
 
 impl Solver {
     pub fn new(param: &SolverParameter, options: NetOptions) -> Result<Self> {
+        Self::sharing(param, options, Share::ALL)
+    }
+
+    /// A solver whose training net reads only a share of the data.
+    fn sharing(param: &SolverParameter, options: NetOptions, share: Share) -> Result<Self> {
         let mut param = param.clone();
         upgrade::solver(&mut param).map_err(|cause| error!(Definition, "{cause}"))?;
         let algorithm = Algorithm::named(param.r#type())?;
@@ -67,7 +79,7 @@ impl Solver {
         if let Ok(seed) = u64::try_from(param.random_seed()) {
             context::set_random_seed(seed);
         }
-        let net = nets::train_net(&param, &options)?;
+        let net = share.applies_to(|| nets::train_net(&param, &options))?;
         let test_nets = nets::test_nets(&param, &options)?;
         test_nets.iter().try_for_each(|test_net| test_net.share_weights_with(&net))?;
 
@@ -79,8 +91,9 @@ impl Solver {
         let writes_snapshots = param.snapshot() > 0;
         let state =
             State { param: Arc::new(param), iteration: 0, current_step: 0, learning_rate: 0.0, meter: Meter::new(0) };
-        let (turn, state) = (ReentrantMutex::new(()), Mutex::new(state));
-        let solver = Self(Arc::new(Inner { algorithm, net, test_nets, history, first_history, turn, state }));
+        let (turn, state, membership) = (ReentrantMutex::new(()), Mutex::new(state), Mutex::default());
+        let solver =
+            Self(Arc::new(Inner { algorithm, net, test_nets, history, first_history, turn, state, membership }));
         if writes_snapshots {
             solver.check_snapshot_path()?;
         }
@@ -121,6 +134,17 @@ impl Solver {
         Ok(())
     }
 
+    /// Goes to an iteration, with the learning rate that stepping there would give, and seeds the random layers. It
+    /// is for a caller that sets the weights and the history itself.
+    pub fn seek(&self, iteration: usize, seed: u64) -> Result<()> {
+        let _turn = self.0.turn.lock();
+        let current_step = schedule::drops_before(&self.param(), iteration)?;
+        self.net().own_random_state(Rng::new(seed))?;
+        let mut state = self.0.state.lock();
+        (state.iteration, state.current_step, state.meter) = (iteration, current_step, Meter::new(iteration));
+        Ok(())
+    }
+
     /// Runs iterations, with the tests and snapshots that fall due. Returns the last one's loss.
     pub fn step(&self, iterations: usize) -> Result<f32> {
         Ok(self.step_with(iterations, &mut ())?.0)
@@ -154,11 +178,11 @@ impl Solver {
         observer.on_start()?;
         net.set_debug_info(param.debug_info() && is_due(iteration, param.display()));
         let mut total = 0.0;
-        for remaining in (0..param.iter_size()).rev() {
-            let is_last = remaining == 0 && !intercepted;
-            total += if is_last { self.update_after(net.all_layers())? } else { net.forward_backward()? };
+        for _ in 1..param.iter_size() {
+            total += net.forward_backward()?;
+            observer.on_next_pass()?;
         }
-        let loss = total / param.iter_size() as f32;
+        let loss = (total + self.last_pass(!intercepted)?) / param.iter_size() as f32;
 
         let smoothed_loss = self.0.state.lock().meter.smooth(loss, param.average_loss() as usize);
         if is_due(iteration, param.display()) {
@@ -178,6 +202,21 @@ impl Solver {
         };
         observer.on_iteration(&Progress { iteration: iteration + 1, loss, smoothed_loss, learning_rate })?;
         Ok(loss)
+    }
+
+    /// The pass that completes an iteration's gradients.
+    fn last_pass(&self, updates: bool) -> Result<f32> {
+        let net = self.net();
+        // It is out of its lock meanwhile, since a layer may call back in.
+        let Some(mut membership) = self.0.membership.lock().take() else {
+            return if updates { self.update_after(net.all_layers()) } else { net.forward_backward() };
+        };
+        let loss = membership.pass(net);
+        *self.0.membership.lock() = Some(membership);
+        if loss.is_ok() && updates {
+            self.update_after(0..0)?;
+        }
+        loss
     }
 
     /// Turns the diffs into an update, subtracts it and leaves it in the diffs. The iteration is not counted.

@@ -69,6 +69,11 @@ pub trait Observer {
         Ok(())
     }
 
+    /// Between two passes of one iteration, so that each can have inputs of its own.
+    fn on_next_pass(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether to call [`Observer::on_gradients_ready`]. That keeps the update out of the passes' plan.
     fn intercepts_update(&self) -> bool {
         false

@@ -40,6 +40,20 @@ pub(super) fn learning_rate(param: &SolverParameter, iteration: usize, current_s
     Ok((f64::from(param.base_lr()) * factor) as f32)
 }
 
+/// What `current_step` is after so many iterations. It fails if the policy is unusable.
+pub(super) fn drops_before(param: &SolverParameter, iteration: usize) -> Result<usize> {
+    if param.lr_policy() == "multistep" {
+        // An iteration takes at most one drop.
+        let drops = param.stepvalue.iter().scan(-1, |at, &due| {
+            *at = i64::from(due).max(*at + 1);
+            Some(*at)
+        });
+        return Ok(drops.take_while(|&at| at < iteration as i64).count());
+    }
+    let mut current_step = 0;
+    learning_rate(param, iteration.saturating_sub(1), &mut current_step).map(|_| current_step)
+}
+
 /// Adam's correction for averages that start at zero.
 pub(super) fn adam_correction(param: &SolverParameter, iteration: usize) -> f32 {
     let unbiased = |memory: f32| 1.0 - f64::from(memory).powf(iteration as f64 + 1.0);

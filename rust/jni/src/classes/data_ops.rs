@@ -1,5 +1,6 @@
 //! `DataOps`: datums, their transformation, and databases.
 
+use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,6 +26,24 @@ struct DataTransformer {
 
 /// A cursor, and the record that it stands on.
 struct DatabaseCursor(Mutex<(Cursor, Option<Record>)>);
+
+struct DatabasePart(Mutex<Cursor>);
+
+/// A record in the layout that `DataOps.nextSample` describes.
+fn sample(record: &Record) -> Result<Vec<u8>> {
+    let datum = Datum::decode(&record.value[..]).map_err(|cause| error!(File, "it is not a Datum: {cause}"))?;
+    let (form, values) = if datum.encoded() {
+        (2, datum.data().to_vec())
+    } else {
+        let count = count(&datum::shape(&datum)?);
+        match datum.data() {
+            [] => (1, datum.float_data[..count].iter().flat_map(|value| value.to_le_bytes()).collect()),
+            bytes => (0, bytes[..count].to_vec()),
+        }
+    };
+    let head = [form, datum.label(), datum.channels(), datum.height(), datum.width(), record.key.len() as i32];
+    Ok([head.map(i32::to_le_bytes).as_flattened(), &record.key, &values].concat())
+}
 
 /// A writer, and the records of the commit that is being put together.
 struct DatabaseWriter(Mutex<(Writer, Vec<Record>)>);
@@ -114,6 +133,26 @@ natives! {
         let mut cursor = Cursor::open(Path::new(&path))?;
         let first = cursor.next_record()?;
         Ok(Arc::new(DatabaseCursor(Mutex::new((cursor, first)))))
+    }
+
+    fn newPart(_this: Stateless, path: String, part: usize, parts: usize) -> Arc<DatabasePart> {
+        let parts = NonZero::new(parts).ok_or_else(|| error!(InvalidArgument, "a database has at least one part"))?;
+        Ok(Arc::new(DatabasePart(Mutex::new(Cursor::open_part(Path::new(&path), part, parts)?))))
+    }
+
+    fn nextSample(_this: Stateless, part: Arc<DatabasePart>) -> Vec<u8> {
+        let mut cursor = part.0.lock();
+        let Some(record) = cursor.next_record()? else { return Ok(Vec::new()) };
+        let (key, path) = (record.key.escape_ascii(), cursor.path().display());
+        sample(&record).map_err(|error| error.within(format_args!("record \"{key}\" of {path}")))
+    }
+
+    fn firstShape(_this: Stateless, path: String) -> Vec<usize> {
+        let shape = |record: Record| {
+            let stored = Datum::decode(&record.value[..]).ok()?;
+            datum::shape(&*datum::decoded(&stored, ColorMode::Native, "").ok()?).ok()
+        };
+        Ok(Cursor::open(Path::new(&path))?.next_record()?.and_then(shape).map(Vec::from).unwrap_or_default())
     }
 
     fn advance(_this: Stateless, cursor: Arc<DatabaseCursor>, rewind: bool) {

@@ -29,10 +29,11 @@ pub(super) fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
 }
 
 fn options(device: i32, precision: Option<String>) -> Result<NetOptions> {
+    let own_threads = (device < FOLLOW_THREAD).then(|| FOLLOW_THREAD.abs_diff(device) as usize);
     Ok(NetOptions {
-        device: (device != FOLLOW_THREAD).then(|| device_from(device)).transpose()?,
+        device: (device > FOLLOW_THREAD).then(|| device_from(device)).transpose()?,
         precision: precision.map(|name| name.to_lowercase().parse()).transpose()?,
-        ..NetOptions::default()
+        backend: own_threads.map(ferrocaffe::cpu_with_threads).transpose()?,
     })
 }
 

@@ -2,7 +2,9 @@
 
 mod blob;
 mod blob_ops;
+mod cluster_ops;
 mod data_ops;
+mod definition_ops;
 mod device_ops;
 mod engine;
 mod java_layer;
@@ -19,7 +21,7 @@ use ferrocaffe_engine::{Device, Result, error};
 
 /// `Engine.CPU`. A GPU's code is its index.
 const CPU: i32 = -1;
-/// `Engine.FOLLOW_THREAD`.
+/// `Engine.FOLLOW_THREAD`. Each code below it is the CPU with one more thread of its own.
 const FOLLOW_THREAD: i32 = -2;
 
 fn device_code(device: Device) -> i32 {

@@ -37,6 +37,10 @@ impl Observer for JavaObserver {
         self.notify(jni_str!("onStart"))
     }
 
+    fn on_next_pass(&mut self) -> Result<()> {
+        self.notify(jni_str!("onNextPass"))
+    }
+
     fn intercepts_update(&self) -> bool {
         self.intercepts_update
     }

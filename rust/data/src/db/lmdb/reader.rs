@@ -57,13 +57,16 @@ pub struct Reader {
     meta: Meta,
     /// From the root to the current leaf.
     pages: Vec<Page>,
+    /// At most so many records follow; exactly so many unless the reader is narrowed.
     remaining: u64,
+    /// If it is narrowed, the roots of the subtrees still to walk, the last first.
+    subtrees: Option<Vec<u64>>,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader> {
         let file = DataFile::open(if path.is_dir() { path.join(super::DATA_FILE) } else { path.to_owned() })?;
-        let mut reader = Reader { file, meta: Meta::default(), pages: Vec::new(), remaining: 0 };
+        let mut reader = Reader { file, meta: Meta::default(), pages: Vec::new(), remaining: 0, subtrees: None };
         reader.rewind()?;
         // Free pages at the end need not exist, so only reading shows whether a short file has lost anything.
         if reader.file.size / reader.meta.page_size <= reader.meta.last_page {
@@ -103,7 +106,54 @@ impl Reader {
         Ok(())
     }
 
+    /// Starts again, and reads only one of so many runs of records of about equal size. No other leaves are read.
+    pub fn narrow(&mut self, part: usize, parts: usize) -> Result<()> {
+        /// The more subtrees a run has, the more alike the runs are.
+        const SUBTREES_PER_PART: usize = 32;
+        self.start(self.meta.records)?;
+        let mut level: Vec<u64> = self.pages.iter().map(|root| root.number).collect();
+        for _ in 0..MAX_DEPTH {
+            if level.len() / SUBTREES_PER_PART >= parts {
+                break;
+            }
+            let Some(children) = self.children(&level)? else { break };
+            level = children;
+        }
+        let run = level.get(level.len() * part / parts..level.len() * (part + 1) / parts).unwrap_or_default();
+        self.subtrees = Some(run.iter().rev().copied().collect());
+        self.pages.clear();
+        Ok(())
+    }
+
+    /// The pages below those of one level, unless they are leaves.
+    fn children(&mut self, level: &[u64]) -> Result<Option<Vec<u64>>> {
+        let mut children = Vec::new();
+        for &number in level {
+            self.pages.clear();
+            self.descend(number)?;
+            let Some(page) = self.pages.pop().filter(|page| !page.is_leaf) else { return Ok(None) };
+            for index in 0..page.node_count {
+                let node = page.node(index).ok_or_else(|| self.malformed(number))?;
+                children.push(node.high << 32 | node.low);
+            }
+        }
+        Ok(Some(children))
+    }
+
     pub fn next_record(&mut self) -> Result<Option<Record>> {
+        loop {
+            if let Some(record) = self.next_in_subtree()? {
+                return Ok(Some(record));
+            }
+            match (self.subtrees.as_mut().map(Vec::pop), self.remaining) {
+                (Some(Some(root)), _) => self.descend(root)?,
+                (Some(None), _) | (None, 0) => return Ok(None),
+                (None, missing) => return Err(self.file.damaged(format_args!("{missing} records are missing"))),
+            }
+        }
+    }
+
+    fn next_in_subtree(&mut self) -> Result<Option<Record>> {
         while let Some(page) = self.pages.last_mut() {
             if page.next_node == page.node_count {
                 self.pages.pop();
@@ -121,10 +171,7 @@ impl Reader {
             self.remaining = remaining.ok_or_else(|| self.file.damaged("it holds more records than it claims"))?;
             return Ok(Some(record));
         }
-        match self.remaining {
-            0 => Ok(None),
-            missing => Err(self.file.damaged(format_args!("{missing} records are missing"))),
-        }
+        Ok(None)
     }
 
     fn start(&mut self, tree: Tree) -> Result<()> {
@@ -133,7 +180,7 @@ impl Reader {
             return Err(self.file.damaged(format_args!("it claims {} records", tree.count)));
         }
         self.pages.clear();
-        self.remaining = tree.count;
+        (self.remaining, self.subtrees) = (tree.count, None);
         if tree.root == NO_PAGE { Ok(()) } else { self.descend(tree.root) }
     }
 

@@ -33,6 +33,20 @@ public final class DataOps {
         return new Resource(newCursor(path));
     }
 
+    /** One of so many runs of an LMDB's records, for {@link #nextSample}. */
+    public Resource part(String path, int part, int parts) {
+        return new Resource(newPart(path, part, parts));
+    }
+
+    /**
+     * The next Datum, or no bytes after the last. Six little-endian ints come first: the form (0 raw bytes, 1 floats, 2 an
+     * image file), the label, the channels, height and width, and the key's length. The key and the values follow.
+     */
+    public native byte[] nextSample(Resource part);
+
+    /** The channels, height and width of a database's first sample; nothing if it has none that can be decoded. */
+    public native int[] firstShape(String path);
+
     public native void advance(Resource cursor, boolean rewind);
 
     public native boolean hasRecord(Resource cursor);
@@ -52,6 +66,8 @@ public final class DataOps {
     private native long newTransformer(byte[] param, int phase);
 
     private native long newCursor(String path);
+
+    private native long newPart(String path, int part, int parts);
 
     private native long newWriter(String path, String backend, boolean create);
 }

@@ -33,6 +33,11 @@ public final class Engine {
 
     private Engine() {}
 
+    /** The code of the CPU with so many threads of its own, for a new net or solver. */
+    public static int cpuWith(int threads) {
+        return FOLLOW_THREAD - threads;
+    }
+
     /** Loads the library on first use. No static initialiser does it, so every later call can name the cause too. */
     public static Engine get() {
         Engine engine = instance;

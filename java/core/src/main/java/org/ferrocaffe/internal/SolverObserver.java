@@ -12,6 +12,9 @@ public interface SolverObserver {
     /** Before each iteration's passes. */
     default void onStart() {}
 
+    /** Between two passes of one iteration, so that each can have inputs of its own. */
+    default void onNextPass() {}
+
     /** Asked once for each run: whether {@link #onGradientsReady()} takes the place of the fused update. */
     default boolean interceptsUpdate() {
         return false;

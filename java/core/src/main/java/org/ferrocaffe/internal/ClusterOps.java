@@ -1,0 +1,43 @@
+package org.ferrocaffe.internal;
+
+import java.nio.ByteBuffer;
+
+/** Solvers that are one worker among many. In a group, every iteration averages gradients with the others. */
+public final class ClusterOps {
+    private static final ClusterOps INSTANCE = new ClusterOps();
+
+    private ClusterOps() {}
+
+    /** Reaches the other workers without NCCL. */
+    public interface Averager {
+        /** Replaces the floats, in the native byte order, by their means. The buffer must not be kept. */
+        void average(ByteBuffer values);
+    }
+
+    public static ClusterOps get() {
+        Engine.get();
+        return INSTANCE;
+    }
+
+    /** Sets the iteration, and with it the learning rate, and seeds the random layers. */
+    public native void seek(NativeSolver solver, int iteration, long seed);
+
+    /** This process listens for the ranks of a new NCCL group. */
+    public native byte[] newGroupId();
+
+    /** Through it another thread can end a solver's waiting for its group. */
+    public Resource meeting() {
+        return new Resource(newMeeting());
+    }
+
+    public native void breakUp(Resource meeting, String cause);
+
+    /** Returns when all have joined. No wait for them, now or later, is longer than {@code seconds}. */
+    public native void join(NativeSolver solver, byte[] id, int rank, int size, int seconds, Resource meeting);
+
+    public native void joinOnHost(NativeSolver solver, Averager averager);
+
+    public native void leave(NativeSolver solver);
+
+    private native long newMeeting();
+}

@@ -1,0 +1,134 @@
+//! Data-parallel training: solvers with equal weights average their gradients before each update.
+
+use std::ops::Range;
+
+use super::Solver;
+use crate::ir::Slot;
+use crate::memory::try_zeros;
+use crate::plan::{Location, Plan, Stage};
+use crate::{Net, Param, Result, Storage};
+
+/// The elements of the bucket that is sent last, which nothing can hide. Each earlier one may be four times as large.
+const SMALLEST_BUCKET: usize = 1 << 18;
+const LARGEST_BUCKET: usize = 1 << 23;
+
+/// Values that travel in one message.
+#[derive(Clone)]
+pub struct Bucket(pub Vec<(Slot, Storage)>);
+
+impl Bucket {
+    /// The number of elements.
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|(_, values)| values.len()).sum()
+    }
+
+    /// Its indices in [`Plan::slots`], if the plan's main stage writes them all.
+    pub fn slots_in(&self, plan: &Plan) -> Option<Vec<usize>> {
+        let written = |slot| plan.slots.iter().position(|used| used.slot == slot && used.written == Some(Stage::Main));
+        self.0.iter().map(|(slot, _)| written(*slot)).collect()
+    }
+}
+
+/// For each lane that writes or reads any of these slots, its last step of the main stage that does.
+pub fn last_uses(plan: &Plan, slots: &[usize]) -> Vec<usize> {
+    let is_listed = |value: usize| matches!(plan.values[value].location, Location::Slot(slot) if slots.contains(&slot));
+    let mut last: Vec<usize> = Vec::new();
+    for index in plan.stage(Stage::Main).rev() {
+        let step = &plan.steps[index];
+        let is_use = step.node.operands().chain(step.node.outputs.iter().copied()).any(is_listed);
+        if is_use && last.iter().all(|&later| plan.steps[later].lane != step.lane) {
+            last.push(index);
+        }
+    }
+    last
+}
+
+/// One solver's link to the others. All of them make the same calls, with buckets of the same sizes.
+pub trait Exchange: Send {
+    /// Replaces each value by its mean over all solvers.
+    fn average(&mut self, buckets: &[Bucket]) -> Result<()>;
+
+    /// Runs a pass and averages what it wrote. The pass is one plan, which finishes the buckets roughly in their order,
+    /// so the first may be on their way while it works on the rest.
+    fn average_during(&mut self, pass: &dyn Fn() -> Result<f32>, buckets: &[Bucket]) -> Result<f32> {
+        let loss = pass()?;
+        self.average(buckets).map(|()| loss)
+    }
+}
+
+/// An exchange by way of host memory. The function replaces all values, laid end to end, by their means.
+pub struct OnHost<F>(pub F);
+
+impl<F: FnMut(&mut [f32]) -> Result<()> + Send> Exchange for OnHost<F> {
+    fn average(&mut self, buckets: &[Bucket]) -> Result<()> {
+        let mut count = 0;
+        let place = |(_, values): &(Slot, Storage)| {
+            count += values.len();
+            (values.clone(), count - values.len()..count)
+        };
+        let parts: Vec<(Storage, Range<usize>)> = buckets.iter().flat_map(|bucket| &bucket.0).map(place).collect();
+        let mut all = try_zeros(count)?;
+        parts.iter().try_for_each(|(values, range)| values.read(|own| all[range.clone()].copy_from_slice(own)))?;
+        (self.0)(&mut all)?;
+        parts.into_iter().try_for_each(|(values, range)| values.set(&all[range]))
+    }
+}
+
+/// A solver's place in a group.
+pub(super) struct Membership {
+    exchange: Box<dyn Exchange>,
+    /// Known after the first pass.
+    buckets: Option<Vec<Bucket>>,
+}
+
+impl Membership {
+    /// Runs the last pass of an iteration, and averages the gradients and the statistics.
+    pub fn pass(&mut self, net: &Net) -> Result<f32> {
+        if let Some(buckets) = &self.buckets
+            && runs_as_one_plan(net)
+        {
+            return self.exchange.average_during(&|| net.forward_backward(), buckets);
+        }
+        let version = |param: &Param| param.blob.data().version();
+        let before: Vec<u64> = net.params().iter().map(version).collect();
+        let loss = net.forward_backward()?;
+        // Statistics, such as BatchNorm's, are the parameters that a pass changes by itself.
+        let changed = net.params().iter().zip(before).filter(|&(param, before)| version(param) != before);
+        let statistics = changed.map(|(param, _)| param).filter(|param| param.lr_mult == 0.0);
+        self.exchange.average(self.buckets.get_or_insert_with(|| buckets(net, statistics))).map(|()| loss)
+    }
+}
+
+/// Otherwise one plan may add to a gradient that another has written.
+fn runs_as_one_plan(net: &Net) -> bool {
+    !net.debug_info() && !net.layers().iter().any(|layer| layer.is_on_host() && !layer.bottoms.is_empty())
+}
+
+/// In the order in which a pass finishes them. They depend on the net alone, so that all solvers have the same.
+fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bucket> {
+    let mut learns = vec![false; net.params().len()];
+    for layer in net.layers().iter().filter(|layer| layer.needs_backward) {
+        for (position, &index) in layer.param_indices.iter().enumerate() {
+            learns[index] |= layer.param_needs_diff(position);
+        }
+    }
+    let (mut buckets, mut current, mut limit) = (Vec::new(), Bucket(Vec::new()), SMALLEST_BUCKET);
+    for (param, _) in net.params().iter().zip(learns).filter(|(param, learns)| *learns && param.blob.count() > 0) {
+        if !current.0.is_empty() && current.count() + param.blob.count() > limit {
+            buckets.push(std::mem::replace(&mut current, Bucket(Vec::new())));
+            limit = LARGEST_BUCKET.min(4 * limit);
+        }
+        current.0.push((Slot::Diff(param.id), param.blob.diff()));
+    }
+    buckets.extend([current, Bucket(statistics.map(|param| (Slot::Data(param.id), param.blob.data())).collect())]);
+    buckets.into_iter().rev().filter(|bucket| bucket.count() > 0).collect()
+}
+
+impl Solver {
+    /// From now on every iteration averages with the exchange's other solvers, whose weights, history and iteration
+    /// must equal this one's. `None` leaves the group.
+    pub fn set_exchange(&self, exchange: Option<Box<dyn Exchange>>) {
+        let _turn = self.0.turn.lock();
+        *self.0.membership.lock() = exchange.map(|exchange| Membership { exchange, buckets: None });
+    }
+}

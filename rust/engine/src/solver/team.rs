@@ -1,0 +1,195 @@
+//! Several solvers in one process, each on a thread and a device of its own, that train as one.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::thread;
+
+use ferrocaffe_proto::schema::SolverParameter;
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use super::{Exchange, Observer, OnHost, Solver};
+use crate::{Blob, Error, NetOptions, Result, error};
+
+/// That of the main thread, for which plans and kernels are otherwise compiled.
+const STACK_BYTES: usize = 8 << 20;
+
+/// The samples that a data layer reads: of every `stride`, the one at `offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub offset: usize,
+    pub stride: usize,
+}
+
+thread_local! {
+    static SHARE: Cell<Share> = const { Cell::new(Share::ALL) };
+}
+
+impl Share {
+    pub const ALL: Self = Self { offset: 0, stride: 1 };
+
+    /// That of the net which this thread is building.
+    pub fn current() -> Self {
+        SHARE.get()
+    }
+
+    /// How many samples to pass over before the next one is read.
+    pub fn next_gap(&mut self) -> usize {
+        std::mem::replace(&mut self.offset, self.stride - 1)
+    }
+
+    pub(super) fn applies_to<T>(self, build: impl FnOnce() -> T) -> T {
+        let outer = SHARE.replace(self);
+        let built = build();
+        SHARE.set(outer);
+        built
+    }
+}
+
+/// A barrier for the solvers of one process. Any thread can break it, for good, with a cause.
+pub struct Meeting {
+    size: usize,
+    /// The number of arrivals so far, or why it is broken.
+    arrivals: Mutex<Result<usize>>,
+    changed: Condvar,
+}
+
+impl Meeting {
+    pub fn new(size: usize) -> Arc<Self> {
+        Arc::new(Self { size, arrivals: Mutex::new(Ok(0)), changed: Condvar::new() })
+    }
+
+    /// Waits until all have arrived.
+    pub fn attend(&self) -> Result<()> {
+        let mut arrivals = self.arrivals.lock();
+        let arrived = arrivals.clone()? + 1;
+        *arrivals = Ok(arrived);
+        self.changed.notify_all();
+        while arrivals.clone()? < arrived.next_multiple_of(self.size) {
+            self.changed.wait(&mut arrivals);
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.arrivals.lock().clone().map(drop)
+    }
+
+    /// The first cause stays.
+    pub fn break_up(&self, cause: Error) {
+        let mut arrivals = self.arrivals.lock();
+        *arrivals = arrivals.clone().and(Err(cause));
+        self.changed.notify_all();
+    }
+}
+
+/// Breaks up the meeting however its thread ends, so that nobody is left waiting after a panic.
+struct Leaving<'a>(&'a Meeting);
+
+impl Drop for Leaving<'_> {
+    fn drop(&mut self) {
+        self.0.break_up(error!(Internal, "a solver of the team has stopped"));
+    }
+}
+
+/// Makes the exchange of the solver with this rank. It is called on that solver's thread, for all at once.
+pub type Connect = Box<dyn Fn(usize, Arc<Meeting>) -> Result<Box<dyn Exchange>> + Sync>;
+
+/// Connects solvers through host memory.
+pub fn connect_on_host(size: usize) -> Connect {
+    let posted: Arc<Vec<RwLock<Vec<f32>>>> = Arc::new((0..size).map(|_| RwLock::default()).collect());
+    Box::new(move |rank, meeting| {
+        let posted = posted.clone();
+        Ok(Box::new(OnHost(move |values: &mut [f32]| {
+            values.clone_into(&mut posted[rank].write());
+            meeting.attend()?;
+            // All add in one order, so that their weights stay equal to the last bit.
+            values.fill(0.0);
+            for other in posted.iter() {
+                values.iter_mut().zip(other.read().iter()).for_each(|(mean, value)| *mean += value / size as f32);
+            }
+            meeting.attend()
+        })))
+    })
+}
+
+/// As in Caffe, each solver reads batches of the definition's size, so together they have that many times the batch.
+pub struct Team(Vec<Solver>);
+
+impl Team {
+    /// One solver for each of the options, of which there must be at least one.
+    pub fn new(param: &SolverParameter, options: Vec<NetOptions>) -> Result<Self> {
+        let stride = options.len();
+        let member = |(rank, options)| {
+            let mut own = if rank == 0 { param.clone() } else { silenced(param) };
+            own.random_seed =
+                param.random_seed.map(|seed| if seed < 0 { seed } else { seed.saturating_add(rank as i64) });
+            Solver::sharing(&own, options, Share { offset: rank, stride })
+        };
+        options.into_iter().enumerate().map(member).collect::<Result<_>>().map(Self)
+    }
+
+    /// The one that logs, tests and writes snapshots. The others start from its state.
+    pub fn leader(&self) -> &Solver {
+        &self.0[0]
+    }
+
+    /// [`Solver::solve`] for the whole team. The first error of any solver ends it.
+    pub fn solve(&self, connect: &Connect, observer: &mut dyn Observer) -> Result<()> {
+        let (leader, meeting) = (self.leader(), &Meeting::new(self.0.len()));
+        if self.0.len() == 1 {
+            return leader.solve(observer);
+        }
+        self.0[1..].iter().try_for_each(|follower| follower.copy_state(leader))?;
+        let take_part = |rank: usize, work: &mut dyn FnMut() -> Result<()>| {
+            let leaving = Leaving(meeting);
+            let outcome = connect(rank, meeting.clone()).and_then(|exchange| {
+                self.0[rank].set_exchange(Some(exchange));
+                work()
+            });
+            if let Err(cause) = &outcome {
+                meeting.break_up(cause.clone().within(format_args!("solver {rank}")));
+            }
+            drop(leaving);
+            self.0[rank].set_exchange(None);
+            outcome
+        };
+        thread::scope(|scope| {
+            for (rank, follower) in self.0.iter().enumerate().skip(1) {
+                // It goes on until the leader's end breaks up the meeting.
+                let follow = move || take_part(rank, &mut || follower.step(usize::MAX).map(drop));
+                let thread = thread::Builder::new().name("ferrocaffe-solver".into()).stack_size(STACK_BYTES);
+                if let Err(cause) = thread.spawn_scoped(scope, follow) {
+                    meeting.break_up(error!(OutOfMemory, "the thread of solver {rank} cannot start: {cause}"));
+                }
+            }
+            take_part(0, &mut || leader.solve(observer))
+        })
+    }
+}
+
+/// The definition of a solver that only steps: it loads no weights, and neither logs, tests nor writes.
+pub fn silenced(param: &SolverParameter) -> SolverParameter {
+    SolverParameter {
+        test_net: Vec::new(),
+        test_net_param: Vec::new(),
+        test_state: Vec::new(),
+        test_iter: Vec::new(),
+        test_interval: None,
+        display: None,
+        snapshot: None,
+        weights: Vec::new(),
+        ..param.clone()
+    }
+}
+
+impl Solver {
+    fn copy_state(&self, source: &Self) -> Result<()> {
+        let blobs = |solver: &Self| -> Vec<Blob> {
+            solver.net().params().iter().map(|param| &param.blob).chain(solver.history()).cloned().collect()
+        };
+        blobs(self).iter().zip(blobs(source)).try_for_each(|(own, other)| own.data().set(&other.data().to_vec()?))?;
+        let (mut own, other) = (self.0.state.lock(), source.0.state.lock());
+        (own.iteration, own.current_step) = (other.iteration, other.current_step);
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! `ClusterOps`: solvers that are one worker among many.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrocaffe::nccl;
+use ferrocaffe_engine::solver::{Meeting, OnHost};
+use ferrocaffe_engine::{Solver, error};
+use jni::objects::JValue;
+use jni::{jni_sig, jni_str};
+
+use crate::callback::JavaObject;
+use crate::convert::{DirectBuffer, IntoJava, Stateless};
+
+natives! {
+    "ClusterOps":
+
+    fn seek(_this: Stateless, solver: Arc<Solver>, iteration: usize, seed: i64) {
+        solver.seek(iteration, seed.cast_unsigned())
+    }
+
+    fn newGroupId(_this: Stateless) -> Vec<u8> {
+        Ok(nccl::new_id()?.into())
+    }
+
+    fn newMeeting(_this: Stateless) -> Arc<Meeting> {
+        Ok(Meeting::new(1))
+    }
+
+    fn breakUp(_this: Stateless, meeting: Arc<Meeting>, cause: String) {
+        meeting.break_up(error!(State, "{cause}"));
+        Ok(())
+    }
+
+    fn join(_this: Stateless, solver: Arc<Solver>, id: Vec<u8>, rank: usize, size: usize, seconds: usize,
+        meeting: Arc<Meeting>)
+    {
+        let id = id.try_into().map_err(|_| error!(InvalidArgument, "that is not the id of a group"))?;
+        let group = nccl::Group { id, size, timeout: Duration::from_secs(seconds as u64) };
+        solver.set_exchange(Some(group.join(rank, &*solver.net().backend()?, meeting)?));
+        Ok(())
+    }
+
+    fn joinOnHost(_this: Stateless, solver: Arc<Solver>, averager: JavaObject) {
+        solver.set_exchange(Some(Box::new(OnHost(move |values: &mut [f32]| {
+            averager.call(|env, this| {
+                // SAFETY: an averager does not keep the buffer beyond the call.
+                let buffer = unsafe { DirectBuffer::over(values.as_mut_ptr(), values.len()) }.into_java(env)?;
+                env.call_method(this, jni_str!("average"), jni_sig!("(Ljava/nio/ByteBuffer;)V"), &[JValue::Object(&buffer)])?;
+                Ok(())
+            })
+        }))));
+        Ok(())
+    }
+
+    fn leave(_this: Stateless, solver: Arc<Solver>) {
+        solver.set_exchange(None);
+        Ok(())
+    }
+}
