@@ -28,6 +28,7 @@ run_tests() {
     use_nvrtc
     use_real_caffe
     use_onnx_runtime
+    use_open_nsfw
     if FERROCAFFE_FASHION_MNIST=$(fashion_mnist); then
         export FERROCAFFE_FASHION_MNIST
     else

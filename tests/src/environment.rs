@@ -38,6 +38,11 @@ pub fn onnx_python() -> Result<PathBuf, String> {
     path_in("FERROCAFFE_ONNX_PYTHON").ok_or_else(|| "FERROCAFFE_ONNX_PYTHON is not set".to_owned())
 }
 
+/// The folder with the two files of the open_nsfw model, or why there is none.
+pub fn open_nsfw() -> Result<PathBuf, String> {
+    path_in("FERROCAFFE_OPEN_NSFW").ok_or_else(|| "FERROCAFFE_OPEN_NSFW is not set".to_owned())
+}
+
 /// Runs a test in a scratch copy of a folder, as the working folder. Such tests take turns.
 pub fn in_copy_of(folder: &Path, test: impl FnOnce() -> Outcome) -> Outcome {
     static TURN: Mutex<()> = Mutex::new(());

@@ -68,6 +68,7 @@ pub enum Need {
     Shared,
     RealCaffe,
     OnnxRuntime,
+    OpenNsfw,
 }
 
 impl Need {
@@ -78,6 +79,7 @@ impl Need {
             Self::Gpu => NO_GPU.clone(),
             Self::Shared => environment::shared().err(),
             Self::RealCaffe => environment::real_caffe().err(),
+            Self::OpenNsfw => environment::open_nsfw().err(),
             Self::OnnxRuntime => environment::onnx_python().err(),
         }
     }
@@ -87,7 +89,7 @@ impl Need {
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
             Self::Shared => is("CI", "true"),
-            Self::RealCaffe | Self::OnnxRuntime => false,
+            Self::RealCaffe | Self::OnnxRuntime | Self::OpenNsfw => false,
         }
     }
 }

@@ -6,6 +6,7 @@
 //! | `FERROCAFFE_SHARED` | The folder with `models` and `pretrained`; with `CI=true` it must exist |
 //! | `FERROCAFFE_REAL_CAFFE` | The installation prefix of BVLC Caffe |
 //! | `FERROCAFFE_ONNX_PYTHON` | A Python that has `onnx` and `onnxruntime` |
+//! | `FERROCAFFE_OPEN_NSFW` | The folder with the definition and the weights of Yahoo's open_nsfw |
 //! | `FERROCAFFE_REQUIRE_GPU` | With `1`, a missing GPU fails its tests instead of skipping them |
 
 pub mod environment;
@@ -16,4 +17,4 @@ mod simulated;
 mod tensors;
 
 pub use harness::{Executor, Need, Outcome, Suite};
-pub use tensors::{Tensor, TensorFile, relative_error};
+pub use tensors::{Tensor, TensorFile, relative_error, values_named};

@@ -6,7 +6,7 @@ use std::path::Path;
 use ferrocaffe_engine::{Blob, Shape};
 use serde_json::{Map, Value};
 
-use crate::Outcome;
+use crate::{Outcome, environment};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
@@ -20,6 +20,13 @@ pub fn relative_error(actual: &[f32], expected: &[f32], floor: f64) -> f64 {
     let squared_errors = actual.iter().zip(expected).map(|(&a, &e)| (f64::from(a) - f64::from(e)).powi(2));
     let norm = expected.iter().map(|&e| f64::from(e).powi(2)).sum::<f64>().sqrt();
     squared_errors.sum::<f64>().sqrt() / norm.max(floor)
+}
+
+/// The numbers that follow a name on its line, in a file of the test data.
+pub fn values_named(file: &str, name: &str) -> Outcome<Vec<f32>> {
+    let text = std::fs::read_to_string(environment::data().join(file))?;
+    let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    Ok(line.ok_or_else(|| format!("{file} has no {name}"))?.split(' ').map(str::parse).collect::<Result<_, _>>()?)
 }
 
 impl Tensor {

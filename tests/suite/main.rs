@@ -2,6 +2,7 @@
 
 mod conformance;
 mod faults;
+mod forks;
 mod fusion;
 mod fuzz;
 mod gradients;
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
     }
     conformance::register(&mut suite);
     faults::register(&mut suite);
+    forks::register(&mut suite);
     fusion::register(&mut suite);
     fuzz::register(&mut suite);
     gradients::register(&mut suite);

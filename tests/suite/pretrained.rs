@@ -9,13 +9,15 @@ use ferrocaffe_engine::plan::{Plan, Stage, Target};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Backend, Bindings, Device, Net, NetOptions, Precision, Program, Result, Session, memory};
 use ferrocaffe_proto::files;
-use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor, TensorFile, environment, nets};
+use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor, TensorFile, environment, nets, values_named};
 use parking_lot::Mutex;
 
 use crate::meter;
 
 const MODELS: [&str; 5] = ["mtcnn_pnet", "mtcnn_rnet", "ultraface_slim", "wechat_qr_detect", "wechat_qr_sr"];
 const TOLERANCE: f32 = 1e-3;
+/// A GPU replays a plan from its third run on, and reading an inner blob makes a new plan.
+const ROUNDS: usize = 5;
 const PYRAMID_SIZES: usize = 200;
 
 pub fn register(suite: &mut Suite) {
@@ -28,8 +30,19 @@ pub fn register(suite: &mut Suite) {
             add(model, Box::new(move || gives_its_stored_outputs(model, executor)));
         }
         add("a_pyramid_takes_bounded_memory", Box::new(move || a_pyramid_takes_bounded_memory(executor)));
+        let needs = &[Need::OpenNsfw, Need::Gpu][..needs.len()];
+        suite.add_needing(needs, &format!("pretrained::open_nsfw::{}", executor.name()), move || open_nsfw(executor));
     }
-    suite.add_needing(&[Need::Shared], "pretrained::new_sizes_need_no_new_kernel", new_sizes_need_no_new_kernel);
+    suite.add_needing(
+        &[Need::Shared],
+        "pretrained::new_sizes_add_no_kernel_or_memory",
+        new_sizes_add_no_kernel_or_memory,
+    );
+    suite.add_needing(
+        &[Need::Shared],
+        "pretrained::added_layers_give_ultraface_boxes",
+        added_layers_give_ultraface_boxes,
+    );
     suite.add_needing(&[Need::Shared], "pretrained::ssd_moves_nothing_in_vain", ssd_moves_nothing_in_vain);
 }
 
@@ -43,20 +56,59 @@ fn load(model: &str, options: NetOptions) -> Outcome<Net> {
 fn gives_its_stored_outputs(model: &str, executor: Executor) -> Outcome {
     let net = load(model, executor.options())?;
     let file = TensorFile::read(&environment::shared()?.join("pretrained").join(model).join("tensors.safetensors"))?;
-    // A GPU replays a plan from its third run on, and reading an inner blob makes a new plan.
-    for round in 0..5 {
+    for round in 0..ROUNDS {
         file.with_role("input").try_for_each(|(name, tensor)| tensor.write_to(&nets::blob(&net, name)?))?;
         net.forward()?;
         for (name, expected) in file.with_role("output") {
             let actual = Tensor::data_of(&nets::blob(&net, name)?)?;
             actual.check_against(expected, TOLERANCE.into(), &format!("{name}, round {round}"))?;
-            let worst = actual.values.iter().zip(&expected.values).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
-            assert!(worst <= TOLERANCE, "{name} is off by up to {worst} in round {round}");
-            if round == 4 {
-                println!("{model} on {}: {name} is off by up to {worst:.1e}", executor.name());
-            }
+            check_each(&actual.values, &expected.values, &format!("{model} on {}, {name}", executor.name()), round);
         }
     }
+    Ok(())
+}
+
+fn check_each(actual: &[f32], expected: &[f32], what: &str, round: usize) {
+    assert_eq!(actual.len(), expected.len(), "{what}");
+    let errors = actual.iter().zip(expected).map(|(a, b)| (a - b).abs());
+    let worst = errors.max_by(f32::total_cmp).unwrap_or(f32::NAN);
+    assert!(worst <= TOLERANCE, "{what} is off by up to {worst} in round {round}");
+    if round + 1 == ROUNDS {
+        println!("{what} is off by up to {worst:.1e}");
+    }
+}
+
+/// The input is that of `data/open_nsfw/make_outputs.py`.
+fn open_nsfw(executor: Executor) -> Outcome {
+    let folder = environment::open_nsfw()?;
+    let net = Net::new(&files::read_net(&folder.join("deploy.prototxt"))?, executor.options())?;
+    assert_eq!(net.load_weights(&folder.join("resnet_50_1by2_nsfw.caffemodel"))?, [""; 0]);
+    let pixel = |index: usize| {
+        let (image, channel, row, column) =
+            (index / (3 * 224 * 224), index / (224 * 224) % 3, index / 224 % 224, index % 224);
+        ((channel * 37 + row * row / 97 + column * (1 + image) + row * column % (5 + 18 * image)) % 256) as f32 - 117.0
+    };
+    let input = Tensor { shape: vec![2, 3, 224, 224], values: (0..2 * 3 * 224 * 224).map(pixel).collect() };
+    for round in 0..ROUNDS {
+        input.write_to(&nets::blob(&net, "data")?)?;
+        net.forward()?;
+        for name in ["prob", "fc_nsfw", "pool"] {
+            let what = format!("open_nsfw on {}, {name}", executor.name());
+            check_each(&nets::data(&net, name)?, &values_named("open_nsfw/caffe.txt", name)?, &what, round);
+        }
+    }
+    Ok(())
+}
+
+fn added_layers_give_ultraface_boxes() -> Outcome {
+    let folder = environment::shared()?.join("pretrained/ultraface_slim");
+    let boxes = include_str!("../../examples/models/ultraface_boxes.prototxt");
+    let net = nets::net(&(std::fs::read_to_string(folder.join("deploy.prototxt"))? + boxes), Executor::Cpu)?;
+    net.load_weights(&folder.join("weights.caffemodel"))?;
+    TensorFile::read(&folder.join("tensors.safetensors"))?.tensors["input/input"]
+        .write_to(&nets::blob(&net, "input")?)?;
+    net.forward()?;
+    check_each(&nets::data(&net, "faces")?, &values_named("photos/opencv.txt", "faces")?, "the faces", 0);
     Ok(())
 }
 
@@ -81,6 +133,7 @@ fn a_pyramid_takes_bounded_memory(executor: Executor) -> Outcome {
     let (outcome, rest) = meter::measure(|| sizes.try_for_each(|shape| run(&net, &shape).map(drop)));
     outcome?;
     let growth = [device_bytes, first_device_bytes, memory::live_device_bytes()];
+    // Other tests use the device too, so its memory is only shown here, and checked on a GPU's plans below.
     println!("first size: {first:?}; the others: {rest:?} in {:?}; device bytes: {growth:?}", start.elapsed());
     // The eight plans that are kept each have their own small tables and filters.
     assert!(rest.peak_bytes < 2 << 20, "the later sizes took {} more bytes", rest.peak_bytes);
@@ -136,17 +189,28 @@ impl KernelCensus {
     }
 }
 
-fn new_sizes_need_no_new_kernel() -> Outcome {
+fn new_sizes_add_no_kernel_or_memory() -> Outcome {
     for sizes in [pyramid(9).collect::<Vec<_>>(), pyramid(9).rev().collect(), pyramid(1).collect()] {
         let census = KernelCensus::default();
+        let run = |net: &Net, shape: &[usize]| {
+            nets::blob(net, "data")?.reshape(shape)?;
+            Outcome::Ok(net.forward().map(drop)?)
+        };
         let (net, mut first) = (load("mtcnn_pnet", census.options())?, None);
-        for shape in &sizes {
-            nets::blob(&net, "data")?.reshape(shape)?;
-            net.forward()?;
-            let kernels = census.0.lock();
-            let new: Vec<_> = kernels.difference(first.get_or_insert_with(|| kernels.clone())).collect();
-            assert!(new.is_empty(), "after {:?}, {shape:?} needs {new:#?}", sizes[0]);
-        }
+        let (outcome, all) = meter::measure(|| {
+            sizes.iter().try_for_each(|shape| {
+                run(&net, shape)?;
+                let kernels = census.0.lock();
+                let new: Vec<_> = kernels.difference(first.get_or_insert_with(|| kernels.clone())).collect();
+                assert!(new.is_empty(), "after {:?}, {shape:?} needs {new:#?}", sizes[0]);
+                Outcome::Ok(())
+            })
+        });
+        outcome?;
+        let fresh = load("mtcnn_pnet", census.options())?;
+        let (outcome, largest) = meter::measure(|| run(&fresh, sizes.iter().max().ok_or("no size")?));
+        outcome?;
+        assert!(all.peak_bytes < 2 * largest.peak_bytes, "all sizes took {all:?}, and the largest alone {largest:?}");
     }
     Ok(())
 }

@@ -3,8 +3,10 @@
 pub mod datum;
 pub mod db;
 pub mod image;
+pub mod labels;
 mod layers;
 pub mod lists;
+pub mod mean;
 mod transformer;
 
 pub use ferrocaffe_proto::{Error, Result};

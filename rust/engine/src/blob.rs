@@ -129,8 +129,10 @@ impl Blob {
         if stored.legacy_shape && own.len() < 4 {
             expected.splice(..0, vec![1; 4 - own.len()]);
         }
+        // Converters store a scalar, such as Normalize's shared scale, with one axis.
+        let fits = stored.shape == expected || (own.is_empty() && stored.shape == [1]);
         let (given, own) = (describe(&stored.shape), describe(&own));
-        ensure!(stored.shape == expected, Shape, "the stored blob has shape {given}, but {own} is needed");
+        ensure!(fits, Shape, "the stored blob has shape {given}, but {own} is needed");
         Ok(())
     }
 

@@ -268,7 +268,9 @@ def detection(settings: str, classes: int = 4, nms: str = "nms_threshold: 0.45 t
     """OpenCV has no defaults for some settings."""
     defaults = {"share_location": "true", "background_label_id": "0", "keep_top_k": "200", "code_type": "CENTER_SIZE"}
     settings += "".join(f" {name}: {value}" for name, value in defaults.items() if name not in settings)
-    return layer("DetectionOutput", "loc conf priors", f"detection_output_param {{ num_classes: {classes} {settings} nms_param {{ {nms} }} }}")
+    return layer(
+        "DetectionOutput", "loc conf priors", f"detection_output_param {{ num_classes: {classes} {settings} nms_param {{ {nms} }} }}"
+    )
 
 
 def detection_cases() -> None:

@@ -11,6 +11,7 @@ mod help;
 mod image_mean;
 mod new_database;
 mod options;
+mod photos;
 mod team;
 mod test;
 mod time;
@@ -48,7 +49,7 @@ type Work<'a> = Box<dyn FnOnce(Option<WatchSignals>) -> Result<()> + 'a>;
 const CAFFE_COMMANDS: &[Command] = &[train::COMMAND, test::COMMAND, time::COMMAND, device_query::COMMAND];
 
 /// The commands that Caffe lacks.
-const OWN_COMMANDS: &[Command] = &[export::COMMAND];
+const OWN_COMMANDS: &[Command] = &[photos::classify::COMMAND, photos::detect::COMMAND, export::COMMAND];
 
 /// What Caffe has a program of its own for.
 const TOOLS: &[Command] = &[

@@ -5,6 +5,7 @@ mod fixtures;
 mod interrupts;
 mod models;
 mod onnx_runtime;
+mod photos;
 mod project;
 mod real_caffe;
 mod report;
@@ -33,6 +34,9 @@ fn main() -> ExitCode {
         ("export", &[], export::TESTS),
         ("export", &[Need::OnnxRuntime], export::RUNTIME_TESTS),
         ("export", &[Need::OnnxRuntime, Need::Shared], export::RUNTIME_TESTS_WITH_MODELS),
+        ("photos", &[], photos::TESTS),
+        ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
+        ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
         ("report", &[], report::TESTS),
         ("teams", &[], teams::TESTS),
         ("teams", &[Need::Gpu], teams::GPU_TESTS),

@@ -198,11 +198,12 @@ fn warn_if_cut_short(jpeg: &[u8], source: &str) {
 }
 
 fn decode_other(bytes: &[u8], format: ImageFormat, mode: ColorMode) -> Decoded {
-    let decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
     let (width, height) = decoder.dimensions();
     let (height, width, color) = (height as usize, width as usize, decoder.color_type());
     check_memory(2 * usize::from(color.bytes_per_pixel()), height, width)?;
     let channels = usize::from(color.channel_count());
+    let orientation = decoder.orientation().ok().filter(|_| mode != ColorMode::Native || format == ImageFormat::Tiff);
     let stored = DynamicImage::from_decoder(decoder)?.into_bytes();
     let pixels = match usize::from(color.bytes_per_pixel()) / channels {
         1 => stored,
@@ -210,5 +211,6 @@ fn decode_other(bytes: &[u8], format: ImageFormat, mode: ColorMode) -> Decoded {
         _ => return Err("it holds floating-point samples".into()),
     };
     let to_gray = if format == ImageFormat::Png { png_gray } else { opencv_gray };
-    Ok(Image::new(channels, height, width, pixels)?.converted(output_channels(mode, channels), to_gray)?)
+    let image = Image::new(channels, height, width, pixels)?.converted(output_channels(mode, channels), to_gray)?;
+    Ok(image.upright(orientation.unwrap_or(Orientation::NoTransforms))?)
 }

@@ -1,6 +1,7 @@
 //! Images as OpenCV hands them to Caffe: 8 bits, rows of interleaved channels, blue first.
 
 mod codec;
+mod marks;
 mod resize;
 
 use std::ops::Range;
@@ -11,6 +12,7 @@ use ferrocaffe_proto::schema::Datum;
 use crate::{Error, Result};
 
 pub use codec::{ColorMode, Encoding, MAX_PIXELS};
+pub use marks::Mark;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {

@@ -1,5 +1,7 @@
 //! Bilinear resizing in fixed point, equal to OpenCV's `INTER_LINEAR` on 8-bit images.
 
+use std::ops::Range;
+
 use super::{Image, allocate};
 use crate::{Error, Result};
 
@@ -15,19 +17,37 @@ struct Taps {
 impl Image {
     /// Resizes with half-pixel centres and no antialiasing.
     pub fn resize(&self, height: usize, width: usize) -> Result<Image> {
-        if (height, width) == (self.height, self.width) {
-            return Ok(self.clone());
+        let factors = [height as f64 / self.height as f64, width as f64 / self.width as f64];
+        self.scaled_part(factors, [0; 2], [height, width])
+    }
+
+    /// Resizes both sides by one factor until they cover this size, and crops the centre, as `blobFromImage` can.
+    pub fn cover(&self, height: usize, width: usize) -> Result<Image> {
+        let factor = f64::from((height as f32 / self.height as f32).max(width as f32 / self.width as f32));
+        let whole = [self.height, self.width].map(|side| (side as f64 * factor).round_ties_even() as usize);
+        let factor = if whole == [self.height, self.width] { 1.0 } else { factor };
+        let margins = [whole[0].saturating_sub(height) / 2, whole[1].saturating_sub(width) / 2];
+        self.scaled_part([factor; 2], margins, [height, width])
+    }
+
+    /// The part of the scaled image that has this start and size. Each pair is for the rows and the columns.
+    fn scaled_part(&self, factors: [f64; 2], start: [usize; 2], [height, width]: [usize; 2]) -> Result<Image> {
+        if factors == [1.0; 2] {
+            return self.crop(start[0]..start[0] + height, start[1]..start[1] + width);
         }
         if height.max(width) > MAX_SIDE {
             return Err(Error::Format(format!("{height} x {width} is beyond the limit of {MAX_SIDE} pixels a side")));
         }
         let channels = self.channels;
         let mut pixels = allocate(channels, height, width)?;
-        let columns = taps(self.width, width, true);
+        let columns = taps(self.width, factors[1], start[1]..start[1] + width, true);
         let mut mixed = [0, 1].map(|_| (usize::MAX, vec![0; width * channels]));
-        for (target, Taps { positions, weights }) in
-            pixels.chunks_exact_mut(width * channels).zip(taps(self.height, height, false))
-        {
+        for (target, Taps { positions, weights }) in pixels.chunks_exact_mut(width * channels).zip(taps(
+            self.height,
+            factors[0],
+            start[0]..start[0] + height,
+            false,
+        )) {
             if mixed[1].0 == positions[0] {
                 mixed.swap(0, 1);
             }
@@ -54,8 +74,8 @@ fn mix_columns(row: &[u8], columns: &[Taps], channels: usize, sums: &mut [i32]) 
 }
 
 /// Beyond the border OpenCV gives one column the whole weight, but mixes a row with itself, which rounds differently.
-fn taps(from: usize, to: usize, whole_weight_at_border: bool) -> Vec<Taps> {
-    let (step, last) = (1.0 / (to as f64 / from as f64), from as i64 - 1);
+fn taps(from: usize, factor: f64, targets: Range<usize>, whole_weight_at_border: bool) -> Vec<Taps> {
+    let (step, last) = (1.0 / factor, from as i64 - 1);
     let tap = |target: usize| {
         let centre = ((target as f64 + 0.5) * step - 0.5) as f32;
         let first = centre.floor() as i64;
@@ -65,5 +85,5 @@ fn taps(from: usize, to: usize, whole_weight_at_border: bool) -> Vec<Taps> {
             weights: [1.0 - fraction, fraction].map(|weight| (weight * 2048.0).round_ties_even() as i32),
         }
     };
-    (0..to).map(tap).collect()
+    targets.map(tap).collect()
 }

@@ -25,8 +25,6 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     ensure!(height.is_some() == width.is_some(), Definition, "give both height and width, or neither");
     let is_sized = height.or(zoom_factor).or(shrink_factor).is_some() || setup.bottoms.len() == 2;
     ensure!(is_sized, Definition, "it needs height and width, a zoom_factor, a shrink_factor or a second bottom");
-    let is_scaled = param.zoom_factor() > 1 || param.shrink_factor() > 1;
-    ensure!(height.is_none() || !is_scaled, Definition, "give either height and width, or factors, not both");
     ensure!(param.pad_beg() <= 0 && param.pad_end() <= 0, Definition, "pad_beg and pad_end can only crop: 0 or less");
     Logic::lowered(Interp(param))
 }
@@ -41,7 +39,7 @@ impl Interp {
         let top = if io.bottom_count() == 2 {
             let [_, _, height, width] = axes::as_images(&io.bottom(1).shape())?;
             [height, width]
-        } else if param.height.is_some() {
+        } else if param.height.is_some() && param.zoom_factor() == 1 && param.shrink_factor() == 1 {
             [param.height() as usize, param.width() as usize]
         } else {
             cropped.map(|size| (size - 1) / param.shrink_factor() as usize * param.zoom_factor() as usize + 1)

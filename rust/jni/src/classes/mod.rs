@@ -12,6 +12,7 @@ mod layer_ops;
 mod net;
 mod net_ops;
 mod observer;
+mod photo_ops;
 mod services;
 mod solver;
 mod solver_ops;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::Signals;
-use ferrocaffe_data::image::{ColorMode, Image};
-use ferrocaffe_engine::{Blob, Net, Result, Solver, error, memory};
+use ferrocaffe_data::mean;
+use ferrocaffe_engine::{Blob, Net, Solver, error, memory};
 use ferrocaffe_proto::schema::NetParameter;
-use ferrocaffe_proto::{text, upgrade, weights};
+use ferrocaffe_proto::{text, upgrade};
 use prost::{Message, Name};
 
 use super::engine::decode;
@@ -20,12 +20,6 @@ static SIGNALS_ARE_WATCHED: AtomicBool = AtomicBool::new(false);
 fn watch_signals() -> &'static Signals {
     SIGNALS_ARE_WATCHED.store(true, Ordering::Relaxed);
     &SIGNALS
-}
-
-/// The resized image, one channel after another.
-fn planes(image: &Image, height: usize, width: usize) -> Result<Vec<u8>> {
-    let resized = image.resize(height, width).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
-    Ok(resized.to_datum().data.unwrap_or_default())
 }
 
 natives! {
@@ -70,22 +64,8 @@ natives! {
 
     fn readBlobFile(_this: Stateless, path: String) -> Arc<Blob> {
         let blob = Blob::default();
-        blob.load(&weights::read_blob(Path::new(&path))?, true)?;
+        blob.load(&mean::read(Path::new(&path))?, true)?;
         Ok(Arc::new(blob))
-    }
-
-    fn decodeImage(_this: Stateless, file: Vec<u8>, source: String, color: bool, height: usize, width: usize)
-        -> Vec<u8>
-    {
-        planes(&Image::decode(&file, ColorMode::color_if(color), &source)?, height, width)
-    }
-
-    fn resizeImage(_this: Stateless, pixels: Vec<u8>, shape: Vec<usize>, height: usize, width: usize) -> Vec<u8> {
-        let [channels, rows, columns] = shape[..] else {
-            return Err(error!(InvalidArgument, "an image has three axes, not {}", shape.len()));
-        };
-        let image = Image::new(channels, rows, columns, pixels).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
-        planes(&image, height, width)
     }
 
     fn runCommand(_this: Stateless, words: Vec<String>) -> i32 {

@@ -4,6 +4,8 @@ import java.awt.image.BufferedImage;
 import java.nio.file.Path;
 import java.util.Arrays;
 import org.ferrocaffe.internal.NativeBlob;
+import org.ferrocaffe.internal.PhotoOps;
+import org.ferrocaffe.internal.Resource;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -22,8 +24,10 @@ public final class Preprocessing {
     private final Tensor mean;
     private final float[] scale;
     private final boolean rgb;
+    /** Whether resizing keeps the proportions. */
+    private final boolean crops;
 
-    private Preprocessing(int[] shape, int[] resized, Tensor mean, float[] scale, boolean rgb) {
+    private Preprocessing(int[] shape, int[] resized, Tensor mean, float[] scale, boolean rgb, boolean crops) {
         if (resized[0] < shape[1] || resized[1] < shape[2]) {
             throw new ShapeException("cannot crop " + shape[1] + " x " + shape[2] + " from an image resized to "
                 + resized[0] + " x " + resized[1]);
@@ -39,6 +43,7 @@ public final class Preprocessing {
         this.mean = mean;
         this.scale = scale;
         this.rgb = rgb;
+        this.crops = crops;
     }
 
     /**
@@ -52,7 +57,7 @@ public final class Preprocessing {
                 + " x " + height + " x " + width);
         }
         return new Preprocessing(new int[] {channels, height, width}, new int[] {height, width},
-            Tensor.of(new float[channels], channels), perChannel(channels, 1), false);
+            Tensor.of(new float[channels], channels), perChannel(channels, 1), false, false);
     }
 
     /**
@@ -61,16 +66,22 @@ public final class Preprocessing {
      * @throws ShapeException if it is smaller than the result, or differs from the size of a mean image
      */
     public Preprocessing withResize(int height, int width) {
-        return new Preprocessing(shape, new int[] {height, width}, mean, scale, rgb);
+        return new Preprocessing(shape, new int[] {height, width}, mean, scale, rgb, crops);
+    }
+
+    /** Keeps the image's proportions when resizing, and cuts off what sticks out, like blobFromImage's crop. */
+    public Preprocessing withCrop() {
+        return new Preprocessing(shape, resized, mean, scale, rgb, true);
     }
 
     /** Subtracts one value, or one for each channel in the result's order, like Caffe's {@code mean_value}. */
     public Preprocessing withMean(float... values) {
-        return new Preprocessing(shape, resized, Tensor.of(perChannel(shape[0], values), shape[0]), scale, rgb);
+        Tensor means = Tensor.of(perChannel(shape[0], values), shape[0]);
+        return new Preprocessing(shape, resized, means, scale, rgb, crops);
     }
 
     /**
-     * Subtracts the image in a binaryproto file, like Caffe's {@code mean_file}, and resizes to its size.
+     * Subtracts the image in a binaryproto or NumPy file, like Caffe's {@code mean_file}, and resizes to its size.
      *
      * @throws ShapeException if it has other channels than the result, or is smaller
      */
@@ -82,18 +93,18 @@ public final class Preprocessing {
             }
             int[] own = Arrays.copyOfRange(axes, axes.length - 3, axes.length);
             Tensor image = Tensor.of(blob.toArray(NativeBlob.Part.DATA), own);
-            return new Preprocessing(shape, new int[] {own[1], own[2]}, image, scale, rgb);
+            return new Preprocessing(shape, new int[] {own[1], own[2]}, image, scale, rgb, crops);
         }
     }
 
     /** Multiplies by one factor, or by one for each channel in the result's order, after subtracting the mean. */
     public Preprocessing withScale(float... factors) {
-        return new Preprocessing(shape, resized, mean, perChannel(shape[0], factors), rgb);
+        return new Preprocessing(shape, resized, mean, perChannel(shape[0], factors), rgb, crops);
     }
 
     /** Orders the channels red, green, blue, for models that were converted from other frameworks. */
     public Preprocessing withRgbOrder() {
-        return new Preprocessing(shape, resized, mean, scale, true);
+        return new Preprocessing(shape, resized, mean, scale, true, crops);
     }
 
     private static float[] perChannel(int channels, float... values) {
@@ -113,22 +124,47 @@ public final class Preprocessing {
      * @throws FileException if it is unreadable or not an image
      */
     public Tensor apply(Path file) {
-        return decode(Sources.read(file), file.toString());
+        return consume(decode(file));
     }
 
     /** Does what {@link #apply(Path)} does, with the contents of the file. */
     public Tensor apply(byte[] file) {
-        return decode(file, "the image in memory");
+        return consume(decode(file));
     }
 
     /** Returns a batch of one. Transparency is ignored, as in Caffe. */
     public Tensor apply(BufferedImage image) {
-        int[] own = {shape[0], image.getHeight(), image.getWidth()};
-        return finish(Services.get().resizeImage(Pixels.of(image, shape[0]), own, resized[0], resized[1]));
+        return consume(wrap(image));
     }
 
-    private Tensor decode(byte[] file, String source) {
-        return finish(Services.get().decodeImage(file, source, shape[0] == 3, resized[0], resized[1]));
+    Resource decode(Path file) {
+        return PhotoOps.get().decode(Sources.read(file), file.toString(), shape[0] == 3);
+    }
+
+    Resource decode(byte[] file) {
+        return PhotoOps.get().decode(file, "the image in memory", shape[0] == 3);
+    }
+
+    Resource wrap(BufferedImage image) {
+        return PhotoOps.get().wrap(Pixels.of(image, shape[0]), shape[0], image.getHeight(), image.getWidth());
+    }
+
+    /** Prepares a photo, and closes it. */
+    Tensor consume(Resource photo) {
+        try (Resource open = photo) {
+            return finish(PhotoOps.get().resize(open, resized[0], resized[1], crops));
+        }
+    }
+
+    /** Takes a place in the result, from 0 to 1, to pixels of a photo. Axis 0 runs down, and axis 1 across. */
+    float inPhoto(int[] photoShape, int axis, float place) {
+        float side = photoShape[axis + 1];
+        float factor = crops
+            ? Math.max((float) resized[0] / photoShape[1], (float) resized[1] / photoShape[2])
+            : resized[axis] / side;
+        long scaled = (long) Math.rint(side * factor);
+        long margin = (scaled - resized[axis]) / 2 + (resized[axis] - shape[axis + 1]) / 2;
+        return Math.max(0, Math.min(side, (margin + place * shape[axis + 1]) / factor));
     }
 
     private Tensor finish(byte[] planes) {

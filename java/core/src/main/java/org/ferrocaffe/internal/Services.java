@@ -32,14 +32,7 @@ public final class Services {
     /** Returns the path of the solverstate file. */
     public native String snapshot(NativeSolver solver);
 
-    // Images. A result is resized as OpenCV does it, and has one channel after another, blue first.
-
-    public native byte[] decodeImage(byte[] file, String source, boolean color, int height, int width);
-
-    /** The pixels' channels are interleaved, and the shape is channels, height, width. */
-    public native byte[] resizeImage(byte[] pixels, int[] shape, int height, int width);
-
-    /** Reads a binaryproto file. */
+    /** Reads a binaryproto or a NumPy file. */
     public NativeBlob readBlob(String path) {
         return new NativeBlob(readBlobFile(path), null);
     }

@@ -39,7 +39,11 @@ class GuideTest {
 
     @Test
     void everyCodeBlockIsPartOfAnExample() throws IOException {
-        Path guide = Paths.get("docs/java-api.md");
+        assertTrue(pageOfExamples(Paths.get("docs/java-api.md")).contains("ferrocaffe-core:" + Ferrocaffe.version()));
+    }
+
+    /** Returns a page, all of whose code must be part of an example. */
+    static String pageOfExamples(Path guide) throws IOException {
         assumeTrue(Files.exists(guide), "the bundle has no sources");
         StringBuilder examples = new StringBuilder();
         try (Stream<Path> files = Files.walk(Paths.get("examples"))) {
@@ -54,7 +58,7 @@ class GuideTest {
             assertTrue(examples.indexOf(blocks.group(1)) >= 0, blocks.group(1));
         }
         assertEquals(page.split("```").length / 2, count);
-        assertTrue(page.contains("ferrocaffe-core:" + Ferrocaffe.version()));
+        return page;
     }
 
     private static String unindented(Path file) throws IOException {
