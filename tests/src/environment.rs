@@ -19,6 +19,12 @@ pub fn data() -> PathBuf {
     path_in("FERROCAFFE_TEST_DATA").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("data"))
 }
 
+/// The top of the checkout, unless the tests have left it in a bundle.
+pub fn checkout() -> Result<PathBuf, String> {
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    Some(checkout).filter(|top| top.join("kernels").is_dir()).ok_or_else(|| "there is no checkout".to_owned())
+}
+
 /// The folder with `models` and `pretrained`, or why there is none.
 pub fn shared() -> Result<PathBuf, String> {
     // Cargo starts tests in their package, but the user means a path from the top of the checkout.

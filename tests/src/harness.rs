@@ -65,6 +65,11 @@ impl Executor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     Gpu,
+    /// A GPU that nothing else uses, not even other tests.
+    GpuAlone,
+    NoGpu,
+    /// The sources, which a bundle lacks, and so a C compiler.
+    Checkout,
     Shared,
     RealCaffe,
     OnnxRuntime,
@@ -77,6 +82,10 @@ impl Need {
             LazyLock::new(|| context::gpu_count().err().map(|cause| cause.to_string()));
         match self {
             Self::Gpu => NO_GPU.clone(),
+            Self::GpuAlone if !self.is_required() => Some("FERROCAFFE_GPU_ALONE is not 1".to_owned()),
+            Self::GpuAlone => NO_GPU.clone(),
+            Self::NoGpu => NO_GPU.is_none().then(|| "this host has a GPU".to_owned()),
+            Self::Checkout => environment::checkout().err(),
             Self::Shared => environment::shared().err(),
             Self::RealCaffe => environment::real_caffe().err(),
             Self::OpenNsfw => environment::open_nsfw().err(),
@@ -88,6 +97,8 @@ impl Need {
         let is = |variable, value| env::var(variable).is_ok_and(|given| given == value);
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
+            Self::GpuAlone => is("FERROCAFFE_GPU_ALONE", "1"),
+            Self::NoGpu | Self::Checkout => false,
             Self::Shared => is("CI", "true"),
             Self::RealCaffe | Self::OnnxRuntime | Self::OpenNsfw => false,
         }

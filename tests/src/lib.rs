@@ -8,6 +8,7 @@
 //! | `FERROCAFFE_ONNX_PYTHON` | A Python that has `onnx` and `onnxruntime` |
 //! | `FERROCAFFE_OPEN_NSFW` | The folder with the definition and the weights of Yahoo's open_nsfw |
 //! | `FERROCAFFE_REQUIRE_GPU` | With `1`, a missing GPU fails its tests instead of skipping them |
+//! | `FERROCAFFE_GPU_ALONE` | With `1`, the tests called `gpu_alone` run. They fill the card, so select only them |
 
 pub mod environment;
 mod harness;

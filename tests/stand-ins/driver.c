@@ -1,6 +1,5 @@
 // A driver with two small cards, whose memory is the host's. Of all kernels it runs only the trial.
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <unistd.h>
@@ -26,7 +25,7 @@ int cuDriverGetVersion(int* version) { return *version = number("STAND_IN_CUDA",
 
 int cuInit(unsigned flags) {
   note("process", getpid());
-  if (plays("crash")) fputs("last words of the driver\n", stderr), raise(SIGSEGV), abort();
+  if (plays("crash")) fputs("last words of the driver\n", stderr), *(volatile int*)NULL = 0;
   while (plays("hang")) pause();
   return plays("no_device") ? NO_DEVICE : plays("mismatch") ? DRIVER_MISMATCH : 0;
 }

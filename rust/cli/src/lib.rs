@@ -2,6 +2,8 @@
 
 mod commands;
 mod console;
+#[doc(hidden)]
+pub mod doctor;
 mod flags;
 mod views;
 

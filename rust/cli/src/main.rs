@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::Signals;
+use ferrocaffe::doctor::Launcher;
 
 static SIGNALS: Signals = Signals { interrupt: AtomicBool::new(false), hangup: AtomicBool::new(false) };
 
@@ -22,6 +23,9 @@ fn watch_signals() -> &'static Signals {
 }
 
 fn main() -> ExitCode {
+    if let Ok(program) = std::env::current_exe() {
+        Launcher { program, arguments: Vec::new(), native_library: None }.install();
+    }
     let mut words = std::env::args_os().map(|word| word.into_string());
     let program = words.next().and_then(Result::ok).unwrap_or_default();
     // Through a link named `convert_imageset` or `convert_imageset.bin`, this program is that tool.

@@ -2,7 +2,7 @@
 
 use ferrocaffe_engine::Error;
 
-use super::{CAFFE_COMMANDS, Command, FAILURE, OWN_COMMANDS, TOOLS, all_commands};
+use super::{CAFFE_COMMANDS, Command, FAILURE, HOST_COMMANDS, OWN_COMMANDS, TOOLS, all_commands};
 use crate::console;
 use crate::flags::Flag;
 
@@ -22,9 +22,10 @@ pub fn overview() -> String {
     };
     format!(
         "Ferrocaffe trains and runs Caffe models, with Caffe's commands, flags and files.\n\n\
-         Usage: ferrocaffe COMMAND [FLAGS] [ARGUMENTS]\n\nModels:\n{}\nData and files:\n{}\n{FIRST_STEPS}",
+         Usage: ferrocaffe COMMAND [FLAGS] [ARGUMENTS]\n\nModels:\n{}\nData and files:\n{}\nThis host:\n{}\n{FIRST_STEPS}",
         list(CAFFE_COMMANDS) + &list(OWN_COMMANDS),
-        list(TOOLS)
+        list(TOOLS),
+        list(HOST_COMMANDS)
     )
 }
 

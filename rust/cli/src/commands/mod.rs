@@ -1,10 +1,12 @@
 //! The commands. Each describes itself in a [`Command`], from which the help is made.
 
 mod blueprint;
+mod cache;
 mod convert_cifar;
 mod convert_imageset;
 mod convert_mnist;
 mod device_query;
+mod doctor;
 mod export;
 mod extract_features;
 mod help;
@@ -50,6 +52,9 @@ const CAFFE_COMMANDS: &[Command] = &[train::COMMAND, test::COMMAND, time::COMMAN
 
 /// The commands that Caffe lacks.
 const OWN_COMMANDS: &[Command] = &[photos::classify::COMMAND, photos::detect::COMMAND, export::COMMAND];
+
+/// Those that look after the host.
+const HOST_COMMANDS: &[Command] = &[doctor::COMMAND, cache::COMMAND];
 
 /// What Caffe has a program of its own for.
 const TOOLS: &[Command] = &[
@@ -106,7 +111,7 @@ pub fn run(words: &[String], watch_signals: Option<WatchSignals>) -> i32 {
 }
 
 fn all_commands() -> impl Iterator<Item = &'static Command> {
-    CAFFE_COMMANDS.iter().chain(OWN_COMMANDS).chain(TOOLS)
+    CAFFE_COMMANDS.iter().chain(OWN_COMMANDS).chain(TOOLS).chain(HOST_COMMANDS)
 }
 
 fn find(name: &str) -> Option<&'static Command> {

@@ -1,7 +1,10 @@
 //! The `ferrocaffe` binary as a user runs it, alone and beside real Caffe.
 
+mod cache_states;
+mod doctor;
 mod export;
 mod fixtures;
+mod gpu_host;
 mod interrupts;
 mod models;
 mod onnx_runtime;
@@ -9,6 +12,7 @@ mod photos;
 mod project;
 mod real_caffe;
 mod report;
+mod stand_ins;
 mod teams;
 mod tools;
 mod usage;
@@ -30,6 +34,12 @@ fn main() -> ExitCode {
         ("usage", &[], usage::TESTS),
         ("models", &[], models::TESTS),
         ("models", &[Need::Gpu], models::GPU_TESTS),
+        ("doctor", &[], doctor::TESTS),
+        ("doctor", &[Need::Checkout], doctor::CHECKOUT_TESTS),
+        ("stand_ins", &[Need::Checkout], stand_ins::TESTS),
+        ("stand_ins", &[Need::Checkout, Need::NoGpu], stand_ins::TESTS_WITHOUT_CUDA),
+        ("gpu_host", &[Need::Gpu], gpu_host::TESTS),
+        ("gpu_alone", &[Need::GpuAlone], gpu_host::TESTS_ALONE),
         ("interrupts", &[], interrupts::TESTS),
         ("export", &[], export::TESTS),
         ("export", &[Need::OnnxRuntime], export::RUNTIME_TESTS),

@@ -30,7 +30,7 @@ fn every_command_has_help_whose_examples_are_valid() {
         assert_eq!(project.succeed(&format!("help {name}")).0, manual.0);
         // The files that an example names are missing, but its command line must be right.
         for example in manual.0.lines().chain(overview.lines()).filter_map(|line| line.strip_prefix("  ferrocaffe ")) {
-            if example.starts_with(name) && name != "device_query" {
+            if example.starts_with(name) && !["device_query", "doctor", "cache"].contains(&name) {
                 let output = project.command(Program::Ours, example).output().unwrap();
                 assert!(!String::from_utf8_lossy(&output.stderr).contains("Usage:"), "{example}");
             }

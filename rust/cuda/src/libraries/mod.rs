@@ -12,7 +12,7 @@ use once_cell::sync::Lazy;
 
 use crate::driver::{self, Driver};
 use crate::nvrtc::Nvrtc;
-use crate::{cublas, cudnn};
+use crate::{cublas, cudnn, nccl};
 
 /// The CUDA generations that one binary serves, the preferred first.
 pub(crate) const CUDA_MAJORS: [usize; 2] = [13, 12];
@@ -48,6 +48,8 @@ pub enum Part {
     Cudnn,
     CublasLt,
     Nvrtc,
+    /// Only training on several GPUs needs it.
+    Nccl,
 }
 
 /// A part that is loaded and fit for use.
@@ -58,6 +60,7 @@ pub struct Installed {
 }
 
 impl Part {
+    /// Those without which no GPU can be used.
     pub const LIBRARIES: [Self; 3] = [Self::Cudnn, Self::CublasLt, Self::Nvrtc];
 
     pub fn name(self) -> &'static str {
@@ -66,6 +69,7 @@ impl Part {
             Self::Cudnn => "cuDNN",
             Self::CublasLt => "cuBLASLt",
             Self::Nvrtc => "NVRTC",
+            Self::Nccl => "NCCL",
         }
     }
 
@@ -75,6 +79,7 @@ impl Part {
             Self::Driver => ready(&DRIVER).map(|driver| driver.installed.clone()),
             Self::Cudnn => ready(&CUDNN).map(|(_, installed)| installed.clone()),
             Self::CublasLt => ready(&CUBLAS).map(|(_, installed)| installed.clone()),
+            Self::Nccl => self.attempt(major()?, |_| nccl::installed()),
             Self::Nvrtc => {
                 ready(&NVRTC).map(|nvrtc| Installed { version: nvrtc.version.clone(), path: nvrtc.path.clone() })
             }
@@ -88,6 +93,8 @@ impl Part {
             (Self::Cudnn, _) => "nvidia-cudnn-cu13",
             (Self::CublasLt, 12) => "nvidia-cublas-cu12",
             (Self::CublasLt, _) => "'nvidia-cublas==13.*'",
+            (Self::Nccl, 12) => "nvidia-nccl-cu12",
+            (Self::Nccl, _) => "nvidia-nccl-cu13",
             (_, 12) => "nvidia-cuda-nvrtc-cu12",
             _ => "'nvidia-cuda-nvrtc==13.0.*'",
         }
@@ -154,7 +161,7 @@ fn load_cublas(major: usize) -> Result<(cublas::Library, Installed)> {
     Ok((cublas, Installed { version, path }))
 }
 
-/// For cuDNN and cuBLASLt, 91901 is 9.19.1.
+/// For cuDNN, cuBLASLt and NCCL, 91901 is 9.19.1.
 pub(crate) fn describe_version(version: usize) -> String {
     format!("{}.{}.{}", version / 10000, version / 100 % 100, version % 100)
 }

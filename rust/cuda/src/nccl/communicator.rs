@@ -14,7 +14,7 @@ use once_cell::sync::Lazy;
 
 use super::Group;
 use crate::driver::{Context, Stream};
-use crate::libraries::{function_table, search};
+use crate::libraries::{Installed, describe_version, function_table, search};
 
 const SUCCESS: c_int = 0;
 const IN_PROGRESS: c_int = 7;
@@ -59,18 +59,27 @@ function_table!(Functions {
 });
 
 fn functions() -> Result<&'static Functions> {
-    static FUNCTIONS: Lazy<Result<Functions>> = Lazy::new(|| {
+    Ok(&library()?.0)
+}
+
+pub(crate) fn installed() -> Result<Installed> {
+    Ok(library()?.1.clone())
+}
+
+fn library() -> Result<&'static (Functions, Installed)> {
+    static LIBRARY: Lazy<Result<(Functions, Installed)>> = Lazy::new(|| {
         crate::libraries::load()?;
         let need = "training on several GPUs needs NCCL, such as pip's nvidia-nccl-cu13 or nvidia-nccl-cu12";
         let library = search::load("libnccl.so.2", &[]).map_err(|error| error.within(need))?;
-        let (functions, path, mut version) = (Functions::resolve(&library)?, library.path.display(), 0);
+        let (functions, path, mut version) = (Functions::resolve(&library)?, library.file("ncclGetVersion"), 0);
         // SAFETY: the pointer is to a local.
         unsafe { (functions.ncclGetVersion)(&mut version) };
-        ensure!(version >= OLDEST_VERSION, Device, "{path} is older than NCCL 2.18");
-        log::info!("Using NCCL {}.{}.{} from {path}", version / 10000, version / 100 % 100, version % 100);
-        Ok(functions)
+        ensure!(version >= OLDEST_VERSION, Device, "{} is older than NCCL 2.18", path.display());
+        let version = describe_version(version as usize);
+        log::info!("Using NCCL {version} from {}", path.display());
+        Ok((functions, Installed { version, path }))
     });
-    FUNCTIONS.as_ref().map_err(Clone::clone)
+    LIBRARY.as_ref().map_err(Clone::clone)
 }
 
 impl Functions {

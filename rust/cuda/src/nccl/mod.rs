@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use communicator::Communicator;
+pub(crate) use communicator::installed;
 use ferrocaffe_engine::memory::{DeviceMemory, DeviceView};
 use ferrocaffe_engine::solver::{Bucket, Exchange, Meeting};
 use ferrocaffe_engine::{Access, Address, Backend, Device, Result, ensure, error};

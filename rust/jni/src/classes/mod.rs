@@ -6,6 +6,7 @@ mod cluster_ops;
 mod data_ops;
 mod definition_ops;
 mod device_ops;
+mod doctor;
 mod engine;
 mod java_layer;
 mod layer_ops;

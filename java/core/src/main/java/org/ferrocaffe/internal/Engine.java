@@ -59,6 +59,7 @@ public final class Engine {
                     engine.configure(name, value);
                 }
             }
+            engine.offerLibraries(new ClassPathLibraries());
             instance = engine;
         }
         return instance;
@@ -111,6 +112,8 @@ public final class Engine {
     private native void initialize(int logLevel);
 
     private native void configure(String name, String value);
+
+    private native void offerLibraries(ClassPathLibraries libraries);
 
     // The calling thread's context.
 

@@ -14,7 +14,6 @@ import java.util.Locale;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import java.util.logging.Level;
-import java.util.zip.CRC32;
 import org.ferrocaffe.NativeLibraryException;
 
 /**
@@ -24,11 +23,16 @@ import org.ferrocaffe.NativeLibraryException;
  * share a file, none sees half of one, and nothing piles up.
  */
 final class LibraryLoader {
-    private static final String NAME = "ferrocaffe_jni";
+    static final String NAME = "ferrocaffe_jni";
     private static final String OVERRIDE = "ferrocaffe.library";
     private static final String PREFIX = "lib" + NAME + "-";
     /** A copy lives for a fraction of a second; an older one was left by a killed process. */
     private static final long ABANDONED_MILLIS = TimeUnit.MINUTES.toMillis(1);
+
+    /** The folder from which the JAR's copy was loaded, if it was. */
+    private static volatile Path unpackedIn;
+    /** The file that the user named, if that was loaded. */
+    private static volatile String namedFile = "";
 
     private LibraryLoader() {}
 
@@ -36,7 +40,9 @@ final class LibraryLoader {
         String override = System.getProperty(OVERRIDE);
         if (override != null) {
             try {
-                System.load(Paths.get(override).toAbsolutePath().toString());
+                String file = Paths.get(override).toAbsolutePath().toString();
+                System.load(file);
+                namedFile = file;
                 return;
             } catch (UnsatisfiedLinkError | InvalidPathException e) {
                 throw new NativeLibraryException("cannot load -D" + OVERRIDE + "=" + override + ": " + e.getMessage());
@@ -56,16 +62,32 @@ final class LibraryLoader {
         }
     }
 
+    static boolean isFromJar() {
+        return unpackedIn != null;
+    }
+
+    static String namedFile() {
+        return namedFile;
+    }
+
+    static String origin() {
+        return isFromJar() ? "from the JAR, by way of " + unpackedIn
+            : namedFile.isEmpty() ? "from java.library.path" : namedFile;
+    }
+
+    private static String resource() {
+        return "/org/ferrocaffe/native/" + platform() + "/" + System.mapLibraryName(NAME);
+    }
+
     private static boolean loadFromJar(StringBuilder attempts) {
-        String platform = platform();
-        String library = "/org/ferrocaffe/native/" + platform + "/" + System.mapLibraryName(NAME);
-        if (LibraryLoader.class.getResource(library) == null) {
-            attempts.append("\n  the JAR has no library for ").append(platform).append("; linux-x86_64 is supported");
+        if (LibraryLoader.class.getResource(resource()) == null) {
+            attempts.append("\n  the JAR has no library for ").append(platform())
+                .append("; linux-x86_64 is supported");
             return false;
         }
         for (String folder : folders()) {
             try {
-                unpackAndLoad(library, Paths.get(folder).toAbsolutePath());
+                unpackAndLoad(Paths.get(folder).toAbsolutePath());
                 return true;
             } catch (IOException | UnsatisfiedLinkError | InvalidPathException | SecurityException e) {
                 attempts.append("\n  ").append(folder).append(": ").append(e);
@@ -92,37 +114,48 @@ final class LibraryLoader {
         return folders;
     }
 
-    private static void unpackAndLoad(String library, Path folder) throws IOException {
+    private static void unpackAndLoad(Path folder) throws IOException {
+        Path copy = newPrivateFile(folder, ".so");
+        try {
+            unpack(copy);
+            System.load(copy.toString());
+            unpackedIn = folder;
+        } finally {
+            delete(copy);
+        }
+    }
+
+    /** Makes a file for another JVM to load soon. If this one is killed, a later one removes it. */
+    static Path newPrivateFile(String suffix) throws IOException {
+        return newPrivateFile(isFromJar() ? unpackedIn : Paths.get(System.getProperty("java.io.tmpdir")), suffix);
+    }
+
+    private static Path newPrivateFile(Path folder, String suffix) throws IOException {
         if (!Files.isDirectory(folder)) {
             Files.createDirectories(folder);
         }
         removeAbandonedCopies(folder);
-        Path copy = Files.createTempFile(folder, PREFIX, ".so");
-        try {
-            CRC32 checksum = new CRC32();
-            // Writing into the file, rather than replacing it, keeps it private to this user.
-            try (InputStream in = open(library); OutputStream out = Files.newOutputStream(copy)) {
-                byte[] block = new byte[1 << 16];
-                for (int length = in.read(block); length >= 0; length = in.read(block)) {
-                    out.write(block, 0, length);
-                    checksum.update(block, 0, length);
-                }
-            }
+        return Files.createTempFile(folder, PREFIX, suffix);
+    }
+
+    static void unpack(Path copy) throws IOException {
+        // Writing into the file, rather than replacing it, keeps it private to this user.
+        try (InputStream in = open(resource()); OutputStream out = Files.newOutputStream(copy);
+            DataInputStream expected = new DataInputStream(open(resource() + ".crc32"))) {
             // Loading a truncated library would kill the process, and reading a JAR checks no sum.
-            try (DataInputStream expected = new DataInputStream(open(library + ".crc32"))) {
-                if (expected.readLong() != checksum.getValue()) {
-                    throw new IOException("the JAR's library is damaged: its checksum is wrong");
-                }
-            }
-            System.load(copy.toString());
-        } finally {
-            if (!copy.toFile().delete()) {
-                copy.toFile().deleteOnExit();
+            if (Streams.copy(in, out) != expected.readLong()) {
+                throw new IOException("the JAR's library is damaged: its checksum is wrong");
             }
         }
     }
 
-    private static InputStream open(String resource) throws IOException {
+    static void delete(Path file) {
+        if (!file.toFile().delete()) {
+            file.toFile().deleteOnExit();
+        }
+    }
+
+    static InputStream open(String resource) throws IOException {
         InputStream stream = LibraryLoader.class.getResourceAsStream(resource);
         if (stream == null) {
             throw new IOException(resource + " is not in the JAR");
@@ -132,7 +165,7 @@ final class LibraryLoader {
 
     private static void removeAbandonedCopies(Path folder) {
         long cutoff = System.currentTimeMillis() - ABANDONED_MILLIS;
-        try (DirectoryStream<Path> copies = Files.newDirectoryStream(folder, PREFIX + "*.so")) {
+        try (DirectoryStream<Path> copies = Files.newDirectoryStream(folder, PREFIX + "*.{so,jar}")) {
             for (Path copy : copies) {
                 if (copy.toFile().lastModified() < cutoff && !copy.toFile().delete()) {
                     Engine.LOG.fine("cannot remove " + copy);

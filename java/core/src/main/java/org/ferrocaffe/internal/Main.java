@@ -1,21 +1,44 @@
 package org.ferrocaffe.internal;
 
+import java.util.Arrays;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import org.ferrocaffe.NativeLibraryException;
 
 /** The commands of the {@code ferrocaffe} binary, for {@code java -jar}. */
 public final class Main {
     private Main() {}
 
     public static void main(String[] args) {
-        Services services;
+        List<String> words = Arrays.asList(args);
+        // Flags may come before the command.
+        boolean doctor = words.contains("doctor");
+        int status = 1;
         try {
             Engine.leaveLogToCommands();
-            services = Services.get();
+            Services services = Services.get();
+            status = doctor ? runWithProbe(services, args) : run(services, args);
+        } catch (NativeLibraryException e) {
+            if (doctor) {
+                LoadFailure failure = new LoadFailure(e);
+                System.out.println(words.contains("--json") || words.contains("-json") ? failure.toJson() : failure);
+            } else {
+                System.err.println("ferrocaffe: " + e.getMessage());
+            }
         } catch (RuntimeException e) {
             System.err.println("ferrocaffe: " + e.getMessage());
-            System.exit(1);
-            return;
         }
+        System.exit(status);
+    }
+
+    private static int runWithProbe(Services services, String[] args) {
+        try (ProbeLauncher probe = new ProbeLauncher()) {
+            services.installProbe(probe.command(), probe.origin());
+            return run(services, args);
+        }
+    }
+
+    private static int run(Services services, String[] args) {
         // The JVM owns the signals. Its shutdown waits here while `train` writes a snapshot.
         CompletableFuture<Void> ended = new CompletableFuture<>();
         Runtime.getRuntime().addShutdownHook(new Thread(() -> {
@@ -23,12 +46,10 @@ public final class Main {
                 ended.join();
             }
         }));
-        int status;
         try {
-            status = services.runCommand(args);
+            return services.runCommand(args);
         } finally {
             ended.complete(null);
         }
-        System.exit(status);
     }
 }

@@ -39,6 +39,20 @@ public final class Services {
 
     private native long readBlobFile(String path);
 
+    // The doctor and the cache.
+
+    /** Returns the report as text, as JSON, and then each problem. */
+    public native String[] examine(
+        String[] probeCommand, String origin, boolean requireGpu, boolean full, long seed, long timeoutMillis);
+
+    /** Tells the {@code doctor} command how to start its probe. */
+    native void installProbe(String[] probeCommand, String origin);
+
+    /** Returns the folder, the entries and the bytes, or nothing if there is no cache. */
+    public native String[] cacheInfo();
+
+    public native long clearCache();
+
     // Commands.
 
     native int runCommand(String[] words);

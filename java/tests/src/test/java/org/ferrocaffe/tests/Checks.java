@@ -22,7 +22,10 @@ final class Checks {
 
     /** Expects an exception whose message has every one of the fragments. */
     static void assertFails(Class<? extends Throwable> type, Executable action, String... fragments) {
-        String message = assertThrows(type, action).getMessage();
+        assertNames(assertThrows(type, action).getMessage(), fragments);
+    }
+
+    static void assertNames(String message, String... fragments) {
         for (String fragment : fragments) {
             assertTrue(message.contains(fragment), "'" + fragment + "' is not in: " + message);
         }

@@ -1,0 +1,111 @@
+//! Starts the probe, passes on its findings, and makes a finding of its death or its silence.
+
+use std::collections::VecDeque;
+use std::ffi::CStr;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use ferrocaffe_engine::settings;
+
+use super::probe::Message;
+use super::{Finding, Launcher, Options, describe_seeds};
+
+const SUBJECT: &str = "Probe";
+
+/// How many of the lines that are not the probe's own are quoted.
+const LAST_WORDS: usize = 6;
+
+/// How long a process gets to end. One that is stuck inside the driver does not end even when killed.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub(super) fn run(options: &Options, launcher: &Launcher, add: &mut dyn FnMut(Finding)) {
+    let (mut child, lines) = match start(options, launcher) {
+        Ok(started) => started,
+        Err(cause) => {
+            let message = format!("{} cannot be started: {cause}", launcher.program.display());
+            return add(Finding::problem(SUBJECT, message, "let this process start others, and run the doctor again"));
+        }
+    };
+    let (mut step, mut last_words, mut heard) = ("starting".to_owned(), VecDeque::new(), Instant::now());
+    let fate = loop {
+        // Only the probe's own messages count as progress: a stuck driver may well go on printing.
+        let remaining = options.time_limit.checked_sub(heard.elapsed()).ok_or(RecvTimeoutError::Timeout);
+        let line = match remaining.and_then(|remaining| lines.recv_timeout(remaining)) {
+            Ok(line) => line,
+            Err(RecvTimeoutError::Timeout) => break Some(format!("hung for {} s", options.time_limit.as_secs_f64())),
+            Err(RecvTimeoutError::Disconnected) => break Some(describe_end(await_end(&mut child))),
+        };
+        match Message::parse(&line) {
+            Some(Message::Step(next)) => (step, heard) = (next, Instant::now()),
+            Some(Message::Finding(finding)) => add(finding),
+            Some(Message::Done) => break None,
+            None if line.is_empty() => {}
+            None => {
+                log::debug!("The probe printed: {line}");
+                last_words.push_back(line);
+                last_words.drain(..last_words.len().saturating_sub(LAST_WORDS));
+            }
+        }
+    };
+    let _ = child.kill();
+    await_end(&mut child);
+
+    if let Some(fate) = fate {
+        let quoted: String = last_words.iter().map(|line| format!("\n> {line}")).collect();
+        let remedy = "do not use this host for nets as it is. If the step is CUDA's, look at nvidia-smi and dmesg, \
+                      remove the driver's own cache ~/.nv/ComputeCache, and reboot or install the driver again. If the \
+                      host is only slow, raise -timeout";
+        add(Finding::problem(SUBJECT, format!("the probe {fate} while {step}{quoted}"), remedy).with("step", step));
+    }
+}
+
+/// The running probe, and the lines of both its streams.
+fn start(options: &Options, launcher: &Launcher) -> io::Result<(Child, Receiver<String>)> {
+    let mut command = Command::new(&launcher.program);
+    command.args(&launcher.arguments).args(["doctor", "-probe", "-seed", &describe_seeds(&options.seeds)]);
+    command.args([format!("-full={}", options.full), format!("-require_gpu={}", options.require_gpu)]);
+    command.args(if log::log_enabled!(log::Level::Debug) { ["-v", "1"] } else { ["-minloglevel", "1"] });
+    command.envs(settings::overrides_as_variables());
+    let folders = settings::cuda_path().into_iter().chain(settings::class_path_libraries());
+    command.env("FERROCAFFE_CUDA_PATH", env::join_paths(folders).map_err(io::Error::other)?);
+    // Agents and ports that are meant for the caller's JVM would fail in a second one.
+    for variable in ["GLOG_log_dir", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"] {
+        command.env_remove(variable);
+    }
+
+    let ((reader, writer), (sender, lines)) = (io::pipe()?, channel());
+    thread::Builder::new().name("ferrocaffe-doctor".into()).spawn(move || {
+        let mut lines = BufReader::new(reader).split(b'\n').map_while(Result::ok);
+        lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+    })?;
+    // The probe ends when its input closes, so it does not outlive a doctor that is killed.
+    let child = command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    Ok((child, lines))
+}
+
+fn await_end(child: &mut Child) -> Option<ExitStatus> {
+    let deadline = Instant::now() + GRACE;
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait().ok()? {
+            return Some(status);
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    None
+}
+
+fn describe_end(status: Option<ExitStatus>) -> String {
+    match status.map(|status| (status.signal(), status.code())) {
+        Some((Some(signal), _)) => {
+            // SAFETY: it gives a string for any number, which is copied at once.
+            let name = unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy();
+            format!("crashed with signal {signal} ({name})")
+        }
+        Some((_, Some(code))) => format!("ended with status {code}"),
+        _ => "fell silent".to_owned(),
+    }
+}

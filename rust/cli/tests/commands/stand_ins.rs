@@ -1,0 +1,295 @@
+//! Drivers and libraries that are wrong in one way each, as `tests/stand-ins` plays them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use ferrocaffe_cuda::cache;
+use ferrocaffe_tests::environment;
+
+use crate::cache_states::{Job, fill_the_disk, loads_cuda};
+use crate::doctor::Report;
+use crate::project::{Log, PATIENCE, Program, Project, finish};
+use crate::{Tests, tests};
+
+pub const TESTS: Tests = tests![
+    a_driver_that_cannot_start_is_an_error_and_a_diagnosis,
+    a_driver_that_crashes_is_a_diagnosis,
+    a_driver_that_hangs_is_a_diagnosis_and_leaves_no_process,
+    wrong_kernels_and_bad_memory_are_found_on_each_card,
+    a_card_that_cannot_work_fails_when_it_is_chosen,
+    one_binary_serves_cuda_12_and_13,
+    a_card_or_a_compiler_may_be_newer_than_the_rest,
+    cudnns_family_is_never_mixed,
+    the_precision_in_use_is_logged_once,
+    only_the_chosen_device_is_touched,
+    a_cache_in_any_state_lets_the_job_run,
+];
+
+/// Real libraries would take the place of those that these tests leave out.
+pub const TESTS_WITHOUT_CUDA: Tests =
+    tests![libraries_are_searched_for_in_order, every_missing_or_damaged_library_is_named_with_its_remedy,];
+
+const TIME: &str = "time -model net.prototxt -iterations 1";
+
+fn stand_in(name: &str) -> PathBuf {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-ins");
+        fs::create_dir_all(&folder).unwrap();
+        let mut build = Command::new(environment::checkout().unwrap().join("tests/stand-ins/build.sh"));
+        build.arg(&folder);
+        finish(build, 0);
+        folder
+    });
+    BUILT.join(name)
+}
+
+fn joined(folders: &[PathBuf]) -> String {
+    std::env::join_paths(folders).unwrap().into_string().unwrap()
+}
+
+impl Project {
+    /// A command on the stand-ins for CUDA 13, with no variables but these on top.
+    fn staged(&self, line: &str, variables: &[(&str, &str)]) -> Command {
+        let mut command = self.command(Program::Ours, line);
+        command.env_clear().env("LD_LIBRARY_PATH", stand_in("driver")).env("FERROCAFFE_CUDA_PATH", stand_in("cuda13"));
+        command.env("FERROCAFFE_CACHE_DIR", self.path("cache")).env("STAND_IN_LOG", self.path("events"));
+        command.envs(variables.iter().copied());
+        command
+    }
+
+    /// The doctor's report. The stand-in's kernels compute nothing, so a card that starts is unhealthy too.
+    fn diagnosis(&self, variables: &[(&str, &str)]) -> Report {
+        Report::of(self.staged("doctor", variables), 1)
+    }
+
+    /// The report on the libraries alone, which is quicker: the cards do not start.
+    fn libraries(&self, variables: &[(&str, &str)]) -> Report {
+        self.diagnosis(&[variables, &[("STAND_IN", "idle_card")]].concat())
+    }
+
+    fn choose_gpu(&self, variables: &[(&str, &str)], status: i32) -> Log {
+        finish(self.staged("device_query -gpu 0", variables), status)
+    }
+
+    /// The values of one kind of the stand-ins' events, which are then forgotten.
+    fn take_events(&self, kind: &str) -> Vec<f32> {
+        let events = Log(fs::read_to_string(self.path("events")).unwrap_or_default());
+        let _ = fs::remove_file(self.path("events"));
+        events.numbers(kind)
+    }
+
+    /// Copies a generation's libraries into a folder, and returns its path.
+    fn install(&self, generation: &str, folder: &str) -> String {
+        for library in stand_in(generation).read_dir().unwrap().map(Result::unwrap) {
+            self.write(&format!("{folder}/{}", library.file_name().display()), fs::read(library.path()).unwrap());
+        }
+        self.path(folder).display().to_string()
+    }
+}
+
+fn a_driver_that_cannot_start_is_an_error_and_a_diagnosis() {
+    let (project, lacking) = (Project::new(), stand_in("lacking"));
+    let faults: [(_, &[&str], _); 5] = [
+        (("STAND_IN_CUDA", "11080"), &["CUDA 11.8", "525"], "problem"),
+        (("LD_LIBRARY_PATH", lacking.to_str().unwrap()), &["cuGraphLaunch", "lacking/libcuda.so.1", "525"], "problem"),
+        (("STAND_IN", "mismatch"), &["cuInit", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "reboot"], "problem"),
+        (("STAND_IN", "no_device"), &["no card", "nvidia-smi"], "note"),
+        (("STAND_IN", "zero_cards"), &["no card", "nvidia-smi"], "note"),
+    ];
+    for (variable, facts, status) in faults {
+        project.choose_gpu(&[variable], 1).assert_names(facts);
+        Report::of(project.staged("doctor", &[variable]), (status == "problem").into()).expect(
+            "NVIDIA driver",
+            status,
+            facts,
+        );
+    }
+}
+
+fn a_driver_that_crashes_is_a_diagnosis() {
+    let project = Project::new();
+    let facts = ["signal 11", "while loading the NVIDIA driver", "> last words of the driver"];
+    project.diagnosis(&[("STAND_IN", "crash")]).expect("Probe", "problem", &facts);
+    let report = project.diagnosis(&[("STAND_IN", "cudnn_crash")]);
+    report.expect("Probe", "problem", &["signal 6", "while starting GPU 0, with cuDNN"]);
+    report.expect("cuDNN", "ok", &["9.19.0"]);
+}
+
+fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn a_driver_that_hangs_is_a_diagnosis_and_leaves_no_process() {
+    let (project, hang) = (Project::new(), &[("STAND_IN", "hang")]);
+    let has_ended = |id: &str| !fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    let probe_id =
+        || Some(fs::read_to_string(project.path("events")).ok()?.strip_prefix("process ")?.trim().to_owned());
+    let report = Report::of(project.staged("doctor -timeout 3", hang), 1);
+    report.expect("Probe", "problem", &["hung for 3 s while loading the NVIDIA driver", "-timeout"]);
+    assert!(has_ended(&probe_id().unwrap()));
+
+    fs::remove_file(project.path("events")).unwrap();
+    let mut doctor = project.staged("doctor -json", hang).spawn().unwrap();
+    wait_until("the probe started", || probe_id().is_some());
+    doctor.kill().and_then(|()| doctor.wait()).unwrap();
+    wait_until("the probe ended with its doctor", || has_ended(&probe_id().unwrap()));
+}
+
+fn wrong_kernels_and_bad_memory_are_found_on_each_card() {
+    let project = Project::new();
+    let report = project.diagnosis(&[]);
+    report.expect("GPU 1", "ok", &["Stand-in 1", "9.0", "of 256 MiB free"]);
+    report.expect("GPU 1 kernels", "problem", &["convolution (bf16)", "top-k (fp32)", "at seed 1", "cache clear"]);
+    for subject in ["GPU 0 memory", "GPU 1 memory", "GPU 0 to GPU 1", "GPU 1 to GPU 0"] {
+        report.expect(subject, "ok", &["intact"]);
+    }
+    let report = project.diagnosis(&[("STAND_IN", "bad_memory")]);
+    report.expect("GPU 0 memory", "ok", &[]);
+    for subject in ["GPU 1 memory", "GPU 0 to GPU 1", "GPU 1 to GPU 0"] {
+        report.expect(subject, "problem", &["1 of", "came back changed"]);
+    }
+    let report = project.diagnosis(&[("STAND_IN", "trap")]);
+    report.expect("GPU 0 kernels", "problem", &["CUDA_ERROR_LAUNCH_FAILED"]);
+    report.expect("GPU 1 memory", "ok", &[]);
+}
+
+fn a_card_that_cannot_work_fails_when_it_is_chosen() {
+    let project = Project::new();
+    project
+        .choose_gpu(&[("STAND_IN", "idle_card")], 1)
+        .assert_names(&["GPU 0 cannot be used", "a trial kernel gave 0"]);
+    let report = project.diagnosis(&[("STAND_IN", "full_card")]);
+    report.expect("GPU 0", "problem", &["out of memory", "nvidia-smi"]);
+    report.expect("GPU 1", "ok", &[]);
+}
+
+fn one_binary_serves_cuda_12_and_13() {
+    let (project, both) = (Project::new(), joined(&["cuda13", "cuda12"].map(stand_in)));
+    let old = stand_in("cuda12").display().to_string();
+    for (driver, folders, major) in
+        [("13010", &both, 13), ("12040", &both, 12), ("13010", &old, 12), ("14000", &both, 13)]
+    {
+        let variables = [("STAND_IN_CUDA", driver), ("FERROCAFFE_CUDA_PATH", folders)];
+        let report = project.libraries(&variables);
+        for library in ["cuDNN", "cuBLASLt", "NVRTC"] {
+            report.expect(library, "ok", &[&format!("/cuda{major}/lib")]);
+        }
+        project.choose_gpu(&variables, 0);
+    }
+}
+
+fn a_card_or_a_compiler_may_be_newer_than_the_rest() {
+    let project = Project::new();
+    // The compiler is 13.4, and knows sm_75, sm_80, sm_86 and sm_90.
+    project.choose_gpu(&[("STAND_IN_CARD", "89"), ("STAND_IN_CUDA", "13000")], 0);
+    assert_eq!(project.take_events("compiled"), [86.0]);
+    project.choose_gpu(&[("STAND_IN_CARD", "120")], 1).assert_names(&["sm_120", "NVRTC 13.4", "sm_90", "newer NVRTC"]);
+    project.choose_gpu(&[("STAND_IN_CARD", "70")], 1).assert_names(&["sm_70", "sm_75", "CUDA 12"]);
+    project.choose_gpu(&[("STAND_IN", "refuse_cubins")], 1).assert_names(&["NVRTC 13.4", "driver for CUDA 13.0"]);
+}
+
+fn cudnns_family_is_never_mixed() {
+    let project = Project::new();
+    // The system's loader would give the first of these folders' members to the other's front library.
+    let rival = project.install("cuda12", "rival");
+    let library_path = joined(&[stand_in("driver"), rival.into()]);
+    project.choose_gpu(&[("LD_LIBRARY_PATH", &library_path)], 0);
+
+    let partial = project.install("cuda13", "partial");
+    fs::remove_file(project.path("partial/libcudnn_heuristic.so.9")).unwrap();
+    let folders = joined(&[partial.into(), stand_in("cuda12")]);
+    project.libraries(&[("FERROCAFFE_CUDA_PATH", &folders)]).expect("cuDNN", "ok", &["cuda12/libcudnn.so.9"]);
+
+    project.write("rival/libcudnn_heuristic.so.9.19.0", project.read("rival/libcudnn_heuristic.so.9"));
+    let facts = ["mixed", "rival/libcudnn_heuristic.so.9.19.0", "cuda13/libcudnn_heuristic.so.9"];
+    project.choose_gpu(&[("LD_LIBRARY_PATH", &library_path)], 1).assert_names(&facts);
+}
+
+fn libraries_are_searched_for_in_order() {
+    let project = Project::new();
+    let places =
+        ["named/lib64", "venv/lib/python3.12/site-packages/nvidia/cu13/lib", "conda/lib", "toolkit/lib64", "system"];
+    let folders = places.map(|place| project.install("cuda13", place));
+    for folder in &folders {
+        // A card that does not start spares the doctor its kernels.
+        let mut command = project.staged("doctor", &[("STAND_IN", "idle_card")]);
+        for (variable, root) in [
+            ("FERROCAFFE_CUDA_PATH", "named"),
+            ("VIRTUAL_ENV", "venv"),
+            ("CONDA_PREFIX", "conda"),
+            ("CUDA_HOME", "toolkit"),
+        ] {
+            command.env(variable, project.path(root));
+        }
+        command.env("LD_LIBRARY_PATH", joined(&[stand_in("driver"), project.path("system")]));
+        let report = Report::of(command, 1);
+        for library in ["cuDNN", "cuBLASLt", "NVRTC"] {
+            report.expect(library, "ok", &[&format!("({folder}/lib")]);
+        }
+        fs::remove_dir_all(folder).unwrap();
+    }
+}
+
+fn every_missing_or_damaged_library_is_named_with_its_remedy() {
+    let project = Project::new();
+    project.choose_gpu(&[("LD_LIBRARY_PATH", "")], 1).assert_names(&["libcuda.so.1 was not found", "--gpus all"]);
+    let report = project.diagnosis(&[("FERROCAFFE_CUDA_PATH", "")]);
+    report.expect("cuDNN", "problem", &["libcudnn.so.9 was not found", "pip install nvidia-cudnn-cu13"]);
+    report.expect("cuBLASLt", "problem", &["libcublasLt.so.13 was not found", "nvidia-cublas"]);
+    report.expect("NVRTC", "problem", &["libnvrtc.so.13 was not found", "nvidia-cuda-nvrtc"]);
+    project.libraries(&[]).expect("NCCL", "note", &["several GPUs", "pip install nvidia-nccl-cu13"]);
+    let facts = ["built for CUDA 13", "only CUDA 12.4", "nvidia-cudnn-cu12"];
+    project.choose_gpu(&[("STAND_IN_CUDA", "12040")], 1).assert_names(&facts);
+
+    let damaged = project.install("cuda13", "damaged");
+    fs::remove_file(project.path("damaged/libcudnn_graph.so.9")).unwrap();
+    project.write("damaged/libcublasLt.so.13", &project.read("damaged/libcublasLt.so.13")[..5000]);
+    project.write("damaged/libnvrtc.so.13", fs::read(stand_in("cuda12/libnvrtc.so.12")).unwrap());
+    let report = project.diagnosis(&[("FERROCAFFE_CUDA_PATH", &damaged)]);
+    report.expect("cuDNN", "problem", &["lacks libcudnn_graph.so.9"]);
+    report.expect("cuBLASLt", "problem", &["cut short", "5000"]);
+    report.expect("NVRTC", "problem", &["is really version 12.4"]);
+}
+
+fn the_precision_in_use_is_logged_once() {
+    let project = Project::with_net(Program::Ours);
+    project.write_solver("max_iter: 3 test_iter: 1 test_interval: 2 snapshot_after_train: false");
+    for (card, wish, precision) in
+        [("90", "", "tf32"), ("90", "fp32", "fp32"), ("75", "", "fp32"), ("75", "bf16", "fp32")]
+    {
+        let variables = [("STAND_IN_CARD", card), ("FERROCAFFE_PRECISION", wish)];
+        let log = finish(project.staged("train -solver solver.prototxt -gpu 0", &variables), 0);
+        log.assert_names(&[&format!("Running on GPU 0: Stand-in 0, precision {precision}")]);
+        assert_eq!(log.0.matches("Running on").count(), 1);
+    }
+}
+
+fn only_the_chosen_device_is_touched() {
+    let project = Project::with_net(Program::Ours);
+    assert!(!loads_cuda(project.staged(TIME, &[])));
+    assert!(loads_cuda(project.staged(&format!("{TIME} -gpu 1"), &[])));
+    let cards = project.take_events("card");
+    assert!(cards.contains(&1.0) && !cards.contains(&0.0), "{cards:?}");
+}
+
+/// The stand-in's driver aborts if it is given a damaged image.
+fn a_cache_in_any_state_lets_the_job_run() {
+    let project = &Project::with_net(Program::Ours);
+    let command = &|| project.staged(&format!("{TIME} -gpu 0"), &[]);
+    let job = Job { project, command, check: &|log| log.assert_names(&["Benchmark ends"]) };
+    job.run_in_every_state(b"stand-in cubin for sm_75, whole\0");
+    job.run_eight_at_once();
+    assert!(!project.take_events("compiled").is_empty());
+    job.run_in(&project.path("garbled"), |_| {});
+    assert!(project.take_events("compiled").is_empty());
+
+    job.run_in(&project.path("full"), fill_the_disk);
+    assert_eq!(cache::usage(&project.path("full"))[0].bytes, 0);
+}
