@@ -126,7 +126,7 @@ fn assert_boxes(entry: &Value, name: &str, [width, height]: [f32; 2]) {
 
 fn detect_gives_boxes_in_the_upright_photo() {
     let project = project();
-    let entries = entries(&project, &format!("{DETECT} -draw marked {TURNED} {CODES}"), 0);
+    let entries = entries(&project, &format!("{DETECT} -json -draw marked {TURNED} {CODES}"), 0);
     assert_boxes(&entries[0], "small_ssd", [24.0, 32.0]);
     assert_eq!(entries[1]["picture"], "marked/codes.jpg");
     assert_eq!(Image::read(&project.path("marked/orientation_6.jpg"), ColorMode::Color).unwrap().shape(), [3, 32, 24]);
@@ -177,6 +177,7 @@ fn mistakes_are_named_and_no_photo_is_overwritten() {
         (CLASSIFY, "-output pool1 a", "one score for each class"),
         (CLASSIFY, "-output nothing a", "'prob'"),
         (&misuse, "a", "DetectionOutput"),
+        (DETECT, "-output loc a", "'loc' has shape"),
         (DETECT, "-draw a/x.jpg a/x.jpg", "would overwrite"),
         (DETECT, "-draw b/../a a", "would overwrite"),
         (DETECT, "-draw out a b", "both"),

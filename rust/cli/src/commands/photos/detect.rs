@@ -17,6 +17,8 @@ use crate::flags::{Arguments, Flag};
 const THRESHOLD: Flag = Flag::new("threshold", "SCORE", "0.5", "The least score to report.");
 const DRAW: Flag =
     Flag::new("draw", "FILE|FOLDER", "", "Write the picture with its boxes here; several need a folder.");
+/// It prints JSON anyway, but takes the switch that `classify` has.
+const JSON: Flag = Flag::switch("json", "");
 
 pub(in crate::commands) const COMMAND: Command = Command {
     name: "detect",
@@ -30,6 +32,7 @@ pub(in crate::commands) const COMMAND: Command = Command {
         LABELS,
         THRESHOLD,
         DRAW,
+        JSON,
         MEAN,
         SCALE,
         RGB,
@@ -73,9 +76,16 @@ fn holds_detections(blob: &Blob) -> bool {
 }
 
 fn detect(run: &Run<'_>, threshold: f32, destination: Option<&str>) -> Result<()> {
-    const NEED: &str = "detect needs the rows of a DetectionOutput layer";
-    let (name, rows) = run.output(|_, blob| holds_detections(blob)).map_err(|error| error.within(NEED))?;
-    ensure!(holds_detections(&rows), Shape, "{NEED}, but '{name}' has shape {}", describe(&rows.shape()));
+    let outputs: Vec<_> = run.net.outputs().map(|output| &output.name).collect();
+    ensure!(
+        run.named_output.is_some() || run.net.outputs().any(|output| holds_detections(&output.blob)),
+        Definition,
+        "none of the outputs {outputs:?} holds detections. A net that ends in offsets and scores needs PriorBox and \
+         DetectionOutput layers added to its definition"
+    );
+    let (name, rows) = run.output(|_, blob| holds_detections(blob))?;
+    let shape = describe(&rows.shape());
+    ensure!(holds_detections(&rows), Shape, "'{name}' has shape {shape}, not that of DetectionOutput's rows");
     let pictures = destination.map(|destination| picture_paths(&run.photos, destination)).transpose()?;
 
     run.each_photo(true, |photo, input| {
