@@ -19,7 +19,29 @@ constexpr u32 MAX_AXES = 32;
 constexpr float LOWEST = -3.402823466e38f;
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(name, Params) extern "C" __global__ void __launch_bounds__(BLOCK) name(const __grid_constant__ Params p)
+
+// From compute capability 9.0 on a kernel is started before those that it depends on have finished, which hides the
+// launch. It must call this before it touches global memory, and before it returns.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Begins a kernel that awaits earlier ones by itself. The bounds are those of `__launch_bounds__`.
+#define EAGER_KERNEL(name, Params, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Params p)
+
+#define BOUNDED_KERNEL(name, Params, ...)   \
+  DEVICE void name##_body(const Params& p); \
+  EAGER_KERNEL(name, Params, __VA_ARGS__) { \
+    await_earlier_kernels();                \
+    name##_body(p);                         \
+  }                                         \
+  DEVICE void name##_body(const Params& p)
+
+#define KERNEL(name, Params) BOUNDED_KERNEL(name, Params, BLOCK)
 
 // `name_1` and `name_wide`, whose threads take one element and WIDE neighbouring ones.
 #define PACKED_KERNELS(name, Params)       \
@@ -72,11 +94,18 @@ DEVICE u32 to_bf16_pair(float low, float high) {
 
 // Neighbouring elements that move in one access.
 template <int N, typename T = float>
-struct alignas(N * sizeof(T)) Pack {
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
   T at[N];
 };
 
-#define EACH(i) _Pragma("unroll") for (int i = 0; i < N; ++i)
+#define UNROLLED(i, count) _Pragma("unroll") for (u32 i = 0; i != (count); ++i)
+#define EACH(i) UNROLLED(i, N)
+
+template <int N>
+DEVICE Pack<N>& operator+=(Pack<N>& total, const Pack<N>& terms) {
+  EACH(i) total.at[i] += terms.at[i];
+  return total;
+}
 
 template <int N, typename T>
 DEVICE Pack<N, T> load(const T* address) {
@@ -88,16 +117,38 @@ DEVICE void store(T* address, Pack<N, T> values) {
   *reinterpret_cast<Pack<N, T>*>(address) = values;
 }
 
+// A pack as it lies in memory. Converting it would wait for it, so that is left until all loads are on their way.
+template <int N>
+struct Loading {
+  u32 words[N] = {};
+
+  template <typename T>
+  DEVICE void start(const T* address) {
+    constexpr u32 WORDS = N * sizeof(T) / 4;
+    if constexpr (WORDS == 0) {
+      words[0] = address->bits;
+    } else {
+      const Pack<WORDS, u32> loaded = load<WORDS>(reinterpret_cast<const u32*>(address));
+      UNROLLED(word, WORDS) words[word] = loaded.at[word];
+    }
+  }
+
+  template <typename T>
+  DEVICE Pack<N> get() const {
+    Pack<N> values;
+    EACH(i) values.at[i] = __uint_as_float(sizeof(T) == 4 ? words[i] : i % 2 ? words[i / 2] & 0xffff0000u : words[i / 2] << 16);
+    return values;
+  }
+};
+
+// Keeps the compiler from putting off the loads before it until their values are needed.
+DEVICE void all_loads_started() { asm volatile("" ::: "memory"); }
+
 template <int N>
 DEVICE Pack<N> load(const bf16* address) {
-  Pack<N> values;
-  if constexpr (N == 1) {
-    values.at[0] = *address;
-  } else {
-    const Pack<N / 2, u32> pairs = load<N / 2>(reinterpret_cast<const u32*>(address));
-    EACH(i) values.at[i] = __uint_as_float(i % 2 ? pairs.at[i / 2] & 0xffff0000u : pairs.at[i / 2] << 16);
-  }
-  return values;
+  Loading<N> loading;
+  loading.start(address);
+  return loading.template get<bf16>();
 }
 
 template <int N>
@@ -133,6 +184,12 @@ DEVICE float warp_max(float value) {
   return value;
 }
 
+// What an epilogue reads beside each result.
+template <int N>
+struct Companions {
+  Loading<N> addend, gate;
+};
+
 // A result and its epilogue. Absent operands are null. With a bias, a pack must be neighbouring channels.
 struct Output {
   Result* values;
@@ -143,22 +200,31 @@ struct Output {
   u32 rectifies, unused;
 
   template <int N>
+  DEVICE Companions<N> fetch(u32 index) const {
+    Companions<N> companions;
+    if (addend) companions.addend.start(addend + index);
+    if (gate) companions.gate.start(gate + index);
+    return companions;
+  }
+
+  // All that follows the bias.
+  template <int N>
+  DEVICE void complete(u32 index, Pack<N> result, const Companions<N>& companions) const {
+    if (addend) result += companions.addend.template get<Addend>();
+    if (rectifies) EACH(i) result.at[i] = relu(result.at[i]);
+    const Pack<N> gates = companions.gate.template get<Gate>();
+    if (gate) EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
+    store(values + index, result);
+  }
+
+  template <int N>
   DEVICE void finish(u32 index, Pack<N> result) const {
+    const Companions<N> companions = fetch<N>(index);
     if (bias) {
       u32 rest = channel_stride.divide(index);
-      const Pack<N> terms = load<N>(bias + channels.pop(rest));
-      EACH(i) result.at[i] += terms.at[i];
+      result += load<N>(bias + channels.pop(rest));
     }
-    if (addend) {
-      const Pack<N> terms = load<N>(addend + index);
-      EACH(i) result.at[i] += terms.at[i];
-    }
-    if (rectifies) EACH(i) result.at[i] = relu(result.at[i]);
-    if (gate) {
-      const Pack<N> gates = load<N>(gate + index);
-      EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
-    }
-    store(values + index, result);
+    complete(index, result, companions);
   }
 };
 

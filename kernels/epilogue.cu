@@ -1,10 +1,11 @@
-// Applies an epilogue in place, after a library call that could not.
+// Applies an epilogue to what a product left unfinished.
 
 struct EpilogueParams {
   Output output;
   u32 packs;
 };
 
+// In place, after a library call that could not.
 template <int N>
 DEVICE void epilogue(const EpilogueParams& p) {
   const u32 pack = thread_index();
@@ -12,3 +13,35 @@ DEVICE void epilogue(const EpilogueParams& p) {
 }
 
 PACKED_KERNELS(epilogue, EpilogueParams)
+
+struct PartsParams {
+  Output output;
+  const float* partial_sums;
+  u32 packs, parts;
+  // The threads that share a pack: a power of two, up to the warps of a block.
+  u32 lanes;
+};
+
+// After a product whose depth was cut into parts.
+BOUNDED_KERNEL(add_parts, PartsParams, BLOCK, 4) {
+  constexpr u32 N = 4, BATCH = 8;
+  __shared__ Pack<N> totals[BLOCK];
+  const u32 breadth = BLOCK / p.lanes, lane = threadIdx.x / breadth, pack = blockIdx.x * breadth + threadIdx.x % breadth;
+  Pack<N> total = splat<N>(0.0f);
+  for (u32 first = lane; pack < p.packs && first < p.parts; first += BATCH * p.lanes) {
+    Loading<N> sums[BATCH];
+    UNROLLED(turn, BATCH) {
+      const u32 part = first + turn * p.lanes;
+      if (part < p.parts) sums[turn].start(p.partial_sums + (part * p.packs + pack) * N);
+    }
+    all_loads_started();
+    UNROLLED(turn, BATCH) total += sums[turn].get<float>();
+  }
+  if (p.lanes > 1) {
+    totals[threadIdx.x] = total;
+    __syncthreads();
+  }
+  if (lane != 0 || pack >= p.packs) return;
+  UNROLLED(other, BLOCK / WARP) if (other > 0 && other < p.lanes) total += totals[threadIdx.x + other * breadth];
+  p.output.finish(pack * N, total);
+}

@@ -1,7 +1,9 @@
 // Evaluates a formula over strided operands.
 //
 // The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text, and BF16_INPUTS and
-// BF16_RESULTS with one bit for each. Constants are arguments, so that a new batch size or momentum compiles nothing.
+// BF16_RESULTS with one bit for each. CHANNEL_INPUTS marks those that may be the same for all pixels. A thread
+// of a kernel for columns has COLUMN_BATCH packs in flight. Constants are arguments, so that a new batch size or momentum
+// compiles nothing.
 
 // The inputs, then the coordinates, whose offset is their value, then the output.
 constexpr int OPERANDS = INPUTS + COORDINATES + 1;
@@ -62,17 +64,58 @@ struct Formula {
   template <int N>
   DEVICE Results<N> at(const Offsets& offsets) const {
     Pack<N> operands[OPERANDS];
-#pragma unroll
-    for (int index = 0; index < OPERANDS - 1; ++index) operands[index] = operand<N>(index, offsets.of[index]);
+    UNROLLED(index, OPERANDS - 1) operands[index] = operand<N>(index, offsets.of[index]);
+    return of(operands);
+  }
+
+  template <int N>
+  DEVICE Results<N> of(const Pack<N> (&operands)[OPERANDS]) const {
     Results<N> results;
     EACH(i) {
       float x[OPERANDS], y[RESULTS];
-#pragma unroll
-      for (int index = 0; index < OPERANDS - 1; ++index) x[index] = operands[index].at[i];
+      UNROLLED(index, OPERANDS - 1) x[index] = operands[index].at[i];
       evaluate(x, constants, y);
-#pragma unroll
-      for (int result = 0; result < RESULTS; ++result) results.of[result].at[i] = y[result];
+      UNROLLED(result, RESULTS) results.of[result].at[i] = y[result];
     }
     return results;
   }
+};
+
+// A formula down one pack of channels of dense channels-last images. What is the same for all pixels is read and
+// combined only once.
+struct Column {
+  static constexpr int N = 4;
+
+  static DEVICE bool is_fixed(u32 index) { return CHANNEL_INPUTS >> index & 1; }
+
+  static DEVICE bool is_narrow(u32 index) { return BF16_INPUTS >> index & 1; }
+
+  // The packs of one pixel.
+  struct Pixel {
+    Loading<N> of[OPERANDS];
+  };
+
+  DEVICE Column(const Formula& formula, u32 column) : formula(formula), fixed(start(column, true)) {}
+
+  // `pack` counts from the start of each input.
+  DEVICE Pixel start(u32 pack, bool of_fixed = false) const {
+    Pixel pixel;
+    UNROLLED(index, INPUTS) if (is_fixed(index) == of_fixed) {
+      if (is_narrow(index)) pixel.of[index].start(static_cast<const bf16*>(formula.inputs[index]) + pack * N);
+      else pixel.of[index].start(static_cast<const float*>(formula.inputs[index]) + pack * N);
+    }
+    return pixel;
+  }
+
+  DEVICE Results<N> results(const Pixel& pixel) const {
+    Pack<N> operands[OPERANDS] = {};
+    UNROLLED(index, INPUTS) {
+      const Loading<N>& operand = (is_fixed(index) ? fixed : pixel).of[index];
+      operands[index] = is_narrow(index) ? operand.get<bf16>() : operand.get<float>();
+    }
+    return formula.of(operands);
+  }
+
+  const Formula& formula;
+  const Pixel fixed;
 };

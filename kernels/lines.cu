@@ -16,7 +16,19 @@ struct LineParams {
   }
 };
 
-// A team of one thread or one warp takes each line.
+// Folds a value over the threads that take one line: one, a warp or a block. Each fold has its own shared memory.
+template <u32 TEAM, typename WarpFold>
+DEVICE float over_team(float value, float neutral, WarpFold over_warp) {
+  if (TEAM > 1) value = over_warp(value);
+  if constexpr (TEAM > WARP) {
+    __shared__ float of_warps[TEAM / WARP];
+    if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = over_warp(threadIdx.x % WARP < TEAM / WARP ? of_warps[threadIdx.x % WARP] : neutral);
+  }
+  return value;
+}
+
 template <u32 TEAM>
 DEVICE void softmax(const LineParams& p) {
   const u32 line = blockIdx.x * (BLOCK / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
@@ -25,15 +37,17 @@ DEVICE void softmax(const LineParams& p) {
   const float* input = p.input + start;
   float greatest = minus_infinity(), total = 0.0f;
   for (u32 i = member; i < p.length; i += TEAM) greatest = fmaxf(greatest, input[i * step]);
-  if (TEAM > 1) greatest = warp_max(greatest);
+  greatest = over_team<TEAM>(greatest, minus_infinity(), [](float value) { return warp_max(value); });
   for (u32 i = member; i < p.length; i += TEAM) total += expf(input[i * step] - greatest);
-  if (TEAM > 1) total = warp_sum(total);
+  total = over_team<TEAM>(total, 0.0f, [](float value) { return warp_sum(value); });
   for (u32 i = member; i < p.length; i += TEAM) p.output[start + i * step] = expf(input[i * step] - greatest) / total;
 }
 
 KERNEL(softmax_by_thread, LineParams) { softmax<1>(p); }
 
 KERNEL(softmax_by_warp, LineParams) { softmax<WARP>(p); }
+
+KERNEL(softmax_by_block, LineParams) { softmax<BLOCK>(p); }
 
 // A key that orders elements by value and then by position, with NaN as minus infinity. It is never 0.
 DEVICE u64 rank_key(float value, u32 position) {

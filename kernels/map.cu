@@ -4,18 +4,36 @@ struct MapParams {
   void* outputs[RESULTS];
   Formula formula;
   Loops loops;
+
+  template <int N>
+  DEVICE void write(u32 pack, const Results<N>& results) const {
+    UNROLLED(result, RESULTS) {
+      if (BF16_RESULTS >> result & 1) store(static_cast<bf16*>(outputs[result]) + pack * N, results.of[result]);
+      else store(static_cast<float*>(outputs[result]) + pack * N, results.of[result]);
+    }
+  }
 };
 
 template <int N>
 DEVICE void map(const MapParams& p) {
   const u32 pack = thread_index();
-  if (pack >= p.loops.turns) return;
-  const Results<N> results = p.formula.at<N>(p.loops.advance(Offsets{}, pack));
-#pragma unroll
-  for (int result = 0; result < RESULTS; ++result) {
-    if (BF16_RESULTS >> result & 1) store(static_cast<bf16*>(p.outputs[result]) + pack * N, results.of[result]);
-    else store(static_cast<float*>(p.outputs[result]) + pack * N, results.of[result]);
-  }
+  if (pack < p.loops.turns) p.write(pack, p.formula.at<N>(p.loops.advance(Offsets{}, pack)));
 }
 
 PACKED_KERNELS(map, MapParams)
+
+// A thread takes one pack from each of a few neighbouring spans. A span is whole rows, and the size of the outer loop.
+BOUNDED_KERNEL(map_columns, MapParams, BLOCK, 2) {
+  if constexpr (COLUMN_BATCH > 0) {
+    const Divisor &breadth = p.loops.sizes[0], &span = p.loops.sizes[1];
+    u32 spans = thread_index(), within = span.pop(spans);
+    const u32 first = spans * COLUMN_BATCH * span.value + within;
+    if (first >= p.loops.turns) return;
+    const Column column(p.formula, breadth.pop(within));
+    const auto exists = [&](u32 turn) { return first + turn * span.value < p.loops.turns; };
+    Column::Pixel pixels[COLUMN_BATCH + 1];
+    UNROLLED(turn, COLUMN_BATCH) pixels[turn] = column.start(exists(turn) ? first + turn * span.value : first);
+    all_loads_started();
+    UNROLLED(turn, COLUMN_BATCH) if (exists(turn)) p.write(first + turn * span.value, column.results(pixels[turn]));
+  }
+}

@@ -71,11 +71,29 @@ DEVICE void pool(const PoolParams& p) {
   const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
   const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
   const u32 width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
+  const auto tap_at = [&](u32 down, u32 across) { return (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across; };
+  const auto address = [&](u32 down, u32 across) { return p.input + ((corner + down * width + across) * p.channels.value + channel); };
   const auto for_each_tap = [&](auto visit) {
-    for_each_position(rows, columns, [&](u32 down, u32 across, bool is_real) {
-      const u32 tap = (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across;
-      visit(tap, load<N>(p.input + ((corner + down * width + across) * p.channels.value + channel)), is_real);
-    });
+    if constexpr (HEIGHT > 0) {
+      for_each_position(rows, columns, [&](u32 down, u32 across, bool is_real) {
+        visit(tap_at(down, across), load<N>(address(down, across)), is_real);
+      });
+    } else {
+      // A large window has few threads, so each keeps a batch of loads in flight.
+      constexpr u32 BATCH = 16;
+      const u32 length = rows.length * columns.length;
+      for (u32 first = 0, down = 0, across = 0; first < length; first += BATCH) {
+        Loading<N> packs[BATCH];
+        u32 taps[BATCH];
+        UNROLLED(turn, BATCH) {
+          taps[turn] = tap_at(down, across);
+          packs[turn].start(address(down, across));
+          if (first + turn + 1 < length && ++across == columns.length) across = 0, ++down;
+        }
+        all_loads_started();
+        UNROLLED(turn, BATCH) visit(taps[turn], packs[turn].template get<First>(), first + turn < length);
+      }
+    }
   };
 
   const u32 none = p.rows.kernel.value * p.columns.kernel.value;
@@ -146,5 +164,9 @@ DEVICE void pool_gradient(const PoolParams& p) {
   p.output.finish(pack * N, total);
 }
 
-PACKED_KERNELS(pool, PoolParams)
+// The second bound lets a batch have its registers; 0 leaves the choice to the compiler.
+BOUNDED_KERNEL(pool_1, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<1>(p); }
+
+BOUNDED_KERNEL(pool_wide, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<WIDE>(p); }
+
 PACKED_KERNELS(pool_gradient, PoolParams)

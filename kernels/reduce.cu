@@ -22,7 +22,7 @@ DEVICE float neutral() { return TAKES_MAXIMUM ? minus_infinity() : 0.0f; }
 
 DEVICE float fold(float a, float b) { return TAKES_MAXIMUM ? fmaxf(a, b) : a + b; }
 
-#define EACH_RESULT(r) _Pragma("unroll") for (int r = 0; r < RESULTS; ++r)
+#define EACH_RESULT(r) UNROLLED(r, RESULTS)
 
 template <int N>
 DEVICE Results<N> neutral_results() {
@@ -37,17 +37,21 @@ DEVICE Results<N> fold(Results<N> a, const Results<N>& b) {
   return a;
 }
 
-// Folds `term` of `first`, `first + step` and so on below `end`, with several loads in flight.
-template <int N, typename Term>
-DEVICE Results<N> fold_series(u32 first, u32 step, u32 end, Term term) {
-  constexpr u32 BATCH = INPUTS > 3 ? 2 : 4;
+// Folds `finish` of `start` of `first`, `first + step` and so on below `end`, with a batch of starts in flight.
+template <int N, u32 BATCH, typename Start, typename Finish>
+DEVICE Results<N> fold_series(u32 first, u32 step, u32 end, Start start, Finish finish) {
   Results<N> total = neutral_results<N>();
-  for (; first + (BATCH - 1) * step < end; first += BATCH * step) {
-#pragma unroll
-    for (u32 member = 0; member < BATCH; ++member) total = fold(total, term(first + member * step));
-  }
 #pragma unroll 1
-  for (; first < end; first += step) total = fold(total, term(first));
+  for (; first < end; first += BATCH * step) {
+    const auto exists = [&](u32 member) { return first + member * step < end; };
+    decltype(start(0)) started[BATCH];
+    UNROLLED(member, BATCH) started[member] = start(exists(member) ? first + member * step : first);
+    all_loads_started();
+    UNROLLED(member, BATCH) {
+      const Results<N> next = fold(total, finish(started[member]));
+      EACH_RESULT(r) EACH(i) total.of[r].at[i] = exists(member) ? next.of[r].at[i] : total.of[r].at[i];
+    }
+  }
   return total;
 }
 
@@ -74,7 +78,7 @@ DEVICE bool is_last_to_arrive(u32* arrivals) {
   return is_last;
 }
 
-template <int N>
+template <int N, bool BY_COLUMNS = false>
 DEVICE void reduce(const ReduceParams& p) {
   const u32 lanes = p.folding_lanes, kept_lanes = BLOCK / lanes;
   const u32 spacing = p.innermost_is_kept ? kept_lanes : 1;
@@ -83,15 +87,26 @@ DEVICE void reduce(const ReduceParams& p) {
   const bool is_real = kept < p.kept.turns;
   const Offsets start = p.kept.advance(Offsets{}, is_real ? kept : 0);
 
-  const auto element = [&](u32 turn) { return p.formula.at<N>(p.folded.advance(start, turn)); };
-  Results<N> total = fold_series<N>(blockIdx.y * lanes + lane, gridDim.y * lanes, is_real ? p.folded.turns : 0, element);
+  const u32 first = blockIdx.y * lanes + lane, step = gridDim.y * lanes, end = is_real ? p.folded.turns : 0;
+  const auto unchanged = [](const Results<N>& results) { return results; };
+  Results<N> total;
+  if constexpr (BY_COLUMNS) {
+    // From the last row, which the step before has left in the cache, to the first, which the next step needs first.
+    const Column column(p.formula, is_real ? kept : 0);
+    const auto pixel = [&](u32 turn) { return column.start((end - 1 - turn) * p.kept.turns + kept); };
+    total = fold_series<N, COLUMN_BATCH>(first, step, end, pixel, [&](const auto& pixel) { return column.results(pixel); });
+  } else {
+    const auto element = [&](u32 turn) { return p.formula.at<N>(p.folded.advance(start, turn)); };
+    total = fold_series<N, (INPUTS > 3 ? 2 : 4)>(first, step, end, element, unchanged);
+  }
   total = fold_lanes(total, lane, lanes, spacing);
 
   if (gridDim.y > 1) {
     Results<N>* partials = reinterpret_cast<Results<N>*>(p.partials) + kept;
     if (is_real && lane == 0) partials[blockIdx.y * p.kept.turns] = total;
     if (!is_last_to_arrive(p.arrivals + blockIdx.x)) return;
-    total = fold_series<N>(lane, lanes, is_real ? gridDim.y : 0, [&](u32 part) { return partials[part * p.kept.turns]; });
+    const auto partial = [&](u32 part) { return partials[part * p.kept.turns]; };
+    total = fold_series<N, (N * RESULTS > 8 ? 4 : BY_COLUMNS ? 8 : 4)>(lane, lanes, is_real ? gridDim.y : 0, partial, unchanged);
     total = fold_lanes(total, lane, lanes, spacing);
   }
 
@@ -112,3 +127,8 @@ DEVICE void reduce(const ReduceParams& p) {
 }
 
 PACKED_KERNELS(reduce, ReduceParams)
+
+// The host launches only as many blocks as are resident at once.
+BOUNDED_KERNEL(reduce_columns, ReduceParams, BLOCK, 2) {
+  if constexpr (COLUMN_BATCH > 0) reduce<Column::N, true>(p);
+}

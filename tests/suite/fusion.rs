@@ -14,6 +14,7 @@ const BF16_TOLERANCE: f64 = 2e-2;
 pub fn register(suite: &mut Suite) {
     suite.add("fusion::a_small_classifier_has_no_elementwise_pass_over_an_image", small_classifier);
     suite.add("fusion::batch_norm_stores_only_the_convolution_and_the_activation", batch_norm_in_training);
+    suite.add("fusion::strided_pointwise_gradients_are_summed_and_gated_while_small", strided_pair);
     suite.add("fusion::inference_is_one_step_for_each_convolution", inference);
     suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
@@ -102,8 +103,29 @@ fn batch_norm_in_training() -> Outcome {
     net.forward_backward()?;
     let formulas =
         steps(&net, 4 * 8 * 16 * 16)?.into_iter().filter(|step| step.starts_with("map") || step.starts_with("reduce"));
-    // The mean, the variance and the activation; then both sums of the backward pass, and its result.
-    assert_eq!(formulas.collect::<Vec<_>>(), ["reduce 1", "reduce 1", "map 1", "reduce 2", "map 1"]);
+    // The activation; then both sums of the backward pass, and its result.
+    assert_eq!(formulas.collect::<Vec<_>>(), ["map 1", "reduce 2", "map 1"]);
+    let all = steps(&net, 8)?;
+    // One small step updates both stored sums, and inverts the deviation.
+    assert!(all.windows(2).any(|pair| pair == ["convolve+moments 3", "map 3"]), "{all:?}");
+    Ok(())
+}
+
+/// ResNet's step to a smaller image: two strided pointwise convolutions of one rectified image.
+fn strided_pair() -> Outcome {
+    let strided = "num_output: 8 kernel_size: 1 stride: 2";
+    let definition = input("x", &[4, 8, 16, 16])
+        + &convolution("a", "x", "num_output: 8 kernel_size: 1")
+        + &relu("a")
+        + &convolution("b", "a", strided)
+        + &convolution("c", "a", strided)
+        + &layer("sum", "Eltwise", "b c", "sum", "")
+        + &classified("sum");
+    let net = nets::net(&definition, Executor::Fused)?;
+    net.forward_backward()?;
+    let expected =
+        ["copy 1", "convolve+bias+relu 1", "pool 1", "pool-gradient 1", "convolve-filter-gradient 1", "reduce 1"];
+    assert_eq!(steps(&net, 4 * 8 * 16 * 16)?, expected);
     Ok(())
 }
 

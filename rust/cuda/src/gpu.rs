@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::thread;
 
 use ferrocaffe_engine::memory::DeviceMemory;
@@ -11,8 +12,9 @@ use parking_lot::Mutex;
 
 use crate::cache::Cache;
 use crate::driver::{self, Context, Function, Memory, Module};
-use crate::kernels::{Launch, Source};
+use crate::kernels::{Card, Launch, Source};
 use crate::libraries::Libraries;
+use crate::nvrtc::WARPGROUP_ARCHITECTURE;
 use crate::session::{GpuSession, Resources};
 use crate::trial;
 use crate::tuning::Verdicts;
@@ -21,6 +23,10 @@ use crate::ways::Kind;
 /// The first compute capability whose tensor cores take TF32 and bf16.
 const TF32_ARCHITECTURE: usize = 80;
 
+/// The first compute capability, and the first driver, with programmatic dependent launches in graphs.
+const EARLY_START_ARCHITECTURE: usize = 90;
+const EARLY_START_DRIVER: usize = 12_040;
+
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 const MAX_COMPILER_THREADS: usize = 8;
 
@@ -28,9 +34,13 @@ pub(crate) struct Gpu {
     pub context: Context,
     pub libraries: &'static Libraries,
     pub memory: Arc<Memory>,
-    pub multiprocessors: usize,
+    pub card: Card,
+    /// Whether a kernel in a graph can start before those that it depends on have finished.
+    pub starts_early: bool,
     pub verdicts: Verdicts,
     pub preferred: Option<Kind>,
+    /// Counts the steps that ran in the preferred way, which take its variants in turn.
+    pub preferences: AtomicUsize,
     /// What closed sessions left for later ones.
     pub idle: Mutex<Vec<Arc<Mutex<Resources>>>>,
     name: String,
@@ -49,14 +59,22 @@ impl Gpu {
             let (name, cudnn, cublas) = (context.name()?, &libraries.cudnn.origin, libraries.cublas.version());
             let setting = format!("{name}, {cudnn}, cuBLASLt {cublas}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
             let architecture = context.architecture()?;
+            let compiled_for = libraries.nvrtc.architecture_for(architecture)?;
             let gpu = Arc::new(Self {
                 context,
                 libraries,
-                compiled_for: libraries.nvrtc.architecture_for(architecture)?,
+                compiled_for,
                 memory: Arc::new(Memory::new(context)?),
-                multiprocessors: context.multiprocessors()?,
+                card: Card {
+                    multiprocessors: context.multiprocessors()?,
+                    shared_bytes: context.shared_bytes()?,
+                    has_warpgroups: compiled_for == WARPGROUP_ARCHITECTURE,
+                },
+                starts_early: compiled_for >= EARLY_START_ARCHITECTURE
+                    && libraries.driver_version >= EARLY_START_DRIVER,
                 verdicts: Verdicts::new(setting),
                 preferred,
+                preferences: AtomicUsize::new(0),
                 idle: Mutex::default(),
                 name,
                 architecture,
@@ -104,7 +122,11 @@ impl Gpu {
 
     pub fn function(&self, launch: &Launch) -> Result<Function> {
         self.load([launch].into_iter())?;
-        self.modules.lock()[&launch.source].function(&launch.entry)
+        let function = self.modules.lock()[&launch.source].function(&launch.entry)?;
+        if launch.shared_bytes > 0 {
+            function.allow_shared_bytes(self.card.shared_bytes)?;
+        }
+        Ok(function)
     }
 }
 

@@ -34,6 +34,8 @@ pub const TARGET: Target = Target {
     inline: true,
     recomputes: true,
     joins_reductions: true,
+    has_moments: true,
+    selects_pixels: true,
     widens_thin_inputs: true,
     takes_epilogue: |op| {
         use Op::*;

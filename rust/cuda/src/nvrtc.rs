@@ -27,6 +27,9 @@ function_table!(Functions {
 /// The first compute capability with all that our kernels use.
 const OLDEST_ARCHITECTURE: usize = 70;
 
+/// The one architecture with warpgroup instructions, which a suffix to its name unlocks.
+pub(crate) const WARPGROUP_ARCHITECTURE: usize = 90;
+
 /// NVIDIA's run-time compiler. It needs neither a driver nor a card.
 pub struct Nvrtc {
     functions: Functions,
@@ -90,7 +93,10 @@ impl Nvrtc {
     /// The options for a compute capability such as 90.
     fn options(architecture: usize) -> [String; 3] {
         [
-            format!("--gpu-architecture=sm_{architecture}"),
+            format!(
+                "--gpu-architecture=sm_{architecture}{}",
+                if architecture == WARPGROUP_ARCHITECTURE { "a" } else { "" }
+            ),
             "--std=c++17".to_owned(),
             "--device-as-default-execution-space".to_owned(),
         ]

@@ -13,6 +13,7 @@ use crate::overlap::Milestones;
 use crate::routine::{Routine, Site};
 use crate::session::{LANES, Lane, Resources};
 use crate::tuning::{Choice, has_choice};
+use crate::ways::Ways;
 
 pub(crate) struct GpuProgram {
     plan: Arc<Plan>,
@@ -48,7 +49,7 @@ impl GpuProgram {
         gpu.context.bind()?;
         let own_kernels = |index: usize| match has_choice(&plan.steps[index].node) {
             true => Ok(Vec::new()),
-            false => kernels::launches(&plan, index, gpu.multiprocessors),
+            false => kernels::launches(&plan, index, &gpu.card),
         };
         let launches: Vec<Vec<Launch>> = (0..plan.steps.len()).map(own_kernels).collect::<Result<_>>()?;
         gpu.load(launches.iter().flatten())?;
@@ -91,6 +92,10 @@ impl GpuProgram {
     unsafe fn tune(&mut self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
         let (plan, steps) = (&self.plan, self.plan.stage(stage));
         let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
+        // Compiled ahead, our own contestants compile side by side.
+        let due = self.untuned.iter().filter(|step| steps.contains(step));
+        let launches: Vec<Launch> = due.flat_map(|&step| Ways::new(resources, plan, step).own_launches()).collect();
+        resources.gpu.load(launches.iter())?;
         for step in self.untuned.extract_if(.., |step| steps.contains(step)) {
             let choice = Choice { resources, plan, step };
             // SAFETY: the caller vouches for the bindings, and the previous run has finished.
@@ -116,7 +121,13 @@ impl GpuProgram {
     ///
     /// # Safety
     /// As for [`Program::run`], and the workspaces must be reserved.
-    unsafe fn enqueue(&self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
+    unsafe fn enqueue(
+        &self,
+        resources: &Resources,
+        stage: Stage,
+        bindings: &Bindings,
+        is_captured: bool,
+    ) -> Result<()> {
         let (plan, trunk) = (&self.plan, &resources.lanes[0].stream);
         let is_used = |lane: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.lane == *lane);
         let branches: Vec<_> = (1..LANES).filter(is_used).map(|lane| &resources.lanes[lane].stream).collect();
@@ -128,7 +139,8 @@ impl GpuProgram {
             let step = &plan.steps[index];
             let lane = &resources.lanes[step.lane];
             step.waits.iter().filter_map(|&earlier| event_of(earlier)).try_for_each(|event| lane.stream.wait(event))?;
-            let site = Site { resources, lane: step.lane, workspace: lane.workspace(), address_of: &address_of };
+            let site =
+                Site { resources, lane: step.lane, workspace: lane.workspace(), address_of: &address_of, is_captured };
             // SAFETY: the routine is this step's, and the caller vouches for the memory.
             let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
             launched.map_err(|error| error.within(format_args!("layer '{}'", step.node.layer)))?;
@@ -163,7 +175,8 @@ impl GpuProgram {
             // Capturing pays only if the addresses stay, so they must have been seen twice.
             let is_steady = previous.is_some_and(|previous| previous.bindings == *bindings);
             // SAFETY: the caller vouches for the bindings, and the workspaces were just reserved.
-            let capture = || resources.lanes[0].stream.capture(|| unsafe { self.enqueue(resources, stage, bindings) });
+            let capture =
+                || resources.lanes[0].stream.capture(|| unsafe { self.enqueue(resources, stage, bindings, true) });
             // Another thread can spoil a capture by waiting for the whole card. This run then goes step by step, which
             // also reports any real fault, and the next one tries again.
             let spoiled = |cause: &_| log::debug!("A plan was not captured: {cause}");
@@ -177,7 +190,7 @@ impl GpuProgram {
         unsafe {
             match &self.stages[stage as usize].graph {
                 Some(graph) => resources.lanes[0].stream.replay(graph),
-                None => self.enqueue(resources, stage, bindings),
+                None => self.enqueue(resources, stage, bindings, false),
             }
         }
     }

@@ -6,7 +6,7 @@ use ferrocaffe_engine::{Address, Result, shape};
 
 use crate::cublas::{Algorithm, Operands, Product};
 use crate::cudnn::{ExecutionPlan, Role};
-use crate::driver::Function;
+use crate::driver::{Function, Grid};
 use crate::gpu::Gpu;
 use crate::kernels::{self, BLOCK, Launch, Pointer};
 use crate::session::Resources;
@@ -34,11 +34,14 @@ pub(crate) struct Routine {
 }
 
 /// Where a routine runs, and on what.
+#[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
     pub resources: &'a Resources,
     pub lane: usize,
     pub workspace: Address,
     pub address_of: &'a dyn Fn(ValueId) -> Address,
+    /// The work goes into a graph.
+    pub is_captured: bool,
 }
 
 impl Routine {
@@ -47,12 +50,12 @@ impl Routine {
         Ok(Self { call, kernels: kernels.collect::<Result<_>>()? })
     }
 
-    /// A library call that does the first part of a node's epilogue, and a kernel for what is left.
+    /// A library call that does the first part of a node's epilogue, and kernels for what is left.
     pub fn with_rest_of_epilogue(gpu: &Gpu, plan: &Plan, node: &Node, call: Call, done: Epilogue) -> Result<Self> {
         let rest =
             if done.is_empty() { node.epilogue } else { Epilogue { gate: node.epilogue.gate, ..Epilogue::default() } };
         let launch = (!rest.is_empty()).then(|| kernels::epilogue(plan, &Node { epilogue: rest, ..node.clone() }));
-        Self::new(gpu, Some(call), launch.into_iter().collect())
+        Self::new(gpu, Some(call), launch.into_iter().chain(kernels::moments(plan, node, &gpu.card)).collect())
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -102,8 +105,11 @@ impl Routine {
                 Pointer::Arrivals => lane.arrivals.address,
                 Pointer::Fault => resources.mailbox.fault_address(),
             });
+            let (shared_bytes, starts_early) =
+                (launch.shared_bytes as u32, site.is_captured && resources.gpu.starts_early);
+            let grid = Grid { blocks: launch.grid, threads: BLOCK as u32, shared_bytes, starts_early };
             // SAFETY: the launch packed these parameters for this kernel, and the caller vouches for the memory.
-            unsafe { lane.stream.launch(*function, launch.grid, BLOCK as u32, &mut params)? };
+            unsafe { lane.stream.launch(*function, grid, &mut params)? };
         }
         Ok(())
     }

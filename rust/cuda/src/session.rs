@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrocaffe_engine::memory::{Buffer, DeviceMemory};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Precision, Program, Result, Session};
 use once_cell::unsync::OnceCell;
@@ -71,7 +72,7 @@ pub(crate) struct Lane {
     cudnn: OnceCell<cudnn::Handle>,
     pub stream: Stream,
     pub arrivals: Allocation,
-    workspace: Option<Allocation>,
+    workspace: Option<Buffer>,
 }
 
 impl Lane {
@@ -81,7 +82,7 @@ impl Lane {
     }
 
     pub fn workspace(&self) -> Address {
-        self.workspace.as_ref().map_or(0, |workspace| workspace.address)
+        self.workspace.as_ref().map_or(0, Buffer::address)
     }
 }
 
@@ -111,9 +112,11 @@ impl Resources {
     /// Makes a lane's workspace at least this large, which may move it. Nothing may be running.
     pub fn reserve_workspace(&mut self, lane: usize, bytes: usize) -> Result<()> {
         let workspace = &mut self.lanes[lane].workspace;
-        if bytes > workspace.as_ref().map_or(0, |workspace| workspace.bytes) {
+        let floats = bytes.div_ceil(size_of::<f32>());
+        if floats > workspace.as_ref().map_or(0, Buffer::capacity) {
+            let memory: Arc<dyn DeviceMemory> = self.gpu.memory.clone();
             *workspace = None;
-            *workspace = Some(Allocation::new(&self.gpu.memory, bytes)?);
+            *workspace = Some(Buffer::new(Some(&memory), floats)?);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::{Precision, Result, ensure};
 
+use crate::driver::Grid;
 use crate::gpu::{Gpu, on_compiler_threads};
 use crate::libraries::{Part, cudnn_family};
 use crate::session::GpuSession;
@@ -25,7 +26,7 @@ pub(crate) fn run(gpu: &Arc<Gpu>) -> Result<()> {
         let mut params = [&resources.mailbox.loss_address().to_ne_bytes()[..], &ANSWER.to_ne_bytes(), &[0; 4]].concat();
         let stream = &resources.lanes[0].stream;
         // SAFETY: those are the kernel's parameters, and it ends before the mailbox does.
-        unsafe { stream.launch(kernel, [1, 1], 1, &mut params) }.and_then(|()| stream.synchronise())?;
+        unsafe { stream.launch(kernel, Grid::ONE_THREAD, &mut params) }.and_then(|()| stream.synchronise())?;
         let answer = resources.mailbox.take().loss;
         ensure!(answer == ANSWER, Device, "a trial kernel gave {answer} instead of {ANSWER}");
         resources.cudnn(0)?;

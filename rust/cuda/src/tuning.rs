@@ -2,7 +2,8 @@
 //! has shown that it is used again. In fp32 the guess stands.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use ferrocaffe_engine::ir::{Node, Op, ValueId};
 use ferrocaffe_engine::memory::DeviceMemory;
@@ -11,7 +12,7 @@ use ferrocaffe_engine::{Address, Precision, Result, error, settings};
 use parking_lot::Mutex;
 
 use crate::cache::Cache;
-use crate::driver::Allocation;
+use crate::driver::{Allocation, Stopwatch};
 use crate::routine::{Routine, Site};
 use crate::session::Resources;
 use crate::ways::{Kind, Way, Ways};
@@ -22,6 +23,7 @@ const CONTESTANTS: usize = 12;
 /// A contestant is repeated for about this long, so that the cost of a launch does not hide a difference.
 const MEASUREMENT: Duration = Duration::from_micros(300);
 const LOADING: Duration = Duration::from_millis(50);
+const INTERRUPTION: Duration = Duration::from_millis(10);
 const MAX_REPEATS: u32 = 24;
 
 const MAX_VERDICTS: usize = 1 << 14;
@@ -94,10 +96,13 @@ impl Choice<'_> {
 
     /// The routine that needs no contest: a preferred one, a repeatable one, or the winner of an earlier contest.
     pub fn proven(&self) -> Result<Option<Routine>> {
-        if let Some(kind) = self.resources.gpu.preferred
-            && let Some((_, routine)) = self.ways().usable(kind, 1)?.pop()
-        {
-            return Ok(Some(routine));
+        let gpu = &self.resources.gpu;
+        if let Some(kind) = gpu.preferred {
+            let mut usable = self.ways().usable(kind, if kind.is_ours() { usize::MAX } else { 1 })?;
+            if !usable.is_empty() {
+                let turn = gpu.preferences.fetch_add(1, Ordering::Relaxed) % usable.len();
+                return Ok(Some(usable.swap_remove(turn).1));
+            }
         }
         // Timings vary, and each routine rounds in its own way: only the guess gives the same bits every time.
         if self.resources.precision == Precision::Fp32 {
@@ -125,21 +130,25 @@ impl Choice<'_> {
         let (mut ways, mut contestants) = (self.ways(), Vec::new());
         for kind in Kind::ALL {
             if kind != Kind::Direct || contestants.is_empty() {
-                contestants.append(&mut ways.usable(kind, CONTESTANTS)?);
+                contestants.append(&mut ways.usable(kind, if kind.is_ours() { usize::MAX } else { CONTESTANTS })?);
             }
         }
         let workspace_bytes = contestants.iter().map(|(_, routine)| routine.workspace_bytes()).max().unwrap_or(0);
         let Ok(scratch) = Scratch::new(self, workspace_bytes) else { return Ok(None) };
         let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));
-        let site =
-            Site { resources: self.resources, lane: 0, workspace: scratch.workspace.address, address_of: &address_of };
+        let site = scratch.site(self.resources, &address_of);
         let mut best: Option<(Duration, Way, Routine)> = None;
         for (way, routine) in contestants {
             // SAFETY: the caller vouches for the operands, and the output and the workspace were just allocated.
             let time = unsafe { self.time(&routine, &site, best.as_ref().map(|(time, ..)| *time)) };
             // An engine may refuse to launch, and lose. A fault that ruins the context ends the contest.
             self.resources.lanes[0].stream.synchronise()?;
-            log::trace!("{} {} as {way:?}: {time:?}", self.node().layer, self.node().summary());
+            log::trace!(
+                "{} {} as {way:?}: {time:?}, with {} MiB",
+                self.node().layer,
+                self.node().summary(),
+                routine.workspace_bytes() >> 20
+            );
             if let Some(time) = time.ok().filter(|time| best.as_ref().is_none_or(|(best, ..)| time < best)) {
                 best = Some((time, way, routine));
             }
@@ -158,8 +167,7 @@ impl Choice<'_> {
     pub unsafe fn profile(&self, routine: &Routine, address_of: &dyn Fn(ValueId) -> Address) -> Result<Duration> {
         let scratch = Scratch::new(self, routine.workspace_bytes())?;
         let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));
-        let site =
-            Site { resources: self.resources, lane: 0, workspace: scratch.workspace.address, address_of: &address_of };
+        let site = scratch.site(self.resources, &address_of);
         // SAFETY: the caller vouches for the operands, and the outputs and the workspace were just allocated.
         unsafe { self.time(routine, &site, None) }
     }
@@ -172,19 +180,26 @@ impl Choice<'_> {
         let stream = &self.resources.lanes[site.lane].stream;
         // SAFETY: the caller vouches for the site.
         let enqueue = || unsafe { routine.enqueue(self.node(), site) };
-        let clock = |work: &dyn Fn() -> Result<()>| {
-            let start = Instant::now();
-            work().and_then(|()| stream.synchronise()).map(|()| start.elapsed())
-        };
-        // The first run also loads the kernel, but that alone cannot explain being this far behind.
-        let first = clock(&enqueue)?;
-        let rough = if to_beat.is_some_and(|best| first > 2 * best + LOADING) { first } else { clock(&enqueue)? };
-        if to_beat.is_some_and(|best| rough > 2 * best + MEASUREMENT) {
+        let stopwatch = Stopwatch::new(self.resources.gpu.context)?;
+        let clock = |work: &dyn Fn() -> Result<()>| stopwatch.time(stream, work);
+        // The first run also loads the kernel, but that alone cannot explain being this far behind. Any one run may have
+        // been interrupted by another process.
+        let is_behind = |time, margin| to_beat.is_some_and(|best| time > 2 * best + margin);
+        let mut rough = clock(&enqueue)?;
+        for margin in [LOADING, INTERRUPTION] {
+            if !is_behind(rough, margin) {
+                rough = rough.min(clock(&enqueue)?);
+            }
+        }
+        if is_behind(rough, MEASUREMENT) {
             return Ok(rough);
         }
         // A rough time is mostly the launch, if the work is small.
         let repeats = (MEASUREMENT.div_duration_f32(to_beat.unwrap_or(rough / 4)) as u32).clamp(1, MAX_REPEATS);
-        let graph = stream.capture(|| (0..repeats).try_for_each(|_| enqueue()))?;
+        let captured = Site { is_captured: true, ..*site };
+        // SAFETY: it is the same memory.
+        let graph =
+            stream.capture(|| (0..repeats).try_for_each(|_| unsafe { routine.enqueue(self.node(), &captured) }))?;
         // SAFETY: the graph was captured on this site, and finishes before this returns.
         let replay = || clock(&|| unsafe { stream.replay(&graph) });
         Ok(replay()?.min(replay()?).min(replay()?) / repeats)
@@ -204,6 +219,10 @@ impl Scratch {
         let outputs = choice.node().outputs.iter().map(allocate).collect::<Result<_>>()?;
         let scratch = Self { outputs, workspace: Allocation::new(memory, workspace_bytes)? };
         memory.finish().map(|()| scratch)
+    }
+
+    fn site<'a>(&self, resources: &'a Resources, address_of: &'a dyn Fn(ValueId) -> Address) -> Site<'a> {
+        Site { resources, lane: 0, workspace: self.workspace.address, address_of, is_captured: false }
     }
 
     fn address_of(&self, value: ValueId) -> Option<Address> {

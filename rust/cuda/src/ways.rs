@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use ferrocaffe_engine::ir::{Axis, Element, Epilogue, MatMul, Node, Op};
 use ferrocaffe_engine::plan::Plan;
-use ferrocaffe_engine::{Result, shape};
+use ferrocaffe_engine::{Precision, Result, shape};
 
 use crate::cublas::{Algorithm, Product};
 use crate::cudnn::Engines;
-use crate::kernels;
+use crate::kernels::{self, Launch};
 use crate::routine::{Call, Routine};
 use crate::session::Resources;
 
@@ -37,11 +37,17 @@ pub enum Kind {
     Product,
     /// Our own kernel, for what cuDNN cannot do.
     Direct,
+    /// Our own kernel for tensor cores. It only runs where timing chose it, since each of its variants must be compiled.
+    Tiled,
+    /// Our own kernel for filter gradients in TF32, on the cards that can run it.
+    FilterGradient,
+    /// Our own kernel, for a matrix product of little arithmetic.
+    SmallProduct,
 }
 
 impl Kind {
     /// In the order in which to guess.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Depthwise,
         Self::GroupByGroup,
         Self::Engine,
@@ -49,7 +55,25 @@ impl Kind {
         Self::FusedEngine,
         Self::Product,
         Self::Direct,
+        Self::Tiled,
+        Self::FilterGradient,
+        Self::SmallProduct,
     ];
+
+    /// How many variants our own kernel has; 0 for a library's.
+    fn variants(self) -> usize {
+        match self {
+            Self::Depthwise => kernels::DEPTHWISE_VARIANTS,
+            Self::Tiled => kernels::TILED_VARIANTS,
+            Self::FilterGradient => kernels::FILTER_GRADIENT_VARIANTS,
+            Self::Direct | Self::SmallProduct => 1,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn is_ours(self) -> bool {
+        self.variants() > 0
+    }
 
     fn is_fused(self) -> bool {
         matches!(self, Self::FusedGroupByGroup | Self::FusedEngine | Self::Product)
@@ -120,10 +144,31 @@ impl<'a> Ways<'a> {
         if kind.is_fused() { Epilogue { gate: None, ..self.node().epilogue } } else { Epilogue::default() }
     }
 
+    /// The launches of one of our own ways, if it can do the step.
+    fn launches(&self, Way(kind, variant): Way) -> Option<Vec<Launch>> {
+        let (plan, node, card) = (self.plan, self.node(), &self.resources.gpu.card);
+        let mut launches = match kind {
+            Kind::Tiled | Kind::FilterGradient if self.resources.precision == Precision::Fp32 => return None,
+            Kind::Tiled => return kernels::tiled(plan, node, variant, card),
+            Kind::FilterGradient => kernels::filter_gradient(plan, node, variant, card)?,
+            Kind::Depthwise => vec![kernels::depthwise(plan, node, variant)?],
+            Kind::SmallProduct => vec![kernels::small_product(plan, node)?],
+            Kind::Direct if node.op.convolution().is_some() => kernels::launches(plan, self.step, card).ok()?,
+            _ => return None,
+        };
+        launches.extend(kernels::moments(plan, node, card));
+        Some(launches)
+    }
+
+    /// The launches of all our own ways that take part in contests.
+    pub fn own_launches(&self) -> Vec<Launch> {
+        let kinds = Kind::ALL.into_iter().filter(|&kind| kind != Kind::Direct);
+        let ways = kinds.flat_map(|kind| (0..kind.variants()).map(move |variant| Way(kind, variant)));
+        ways.filter_map(|way| self.launches(way)).flatten().collect()
+    }
+
+    /// Whether a library may have ways of this kind.
     fn is_possible(&self, kind: Kind) -> bool {
-        if kind == Kind::Depthwise {
-            return kernels::depthwise(self.plan, self.node()).is_some();
-        }
         let op = &self.node().op;
         let (Some(geometry), false) = (op.convolution(), kind == Kind::Product) else {
             return kind == Kind::Product && as_product(op).is_some();
@@ -133,10 +178,9 @@ impl<'a> Ways<'a> {
             && (2..=MAX_SEPARATE_GROUPS).contains(&geometry.groups)
             && [geometry.channels, geometry.filters].into_iter().all(is_aligned);
         let fusable = matches!(op, Op::Convolve(_)) && !self.fused_part(kind).is_empty();
-        kind == Kind::Direct
-            || (geometry.axes.len() <= MAX_CUDNN_AXES
-                && (fusable || !kind.is_fused())
-                && (separable || !kind.separates_groups()))
+        geometry.axes.len() <= MAX_CUDNN_AXES
+            && (fusable || !kind.is_fused())
+            && (separable || !kind.separates_groups())
     }
 
     /// The engines of one kind; none where cuDNN refuses the graph.
@@ -186,14 +230,11 @@ impl<'a> Ways<'a> {
     /// The routine of a way, or `None` if it turns out not to serve.
     pub fn build(&mut self, way @ Way(kind, _): Way) -> Result<Option<Routine>> {
         let (gpu, plan, node) = (&self.resources.gpu, self.plan, self.node());
+        if kind.is_ours() {
+            return self.launches(way).map(|launches| Routine::new(gpu, None, launches)).transpose();
+        }
         if !self.is_possible(kind) {
             return Ok(None);
-        }
-        if kind == Kind::Depthwise {
-            return Routine::new(gpu, None, kernels::depthwise(plan, node).into_iter().collect()).map(Some);
-        }
-        if kind == Kind::Direct {
-            return Routine::new(gpu, None, kernels::launches(plan, self.step, gpu.multiprocessors)?).map(Some);
         }
         let done = self.fused_part(kind);
         self.call(way)?.map(|call| Routine::with_rest_of_epilogue(gpu, plan, node, call, done)).transpose()
@@ -202,8 +243,8 @@ impl<'a> Ways<'a> {
     /// Up to `most` usable ways of one kind, in the library's order.
     pub fn usable(&mut self, kind: Kind, most: usize) -> Result<Vec<(Way, Routine)>> {
         let suggested = match kind {
+            _ if kind.is_ours() => kind.variants(),
             _ if !self.is_possible(kind) => 0,
-            Kind::Depthwise | Kind::Direct => 1,
             Kind::Product => self.algorithms()?.len(),
             _ => self.engines(kind)?.len(),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ferrocaffe_cuda::kernels::{self, Launch};
+use ferrocaffe_cuda::kernels::{self, Card, Launch};
 use ferrocaffe_cuda::{Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::ir::{
@@ -36,6 +36,10 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         image.convolve(dense_filter, None, &dense),
         image.convolve_filter_gradient(features, &dense),
         image.square().sum_per_channel(),
+        image.convolve(dense_filter, None, &dense).moments()[1],
+        features.convolve_input_gradient(dense_filter, None, &dense),
+        table.matmul(false, table, true, None),
+        (image - image.sum_per_channel()).relu(),
         (features.lrn_gradient(features.lrn(lrn), lrn) * features).convolve_input_gradient(filter, None, &convolution),
         features.pool(&Pooling { rows: smaller, columns: smaller, ..pooling }, None).0.sum(),
         image.unfold(&convolution).fold(&convolution),
@@ -54,7 +58,7 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     ]
 }
 
-fn all_launches() -> Result<Vec<Launch>, Failed> {
+fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
     let mut launches = Vec::new();
     for (channels, precision) in [(3, Precision::Fp32), (8, Precision::Fp32), (8, Precision::Bf16)] {
         let builder = Builder::default();
@@ -63,8 +67,18 @@ fn all_launches() -> Result<Vec<Launch>, Failed> {
         }
         let plan = Plan::new(builder.finish()?, &TARGET.at(precision))?;
         for (index, step) in plan.steps.iter().enumerate() {
-            launches.extend(kernels::launches(&plan, index, 132)?);
-            launches.extend(kernels::depthwise(&plan, &step.node));
+            let (node, card) = (&step.node, &Card { has_warpgroups: architecture == 90, ..Card::H100 });
+            launches.extend(kernels::launches(&plan, index, card)?);
+            launches.extend(
+                (0..kernels::DEPTHWISE_VARIANTS).filter_map(|variant| kernels::depthwise(&plan, node, variant)),
+            );
+            let variants = 0..kernels::FILTER_GRADIENT_VARIANTS;
+            launches
+                .extend(variants.filter_map(|variant| kernels::filter_gradient(&plan, node, variant, card)).flatten());
+            launches.extend(kernels::small_product(&plan, node));
+            launches.extend(kernels::moments(&plan, node, card));
+            let tiled = (0..kernels::TILED_VARIANTS).filter_map(|variant| kernels::tiled(&plan, node, variant, card));
+            launches.extend(tiled.flatten().filter(|_| architecture >= 80));
             launches.extend((!step.node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, &step.node)));
         }
     }
@@ -74,7 +88,7 @@ fn all_launches() -> Result<Vec<Launch>, Failed> {
 fn compile_all(architecture: usize) -> Result<(), Failed> {
     let nvrtc = Nvrtc::find()?;
     let mut checks: HashMap<_, BTreeSet<String>> = HashMap::new();
-    for Launch { source, entry, params, .. } in all_launches()? {
+    for Launch { source, entry, params, .. } in all_launches(architecture)? {
         let check = format!("static_assert(size_of_params({entry}) == {}, \"{entry}\");\n", params.size());
         checks.entry(source).or_default().insert(check);
     }

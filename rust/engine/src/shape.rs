@@ -39,6 +39,11 @@ pub fn axis_index(shape: &[usize], axis: i32) -> Result<usize> {
     Ok(axis.rem_euclid(axes) as usize)
 }
 
+/// The shape of one number for each position along axis 1, which stretches over this one.
+pub fn per_channel(shape: &[usize]) -> Shape {
+    shape.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 }).collect()
+}
+
 /// The counts before, of and after an axis.
 pub fn around(shape: &[usize], axis: usize) -> [usize; 3] {
     [count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])]

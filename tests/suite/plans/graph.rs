@@ -104,7 +104,7 @@ impl Grower {
         let new = |kind, bottoms: &str, settings: &str| (layer(name, kind, bottoms, name, settings), false);
         let then = |kind: &str, on: &str, settings: &str| layer(&format!("{name}_{kind}"), kind, on, on, settings);
         let activation = if self.style.smooth { "TanH" } else { "ReLU" };
-        match if self.added == 0 { 0 } else { self.rng.below(16) } {
+        match if self.added == 0 { 0 } else { self.rng.below(17) } {
             0..=3 => {
                 let (kind, filters) =
                     (pick(&mut self.rng, &["Convolution", "Convolution", "Deconvolution"]), self.channels());
@@ -141,6 +141,13 @@ impl Grower {
                 let rest = format!("{name}_rest");
                 let slice = layer(name, "Slice", from, &format!("{rest} {name}"), "slice_param { slice_point: 1 }");
                 pick(&mut self.rng, &[(slice, false), new("Crop", &format!("{other} {from}"), "")])
+            }
+            15 => {
+                let window = pick(&mut self.rng, &["kernel_size: 1 stride: 2", "kernel_size: 1 stride: [3, 1]"]);
+                let settings = format!("convolution_param {{ num_output: {channels} {window} {FILLERS} }}");
+                let branches = ["left", "right"].map(|side| format!("{name}_{side}"));
+                let convolutions = branches.each_ref().map(|top| layer(top, "Convolution", from, top, &settings));
+                (convolutions.concat() + &new("Eltwise", &branches.join(" "), "").0, false)
             }
             _ => {
                 let (kind, settings) = pick(&mut self.rng, &ELEMENTWISE[..if self.style.smooth { 5 } else { 8 }]);

@@ -9,7 +9,7 @@ use cudarc::cudnn::sys::{
     cudnnConvolutionMode_t, cudnnDataType_t, cudnnPointwiseMode_t as Pointwise,
 };
 use ferrocaffe_engine::ir::{Axis, Convolution, Element, Epilogue, Layout, Op, Tensor};
-use ferrocaffe_engine::{Address, Precision, Result, Shape, error};
+use ferrocaffe_engine::{Address, Precision, Result, Shape, error, shape};
 
 use super::{Attribute, Descriptor, Handle, Library, Setting, Type};
 
@@ -199,7 +199,7 @@ impl Engines {
         let stages: Vec<Option<Role>> =
             sums.into_iter().flatten().map(Some).chain(epilogue.relu.then_some(None)).collect();
         let (mut value, shape) = builder.convolution(op, geometry, stages.is_empty().then_some(Role::Result))?;
-        let channels: Shape = shape.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 }).collect();
+        let channels = shape::per_channel(&shape);
         for (index, &role) in stages.iter().enumerate() {
             let operand = |role| match role {
                 Role::Bias => builder.tensor(&channels, Some(role), false),

@@ -163,12 +163,11 @@ impl Drop for Pinned {
 pub(crate) struct Allocation {
     memory: Arc<Memory>,
     pub address: Address,
-    pub bytes: usize,
 }
 
 impl Allocation {
     pub fn new(memory: &Arc<Memory>, bytes: usize) -> Result<Self> {
-        Ok(Self { address: memory.allocate(bytes.max(1))?, memory: memory.clone(), bytes })
+        Ok(Self { address: memory.allocate(bytes.max(1))?, memory: memory.clone() })
     }
 
     pub fn zeroed(memory: &Arc<Memory>, bytes: usize) -> Result<Self> {

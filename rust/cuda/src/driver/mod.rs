@@ -13,11 +13,11 @@ pub(crate) use faults::{check, check_alive, out_of_memory};
 use ferrocaffe_engine::Result;
 pub(crate) use memory::{Allocation, Mailbox, Memory};
 pub(crate) use start::Driver;
-pub(crate) use stream::{Event, Graph, Stream};
+pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
 
 /// Every function that we call. cudarc would panic on a missing one, so they are looked for first.
 const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName \
-    cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventRecord cuGetErrorName \
+    cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuFuncSetAttribute cuLaunchKernelEx cuEventRecord cuGetErrorName \
     cuGetErrorString cuGraphDestroy cuGraphExecDestroy cuGraphInstantiateWithFlags cuGraphLaunch cuInit \
     cuLaunchKernel cuMemAllocFromPoolAsync cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 \
     cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate \
@@ -97,6 +97,11 @@ impl Context {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
     }
 
+    /// The most shared memory that a block can ask for.
+    pub fn shared_bytes(self) -> Result<usize> {
+        self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+    }
+
     pub fn free_and_total_bytes(self) -> Result<(usize, usize)> {
         self.bind()?;
         let (mut free, mut total) = (0, 0);
@@ -158,6 +163,15 @@ pub(crate) struct Function(sys::CUfunction);
 unsafe impl Send for Module {}
 // SAFETY: as above.
 unsafe impl Send for Function {}
+
+impl Function {
+    /// Lets launches ask for up to so much shared memory.
+    pub fn allow_shared_bytes(self, bytes: usize) -> Result<()> {
+        let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is loaded.
+        unsafe { call!(cuFuncSetAttribute(self.0, attribute, bytes as c_int)) }
+    }
+}
 
 impl Module {
     /// # Safety

@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::time::Duration;
 
 use cudarc::driver::sys;
-use ferrocaffe_engine::{Address, Result};
+use ferrocaffe_engine::{Address, Result, error};
 
 use super::{Context, Function, call, check};
 
@@ -40,11 +41,29 @@ owner!(
 // SAFETY: the driver serialises calls on a stream.
 unsafe impl Sync for Stream {}
 
+/// How a kernel is launched.
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub blocks: [u32; 2],
+    pub threads: u32,
+    pub shared_bytes: u32,
+    /// It may start before the kernels that it depends on have finished, and waits for them by itself.
+    pub starts_early: bool,
+}
+
+impl Grid {
+    pub const ONE_THREAD: Self = Self { blocks: [1, 1], threads: 1, shared_bytes: 0, starts_early: false };
+}
+
 impl Event {
     pub fn new(context: Context) -> Result<Self> {
+        Self::with(context, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    fn with(context: Context, flags: sys::CUevent_flags) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local.
-        unsafe { call!(cuEventCreate(&mut raw, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))? };
+        unsafe { call!(cuEventCreate(&mut raw, flags as u32))? };
         Ok(Self { raw, context })
     }
 
@@ -55,6 +74,31 @@ impl Event {
             sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
             status => check(status, "cuEventQuery").map(|()| true),
         }
+    }
+}
+
+/// Times work by the card's clock, which leaves out the wait for a turn on a card that others use too.
+pub(crate) struct Stopwatch([Event; 2]);
+
+impl Stopwatch {
+    pub fn new(context: Context) -> Result<Self> {
+        let event = || Event::with(context, sys::CUevent_flags::CU_EVENT_DEFAULT);
+        Ok(Self([event()?, event()?]))
+    }
+
+    /// Waits for what `enqueue` gives the stream.
+    pub fn time(&self, stream: &Stream, enqueue: &dyn Fn() -> Result<()>) -> Result<Duration> {
+        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> sys::CUresult;
+        const NAME: &str = "cuEventElapsedTime";
+        let ([start, end], mut milliseconds) = (&self.0, 0.0);
+        stream.record(start).and_then(|()| enqueue()).and_then(|()| stream.record(end))?;
+        stream.synchronise()?;
+        // SAFETY: that is the function's type. cudarc would call a newer one, which drivers before CUDA 12.8 lack.
+        unsafe {
+            let elapsed = sys::culib().get::<Elapsed>(NAME).map_err(|_| error!(Device, "the driver has no {NAME}"))?;
+            check(elapsed(&raw mut milliseconds, start.raw, end.raw), NAME)?;
+        }
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 }
 
@@ -122,11 +166,45 @@ impl Stream {
 
     /// # Safety
     /// `params` must be the kernel's one argument, and the memory that it names must outlast the kernel.
-    pub unsafe fn launch(&self, function: Function, grid: [u32; 2], block: u32, params: &mut [u8]) -> Result<()> {
+    pub unsafe fn launch(&self, function: Function, grid: Grid, params: &mut [u8]) -> Result<()> {
         let mut arguments = [params.as_mut_ptr().cast::<c_void>()];
-        let ([x, y], arguments) = (grid, arguments.as_mut_ptr());
-        // SAFETY: the caller vouches for the argument, which the driver copies before it returns.
-        unsafe { call!(cuLaunchKernel(function.0, x, y, 1, block, 1, 1, 0, self.raw, arguments, ptr::null_mut())) }
+        let (Grid { blocks: [x, y], threads, shared_bytes, .. }, arguments) = (grid, arguments.as_mut_ptr());
+        // SAFETY: the caller vouches for the argument, which the driver copies before it returns. All zeros are a valid
+        // value of an attribute.
+        unsafe {
+            if !grid.starts_early {
+                let none = ptr::null_mut();
+                return call!(cuLaunchKernel(
+                    function.0,
+                    x,
+                    y,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    self.raw,
+                    arguments,
+                    none
+                ));
+            }
+            let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            let mut attribute = sys::CUlaunchAttribute { id, pad: [0; 4], value: std::mem::zeroed() };
+            attribute.value.programmaticStreamSerializationAllowed = 1;
+            let configuration = sys::CUlaunchConfig {
+                gridDimX: x,
+                gridDimY: y,
+                gridDimZ: 1,
+                blockDimX: threads,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: shared_bytes,
+                hStream: self.raw,
+                attrs: &raw mut attribute,
+                numAttrs: 1,
+            };
+            call!(cuLaunchKernelEx(&configuration, function.0, arguments, ptr::null_mut()))
+        }
     }
 
     /// Records what `enqueue` gives this stream, and the streams that it forks, without running it.

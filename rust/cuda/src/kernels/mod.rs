@@ -1,17 +1,24 @@
 //! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
 
+mod filter_gradient;
 mod formulas;
+mod moments;
 mod movement;
 mod params;
 mod sampling;
+mod tiled;
 mod windows;
 
 use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Result, error, shape};
+pub use filter_gradient::{FILTER_GRADIENT_VARIANTS, filter_gradient};
 pub(crate) use formulas::ARRIVAL_COUNTERS;
+pub use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
+pub use tiled::{TILED_VARIANTS, small_product, tiled};
+pub use windows::{DEPTHWISE_VARIANTS, depthwise};
 
 /// The threads of every block, as in `common.cuh`.
 pub(crate) const BLOCK: usize = 256;
@@ -22,6 +29,21 @@ const PACK_BYTES: usize = 16;
 
 /// The names by which `common.cuh` knows the element types of a step's operands.
 const OPERAND_TYPES: [&str; 6] = ["First", "Second", "Result", "Bias", "Addend", "Gate"];
+
+/// What launches must know of a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Card {
+    pub multiprocessors: usize,
+    /// The most shared memory that a block can ask for.
+    pub shared_bytes: usize,
+    /// Whether it has the warpgroup instructions of compute capability 9.0, which later cards lack.
+    pub has_warpgroups: bool,
+}
+
+impl Card {
+    /// For planning launches without a GPU.
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_warpgroups: true };
+}
 
 /// A file of `kernels/`, with the generated text that goes before it, if any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,15 +62,19 @@ enum File {
     Depthwise,
     DirectConvolution,
     Epilogue,
+    FilterGradient,
     Indices,
     Lines,
     Lrn,
     Map,
+    Moments,
     Pool,
     Random,
     Reduce,
     Repack,
     Sampling,
+    SmallProduct,
+    Tiled,
 }
 
 macro_rules! kernel_files {
@@ -69,6 +95,10 @@ impl Source {
             File::Lines => kernel_files!("lines.cu"),
             File::Lrn => kernel_files!("lrn.cu"),
             File::Map => kernel_files!("formula.cuh", "map.cu"),
+            File::Moments => kernel_files!("moments.cuh", "moments.cu"),
+            File::SmallProduct => kernel_files!("small_product.cu"),
+            File::Tiled => kernel_files!("tensor_cores.cuh", "gather.cuh", "moments.cuh", "tiled.cu"),
+            File::FilterGradient => kernel_files!("tensor_cores.cuh", "gather.cuh", "filter_gradient.cu"),
             File::Pool => kernel_files!("pool.cu"),
             File::Repack => kernel_files!("repack.cu"),
             File::Sampling => kernel_files!("sampling.cu"),
@@ -90,6 +120,8 @@ pub struct Launch {
     pub params: Params,
     pub(crate) grid: [u32; 2],
     pub(crate) workspace_bytes: usize,
+    /// Beyond what the kernel declares.
+    pub(crate) shared_bytes: usize,
 }
 
 impl Launch {
@@ -98,7 +130,7 @@ impl Launch {
             Source { file, generated: String::new(), narrow: Default::default(), wide: 1 },
             [threads.div_ceil(BLOCK) as u32, 1],
         );
-        Self { source, entry: entry.into(), params, grid, workspace_bytes: 0 }
+        Self { source, entry: entry.into(), params, grid, workspace_bytes: 0, shared_bytes: 0 }
     }
 
     /// This launch for the element types of a node's operands, with `first` as its first input.
@@ -132,16 +164,12 @@ fn pack_width(wide: usize, sizes: &[usize]) -> usize {
     if sizes.iter().all(|size| size.is_multiple_of(wide)) { wide } else { 1 }
 }
 
-/// The launch of a convolution with one filter for each channel, or of its input gradient, if the node is one.
-pub fn depthwise(plan: &Plan, node: &Node) -> Option<Launch> {
-    Some(windows::depthwise(plan, node)?.typed(plan, node, node.inputs.first().copied()))
-}
-
-/// The launches of the step with this index. A matrix product has none: it always goes to cuBLASLt.
-pub fn launches(plan: &Plan, index: usize, multiprocessors: usize) -> Result<Vec<Launch>> {
-    let node = &plan.steps[index].node;
+/// The launches of the step with this index that need no library. For a product they are a last resort, if any.
+pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
+    let (node, multiprocessors) = (&plan.steps[index].node, card.multiprocessors);
     let launch = match &node.op {
         Op::MatMul(_) => return Ok(Vec::new()),
+        Op::Moments => return Ok(moments(plan, node, card)),
         Op::Concat { axis } => return Ok(movement::concat(plan, node, *axis)),
         Op::Map(formula) => formulas::map(plan, node, formula),
         Op::Reduce { reduction, formula, domain } => {
@@ -192,6 +220,7 @@ fn lines(plan: &Plan, node: &Node, axis: usize) -> Launch {
     // Neighbouring threads must read neighbouring elements.
     let (entry, team) = match node.op {
         Op::TopK { .. } => ("top_k", WARP),
+        _ if inner == 1 && length > BLOCK => ("softmax_by_block", BLOCK),
         _ if inner < WARP / 2 => ("softmax_by_warp", WARP),
         _ => ("softmax_by_thread", 1),
     };

@@ -1,10 +1,10 @@
 //! Launches that slide a window: pooling, LRN, and convolution without a library.
 
 use ferrocaffe_engine::ir::{Axis, Convolution, Element, Lrn, Node, Op, PoolMethod, Pooling};
-use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::shape::{self, MAX_AXES};
 
-use super::{File, Launch, Params, WARP, pack_width, widest_pack};
+use super::{BLOCK, File, Launch, Params, WARP, pack_width, widest_pack};
 
 /// The widest LRN window that the packed kernels hold in registers.
 const PACKED_LRN_SIZE: usize = 5;
@@ -15,6 +15,13 @@ const REGISTER_PACK: usize = 4;
 /// The most positions for which a kernel is unrolled, in pooling and in depthwise convolution.
 const UNROLLED_POOLING: usize = 9;
 const UNROLLED_TAPS: usize = 25;
+
+/// The pixels of a thread, and the most packs of channels of a block, in `depthwise.cu`.
+const DEPTHWISE_RUNS: [usize; 3] = [1, 4, 7];
+const DEPTHWISE_BREADTH: usize = 8;
+
+/// How many variants [`depthwise`] has.
+pub const DEPTHWISE_VARIANTS: usize = DEPTHWISE_RUNS.len();
 
 fn entry_name(node: &Node) -> String {
     node.op.name().replace('-', "_")
@@ -48,26 +55,33 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     launch
 }
 
-pub(super) fn depthwise(plan: &Plan, node: &Node) -> Option<Launch> {
+/// The launch of one variant of a convolution with one filter for each channel, or of its input gradient, if the node
+/// is one.
+pub fn depthwise(plan: &Plan, node: &Node, variant: usize) -> Option<Launch> {
     let (Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry)) = &node.op else { return None };
-    let (&Convolution { channels, filters, groups, .. }, [rows, columns]) = (geometry, &geometry.axes[..]) else {
+    let (&Convolution { batch, channels, filters, groups, .. }, [rows, columns]) = (geometry, &geometry.axes[..])
+    else {
         return None;
     };
-    if channels != groups || filters != groups || geometry.taps() > UNROLLED_TAPS {
+    let run = *DEPTHWISE_RUNS.get(variant)?;
+    let shares_rows = matches!(node.op, Op::Convolve(_)) && rows.dilation == 1 && rows.stride < rows.kernel;
+    if channels != groups || filters != groups || geometry.taps() > UNROLLED_TAPS || (run > 1 && !shares_rows) {
         return None;
     }
-    let (count, width) = (plan.tensor(node.outputs[0]).count(), pack_width(REGISTER_PACK, &[channels]));
+    let (output, width) = (&plan.tensor(node.outputs[0]).shape, pack_width(REGISTER_PACK, &[channels]));
+    let breadth = (channels / width).next_power_of_two().min(DEPTHWISE_BREADTH);
+    let (blocks_per_pixel, runs_per_column) = ((channels / width).div_ceil(breadth), output[2].div_ceil(run));
+    let is_stable = plan.values[node.inputs[1]].stable && node.stage != Stage::Setup;
+    let runs = batch * runs_per_column * output[3];
+    let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]);
     let params =
-        Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]).words([count / width]);
-    let mut launch = Launch::packed(
-        File::Depthwise,
-        &entry_name(node),
-        width,
-        count,
-        params.divisor(channels).axis(rows).axis(columns),
-    );
-    launch.source.generated = format!("constexpr u32 HEIGHT = {}, WIDTH = {};\n", rows.kernel, columns.kernel);
-    Some(launch)
+        params.words([is_stable.into(), channels, runs, breadth]).divisor(blocks_per_pixel).divisor(runs_per_column);
+    let mut launch = Launch::packed(File::Depthwise, &entry_name(node), width, 0, params.axis(rows).axis(columns));
+    launch.grid[0] = (runs.div_ceil(BLOCK / breadth) * blocks_per_pixel) as u32;
+    let (height, breadth, stride) = (rows.kernel, columns.kernel, if run > 1 { rows.stride } else { 1 });
+    launch.source.generated =
+        format!("constexpr u32 HEIGHT = {height}, WIDTH = {breadth}, RUN = {run}, ROW_STRIDE = {stride};\n");
+    Some(launch.typed(plan, node, Some(node.inputs[0])))
 }
 
 pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {

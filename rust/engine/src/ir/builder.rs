@@ -35,6 +35,20 @@ impl Default for Builder {
 }
 
 impl Builder {
+    /// Goes on with a graph, so that a pass can write nodes in the notation of [`Var`].
+    pub(crate) fn continuing(graph: Graph) -> Self {
+        Self { graph: RefCell::new(graph), ..Self::default() }
+    }
+
+    /// Adds a node of that graph as it is.
+    pub(crate) fn append(&self, node: Node) {
+        self.graph.borrow_mut().nodes.push(node);
+    }
+
+    pub(crate) fn var(&self, value: ValueId) -> Var<'_> {
+        Var::new(self, value)
+    }
+
     /// Labels the nodes that follow.
     pub fn enter(&self, layer: Arc<str>, stage: Stage) {
         self.layer.replace(layer);

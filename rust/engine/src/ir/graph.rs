@@ -89,6 +89,15 @@ impl Node {
         (in_order && *formula == Formula::of_inputs(self.inputs.len(), term)).then_some(term)
     }
 
+    /// The image whose mean and variance the node gives, and those two.
+    pub fn moments(&self) -> Option<[ValueId; 3]> {
+        match (&self.op, &self.outputs[..]) {
+            (Op::Moments, &[mean, variance]) => Some([self.inputs[0], mean, variance]),
+            (Op::Convolve(_), &[image, mean, variance]) => Some([image, mean, variance]),
+            _ => None,
+        }
+    }
+
     /// A node with no epilogue, for the same layer and stage.
     pub fn sibling(&self, op: Op, inputs: Vec<ValueId>, output: ValueId) -> Self {
         let (stage, layer) = (self.stage, self.layer.clone());

@@ -190,9 +190,13 @@ pub enum Op {
     /// The output has the axes of `domain` and any layout. If the target joins reductions, each of the formula's
     /// results has its own output, all of one shape and layout.
     Reduce { reduction: Reduction, formula: Formula, domain: Shape },
+    /// (input) -> (mean, variance) of each channel, with the input's axes. Only a target that has moments gets it,
+    /// and then with two axes, or with four in the spatial layout.
+    Moments,
     /// (left, right) -> product.
     MatMul(MatMul),
-    /// (input, filter) -> output, in the spatial layout. The filter has the target's filter layout.
+    /// (input, filter) -> output, in the spatial layout. The filter has the target's filter layout. If the target has
+    /// moments and the epilogue is at most a bias, the output's mean and variance may be two further outputs.
     Convolve(Convolution),
     /// (output gradient, filter) -> input gradient. Layouts as for `Convolve`.
     ConvolveInputGradient(Convolution),
@@ -256,6 +260,7 @@ impl Op {
         match self {
             Self::Map(_) => "map",
             Self::Reduce { .. } => "reduce",
+            Self::Moments => "moments",
             Self::MatMul(_) => "matmul",
             Self::Convolve(_) => "convolve",
             Self::ConvolveInputGradient(_) => "convolve-input-gradient",

@@ -199,6 +199,15 @@ impl<'g> Var<'g> {
         self.sum_along(&(0..self.shape().len()).filter(|&axis| axis != 1).collect::<Vec<_>>())
     }
 
+    /// The mean and the variance along every axis but 1. They are zeros if there is nothing to average.
+    pub fn moments(self) -> [Self; 2] {
+        let statistic = shape::per_channel(&self.shape());
+        if self.count() == 0 {
+            return [self.builder.filled(&statistic, 0.0); 2];
+        }
+        self.builder.push(Op::Moments, &[self], Epilogue::default(), [statistic.clone(), statistic])
+    }
+
     // Moving elements.
 
     /// The same elements, in row-major order, under another shape.

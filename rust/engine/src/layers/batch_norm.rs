@@ -7,10 +7,6 @@ use crate::ir::Var;
 use crate::shape::{self, Shape, describe};
 use crate::{Phase, Result, ensure};
 
-/// From this size on a blob does not stay in a cache, and reading it once instead of twice is worth more small steps.
-const ONE_PASS_COUNT: usize = 1 << 22;
-const ONE_PASS_ITEMS: usize = 8;
-
 struct BatchNorm {
     channels: usize,
     uses_stored: bool,
@@ -36,34 +32,12 @@ fn channels_of(shape: &[usize]) -> usize {
 
 /// The shape of one number for each channel, and how many elements each stands for.
 fn per_channel(shape: &[usize]) -> (Shape, usize) {
-    let statistic = shape.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 }).collect();
-    (statistic, shape::count(shape) / channels_of(shape).max(1))
+    (shape::per_channel(shape), shape::count(shape) / channels_of(shape).max(1))
 }
 
 /// What turns a sum of this many elements into their mean, or into 0 if there are none.
 fn share(count: usize) -> f32 {
     (count.max(1) as f32).recip()
-}
-
-fn mean(values: Var<'_>) -> Var<'_> {
-    let (statistic, count) = per_channel(&values.shape());
-    values.sum_to(&statistic) * share(count)
-}
-
-/// The mean and the variance of each channel.
-///
-/// The mean of the squares less the square of the mean would cancel for data far from zero, so deviations are squared.
-fn moments(x: Var<'_>) -> [Var<'_>; 2] {
-    if x.count() < ONE_PASS_COUNT || x.shape()[0] < ONE_PASS_ITEMS {
-        let center = mean(x);
-        return [center, mean((x - center).square())];
-    }
-    // Deviations from the first item's mean need no pass before them. That mean is within sqrt(items) standard
-    // deviations of the true one, and usually far nearer, so little cancels.
-    let estimate = mean(x.slice(0, 0, 1));
-    let deviation = x - estimate;
-    let (error, squares) = (mean(deviation), mean(deviation.square()));
-    [estimate + error, (squares - error.square()).max(0.0)]
 }
 
 impl BatchNorm {
@@ -75,7 +49,7 @@ impl BatchNorm {
     /// Also adds them to the stored sums.
     fn batch_statistics<'g>(&self, io: &LayerIo<'_, 'g>, x: Var<'g>) -> [Var<'g>; 2] {
         let (statistic, count) = per_channel(&x.shape());
-        let [center, variance] = moments(x);
+        let [center, variance] = x.moments();
         if count > 0 {
             io.set_param(0, io.param(0).reshape(&statistic) * self.memory + center);
             let unbiased = variance * (count as f32 * share(count - 1));

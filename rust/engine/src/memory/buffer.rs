@@ -150,7 +150,7 @@ impl Drop for HostBuffer {
     }
 }
 
-pub(crate) struct DeviceBuffer {
+pub struct DeviceBuffer {
     memory: Arc<dyn DeviceMemory>,
     address: Address,
     capacity: usize,
@@ -165,11 +165,11 @@ impl Drop for DeviceBuffer {
 }
 
 /// Where a buffer is or should be: on a device, or on the host.
-pub(crate) type Place<'a> = Option<&'a Arc<dyn DeviceMemory>>;
+pub type Place<'a> = Option<&'a Arc<dyn DeviceMemory>>;
 
 /// Shared ownership of f32 elements somewhere.
 #[derive(Clone)]
-pub(crate) enum Buffer {
+pub enum Buffer {
     Host(Arc<HostBuffer>),
     Device(Arc<DeviceBuffer>),
 }

@@ -8,8 +8,7 @@ mod storage;
 mod tests;
 mod view;
 
-pub(crate) use buffer::{Buffer, Place};
-pub use buffer::{DeviceMemory, HostBuffer, live_device_bytes, live_host_bytes, try_zeros};
+pub use buffer::{Buffer, DeviceMemory, HostBuffer, Place, live_device_bytes, live_host_bytes, try_zeros};
 pub use derived::{Derived, Fingerprint, Lineage};
 pub(crate) use snapshot::{Recompute, Snapshot};
 pub use storage::Storage;

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use crate::ir::{Binary, Formula, Graph, Node, Op, Tensor, Term, ValueId};
-use crate::shape::Shape;
+use crate::shape::{self, Shape};
 
 pub(super) fn fold_into_convolutions(graph: &mut Graph) {
     let (readers, kept, mut stable) = (graph.readers(), graph.kept(), graph.stable_sources());
@@ -23,8 +23,7 @@ pub(super) fn fold_into_convolutions(graph: &mut Graph) {
         else {
             return None;
         };
-        let per_channel = channels.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 });
-        (first == value && stable[operand] && per_channel.eq(values[operand].shape.iter().copied())).then_some(function)
+        (first == value && stable[operand] && values[operand].shape == shape::per_channel(channels)).then_some(function)
     };
 
     for node in &nodes {

@@ -78,6 +78,7 @@ pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
 
     let mut allocator = Allocator::default();
     let mut live: Vec<Option<Block>> = vec![None; plan.values.len()];
+    let mut never_reused = Vec::new();
     let mut quarantine: Vec<(usize, Block)> = Vec::new();
     for index in 0..plan.steps.len() {
         order.schedule(&mut plan.steps, index);
@@ -93,8 +94,7 @@ pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
             }
             let bytes = plan.tensor(value).bytes().next_multiple_of(ALIGNMENT);
             if order.lanes() > 1 && bytes <= NEVER_REUSED_BYTES {
-                plan.values[value].location = Location::Arena(allocator.end);
-                allocator.end += bytes;
+                never_reused.push((value, bytes));
                 continue;
             }
             let block = allocator.take(bytes, order.lanes());
@@ -109,7 +109,12 @@ pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
             quarantine.extend(live[owner].take_if(|_| last_use[owner] == index).map(|block| (index, block)));
         }
     }
+    // Among the others they would keep free blocks from joining.
     plan.arena_bytes = allocator.end;
+    for (value, bytes) in never_reused {
+        plan.values[value].location = Location::Arena(plan.arena_bytes);
+        plan.arena_bytes += bytes;
+    }
     for (value, &owner) in owners.iter().enumerate() {
         plan.values[value].location = plan.values[owner].location;
     }

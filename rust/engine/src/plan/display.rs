@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Location, Plan};
-use crate::ir::{Node, Slot, ValueId};
+use crate::ir::{Node, Op, Slot, ValueId};
 
 impl Node {
     /// The operation and its epilogue, such as `convolve+bias+relu`.
@@ -15,6 +15,7 @@ impl Node {
             (epilogue.addend.is_some(), "add"),
             (epilogue.relu, "relu"),
             (epilogue.gate.is_some(), "gate"),
+            (self.moments().is_some() && self.op != Op::Moments, "moments"),
         ];
         parts.iter().filter(|(present, _)| *present).map(|&(_, name)| name).collect::<Vec<_>>().join("+")
     }

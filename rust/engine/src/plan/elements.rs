@@ -24,7 +24,7 @@ pub(super) fn narrow_winners(graph: &mut Graph) {
 fn fixed_element(op: &Op) -> Option<Element> {
     match op {
         _ if op.convolution().is_some_and(|geometry| geometry.axes.len() == 2) => Some(Element::Bf16),
-        Op::Map(_) | Op::Reduce { .. } | Op::Copy { .. } | Op::Concat { .. } => None,
+        Op::Map(_) | Op::Reduce { .. } | Op::Moments | Op::Copy { .. } | Op::Concat { .. } => None,
         Op::Repack(_) | Op::RepackGradient(_) | Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => {
             None
         }
@@ -66,7 +66,7 @@ pub(super) fn narrow_images(graph: &mut Graph) {
         // The second output of pooling is its winners.
         let results = if let Op::Pool(_) = node.op { &node.outputs[..1] } else { &node.outputs };
         for &value in results {
-            let is_exact = kept[value] || matches!(node.op, Op::Reduce { .. });
+            let is_exact = kept[value] || matches!(node.op, Op::Reduce { .. } | Op::Moments);
             let free_choice = if is_exact { Element::F32 } else { wishes[value].unwrap_or(inherited) };
             graph.values[value].element = fixed.unwrap_or(free_choice);
         }

@@ -1,5 +1,6 @@
 //! Merges formulas, so that what passes between them never reaches memory, and so that one read serves several.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::Target;
@@ -36,6 +37,35 @@ pub(super) fn merge_formulas(graph: &mut Graph, target: &Target) {
         }
     }
     graph.nodes = merger.nodes.into_iter().flatten().collect();
+}
+
+/// Joins the maps that work on the sums or moments of one node, such as BatchNorm's updates: each is nothing but a launch.
+pub(super) fn join_statistics(graph: &mut Graph) {
+    // A parameter under another shape is there from the start.
+    let made = graph.producers();
+    graph.nodes.sort_by_key(|node| node.op != Op::Reshape || made[node.inputs[0]].is_some());
+    let mut producers = graph.producers();
+    let mut nodes: Vec<Option<Node>> = graph.nodes.drain(..).map(Some).collect();
+    let mut latest_maps = HashMap::new();
+    for index in 0..nodes.len() {
+        let Some(later) = nodes[index].clone().filter(|node| matches!(node.op, Op::Map(_))) else { continue };
+        let shape = &graph.values[later.outputs[0]].shape;
+        let is_statistic =
+            |value: &&ValueId| graph.values[**value].shape == *shape && *shape == shape::per_channel(shape);
+        let folds =
+            |&at: &usize| nodes[at].as_ref().is_some_and(|node| matches!(node.op, Op::Reduce { .. } | Op::Moments));
+        let mut origins = later.inputs.iter().filter(is_statistic).filter_map(|&value| producers[value]);
+        let Some(origin) = origins.find(folds) else { continue };
+        let at = *latest_maps.entry((origin, later.stage)).or_insert(index);
+        let ready = at < index && later.inputs.iter().all(|&value| producers[value] < Some(at));
+        if let Some(joint) = nodes[at].as_ref().filter(|_| ready).and_then(|host| merge(&later, host, &later.outputs)) {
+            later.outputs.iter().for_each(|&value| producers[value] = Some(at));
+            (nodes[at], nodes[index]) = (Some(joint), None);
+        } else {
+            latest_maps.insert((origin, later.stage), index);
+        }
+    }
+    graph.nodes = nodes.into_iter().flatten().collect();
 }
 
 struct Merger<'a> {

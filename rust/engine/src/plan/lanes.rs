@@ -1,6 +1,6 @@
 //! Spreads steps over lanes, so that independent branches run side by side.
 
-use super::{Location, Plan, Step};
+use super::{Location, Plan, Stage, Step};
 use crate::ir::{Op, ValueId};
 
 /// Which steps are known to have finished when each step starts, and the waits that make it so.
@@ -45,8 +45,9 @@ impl Order {
     }
 }
 
-/// List scheduling on estimated times: a chain keeps its lane along its longest continuation, and a branch takes the
-/// lane that lets it start soonest.
+/// List scheduling on estimated times. The first lane has each stage's longest chain to itself, so that nothing
+/// queues before it. Any other chain keeps its lane along its longest continuation, and a branch takes the lane that lets it
+/// start soonest.
 pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], lanes: usize) -> Order {
     let needs = dependencies(plan, owners);
     let costs: Vec<f64> = plan.steps.iter().map(|step| microseconds(plan, step)).collect();
@@ -62,6 +63,12 @@ pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], lanes: usize) -> Order
         }
     }
 
+    let mut is_critical = vec![lanes == 1; plan.steps.len()];
+    for stage in Stage::ALL {
+        let start = plan.stage(stage).max_by(|&a, &b| remaining[a].total_cmp(&remaining[b]));
+        std::iter::successors(start, |&step| heirs[step]).for_each(|step| is_critical[step] = true);
+    }
+
     let mut finish = vec![0.0_f64; plan.steps.len()];
     let mut last: Vec<Option<usize>> = vec![None; lanes];
     for index in 0..plan.steps.len() {
@@ -71,10 +78,11 @@ pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], lanes: usize) -> Order
         // A lane whose chain goes on later is taken only when all are, and then that of the shortest chain.
         let reserved = |lane: usize| heir_of(lane).filter(|&heir| heir > index).map_or(0.0, |heir| remaining[heir]);
         let merit = |lane: usize| (reserved(lane), free_at(lane).max(ready), -free_at(lane));
-        let continued = (0..lanes).filter(|&lane| heir_of(lane) == Some(index));
+        let allowed = if is_critical[index] { 0..1 } else { 1..lanes };
+        let continued = allowed.clone().filter(|&lane| heir_of(lane) == Some(index));
         let lane = continued
             .max_by(|&a, &b| free_at(a).total_cmp(&free_at(b)))
-            .or_else(|| (0..lanes).reduce(|best, lane| if merit(lane) < merit(best) { lane } else { best }))
+            .or_else(|| allowed.reduce(|best, lane| if merit(lane) < merit(best) { lane } else { best }))
             .unwrap_or(0);
         finish[index] = free_at(lane).max(ready) + costs[index];
         last[lane] = Some(index);

@@ -11,7 +11,9 @@ mod epilogue;
 mod inline;
 mod lanes;
 mod layout;
+mod moments;
 mod padding;
+mod pooled;
 mod prune;
 mod slots;
 mod thin_inputs;
@@ -32,6 +34,10 @@ pub struct Target {
     pub recomputes: bool,
     /// Whether reductions over the same values become one step with several outputs.
     pub joins_reductions: bool,
+    /// Whether [`Op::Moments`] is a step, or a part of a convolution's, instead of sums.
+    pub has_moments: bool,
+    /// Whether a strided convolution with a 1x1 window is split into pooling and a convolution without a stride.
+    pub selects_pixels: bool,
     /// Whether a convolution over very few channels is rewritten with [`Op::Repack`].
     pub widens_thin_inputs: bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
@@ -59,6 +65,8 @@ impl Target {
         inline: false,
         recomputes: false,
         joins_reductions: false,
+        has_moments: false,
+        selects_pixels: false,
         widens_thin_inputs: false,
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
@@ -144,6 +152,14 @@ impl Plan {
     /// Plans the computation of the graph's outputs.
     pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
         prune(&mut graph);
+        let mut graph = moments::expand(graph, target.has_moments)?;
+        if target.selects_pixels {
+            pooled::select_pixels(&mut graph);
+        }
+        if target.inline {
+            pooled::hoist_before_gradients(&mut graph);
+        }
+        prune(&mut graph);
         if target.inline {
             affine::fold_into_convolutions(&mut graph);
         }
@@ -158,6 +174,7 @@ impl Plan {
             inline::merge_formulas(&mut graph, target);
             prune(&mut graph);
             epilogue::fuse(&mut graph, target, is_reduction);
+            inline::join_statistics(&mut graph);
         }
         for node in &graph.nodes {
             for &value in &node.outputs {
@@ -172,6 +189,7 @@ impl Plan {
         if target.bf16_images {
             elements::narrow_images(&mut graph);
         }
+        moments::fuse(&mut graph);
         let (mut plan, owners) = slots::bind(graph);
         constants::place(&mut plan, &owners, target);
         let order = lanes::assign(&mut plan, &owners, target.lanes);

@@ -58,6 +58,19 @@ pub(super) fn reduce(
     Ok(())
 }
 
+/// Fills the mean and the variance, if there are those outputs.
+pub(super) fn moments(input: &Array, outputs: &mut [Array]) {
+    let [means, variances] = outputs else { return };
+    let [outer, channels, inner] = shape::around(&input.shape, 1);
+    for channel in 0..channels {
+        let values = input.values.chunks(inner).skip(channel).step_by(channels).flatten().map(|&x| f64::from(x));
+        let count = (outer * inner) as f64;
+        let mean = values.clone().sum::<f64>() / count;
+        means.values[channel] = mean as f32;
+        variances.values[channel] = (values.map(|x| (x - mean).powi(2)).sum::<f64>() / count) as f32;
+    }
+}
+
 pub(super) fn softmax(axis: usize, input: &Array, output: &mut Array) {
     let [outer, classes, inner] = shape::around(&input.shape, axis);
     for line in 0..outer * inner {

@@ -130,6 +130,9 @@ pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Ad
         }
         combine(output, Binary::Gate, node.epilogue.gate)?;
     }
+    if let (Op::Convolve(_), [image, moments @ ..]) = (&node.op, &mut outputs[..]) {
+        elementwise::moments(image, moments);
+    }
     for (array, &value) in outputs.iter().zip(&node.outputs) {
         // SAFETY: the value is an output of the node.
         unsafe { store(array, plan.tensor(value), address(value)) };
@@ -143,6 +146,7 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Reduce { reduction, formula, domain } => {
             elementwise::reduce(*reduction, formula, domain, inputs, outputs)?;
         }
+        Op::Moments => elementwise::moments(&inputs[0], outputs),
         Op::Softmax { axis } => elementwise::softmax(*axis, &inputs[0], &mut outputs[0]),
         Op::Random { stream } => elementwise::random(*stream, &inputs[0], &mut outputs[0]),
         Op::MatMul(product) => products::matmul(product, &inputs[0], &inputs[1], &mut outputs[0]),

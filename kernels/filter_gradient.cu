@@ -1,0 +1,187 @@
+// The filter gradient of a channels-last convolution in TF32, on the warpgroup instructions of compute capability 9.0.
+//
+// The sum runs over pixels, and those instructions take TF32 from shared memory only with the sum's index innermost. So
+// the image goes through registers, where any order will do, and the output's gradient is transposed on its way in.
+//
+// Rows of pixels are laid end to end with their padding between them. A horizontal tap is then just a shift, and one copy
+// of the image serves all TAPS of a kernel row. A block takes FILTERS filters, and LINES pairs of a kernel row and a
+// channel; each thread has sums for PIECES pieces of those, which are either the taps or further lines. The host defines
+// these four, the STAGES in flight, and `multiply_async` for that many filters.
+
+// The pixels of one stage, and of one instruction.
+constexpr u32 PIXELS = 32, SLICE = 8;
+
+// The padding spreads a warp's reads over all banks.
+constexpr u32 PATCH_ROWS = PIXELS + TAPS - 1, PATCH_PITCH = LINES + 4, PATCH_SIZE = PATCH_ROWS * PATCH_PITCH;
+
+// A gradient's tile is read for one stage after the next has begun.
+constexpr u32 GRADIENT_SIZE = FILTERS * PIXELS, GRADIENT_STAGES = 3, SWIZZLE_BYTES = 1024;
+
+static_assert(SHARED_BYTES >= SWIZZLE_BYTES + 4 * (GRADIENT_STAGES * GRADIENT_SIZE + STAGES * PATCH_SIZE), "shared memory");
+
+struct FilterGradientParams {
+  // The result, or the partial sums for `add_parts`.
+  float* sums;
+  const float *image_values, *gradient;
+  // Its columns are the padded ones, and have one tap.
+  Image image;
+  // Of one group.
+  u32 lines, filters;
+  // Padded pixels: all, and those of one part.
+  u32 pixels, part_pixels;
+  u32 gradient_columns, gradient_pitch, output_count;
+  Divisor line_tiles, groups;
+};
+
+// Copies the image under a stage's pixels. A thread keeps its pack of lines.
+struct PatchLoader {
+  static constexpr u32 BREADTH = LINES / 4, STEP = BLOCK / BREADTH, TURNS = (PATCH_ROWS + STEP - 1) / STEP;
+
+  const FilterGradientParams& p;
+  const float* values;
+  const Spot tap;
+
+  DEVICE PatchLoader(const FilterGradientParams& p, u32 group, u32 first_line)
+      : p(p), values(p.image_values + group * p.image.channels.value),
+        tap(p.image.tap(first_line + threadIdx.x % BREADTH * 4, p.lines)) {}
+
+  DEVICE void start(float* patch, u32 first_pixel, u32 end, u32 turn) const {
+    const u32 row = threadIdx.x / BREADTH + turn * STEP;
+    if ((turn + 1) * STEP > PATCH_ROWS && row >= PATCH_ROWS) return;
+    const Spot pixel = p.image.pixel(first_pixel + row, end);
+    const bool exists = pixel.y + tap.y < p.image.rows.size && pixel.x < p.image.columns.size;
+    start_copy<false>(patch + row * PATCH_PITCH + threadIdx.x % BREADTH * 4, values + (exists ? pixel.offset + tap.offset : 0), exists);
+  }
+};
+
+// Within each 32 filters, row 8 j + i of the gradient's tile is filter 4 i + j. That makes its stores free of conflicts.
+DEVICE u32 filter_of_row(u32 row) { return row / 32 * 32 + row % 8 * 4 + row / 8 % 4; }
+
+// Transposes the gradient through registers. A thread takes four filters of the even or the odd pixels of a slice.
+struct GradientLoader {
+  const FilterGradientParams& p;
+  const u32 pack = threadIdx.x % 8, quad = threadIdx.x / 8 % 8, first_row = threadIdx.x / 64 * 32;
+  const float* values;
+  bool has_filters;
+  Loading<4> pixels[4];
+
+  DEVICE GradientLoader(const FilterGradientParams& p, u32 group, u32 first_filter) : p(p) {
+    const u32 filter = first_filter + first_row + pack * 4;
+    values = p.gradient + group * p.filters + filter, has_filters = first_row < FILTERS && filter < p.filters;
+  }
+
+  // Calls `visit` with the address of one of the thread's pixels, unless that is padding.
+  template <typename Visit>
+  DEVICE void locate(u32 first_pixel, u32 member, u32 end, Visit visit) const {
+    const u32 pixel = first_pixel + quad / 2 * SLICE + quad % 2 + 2 * member;
+    u32 row = pixel;
+    const u32 column = p.image.columns.pixels.pop(row);
+    if (has_filters && pixel < end && column < p.gradient_columns) visit(values + (row * p.gradient_columns + column) * p.gradient_pitch);
+  }
+
+  // Registers hold only one stage, which is too short a time for memory to answer. So later ones go to the cache.
+  DEVICE void start(u32 first_pixel, u32 end) {
+    UNROLLED(member, 4) {
+      pixels[member] = {};
+      locate(first_pixel, member, end, [&](const float* address) { pixels[member].start(address); });
+    }
+    locate(first_pixel + 2 * PIXELS, pack / 2, end, [](const float* address) { prefetch(address); });
+  }
+
+  // Rows of 128 bytes, whose packs are swizzled by the row. The fence lets the tensor cores see them.
+  DEVICE void finish(float* tile) const {
+    if (first_row >= FILTERS) return;
+    UNROLLED(filter, 4) {
+      const auto at = [&](u32 member) { return centred_for_tf32(pixels[member].words[filter]); };
+      const u32 address = shared_address(tile + (first_row + filter * 8 + pack) * PIXELS + (quad ^ pack) * 4);
+      asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(at(0)), "r"(at(1)), "r"(at(2)), "r"(at(3)));
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+};
+
+// Describes a slice of a gradient's tile: its address, 1024 bytes from one eight rows to the next, and that swizzle.
+DEVICE u64 describe(const float* tile, u32 slice) {
+  return (shared_address(tile + slice * SLICE) & 0x3ffff) >> 4 | 1 << 16 | u64(SWIZZLE_BYTES >> 4) << 32 | 1ull << 62;
+}
+
+// Waits for all the warpgroup's instructions but the latest so many.
+template <int PENDING>
+DEVICE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// The compiler does not know when an instruction that runs in the background is done with a register.
+DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+
+DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
+  extern __shared__ Pack<4> memory[];
+  float* const tiles = memory[0].at + (0u - shared_address(memory)) % SWIZZLE_BYTES / 4;
+  float* const patches = tiles + GRADIENT_STAGES * GRADIENT_SIZE;
+  u32 filter_tile = blockIdx.x, part = blockIdx.y;
+  const u32 first_line = p.line_tiles.pop(filter_tile) * LINES, group = p.groups.pop(part), first_filter = filter_tile * FILTERS;
+  const u32 begin = part * p.part_pixels, end = min(begin + p.part_pixels, p.pixels), patch_end = min(end + TAPS - 1, p.pixels);
+  const PatchLoader patch(p, group, first_line);
+  GradientLoader gradient(p, group, first_filter);
+
+  await_earlier_kernels();
+  gradient.start(begin, end);
+  UNROLLED(stage, STAGES - 1) {
+    UNROLLED(turn, PatchLoader::TURNS) patch.start(patches + stage * PATCH_SIZE, begin + stage * PIXELS, patch_end, turn);
+    end_copy_group();
+  }
+  gradient.finish(tiles);
+  gradient.start(begin + PIXELS, end);
+
+  // A thread has two neighbouring lines of each piece, and two neighbouring pixels of each slice.
+  const u32 lane = threadIdx.x % WARP, own_line = threadIdx.x / WARP * 16 + lane / 4 * 2;
+  constexpr u32 PIECE_LINES = TAPS > 1 ? 0 : BLOCK / 2, PIECE_STEP = TAPS > 1 ? PATCH_PITCH : PIECE_LINES;
+  float sums[PIECES][FILTERS / 2] = {};
+  u32 operands[PIECES][4];
+  UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) pin(sums[piece][i]);
+  u32 slot = 0, tile = 0;
+#pragma unroll 1
+  for (u32 pixel = begin; pixel < end; pixel += PIXELS) {
+    await_copies<STAGES - 2>();
+    const u32 free_slot = slot == 0 ? STAGES - 1 : slot - 1, next_tile = tile + 1 == GRADIENT_STAGES ? 0 : tile + 1;
+    UNROLLED(slice, PIXELS / SLICE) {
+      const float* own = patches + slot * PATCH_SIZE + (slice * SLICE + lane % 4 * 2) * PATCH_PITCH + own_line;
+      Pack<2, u32> pairs[PIECES][2];
+      UNROLLED(piece, PIECES) UNROLLED(odd, 2) pairs[piece][odd] = load<2>(reinterpret_cast<const u32*>(own + piece * PIECE_STEP + odd * PATCH_PITCH));
+      UNROLLED(piece, PIECES) {
+        await_products<PIECES - 1>();
+        UNROLLED(i, 4) pin(operands[piece][i] = centred_for_tf32(pairs[piece][i / 2].at[i % 2]));
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        multiply_async(sums[piece], operands[piece], describe(tiles + tile * GRADIENT_SIZE, slice));
+        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      }
+      // The loads for later stages go between the instructions, which run meanwhile.
+      if (slice == 0) {
+        gradient.finish(tiles + next_tile * GRADIENT_SIZE);
+        gradient.start(pixel + 2 * PIXELS, end);
+      }
+      UNROLLED(turn, PatchLoader::TURNS) if (1 + turn * 2 / PatchLoader::TURNS == slice) {
+        patch.start(patches + free_slot * PATCH_SIZE, pixel + (STAGES - 1) * PIXELS, patch_end, turn);
+      }
+    }
+    end_copy_group();
+    slot = slot + 1 == STAGES ? 0 : slot + 1, tile = next_tile;
+  }
+  await_products<0>();
+  UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) pin(sums[piece][i]);
+  await_copies<0>();
+
+  const u32 channels = p.image.channels.value, filter_size = p.lines * TAPS;
+  UNROLLED(piece, PIECES) {
+    u32 kernel_row = first_line + piece * PIECE_LINES + own_line;
+    if (kernel_row >= p.lines) continue;
+    const u32 channel = p.image.channels.pop(kernel_row), tap = kernel_row * TAPS + (TAPS > 1 ? piece : 0);
+    float* const results = p.sums + (part * p.output_count + group * p.filters * filter_size + tap * channels + channel);
+    UNROLLED(eight, FILTERS / 8) UNROLLED(odd, 2) {
+      const u32 filter = first_filter + filter_of_row(eight * 8) + filter_of_row(lane % 4 * 2 + odd);
+      if (filter < p.filters) store(results + filter * filter_size, Pack<2>{{sums[piece][4 * eight + odd], sums[piece][4 * eight + 2 + odd]}});
+    }
+  }
+}
