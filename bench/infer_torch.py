@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import bench_torch
 import torch
-from bench_torch import GPU, captured, median_ms
+from bench_torch import GPU, finish, median_ms
 from prototxt_torch import Net
 
 
-def measure(path: Path, mode: str, precision: str, layout: str, batch: int | None) -> dict[str, object]:
+def measure(path: Path, mode: str, precision: str, layout: str, batch: int | None, wait: Callable[[], object]) -> dict[str, object]:
     device = "cuda" if GPU else "cpu"
     memory_format = torch.channels_last if layout == "nhwc" else torch.contiguous_format
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
@@ -25,8 +26,8 @@ def measure(path: Path, mode: str, precision: str, layout: str, batch: int | Non
             model(data, label)
 
     median_ms(step, 0)
-    ms = median_ms(captured(step) if GPU and mode != "eager" else step, 0.7)
-    return {"net": path.stem, "batch": shape[0], "mode": mode, "precision": precision, "layout": layout, "ms": round(ms, 3)}
+    result: dict[str, object] = {"net": path.stem, "batch": shape[0], "mode": mode, "precision": precision, "layout": layout}
+    return result | finish(step, mode, wait)
 
 
 if __name__ == "__main__":

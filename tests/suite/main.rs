@@ -3,6 +3,7 @@
 mod conformance;
 mod faults;
 mod forks;
+mod full_size;
 mod fusion;
 mod fuzz;
 mod gradients;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     conformance::register(&mut suite);
     faults::register(&mut suite);
     forks::register(&mut suite);
+    full_size::register(&mut suite);
     fusion::register(&mut suite);
     fuzz::register(&mut suite);
     gradients::register(&mut suite);

@@ -12,6 +12,7 @@ import org.bytedeco.javacpp.caffe.Caffe;
 import org.bytedeco.javacpp.caffe.FloatBlob;
 import org.bytedeco.javacpp.caffe.FloatLayer;
 import org.bytedeco.javacpp.caffe.FloatNet;
+import org.ferrocaffe.Ferrocaffe;
 import org.ferrocaffe.javacpp.Placement;
 
 /**
@@ -31,9 +32,10 @@ public final class TimeNet {
             System.err.println("usage: TimeNet cpu|gpu NET.prototxt [inference]");
             System.exit(2);
         }
-        Caffe.set_mode("gpu".equals(args[0]) ? Caffe.GPU : Caffe.CPU);
         long start = System.nanoTime();
+        Caffe.set_mode("gpu".equals(args[0]) ? Caffe.GPU : Caffe.CPU);
         try (FloatNet net = new FloatNet(args[1], inference ? caffe.TEST : caffe.TRAIN)) {
+            long filling = System.nanoTime();
             Random random = new Random(1);
             fill(net.blob_by_name("data"), random::nextGaussian);
             fill(net.blob_by_name("label"), () -> random.nextInt(LABELS));
@@ -41,8 +43,14 @@ public final class TimeNet {
             if (inference) {
                 giveUnitVariances(net);
             }
+            // Making up the inputs is no part of the start.
+            start += System.nanoTime() - filling;
             DoubleSupplier pass = inference ? () -> net.ForwardFrom(0) : net::ForwardBackward;
-            medianMs(pass, 0);
+            pass.getAsDouble();
+            double firstSeconds = (System.nanoTime() - start) / 1e9;
+            for (int call = 1; call < FEWEST_CALLS; call++) {
+                pass.getAsDouble();
+            }
             double warmUpSeconds = (System.nanoTime() - start) / 1e9;
             double ms = medianMs(pass, SECONDS);
             double loss = pass.getAsDouble();
@@ -50,8 +58,10 @@ public final class TimeNet {
                 throw new IllegalStateException("the loss is " + loss);
             }
             System.out.println(String.format(Locale.ROOT,
-                "{\"ms\": %.4f, \"warmup_s\": %.1f, \"loss\": %.4f, \"precision\": \"%s\", \"device\": \"%s\"}",
-                ms, warmUpSeconds, loss, Placement.precision(net).name().toLowerCase(Locale.ROOT),
+                "{\"ms\": %.4f, \"first_s\": %.1f, \"warmup_s\": %.1f, \"mib\": %d, \"loss\": %.4f, "
+                    + "\"precision\": \"%s\", \"device\": \"%s\"}",
+                ms, firstSeconds, warmUpSeconds, Ferrocaffe.liveDeviceBytes() >> 20, loss,
+                Placement.precision(net).name().toLowerCase(Locale.ROOT),
                 Placement.device(net).describe().replaceAll("[\"\\\\]", "")));
         }
     }

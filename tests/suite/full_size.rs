@@ -1,0 +1,107 @@
+//! At their full size on a GPU, the benchmark nets have the gradients of the unfused plan, and any blob can be read.
+//!
+//! Plain loops would take hours, so the unfused plan runs on the GPU too, on the libraries' kernels. These nets amplify
+//! rounding, which tips ReLUs and the winners of pooling, so each tolerance is a multiple of what rounding alone does to
+//! the unfused plan.
+
+use std::sync::Arc;
+
+use ferrocaffe_cuda::{Kind, TARGET, backend, backend_preferring};
+use ferrocaffe_engine::memory::DeviceMemory;
+use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::random::Rng;
+use ferrocaffe_engine::{Backend, Device, Net, NetOptions, Phase, Precision, Result, Session, context};
+use ferrocaffe_proto::files;
+use ferrocaffe_tests::nets::{self, noise};
+use ferrocaffe_tests::{Need, Outcome, Suite, environment, relative_error};
+
+const NETS: [&str; 5] = ["lenet", "cifar10_quick", "alexnet", "googlenet", "resnet50"];
+
+/// An error may be so many times that of rounding, or else as large as conformance allows.
+const ROUNDING_MULTIPLE: f64 = 4.0;
+const LEAST_TOLERANCE: f64 = 1e-3;
+
+pub fn register(suite: &mut Suite) {
+    for name in NETS {
+        suite.add_needing(&[Need::Gpu, Need::Shared], &format!("full_size::{name}::gpu"), move || check(name));
+    }
+}
+
+/// A GPU whose plans are as the layers wrote them, but for the layouts that its kernels need.
+struct Unfused(Arc<dyn Backend>);
+
+impl Backend for Unfused {
+    fn device(&self) -> Device {
+        self.0.device()
+    }
+
+    fn description(&self) -> String {
+        self.0.description()
+    }
+
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        self.0.precision(requested)
+    }
+
+    fn target(&self) -> Target {
+        Target { image_layout: TARGET.image_layout, filter_layout: TARGET.filter_layout, ..Target::UNFUSED }
+    }
+
+    fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
+        self.0.memory()
+    }
+
+    fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
+        self.0.open(precision)
+    }
+}
+
+/// The diff of each parameter after so many passes, then the data and the diff of a blob in the middle.
+/// `jolt` changes the images by that share.
+fn results(name: &str, backend: Arc<dyn Backend>, precision: Precision, passes: usize, jolt: f32) -> Outcome<Vec<Vec<f32>>> {
+    let mut definition = files::read_net(&environment::shared()?.join(format!("models/bench/{name}.prototxt")))?;
+    definition.state.get_or_insert_default().set_phase(Phase::Train);
+    context::set_random_seed(1);
+    let net = Net::new(&definition, NetOptions { backend: Some(backend), precision: Some(precision), device: None })?;
+    let mut rng = Rng::new(1);
+    nets::blob(&net, "label")?.data().overwrite(|labels| labels.fill_with(|| rng.below(10) as f32))?;
+    let mut images = noise(&mut rng, nets::blob(&net, "data")?.count());
+    images.iter_mut().for_each(|value| *value *= 1.0 + jolt * (2.0 * rng.uniform() - 1.0));
+    nets::set_data(&net, "data", &images)?;
+    for _ in 0..passes {
+        context::set_random_seed(2);
+        net.clear_param_diffs()?;
+        net.forward_backward()?;
+    }
+    let middle = &net.blobs()[net.blobs().len() / 2].blob;
+    let storages = net.params().iter().map(|param| param.blob.diff()).chain([middle.data(), middle.diff()]);
+    storages.map(|storage| Ok(storage.to_vec()?)).collect()
+}
+
+fn check(name: &str) -> Outcome {
+    let (fused, unfused) = (backend(0)?, Arc::new(Unfused(backend_preferring(0, Some(Kind::Engine))?)));
+    let expected = results(name, unfused.clone(), Precision::Fp32, 1, 0.0)?;
+    let errors = |actual: Vec<Vec<f32>>| -> Vec<f64> {
+        actual.iter().zip(&expected).map(|(actual, expected)| relative_error(actual, expected, 1e-30)).collect()
+    };
+    // A jolt of the size of one long sum's rounding stands for another order of summation, and rounds TF32 anew.
+    for (precision, jolt) in [(Precision::Fp32, 1e-5), (Precision::Tf32, 1e-3)] {
+        let rounding = errors(results(name, unfused.clone(), precision, 1, jolt)?);
+        // The third pass replays the tuned graph.
+        let actual = errors(results(name, fused.clone(), precision, 3, 0.0)?);
+        let median = |errors: &[f64]| {
+            let mut sorted: Vec<f64> = errors.iter().copied().filter(|&error| error > 0.0).collect();
+            sorted.sort_by(f64::total_cmp);
+            sorted.get(sorted.len() / 2).copied().unwrap_or_default()
+        };
+        let usual = median(&rounding);
+        println!("{name} in {precision}: the median error is {:.1e}, and rounding's {usual:.1e}", median(&actual));
+        for (index, (error, rounding)) in actual.into_iter().zip(rounding).enumerate() {
+            let tolerance = LEAST_TOLERANCE.max(ROUNDING_MULTIPLE * rounding.max(usual));
+            if error.is_nan() || error > tolerance {
+                return Err(format!("in {precision}, result {index} is off by {error:.1e}; rounding by {rounding:.1e}").into());
+            }
+        }
+    }
+    Ok(())
+}
