@@ -1,21 +1,7 @@
 // Pooling and its gradient, channels-last. A thread takes one pixel of a pack of channels.
 //
-// The host defines METHOD, WINNERS_ARE_BYTES, and HEIGHT and WIDTH: the most positions that a thread visits along each
-// axis, or 0 if they are many. Known bounds unroll the loops, so that all loads are in flight at once.
-
-constexpr u32 MAXIMUM = 0, AVERAGE = 1, STOCHASTIC = 2;
-
-struct PoolParams {
-  Output output;
-  // The image, or the gradient of the pooled image.
-  const First* input;
-  const Second* fractions;
-  // May be null.
-  void* winners;
-  u32 packs;
-  Divisor channels;
-  Axis rows, columns;
-};
+// The host defines HEIGHT and WIDTH: the most positions that a thread visits along each axis, or 0 if they are many.
+// Known bounds unroll the loops, so that all loads are in flight at once.
 
 // Positions along one axis.
 struct Span {
@@ -37,12 +23,6 @@ DEVICE Span covering(const Axis& axis, u32 input) {
   const u32 begin = padded < axis.kernel.value ? 0 : axis.stride.divide(padded - axis.kernel.value) + 1;
   const u32 end = min(axis.stride.divide(padded) + 1, axis.output.value);
   return {begin, max(end, begin) - begin, padded - begin * axis.stride.value};
-}
-
-// This axis's factor in the divisor of an average: padding counts, what lies beyond it does not.
-DEVICE float averaged(const Axis& axis, u32 output) {
-  const u32 start = output * axis.stride.value, padded = axis.input.value + 2 * axis.pad;
-  return start < padded ? min(padded - start, axis.kernel.value) : 1;
 }
 
 // Calls `visit(down, across, is_real)` in row-major order. To spare branches, a position beyond a span may be visited

@@ -7,24 +7,34 @@ struct RepackParams {
   // Of the plain image and of the unfolded one.
   Divisor channels, unfolded_channels;
   Axis rows, columns;
+  Divisor runs_per_column;
 };
+
+// A thread takes a pack of channels in so many pixels, one above the other.
+constexpr u32 RUN = 4;
 
 template <int N>
 DEVICE void repack(const RepackParams& p) {
   const u32 pack = thread_index();
   if (pack >= p.packs) return;
   u32 item = pack * N;
-  const u32 first = p.unfolded_channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
-  Pack<N> values;
+  const u32 first = p.unfolded_channels.pop(item), column = p.columns.output.pop(item), top = p.runs_per_column.pop(item) * RUN;
+  const u32 height = p.rows.input.value, width = p.columns.input.value;
+  Pack<N> values[RUN];
   EACH(i) {
     u32 channel = first + i;
     const u32 x = column * p.columns.stride.value + p.columns.kernel.pop(channel) - p.columns.pad;
-    const u32 y = row * p.rows.stride.value + p.rows.kernel.pop(channel) - p.rows.pad;
-    const bool exists = channel < p.channels.value && y < p.rows.input.value && x < p.columns.input.value;
-    const u32 line = (item * p.channels.value + channel) * p.rows.input.value + y;
-    values.at[i] = exists ? float(p.input[line * p.columns.input.value + x]) : 0.0f;
+    const u32 first_y = top * p.rows.stride.value + p.rows.kernel.pop(channel) - p.rows.pad;
+    const u32 plane = (item * p.channels.value + channel) * height * width + x;
+    UNROLLED(pixel, RUN) {
+      const u32 y = first_y + pixel * p.rows.stride.value;
+      values[pixel].at[i] = channel < p.channels.value && x < width && y < height ? float(p.input[plane + y * width]) : 0.0f;
+    }
   }
-  p.output.finish(pack * N, values);
+  UNROLLED(pixel, RUN) if (top + pixel < p.rows.output.value) {
+    const u32 position = (item * p.rows.output.value + top + pixel) * p.columns.output.value + column;
+    store(p.output.values + position * p.unfolded_channels.value + first, values[pixel]);
+  }
 }
 
 PACKED_KERNELS(repack, RepackParams)

@@ -58,7 +58,13 @@ impl Backend for Unfused {
 
 /// The diff of each parameter after so many passes, then the data and the diff of a blob in the middle.
 /// `jolt` changes the images by that share.
-fn results(name: &str, backend: Arc<dyn Backend>, precision: Precision, passes: usize, jolt: f32) -> Outcome<Vec<Vec<f32>>> {
+fn results(
+    name: &str,
+    backend: Arc<dyn Backend>,
+    precision: Precision,
+    passes: usize,
+    jolt: f32,
+) -> Outcome<Vec<Vec<f32>>> {
     let mut definition = files::read_net(&environment::shared()?.join(format!("models/bench/{name}.prototxt")))?;
     definition.state.get_or_insert_default().set_phase(Phase::Train);
     context::set_random_seed(1);
@@ -99,7 +105,10 @@ fn check(name: &str) -> Outcome {
         for (index, (error, rounding)) in actual.into_iter().zip(rounding).enumerate() {
             let tolerance = LEAST_TOLERANCE.max(ROUNDING_MULTIPLE * rounding.max(usual));
             if error.is_nan() || error > tolerance {
-                return Err(format!("in {precision}, result {index} is off by {error:.1e}; rounding by {rounding:.1e}").into());
+                return Err(format!(
+                    "in {precision}, result {index} is off by {error:.1e}; rounding by {rounding:.1e}"
+                )
+                .into());
             }
         }
     }

@@ -44,6 +44,7 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         features.pool(&Pooling { rows: smaller, columns: smaller, ..pooling }, None).0.sum(),
         image.unfold(&convolution).fold(&convolution),
         pooled.pool_gradient(&pooling, winners),
+        image.pool(&Pooling { method: PoolMethod::Average, ..pooling }, None).0,
         image.lrn_gradient(image.lrn(lrn), lrn),
         binary.greater(image).select(image.greater_or_equal(0.0), image.equal(builder.coordinate(&image.shape(), 1))),
         image.sum_per_channel(),

@@ -1,10 +1,10 @@
-//! Every variant of our own kernels for products and statistics agrees with plain loops, on seeded random shapes.
+//! Every variant of our own kernels for products, pooling and statistics agrees with plain loops, on seeded random shapes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrocaffe_cuda::{Kind, backend_preferring, gpu_count};
-use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Slot, Stage, Var};
+use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, PoolMethod, Pooling, Slot, Stage, Var};
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
@@ -121,6 +121,29 @@ impl Case {
         [(false, false), (false, true), (true, false), (true, true)].map(product).into()
     }
 
+    fn pooling(&self) -> Vec<Var<'_>> {
+        let window = self.pick(&[(3, 1), (3, 1), (2, 1), (3, 2), (2, 2), (1, 2), (2, 3), (5, 3)]);
+        let [rows, columns] =
+            [window, self.pick(&[window, window, window, (1, 1)])].map(|(kernel, stride): (usize, usize)| {
+                let (input, pad) = (self.pick(&[5, 8, 13]), self.pick(&[0, kernel / 2]));
+                Axis {
+                    input,
+                    output: (input + 2 * pad - kernel).div_ceil(stride) + 1,
+                    kernel,
+                    stride,
+                    pad,
+                    dilation: 1,
+                }
+            });
+        let (method, channels) =
+            (self.pick(&[PoolMethod::Max, PoolMethod::Max, PoolMethod::Average]), self.pick(&[3, 8]));
+        let geometry = Pooling { method, batch: 2, channels, rows, columns };
+        // Whole numbers tie, which shows whether the first of them wins.
+        let (pooled, winners) = self.noise(&geometry.input_shape()).trunc().pool(&geometry, None);
+        let gradient = self.noise(&geometry.output_shape()).pool_gradient(&geometry, winners);
+        vec![pooled.max(-9.0), self.with_epilogue(gradient)]
+    }
+
     /// Formulas of large images and of numbers for each channel, as in BatchNorm.
     fn columns(&self) -> Vec<Var<'_>> {
         let channels = self.pick(&[4, 20, 64, 300, 1028]);
@@ -216,12 +239,13 @@ fn check(family: Family, seed: u64, backend: &dyn Backend, precision: Precision)
 
 fn main() {
     let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let families: [(&str, Family, Kind, &[Precision], u64); 6] = [
+    let families: [(&str, Family, Kind, &[Precision], u64); 7] = [
         ("convolution", Case::convolution, Kind::Tiled, &[Precision::Tf32, Precision::Bf16], 24),
         ("filter_gradient", Case::filter_gradient, Kind::FilterGradient, &[Precision::Tf32], 40),
         ("product", Case::product, Kind::Tiled, &[Precision::Tf32], 8),
         ("product", Case::product, Kind::SmallProduct, &[Precision::Fp32], 12),
         ("depthwise", Case::depthwise, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 8),
+        ("pooling", Case::pooling, Kind::Depthwise, &[Precision::Fp32], 24),
         ("columns", Case::columns, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
     ];
     let trials = families.into_iter().flat_map(|(name, family, kind, precisions, seeds)| {

@@ -5,6 +5,7 @@ mod formulas;
 mod moments;
 mod movement;
 mod params;
+mod pooling;
 mod sampling;
 mod tiled;
 mod windows;
@@ -69,6 +70,7 @@ enum File {
     Map,
     Moments,
     Pool,
+    PoolPatches,
     Random,
     Reduce,
     Repack,
@@ -99,7 +101,8 @@ impl Source {
             File::SmallProduct => kernel_files!("small_product.cu"),
             File::Tiled => kernel_files!("tensor_cores.cuh", "gather.cuh", "moments.cuh", "tiled.cu"),
             File::FilterGradient => kernel_files!("tensor_cores.cuh", "gather.cuh", "filter_gradient.cu"),
-            File::Pool => kernel_files!("pool.cu"),
+            File::Pool => kernel_files!("pool.cuh", "pool.cu"),
+            File::PoolPatches => kernel_files!("pool.cuh", "pool_patches.cu"),
             File::Repack => kernel_files!("repack.cu"),
             File::Sampling => kernel_files!("sampling.cu"),
             File::Random => kernel_files!("random.cu"),
@@ -188,7 +191,7 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         | Op::Unfold(geometry)
         | Op::Fold(geometry) => windows::direct_convolution(plan, node, geometry),
         Op::Repack(geometry) | Op::RepackGradient(geometry) => windows::repack(plan, node, geometry),
-        Op::Pool(pooling) | Op::PoolGradient(pooling) => windows::pool(plan, node, pooling),
+        Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::pool(plan, node, pooling),
         Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),
         Op::Softmax { axis } | Op::TopK { axis } => lines(plan, node, *axis),
         Op::Random { stream } => {

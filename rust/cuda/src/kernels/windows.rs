@@ -1,6 +1,6 @@
-//! Launches that slide a window: pooling, LRN, and convolution without a library.
+//! Launches that slide a window: LRN, and convolution without a library.
 
-use ferrocaffe_engine::ir::{Axis, Convolution, Element, Lrn, Node, Op, PoolMethod, Pooling};
+use ferrocaffe_engine::ir::{Axis, Convolution, Lrn, Node, Op};
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::shape::{self, MAX_AXES};
 
@@ -10,49 +10,23 @@ use super::{BLOCK, File, Launch, Params, WARP, pack_width, widest_pack};
 const PACKED_LRN_SIZE: usize = 5;
 
 /// The pack of kernels that hold several in registers, whatever the element type.
-const REGISTER_PACK: usize = 4;
+pub(super) const REGISTER_PACK: usize = 4;
 
-/// The most positions for which a kernel is unrolled, in pooling and in depthwise convolution.
-const UNROLLED_POOLING: usize = 9;
+/// The most positions for which a depthwise kernel is unrolled.
 const UNROLLED_TAPS: usize = 25;
 
 /// The pixels of a thread, and the most packs of channels of a block, in `depthwise.cu`.
 const DEPTHWISE_RUNS: [usize; 3] = [1, 4, 7];
 const DEPTHWISE_BREADTH: usize = 8;
 
+/// The pixels of a thread in `repack.cu`.
+const REPACK_RUN: usize = 4;
+
 /// How many variants [`depthwise`] has.
 pub const DEPTHWISE_VARIANTS: usize = DEPTHWISE_RUNS.len();
 
-fn entry_name(node: &Node) -> String {
+pub(super) fn entry_name(node: &Node) -> String {
     node.op.name().replace('-', "_")
-}
-
-pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
-    let (count, width) =
-        (plan.tensor(node.outputs[0]).count(), pack_width(widest_pack(plan, node), &[pooling.channels]));
-    let (fractions, winners) = match node.op {
-        Op::Pool(_) => (node.inputs.get(1).copied(), node.outputs.get(1).copied()),
-        _ => (None, node.inputs.get(1).copied()),
-    };
-    let are_bytes = winners.is_some_and(|winners| plan.tensor(winners).element == Element::U8);
-    let method = match pooling.method {
-        PoolMethod::Max => 0,
-        PoolMethod::Average => 1,
-        PoolMethod::Stochastic => 2,
-    };
-    let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(winners);
-    let params = params.words([count / width]).divisor(pooling.channels).axis(&pooling.rows).axis(&pooling.columns);
-    let most = |axis: Axis| if let Op::Pool(_) = node.op { axis.kernel } else { axis.kernel.div_ceil(axis.stride) };
-    // A global window changes with the shape, which must not compile a kernel.
-    let is_global = pooling.rows.output == 1 && pooling.rows.kernel == pooling.rows.input && pooling.rows.stride == 1;
-    let bounds = [pooling.rows, pooling.columns].map(most);
-    let [height, breadth] = if shape::count(&bounds) <= UNROLLED_POOLING && !is_global { bounds } else { [0; 2] };
-    let mut launch = Launch::packed(File::Pool, &entry_name(node), width, count, params);
-    launch.source.generated = format!(
-        "constexpr u32 METHOD = {method}, HEIGHT = {height}, WIDTH = {breadth};\n\
-         constexpr bool WINNERS_ARE_BYTES = {are_bytes};\n"
-    );
-    launch
 }
 
 /// The launch of one variant of a convolution with one filter for each channel, or of its input gradient, if the node
@@ -100,11 +74,15 @@ pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {
 }
 
 pub(super) fn repack(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {
-    let count = plan.tensor(node.outputs[0]).count();
-    let width = if let Op::Repack(_) = node.op { pack_width(widest_pack(plan, node), &[geometry.filters]) } else { 1 };
+    let (count, rows) = (plan.tensor(node.outputs[0]).count(), geometry.axes[0].output);
+    let runs = rows.div_ceil(REPACK_RUN);
+    let (count, width) = match node.op {
+        Op::Repack(_) => (count / rows * runs, pack_width(widest_pack(plan, node), &[geometry.filters])),
+        _ => (count, 1),
+    };
     let params = Params::default().output(plan, node).value(node.inputs[0]).words([count / width]);
     let params = geometry.axes.iter().fold(params.divisor(geometry.channels).divisor(geometry.filters), Params::axis);
-    Launch::packed(File::Repack, &entry_name(node), width, count, params)
+    Launch::packed(File::Repack, &entry_name(node), width, count, params.divisor(runs))
 }
 
 pub(super) fn direct_convolution(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {

@@ -17,7 +17,7 @@ const MAX_CHANNELS: usize = 128;
 const CHANNEL_MULTIPLE: usize = 8;
 
 /// An unfolded image up to this size stays in a large GPU's cache, so the whole window is unfolded.
-const CACHED_COUNT: usize = 8 << 20;
+const CACHED_COUNT: usize = 4 << 20;
 
 /// A convolution in blocks, and the unfoldings that make its operands.
 struct Blocked {
