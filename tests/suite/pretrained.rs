@@ -168,8 +168,8 @@ impl Backend for KernelCensus {
 impl Session for KernelCensus {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         for (index, step) in plan.steps.iter().enumerate() {
-            let mut launches = kernels::launches(&plan, index, 132)?;
-            launches.extend(kernels::depthwise(&plan, &step.node));
+            let mut launches = kernels::launches(&plan, index, &kernels::Card::H100)?;
+            launches.extend(kernels::depthwise(&plan, &step.node, 0));
             launches.extend((!step.node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, &step.node)));
             self.0.lock().extend(launches.into_iter().map(|launch| launch.source));
         }

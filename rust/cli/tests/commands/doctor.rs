@@ -188,10 +188,10 @@ fn the_cases_reach_every_operation_and_kernel_file() {
             operations.insert(node.op.name());
             // A library takes a convolution over fewer axes, and our own kernel is never launched.
             let is_ours = node.op.convolution().is_none_or(|geometry| geometry.axes.len() > 3);
-            let own = kernels::launches(plan, index, 132).unwrap().into_iter().filter(|_| is_ours);
+            let own = kernels::launches(plan, index, &kernels::Card::H100).unwrap().into_iter().filter(|_| is_ours);
             let epilogue = (!is_ours && !node.epilogue.is_empty()).then(|| kernels::epilogue(plan, node));
             sources
-                .extend(own.chain(kernels::depthwise(plan, node)).chain(epilogue).map(|launch| launch.source.text()));
+                .extend(own.chain(kernels::depthwise(plan, node, 0)).chain(epilogue).map(|launch| launch.source.text()));
         }
     }
 
