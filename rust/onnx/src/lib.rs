@@ -21,7 +21,7 @@ use io::Io;
 use prost::Message;
 use schema::{Model, OperatorSet};
 use signature::Signature;
-use sizes::{Kind, Sizes};
+use sizes::{Kind, Size, Sizes};
 
 /// The oldest in which Softmax works along one axis, as Caffe's does. Nearly every runtime reads it.
 const OPERATOR_SET: i64 = 13;
@@ -121,16 +121,29 @@ fn free_sizes(net: &Net, outputs: &[usize], free: Free) -> Result<Sizes> {
         // What the net does not allow stays fixed.
         let _ = sizes.free_inputs(net, kind)?;
     }
-    // A classifier may accept any size too, but its users look in the model for the one that it was trained on.
-    let is_detector = net.layers().iter().any(|layer| matches!(layer.type_name(), "DetectionOutput" | "ROIPooling"));
-    let followed: Vec<usize> =
-        outputs.iter().flat_map(|&blob| sizes.of(blob)).flat_map(|size| sizes.causes(&size)).collect();
-    for index in (0..sizes.freedoms.len()).rev() {
-        if sizes.freedoms[index].kind == Kind::Image && !is_detector && !followed.contains(&index) {
-            sizes.freedoms.remove(index);
-        }
+    while let Some(useless) = (0..sizes.freedoms.len()).find(|&freedom| !is_useful(net, outputs, &sizes, freedom)) {
+        sizes.freedoms.remove(useless);
     }
     Ok(sizes)
+}
+
+fn is_useful(net: &Net, outputs: &[usize], sizes: &Sizes, freedom: usize) -> bool {
+    let follows = |size: &Size| sizes.causes(size).contains(&freedom);
+    let mut shapes = outputs.iter().map(|&blob| sizes.of(blob));
+    match sizes.freedoms[freedom].kind {
+        Kind::Computed => true,
+        // A Reshape that was written for one item runs the items of a batch together, where nobody expects them.
+        Kind::Batch => !shapes.any(|shape| {
+            let is_batch = |size: &Size| net.input_indices().iter().any(|&input| sizes.of(input).first() == Some(size));
+            shape.first().is_some_and(|first| !follows(first))
+                && shape.iter().any(|size| follows(size) && !is_batch(size))
+        }),
+        // A classifier may accept any size too, but its users look in the model for the one that it was trained on.
+        Kind::Image => {
+            net.layers().iter().any(|layer| matches!(layer.type_name(), "DetectionOutput" | "ROIPooling"))
+                || shapes.any(|shape| shape.iter().any(follows))
+        }
+    }
 }
 
 enum Translation {

@@ -1,8 +1,8 @@
-//! The shapes of the model's inputs and outputs. Free sizes that are always equal have one name.
+//! The shapes of the model's inputs and outputs. A free batch has one name in all of them.
 
 use crate::graph::Names;
 use crate::schema::{Dimension, ValueInfo};
-use crate::sizes::{Size, Sizes};
+use crate::sizes::{Kind, Size, Sizes};
 
 pub struct Signature<'a> {
     sizes: &'a Sizes,
@@ -37,9 +37,14 @@ impl<'a> Signature<'a> {
         if let Some(fixed) = size.fixed() {
             return Dimension { dim_value: Some(fixed as i64), dim_param: None };
         }
+        let kinds: Vec<Kind> = self.sizes.causes(&size).iter().map(|&cause| self.sizes.freedoms[cause].kind).collect();
+        let noun = if kinds.contains(&Kind::Computed) { "output_count" } else { noun };
         let known = self.named.iter().find(|(known, _)| *known == size).map(|(_, name)| name.clone());
         let name = known.unwrap_or_else(|| self.names.fresh(noun));
-        self.named.push((size, name.clone()));
+        // Sizes of images that agree in a few probes may still be rounded apart elsewhere.
+        if !kinds.contains(&Kind::Image) {
+            self.named.push((size, name.clone()));
+        }
         Dimension { dim_value: None, dim_param: Some(name) }
     }
 }

@@ -6,7 +6,7 @@ use ferrocaffe_engine::{Net, Result, Shape};
 /// What a probe changes a size to, as a factor and an addend. A net must accept the first; it may refuse the others.
 const BATCH_PROBES: &[[(usize, usize); 1]] = &[[(2, 0)], [(3, 4)]];
 const IMAGE_PROBES: &[[(usize, usize); 2]] =
-    &[[(2, 0), (2, 0)], [(3, 0), (5, 0)], [(1, 13), (1, 6)], [(16, 0), (24, 0)]];
+    &[[(2, 0), (2, 0)], [(3, 0), (5, 0)], [(1, 13), (1, 6)], [(1, 2), (1, 7)], [(16, 0), (24, 0)]];
 
 /// The size of an axis as the definition gives it, and then in each probe.
 #[derive(Clone, Debug, PartialEq, Eq)]

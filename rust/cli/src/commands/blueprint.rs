@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use ferrocaffe_engine::{Phase, Result, Shape, ensure, error, layers_in_state};
+use ferrocaffe_engine::{ErrorKind, Net, NetOptions, Phase, Result, Shape, ensure, error, layers_in_state};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, NetState};
 
@@ -49,6 +49,24 @@ impl<'a> Blueprint<'a> {
         Ok(net)
     }
 
+    /// A net that is only to be looked at: it writes no file, and its largest weights are not drawn at random.
+    pub fn build(&self, definition: &NetParameter, options: NetOptions) -> Result<Net> {
+        let mut definition = definition.clone();
+        for layer in &mut definition.layer {
+            layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
+            layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);
+            if layer.r#type() == "HDF5Output" {
+                layer.r#type = Some("Silence".to_owned());
+            }
+        }
+        Net::new(&definition, options).map_err(|cause| match cause.kind() {
+            ErrorKind::File if definition.layer.iter().any(reads_data) => {
+                error!(File, "{}: {cause}. With -shape, such as -shape 1x3x224x224, no data is needed", self.model)
+            }
+            _ => cause.within(self.model),
+        })
+    }
+
     /// The inputs that `-shape` does not reach follow its batch, and those of data layers are taken to be labels.
     fn shape_inputs(&self, layers: &mut [LayerParameter]) -> Result<()> {
         let Some(batch) = self.shapes.first().map(|shape| shape[0]) else { return Ok(()) };
@@ -78,7 +96,7 @@ impl<'a> Blueprint<'a> {
 }
 
 /// Whether a layer needs files for its shapes.
-pub fn reads_data(layer: &LayerParameter) -> bool {
+fn reads_data(layer: &LayerParameter) -> bool {
     matches!(layer.r#type(), "Data" | "ImageData" | "HDF5Data" | "WindowData")
 }
 

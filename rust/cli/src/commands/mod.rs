@@ -7,6 +7,7 @@ mod convert_imageset;
 mod convert_mnist;
 mod device_query;
 mod doctor;
+mod draw;
 mod export;
 mod extract_features;
 mod help;
@@ -14,6 +15,7 @@ mod image_mean;
 mod new_database;
 mod options;
 mod photos;
+mod summary;
 mod team;
 mod test;
 mod time;
@@ -51,7 +53,8 @@ type Work<'a> = Box<dyn FnOnce(Option<WatchSignals>) -> Result<()> + 'a>;
 const CAFFE_COMMANDS: &[Command] = &[train::COMMAND, test::COMMAND, time::COMMAND, device_query::COMMAND];
 
 /// The commands that Caffe lacks.
-const OWN_COMMANDS: &[Command] = &[photos::classify::COMMAND, photos::detect::COMMAND, export::COMMAND];
+const OWN_COMMANDS: &[Command] =
+    &[photos::classify::COMMAND, photos::detect::COMMAND, summary::COMMAND, draw::COMMAND, export::COMMAND];
 
 /// Those that look after the host.
 const HOST_COMMANDS: &[Command] = &[doctor::COMMAND, cache::COMMAND];

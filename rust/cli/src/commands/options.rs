@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ferrocaffe_engine::{Device, Net, NetOptions, Phase, Result, context, ensure};
+use ferrocaffe_engine::{Device, Net, NetOptions, Phase, Result, context, ensure, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::NetState;
 
@@ -12,6 +12,7 @@ pub const GPU: Flag = Flag::new("gpu", "ID", "", "Run on this GPU, counting from
 pub const MODEL: Flag = Flag::new("model", "FILE", "", "The net's definition (.prototxt).");
 pub const WEIGHTS: Flag = Flag::new("weights", "FILES", "", "Trained weights (.caffemodel); commas separate several.");
 pub const ITERATIONS: Flag = Flag::new("iterations", "N", "50", "The number of batches to run.");
+pub const PHASE: Flag = Flag::new("phase", "PHASE", "TEST", "TRAIN or TEST.");
 pub const LEVEL: Flag = Flag::new("level", "N", "", "The level that `include` and `exclude` rules see.");
 pub const STAGE: Flag = Flag::new("stage", "NAMES", "", "The stages that those rules see, separated by commas.");
 
@@ -53,6 +54,11 @@ impl Gpus {
 /// The options of a net on `device`. The device is started now, so that its faults are not blamed on a definition.
 pub fn usable(device: Device) -> Result<NetOptions> {
     Ok(NetOptions { backend: Some(context::backend_or_fallback(device)?), ..NetOptions::default() })
+}
+
+pub fn phase(arguments: &Arguments, flag: &Flag) -> Result<Phase> {
+    let name = arguments.optional(flag).unwrap_or(flag.default);
+    Phase::from_str_name(name).ok_or_else(|| error!(InvalidArgument, "-phase takes TRAIN or TEST, not \"{name}\""))
 }
 
 /// The state that `-level` and `-stage` give.

@@ -1,14 +1,14 @@
 use std::time::{Duration, Instant};
 
 use ferrocaffe_engine::solver::six_digits;
-use ferrocaffe_engine::{Net, Phase, Result, error};
+use ferrocaffe_engine::{Net, Result};
 
 use super::options::{self, GPU, Gpus, ITERATIONS, LEVEL, MODEL, STAGE, WEIGHTS};
 use super::{Command, Work};
 use crate::console::Progress;
 use crate::flags::{Arguments, Flag};
 
-const PHASE: Flag = Flag::new("phase", "PHASE", "TRAIN", "TRAIN or TEST.");
+const PHASE: Flag = Flag { default: "TRAIN", ..options::PHASE };
 
 pub const COMMAND: Command = Command {
     name: "time",
@@ -29,9 +29,7 @@ const WARM_UP: u32 = 3;
 
 fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     let [] = arguments.exactly()?;
-    let (model, phase) = (arguments.required(&MODEL)?, arguments.optional(&PHASE).unwrap_or(PHASE.default));
-    let phase = Phase::from_str_name(phase)
-        .ok_or_else(|| error!(InvalidArgument, "-phase takes TRAIN or TEST, not \"{phase}\""))?;
+    let (model, phase) = (arguments.required(&MODEL)?, options::phase(arguments, &PHASE)?);
     let (state, gpus) = (options::state_from_flags(arguments, Some(phase))?, Gpus::from_flag(arguments)?);
     let iterations = options::iterations(arguments)?;
     Ok(Box::new(move |_| {

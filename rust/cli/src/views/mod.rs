@@ -1,7 +1,19 @@
 //! Nets and training runs for people to look at.
 
+pub mod drawing;
 mod markup;
+pub mod rehearsal;
 pub mod report;
+mod settings;
+pub mod summary;
 mod units;
 
+use ferrocaffe_engine::{Net, NetLayer};
+use ferrocaffe_proto::schema::NetParameter;
 pub use markup::printable;
+
+/// The layers of a net that its definition has, in their order: all but the inserted Splits.
+fn defined_layers<'n>(definition: &NetParameter, net: &'n Net) -> Vec<&'n NetLayer> {
+    let mut defined = definition.layer.iter().peekable();
+    net.layers().iter().filter(|layer| defined.next_if(|next| next.name() == layer.name()).is_some()).collect()
+}

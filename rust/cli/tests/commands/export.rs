@@ -23,7 +23,12 @@ pub const TESTS: Tests = tests![
     free_sizes_can_be_chosen
 ];
 
-pub const RUNTIME_TESTS: Tests = tests![the_corpus_agrees_at_several_sizes, random_pooling_agrees, rare_settings_agree];
+pub const RUNTIME_TESTS: Tests = tests![
+    the_corpus_agrees_at_several_sizes,
+    random_pooling_agrees,
+    rare_settings_agree,
+    detections_of_random_boxes_agree
+];
 
 pub const RUNTIME_TESTS_WITH_MODELS: Tests =
     tests![classifiers_agree_and_use_the_usual_operators, pretrained_models_give_their_stored_outputs];
@@ -77,6 +82,11 @@ fn free_sizes_can_be_chosen() {
             image.clone() + &layer("r", "Reshape", "x", "y", "reshape_param { shape { dim: [2, 192] } }"),
             "",
             "2 x 3 x 8 x 8",
+        ),
+        (
+            image.clone() + &layer("r", "Reshape", "x", "y", "reshape_param { shape { dim: [1, -1] } }"),
+            "",
+            "2 x 3 x height x width",
         ),
         (pyramid, "", "batch x 3 x 8 x 8"),
     ] {
@@ -136,7 +146,7 @@ fn cases_in(parent: &Path) -> Vec<PathBuf> {
 fn the_corpus_agrees_at_several_sizes() {
     let (mut runtime, mut failures) = (Runtime::start(), Vec::new());
     let (mut covered, mut resized) = (BTreeSet::new(), 0);
-    let groups = ["conformance/layers", "conformance/nets", "corners"];
+    let groups = ["conformance/layers", "conformance/nets", "corners", "forks"];
     for case in groups.iter().flat_map(|group| cases_in(&environment::data().join(group))) {
         let mut check = || -> Outcome {
             let (model, file) = (case.join("net.prototxt"), TensorFile::read(&case.join("tensors.safetensors"))?);
@@ -166,7 +176,7 @@ fn the_corpus_agrees_at_several_sizes() {
             .extend(check().err().map(|failure| format!("{}: {}", case.display(), failure.message().unwrap_or(""))));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(covered.len() >= 38 && resized >= 400, "{resized} other sizes of {covered:?}");
+    assert!(covered.len() >= 55 && resized >= 700, "{resized} other sizes of {covered:?}");
 }
 
 /// Gives a net random weights that keep its values near 1, and saves them.
@@ -243,6 +253,15 @@ fn rare_settings_agree() {
                 + &layer("pool", "Pooling", "a", "y", "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 2 }"),
             "",
         ),
+        (
+            layer("sum", "Pooling", "x", "s", "pooling_param { global_pooling: true }")
+                + &layer("axpy", "Axpy", "s x x", "y", ""),
+            "",
+        ),
+        (only("Interp", "interp_param { zoom_factor: 2 pad_end: -1 }") + &layer("back", "Interp", "y x", "z", ""), ""),
+        (only("DepthwiseConvolution", "convolution_param { kernel_size: 3 }"), ""),
+        (only("ConvolutionDepthwise", "convolution_param { kernel_size: 1 num_output: 8 }"), ""),
+        (only("NormalizeBBox", ""), ""),
         (normalised.clone(), ""),
         (normalised, "-outputs y,n,x"),
         (layer("relu", "ReLU", "x", "x", ""), ""),
@@ -259,6 +278,29 @@ fn rare_settings_agree() {
         ),
     ] {
         assert!(check_definition(&mut runtime, &mut rng, &(input("x", &[2, 4, 7, 8]) + &layers), &[flags]), "{layers}");
+    }
+}
+
+/// Half of these boxes are inverted, and some settings leave no detection.
+fn detections_of_random_boxes_agree() {
+    let (mut runtime, mut rng) = (Runtime::start(), Rng::new(5));
+    for _ in 0..30 {
+        let (images, boxes, classes) = (1 + rng.below(3), 1 + rng.below(30), 1 + rng.below(4));
+        let settings = format!(
+            "detection_output_param {{ num_classes: {classes} code_type: {} confidence_threshold: {} keep_top_k: {} \
+             clip: {} nms_param {{ top_k: {} nms_threshold: {} }} }}",
+            pick(&mut rng, &["CORNER", "CENTER_SIZE", "CORNER_SIZE"]),
+            pick(&mut rng, &[-2.0, 0.0, 0.5, 2.0]),
+            pick(&mut rng, &[-1, 0, 3, 1000]),
+            pick(&mut rng, &[false, true]),
+            pick(&mut rng, &[-1, 1, 10]),
+            pick(&mut rng, &[0.0, 0.1, 0.45, 2.0]),
+        );
+        let definition = input("offsets", &[images, 4 * boxes])
+            + &input("scores", &[images, classes * boxes])
+            + &input("priors", &[1, 2, 4 * boxes])
+            + &layer("detect", "DetectionOutput", "offsets scores priors", "y", &settings);
+        assert!(check_definition(&mut runtime, &mut rng, &definition, &[""]), "{definition}");
     }
 }
 
@@ -284,7 +326,7 @@ fn classifiers_agree_and_use_the_usual_operators() {
 
 fn pretrained_models_give_their_stored_outputs() {
     let mut runtime = Runtime::start();
-    for name in ["mtcnn_pnet", "mtcnn_rnet", "wechat_qr_sr"] {
+    for name in ["mtcnn_pnet", "mtcnn_rnet", "ultraface_slim", "wechat_qr_detect", "wechat_qr_sr"] {
         let folder = environment::shared().unwrap().join("pretrained").join(name);
         let (model, weights) = (folder.join("deploy.prototxt"), folder.join("weights.caffemodel"));
         let file = TensorFile::read(&folder.join("tensors.safetensors")).unwrap();

@@ -5,6 +5,7 @@ mod doctor;
 mod export;
 mod fixtures;
 mod gpu_host;
+mod inspection;
 mod interrupts;
 mod models;
 mod onnx_runtime;
@@ -47,6 +48,9 @@ fn main() -> ExitCode {
         ("photos", &[], photos::TESTS),
         ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
         ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
+        ("inspection", &[], inspection::TESTS),
+        ("inspection", &[Need::Shared], inspection::TESTS_WITH_MODELS),
+        ("inspection", &[Need::Gpu], inspection::GPU_TESTS),
         ("report", &[], report::TESTS),
         ("teams", &[], teams::TESTS),
         ("teams", &[Need::Gpu], teams::GPU_TESTS),

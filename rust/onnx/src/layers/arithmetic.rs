@@ -25,6 +25,11 @@ pub fn clip<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     Ok(vec![io.x().clip(param.min, param.max.max(param.min))])
 }
 
+pub fn dropout<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
+    let param = io.definition().dropout_param.unwrap_or_default();
+    Ok(vec![io.x() * if param.scale_train() { 1.0 } else { 1.0 - param.dropout_ratio() }])
+}
+
 pub fn swish<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     let beta = io.definition().swish_param.unwrap_or_default().beta();
     Ok(vec![io.x() * (io.x() * beta).apply("Sigmoid")])

@@ -1,6 +1,8 @@
 //! Each layer type in ONNX's operators. The engine has built the net, so definitions and shapes are known to be sound.
 
 mod arithmetic;
+mod boxes;
+mod forks;
 mod movement;
 mod normalization;
 mod pooling;
@@ -28,16 +30,21 @@ pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
     Ok(match layer.r#type() {
         "AbsVal" => |io| Ok(vec![io.x().apply("Abs")]),
         "ArgMax" => movement::arg_max,
+        "Axpy" => forks::axpy,
         "BatchNorm" => normalization::batch_norm,
         "BatchReindex" => movement::batch_reindex,
         "Bias" => arithmetic::bias,
         "BNLL" => |io| Ok(vec![io.x().apply("Softplus")]),
         "Clip" => arithmetic::clip,
         "Concat" => movement::concat,
-        "Convolution" => |io| products::convolution(io, "Conv"),
+        "Convolution" | "ConvolutionDepthwise" | "DepthwiseConvolution" => |io| products::convolution(io, "Conv"),
         "Crop" => movement::crop,
         "Deconvolution" => |io| products::convolution(io, "ConvTranspose"),
-        "Dropout" | "Split" => |io| Ok(vec![io.x(); io.top_shapes.len()]),
+        "DetectionOutput" if has_adaptive_suppression(layer) => {
+            return Err("has an eta, which ONNX's suppression lacks");
+        }
+        "DetectionOutput" => boxes::detection_output,
+        "Dropout" => arithmetic::dropout,
         "DummyData" if has_constant_fillers(layer) => movement::constants,
         "Eltwise" => arithmetic::eltwise,
         "ELU" => arithmetic::elu,
@@ -48,27 +55,36 @@ pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
         "Im2col" => products::im2col,
         "InnerProduct" => products::inner_product,
         "Input" | "Silence" => |_| Ok(Vec::new()),
+        "Interp" => forks::interp,
         "Log" => arithmetic::log,
         "LRN" => normalization::lrn,
         "LSTM" => recurrent::lstm,
         "LSTMUnit" => recurrent::lstm_unit,
         "MVN" => normalization::mvn,
+        "Normalize" | "NormalizeBBox" => forks::normalize,
         "Parameter" => |io| Ok(vec![io.param(0, "values")?]),
+        "Permute" => forks::permute,
         "Pooling" => pooling::pooling,
         "Power" => arithmetic::power,
         "PReLU" => |io| Ok(vec![io.x().with("PRelu", io.aligned_param(0, "slopes", 1)?)]),
+        "PriorBox" => boxes::prior_box,
         "Reduction" => arithmetic::reduction,
         "ReLU" => arithmetic::relu,
+        "ReLU6" => forks::relu6,
         "RNN" => recurrent::rnn,
+        "ROIPooling" => forks::roi_pooling,
         "Scale" => arithmetic::scale,
+        "ShuffleChannel" => forks::shuffle_channel,
         "Sigmoid" => |io| Ok(vec![io.x().apply("Sigmoid")]),
         "Slice" => movement::slice,
         "Softmax" => normalization::softmax,
+        "Split" => |io| Ok(vec![io.x(); io.top_shapes.len()]),
         "SPP" => pooling::pyramid,
         "Swish" => arithmetic::swish,
         "TanH" => |io| Ok(vec![io.x().apply("Tanh")]),
         "Threshold" => arithmetic::threshold,
         "Tile" => movement::tile,
+        "Upsample" => forks::upsample,
         "DummyData" => return Err("draws random numbers"),
         "HDF5Output" => return Err("writes a file"),
         kind if kind.ends_with("Data") => return Err("reads data"),
@@ -81,9 +97,19 @@ fn has_constant_fillers(layer: &LayerParameter) -> bool {
     layer.dummy_data_param.iter().flat_map(|param| &param.data_filler).all(|filler| filler.r#type() == "constant")
 }
 
+/// `eta` acts only on a threshold above 0.5.
+fn has_adaptive_suppression(layer: &LayerParameter) -> bool {
+    let suppression = layer.detection_output_param.as_ref().and_then(|param| param.nms_param);
+    suppression.is_some_and(|nms| nms.eta() < 1.0 && nms.nms_threshold() > 0.5)
+}
+
 /// The axis of a layer's tops whose size depends on values, if there is one.
 pub fn computed_axis(layer: &NetLayer) -> Option<usize> {
-    (layer.type_name() == "Filter").then_some(0)
+    match layer.type_name() {
+        "Filter" => Some(0),
+        "DetectionOutput" => Some(2),
+        _ => None,
+    }
 }
 
 pub fn warn_of_differences(layer: &NetLayer) {

@@ -106,7 +106,7 @@ pub fn pooling<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
         let sizes = [&io.shape()[2 + index], &io.top_shapes[0][2 + index]];
         let (kernel, stride, pad) = (kernels[index].unwrap_or_else(|| io.pin(sizes[0])), strides[index], pads[index]);
         let rounding_up = Axis::rounding_up(kernel, stride, pad);
-        if param.round_mode() == RoundMode::Floor {
+        if !param.ceil_mode.unwrap_or(param.round_mode() == RoundMode::Ceil) {
             Axis { overhang: 0, ..rounding_up }
         } else if sizes[0].fixed().is_some() || (stride > kernel && pads == [0; 2]) {
             Axis::fitted(kernel, stride, pad, sizes.map(|size| io.pin(size)))

@@ -1,0 +1,142 @@
+//! The plans that a net would run, found by a backend that computes nothing.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use ferrocaffe_engine::memory::DeviceMemory;
+use ferrocaffe_engine::plan::{ALIGNMENT, Plan, Stage, Step, Target};
+use ferrocaffe_engine::{
+    Address, Backend, Bindings, Device, Net, NetOptions, Phase, Precision, Program, Result, Session, Shape,
+};
+use parking_lot::Mutex;
+
+pub struct Rehearsal {
+    pub net: Net,
+    /// Of the net's blobs. Those that depend on values are as they were before any pass.
+    pub shapes: Vec<Shape>,
+    /// One for each part of the pass between host layers.
+    pub plans: Vec<Arc<Plan>>,
+    /// The device and the precision that the plans are for.
+    pub purpose: String,
+}
+
+type Plans = Arc<Mutex<Vec<Arc<Plan>>>>;
+
+/// Stands in for a backend, or else leaves graphs as the layers wrote them.
+#[derive(Clone)]
+struct StandIn {
+    real: Option<Arc<dyn Backend>>,
+    performed: Plans,
+}
+
+struct Idle(Arc<Plan>, Plans);
+
+/// Memory that holds nothing and reads as zeros, so that a net too large for this machine can be planned on it.
+struct Void;
+
+impl Rehearsal {
+    /// A forward pass in which each layer has its own steps.
+    pub fn unfused(build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<Rehearsal> {
+        Self::new(None, build)
+    }
+
+    /// The pass of the net's phase, as this backend would have it planned: training goes backward too.
+    pub fn on(backend: Arc<dyn Backend>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<Rehearsal> {
+        Self::new(Some(backend), build)
+    }
+
+    fn new(real: Option<Arc<dyn Backend>>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<Rehearsal> {
+        let stand_in = StandIn { real, performed: Plans::default() };
+        let net = build(NetOptions { backend: Some(Arc::new(stand_in.clone())), ..NetOptions::default() })?;
+        let shapes = net.blobs().iter().map(|named| named.blob.shape()).collect();
+        let goes_backward = stand_in.real.is_some() && net.phase() == Phase::Train;
+        // Only after the first pass do plans store what host layers read.
+        for _ in 0..2 {
+            stand_in.performed.lock().clear();
+            if goes_backward { net.forward_backward() } else { net.forward() }?;
+        }
+        let purpose = format!(
+            "{}, {}",
+            stand_in.real.as_ref().map(|real| real.description()).unwrap_or_default(),
+            net.precision()?
+        );
+        Ok(Rehearsal { net, shapes, plans: std::mem::take(&mut stand_in.performed.lock()), purpose })
+    }
+
+    pub fn steps(&self, stage: Stage) -> impl Iterator<Item = (&Plan, &Step)> {
+        self.plans.iter().flat_map(move |plan| plan.steps[plan.stage(stage)].iter().map(move |step| (&**plan, step)))
+    }
+}
+
+impl Backend for StandIn {
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+
+    fn description(&self) -> String {
+        "no device, only to make plans".to_owned()
+    }
+
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        self.real.as_ref().map_or(Precision::Fp32, |real| real.precision(requested))
+    }
+
+    fn target(&self) -> Target {
+        self.real.as_ref().map_or(Target::UNFUSED, |real| real.target())
+    }
+
+    fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
+        Some(Arc::new(Void))
+    }
+
+    fn open(&self, _: Precision) -> Result<Box<dyn Session>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Session for StandIn {
+    fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
+        Ok(Box::new(Idle(plan, self.performed.clone())))
+    }
+}
+
+impl Program for Idle {
+    unsafe fn run(&mut self, stage: Stage, _: &Bindings) -> Result<f32> {
+        self.1.lock().extend((stage == Stage::Main).then(|| self.0.clone()));
+        Ok(0.0)
+    }
+}
+
+impl DeviceMemory for Void {
+    fn allocate(&self, _: usize) -> Result<Address> {
+        Ok(ALIGNMENT)
+    }
+
+    unsafe fn free(&self, _: Address) {}
+
+    unsafe fn clear(&self, _: Address, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn upload(&self, _: Address, _: *const u8, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn download(&self, to: *mut u8, _: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { to.write_bytes(0, bytes) };
+        Ok(())
+    }
+
+    unsafe fn copy(&self, _: Address, _: Address, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn pin(&self, _: *mut u8, _: usize) -> Option<Box<dyn Any + Send + Sync>> {
+        None
+    }
+}

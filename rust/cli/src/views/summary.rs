@@ -1,0 +1,192 @@
+//! A net as a table. Its arithmetic is counted in its unfused plan, so every layer type is covered.
+
+use std::collections::{HashMap, HashSet};
+
+use ferrocaffe_engine::ir::{Formula, Node, Op, Term};
+use ferrocaffe_engine::plan::{Plan, Stage};
+use ferrocaffe_engine::shape::{self, describe};
+use ferrocaffe_engine::{NetLayer, Phase};
+use ferrocaffe_proto::schema::NetParameter;
+
+use super::markup::{cells, printable};
+use super::rehearsal::Rehearsal;
+use super::units::{abbreviated, bytes, grouped};
+use super::{defined_layers, settings};
+
+const FLOAT_BYTES: u64 = size_of::<f32>() as u64;
+
+/// The columns of numbers, which are aligned on the right.
+const NUMBERS: std::ops::Range<usize> = 3..7;
+
+/// A plan's steps know their layers only by name, so a name that is taken gets a number.
+pub fn with_distinct_names(mut definition: NetParameter) -> NetParameter {
+    let mut taken = HashSet::new();
+    for (index, layer) in definition.layer.iter_mut().enumerate() {
+        while !taken.insert(layer.name().to_owned()) {
+            layer.name = Some(format!("{} (#{index})", layer.name()));
+        }
+    }
+    definition
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    parameters: u64,
+    multiply_adds: u64,
+    other_operations: u64,
+    top_bytes: u64,
+}
+
+impl Cost {
+    fn plus(self, other: Cost) -> Cost {
+        Cost {
+            parameters: self.parameters + other.parameters,
+            multiply_adds: self.multiply_adds.saturating_add(other.multiply_adds),
+            other_operations: self.other_operations.saturating_add(other.other_operations),
+            top_bytes: self.top_bytes + other.top_bytes,
+        }
+    }
+
+    fn of_step(plan: &Plan, node: &Node) -> Cost {
+        let results = node.outputs.first().map_or(0, |&value| plan.tensor(value).count());
+        let functions = |formula: &Formula| {
+            formula
+                .terms
+                .iter()
+                .filter(|term| matches!(term, Term::Unary(..) | Term::Binary(..) | Term::Select(..)))
+                .count()
+        };
+        let multiply_adds = match &node.op {
+            Op::MatMul(product) => shape::count(&[product.rows, product.columns, product.depth]),
+            op => op.convolution().map_or(0, |geometry| geometry.products()),
+        };
+        let other_operations = match &node.op {
+            Op::Map(formula) => results * functions(formula),
+            Op::Reduce { formula, domain, .. } => shape::count(domain) * (1 + functions(formula)),
+            // Two products and their sum.
+            Op::Resample(_) => results * 3,
+            Op::Pool(pooling) => results.saturating_mul(pooling.taps()),
+            // The window's sum; and a square, a factor, an offset, a power and a product.
+            Op::Lrn(lrn) => results.saturating_mul(lrn.size + 5),
+            // A maximum, a difference, an exponential, a sum and a quotient.
+            Op::Softmax { .. } => results * 5,
+            _ => results * usize::from(node.epilogue.bias.is_some()),
+        };
+        Cost { multiply_adds: multiply_adds as u64, other_operations: other_operations as u64, ..Cost::default() }
+    }
+
+    /// Shared parameters count for their owner, and a top that is a bottom takes no memory.
+    fn of_storage(unfused: &Rehearsal, layer: &NetLayer) -> Cost {
+        let params = layer.param_indices.iter().map(|&index| &unfused.net.params()[index]).enumerate();
+        let owned = params.filter(|(position, param)| {
+            std::ptr::eq(&unfused.net.layers()[param.owner.0], layer) && param.owner.1 == *position
+        });
+        let new_tops = layer.tops.iter().filter(|top| !layer.bottoms.contains(top));
+        Cost {
+            parameters: owned.map(|(_, param)| param.blob.count() as u64).sum(),
+            top_bytes: new_tops.map(|&top| FLOAT_BYTES * shape::count(&unfused.shapes[top]) as u64).sum(),
+            ..Cost::default()
+        }
+    }
+
+    fn memory(&self) -> u64 {
+        self.top_bytes + FLOAT_BYTES * self.parameters
+    }
+
+    fn columns(&self) -> [String; 4] {
+        let shown = |count: u64, unit: fn(u64) -> String| if count == 0 { "-".to_owned() } else { unit(count) };
+        let [products, others] = [self.multiply_adds, self.other_operations].map(|count| shown(count, abbreviated));
+        [shown(self.parameters, grouped), products, others, shown(self.memory(), bytes)]
+    }
+}
+
+/// `planned` adds a column of steps.
+pub fn render(definition: &NetParameter, unfused: &Rehearsal, planned: Option<&Rehearsal>) -> String {
+    let mut work: HashMap<&str, Cost> = HashMap::new();
+    for (plan, step) in unfused.steps(Stage::Main) {
+        let cost = work.entry(&step.node.layer).or_default();
+        *cost = cost.plus(Cost::of_step(plan, &step.node));
+    }
+    let header = ["Layer", "Type", "Output", "Parameters", "Multiply-adds", "Other ops", "Memory", "Steps"];
+    let mut rows =
+        vec![header[..NUMBERS.end + usize::from(planned.is_some())].iter().map(|title| title.to_string()).collect()];
+    let (mut total, mut fused) = (Cost::default(), 0);
+    for (layer, defined) in defined_layers(definition, &unfused.net).into_iter().zip(&definition.layer) {
+        let own_work = work.get(layer.name()).copied();
+        let cost = Cost::of_storage(unfused, layer).plus(own_work.unwrap_or_default());
+        total = total.plus(cost);
+        let kind = settings::described(defined, layer.tops.first().map(|&top| unfused.shapes[top].len()));
+        let mut shapes: Vec<String> = layer.tops.iter().map(|&top| describe(&unfused.shapes[top])).collect();
+        shapes.dedup();
+        let mut row = [&[printable(layer.name()), printable(&kind), shapes.join(", ")][..], &cost.columns()].concat();
+        if let Some(steps) = planned.map(|planned| steps_of(planned, layer)) {
+            let is_fused = steps.is_empty() && own_work.is_some();
+            fused += usize::from(is_fused);
+            row.push(if is_fused { "(fused)".to_owned() } else { steps });
+        }
+        rows.push(row);
+    }
+    rows.push([&["Total", "", ""].map(String::from)[..], &total.columns()].concat());
+
+    let (net, layers) = (&unfused.net, definition.layer.len());
+    let name = if net.name().is_empty() { "The net".to_owned() } else { printable(net.name()) };
+    let mut text = format!("{name}, {} phase, {layers} layers\n\n{}\n", net.phase().as_str_name(), table(&rows));
+    let [weights, blobs] = [FLOAT_BYTES * total.parameters, total.top_bytes].map(bytes);
+    text += &format!("Memory: {weights} of parameters, and {blobs} of blobs if each is stored.\n");
+    text + &planned.map(|planned| plan_totals(planned, fused)).unwrap_or_default()
+}
+
+/// Such as `convolve+bias+relu, 2 map`.
+fn steps_of(planned: &Rehearsal, layer: &NetLayer) -> String {
+    let own = |stage| planned.steps(stage).map(|(_, step)| &step.node).filter(|node| *node.layer == *layer.name());
+    let mut counts: Vec<(String, usize)> = Vec::new();
+    for summary in own(Stage::Main).map(Node::summary) {
+        match counts.iter_mut().find(|(known, _)| *known == summary) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((summary, 1)),
+        }
+    }
+    let counted = |(summary, count): (String, usize)| if count == 1 { summary } else { format!("{count} {summary}") };
+    counts.into_iter().map(counted).collect::<Vec<_>>().join(", ")
+}
+
+fn plan_totals(planned: &Rehearsal, fused: usize) -> String {
+    let pass = if planned.net.phase() == Phase::Train { "forward and backward" } else { "forward" };
+    let [main, setup] = [Stage::Main, Stage::Setup].map(|stage| planned.steps(stage).count());
+    let arena = planned.plans.iter().map(|plan| plan.arena_bytes as u64).max().unwrap_or(0);
+    let constants = planned.plans.iter().map(|plan| plan.constants_bytes as u64).sum();
+    let mut text = format!("\nPlan for {}\n", planned.purpose);
+    text += &format!("  Steps {pass}: {main}\n  Layers fused into the steps of others: {fused}\n");
+    text += &format!("  Memory that the values between steps share: {}\n", bytes(arena));
+    if setup > 0 {
+        text +=
+            &format!("  Steps that run only when weights change: {setup}, whose results take {}\n", bytes(constants));
+    }
+    text
+}
+
+/// The first row is the header, and the last the totals.
+fn table(rows: &[Vec<String>]) -> String {
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|text| cells(text)).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cell = |(column, text): (usize, &String)| {
+            let gap = " ".repeat(widths[column] - cells(text));
+            if NUMBERS.contains(&column) { gap + text } else { text.clone() + &gap }
+        };
+        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    let rule = line(
+        &rows[0]
+            .iter()
+            .zip(&widths)
+            .enumerate()
+            .map(|(column, (title, &width))| "-".repeat(if column == NUMBERS.end { title.len() } else { width }))
+            .collect(),
+    );
+    let mut lines: Vec<String> = rows.iter().map(line).collect();
+    lines.insert(rows.len() - 1, rule.clone());
+    lines.insert(1, rule);
+    lines.concat()
+}
