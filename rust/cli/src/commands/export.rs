@@ -53,6 +53,9 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         if weights.is_empty() && !net.params().is_empty() {
             log::warn!("There is no -weights, so the model holds the definition's initial weights.");
         }
+        if net.inputs().len() == 0 {
+            log::warn!("The net has no Input layer, so the model is a constant. -shape makes an input of DummyData.");
+        }
         let export = Export::new(&net, &outputs(&net, &names), free).map_err(|error| error.within(model))?;
         export.write(path)?;
         export.inputs().for_each(|(name, shape)| log::info!("Input {}: {shape}", printable(name)));

@@ -46,12 +46,14 @@ impl Measure {
 struct Chart {
     measure: Measure,
     lines: Vec<Vec<Point>>,
+    /// Even for training and odd for tests, in every chart.
+    colours: Vec<usize>,
     across: Scale,
     up: Scale,
 }
 
-/// A figure of curves of one measure, up to the iteration `end`.
-pub fn figure(measure: Measure, curves: &[&Curve], end: usize) -> String {
+/// A figure of curves of one measure, between two iterations.
+pub fn figure(measure: Measure, curves: &[&Curve], [start, end]: [f64; 2]) -> String {
     let lines: Vec<Vec<Point>> = curves.iter().map(|curve| curve.settled()).collect();
     let values = || lines.iter().flatten().map(|point| measure.plotted(point.mean));
     let (low, high) = (values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max));
@@ -60,12 +62,16 @@ pub fn figure(measure: Measure, curves: &[&Curve], end: usize) -> String {
         Measure::Accuracy => Scale::linear(low, high),
         _ => Scale::suited(low, high),
     };
-    let start = lines.iter().flatten().map(|point| point.iteration - point.count).fold(f64::MAX, f64::min);
-    let chart = Chart { measure, across: Scale::exact(start.max(0.0), end as f64), up, lines };
+    let colour = |(index, curve): (usize, &&Curve)| {
+        let earlier = curves[..index].iter().filter(|other| other.is_test == curve.is_test).count();
+        (2 * earlier + usize::from(curve.is_test)) % COLOURS
+    };
+    let colours = curves.iter().enumerate().map(colour).collect();
+    let chart = Chart { measure, across: Scale::exact(start, end), up, lines, colours };
 
     let key = |(index, (curve, line)): (usize, (&&Curve, &Vec<Point>))| {
         let latest = line.last().map(|point| measure.describe(point.mean)).unwrap_or_default();
-        format!("<li class='c{}'>{} <b>{latest}</b></li>", index % COLOURS, escaped(&curve.name))
+        format!("<li class='c{}'>{} <b>{latest}</b></li>", chart.colours[index], escaped(&curve.name))
     };
     let legend: String = curves.iter().zip(&chart.lines).enumerate().map(key).collect();
     let (title, note) = (measure.title(), if chart.up.is_logarithmic { " <small>log scale</small>" } else { "" });
@@ -105,7 +111,7 @@ impl Chart {
     }
 
     fn line(&self, index: usize, points: &[Point]) -> String {
-        let mut svg = format!("<g class='c{}'>", index % COLOURS);
+        let mut svg = format!("<g class='c{}'>", self.colours[index]);
         if self.measure != Measure::SecondsPerSample && points.iter().any(|point| point.count > 1.0) {
             let upper = points.iter().map(|point| self.place(point, point.greatest));
             let lower = points.iter().rev().map(|point| self.place(point, point.least));
@@ -129,8 +135,8 @@ impl Chart {
             let reading = |(row, line): (usize, &Vec<Point>)| {
                 let point = line.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
                 let (value, iteration) = (self.measure.describe(point.mean), grouped(point.iteration as u64));
-                let y = TOP + 15.0 * (row + 1) as f64;
-                Some(format!("<text class='c{row}' x='{x:.0}' y='{y}'>{value} at {iteration}</text>"))
+                let (y, colour) = (TOP + 15.0 * (row + 1) as f64, self.colours[row]);
+                Some(format!("<text class='c{colour}' x='{x:.0}' y='{y}'>{value} at {iteration}</text>"))
             };
             format!(
                 "<g class='probe' text-anchor='{anchor}'><rect x='{:.1}' width='{width:.1}' height='{BOTTOM}'/>\

@@ -20,9 +20,11 @@ pub fn render(run: &Run) -> String {
         None => format!("<meta http-equiv='refresh' content='{}'>\n", 2 * WRITE_INTERVAL.as_secs()),
         Some(_) => String::new(),
     };
+    let firsts = run.history.curves.iter().map(|curve| curve.points[0]);
+    let start = firsts.map(|point| point.iteration - point.count).fold(run.first as f64, f64::min).max(0.0);
     let figure = |measure| {
         let curves: Vec<&Curve> = run.history.of(measure).collect();
-        (!curves.is_empty()).then(|| chart::figure(measure, &curves, run.done))
+        (!curves.is_empty()).then(|| chart::figure(measure, &curves, [start, run.done as f64]))
     };
     let setting = |(name, value): &(&str, String)| format!("<div><dt>{name}</dt> <dd>{}</dd></div>", escaped(value));
     let LocalTime { year, month, day, hour, minute, second, .. } = LocalTime::now();

@@ -1,7 +1,7 @@
 //! An axis of a chart: its range, and round numbers along it.
 
 /// Positive values that differ by more than this factor are easier to read on a logarithmic axis.
-const LOGARITHMIC_RATIO: f64 = 30.0;
+const LOGARITHMIC_RATIO: f64 = 8.0;
 
 pub struct Scale {
     low: f64,
