@@ -1,0 +1,88 @@
+"""The peers' side of cpu.py. Prints one JSON line. The thread count is that of OMP_NUM_THREADS.
+
+    cpu_peers.py torch NET PASSES LAYOUT...
+    cpu_peers.py opencv NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224
+    cpu_peers.py onnxruntime MODEL.onnx PASSES INPUT.f32 1x3x224x224
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SECONDS = 1.0
+
+
+def median_ms(step: Callable[[], object], passes: int) -> float:
+    """The median of at least so many passes and a second."""
+    times: list[float] = []
+    total = 0.0
+    while len(times) < passes or total < SECONDS:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+        total += times[-1]
+    return 1e3 * sorted(times)[len(times) // 2]
+
+
+def time_torch(net: str, passes: str, *layouts: str) -> dict[str, object]:
+    import bench_torch
+    import torch
+
+    # It warms up by asking for a median over no seconds.
+    def same_method(step: Callable[[], object], seconds: float) -> float:
+        return median_ms(step, int(passes) if seconds else 1)
+
+    bench_torch.median_ms = same_method
+    times: list[Any] = [bench_torch.measure(Path(net), "eager", "fp32", layout, None)["ms"] for layout in layouts]
+    return {"ms": min(times), "by": f"PyTorch {torch.__version__}"}
+
+
+def time_inference(predict: Callable[[Any], Any], passes: str, file: str, shape: str) -> dict[str, object]:
+    import numpy
+
+    data = numpy.fromfile(file, "<f4").reshape([int(size) for size in shape.split("x")])
+    median_ms(lambda: predict(data), 1)
+    ms = median_ms(lambda: predict(data), int(passes))
+    return {"ms": ms, "result": math.sqrt(sum(float((output.astype(float) ** 2).sum()) for output in predict(data)))}
+
+
+def time_opencv(net: str, passes: str, weights: str, file: str, shape: str) -> dict[str, object]:
+    import cv2
+
+    if not hasattr(cv2.dnn, "readNetFromCaffe"):
+        sys.exit(f"OpenCV {cv2.__version__} reads no Caffe models; version 4 does")
+    cv2.setNumThreads(int(os.environ["OMP_NUM_THREADS"]))
+    model = cv2.dnn.readNetFromCaffe(net, weights)
+    outputs = model.getUnconnectedOutLayersNames()
+
+    def predict(data: Any) -> Any:
+        model.setInput(data)
+        return model.forward(outputs)
+
+    return {**time_inference(predict, passes, file, shape), "by": f"OpenCV {cv2.__version__}"}
+
+
+def time_onnxruntime(model: str, passes: str, file: str, shape: str) -> dict[str, object]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    result = time_inference(lambda data: session.run(None, {name: data}), passes, file, shape)
+    return {**result, "by": f"ONNX Runtime {onnxruntime.__version__}"}
+
+
+PEERS: dict[str, Callable[..., dict[str, object]]] = {"torch": time_torch, "opencv": time_opencv, "onnxruntime": time_onnxruntime}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in PEERS:
+        sys.exit(__doc__)
+    print(json.dumps(PEERS[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,149 @@
+package org.ferrocaffe.bench;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.Paths;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Random;
+import java.util.function.DoubleSupplier;
+import java.util.regex.Pattern;
+import org.ferrocaffe.Blob;
+import org.ferrocaffe.Device;
+import org.ferrocaffe.Model;
+import org.ferrocaffe.Net;
+import org.ferrocaffe.Options;
+import org.ferrocaffe.Phase;
+import org.ferrocaffe.Predictor;
+import org.ferrocaffe.Tensor;
+
+/** Ferrocaffe's side of cpu.py, timed as cpu_peers.py times the peers. Prints one JSON line. */
+public final class TimeCpu {
+    private static final String USAGE = "usage: TimeCpu train NET PASSES\n"
+        + "       TimeCpu weights NET CAFFEMODEL\n"
+        + "       TimeCpu predict NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224";
+    private static final double SECONDS = 1;
+    private static final int LABELS = 10;
+
+    private TimeCpu() {}
+
+    public static void main(String[] args) throws IOException {
+        if (args.length == 3 && "train".equals(args[0])) {
+            train(Paths.get(args[1]), Integer.parseInt(args[2]));
+        } else if (args.length == 3 && "weights".equals(args[0])) {
+            writeWeights(Paths.get(args[1]), Paths.get(args[2]));
+        } else if (args.length == 6 && "predict".equals(args[0])) {
+            int[] shape = Pattern.compile("x").splitAsStream(args[5]).mapToInt(Integer::parseInt).toArray();
+            predict(Paths.get(args[1]), Integer.parseInt(args[2]), Paths.get(args[3]), read(Paths.get(args[4]), shape));
+        } else {
+            System.err.println(USAGE);
+            System.exit(2);
+        }
+    }
+
+    private static void train(Path definition, int passes) {
+        try (Net net = Net.load(definition, Phase.TRAIN, Options.defaults())) {
+            Random random = new Random(1);
+            fill(net.blob("data"), random::nextGaussian);
+            fill(net.blob("label"), () -> random.nextInt(LABELS));
+            float[] loss = new float[1];
+            double ms = medianMs(() -> loss[0] = net.forwardBackward(), passes);
+            print(ms, loss[0], 3 * products(net, net.layerNames()) - products(net, firstWithWeights(net)), net.device());
+        }
+    }
+
+    /** Saves what the fillers make. An untrained BatchNorm has the variance 0, which would overflow; it gets 1. */
+    private static void writeWeights(Path definition, Path caffemodel) {
+        try (Net net = Net.load(definition, Phase.TEST, Options.defaults())) {
+            for (String layer : net.layerNames()) {
+                List<Blob> parameters = net.parameters(layer);
+                if (parameters.size() == 3) {
+                    parameters.subList(1, 3).forEach(blob -> fill(blob, () -> 1));
+                }
+            }
+            net.saveWeights(caffemodel);
+            System.out.println("{\"products\": " + products(net, net.layerNames()) + "}");
+        }
+    }
+
+    /** A call copies the input from the Java heap, and the outputs to it. */
+    private static void predict(Path definition, int passes, Path caffemodel, Tensor input) {
+        try (Model model = Model.load(definition, caffemodel); Predictor predictor = model.newPredictor()) {
+            Map<String, Tensor> inputs = Collections.singletonMap(model.inputNames().get(0), input);
+            double ms = medianMs(() -> predictor.predict(inputs), passes);
+            double squares = 0;
+            for (Tensor output : predictor.predict(inputs).values()) {
+                for (double value : output.toArray()) {
+                    squares += value * value;
+                }
+            }
+            print(ms, Math.sqrt(squares), 0, model.device());
+        }
+    }
+
+    /** The multiply-adds of the forward pass of the layers that have a filter or a matrix, and a top of their name. */
+    private static long products(Net net, List<String> layers) {
+        long products = 0;
+        for (String layer : layers) {
+            List<Blob> parameters = net.parameters(layer);
+            if (!parameters.isEmpty() && parameters.get(0).shape().length > 1) {
+                products += (long) net.blob(layer).size() * (parameters.get(0).size() / parameters.get(0).shape()[0]);
+            }
+        }
+        return products;
+    }
+
+    /** No gradient is computed for this layer's input. */
+    private static List<String> firstWithWeights(Net net) {
+        return Arrays.asList(net.layerNames().stream().filter(layer -> !net.parameters(layer).isEmpty()).limit(1)
+            .toArray(String[]::new));
+    }
+
+    private static Tensor read(Path file, int[] shape) throws IOException {
+        ByteBuffer bytes = ByteBuffer.wrap(Files.readAllBytes(file)).order(ByteOrder.LITTLE_ENDIAN);
+        float[] values = new float[bytes.remaining() / Float.BYTES];
+        bytes.asFloatBuffer().get(values);
+        return Tensor.of(values, shape);
+    }
+
+    private static void fill(Blob blob, DoubleSupplier source) {
+        float[] values = new float[blob.size()];
+        for (int i = 0; i < values.length; i++) {
+            values[i] = (float) source.getAsDouble();
+        }
+        blob.write(values);
+    }
+
+    /** After a second of warming up, the median of at least so many passes and a second. */
+    private static double medianMs(Runnable pass, int passes) {
+        times(pass, 1);
+        List<Double> times = times(pass, passes);
+        Collections.sort(times);
+        return 1e3 * times.get(times.size() / 2);
+    }
+
+    private static List<Double> times(Runnable pass, int passes) {
+        List<Double> times = new ArrayList<>();
+        for (double total = 0; times.size() < passes || total < SECONDS; total += times.get(times.size() - 1)) {
+            long start = System.nanoTime();
+            pass.run();
+            times.add((System.nanoTime() - start) / 1e9);
+        }
+        return times;
+    }
+
+    private static void print(double ms, double result, long products, Device device) {
+        if (!Double.isFinite(result)) {
+            throw new IllegalStateException("the result is " + result);
+        }
+        System.out.println(String.format(Locale.ROOT, "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"by\": \"%s\"}",
+            ms, result, products, device.describe()));
+    }
+}
