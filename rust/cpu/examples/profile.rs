@@ -94,7 +94,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         pass()?;
         log::set_max_level(log::LevelFilter::Off);
     }
-    report(&*net.latest_plan()?.ok_or("no pass has run")?, &stopwatch.least.lock());
+    let (plan, times) = (net.latest_plan()?.ok_or("no pass has run")?, stopwatch.least.lock());
+    match times.keys().all(|&index| index < plan.steps.len()) {
+        true => report(&plan, &times),
+        false => println!("Host layers cut this net into several plans, whose steps cannot be told apart."),
+    }
     passes.sort_by(f64::total_cmp);
     let (least, median, megabytes) = (passes[0], passes[passes.len() / 2], memory::live_host_bytes() >> 20);
     println!("{}: least {least:.3} ms, median {median:.3} ms, {megabytes} MiB", backend.description());

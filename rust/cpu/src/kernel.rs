@@ -6,6 +6,7 @@ use ferrocaffe_engine::ir::{Node, Tensor};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result};
 
+use crate::folded::Factored;
 use crate::simd::Vector;
 use crate::sink::Sink;
 use crate::threads::{Pool, share};
@@ -113,6 +114,11 @@ impl<'a> Site<'a> {
         self.plan.tensor(self.node.outputs[index])
     }
 
+    /// Whether a convolution's filter is in memory, apart from factors.
+    pub fn has_filter_at_hand(&self) -> bool {
+        Factored::of(self.plan, self.node).is_some()
+    }
+
     pub fn is_stable(&self, input: usize) -> bool {
         self.plan.values[self.node.inputs[input]].stable
     }
@@ -144,6 +150,11 @@ pub trait Kernel: Send {
         None
     }
 
+    /// Whether it applies [`Call::factors`], and so needs no folded filter. The site must have its filter at hand.
+    fn takes_factors(&self) -> bool {
+        false
+    }
+
     /// # Safety
     /// As for [`Kernel::run`], with the filter itself as the second input, and room for the packing at `to`.
     unsafe fn pack(&self, _call: &Call<'_>, _to: Ptr) {}
@@ -160,6 +171,8 @@ pub struct Call<'a> {
     pub outputs: &'a [Ptr],
     /// The first output, with the epilogue.
     pub sink: Sink,
+    /// For a kernel that takes them: a number for each output channel, by which its filter is to be multiplied.
+    pub factors: Option<Ptr>,
     pub shared: Ptr,
     /// The scratch of the first thread, and the distance to that of the next.
     pub per_thread: (Ptr, usize),

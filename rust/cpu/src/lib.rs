@@ -10,6 +10,7 @@
 mod convolution;
 mod copy;
 mod float_mode;
+mod folded;
 mod formula;
 mod indexing;
 mod kernel;

@@ -10,6 +10,9 @@ use crate::simd::{MAX_LANES, Vector, math};
 /// So many vectors are summed before they join the total, which keeps a long sum accurate.
 const SHORT_SUM: usize = 64;
 
+/// A line of at most so many neighbours would leave its vector mostly idle, as with a detector's scores.
+const FEW_CLASSES: usize = 12;
+
 pub fn compile<V: Vector>(site: Site<'_>, axis: usize) -> Box<dyn Kernel> {
     Box::new(Softmax::<V> { sizes: shape::around(&site.input(0).shape, axis), vector: PhantomData })
 }
@@ -23,6 +26,21 @@ impl<V: Vector> Kernel for Softmax<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let [outer, classes, inner] = self.sizes;
         let (input, output, vectors) = (call.inputs[0], call.outputs[0], inner.div_ceil(V::LANES));
+        if inner == 1 && classes <= FEW_CLASSES && outer > classes {
+            call.each_part::<V>(
+                outer.div_ceil(V::LANES),
+                (16 + 2 * V::LANES) * classes,
+                #[inline(always)]
+                |part, _| {
+                    for some in pieces(part.start * V::LANES..outer.min(part.end * V::LANES), V::LANES) {
+                        let at = some.start * classes;
+                        // SAFETY: by the caller; the lines are the task's own.
+                        unsafe { short_lines::<V>(input + at, output + at, classes, some.len()) };
+                    }
+                },
+            );
+            return Ok(());
+        }
         call.each_part::<V>(
             outer * vectors,
             if inner == 1 { 50 + 2 * classes } else { 16 * classes },
@@ -71,6 +89,25 @@ unsafe fn one_line<V: Vector>(input: Ptr, output: Ptr, classes: usize) {
         for piece in pieces(0..classes, V::LANES) {
             let at = output + piece.start;
             (V::load_up_to(at, piece.len()) / V::splat(total as f32)).store_up_to(at, piece.len());
+        }
+    }
+}
+
+/// Up to a vector of lines that follow each other. They are put side by side.
+#[inline(always)]
+unsafe fn short_lines<V: Vector>(input: Ptr, output: Ptr, classes: usize, count: usize) {
+    let mut turned = [0.0; FEW_CLASSES * MAX_LANES];
+    let turned = Ptr(turned.as_mut_ptr());
+    // SAFETY: the caller vouches for the lines, and `turned` has a vector for each class.
+    unsafe {
+        for class in 0..classes {
+            (0..count)
+                .for_each(|line| (turned + class * V::LANES + line).write((input + line * classes + class).read()));
+        }
+        lines::<V>(turned, turned, classes, V::LANES, V::LANES);
+        for class in 0..classes {
+            (0..count)
+                .for_each(|line| (output + line * classes + class).write((turned + class * V::LANES + line).read()));
         }
     }
 }

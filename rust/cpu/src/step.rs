@@ -4,9 +4,10 @@ use std::hash::Hash;
 
 use ferrocaffe_engine::ir::{Node, ValueId};
 use ferrocaffe_engine::memory::{Derived, Fingerprint, HostBuffer, Lineage};
-use ferrocaffe_engine::plan::{Location, Plan};
+use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result, ensure, reference};
 
+use crate::folded::{self, Factored};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Site};
 use crate::sink::Sink;
 use crate::threads::Pool;
@@ -26,7 +27,7 @@ pub struct Step {
     filter: Filter,
     /// Room for the addresses of the inputs and the outputs.
     operands: Vec<Ptr>,
-    /// The scratch holds a filter that is not kept, then the kernel's shared part, then a part for each thread.
+    /// The scratch holds what it says of the filter, then the kernel's shared part, then a part for each thread.
     shared_start: usize,
     per_thread_start: usize,
     per_thread: usize,
@@ -38,6 +39,8 @@ enum Filter {
     /// It is made in every run, at the start of the scratch.
     InScratch,
     Kept(Kept),
+    /// Nowhere: the kernel gets the filter unfolded, and the product of the factors at the start of the scratch.
+    Factored(Factored),
 }
 
 /// A stable filter. It is packed at its first use, which spares a backward pass that never runs.
@@ -54,10 +57,8 @@ struct Kept {
 impl Step {
     pub fn new(site: Site<'_>, kernel: Option<Box<dyn Kernel>>, instructions: impl Hash) -> Result<Self> {
         let Site { plan, node, .. } = site;
-        let maker = node.inputs.get(1).and_then(|&filter| match plan.values[filter].location {
-            Location::OnDemand(value) => plan.steps.iter().position(|step| step.node.outputs == [value]),
-            _ => None,
-        });
+        let maker = folded::maker(plan, node);
+        let takes_factors = maker.is_some() && kernel.as_ref().is_some_and(|kernel| kernel.takes_factors());
         let (filter, in_scratch) = match kernel.as_ref().and_then(|kernel| kernel.packing()) {
             Some(packing) if site.is_stable(1) => {
                 let groups = node.op.convolution().map(|geometry| geometry.groups);
@@ -66,9 +67,12 @@ impl Step {
                 (Filter::Kept(Kept { method, elements, maker, lineages: None, claim }), 0)
             }
             Some(packing) => (Filter::InScratch, packing.elements),
-            None => (Filter::Unpacked, 0),
+            None => match takes_factors.then(|| Factored::of(plan, node)).flatten() {
+                Some(factored) => (Filter::Factored(factored), site.input(1).shape[0]),
+                None => (Filter::Unpacked, 0),
+            },
         };
-        let is_provided = maker.is_none() || matches!(filter, Filter::Kept(_));
+        let is_provided = maker.is_none() || matches!(filter, Filter::Kept(_) | Filter::Factored(_));
         ensure!(is_provided, Internal, "layer '{}': a filter is neither stored nor packed", node.layer);
         let scratch = kernel.as_ref().map(|kernel| kernel.scratch()).unwrap_or_default();
         let [shared_start, shared, per_thread] =
@@ -112,7 +116,7 @@ impl Step {
         };
         let (shared, per_thread) =
             (around.scratch + self.shared_start, (around.scratch + self.per_thread_start, self.per_thread));
-        let call = Call { inputs, outputs, sink, shared, per_thread, pool: around.pool };
+        let call = Call { inputs, outputs, sink, factors: None, shared, per_thread, pool: around.pool };
         // SAFETY: by the caller. A packed filter has the room that its kernel asked for, and is held during the run.
         unsafe {
             match &mut self.filter {
@@ -120,6 +124,15 @@ impl Step {
                 Filter::InScratch => {
                     kernel.pack(&call, around.scratch);
                     kernel.run(&Call { inputs: &[inputs[0], around.scratch], ..call })
+                }
+                Filter::Factored(Factored { filter, factors }) => {
+                    let products =
+                        std::slice::from_raw_parts_mut(around.scratch.0, around.plan.tensor(*filter).shape[0]);
+                    products.fill(1.0);
+                    for factor in factors.iter().map(|&factor| place(factor)) {
+                        products.iter_mut().enumerate().for_each(|(at, product)| *product *= (factor + at).read());
+                    }
+                    kernel.run(&Call { inputs: &[inputs[0], place(*filter)], factors: Some(around.scratch), ..call })
                 }
                 Filter::Kept(kept) => {
                     let ([_, lineage], maker) = (kept.lineages.unwrap_or_else(|| [Lineage::unique(); 2]), kept.maker);

@@ -87,7 +87,9 @@ impl<V: Vector> Kernel for Direct<V> {
                 for (group, index) in part.map(|index| (index / panels.count(), index % panels.count())) {
                     let to = packed + group * panels.elements() + panels.panel(index).1;
                     // SAFETY: by the caller; the panel is the task's own.
-                    unsafe { self.filter.pack(call.inputs[1], group, index, to) };
+                    unsafe {
+                        self.filter.pack(call.inputs[1], group, [panels.panel(index).0, 0..self.filter.sources], to)
+                    };
                 }
             },
         );

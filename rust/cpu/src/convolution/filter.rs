@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Geometry;
 use crate::kernel::{Call, LINE, Ptr};
-use crate::product::Panels;
+use crate::product::{Panels, Region};
 use crate::simd::Vector;
 use crate::sink::Sink;
 use crate::transpose::{Matrix, transpose};
@@ -27,34 +27,41 @@ impl<V: Vector> Filter<V> {
         Self { geometry, is_backward, sources, panels: Panels::new(geometry.taps() * sources, results) }
     }
 
-    /// Packs one panel, which starts at `to`.
-    pub unsafe fn pack(&self, filter: Ptr, group: usize, index: usize, to: Ptr) {
+    /// Where the filter has what some results need of some source channels.
+    pub fn region(&self, filter: Ptr, group: usize, [results, sources]: [Range<usize>; 2]) -> Region {
         let (Geometry { channels, filters, .. }, taps) = (self.geometry, self.geometry.taps());
-        let columns = self.panels.panel(index).0;
-        let (start, panel) = (filter + group * filters * channels * taps, Panels::<V>::new(0, columns.len()));
+        let (rows, within) = if self.is_backward { (sources, results) } else { (results, sources) };
+        let start = filter + ((group * filters + rows.start) * channels + within.start) * taps;
+        Region { start, rows: rows.len(), stride: channels * taps, length: within.len() * taps }
+    }
+
+    /// Packs one panel at `to`, as if there were only these result and source channels.
+    pub unsafe fn pack(&self, filter: Ptr, group: usize, part: [Range<usize>; 2], to: Ptr) {
+        let (taps, panel) = (self.geometry.taps(), Panels::<V>::new(0, part[0].len()));
+        let (sources, Region { start, stride, length, .. }) = (part[1].len(), self.region(filter, group, part));
         V::enter(
             #[inline(always)]
             // SAFETY: the caller vouches for the panel, and a group's filter is `filters` x `channels` x `taps`.
             || unsafe {
                 if !self.is_backward {
-                    let from = Matrix { start: start + columns.start * channels * taps, stride: channels * taps };
+                    let from = Matrix { start, stride };
                     if taps == 1 {
-                        return panel.pack_columns(from, channels, 0.., 0, to);
+                        return panel.pack_columns(from, sources, 0.., 0, to);
                     }
                     let (mut channel, mut tap) = (0, 0);
                     let rows = std::iter::repeat_with(|| {
-                        let row = tap * channels + channel;
+                        let row = tap * sources + channel;
                         (channel, tap) = if tap + 1 == taps { (channel + 1, 0) } else { (channel, tap + 1) };
                         row
                     });
-                    return panel.pack_columns(from, channels * taps, rows, 0, to);
+                    return panel.pack_columns(from, length, rows, 0, to);
                 }
-                for filter in 0..filters {
-                    let from = Matrix { start: start + (filter * channels + columns.start) * taps, stride: taps };
-                    (from.start + 8 * channels * taps).prefetch_run(columns.len() * taps);
+                for filter in 0..sources {
+                    let from = Matrix { start: start + filter * stride, stride: taps };
+                    (from.start + 8 * stride).prefetch_run(length);
                     match taps {
                         1 => panel.pack_rows(from, filter..filter + 1, 0..1, to),
-                        _ => panel.pack_columns(from, taps, (0..taps).rev().map(|tap| tap * filters + filter), 0, to),
+                        _ => panel.pack_columns(from, taps, (0..taps).rev().map(|tap| tap * sources + filter), 0, to),
                     }
                 }
             },

@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod direct;
+mod few_pixels;
 mod filter;
 mod filter_gradient;
 mod sweep;
@@ -62,6 +63,9 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
         return Some(kernel);
     }
     let sweep = match site.node.op {
+        Op::Convolve(_) if few_pixels::suits(site, geometry) => {
+            return Some(few_pixels::compile::<V>(geometry));
+        }
         Op::Convolve(_) => Sweep::forward(&geometry),
         Op::ConvolveInputGradient(_) => Sweep::backward(&geometry),
         _ if geometry.is_depthwise() => return Some(depthwise::filter_gradient::<V>(geometry, site.threads)),

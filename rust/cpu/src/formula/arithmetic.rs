@@ -25,6 +25,8 @@ pub enum Operation {
     GatedBy,
     Gates,
     Relu,
+    /// Multiplies what is not positive.
+    Leak,
 }
 
 impl Operation {
@@ -108,6 +110,7 @@ unsafe fn follow<V: Vector, const N: usize>(
             Operation::Equal => each!(|a, b| a.if_equal(b, one, zero)),
             Operation::GatedBy => each!(|a, b| b.if_greater(zero, a, zero)),
             Operation::Gates => each!(|a, b| a.if_greater(zero, b, zero)),
+            Operation::Leak => each!(|a, b| a.if_greater(zero, a, a * b)),
             Operation::Relu => each!(|a, _| a.max(zero)),
         }
     }

@@ -3,7 +3,7 @@
 //! Each instruction has a block of scratch, but an input that lies dense in memory is read in place, and a result is
 //! written in place where that overwrites no input too early.
 
-use ferrocaffe_engine::ir::{Formula, Tensor, Term, Unary, Walk};
+use ferrocaffe_engine::ir::{Binary, Formula, Tensor, Term, Unary, Walk};
 use ferrocaffe_engine::{Result, ensure, shape};
 
 use super::arithmetic::{self, Function, Link, Operation};
@@ -101,6 +101,18 @@ fn operands(term: Term) -> Vec<usize> {
     }
 }
 
+/// The slope, if a selection is that of a leaky ReLU or a PReLU.
+fn slope(formula: &Formula, [test, yes, no]: [usize; 3]) -> Option<usize> {
+    let terms = &formula.terms;
+    let (Term::Binary(Binary::Greater, tested, zero), Term::Binary(Binary::Mul, scaled, slope)) =
+        (terms[test], terms[no])
+    else {
+        return None;
+    };
+    let is_given = matches!(terms[slope], Term::Input(_) | Term::Constant(_));
+    ([tested, scaled] == [yes; 2] && terms[zero] == Term::Constant(0.0) && is_given).then_some(slope)
+}
+
 /// The instructions, with those first that do not move. The input terms in `copied` are never read in place.
 fn translate<V: Vector>(formula: &Formula, blocks: &Blocks, inputs: usize, copied: Terms) -> Vec<Instruction> {
     let mut uses = vec![0; formula.terms.len()];
@@ -150,7 +162,14 @@ fn translate<V: Vector>(formula: &Formula, blocks: &Blocks, inputs: usize, copie
                 [Some(on_a), None] => link(&[(a, (on_a, b))]),
                 [None, _] => Action::Apply(arithmetic::power::<V>(formula.terms[b]), [a, b, b]),
             },
-            Term::Select(test, yes, no) => Action::Apply(arithmetic::select::<V>(), [test, yes, no]),
+            Term::Select(test, yes, no) => match slope(formula, [test, yes, no]) {
+                Some(slope) if uses[test] == 1 && uses[no] == 1 => {
+                    instructions.retain(|instruction| instruction.term != test && instruction.term != no);
+                    reads = set_of([yes, slope]);
+                    Action::Chain(yes, vec![(Operation::Leak, slope)])
+                }
+                _ => Action::Apply(arithmetic::select::<V>(), [test, yes, no]),
+            },
         };
         if let Action::Dense(operand) | Action::Gather(operand) | Action::Coordinate(operand) = action {
             moves = blocks.moves(operand);

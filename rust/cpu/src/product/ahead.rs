@@ -12,6 +12,10 @@ const MAX_REGIONS: usize = 4;
 /// The rate counts cache lines for so many steps of a tile.
 const RATE_STEPS: usize = 256;
 
+/// The lines that are asked for at once. Many more would fill the queue of cache misses, and stall the arithmetic.
+const BURST: usize = 8;
+const LONGEST_INTERVAL: usize = 64;
+
 /// Rows of elements. Nothing is ever read from them, so they may reach beyond a tensor.
 #[derive(Clone, Copy)]
 pub struct Region {
@@ -30,6 +34,8 @@ pub struct Ahead {
     end: Ptr,
     lines: usize,
     rate: usize,
+    /// The steps between fetches.
+    pub interval: usize,
 }
 
 impl Ahead {
@@ -40,6 +46,7 @@ impl Ahead {
         end: Ptr::NULL,
         lines: 0,
         rate: 0,
+        interval: usize::MAX,
     };
 
     #[inline(always)]
@@ -68,6 +75,9 @@ impl Ahead {
     pub fn during<V: Vector>(&mut self, multiply_adds: usize) {
         let per_step = V::REGISTERS / 4 * 3 * V::LANES;
         self.rate = (self.lines * RATE_STEPS * per_step / multiply_adds.max(1) + 1).min(RATE_STEPS);
+        if self.lines > 0 {
+            self.interval = (BURST * RATE_STEPS / self.rate).min(LONGEST_INTERVAL).next_power_of_two();
+        }
     }
 
     /// Fetches what is due for so many steps.

@@ -184,45 +184,59 @@ struct Dots<V> {
     vector: PhantomData<V>,
 }
 
-impl<V: Vector> Dots<V> {
-    const AT_ONCE: usize = 4;
+/// The rows that [`dots`] takes at once.
+pub const DOTS: usize = 4;
 
-    /// The products with up to [`Self::AT_ONCE`] rows.
-    #[inline(always)]
-    unsafe fn dots(left: Ptr, right: Ptr, count: usize, depth: usize) -> V {
-        let mut sums = [V::zero(); 4];
-        let mut totals = [0.0; MAX_LANES];
-        for piece in pieces(0..depth, V::LANES) {
-            // SAFETY: the caller vouches for the rows.
-            unsafe {
-                let factor = V::load_up_to(left + piece.start, piece.len());
-                for i in 0..Self::AT_ONCE {
-                    let row = right + i.min(count - 1) * depth;
-                    sums[i] = V::load_up_to(row + piece.start, piece.len()).mul_add(factor, sums[i]);
+/// The products of one row with up to [`DOTS`] others. Further elements mean nothing.
+#[inline(always)]
+pub unsafe fn dots<V: Vector>(one: Ptr, others: Matrix, count: usize, depth: usize) -> [f32; MAX_LANES] {
+    let (mut rows, mut sums, mut totals) = ([Ptr::NULL; DOTS], [[V::zero(); 2]; DOTS], [0.0; MAX_LANES]);
+    for i in 0..DOTS {
+        rows[i] = others.start + i.min(count - 1) * others.stride;
+    }
+    let whole = depth - depth % (2 * V::LANES);
+    // SAFETY: the caller vouches for the rows.
+    unsafe {
+        for at in (0..whole).step_by(2 * V::LANES) {
+            for j in 0..2 {
+                let factor = V::load(one + at + j * V::LANES);
+                for i in 0..DOTS {
+                    sums[i][j] = V::load(rows[i] + at + j * V::LANES).mul_add(factor, sums[i][j]);
                 }
             }
         }
-        for i in 0..Self::AT_ONCE {
-            totals[i] = sums[i].sum();
+        for piece in pieces(whole..depth, V::LANES) {
+            let factor = V::load_up_to(one + piece.start, piece.len());
+            for i in 0..DOTS {
+                sums[i][0] = V::load_up_to(rows[i] + piece.start, piece.len()).mul_add(factor, sums[i][0]);
+            }
         }
-        V::from_array(totals)
     }
+    for i in 0..DOTS {
+        totals[i] = (sums[i][0] + sums[i][1]).sum();
+    }
+    totals
 }
 
 impl<V: Vector> Kernel for Dots<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let MatMul { rows, columns, depth, .. } = self.shape;
         call.each_part::<V>(
-            columns.div_ceil(Self::AT_ONCE),
+            columns.div_ceil(DOTS),
             rows * depth,
             #[inline(always)]
             |part, _| {
-                for some in pieces(part.start * Self::AT_ONCE..columns.min(part.end * Self::AT_ONCE), Self::AT_ONCE) {
+                for some in pieces(part.start * DOTS..columns.min(part.end * DOTS), DOTS) {
                     for row in 0..rows {
                         let (left, right) = (call.inputs[0] + row * depth, call.inputs[1] + some.start * depth);
                         // SAFETY: the rows and columns lie within the shape, and the columns are the task's own.
                         unsafe {
-                            let dots = Self::dots(left, right, some.len(), depth);
+                            let dots = V::from_array(dots::<V>(
+                                left,
+                                Matrix { start: right, stride: depth },
+                                some.len(),
+                                depth,
+                            ));
                             call.sink.at_channel(some.start).store(row * columns, dots, some.len());
                         }
                     }

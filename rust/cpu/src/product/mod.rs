@@ -6,7 +6,7 @@ mod panels;
 mod tile;
 
 pub use ahead::{Ahead, Region};
-pub use matmul::matmul;
+pub use matmul::{DOTS, dots, matmul};
 pub use panels::Panels;
 pub use tile::{Product, ROW_GROUP, Row, Run};
 

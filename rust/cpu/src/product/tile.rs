@@ -13,9 +13,6 @@ use crate::sink::Sink;
 /// So many rows make whole tiles of every height.
 pub const ROW_GROUP: usize = 24;
 
-/// The fetches for so many steps do not fill the queue of cache misses.
-const STEPS_BETWEEN_FETCHES: usize = 64;
-
 /// Where a row starts in the left operand and in the output.
 #[derive(Clone, Copy, Default)]
 pub struct Row {
@@ -81,8 +78,7 @@ impl<V: Vector> Product<'_, V> {
     #[inline(never)]
     pub unsafe fn multiply(&self, rows: &[Row], ahead: &mut Ahead) {
         let Self { left, step, runs, .. } = *self;
-        let short_runs =
-            runs.first().filter(|run| run.length <= STEPS_BETWEEN_FETCHES).map(|run| run.length * runs.len());
+        let short_runs = runs.first().filter(|run| run.length <= ahead.interval).map(|run| run.length * runs.len());
         for index in self.chosen.clone() {
             let (columns, start, width) = self.panels.panel(index);
             let (sink, last) = (self.sink.at_channel(columns.start), columns.len() + V::LANES - width);
@@ -152,7 +148,7 @@ impl PanelProduct<'_> {
             } else {
                 for mut rest in self.runs.iter().copied() {
                     while rest.length > 0 {
-                        let length = rest.length.min(STEPS_BETWEEN_FETCHES);
+                        let length = rest.length.min(ahead.interval);
                         ahead.fetch(length);
                         add_run(&mut sums, &starts, step, self.panel, Run { length, ..rest });
                         rest = Run {

@@ -195,6 +195,7 @@ impl Vector for Avx512 {
         }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn trunc(self) -> Self { Self(_mm512_roundscale_ps::<TOWARDS_ZERO>(self.0)) }
         fn max(self, other: Self) -> Self { Self(_mm512_max_ps(other.0, self.0)) }

@@ -22,7 +22,7 @@ fn grow<'g>(case: &'g Case, shape: &[usize], mut values: Vec<Var<'g>>) -> Vec<Va
             _ => case.choose(&values),
         };
         let (a, b) = (case.choose(&values), operand());
-        let next = match case.size(0, 12) {
+        let next = match case.size(0, 13) {
             0 => a + b,
             1 => b - a,
             2 => a * b,
@@ -35,6 +35,7 @@ fn grow<'g>(case: &'g Case, shape: &[usize], mut values: Vec<Var<'g>>) -> Vec<Va
             9 => a.gate(b),
             10 => a.relu().select(b, operand()),
             11 => a.abs().sqrt(),
+            12 => a.greater(0.0).select(a, a * b),
             _ => b.stretch(shape),
         };
         values.push(next);

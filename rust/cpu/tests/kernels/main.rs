@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         products::convolutions,
         products::depthwise_convolutions,
         products::large_convolutions,
+        products::large_filters_with_factors,
         products::dense_small_windows,
         products::more_axes_and_unfolding,
         windows::gathering_and_scattering,

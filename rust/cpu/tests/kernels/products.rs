@@ -78,6 +78,31 @@ pub fn large_convolutions(bench: &mut Bench) {
     geometries.iter().for_each(|geometry| bench.compare(1, TOLERANCE, |case| convolve(case, geometry)));
 }
 
+/// Large filters on few pixels are read where they lie, with what was folded into them applied afterwards.
+pub fn large_filters_with_factors(bench: &mut Bench) {
+    bench.compare(24, TOLERANCE, |case| {
+        let groups = case.choose(&[1, 1, 2]);
+        let [channels, filters] = [case.size(60, 100), case.size(70, 130)].map(|size| size * groups);
+        let geometry = match case.size(0, 3) {
+            0 => square(1, [channels, filters, groups], [case.size(13, 16), 3, 1, 1]),
+            1 => square(case.size(1, 2), [8 * channels, filters, groups], [case.size(1, 10), 1, 2, 0]),
+            _ => square(
+                case.size(1, 2),
+                [channels, filters, groups],
+                [case.size(3, 7), 3, case.size(1, 2), case.size(0, 1)],
+            ),
+        };
+        let stable = |shape: &[usize]| case.slot(shape, case.numbers(shape.iter().product()), true).0;
+        let mut output =
+            case.source(&geometry.input_shape()).convolve(stable(&geometry.filter_shape()), None, &geometry);
+        for _ in 0..case.size(0, 2) {
+            let factors = stable(&[1, filters, 1, 1]);
+            output = output * if case.flip() { factors } else { factors.exp() } + stable(&[1, filters, 1, 1]);
+        }
+        case.output_with_epilogue(output);
+    });
+}
+
 /// The shapes for which Winograd's method is chosen: few tiles and many, with every kind of border.
 pub fn dense_small_windows(bench: &mut Bench) {
     bench.compare(40, TOLERANCE, |case| {

@@ -66,7 +66,7 @@ pub fn any_shape(case: &Case) -> Vec<usize> {
 
 pub fn softmax(bench: &mut Bench) {
     let build = |case: &Case| {
-        let shape = any_shape(case);
+        let shape = if case.size(0, 3) == 0 { vec![case.size(1, 70), case.size(1, 13)] } else { any_shape(case) };
         let scores = case.source(&shape) * case.choose(&[1.0, 30.0]) + case.choose(&[0.0, -500.0, 500.0]);
         case.output(scores.softmax(case.size(0, shape.len() - 1)));
     };

@@ -17,9 +17,14 @@ use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces};
 use crate::product::{Ahead, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
 use crate::sink::Sink;
+use crate::threads::share;
 
-/// The most tiles that are multiplied at once.
-const MAX_BLOCK: usize = 2 * ROW_GROUP;
+/// The tiles that are multiplied at once by a large filter, and the most that are, so as to leave no tiny last block.
+const LARGE_BLOCK: usize = 2 * ROW_GROUP;
+const MAX_BLOCK: usize = LARGE_BLOCK + ROW_GROUP / 2;
+
+/// The part of a panel that is transformed and then multiplied while it is in the cache.
+const CACHED_SLICE: usize = 96 << 10;
 
 /// Transformed tiles of more elements outgrow the cache. They are then read once for a band of so many columns.
 const CACHED_TILES: usize = 64 << 10;
@@ -39,17 +44,47 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     let tiles = Tiles::new(batch, &results);
     // The odd row keeps the points of a channel out of each other's way in the cache.
     let panels = Panels::<V>::new(A * A * (filter.sources | 1), filter.panels.columns);
-    let too_few_blocks = tiles.count < ROW_GROUP * site.threads && panels.count() > tiles.count / ROW_GROUP;
-    let shares_tiles = tiles.count <= panels.columns.min(2 * MAX_BLOCK) || too_few_blocks;
-    let block = if shares_tiles || panels.elements() > 1 << 19 { MAX_BLOCK } else { ROW_GROUP }.min(tiles.count);
-
+    let too_few_blocks = tiles.count < ROW_GROUP * site.threads && panels.count() > 1;
+    let shares_tiles = tiles.count <= panels.columns.min(2 * LARGE_BLOCK) || too_few_blocks;
+    let blocks = match shares_tiles {
+        true if tiles.count <= MAX_BLOCK => 1,
+        true => tiles.count.div_ceil(LARGE_BLOCK),
+        false => {
+            let largest = if panels.elements() > 1 << 19 { LARGE_BLOCK } else { ROW_GROUP };
+            (groups * tiles.count.div_ceil(largest)).next_multiple_of(site.threads) / groups
+        }
+    };
+    let block = tiles.count.div_ceil(blocks).next_multiple_of(2).min(tiles.count);
     let band = if A * A * block * filter.sources > CACHED_TILES && !shares_tiles {
         BAND_COLUMNS / Panels::<V>::WIDTH
     } else {
         1
     };
-    let is_packed = site.is_stable(1) || !shares_tiles;
-    Box::new(Forward::<V, R, A> { filter, sources, results, tiles, panels, block, band, shares_tiles, is_packed })
+    // A transformed filter is several times as large. For few tiles, fetching it is slower than making it again.
+    let has_idle_threads = groups * panels.count() < site.threads;
+    let is_better_made = blocks == 1
+        && (tiles.count <= ROW_GROUP && panels.elements() > CACHED_TILES || 2 * groups * panels.count() < site.threads)
+        && !filter.is_backward
+        && site.has_filter_at_hand();
+    let is_packed = !shares_tiles || has_idle_threads && blocks > 1 || site.is_stable(1) && !is_better_made;
+    let width = (groups * panels.columns / site.threads).max(1).next_multiple_of(V::LANES);
+    let narrow = (!is_packed && has_idle_threads && width < Panels::<V>::WIDTH).then_some(width);
+    let panel = panels.depth * narrow.unwrap_or(Panels::<V>::WIDTH);
+    let slices = if is_packed || blocks > 1 { 1 } else { panel.div_ceil(CACHED_SLICE) };
+    let slice = filter.sources.div_ceil(slices).next_multiple_of(8).min(filter.sources);
+    Box::new(Forward::<V, R, A> {
+        filter,
+        sources,
+        results,
+        tiles,
+        panels,
+        block,
+        band,
+        shares_tiles,
+        is_packed,
+        narrow,
+        slice,
+    })
 }
 
 struct Forward<V, const R: usize, const A: usize> {
@@ -66,12 +101,16 @@ struct Forward<V, const R: usize, const A: usize> {
     shares_tiles: bool,
     /// Whether the whole filter is transformed first. Otherwise each task makes its own panel.
     is_packed: bool,
+    /// The width of the panels that tasks make, if those of the usual width would leave threads idle.
+    narrow: Option<usize>,
+    /// The source channels of its panel that a task makes at once.
+    slice: usize,
 }
 
 impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
     fn scratch(&self) -> Scratch {
         let all_tiles = self.filter.geometry.groups * self.blocks() * self.block_elements();
-        let own_panel = if self.is_packed { 0 } else { self.panels.depth * self.panels.widest() };
+        let own_panel = if self.is_packed { 0 } else { self.slice_elements() + self.taps_elements() };
         let (shared, own_tiles) = if self.shares_tiles { (all_tiles, 0) } else { (0, self.block_elements()) };
         Scratch { shared, per_thread: self.temporary() + own_panel + own_tiles }
     }
@@ -81,12 +120,25 @@ impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
         self.is_packed.then_some(Packing { form: "Winograd's points", elements })
     }
 
+    fn takes_factors(&self) -> bool {
+        !self.is_packed && !self.filter.is_backward
+    }
+
     unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
         let count = self.panels.count();
         call.each_part::<V>(self.filter.geometry.groups * count, self.panels.depth * 8, |part, scratch| {
             for (group, index) in part.map(|index| (index / count, index % count)) {
                 // SAFETY: by the caller; the panel is the task's own.
-                unsafe { self.transform_filter(call, group, index, scratch, self.panel_in(packed, group, index)) };
+                unsafe {
+                    let to = self.panel_in(packed, group, index);
+                    self.transform_filter(
+                        call,
+                        group,
+                        [self.panels.panel(index).0, 0..self.filter.sources],
+                        scratch,
+                        to,
+                    );
+                }
             }
         });
     }
@@ -121,12 +173,19 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         A * A * self.planes(Ptr::NULL, self.filter.sources).plane
     }
 
-    /// The start of a thread's scratch holds zeros, a packed panel or products, one after the other.
+    /// The start of a thread's scratch holds zeros, a panel before its transform or products, one after the other.
     fn temporary(&self) -> usize {
-        let widest = self.panels.widest();
-        (self.filter.panels.depth * widest)
-            .max(A * A * self.planes(Ptr::NULL, self.band * Panels::<V>::WIDTH + V::LANES).plane)
-            .next_multiple_of(LINE)
+        let products = A * A * self.planes(Ptr::NULL, self.band * Panels::<V>::WIDTH + V::LANES).plane;
+        self.taps_elements().max(products).max(self.filter.sources).next_multiple_of(LINE)
+    }
+
+    /// The size of a slice of a panel before its transform, and after it.
+    fn taps_elements(&self) -> usize {
+        (R * R * self.slice * self.panels.widest()).next_multiple_of(LINE)
+    }
+
+    fn slice_elements(&self) -> usize {
+        (A * A * (self.slice | 1) * self.panels.widest()).next_multiple_of(LINE)
     }
 
     fn panel_in(&self, packed: Ptr, group: usize, index: usize) -> Ptr {
@@ -145,7 +204,8 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                         self.transform_tiles(call, group, self.block_tiles(block), scratch, planes);
                         for band in pieces(0..self.panels.count(), self.band) {
                             let filter = self.panel_in(packed, group, band.start);
-                            self.multiply(call, [group, block], band, [planes.start, filter, scratch]);
+                            let (all, places) = (0..self.filter.sources, [planes.start, filter, scratch]);
+                            self.multiply(call, [group, block], [self.panels.columns_of(band), all], places, None);
                         }
                     }
                 }
@@ -154,7 +214,12 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
     }
 
     unsafe fn by_panels(&self, call: &Call<'_>, packed: Option<Ptr>) {
-        let (groups, count, sources) = (self.filter.geometry.groups, self.panels.count(), self.filter.sources);
+        let (groups, sources) = (self.filter.geometry.groups, self.filter.sources);
+        let count = self.narrow.map_or(self.panels.count(), |width| self.panels.columns.div_ceil(width));
+        let columns = |index: usize| match self.narrow {
+            Some(width) => index * width..self.panels.columns.min((index + 1) * width),
+            None => self.panels.panel(index).0,
+        };
         let planes = |group: usize, block: usize| {
             self.planes(call.shared + (group * self.blocks() + block) * self.block_elements(), sources)
         };
@@ -169,21 +234,39 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                 }
             }
         });
-        call.each_part::<V>(groups * count, self.tiles.count * self.panels.depth, |part, scratch| {
-            for (group, index) in part.map(|index| (index / count, index % count)) {
-                let panel = packed.map_or(scratch + self.temporary(), |packed| self.panel_in(packed, group, index));
-                // SAFETY: by the caller; the panel's channels of the result are the task's own.
-                unsafe {
-                    if packed.is_none() {
-                        self.transform_filter(call, group, index, scratch, panel);
-                    }
-                    for block in 0..self.blocks() {
-                        self.multiply(
-                            call,
-                            [group, block],
-                            index..index + 1,
-                            [planes(group, block).start, panel, scratch],
-                        );
+        // A task that makes its panel uses it for all blocks.
+        let splits = if packed.is_some() { self.blocks() } else { 1 };
+        call.each_part::<V>(groups * count * splits, self.tiles.count * self.panels.depth / splits, |part, scratch| {
+            for task in part {
+                let (group, index, split) = (task / splits / count, task / splits % count, task % splits);
+                let own = scratch + self.temporary();
+                let panel = packed.map_or(own, |packed| self.panel_in(packed, group, index));
+                // There are several slices only if there is one block.
+                for slice in pieces(0..sources, self.slice) {
+                    // SAFETY: by the caller; the panel's channels of these blocks are the task's own.
+                    unsafe {
+                        if packed.is_none() {
+                            self.transform_filter(
+                                call,
+                                group,
+                                [columns(index), slice.clone()],
+                                own + self.slice_elements(),
+                                own,
+                            );
+                        }
+                        let (next, rest) = if slice.end < sources { (index, slice.end) } else { (index + 1, 0) };
+                        let next = (packed.is_none() && next < count).then(|| {
+                            self.filter.region(
+                                call.inputs[1],
+                                group,
+                                [columns(next), rest..sources.min(rest + self.slice)],
+                            )
+                        });
+                        for block in share(self.blocks(), splits, split) {
+                            let places = [planes(group, block).start, panel, scratch];
+                            let next = next.filter(|_| block + 1 == self.blocks());
+                            self.multiply(call, [group, block], [columns(index), slice.clone()], places, next);
+                        }
                     }
                 }
             }
@@ -200,13 +283,14 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         }
     }
 
-    unsafe fn transform_filter(&self, call: &Call<'_>, group: usize, index: usize, taps: Ptr, to: Ptr) {
-        let (sources, width) = (self.filter.sources, self.panels.panel(index).2);
+    /// Makes a panel for some result and source channels, by way of `taps`.
+    unsafe fn transform_filter(&self, call: &Call<'_>, group: usize, part: [Range<usize>; 2], taps: Ptr, to: Ptr) {
+        let (sources, width) = (part[1].len(), part[0].len().next_multiple_of(V::LANES));
         V::enter(
             #[inline(always)]
-            // SAFETY: the caller vouches for room for the panel, before and after its transform.
+            // SAFETY: the caller vouches for room for the slice, before and after its transform.
             move || unsafe {
-                self.filter.pack(call.inputs[1], group, index, taps);
+                self.filter.pack(call.inputs[1], group, part, taps);
                 for at in (0..sources * width).step_by(V::LANES) {
                     both_axes!(
                         R => A,
@@ -221,33 +305,38 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         );
     }
 
-    /// Computes some panels' channels of a block of tiles.
+    /// Adds a slice's part of some panels' channels of a block of tiles, and stores them after the last slice.
+    /// `next` is the part of the filter that will be transformed next.
     unsafe fn multiply(
         &self,
         call: &Call<'_>,
         [group, block]: [usize; 2],
-        band: Range<usize>,
+        [columns, slice]: [Range<usize>; 2],
         [tiles, filter, scratch]: [Ptr; 3],
+        next: Option<Region>,
     ) {
-        let (range, columns, sources) = (self.block_tiles(block), self.panels.columns_of(band), self.filter.sources);
-        let (tiles, products) = (self.planes(tiles, sources), self.planes(scratch, columns.len()));
-        let panels = Panels::<V>::new(self.panels.depth, products.row);
+        let (range, sources) = (self.block_tiles(block), slice.len());
+        let (tiles, products) = (self.planes(tiles, self.filter.sources), self.planes(scratch, columns.len()));
+        let panels = Panels::<V>::new(A * A * (sources | 1), products.row);
         let rows: [Row; MAX_BLOCK] =
             std::array::from_fn(|tile| Row { left: tile * tiles.row, output: tile * products.row });
+        let (mut ahead, multiply_adds) = (Ahead::NOTHING, range.len() * sources * products.row);
+        next.into_iter().for_each(|region| ahead.add(region));
+        ahead.during::<V>(A * A * multiply_adds);
         for point in 0..A * A {
             let product = Product {
-                left: tiles.start + point * tiles.plane,
+                left: tiles.start + point * tiles.plane + slice.start,
                 step: 1,
                 runs: &[Run { left: 0, right: point * (sources | 1), length: sources }],
                 right: filter,
                 panels,
                 chosen: 0..panels.count(),
-                sink: Sink::plain(products.start + point * products.plane),
+                sink: Sink::plain(products.start + point * products.plane).for_part(slice.start == 0, true),
             };
-            let mut ahead = Ahead::NOTHING;
-            if A * A * tiles.plane > CACHED_TILES {
+            if sources == self.filter.sources && A * A * tiles.plane > CACHED_TILES {
                 let width = panels.panel(0).2;
                 let start = filter + (point + 1) * (sources | 1) * width;
+                ahead = Ahead::NOTHING;
                 ahead.add(Region {
                     start,
                     rows: panels.count(),
@@ -260,17 +349,20 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                     stride: tiles.row,
                     length: sources,
                 });
-                ahead.during::<V>(range.len() * sources * products.row);
+                ahead.during::<V>(multiply_adds);
             }
             // SAFETY: the planes have a row for each tile of a block.
             unsafe { product.multiply(&rows[..range.len()], &mut ahead) };
         }
-        let sink = call.sink.at_channel(group * self.panels.columns + columns.start);
-        // SAFETY: by the caller.
-        unsafe { self.store(products, range, columns.len(), sink) };
+        if slice.end == self.filter.sources {
+            let first = group * self.panels.columns + columns.start;
+            let (sink, factors) = (call.sink.at_channel(first), call.factors.map(|factors| factors + first));
+            // SAFETY: by the caller.
+            unsafe { self.store(products, range, columns.len(), sink, factors) };
+        }
     }
 
-    unsafe fn store(&self, products: Planes, range: Range<usize>, channels: usize, sink: Sink) {
+    unsafe fn store(&self, products: Planes, range: Range<usize>, channels: usize, sink: Sink, factors: Option<Ptr>) {
         let results = self.results;
         V::enter(
             #[inline(always)]
@@ -282,13 +374,17 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                         let sink = sink.at_channel(channels.start);
                         // SAFETY: the caller vouches for the products, and only pixels inside the image are stored.
                         unsafe {
+                            let factor = match factors {
+                                Some(factors) => V::load_up_to(factors + channels.start, channels.len()),
+                                None => V::splat(1.0),
+                            };
                             both_axes!(
                                 A => TILE,
                                 |y, x| V::load(first + (y * A + x) * products.plane),
                                 |line| collect(line),
                                 |y, row| if y < height {
                                     let start = results.offset(tile.image, tile.top + y, tile.left);
-                                    store_row(&sink, start, results.pixel, row, width, channels.len());
+                                    store_row(&sink, start, results.pixel, (row, factor), width, channels.len());
                                 }
                             );
                         }
@@ -299,9 +395,19 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
     }
 }
 
-/// Stores the first `width` pixels of a row. Those beyond become repeats of the last, which a sink allows.
+/// Stores the first `width` pixels of a row, times a factor. Those beyond become repeats of the last, which a sink allows.
 #[inline(always)]
-unsafe fn store_row<V: Vector>(sink: &Sink, start: usize, pixel: usize, row: [V; TILE], width: usize, count: usize) {
+unsafe fn store_row<V: Vector>(
+    sink: &Sink,
+    start: usize,
+    pixel: usize,
+    (mut row, factor): ([V; TILE], V),
+    width: usize,
+    count: usize,
+) {
+    for x in 0..TILE {
+        row[x] = row[x] * factor;
+    }
     let (mut offsets, mut strips) = ([start; TILE], [[row[0]]; TILE]);
     for x in 1..TILE {
         (offsets[x], strips[x]) =
