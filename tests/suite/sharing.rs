@@ -9,10 +9,13 @@ use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, input, layer, noise};
 use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
 
+use crate::meter;
+
 pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "sharing::nets_keep_one_copy_of_their_filters", one_copy);
     suite.add_on(&Executor::OPTIMISED, "sharing::concurrent_nets_follow_their_weights", concurrent_nets);
     suite.add_on(&Executor::OPTIMISED, "sharing::other_arithmetic_on_the_same_weights_is_not_shared", other_arithmetic);
+    suite.add_on(&[Executor::Cpu], "sharing::a_forgotten_pass_keeps_no_copy_of_its_input", forgotten_pass);
 }
 
 /// Two convolutions, each with a BatchNorm and a Scale to fold in.
@@ -131,5 +134,18 @@ fn other_arithmetic(executor: Executor) -> Outcome {
         assert_close(&predict(&net, &shape)?, &predict(&oracle, &shape)?);
         alive.push(net);
     }
+    Ok(())
+}
+
+fn forgotten_pass(executor: Executor) -> Outcome {
+    let (shape, net) = ([1, 8, 64, 64], nets::net(&definition(8, 64, 1e-5), executor)?);
+    draw_weights(&net, &mut Rng::new(4))?;
+    let (expected, x) = (predict(&net, &shape)?, nets::blob(&net, "x")?.data());
+    let cost_of_new_input = || meter::measure(|| x.fill(1.0)).1.peak_bytes;
+    assert!(cost_of_new_input() >= x.len() * size_of::<f32>());
+    assert_eq!(predict(&net, &shape)?, expected);
+    net.forget_pass()?;
+    assert!(cost_of_new_input() < x.len());
+    assert_eq!(nets::data(&net, "y")?, expected);
     Ok(())
 }

@@ -30,26 +30,32 @@ pub fn check(filler: &FillerParameter, shape: &[usize]) -> Result<()> {
 
 /// Sets a blob's data, drawing from the calling thread's random state.
 pub fn fill(blob: &Blob, filler: &FillerParameter) -> Result<()> {
+    fill_when_read(blob, filler)?;
+    blob.data().recover()
+}
+
+/// [`fill`] with the same result, but no time or pages are spent on numbers that trained weights then replace.
+pub(crate) fn fill_when_read(blob: &Blob, filler: &FillerParameter) -> Result<()> {
     let (shape, data) = (blob.shape(), blob.data());
     check(filler, &shape)?;
     let rows = shape.first().copied().unwrap_or(1).max(1);
     match filler.r#type() {
         "uniform" => {
             let (min, max) = (filler.min(), filler.max());
-            draw(&data, |rng| min + (max - min) * rng.uniform())
+            draw(&data, move |rng| min + (max - min) * rng.uniform())
         }
         "gaussian" => {
             let (mean, std, sparse) = (filler.mean(), filler.std(), filler.sparse());
             let density = sparse as f32 / rows as f32;
-            draw(&data, |rng| if sparse < 0 || rng.uniform() < density { mean + std * rng.normal() } else { 0.0 })
+            draw(&data, move |rng| if sparse < 0 || rng.uniform() < density { mean + std * rng.normal() } else { 0.0 })
         }
         "xavier" => {
             let bound = (3.0 / fan(&shape, filler.variance_norm())).sqrt();
-            draw(&data, |rng| bound * (2.0 * rng.uniform() - 1.0))
+            draw(&data, move |rng| bound * (2.0 * rng.uniform() - 1.0))
         }
         "msra" => {
             let std = (2.0 / fan(&shape, filler.variance_norm())).sqrt();
-            draw(&data, |rng| std * rng.normal())
+            draw(&data, move |rng| std * rng.normal())
         }
         "positive_unitball" => {
             draw(&data, |rng| 1.0 - rng.uniform())?;
@@ -60,9 +66,12 @@ pub fn fill(blob: &Blob, filler: &FillerParameter) -> Result<()> {
     }
 }
 
-fn draw(data: &Storage, next: impl Fn(&mut Rng) -> f32) -> Result<()> {
-    let mut rng = context::fork_rng();
-    data.overwrite(|values| values.fill_with(|| next(&mut rng)))
+fn draw(data: &Storage, next: impl Fn(&mut Rng) -> f32 + Send + Sync + 'static) -> Result<()> {
+    let rng = context::fork_rng();
+    data.promise(move |values| {
+        let mut rng = rng.clone();
+        values.fill_with(|| next(&mut rng));
+    })
 }
 
 fn fan(shape: &[usize], norm: VarianceNorm) -> f32 {

@@ -56,7 +56,11 @@ enum Head {
     Borrowed(Arc<Snapshot>),
     /// Nowhere: a plan did not store them.
     Dropped(Arc<dyn Recompute>, Slot),
+    /// Nowhere yet: this will write so many of them into the host's buffer, which exists.
+    Promised(Arc<Writer>, usize),
 }
+
+type Writer = dyn Fn(&mut [f32]) + Send + Sync;
 
 struct State {
     buffers: [Option<Buffer>; 2],
@@ -85,6 +89,14 @@ fn side_of(place: Place<'_>) -> usize {
 impl State {
     fn changed(&mut self, head: Head) {
         (self.head, self.version, self.origin) = (head, new_version(), None);
+    }
+
+    fn keep_promise(&mut self) {
+        if let (Head::Promised(writer, count), Some(buffer)) = (&self.head, &self.buffers[HOST]) {
+            // SAFETY: the host's buffer is never replaced, and had room then. The lock keeps other Rust users out.
+            writer(unsafe { std::slice::from_raw_parts_mut(buffer.address() as *mut f32, *count) });
+            self.head = Head::Held { side: HOST, synced: 0 };
+        }
     }
 
     fn has_escaped(&mut self) -> bool {
@@ -143,8 +155,8 @@ impl State {
                 self.before_overwriting(&buffer)?;
                 snapshot.copy_into(&buffer)?;
             }
-            Head::Zeros | Head::Dropped(..) if is_new => {}
-            Head::Zeros | Head::Dropped(..) => {
+            Head::Zeros | Head::Dropped(..) | Head::Promised(..) if is_new => {}
+            Head::Zeros | Head::Dropped(..) | Head::Promised(..) => {
                 self.before_overwriting(&buffer)?;
                 buffer.clear(capacity)?;
             }
@@ -199,6 +211,13 @@ impl Storage {
     /// Like [`Storage::write`] for a closure that sets every element, so that the old values are not fetched.
     pub fn overwrite<T>(&self, writer: impl FnOnce(&mut [f32]) -> T) -> Result<T> {
         self.write_as(Use::Overwrite, writer)
+    }
+
+    /// Like [`Storage::overwrite`], but the closure waits until the values are needed, which may be never.
+    /// The memory is reserved now, and left untouched.
+    pub(crate) fn promise(&self, writer: impl Fn(&mut [f32]) + Send + Sync + 'static) -> Result<()> {
+        self.acquire(None, Use::Overwrite)?;
+        self.replace(Head::Promised(Arc::new(writer), self.count), None)
     }
 
     fn write_as<T>(&self, usage: Use, writer: impl FnOnce(&mut [f32]) -> T) -> Result<T> {
@@ -345,6 +364,13 @@ impl Storage {
         self.set_head(Head::Zeros, None);
     }
 
+    /// As [`Storage::discard`], for values that a pass did not store.
+    pub(crate) fn discard_if_dropped(&self) {
+        if matches!(self.shared.state.lock().head, Head::Dropped(..)) {
+            self.discard();
+        }
+    }
+
     /// Records that a pass computed new values without storing them.
     pub(crate) fn mark_dropped(&self, pass: Arc<dyn Recompute>, slot: Slot) {
         self.set_head(Head::Dropped(pass, slot), None);
@@ -374,7 +400,7 @@ impl Storage {
                 let other = state.buffers[1 - side].clone().filter(|_| synced >= self.count);
                 state.buffers[side].clone().into_iter().chain(other).collect()
             }
-            Head::Zeros | Head::Dropped(..) => Vec::new(),
+            Head::Zeros | Head::Dropped(..) | Head::Promised(..) => Vec::new(),
         };
         if state.has_escaped() {
             // No write through such a view is announced, so its memory cannot be shared.
@@ -399,10 +425,11 @@ impl Storage {
         self.restrict_views(view::STALE);
     }
 
-    /// The state, once its values are no longer dropped. No lock is held while they are recomputed.
+    /// The state, once its values are neither promised nor dropped. No lock is held while they are recomputed.
     fn recovered(&self, remember: bool) -> Result<MutexGuard<'_, State>> {
         loop {
-            let state = self.shared.state.lock();
+            let mut state = self.shared.state.lock();
+            state.keep_promise();
             let Head::Dropped(pass, slot) = state.head.clone() else { return Ok(state) };
             let version = state.version;
             drop(state);

@@ -172,6 +172,15 @@ fn a_view_survives_shrinking_and_is_retired_by_growth() {
 }
 
 #[test]
+fn a_promise_is_kept_when_read_and_never_if_replaced() {
+    let [read, replaced] = [(); 2].map(|()| Storage::new(COUNT));
+    read.promise(|values| values.fill(3.0)).unwrap();
+    replaced.promise(|_| panic!("nobody needs these values")).unwrap();
+    replaced.copy_from(&read).unwrap();
+    assert_eq!([read.to_vec().unwrap(), replaced.to_vec().unwrap()], [[3.0; COUNT]; 2]);
+}
+
+#[test]
 fn an_impossible_allocation_is_an_error() {
     for count in [usize::MAX, 1 << 58] {
         assert_eq!(Buffer::new(None, count).err().map(|error| error.kind()), Some(ErrorKind::OutOfMemory));

@@ -155,7 +155,7 @@ impl NetBuilder {
     fn fill_blobs(&mut self) -> Result<()> {
         for (index, filler) in &self.unfilled {
             let Param { blob, owner: (layer, _), .. } = &self.net.params[*index];
-            filler::fill(blob, filler).map_err(|error| self.net.layers[*layer].blame(error))?;
+            filler::fill_when_read(blob, filler).map_err(|error| self.net.layers[*layer].blame(error))?;
         }
         self.net.blobs.iter().try_for_each(|named| self.table.set_loss_weight(named.id, named.loss_weight))
     }

@@ -173,6 +173,15 @@ impl Net {
         })
     }
 
+    /// Says that nobody will read the latest pass's inner blobs; those that it did not store become zeros.
+    /// Its inputs can then be overwritten without being copied first.
+    pub fn forget_pass(&self) -> Result<()> {
+        self.0.runner.with(|runner| {
+            runner.table.discard_dropped();
+            Ok(())
+        })
+    }
+
     /// Gives every blob the shape that the inputs now call for. A forward pass does this by itself.
     pub fn reshape(&self) -> Result<()> {
         self.reshape_range(self.all_layers())

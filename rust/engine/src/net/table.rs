@@ -64,6 +64,10 @@ impl Table {
         self.blobs.iter().try_for_each(|blob| blob.data().recover())
     }
 
+    pub fn discard_dropped(&self) {
+        self.blobs.iter().for_each(|blob| blob.data().discard_if_dropped());
+    }
+
     pub fn is_loss(&self, id: BlobId) -> bool {
         self.loss_weights[id] != 0.0
     }

@@ -15,20 +15,20 @@ impl Net {
     /// Loads a `.caffemodel`, binary or HDF5. Returns the names of the layers that got no weights from it.
     /// After an error the net's weights are as they were.
     pub fn load_weights(&self, path: &Path) -> Result<Vec<String>> {
-        self.load_stored(&weights::read(path)?, &path.display().to_string())
+        self.load_stored(weights::read(path)?, &path.display().to_string())
     }
 
     /// [`Net::load_weights`] from memory. `source` names the bytes in messages.
     pub fn load_weights_from(&self, bytes: &[u8], source: &str) -> Result<Vec<String>> {
-        self.load_stored(&weights::decode(bytes, source)?, source)
+        self.load_stored(weights::decode(bytes, source)?, source)
     }
 
     /// [`Net::load_weights`] from a decoded file.
-    pub fn load_stored(&self, stored: &[StoredLayer], source: &str) -> Result<Vec<String>> {
+    pub fn load_stored(&self, mut stored: Vec<StoredLayer>, source: &str) -> Result<Vec<String>> {
         let targets = self.layers_by_weights_name();
         let mut loads = Vec::new();
         let mut loaded = vec![false; self.params().len()];
-        for StoredLayer { name, blobs } in stored {
+        for (record, StoredLayer { name, blobs }) in stored.iter().enumerate() {
             let Some(&index) = targets.get(name.as_str()) else { continue };
             let layer = &self.layers()[index];
             if blobs.is_empty() && layer.type_name() == "Normalize" {
@@ -36,8 +36,8 @@ impl Net {
                 continue;
             }
             let pairs = self.pair_up(index, blobs).map_err(|error| layer.blame(error).within(source))?;
-            for (position, stored) in pairs {
-                loads.push((&layer.params()[position], stored));
+            for (position, _) in pairs {
+                loads.push((&layer.params()[position], record, position));
                 loaded[layer.param_indices[position]] = true;
             }
         }
@@ -53,7 +53,11 @@ impl Net {
             some_names(untouched.iter().map(String::as_str)),
             some_names(offered())
         );
-        self.exclusively(|| loads.into_iter().try_for_each(|(blob, stored)| blob.load(stored, false)))?;
+        // Each stored blob is freed as soon as it is copied, so that the weights are never in memory twice.
+        let load = |(blob, record, position): (&Blob, usize, usize)| {
+            stored[record].blobs[position].take().map_or(Ok(()), |values| blob.load(&values, false))
+        };
+        self.exclusively(|| loads.into_iter().try_for_each(load))?;
         if !untouched.is_empty() {
             log::warn!("{source} has no weights for these layers, which keep theirs: {}", untouched.join(", "));
         }

@@ -18,6 +18,10 @@ natives! {
         (0..passes).try_for_each(|_| net.forward().map(drop))
     }
 
+    fn forgetPass(_this: Stateless, net: Arc<Net>) {
+        net.forget_pass()
+    }
+
     fn setDebugInfo(_this: Stateless, net: Arc<Net>, enabled: bool) {
         net.set_debug_info(enabled);
         Ok(())

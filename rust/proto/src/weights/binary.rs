@@ -1,7 +1,11 @@
 //! Takes layer names and blobs from a binary `NetParameter` and skips all else unread: forks reuse its field numbers.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
 use super::{StoredBlob, StoredLayer};
-use crate::limits::{Budget, MAX_AXES};
+use crate::limits::{Budget, MAX_AXES, MAX_BINARY_BYTES};
 use crate::wire::{self, Reader, Value, half};
 
 /// The field numbers of a layer's name and blobs, in one version of the schema.
@@ -32,6 +36,40 @@ pub fn layers(bytes: &[u8]) -> Result<Vec<StoredLayer>, String> {
         return Err("it holds no layers".into());
     }
     records.into_iter().map(|(record, numbers)| layer(record, numbers, &mut budget)).collect()
+}
+
+/// [`layers`] for an ordinary file, of which only one layer's bytes are in memory at a time.
+/// `None` if anything is unusual or wrong, which takes the whole file to judge.
+pub fn stream_layers(path: &Path) -> Option<Vec<StoredLayer>> {
+    let size = path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= MAX_BINARY_BYTES)?.len();
+    let mut file = BufReader::new(File::open(path).ok()?);
+    let (mut budget, mut layers, mut record) = (Budget::default(), Vec::new(), Vec::new());
+    while !file.fill_buf().ok()?.is_empty() {
+        // Every field that is expected has a length. Those without numbers are a net's name, inputs and state.
+        let key = stream_varint(&mut file).filter(|key| key & 7 == 2)?;
+        let numbers = match key >> 3 {
+            100 => Some(CURRENT),
+            2 => Some(V1),
+            1 | 3 | 6 | 8 => None,
+            _ => return None,
+        };
+        let length = stream_varint(&mut file).filter(|&length| length <= size)?;
+        record.clear();
+        record.try_reserve_exact(length as usize).ok()?;
+        (&mut file).take(length).read_to_end(&mut record).ok().filter(|&read| read as u64 == length)?;
+        if let Some(numbers) = numbers {
+            budget.add_layer().ok()?;
+            layers.push(layer(&record, numbers, &mut budget).ok()?);
+        }
+    }
+    (!layers.is_empty()).then_some(layers)
+}
+
+fn stream_varint(file: &mut impl BufRead) -> Option<u64> {
+    let mut bytes = [0; 10];
+    let is_last = |byte: &mut u8| file.read_exact(std::slice::from_mut(byte)).map(|()| *byte < 0x80).ok();
+    bytes.iter_mut().map(is_last).find(|&is_last| is_last != Some(false))??;
+    Reader(&bytes).varint().ok()
 }
 
 fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLayer, String> {

@@ -90,6 +90,9 @@ pub fn read(path: &Path) -> Result<Vec<StoredLayer>> {
     if hdf5::is_hdf5_file(path) {
         return hdf5_file::read(&hdf5::Reader::open(path)?);
     }
+    if let Some(layers) = binary::stream_layers(path) {
+        return Ok(layers);
+    }
     decode(&files::read_bytes(path)?, &path.to_string_lossy())
 }
 

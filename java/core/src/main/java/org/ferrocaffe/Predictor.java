@@ -86,6 +86,7 @@ public final class Predictor implements AutoCloseable {
         if (!new HashSet<>(inputNames).equals(inputs.keySet())) {
             throw new IllegalArgumentException("the model's inputs are " + inputNames + ", not " + inputs.keySet());
         }
+        net.forgetPass();
         inputs.forEach((name, tensor) -> {
             if (tensor == null) {
                 throw new IllegalArgumentException("null was given for the input '" + name + "'");
