@@ -160,11 +160,18 @@ def mean(ratios: list[float]) -> object:
     return statistics.geometric_mean(ratios) if ratios else ""
 
 
+def cores() -> int:
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
+    allowed = len(os.sched_getaffinity(0))
+    return allowed if quota == "max" else max(1, min(allowed, int(quota) // int(period)))
+
+
 def main() -> int:
     usual, for_many_cores = ["training", "opencv", "onnx", "memory", "growth"], ["large", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: {' '.join(usual)}")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: all cores")
+    parser.add_argument("--threads", type=int, default=cores(), help="default: the cores that the process may use")
     parser.add_argument("--passes", type=int, default=5, help="the fewest passes of which a time is the median")
     parser.add_argument("--layouts", nargs="+", choices=["nchw", "nhwc"], default=["nchw", "nhwc"], help="PyTorch's")
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch")

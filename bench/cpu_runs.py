@@ -122,7 +122,7 @@ class Sides:
 
     def onnxruntime(self, model: Deployed) -> Run:
         exported = model.weights.with_suffix(".onnx")
-        self.execute("ferrocaffe", "export", "-model", model.definition, "-weights", model.weights, "-output", exported)
+        self.execute("ferrocaffe", "export", "-model", model.definition, "-weights", model.weights, exported)
         arguments = [exported, self.passes, *model.input_arguments()]
         return self.report(self.inference_python, HERE / "cpu_peers.py", "onnxruntime", *arguments)
 

@@ -174,6 +174,9 @@ use_open_nsfw() {
     fi
 }
 
+# OpenCV 5 reads no Caffe models.
+inference_peers() { install_once inference-peers-1 pip_install 'opencv-python-headless>=4.8,<5' 'onnxruntime>=1.20,<2'; }
+
 install_torch() { conda create "$1" pytorch-cpu; }
 
 torch_python() {

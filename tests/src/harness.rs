@@ -4,6 +4,7 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
+use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Device, NetOptions, Precision, context};
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -21,7 +22,11 @@ pub enum Executor {
     Reference,
     /// Plain loops on plans and a memory like a GPU's, which tests the planner and the storage on any host.
     Fused,
+    /// With the processor's best instructions.
     Cpu,
+    /// With lesser instructions, and an odd number of threads.
+    Avx2,
+    Portable,
     Gpu,
     GpuTf32,
 }
@@ -33,12 +38,16 @@ impl Executor {
     pub const OPTIMISED: [Self; 3] = [Self::Fused, Self::Cpu, Self::Gpu];
     /// Those that users have, in full f32.
     pub const DEVICES: [Self; 2] = [Self::Cpu, Self::Gpu];
+    /// The CPUs of other hosts.
+    pub const LESSER_CPUS: [Self; 2] = [Self::Avx2, Self::Portable];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Reference => "reference",
             Self::Fused => "fused",
             Self::Cpu => "cpu",
+            Self::Avx2 => "avx2",
+            Self::Portable => "portable",
             Self::Gpu => "gpu",
             Self::GpuTf32 => "gpu_tf32",
         }
@@ -49,12 +58,19 @@ impl Executor {
     }
 
     pub fn options(self) -> NetOptions {
+        fn cpu(instructions: InstructionSet) -> Arc<dyn Backend> {
+            backend_with(instructions, 3).expect("the processor should have the instructions")
+        }
+        static AVX2: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| cpu(InstructionSet::Avx2));
+        static PORTABLE: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| cpu(InstructionSet::Portable));
         let on = |device, precision| NetOptions { device: Some(device), precision: Some(precision), backend: None };
-        let loops = |backend: Arc<dyn Backend>| NetOptions { backend: Some(backend), ..NetOptions::default() };
+        let on_backend = |backend: Arc<dyn Backend>| NetOptions { backend: Some(backend), ..NetOptions::default() };
         match self {
-            Self::Reference => loops(Arc::new(Reference::default())),
-            Self::Fused => loops(Arc::new(Simulated)),
+            Self::Reference => on_backend(Arc::new(Reference::default())),
+            Self::Fused => on_backend(Arc::new(Simulated)),
             Self::Cpu => on(Device::Cpu, Precision::Fp32),
+            Self::Avx2 => on_backend(AVX2.clone()),
+            Self::Portable => on_backend(PORTABLE.clone()),
             Self::Gpu => on(Device::Gpu(0), Precision::Fp32),
             Self::GpuTf32 => on(Device::Gpu(0), Precision::Tf32),
         }
@@ -64,6 +80,7 @@ impl Executor {
 /// Something without which a test is skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
+    Avx2,
     Gpu,
     /// A GPU that nothing else uses, not even other tests.
     GpuAlone,
@@ -81,6 +98,7 @@ impl Need {
         static NO_GPU: LazyLock<Option<String>> =
             LazyLock::new(|| context::gpu_count().err().map(|cause| cause.to_string()));
         match self {
+            Self::Avx2 => (!InstructionSet::Avx2.is_available()).then(|| "the processor lacks AVX2".to_owned()),
             Self::Gpu => NO_GPU.clone(),
             Self::GpuAlone if !self.is_required() => Some("FERROCAFFE_GPU_ALONE is not 1".to_owned()),
             Self::GpuAlone => NO_GPU.clone(),
@@ -98,7 +116,7 @@ impl Need {
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
             Self::GpuAlone => is("FERROCAFFE_GPU_ALONE", "1"),
-            Self::NoGpu | Self::Checkout => false,
+            Self::Avx2 | Self::NoGpu | Self::Checkout => false,
             Self::Shared => is("CI", "true"),
             Self::RealCaffe | Self::OnnxRuntime | Self::OpenNsfw => false,
         }
@@ -138,7 +156,12 @@ impl Suite {
         test: impl Fn(Executor) -> Outcome + Clone + Send + 'static,
     ) {
         for &executor in executors {
-            let (needs, test) = (if executor.is_gpu() { &[Need::Gpu][..] } else { &[] }, test.clone());
+            let needs: &[Need] = match executor {
+                Executor::Avx2 => &[Need::Avx2],
+                _ if executor.is_gpu() => &[Need::Gpu],
+                _ => &[],
+            };
+            let test = test.clone();
             self.add_needing(needs, &format!("{name}::{}", executor.name()), move || test(executor));
         }
     }

@@ -17,6 +17,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::EXACT, "random::dropout_keeps_its_share", dropout_keeps_its_share);
     suite.add_on(&Executor::EXACT, "random::stochastic_pooling_draws_by_size", stochastic_pooling_draws_by_size);
     suite.add_on(&Executor::OPTIMISED, "random::one_seed_gives_one_result", one_seed_gives_one_result);
+    let cpus = [&[Executor::Cpu][..], &Executor::LESSER_CPUS].concat();
+    suite.add_on(&cpus, "random::a_busy_pool_changes_no_bit", a_busy_pool_changes_no_bit);
 }
 
 fn filled(settings: &str, shape: &[usize]) -> Outcome<Vec<f32>> {
@@ -119,6 +121,31 @@ fn stochastic_pooling_draws_by_size(executor: Executor) -> Outcome {
         check_share(&format!("the share of {value}"), drawn.iter().map(|&y| y == value), f64::from(value) / 8.0);
     }
     assert!(pooled("")?.iter().all(|y| (y - 26.0 / 8.0).abs() < 1e-5), "a test pass gives the expected value");
+    Ok(())
+}
+
+/// A net that finds the pool taken by another works alone, and must cut its sums in the same places.
+fn a_busy_pool_changes_no_bit(executor: Executor) -> Outcome {
+    let images = "dummy_data_param { shape { dim: 8 dim: 16 dim: 20 dim: 20 } data_filler { type: 'gaussian' } }";
+    let filters = "convolution_param { num_output: 24 kernel_size: 3 weight_filler { type: 'msra' } }";
+    let definition = [
+        layer("x", "DummyData", "", "x", images),
+        layer("a", "Convolution", "x", "a", filters),
+        layer("norm", "BatchNorm", "a", "a", ""),
+        layer("relu", "ReLU", "a", "a", ""),
+        layer("b", "Convolution", "a", "b", filters),
+        layer("loss", "Reduction", "b", "loss", "reduction_param { operation: SUMSQ } loss_weight: 1e-4"),
+    ];
+    let train = || {
+        let solver = nets::solver("base_lr: 0.1 random_seed: 5", &definition.concat(), executor)?;
+        assert!(solver.step(4)?.is_finite());
+        Outcome::Ok(nets::weights(solver.net())?.concat())
+    };
+    let alone = train()?;
+    std::thread::scope(|scope| {
+        let crowd: Vec<_> = (0..4).map(|_| scope.spawn(train)).collect();
+        crowd.into_iter().for_each(|thread| assert!(thread.join().unwrap().unwrap() == alone));
+    });
     Ok(())
 }
 
