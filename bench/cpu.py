@@ -138,7 +138,8 @@ class Benchmarks:
         heading("Training (batches)", "ms", "ms", "Growth", "MiB", "MiB", "Growth")
         for name, batch in (("cifar10_quick", 100), ("googlenet", 2), ("resnet50", 2)):
             small, large = (self.sides.train(self.training_net(name, size)) for size in (batch, 10 * batch))
-            row(f"{name} ({batch}, {10 * batch})", small.ms, large.ms, large.ms / small.ms, small.mib, large.mib, large.mib / small.mib)
+            times, sizes = [small.ms, large.ms, large.ms / small.ms], [small.mib, large.mib, large.mib / small.mib]
+            row(f"{name} ({batch}, {10 * batch})", *times, *sizes)
 
     def large(self) -> None:
         heading("Net (batch)", "Ferrocaffe", "Of the peak", "PyTorch", "Ratio")
