@@ -7,7 +7,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
@@ -15,6 +14,7 @@ import java.util.Map;
 import java.util.Random;
 import java.util.function.DoubleSupplier;
 import java.util.regex.Pattern;
+import java.util.stream.LongStream;
 import org.ferrocaffe.Blob;
 import org.ferrocaffe.Device;
 import org.ferrocaffe.Model;
@@ -55,7 +55,9 @@ public final class TimeCpu {
             fill(net.blob("label"), () -> random.nextInt(LABELS));
             float[] loss = new float[1];
             double ms = medianMs(() -> loss[0] = net.forwardBackward(), passes);
-            print(ms, loss[0], 3 * products(net, net.layerNames()) - products(net, firstWithWeights(net)), net.device());
+            // Each layer has two gradients, but the first has none for its input.
+            long products = 3 * products(net).sum() - products(net).findFirst().orElse(0);
+            print(ms, loss[0], products, net.device());
         }
     }
 
@@ -69,7 +71,7 @@ public final class TimeCpu {
                 }
             }
             net.saveWeights(caffemodel);
-            System.out.println("{\"products\": " + products(net, net.layerNames()) + "}");
+            System.out.println("{\"products\": " + products(net).sum() + "}");
         }
     }
 
@@ -88,22 +90,13 @@ public final class TimeCpu {
         }
     }
 
-    /** The multiply-adds of the forward pass of the layers that have a filter or a matrix, and a top of their name. */
-    private static long products(Net net, List<String> layers) {
-        long products = 0;
-        for (String layer : layers) {
-            List<Blob> parameters = net.parameters(layer);
-            if (!parameters.isEmpty() && parameters.get(0).shape().length > 1) {
-                products += (long) net.blob(layer).size() * (parameters.get(0).size() / parameters.get(0).shape()[0]);
-            }
-        }
-        return products;
-    }
-
-    /** No gradient is computed for this layer's input. */
-    private static List<String> firstWithWeights(Net net) {
-        return Arrays.asList(net.layerNames().stream().filter(layer -> !net.parameters(layer).isEmpty()).limit(1)
-            .toArray(String[]::new));
+    /** The forward multiply-adds of each layer that has a filter or a matrix. Its top must bear its name. */
+    private static LongStream products(Net net) {
+        return net.layerNames().stream().filter(layer -> !net.parameters(layer).isEmpty()).mapToLong(layer -> {
+            Blob weights = net.parameters(layer).get(0);
+            int[] shape = weights.shape();
+            return shape.length > 1 ? (long) net.blob(layer).size() * (weights.size() / shape[0]) : 0;
+        }).filter(products -> products > 0);
     }
 
     private static Tensor read(Path file, int[] shape) throws IOException {
@@ -143,7 +136,8 @@ public final class TimeCpu {
         if (!Double.isFinite(result)) {
             throw new IllegalStateException("the result is " + result);
         }
-        System.out.println(String.format(Locale.ROOT, "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"by\": \"%s\"}",
+        System.out.println(String.format(Locale.ROOT,
+            "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"by\": \"%s\"}",
             ms, result, products, device.describe()));
     }
 }
