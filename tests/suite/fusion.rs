@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
+    suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::siblings_share_their_gradients_passes", siblings);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::bf16", bf16);
     for kind in Kind::ALL {
         for (precision, tolerance) in
@@ -126,6 +127,25 @@ fn strided_pair() -> Outcome {
     let expected =
         ["copy 1", "convolve+bias+relu 1", "pool 1", "pool-gradient 1", "convolve-filter-gradient 1", "reduce 1"];
     assert_eq!(steps(&net, 4 * 8 * 16 * 16)?, expected);
+    Ok(())
+}
+
+/// Three pointwise convolutions of one image, and a branch that only adds to its gradient.
+fn inception() -> String {
+    FORCE_BACKWARD.to_owned()
+        + &input("x", &[2, 24, 5, 6])
+        + &convolution("a", "x", "num_output: 8 kernel_size: 1")
+        + &convolution("b", "x", "num_output: 5 kernel_size: 1")
+        + &convolution("c", "b", "num_output: 4 kernel_size: 3 pad: 1")
+        + &layer("d", "Pooling", "x", "d", "pooling_param { pool: AVE kernel_size: 3 pad: 1 }")
+        + &convolution("e", "x", "num_output: 3 kernel_size: 1 bias_term: false")
+        + &layer("all", "Concat", "a c d e", "all", "")
+}
+
+fn siblings(executor: Executor) -> Outcome {
+    let net = agrees_with_the_reference(&inception(), "all", executor.options(), 1e-4)?;
+    let gradients = steps(&net, 2 * 24 * 5 * 6)?.into_iter().filter(|step| step.starts_with("convolve-"));
+    assert_eq!(gradients.collect::<Vec<_>>(), ["convolve-filter-gradient 1", "convolve-input-gradient+add 1"]);
     Ok(())
 }
 

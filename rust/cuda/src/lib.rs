@@ -36,6 +36,7 @@ pub const TARGET: Target = Target {
     joins_reductions: true,
     has_moments: true,
     selects_pixels: true,
+    merges_siblings: true,
     widens_thin_inputs: true,
     takes_epilogue: |op| {
         use Op::*;

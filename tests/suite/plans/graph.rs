@@ -143,8 +143,10 @@ impl Grower {
                 pick(&mut self.rng, &[(slice, false), new("Crop", &format!("{other} {from}"), "")])
             }
             15 => {
-                let window = pick(&mut self.rng, &["kernel_size: 1 stride: 2", "kernel_size: 1 stride: [3, 1]"]);
-                let settings = format!("convolution_param {{ num_output: {channels} {window} {FILLERS} }}");
+                let window = pick(&mut self.rng, &["stride: 2", "stride: [3, 1]", ""]);
+                let filters = pick(&mut self.rng, &[channels, channels.div_ceil(3)]);
+                let settings =
+                    format!("convolution_param {{ num_output: {filters} kernel_size: 1 {window} {FILLERS} }}");
                 let branches = ["left", "right"].map(|side| format!("{name}_{side}"));
                 let convolutions = branches.each_ref().map(|top| layer(top, "Convolution", from, top, &settings));
                 (convolutions.concat() + &new("Eltwise", &branches.join(" "), "").0, false)

@@ -15,6 +15,7 @@ mod moments;
 mod padding;
 mod pooled;
 mod prune;
+mod siblings;
 mod slots;
 mod thin_inputs;
 
@@ -38,6 +39,8 @@ pub struct Target {
     pub has_moments: bool,
     /// Whether a strided convolution with a 1x1 window is split into pooling and a convolution without a stride.
     pub selects_pixels: bool,
+    /// Whether the gradients of pointwise convolutions of one image are taken together.
+    pub merges_siblings: bool,
     /// Whether a convolution over very few channels is rewritten with [`Op::Repack`].
     pub widens_thin_inputs: bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
@@ -67,6 +70,7 @@ impl Target {
         joins_reductions: false,
         has_moments: false,
         selects_pixels: false,
+        merges_siblings: false,
         widens_thin_inputs: false,
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
@@ -155,6 +159,10 @@ impl Plan {
         let mut graph = moments::expand(graph, target.has_moments)?;
         if target.selects_pixels {
             pooled::select_pixels(&mut graph);
+        }
+        if target.merges_siblings {
+            siblings::merge_gradients(&mut graph);
+            prune(&mut graph);
         }
         if target.inline {
             pooled::hoist_before_gradients(&mut graph);
