@@ -20,6 +20,7 @@ const NETS: [&str; 5] = ["lenet", "cifar10_quick", "alexnet", "googlenet", "resn
 /// An error may be so many times that of rounding, or else as large as conformance allows.
 const ROUNDING_MULTIPLE: f64 = 4.0;
 const LEAST_TOLERANCE: f64 = 1e-3;
+const GREATEST_TOLERANCE: f64 = 0.5;
 
 pub fn register(suite: &mut Suite) {
     for name in NETS {
@@ -69,6 +70,10 @@ fn results(
     definition.state.get_or_insert_default().set_phase(Phase::Train);
     context::set_random_seed(1);
     let net = Net::new(&definition, NetOptions { backend: Some(backend), precision: Some(precision), device: None })?;
+    // With half their units off, fifty normalised layers are chaotic, and no two sums would give the same gradients.
+    for scale in net.layers().iter().filter(|layer| layer.type_name() == "Scale") {
+        scale.params()[1].data().fill(2.0)?;
+    }
     let mut rng = Rng::new(1);
     nets::blob(&net, "label")?.data().overwrite(|labels| labels.fill_with(|| rng.below(10) as f32))?;
     let mut images = noise(&mut rng, nets::blob(&net, "data")?.count());
@@ -102,6 +107,9 @@ fn check(name: &str) -> Outcome {
         };
         let usual = median(&rounding);
         println!("{name} in {precision}: the median error is {:.1e}, and rounding's {usual:.1e}", median(&actual));
+        if ROUNDING_MULTIPLE * usual > GREATEST_TOLERANCE {
+            return Err(format!("in {precision}, rounding alone gives {usual:.1e}, which would hide a fault").into());
+        }
         for (index, (error, rounding)) in actual.into_iter().zip(rounding).enumerate() {
             let tolerance = LEAST_TOLERANCE.max(ROUNDING_MULTIPLE * rounding.max(usual));
             if error.is_nan() || error > tolerance {
