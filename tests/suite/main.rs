@@ -2,6 +2,7 @@
 
 mod conformance;
 mod faults;
+mod feeding;
 mod forks;
 mod full_size;
 mod fusion;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     }
     conformance::register(&mut suite);
     faults::register(&mut suite);
+    feeding::register(&mut suite);
     forks::register(&mut suite);
     full_size::register(&mut suite);
     fusion::register(&mut suite);

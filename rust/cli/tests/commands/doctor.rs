@@ -190,8 +190,9 @@ fn the_cases_reach_every_operation_and_kernel_file() {
             let is_ours = node.op.convolution().is_none_or(|geometry| geometry.axes.len() > 3);
             let own = kernels::launches(plan, index, &kernels::Card::H100).unwrap().into_iter().filter(|_| is_ours);
             let epilogue = (!is_ours && !node.epilogue.is_empty()).then(|| kernels::epilogue(plan, node));
-            sources
-                .extend(own.chain(kernels::depthwise(plan, node, 0)).chain(epilogue).map(|launch| launch.source.text()));
+            sources.extend(
+                own.chain(kernels::depthwise(plan, node, 0)).chain(epilogue).map(|launch| launch.source.text()),
+            );
         }
     }
 

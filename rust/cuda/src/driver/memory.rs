@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cudarc::driver::sys;
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::{Address, ErrorKind, Result};
+use parking_lot::Mutex;
 
 use super::{Context, Event, Stream, call, out_of_memory};
 
@@ -18,6 +19,8 @@ const RETAINED_BYTES: u64 = 256 << 20;
 pub(crate) struct Memory {
     context: Context,
     stream: Arc<Stream>,
+    /// For uploads that nothing is waiting for yet, with the event by which it follows the other.
+    side: Mutex<(Stream, Event)>,
     /// Unlike plain allocations, a pool's neither take long nor stall other nets. Not every card has pools.
     pool: Option<Pool>,
     /// Counts what the stream was given, so that a program waits only when there is something new.
@@ -51,7 +54,8 @@ impl Pool {
 impl Memory {
     pub fn new(context: Context) -> Result<Self> {
         let (stream, pool) = (Arc::new(Stream::new(context)?), Pool::new(context).ok());
-        Ok(Self { context, stream, pool, operations: AtomicU64::new(0) })
+        let side = Mutex::new((Stream::new(context)?, Event::new(context)?));
+        Ok(Self { context, stream, side, pool, operations: AtomicU64::new(0) })
     }
 
     /// Makes a stream wait for all that this one was given since `seen`.
@@ -119,6 +123,16 @@ impl DeviceMemory for Memory {
     unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         self.enqueue(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, stream)) })
+    }
+
+    unsafe fn upload_aside(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+        self.context.bind()?;
+        let (side, event) = &*self.side.lock();
+        // The memory may be new, or still being read by an earlier copy.
+        side.follow(&self.stream, event)?;
+        // SAFETY: the caller vouches for both ranges, and the copy ends before this returns.
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, side.raw()))? };
+        side.synchronise()
     }
 
     unsafe fn download(&self, to: *mut u8, from: Address, bytes: usize) -> Result<()> {

@@ -1,12 +1,17 @@
-//! Loads batches ahead of the net, on a thread of its own.
+//! Loads batches ahead of the net, on a thread of its own, and sends them on to its GPU.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
+use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::{Blob, Result, Shape, error};
 
 /// The most batches to load ahead, whatever the definition asks for.
 const MAX_DEPTH: usize = 64;
+
+/// From this size on a blob goes to the net's GPU while the pass before is running.
+const SENT_AHEAD_COUNT: usize = 1 << 15;
 
 /// What a data layer reads.
 pub trait Source: Send + 'static {
@@ -19,25 +24,33 @@ pub trait Source: Send + 'static {
 
 type Batch = Vec<Blob>;
 
+/// A batch to fill again, and the device that its net has used.
+type Order = (Batch, Option<Arc<dyn DeviceMemory>>);
+
 /// A fixed set of batches goes round between the two threads, so their memory is allocated, and pinned, only once.
 pub struct Prefetcher {
     loaded: Receiver<(Batch, Result<()>)>,
     /// The batch that the net is using.
     current: Batch,
     /// Taken when the prefetcher is dropped.
-    worker: Option<(Sender<Batch>, JoinHandle<()>)>,
+    worker: Option<(Sender<Order>, JoinHandle<()>)>,
 }
 
 impl Prefetcher {
     pub fn start(mut source: Box<dyn Source>, blob_count: usize, depth: usize) -> Result<Prefetcher> {
-        let ((spent, spent_queue), (loaded_queue, loaded)) = (channel::<Batch>(), channel());
+        let ((spent, spent_queue), (loaded_queue, loaded)) = (channel::<Order>(), channel());
         let new_batch = || (0..blob_count).map(|_| Blob::default()).collect();
         for _ in 0..depth.clamp(1, MAX_DEPTH) {
-            let _ = spent.send(new_batch());
+            let _ = spent.send((new_batch(), None));
         }
         let work = move || {
-            for batch in spent_queue {
+            for (batch, device) in spent_queue {
                 let outcome = source.load(&batch);
+                let large = batch.iter().filter(|blob| outcome.is_ok() && blob.count() >= SENT_AHEAD_COUNT);
+                for (blob, device) in large.zip(device.iter().cycle()) {
+                    // If there is no room for it, the batch travels when it is needed.
+                    let _ = blob.data().send_ahead(device);
+                }
                 if loaded_queue.send((batch, outcome)).is_err() {
                     return;
                 }
@@ -52,12 +65,13 @@ impl Prefetcher {
     pub fn deliver(&mut self, tops: &[Blob]) -> Result<()> {
         let (mut batch, outcome) =
             self.loaded.recv().map_err(|_| error!(Internal, "the prefetch thread has failed"))?;
+        let device = tops.first().and_then(|top| top.data().device());
         let outcome = outcome.and_then(|()| {
             std::mem::swap(&mut batch, &mut self.current);
             tops.iter().zip(&self.current).try_for_each(|(top, blob)| top.copy_from(blob, false, true))
         });
         if let Some((spent, _)) = &self.worker {
-            let _ = spent.send(batch);
+            let _ = spent.send((batch, device));
         }
         outcome
     }

@@ -71,6 +71,15 @@ pub trait DeviceMemory: Send + Sync {
     /// Both ranges must be valid. Pinned memory may be read after the call, until `finish` or a program returns.
     unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize) -> Result<()>;
 
+    /// Like [`DeviceMemory::upload`], but it returns when the bytes have arrived, and holds up no later call or program.
+    ///
+    /// # Safety
+    /// Both ranges must be valid.
+    unsafe fn upload_aside(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: by the caller.
+        unsafe { self.upload(to, from, bytes) }.and_then(|()| self.finish())
+    }
+
     /// Returns when the bytes have arrived.
     ///
     /// # Safety
@@ -262,6 +271,15 @@ impl Buffer {
                 (Self::Device(_), Self::Device(_)) => self.copy_from(&source.duplicate(None, end)?, range),
             }
         }
+    }
+
+    /// Copies the first elements, and from the host to a device does so beside whatever that is running.
+    pub fn copy_aside(&self, source: &Self, count: usize) -> Result<()> {
+        let (Self::Device(device), Self::Host(host)) = (self, source) else { return self.copy_from(source, 0..count) };
+        host.note_upload(&*device.memory);
+        let bytes = count.min(device.capacity).min(host.capacity) * FLOAT;
+        // SAFETY: the range lies within both buffers.
+        unsafe { device.memory.upload_aside(device.address, host.as_ptr().cast(), bytes) }
     }
 
     /// A new buffer with the first `count` elements of this one.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::view::{self, Access, HostView};
-use super::{Buffer, Lineage, Place, Recompute, Snapshot};
+use super::{Buffer, DeviceMemory, Lineage, Place, Recompute, Snapshot};
 use crate::ir::Slot;
 use crate::{ErrorKind, Result, ensure};
 
@@ -271,6 +271,25 @@ impl Storage {
     /// The host memory itself, for a binding that must not call in for each element.
     pub fn host_view(&self, access: Access) -> Result<HostView> {
         Ok(HostView::new(self.clone(), self.open_to_views(access)?))
+    }
+
+    /// The device that has a buffer for these elements, if any.
+    pub fn device(&self) -> Option<Arc<dyn DeviceMemory>> {
+        self.shared.state.lock().buffers[DEVICE].as_ref()?.place().cloned()
+    }
+
+    /// Brings new values from the host to a device ahead of their use, while that device goes on with other work.
+    pub fn send_ahead(&self, device: &Arc<dyn DeviceMemory>) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        let capacity = self.capacity(&state)?;
+        if let (Head::Held { side: HOST, synced: 0 }, Some(host)) = (&state.head, state.buffers[HOST].clone()) {
+            self.restrict_views(view::READABLE);
+            let (buffer, _) = state.buffer(Some(device), capacity)?;
+            state.before_overwriting(&buffer)?;
+            buffer.copy_aside(&host, self.count)?;
+            state.head = Head::Held { side: HOST, synced: self.count };
+        }
+        Ok(())
     }
 
     // For host views.

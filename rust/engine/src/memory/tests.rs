@@ -98,7 +98,7 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
             let (which, other, place) = (rng.below(3), rng.below(3), places[rng.below(3)]);
             let (storage, element, value) = (&storages[which], rng.below(COUNT), turn as f32);
             let mut write = |values: &mut [f32]| (values[element], model[which][element]) = (value, value);
-            match rng.below(10) {
+            match rng.below(11) {
                 0 => assert_eq!(storage.to_vec().unwrap(), model[which], "seed {seed}"),
                 1 => {
                     through_view(&views[which], Access::Read, |values| assert_eq!(values, model[which], "seed {seed}"))
@@ -128,6 +128,7 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
                     storage.fill(0.0).unwrap();
                     model[which] = [0.0; COUNT];
                 }
+                9 => storage.send_ahead(&devices[element % 2]).unwrap(),
                 _ => snapshots.push((storage.snapshot().unwrap(), model[which])),
             }
         }
