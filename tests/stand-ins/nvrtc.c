@@ -2,6 +2,8 @@
 
 #include "stand_in.h"
 
+enum { INVALID_OPTION = 5 };
+
 static const int ARCHITECTURES[] = {MAJOR == 12 ? 70 : 75, 80, 86, 90};
 
 int nvrtcVersion(int* major, int* minor) { return *major = MAJOR, *minor = 4, 0; }
@@ -13,8 +15,14 @@ int nvrtcGetSupportedArchs(int* list) { return memcpy(list, ARCHITECTURES, sizeo
 int nvrtcCreateProgram(char** program) { return *program = calloc(1, 64), 0; }
 
 int nvrtcCompileProgram(char* program, int count, const char** options) {
-  int target = 0;
-  for (int i = 0; i < count; ++i) sscanf(options[i], "--gpu-architecture=sm_%d", &target);
+  int target = 0, uses_cache = 1;
+  for (int i = 0; i < count; ++i) {
+    sscanf(options[i], "--gpu-architecture=sm_%d", &target);
+    if (!strcmp(options[i], "--no-cache")) uses_cache = 0;
+  }
+  // 12.4 does not know the option. Without it 13.4 reads the driver's cache, which is damaged.
+  if (MAJOR == 12 && !uses_cache) return INVALID_OPTION;
+  if (MAJOR == 13 && uses_cache) abort();
   note("compiled", target);
   return sprintf(program, CUBIN, target), 0;
 }

@@ -38,6 +38,8 @@ pub struct Nvrtc {
     pub path: PathBuf,
     /// Tells apart the builds of one version.
     file_size: u64,
+    /// From 12.9 on it starts the driver and trusts the driver's cache, unless told not to. Ours is checked.
+    would_use_drivers_cache: bool,
 }
 
 impl Nvrtc {
@@ -55,7 +57,8 @@ impl Nvrtc {
         unsafe { (functions.nvrtcVersion)(&mut actual, &mut minor) };
         let version = format!("{actual}.{minor}");
         ensure!(actual as usize == major, Device, "{} is really version {version}", path.display());
-        Ok(Self { functions, version, file_size: path.metadata().map_or(0, |file| file.len()), path })
+        let file_size = path.metadata().map_or(0, |file| file.len());
+        Ok(Self { functions, version, path, file_size, would_use_drivers_cache: (actual, minor) >= (12, 9) })
     }
 
     /// The compute capability to compile for. A card also runs the cubins of older ones with its major number, so it
@@ -87,26 +90,22 @@ impl Nvrtc {
 
     /// All that a cubin depends on.
     pub(crate) fn cache_key(&self, source: &str, architecture: usize) -> String {
-        format!("NVRTC {} of {} bytes {:?}\n{source}", self.version, self.file_size, Self::options(architecture))
+        format!("NVRTC {} of {} bytes {:?}\n{source}", self.version, self.file_size, self.options(architecture))
     }
 
     /// The options for a compute capability such as 90.
-    fn options(architecture: usize) -> [String; 3] {
-        [
-            format!(
-                "--gpu-architecture=sm_{architecture}{}",
-                if architecture == WARPGROUP_ARCHITECTURE { "a" } else { "" }
-            ),
-            "--std=c++17".to_owned(),
-            "--device-as-default-execution-space".to_owned(),
-        ]
+    fn options(&self, architecture: usize) -> Vec<String> {
+        let suffix = if architecture == WARPGROUP_ARCHITECTURE { "a" } else { "" };
+        let target = format!("--gpu-architecture=sm_{architecture}{suffix}");
+        let options = [&target, "--std=c++17", "--device-as-default-execution-space"].into_iter();
+        options.chain(self.would_use_drivers_cache.then_some("--no-cache")).map(String::from).collect()
     }
 
     /// The cubin of a source. The compiler recurses deeply: call this on a large stack.
     pub fn compile(&self, source: &str, architecture: usize) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).map_err(|_| error!(Internal, "a kernel's source holds a zero"));
         let source = c_string(source)?;
-        let options = Self::options(architecture).iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
+        let options = self.options(architecture).iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
         let (api, mut program) = (&self.functions, ptr::null_mut());
         // SAFETY: the strings outlive the program, which is destroyed here, and each buffer has the size asked for.

@@ -1,7 +1,7 @@
 //! The driver's statuses as errors, and the memory of those that ruin a card's context.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -47,21 +47,23 @@ fn is_fatal(status: CUresult) -> bool {
     )
 }
 
-/// What a function's failure means, in the driver's words.
+/// What a function's failure means, in the driver's words if it has any. The driver must be loaded.
 pub(super) fn describe(status: CUresult, function: &str) -> String {
-    let text = |lookup: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
+    let text = |lookup: &str| {
         let mut text = ptr::null();
-        // SAFETY: the driver gives a static string, or leaves the pointer null.
+        // SAFETY: that is the type of both lookups, which give a static string or leave the pointer null.
         unsafe {
-            lookup(status, &mut text);
-            if text.is_null() {
-                format!("status {}", status as u32)
-            } else {
-                CStr::from_ptr(text).to_string_lossy().into()
-            }
+            sys::culib().get::<unsafe extern "C" fn(CUresult, *mut *const c_char) -> c_int>(lookup).ok()?(
+                status, &mut text,
+            );
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
         }
     };
-    format!("{function} failed: {} ({})", text(sys::cuGetErrorString), text(sys::cuGetErrorName))
+    let meaning = text("cuGetErrorString").unwrap_or_else(|| format!("status {}", status as u32).into());
+    format!(
+        "{function} failed: {meaning}{}",
+        text("cuGetErrorName").map(|name| format!(" ({name})")).unwrap_or_default()
+    )
 }
 
 pub(crate) fn check(status: CUresult, function: &str) -> Result<()> {

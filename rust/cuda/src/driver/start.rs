@@ -32,13 +32,16 @@ impl Driver {
         let library = unsafe { sys::is_culib_present().then(|| sys::culib()) }.ok_or_else(missing)?;
         let path = search::file_of(library, "cuInit").unwrap_or_else(|| LIBRARY.into());
         let path = path.canonicalize().unwrap_or(path);
-        // SAFETY: no address is used.
-        if let Some(name) =
-            FUNCTIONS.split_whitespace().find(|&name| unsafe { library.get::<*const ()>(name) }.is_err())
-        {
-            return Err(fault(format!("the NVIDIA driver's {} has no function {name}", path.display()), UPGRADE));
-        }
+        let require = |names: &str| {
+            // SAFETY: no address is used.
+            let absent = names.split_whitespace().find(|&name| unsafe { library.get::<*const ()>(name) }.is_err());
+            absent.map_or(Ok(()), |name| {
+                Err(fault(format!("the NVIDIA driver's {} has no function {name}", path.display()), UPGRADE))
+            })
+        };
 
+        // An old driver lacks many functions, but its version, or that it has no card, says more.
+        require("cuDriverGetVersion")?;
         let (mut version, mut count) = (0, 0);
         let started = |status, function| match status {
             CUresult::CUDA_SUCCESS => Ok(()),
@@ -52,12 +55,14 @@ impl Driver {
         }
         // SAFETY: as above.
         unsafe {
-            started(sys::cuInit(0), "cuInit")?;
+            require("cuInit").and_then(|()| started(sys::cuInit(0), "cuInit"))?;
+            require("cuDeviceGetCount")?;
             started(sys::cuDeviceGetCount(&mut count), "cuDeviceGetCount")?;
         }
         if count < 1 {
             return Err(no_card());
         }
+        require(FUNCTIONS)?;
         // The file is called libcuda.so.580.95.05.
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let release = name.strip_prefix("libcuda.so.").filter(|release| release.contains('.'));
