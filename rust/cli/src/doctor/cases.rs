@@ -63,6 +63,16 @@ const SCALE: &str = "scale_param { bias_term: true }";
 /// The slowest come first, so that the threads end together.
 pub const CASES: &[Case] = &[
     Case {
+        family: "formulas and sums over large images",
+        mode: Mode::Training,
+        inputs: &[("x", &[8, 32, 32])],
+        layers: &[
+            convolution!("x", "a", "num_output: 64 kernel_size: 1"),
+            ["Scale", "a", "b", SCALE],
+            ["Pooling", "b", "y", "pooling_param { pool: AVE kernel_size: 2 stride: 2 }"],
+        ],
+    },
+    Case {
         family: "convolution",
         mode: Mode::Training,
         inputs: &[("x", &[16, 10, 10])],
@@ -177,6 +187,7 @@ pub const CASES: &[Case] = &[
         inputs: &[("x", &[8, 13, 12])],
         layers: &[
             ["Pooling", "x", "greatest", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }"],
+            ["Pooling", "x", "nearby", "pooling_param { pool: MAX kernel_size: 3 pad: 1 }"],
             ["Pooling", "x", "mean", "pooling_param { pool: AVE kernel_size: 4 stride: 3 pad: 1 }"],
         ],
     },

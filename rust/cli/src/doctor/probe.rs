@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use ferrocaffe_cpu::InstructionSet;
 use ferrocaffe_cuda::{Kind, Obstacle, Part};
-use ferrocaffe_engine::{Backend, Device, Error, ErrorKind, Result, context, settings};
+use ferrocaffe_engine::{Backend, Device, Error, ErrorKind, Precision, Result, context, settings};
 use serde_json::{Value, json};
 
-use super::self_test::{self, Fit, Outcome, SelfTest, Variant};
+use super::self_test::{self, Fit, Outcome, PRECISIONS, SelfTest, Variant};
 use super::{Finding, Options, describe_seeds, mebibytes};
 use crate::console;
 
@@ -16,6 +16,13 @@ use crate::console;
 const MARK: &str = "ferrocaffe-probe ";
 
 const SUSPECT_THE_CARD: &str = "look for Xid errors in dmesg and ECC errors in nvidia-smi -q; the card may be failing";
+
+/// Kernels of ours that no net is sure to reach, with the precisions in which they differ.
+const CHOSEN_ONLY_BY_TIMING: [(Kind, &[Precision]); 3] = [
+    (Kind::Tiled, &[Precision::Tf32, Precision::Bf16]),
+    (Kind::FilterGradient, &[Precision::Tf32]),
+    (Kind::SmallProduct, &[Precision::Tf32]),
+];
 
 pub(super) enum Message {
     /// What the probe is about to do, as it reads after "while".
@@ -122,9 +129,10 @@ fn examine_card(ordinal: usize, options: &Options) -> Option<Arc<dyn Backend>> {
         report(transfer(format!("{device} memory"), &[&backend], fit.memory_bytes, options));
 
         let mut variants = vec![Variant::new("", backend.clone())];
-        for kind in Kind::ALL.into_iter().filter(|_| options.full) {
+        let ways = if options.full { &Kind::ALL.map(|kind| (kind, PRECISIONS))[..] } else { &CHOSEN_ONLY_BY_TIMING };
+        for &(kind, precisions) in ways {
             let preferring = ferrocaffe_cuda::backend_preferring(ordinal, Some(kind))?;
-            variants.push(Variant { products_only: true, ..Variant::new(format!("{kind:?}"), preferring) });
+            variants.push(Variant { products_only: true, precisions, ..Variant::new(format!("{kind:?}"), preferring) });
         }
         test_kernels(&variants, fit, options);
         Ok(backend)

@@ -21,8 +21,10 @@ const SMALLEST_BATCH: usize = 2;
 /// A GPU runs a plan step by step, then tunes and captures it, and then replays it.
 const PASSES_UNTIL_WARM: usize = 3;
 
-/// So many seeds' expected results are kept at once, and share one net.
-const SEEDS_PER_NET: u64 = 128;
+/// So many seeds are one thread's piece of work, and share one net.
+const SEEDS_PER_NET: u64 = 25;
+
+pub const PRECISIONS: &[Precision] = &[Precision::Fp32, Precision::Tf32, Precision::Bf16];
 
 /// cuDNN needs more than a thread's usual stack.
 const STACK_BYTES: usize = 32 * MIB;
@@ -60,11 +62,12 @@ pub struct Variant {
     pub backend: Arc<dyn Backend>,
     /// It differs from an earlier one only in convolutions and matrix products.
     pub products_only: bool,
+    pub precisions: &'static [Precision],
 }
 
 impl Variant {
     pub fn new(name: impl ToString, backend: Arc<dyn Backend>) -> Self {
-        Self { name: name.to_string(), backend, products_only: false }
+        Self { name: name.to_string(), backend, products_only: false, precisions: PRECISIONS }
     }
 }
 
@@ -137,38 +140,53 @@ pub struct SelfTest<'a> {
 impl SelfTest<'_> {
     /// The outcomes, in the same order on every run.
     pub fn run(&self) -> Vec<Outcome> {
-        let mut outcomes = vec![Vec::new(); CASES.len()];
+        let mut outcomes = self.run_cases(&Vec::from_iter(CASES), self.fit.batch, self.fit.threads);
         // Others may take the memory that was free, so what ran out of it goes again, alone and smaller.
-        for (batch, threads) in [(self.fit.batch, self.fit.threads), (SMALLEST_BATCH, 1)] {
-            let is_due = |outcomes: &[Outcome]| outcomes.is_empty() || outcomes.iter().any(Outcome::is_out_of_memory);
-            let queue = Mutex::new(CASES.iter().zip(&mut outcomes).filter(|(_, outcomes)| is_due(outcomes)));
-            let work = || {
-                for (case, outcomes) in std::iter::from_fn(|| queue.lock().next()) {
-                    *outcomes = self.run_case(case, batch).unwrap_or_else(|cause| {
-                        let (family, variant) = (case.family, "reference".to_owned());
-                        vec![Outcome {
-                            family,
-                            variant,
-                            precision: Precision::Fp32,
-                            tolerance: 0.0,
-                            deviation: Err(cause),
-                        }]
-                    });
-                }
-            };
-            thread::scope(|scope| {
-                let spawn =
-                    |_: &usize| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).is_ok();
-                if (0..threads).filter(spawn).count() == 0 {
-                    work();
-                }
-            });
+        for (case, outcomes) in CASES.iter().zip(&mut outcomes) {
+            if outcomes.iter().any(Outcome::is_out_of_memory) {
+                *outcomes = self.run_cases(&[case], SMALLEST_BATCH, 1).concat();
+            }
         }
         outcomes.concat()
     }
 
+    /// For each case, the worst outcome of each of its tests.
+    fn run_cases(&self, cases: &[&Case], batch: usize, threads: usize) -> Vec<Vec<Outcome>> {
+        let pieces = (0..cases.len()).flat_map(|index| {
+            let piece =
+                move |first: u64| (index, first..=first.saturating_add(SEEDS_PER_NET - 1).min(*self.seeds.end()));
+            self.seeds.clone().step_by(SEEDS_PER_NET as usize).map(piece)
+        });
+        let (queue, worst) = (Mutex::new(pieces), Mutex::new(vec![Vec::<Outcome>::new(); cases.len()]));
+        let work = || {
+            for (index, seeds) in std::iter::from_fn(|| queue.lock().next()) {
+                let outcomes = self.run_case(cases[index], batch, seeds).unwrap_or_else(|cause| {
+                    let (family, variant) = (cases[index].family, "reference".to_owned());
+                    vec![Outcome { family, variant, precision: Precision::Fp32, tolerance: 0.0, deviation: Err(cause) }]
+                });
+                let worst = &mut worst.lock()[index];
+                for (position, outcome) in outcomes.into_iter().enumerate() {
+                    match worst.get_mut(position) {
+                        Some(earlier) if outcome.share_of_tolerance() > earlier.share_of_tolerance() => {
+                            *earlier = outcome
+                        }
+                        Some(_) => {}
+                        None => worst.push(outcome),
+                    }
+                }
+            }
+        };
+        thread::scope(|scope| {
+            let spawn = |_: &usize| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).is_ok();
+            if (0..threads).filter(spawn).count() == 0 {
+                work();
+            }
+        });
+        worst.into_inner()
+    }
+
     /// It fails only if the reference does.
-    fn run_case(&self, case: &Case, batch: usize) -> Result<Vec<Outcome>> {
+    fn run_case(&self, case: &Case, batch: usize, seeds: RangeInclusive<u64>) -> Result<Vec<Outcome>> {
         let definition = case.definition(batch)?;
         let build = |backend: Arc<dyn Backend>, precision| {
             Net::new(&definition, NetOptions { backend: Some(backend), precision: Some(precision), device: None })
@@ -178,54 +196,43 @@ impl SelfTest<'_> {
             run_pass(case, net, seed)
         };
         let oracle = build(Arc::new(Reference::default()), Precision::Fp32)?;
-        let mut tests = Vec::new();
-        for first in self.seeds.clone().step_by(SEEDS_PER_NET as usize) {
-            let seeds = first..=first.saturating_add(SEEDS_PER_NET - 1).min(*self.seeds.end());
-            let expected = seeds.map(|seed| Ok((seed, pass(&oracle, seed)?))).collect::<Result<Vec<_>>>()?;
-            if tests.is_empty() {
-                let plan = oracle.latest_plan()?.ok_or_else(|| error!(Internal, "a pass had no plan"))?;
-                tests = self.tests_of(case, &Arithmetic::of(&plan));
-            }
-            for (variant, outcome) in &mut tests {
-                outcome.deviation = outcome.deviation.clone().and_then(|mut worst| {
-                    let net = build(variant.backend.clone(), outcome.precision)?;
-                    for (seed, expected) in [&expected[0]; PASSES_UNTIL_WARM - 1].into_iter().chain(&expected) {
-                        for ((place, actual), (_, expected)) in pass(&net, *seed)?.into_iter().zip(expected) {
-                            let error = greatest_error(&actual, expected);
-                            if error > worst.error {
-                                worst = Deviation { error, seed: *seed, place };
-                            }
-                        }
+        let expected = seeds.map(|seed| Ok((seed, pass(&oracle, seed)?))).collect::<Result<Vec<_>>>()?;
+        let plan = oracle.latest_plan()?.ok_or_else(|| error!(Internal, "a pass had no plan"))?;
+        let measure = |variant: &Variant, precision| {
+            let net = build(variant.backend.clone(), precision)?;
+            let mut worst = Deviation { seed: expected[0].0, ..Deviation::default() };
+            for (seed, expected) in [&expected[0]; PASSES_UNTIL_WARM - 1].into_iter().chain(&expected) {
+                for ((place, actual), (_, expected)) in pass(&net, *seed)?.into_iter().zip(expected) {
+                    let error = greatest_error(&actual, expected);
+                    if error > worst.error {
+                        worst = Deviation { error, seed: *seed, place };
                     }
-                    Ok(worst)
-                });
+                }
             }
-        }
-        Ok(tests.into_iter().map(|(_, outcome)| outcome).collect())
+            Ok(worst)
+        };
+        let arithmetic = Arithmetic::of(&plan);
+        let outcome = |(variant, precision): (&Variant, _)| Outcome {
+            family: case.family,
+            variant: variant.name.clone(),
+            precision,
+            tolerance: arithmetic.tolerance(precision),
+            deviation: measure(variant, precision),
+        };
+        Ok(self.tests_of(&arithmetic).map(outcome).collect())
     }
 
     /// Each variant in each precision that it offers, and that makes a difference to the case.
-    fn tests_of(&self, case: &Case, arithmetic: &Arithmetic) -> Vec<(&Variant, Outcome)> {
-        let mut tests = Vec::new();
-        for variant in self.variants.iter().filter(|variant| !variant.products_only || arithmetic.products > 0) {
-            for (precision, matters) in [
-                (Precision::Fp32, true),
-                (Precision::Tf32, arithmetic.products > 0),
-                (Precision::Bf16, arithmetic.has_image_convolution),
-            ] {
-                if matters && variant.backend.precision(Some(precision)) == precision {
-                    let outcome = Outcome {
-                        family: case.family,
-                        variant: variant.name.clone(),
-                        precision,
-                        tolerance: arithmetic.tolerance(precision),
-                        deviation: Ok(Deviation::default()),
-                    };
-                    tests.push((variant, outcome));
-                }
-            }
-        }
-        tests
+    fn tests_of(&self, arithmetic: &Arithmetic) -> impl Iterator<Item = (&Variant, Precision)> {
+        let tests = self.variants.iter().flat_map(|variant| variant.precisions.iter().map(move |&at| (variant, at)));
+        tests.filter(|&(variant, precision)| {
+            let matters = match precision {
+                Precision::Fp32 => arithmetic.products > 0 || !variant.products_only,
+                Precision::Tf32 => arithmetic.products > 0,
+                Precision::Bf16 => arithmetic.has_image_convolution,
+            };
+            matters && variant.backend.precision(Some(precision)) == precision
+        })
     }
 }
 
@@ -312,8 +319,8 @@ impl Arithmetic {
         }
     }
 
-    /// Roundings are independent, so `n` of them add up to `sqrt(n)` times one. The factors put the limit beyond twenty
-    /// standard deviations, and keep that of `fp32` far below what TF32 would give.
+    /// Roundings are independent, so `n` of them add up to `sqrt(n)` times one. The factors put the limit more than ten
+    /// standard deviations out, and keep that of `fp32` well below what TF32 would give.
     fn tolerance(&self, precision: Precision) -> f64 {
         let operand_unit = match precision {
             Precision::Fp32 => 0.0,

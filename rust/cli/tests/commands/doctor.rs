@@ -182,20 +182,29 @@ impl Session for Recorder {
 fn the_cases_reach_every_operation_and_kernel_file() {
     let (recorder, checkout) = (Recorder::default(), environment::checkout().unwrap());
     assert!(self_test(Arc::new(recorder.clone()), 1).iter().all(Outcome::has_passed));
-    let (mut operations, mut sources) = (BTreeSet::from(["reshape"]), BTreeSet::new());
+    let (mut operations, mut launches) = (BTreeSet::from(["reshape"]), Vec::new());
     for plan in recorder.0.lock().iter() {
         for (index, node) in plan.steps.iter().map(|step| &step.node).enumerate() {
             operations.insert(node.op.name());
-            // A library takes a convolution over fewer axes, and our own kernel is never launched.
+            let card = &kernels::Card::H100;
+            // Our plain convolution is launched only where no library takes it.
             let is_ours = node.op.convolution().is_none_or(|geometry| geometry.axes.len() > 3);
-            let own = kernels::launches(plan, index, &kernels::Card::H100).unwrap().into_iter().filter(|_| is_ours);
-            let epilogue = (!is_ours && !node.epilogue.is_empty()).then(|| kernels::epilogue(plan, node));
-            sources.extend(
-                own.chain(kernels::depthwise(plan, node, 0)).chain(epilogue).map(|launch| launch.source.text()),
-            );
+            launches.extend(kernels::launches(plan, index, card).unwrap().into_iter().filter(|_| is_ours));
+            launches.extend((!is_ours && !node.epilogue.is_empty()).then(|| kernels::epilogue(plan, node)));
+            launches.extend(kernels::depthwise(plan, node, 0));
+            // The probe has a backend that prefers each of these.
+            let tiled = (0..kernels::TILED_VARIANTS).find_map(|variant| kernels::tiled(plan, node, variant, card));
+            let gradient = (0..kernels::FILTER_GRADIENT_VARIANTS)
+                .find_map(|variant| kernels::filter_gradient(plan, node, variant, card));
+            launches.extend(tiled.into_iter().chain(gradient).flatten().chain(kernels::small_product(plan, node)));
         }
     }
 
+    let sources: BTreeSet<_> = launches.iter().map(|launch| launch.source.text()).collect();
+    let entries: BTreeSet<_> = launches.iter().map(|launch| &*launch.entry).collect();
+    for large in ["map_columns", "reduce_columns"] {
+        assert!(entries.iter().any(|entry| entry.starts_with(large)), "{large} is not among {entries:?}");
+    }
     let definitions = std::fs::read_to_string(checkout.join("rust/engine/src/ir/op.rs")).unwrap();
     let names: Vec<_> =
         definitions.lines().filter_map(|line| line.split_once(" => \"")?.1.strip_suffix("\",")).collect();

@@ -36,7 +36,7 @@ pub const TESTS: Tests = tests![
 pub const TESTS_ALONE: Tests = tests![
     a_smaller_batch_works_after_memory_ran_out,
     the_doctor_passes_with_512_mib_beyond_its_context,
-    the_doctor_passes_with_512_mib_free,
+    the_doctor_needs_little_more_than_a_context,
 ];
 
 const MIB: usize = 1 << 20;
@@ -91,7 +91,7 @@ fn redefine_exp(root: &Path, meaning: &str) {
     let (kernels, mut planted) = (section(root, "kernels"), 0);
     for key in kernels.keys() {
         let (options, source) = key.split_once('\n').unwrap();
-        let architecture = options.split_once("sm_").unwrap().1.split('"').next().unwrap().parse().unwrap();
+        let architecture = options.split_once("sm_").unwrap().1.split(['a', '"']).next().unwrap().parse().unwrap();
         if source.contains("expf(") {
             kernels.put(&key, &compile(&format!("#define expf(x) ({meaning})\n{source}"), architecture));
             planted += 1;
@@ -291,17 +291,33 @@ fn a_smaller_batch_works_after_memory_ran_out() {
     leaving_free(|| 512 * MIB, test);
 }
 
-fn the_doctor_passes_with_512_mib_free() {
-    leaving_free(|| 512 * MIB, || _ = passes(""));
+/// What a process takes by choosing the card. Most of it is the driver's context: 524 MiB on an H200.
+fn bytes_of_a_process() -> usize {
+    let (before, log) = (free_bytes(), Project::new().succeed("device_query -gpu 0"));
+    let taken = before - log.numbers("Free global memory:")[0] as usize;
+    println!("A process takes {} MiB by choosing the card", taken / MIB);
+    taken
+}
+
+/// It passes with 512 MiB free where CUDA itself starts in that. Elsewhere it says so, and passes with a little more.
+fn the_doctor_needs_little_more_than_a_context() {
+    for free in (512 * MIB..).step_by(16 * MIB) {
+        let (mut enough, mut text) = (0, String::new());
+        let room = || {
+            enough = bytes_of_a_process();
+            free
+        };
+        leaving_free(room, || {
+            text = String::from_utf8_lossy(&doctor(&Project::new(), "").output().unwrap().stdout).into()
+        });
+        text.lines().filter(|line| line.contains("GPU 0")).for_each(|line| println!("  {line}"));
+        if text.ends_with(": healthy\n") {
+            return;
+        }
+        assert!(free < enough && text.contains("out of memory") && !text.contains("is off by"), "{text}");
+    }
 }
 
 fn the_doctor_passes_with_512_mib_beyond_its_context() {
-    let with_context = || {
-        let before = free_bytes();
-        let log = Project::new().succeed("device_query -gpu 0");
-        let context = before - log.numbers("Free global memory:")[0] as usize;
-        println!("A process takes {} MiB by choosing the card", context / MIB);
-        context + 512 * MIB
-    };
-    leaving_free(with_context, || _ = passes(""));
+    leaving_free(|| bytes_of_a_process() + 512 * MIB, || _ = passes(""));
 }

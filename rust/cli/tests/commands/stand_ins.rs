@@ -146,7 +146,19 @@ fn wrong_kernels_and_bad_memory_are_found_on_each_card() {
     let project = Project::new();
     let report = project.diagnosis(&[]);
     report.expect("GPU 1", "ok", &["Stand-in 1", "9.0", "of 256 MiB free"]);
-    report.expect("GPU 1 kernels", "problem", &["convolution (bf16)", "top-k (fp32)", "at seed 1", "cache clear"]);
+    report.expect(
+        "GPU 1 kernels",
+        "problem",
+        &[
+            "convolution (bf16)",
+            "(Tiled bf16)",
+            "(FilterGradient tf32)",
+            "(SmallProduct tf32)",
+            "top-k (fp32)",
+            "at seed 1",
+            "cache clear",
+        ],
+    );
     for subject in ["GPU 0 memory", "GPU 1 memory", "GPU 0 to GPU 1", "GPU 1 to GPU 0"] {
         report.expect(subject, "ok", &["intact"]);
     }
@@ -166,7 +178,7 @@ fn a_card_that_cannot_work_fails_when_it_is_chosen() {
         .choose_gpu(&[("STAND_IN", "idle_card")], 1)
         .assert_names(&["GPU 0 cannot be used", "a trial kernel gave 0"]);
     let report = project.diagnosis(&[("STAND_IN", "full_card")]);
-    report.expect("GPU 0", "problem", &["out of memory", "nvidia-smi"]);
+    report.expect("GPU 0", "problem", &["no room for a CUDA context", "nvidia-smi"]);
     report.expect("GPU 1", "ok", &[]);
 }
 

@@ -10,7 +10,7 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 pub(crate) use faults::{check, check_alive, out_of_memory};
-use ferrocaffe_engine::Result;
+use ferrocaffe_engine::{ErrorKind, Result};
 pub(crate) use memory::{Allocation, Mailbox, Memory};
 pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
@@ -24,7 +24,7 @@ const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDevi
     cuMemPoolSetAttribute cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 \
     cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate cuStreamDestroy_v2 \
     cuStreamEndCapture cuStreamSynchronize cuStreamWaitEvent \
-    cuEventQuery cuEventRecordWithFlags cuStreamCreateWithPriority cuStreamIsCapturing";
+    cuEventQuery cuEventRecordWithFlags cuStreamCreateWithPriority cuStreamIsCapturing cuCtxSetLimit";
 
 /// Calls a driver function, and turns its status into a result.
 macro_rules! call {
@@ -58,7 +58,12 @@ impl Context {
         // SAFETY: the driver is initialised, and the pointers are to locals.
         unsafe {
             call!(cuDeviceGet(&mut device, ordinal as c_int))?;
-            call!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
+            call!(cuDevicePrimaryCtxRetain(&mut raw, device)).map_err(|error| match error.kind() {
+                ErrorKind::OutOfMemory => {
+                    out_of_memory("there is no room for a CUDA context, which takes up to 600 MiB")
+                }
+                _ => error,
+            })?;
         }
         Ok(Self { raw, device, ordinal })
     }
@@ -100,6 +105,17 @@ impl Context {
     /// The most shared memory that a block can ask for.
     pub fn shared_bytes(self) -> Result<usize> {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+    }
+
+    /// On a card that is nearly full, gives back the half of the context that is a stack for every thread that the card
+    /// could run. The driver grows it again for a kernel that needs one.
+    pub fn make_room(self) -> Result<()> {
+        const TIGHT_BYTES: usize = 128 << 20;
+        if self.free_and_total_bytes()?.0 < TIGHT_BYTES {
+            // SAFETY: it takes no pointer. If it is refused, there is only less memory.
+            let _ = unsafe { call!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0)) };
+        }
+        Ok(())
     }
 
     pub fn free_and_total_bytes(self) -> Result<(usize, usize)> {
