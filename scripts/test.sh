@@ -21,7 +21,8 @@ run_linters() {
 
 # Built this way, the library shares its compiled crates with the Rust tests.
 jvm_tests() {
-    cargo build --workspace && run_gradle "-PnativeLibrary=$(realpath "$TARGET")/debug/libferrocaffe_jni.so" test
+    cargo build --workspace &&
+        run_gradle "-PnativeLibrary=$(realpath "$TARGET")/debug/libferrocaffe_jni.so" --continue test testOnSpark4
 }
 
 run_tests() {

@@ -12,8 +12,8 @@ import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.internal.Resource;
 
 /**
- * Times a solver's step on one GPU, alone and as the only rank of an NCCL group. The difference is what all-reduce costs
- * before any byte crosses a link: packing, unpacking, and an update that is no longer part of the pass.
+ * Times a solver's step on one GPU, alone and as the only rank of an NCCL group. The difference is what all-reduce
+ * costs before any byte crosses a link: packing, unpacking, and an update that is no longer part of the pass.
  */
 public final class TimeAllReduce {
     private static final int WARM_UP = 6;
@@ -39,8 +39,8 @@ public final class TimeAllReduce {
                 cluster.leave(solver);
                 long values = Arrays.stream(NetOps.get().learnableIndices(solver.net()))
                     .mapToLong(index -> solver.net().params().get(index).count()).sum();
-                System.out.println(String.format(Locale.ROOT, "%s on %s: %.1f MB; a step takes %.3f ms alone, %.3f ms in "
-                    + "a group", net, Engine.get().describe(0), values * Float.BYTES / 1e6, alone, grouped));
+                System.out.println(String.format(Locale.ROOT, "%s on %s: %.1f MB; a step takes %.3f ms alone, "
+                    + "%.3f ms in a group", net, Engine.get().describe(0), values * Float.BYTES / 1e6, alone, grouped));
             }
         }
     }

@@ -4,6 +4,7 @@ import java.io.DataInputStream;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.zip.GZIPInputStream;
 import org.ferrocaffe.Blob;
 import org.ferrocaffe.Net;
@@ -49,6 +50,14 @@ final class FashionMnist {
 
     int size() {
         return labels.length;
+    }
+
+    byte[] pixels(int index) {
+        return Arrays.copyOfRange(images, index * PIXELS, (index + 1) * PIXELS);
+    }
+
+    int label(int index) {
+        return labels[index];
     }
 
     /** Writes the next batch into the net's inputs, with pixels scaled to [0, 1). */

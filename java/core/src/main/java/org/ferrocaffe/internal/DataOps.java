@@ -39,8 +39,8 @@ public final class DataOps {
     }
 
     /**
-     * The next Datum, or no bytes after the last. Six little-endian ints come first: the form (0 raw bytes, 1 floats, 2 an
-     * image file), the label, the channels, height and width, and the key's length. The key and the values follow.
+     * The next Datum, or no bytes after the last. Six little-endian ints come first: the form (0 raw bytes, 1 floats,
+     * 2 an image file), the label, the channels, height and width, and the key's length. The key and values follow.
      */
     public native byte[] nextSample(Resource part);
 

@@ -1,0 +1,125 @@
+package org.ferrocaffe.spark;
+
+import java.io.IOException;
+import java.io.OutputStream;
+import java.nio.file.Files;
+import java.util.stream.Stream;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FSDataInputStream;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.spark.SparkContext$;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.util.Utils;
+import org.ferrocaffe.FileException;
+
+/** Files at any Hadoop path, and local copies of them for the library. Failures are {@link FileException}s. */
+final class HadoopFiles {
+    private static final int MAX_BYTES = Integer.MAX_VALUE - 16;
+
+    private final Configuration configuration;
+
+    /** Something that is done with a file system. */
+    interface Action<T> {
+        T apply(FileSystem files, Path path) throws IOException;
+    }
+
+    HadoopFiles(Configuration configuration) {
+        this.configuration = configuration;
+    }
+
+    /** With the settings of the driver's Spark, if that has started. */
+    static HadoopFiles onDriver() {
+        return new HadoopFiles(SparkContext$.MODULE$.getActive().isDefined()
+            ? SparkContext$.MODULE$.getActive().get().hadoopConfiguration() : new Configuration());
+    }
+
+    <T> T with(String verb, String name, Action<T> action) {
+        try {
+            FileSystem files = new Path(name).getFileSystem(configuration);
+            return action.apply(files, files.makeQualified(new Path(name)));
+        } catch (IOException e) {
+            throw failure(verb, name, e);
+        }
+    }
+
+    static FileException failure(String verb, Object name, IOException cause) {
+        FileException failure = new FileException("cannot " + verb + " " + name + ": " + cause);
+        failure.initCause(cause);
+        return failure;
+    }
+
+    Path qualified(String name) {
+        return with("find", name, (files, path) -> path);
+    }
+
+    /** The name by which the library can open a qualified path, or null if it cannot. */
+    static String localName(Path path) {
+        return "file".equals(path.toUri().getScheme()) ? path.toUri().getPath() : null;
+    }
+
+    byte[] read(String name) {
+        return with("read", name, (files, path) -> {
+            long length = files.getFileStatus(path).getLen();
+            if (length > MAX_BYTES) {
+                throw new FileException(name + " is beyond the limit of 2 GiB");
+            }
+            byte[] contents = new byte[(int) length];
+            try (FSDataInputStream stream = files.open(path)) {
+                stream.readFully(contents);
+            }
+            return contents;
+        });
+    }
+
+    /** The file appears under its name only when it is complete. */
+    void write(String name, byte[] contents) {
+        with("write", name, (files, path) -> {
+            Path part = new Path(path.getParent(), "_" + path.getName() + ".part");
+            try (OutputStream stream = files.create(part, true)) {
+                stream.write(contents);
+            }
+            if (!files.rename(part, path) && !(files.delete(path, false) && files.rename(part, path))) {
+                throw new IOException(part + " cannot be renamed");
+            }
+            return null;
+        });
+    }
+
+    /** Copies a file into a scratch folder, and returns its name there. */
+    String download(String name, Scratch folder) {
+        return with("read", name, (files, path) -> {
+            try (FSDataInputStream stream = files.open(path)) {
+                java.nio.file.Path copy = folder.path.resolve(path.getName());
+                Files.copy(stream, copy);
+                return copy.toString();
+            }
+        });
+    }
+
+    /** A folder among Spark's local ones, which goes with its files when it is closed. */
+    static final class Scratch implements AutoCloseable {
+        final java.nio.file.Path path;
+
+        Scratch() {
+            String root = SparkEnv.get() == null
+                ? System.getProperty("java.io.tmpdir") : Utils.getLocalDir(SparkEnv.get().conf());
+            try {
+                path = Files.createTempDirectory(java.nio.file.Paths.get(root), "ferrocaffe");
+            } catch (IOException e) {
+                throw failure("make a folder in", root, e);
+            }
+        }
+
+        @Override
+        public void close() {
+            try (Stream<java.nio.file.Path> files = Files.list(path)) {
+                files.forEach(file -> file.toFile().delete());
+                Files.delete(path);
+            } catch (IOException e) {
+                // Spark removes its local folders when it ends.
+                path.toFile().deleteOnExit();
+            }
+        }
+    }
+}

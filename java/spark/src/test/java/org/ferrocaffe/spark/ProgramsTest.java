@@ -1,0 +1,70 @@
+package org.ferrocaffe.spark;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import java.io.File;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Collectors;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** The discovery script, and the demo as spark-submit runs it: with the JARs sent to executors that have nothing. */
+class ProgramsTest {
+    @TempDir
+    Path folder;
+
+    /** Returns what it printed. */
+    private String run(ProcessBuilder program, int status) throws IOException, InterruptedException {
+        File output = folder.resolve("output").toFile();
+        Process process = program.redirectErrorStream(true).redirectOutput(output).start();
+        boolean ended = process.waitFor(10, TimeUnit.MINUTES);
+        process.destroy();
+        String printed = new String(Files.readAllBytes(output.toPath()), StandardCharsets.UTF_8).trim();
+        assertTrue(ended && process.exitValue() == status, printed);
+        return printed;
+    }
+
+    private String discover(String visible, String smi, int status) throws IOException, InterruptedException {
+        Path tool = Files.write(folder.resolve("nvidia-smi"), Arrays.asList("#!/bin/sh", smi));
+        assertTrue(tool.toFile().setExecutable(true));
+        ProcessBuilder script = new ProcessBuilder("java/spark/find-gpus.sh");
+        script.environment().compute("PATH", (name, path) -> folder + ":" + path);
+        script.environment().compute("CUDA_VISIBLE_DEVICES", (name, old) -> visible);
+        return run(script, status);
+    }
+
+    @Test
+    void theDiscoveryScriptListsCudasIndices() throws IOException, InterruptedException {
+        String three = "printf '0\\n1\\n2\\n'";
+        assertEquals("{\"name\": \"gpu\", \"addresses\": [\"0\", \"1\", \"2\"]}", discover(null, three, 0));
+        assertEquals("{\"name\": \"gpu\", \"addresses\": [\"0\", \"1\"]}", discover("5,GPU-ab,-1,2", three, 0));
+        assertEquals("{\"name\": \"gpu\", \"addresses\": []}", discover("", three, 0));
+        assertTrue(discover(null, "echo no driver; exit 9", 1).contains("no driver"));
+    }
+
+    @Test
+    void theDemoLearns() throws IOException, InterruptedException {
+        String data = System.getenv("FERROCAFFE_FASHION_MNIST");
+        assumeTrue(data != null, "FERROCAFFE_FASHION_MNIST is not set");
+        assumeTrue("2.13".equals(System.getenv("SPARK_SCALA_VERSION")), "once is enough: it runs on Spark 4");
+        String jars = Arrays.stream((System.getProperty("executor.class.path") + ":"
+            + System.getProperty("programs.class.path")).split(":"))
+            .filter(path -> path.matches(".*/ferrocaffe-[^/]*jar")).collect(Collectors.joining(","));
+        String printed = run(new ProcessBuilder(System.getProperty("java.home") + "/bin/java",
+            "@scripts/spark-java-options", "-XX:TieredStopAtLevel=1",
+            "-Dlog4j2.configurationFile=examples/spark/log4j2.properties",
+            "-cp", System.getenv("SPARK_HOME") + "/jars/*",
+            "org.apache.spark.deploy.SparkSubmit", "--master", "local-cluster[2,1,1024]",
+            "--conf", "spark.ui.enabled=false", "--conf", "spark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1",
+            "--jars", jars, "--class", "org.ferrocaffe.examples.TrainLeNetOnSpark", "spark-internal", data,
+            folder.resolve("model").toString(), "200"), 0);
+        assertTrue(printed.matches("(?s).*\naccuracy 0\\.[78]\\d+"), printed);
+    }
+}
