@@ -3,15 +3,16 @@ package org.ferrocaffe.spark;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataInputStream;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
-import org.apache.spark.SparkContext$;
 import org.apache.spark.SparkEnv;
-import org.apache.spark.util.Utils;
+import org.apache.spark.sql.SparkSession;
 import org.ferrocaffe.FileException;
+import scala.Option;
 
 /** Files at any Hadoop path, and local copies of them for the library. Failures are {@link FileException}s. */
 final class HadoopFiles {
@@ -30,8 +31,10 @@ final class HadoopFiles {
 
     /** With the settings of the driver's Spark, if that has started. */
     static HadoopFiles onDriver() {
-        return new HadoopFiles(SparkContext$.MODULE$.getActive().isDefined()
-            ? SparkContext$.MODULE$.getActive().get().hadoopConfiguration() : new Configuration());
+        Option<SparkSession> spark = SparkSession.getActiveSession();
+        spark = spark.isDefined() ? spark : SparkSession.getDefaultSession();
+        return new HadoopFiles(
+            spark.isEmpty() ? new Configuration() : spark.get().sparkContext().hadoopConfiguration());
     }
 
     <T> T with(String verb, String name, Action<T> action) {
@@ -102,13 +105,20 @@ final class HadoopFiles {
         final java.nio.file.Path path;
 
         Scratch() {
-            String root = SparkEnv.get() == null
-                ? System.getProperty("java.io.tmpdir") : Utils.getLocalDir(SparkEnv.get().conf());
+            String root = localRoot();
             try {
-                path = Files.createTempDirectory(java.nio.file.Paths.get(root), "ferrocaffe");
+                path = Files.createTempDirectory(Files.createDirectories(Paths.get(root)), "ferrocaffe");
             } catch (IOException e) {
                 throw failure("make a folder in", root, e);
             }
+        }
+
+        /** The first of Spark's local folders: YARN's, a standalone worker's, or the user's. */
+        private static String localRoot() {
+            String configured = SparkEnv.get() == null ? null : SparkEnv.get().conf().get("spark.local.dir", null);
+            return Stream.of(System.getenv("LOCAL_DIRS"), System.getenv("SPARK_EXECUTOR_DIRS"),
+                System.getenv("SPARK_LOCAL_DIRS"), configured).filter(list -> list != null && !list.isEmpty())
+                .findFirst().map(list -> list.split("[,:]")[0]).orElse(System.getProperty("java.io.tmpdir"));
         }
 
         @Override
@@ -117,7 +127,6 @@ final class HadoopFiles {
                 files.forEach(file -> file.toFile().delete());
                 Files.delete(path);
             } catch (IOException e) {
-                // Spark removes its local folders when it ends.
                 path.toFile().deleteOnExit();
             }
         }

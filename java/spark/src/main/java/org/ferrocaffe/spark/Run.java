@@ -171,7 +171,7 @@ final class Run implements AutoCloseable {
         boolean sumsOnExecutor = together || (long) Float.BYTES * before.value().length * workers > DRIVER_BYTES;
         Sums sums = slots.guard(together ? workers : 1, () -> addUp(reports, sumsOnExecutor));
         state = context.broadcast(sums.state);
-        before.destroy(false);
+        before.destroy();
         iteration = end;
         double pace = (seconds() - startSeconds) / (end - start);
         for (int done = start + 1; done <= end; done++) {
@@ -220,7 +220,7 @@ final class Run implements AutoCloseable {
         }
         stored.forEach(records -> records.unpersist(false));
         if (state != null) {
-            state.destroy(false);
+            state.destroy();
             // Nobody waits for this job, and an executor that it misses frees its memory after some idle minutes.
             String own = key;
             int tasks = Math.max(workers, slots.count());

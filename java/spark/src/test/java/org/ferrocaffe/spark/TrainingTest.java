@@ -189,11 +189,12 @@ class TrainingTest {
         String solver = SGD + "max_iter: 3 net_param { layer { name: 'in' type: 'Data' top: ['x', 'label'] "
             + "transform_param { scale: 0.01 mean_file: '" + data + "/mean.binaryproto' } data_param { source: '" + data
             + "/db' backend: LMDB batch_size: 2 } } " + layers.replace("num_output: 3", "num_output: 100") + " }";
-        CaffeModel model = new CaffeEstimator().setSolver(Cluster.write(folder.resolve("solver.prototxt"), solver))
-            .setDevice(Cluster.DEVICE).setNumWorkers(1).setShuffle(false).setInputCol("x", "data")
-            .fit(Lmdb.read(Cluster.SPARK, data + "/db"));
-        assertArrayEquals(new double[] {0.01}, model.getScale());
         try (Solver plain = Solver.parse(solver, Options.defaults())) {
+            plain.net().saveWeights(folder.resolve("start.caffemodel"));
+            CaffeModel model = new CaffeEstimator().setSolver(Cluster.write(folder.resolve("solver.prototxt"), solver))
+                .setWeights(folder + "/start.caffemodel").setDevice(Cluster.DEVICE).setNumWorkers(1).setShuffle(false)
+                .setInputCol("x", "data").fit(Lmdb.read(Cluster.SPARK, data + "/db"));
+            assertArrayEquals(new double[] {0.01}, model.getScale());
             plain.step(3);
             float[] expected = plain.net().parameters("hidden").get(0).read();
             plain.net().loadWeights(model.weightsAsBytes());
