@@ -9,10 +9,10 @@ use std::{env, fs, thread};
 use ferrocaffe_cuda::nccl;
 use ferrocaffe_engine::plan::Stage;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::solver::{self, Bucket, Exchange, Meeting};
+use ferrocaffe_engine::solver::{self, Bucket, Exchange, Meeting, Team};
 use ferrocaffe_engine::{Result, Solver};
 use ferrocaffe_tests::nets::{self, input, layer, refused};
-use ferrocaffe_tests::{Executor, Need, Outcome, Suite, relative_error};
+use ferrocaffe_tests::{Executor, Need, Outcome, Suite, environment, relative_error};
 use parking_lot::Mutex;
 
 /// Makes this executable one rank of a group. Its value is the rank, the scenario and a folder.
@@ -30,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::DEVICES, "teams::half_batches_give_the_weights_of_a_whole_one", half_batches);
     suite.add_on(&Executor::DEVICES, "teams::statistics_are_averaged", statistics);
     suite.add("teams::buckets_are_ready_before_the_pass_ends", early_buckets);
+    suite.add("teams::hdf5_rows_are_dealt_out_in_turn", hdf5_shares);
     suite.add("teams::seeking_gives_the_rate_of_stepping", seeking);
     suite.add_needing(&[Need::Gpu], "teams::nccl_gives_the_weights_of_one_worker::gpu", || {
         agree(&through_nccl("plain")?, &alone(SGD, Executor::Gpu)?)
@@ -155,6 +156,28 @@ fn early_buckets() -> Outcome {
     let shares = shares.lock();
     assert!(shares.len() == 3 && shares[..2].iter().all(|&share| share < 0.8), "buckets are ready at {shares:?}");
     Ok(())
+}
+
+fn hdf5_shares() -> Outcome {
+    environment::in_copy_of(&environment::data().join("conformance/formats/hdf5data_gzip_two_files"), || {
+        let trained = |size: usize| {
+            let net = layer(
+                "in",
+                "HDF5Data",
+                "",
+                "data",
+                &format!("hdf5_data_param {{ batch_size: {} source: 'list.txt' }}", 6 / size),
+            ) + &layer("sum", "InnerProduct", "data", "sum", "inner_product_param { num_output: 1 }")
+                + &layer("loss", "Reduction", "sum", "loss", "reduction_param { operation: MEAN } loss_weight: 1");
+            let text =
+                format!("{SGD} lr_policy: 'fixed' max_iter: 9 snapshot_after_train: false net_param {{ {net} }}");
+            let param = ferrocaffe_proto::text::parse(text.as_bytes(), "solver")?;
+            let team = Team::new(&param, vec![Executor::Cpu.options(); size])?;
+            team.solve(&solver::connect_on_host(size), &mut ())?;
+            nets::weights(team.leader().net())
+        };
+        agree(&trained(3)?, &trained(1)?)
+    })
 }
 
 fn seeking() -> Outcome {
