@@ -11,6 +11,8 @@ import org.apache.spark.sql.types.DataType;
 import org.ferrocaffe.FileException;
 import org.ferrocaffe.ShapeException;
 import org.ferrocaffe.internal.NativeBlob;
+import org.ferrocaffe.internal.PhotoOps;
+import org.ferrocaffe.internal.Resource;
 import org.ferrocaffe.internal.Services;
 
 /** Image files and Spark's image schema, treated as Caffe's data layers do. They are stored resized, as planes. */
@@ -83,24 +85,25 @@ final class Images implements Form {
 
     @Override
     public void pack(Object value, ByteBuffer record) {
-        record.put(value instanceof byte[]
-            ? Services.get().decodeImage((byte[]) value, "its value", channels == 3, resized[0], resized[1])
-            : planes((Row) value));
+        try (Resource photo = value instanceof byte[]
+            ? PhotoOps.get().decode((byte[]) value, "its value", channels == 3) : wrap((Row) value)) {
+            record.put(PhotoOps.get().resize(photo, resized[0], resized[1], false));
+        }
     }
 
-    private byte[] planes(Row image) {
+    private Resource wrap(Row image) {
         if (IntStream.of(1, 2, 3, 5).anyMatch(image::isNullAt) || ImageSchema.getHeight(image) < 1) {
             throw new FileException("Spark could not decode the image " + ImageSchema.getOrigin(image));
         }
-        int[] shape = {channels, ImageSchema.getHeight(image), ImageSchema.getWidth(image)};
+        int rows = ImageSchema.getHeight(image);
+        int columns = ImageSchema.getWidth(image);
         int given = ImageSchema.getNChannels(image);
         byte[] pixels = ImageSchema.getData(image);
-        if (given != 1 && given != 3 && given != 4 || (long) given * shape[1] * shape[2] != pixels.length) {
+        if (given != 1 && given != 3 && given != 4 || (long) given * rows * columns != pixels.length) {
             throw new ShapeException("the image " + ImageSchema.getOrigin(image) + " has " + pixels.length
-                + " bytes for " + given + " channels of " + shape[1] + " x " + shape[2]);
+                + " bytes for " + given + " channels of " + rows + " x " + columns);
         }
-        return Services.get().resizeImage(given == channels ? pixels : recoloured(pixels, given), shape, resized[0],
-            resized[1]);
+        return PhotoOps.get().wrap(given == channels ? pixels : recoloured(pixels, given), channels, rows, columns);
     }
 
     /** Transparency is ignored, and grey is the luma of BT.601, as in OpenCV. */
