@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::kernel::{Call, Ptr, pieces};
-use crate::simd::{Square, Vector, with_constant};
+use crate::simd::{Square, Vector};
 use crate::sink::Sink;
 
 /// The side of the pieces that are handed to threads. Source and result of one fit the first cache together.
@@ -41,12 +41,24 @@ pub struct Matrix {
 #[inline(always)]
 pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Range<usize>, to: &Sink, stride: usize) {
     let side = V::Square::LANES;
-    if rows.len() == stride && (2..=4).contains(&stride) && to.is_plain() {
-        // As for an image of three channels.
-        let from = Matrix { start: from.start + rows.start * from.stride + columns.start, ..from };
-        let to = to.output + rows.start + columns.start * stride;
-        // SAFETY: the caller vouches for the block on both sides.
-        return with_constant!(N = stride, [2, 3] else 4, unsafe { interleave::<N>(from, to, columns.len()) });
+    let mut columns = columns;
+    if rows.len() == stride && stride < side && to.is_plain() {
+        // As for an image of three channels: whole vectors are stored, and each overwrites the excess of the last.
+        while columns.len() >= 2 * side {
+            // SAFETY: the excess of the last store falls on columns of the block that are yet to come.
+            unsafe {
+                let square = load_columns::<V::Square>(
+                    from.start + rows.start * from.stride + columns.start,
+                    from.stride,
+                    stride,
+                    side,
+                );
+                for column in 0..side {
+                    square[column].store(to.output + rows.start + (columns.start + column) * stride);
+                }
+            }
+            columns.start += side;
+        }
     }
     for columns in pieces(columns, side) {
         for rows in pieces(rows.clone(), side) {
@@ -68,33 +80,6 @@ pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Ra
                         to.store(column * stride, square[column], rows.len());
                     }
                 }
-            }
-        }
-    }
-}
-
-/// Transposes `N` rows. The compiler turns each batch into shuffles.
-#[inline(always)]
-unsafe fn interleave<const N: usize>(from: Matrix, to: Ptr, columns: usize) {
-    const BATCH: usize = 16;
-    let whole = columns - columns % BATCH;
-    // SAFETY: by the caller.
-    unsafe {
-        for first in (0..whole).step_by(BATCH) {
-            let (mut rows, mut turned) = ([[0.0; BATCH]; N], [[0.0; N]; BATCH]);
-            for row in 0..N {
-                rows[row] = (from.start + row * from.stride + first).0.cast::<[f32; BATCH]>().read();
-            }
-            for column in 0..BATCH {
-                for row in 0..N {
-                    turned[column][row] = rows[row][column];
-                }
-            }
-            (to + first * N).0.cast::<[[f32; N]; BATCH]>().write(turned);
-        }
-        for column in whole..columns {
-            for row in 0..N {
-                (to + column * N + row).write((from.start + row * from.stride + column).read());
             }
         }
     }

@@ -35,9 +35,14 @@ pub fn suits(site: Site<'_>, geometry: Geometry) -> bool {
     if pixels > MOST_PIXELS || geometry.channels < LINE || geometry.filters * depth < LEAST_FILTER {
         return false;
     }
-    // At twice their size it is as fast as with a packed filter, and at their size about a quarter slower.
+    // At their size it is about a quarter slower than with a packed filter. It catches up sooner if there are several
+    // taps, since the direct way then has borders that make poor tiles.
     let in_slots: usize = site.plan.slots.iter().map(|used| used.count).sum();
-    let margin = if site.is_stable(1) && in_slots > LARGE_NET { 1 } else { 2 };
+    let margin = match geometry.taps() {
+        _ if site.is_stable(1) && in_slots > LARGE_NET => 1,
+        1 => 8,
+        _ => 2,
+    };
     geometry.filters * depth >= margin * pixels * (depth + geometry.filters) && site.has_filter_at_hand()
 }
 
