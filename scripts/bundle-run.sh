@@ -72,6 +72,11 @@ sanitize)
     has compute-sanitizer || die "compute-sanitizer is not on the PATH. It comes with the CUDA toolkit."
     # Not every executable uses the GPU.
     runner=(compute-sanitizer --tool "${SANITIZER_TOOL:-memcheck}" --error-exitcode 1 --require-cuda-init no)
+    # Racecheck reports hazards within cuDNN's own kernels, which are not ours to mend.
+    if [[ ${SANITIZER_TOOL:-} == racecheck ]]; then
+        for library in cudnn xmma cutlass cublas nvjet; do runner+=(--kernel-name-exclude "kns=$library"); done
+    fi
+    export FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-4}
     if [[ ${1:-} != rust ]]; then
         step "founding case" count_nothing "${runner[@]}" java org.ferrocaffe.examples.CifarForwardBackward after
     fi

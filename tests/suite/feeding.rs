@@ -8,7 +8,7 @@ use prost::Message;
 
 const RECORDS: usize = 23;
 const BATCH: usize = 4;
-const SIDE: usize = 128;
+const SIDE: usize = 256;
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "feeding::large_batches_arrive_in_order", large_batches);

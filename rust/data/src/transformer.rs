@@ -140,8 +140,10 @@ impl Transformer {
         let mirror = self.mirror && rng.below(2) == 1;
         let [top, left] = [height - out_height, width - out_width]
             .map(|slack| if self.random_crop { rng.below(slack + 1) } else { slack / 2 });
-        for (index, target) in out.chunks_exact_mut(out_width).enumerate() {
-            let (channel, row) = (index / out_height, top + index % out_height);
+        // A small image's rows are too short to vectorise, so a plane that is taken as it is counts as one row.
+        let (rows, length) = if output == shape && !mirror { (1, height * width) } else { (out_height, out_width) };
+        for (index, target) in out.chunks_exact_mut(length).enumerate() {
+            let (channel, row) = (index / rows, top + index % rows);
             let source = &values[(channel * height + row) * width + left..];
             target.iter_mut().zip(source).for_each(|(target, &value)| *target = value.into());
             self.mean.normalize(target, [channel, row, left], self.scale);

@@ -10,8 +10,9 @@ use ferrocaffe_engine::{Blob, Result, Shape, error};
 /// The most batches to load ahead, whatever the definition asks for.
 const MAX_DEPTH: usize = 64;
 
-/// From this size on a blob goes to the net's GPU while the pass before is running.
-const SENT_AHEAD_COUNT: usize = 1 << 15;
+/// From this size on a blob goes to the net's GPU while the pass before is running. A smaller one arrives in less
+/// time than two threads lose by taking turns in the driver.
+const SENT_AHEAD_COUNT: usize = 1 << 17;
 
 /// What a data layer reads.
 pub trait Source: Send + 'static {
