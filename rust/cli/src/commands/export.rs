@@ -53,6 +53,9 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         if weights.is_empty() && !net.params().is_empty() {
             log::warn!("There is no -weights, so the model holds the definition's initial weights.");
         }
+        for layer in definition.layer.iter().filter(|layer| layer.transform_param.is_some()) {
+            log::warn!("The model does not apply the transform_param of '{}'; its user must.", printable(layer.name()));
+        }
         if net.inputs().len() == 0 {
             log::warn!("The net has no Input layer, so the model is a constant. -shape makes an input of DummyData.");
         }

@@ -62,7 +62,7 @@ fn refusals_list_the_layers_and_write_nothing() {
     project.fail(&export(&format!("{scores} absent/new.onnx")), &["absent/new.onnx"]);
     assert_eq!(project.read("old.onnx"), b"old");
     let log = project.succeed(&export(&format!("{scores} old.onnx")));
-    log.assert_names(&["no -weights", "Input data: batch x 1 x 28 x 28", "Output fc: batch x 10"]);
+    log.assert_names(&["no -weights", "transform_param", "Input data: batch x 1 x 28 x 28", "Output fc: batch x 10"]);
     assert!(!log.0.contains("label"));
 }
 
