@@ -1,13 +1,15 @@
 package org.ferrocaffe.spark;
 
+import java.util.Arrays;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
 /**
- * A worker's training batches, made one ahead on a thread of their own. Each is a function of its number and the seed,
+ * A worker's training batches, made one ahead on threads of their own. Each is a function of its number and the seed,
  * so a round gives the same result wherever and however often it runs.
  */
 final class Batches implements AutoCloseable {
@@ -17,22 +19,24 @@ final class Batches implements AutoCloseable {
     private final long seed;
     private final long end;
     private final float[][][] buffers;
-    private final ExecutorService maker =
-        Executors.newSingleThreadExecutor(work -> Background.thread("ferrocaffe-batches", work));
+    private final int threads;
+    private final ExecutorService makers;
     private CompletableFuture<float[][]> coming;
     private long number;
     private long epoch = -1;
     private int[] order;
 
-    Batches(Shard shard, Feed feed, boolean shuffles, long seed, long first, long end) {
+    Batches(Shard shard, Feed feed, boolean shuffles, long seed, long first, long end, int threads) {
         this.shard = shard;
         this.feed = feed;
         this.shuffles = shuffles;
         this.seed = seed;
         this.end = end;
+        this.threads = threads;
+        makers = Executors.newFixedThreadPool(threads, work -> Background.thread("ferrocaffe-batches", work));
         number = first;
         buffers = new float[][][] {feed.newBatch(feed.shapes[0][0]), feed.newBatch(feed.shapes[0][0])};
-        coming = CompletableFuture.supplyAsync(() -> make(first), maker);
+        coming = start(first);
     }
 
     /** A seed for each pair of a seed and a number. */
@@ -43,21 +47,23 @@ final class Batches implements AutoCloseable {
     /** It is valid until the next call. */
     float[][] next() {
         float[][] batch = coming.join();
-        long following = ++number;
-        coming = following < end ? CompletableFuture.supplyAsync(() -> make(following), maker) : null;
+        coming = ++number < end ? start(number) : null;
         return batch;
     }
 
-    private float[][] make(long which) {
-        int rows = feed.shapes[0][0];
+    private CompletableFuture<float[][]> start(long which) {
+        int[] rows = new int[feed.shapes[0][0]];
+        Arrays.setAll(rows, row -> rowAt(which * rows.length + row));
         float[][] batch = buffers[(int) (which % 2)];
-        byte[] record = new byte[feed.recordBytes];
-        SplittableRandom random = new SplittableRandom(derive(seed, which));
-        for (int row = 0; row < rows; row++) {
-            shard.read(rowAt(which * rows + row), record);
-            feed.unpack(record, batch, row, random);
-        }
-        return batch;
+        IntFunction<CompletableFuture<Void>> share = first -> CompletableFuture.runAsync(() -> {
+            byte[] record = new byte[feed.recordBytes];
+            for (int row = first; row < rows.length; row += threads) {
+                shard.read(rows[row], record);
+                feed.unpack(record, batch, row, new SplittableRandom(derive(seed, which * rows.length + row)));
+            }
+        }, makers);
+        return CompletableFuture.allOf(IntStream.range(0, threads).mapToObj(share).toArray(CompletableFuture<?>[]::new))
+            .thenApply(done -> batch);
     }
 
     private int rowAt(long position) {
@@ -78,6 +84,6 @@ final class Batches implements AutoCloseable {
 
     @Override
     public void close() {
-        maker.shutdown();
+        makers.shutdown();
     }
 }

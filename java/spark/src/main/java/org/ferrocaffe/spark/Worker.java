@@ -5,6 +5,7 @@ import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.TaskKilledException;
 import org.apache.spark.storage.BlockManagerId;
+import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
 import org.ferrocaffe.internal.SolverObserver;
@@ -70,8 +71,10 @@ final class Worker implements Serializable {
         // A killed attempt may not have noticed yet.
         synchronized (replica) {
             replica.setState(state, start, Batches.derive(ownSeed, -1L - start));
-            try (Batches batches =
-                new Batches(shard, trainingFeed, shuffles, ownSeed, (long) start * passes, (long) end * passes)) {
+            // A GPU leaves the task's cores free to make its batches.
+            int threads = replica.solver.net().device() == Engine.CPU ? 1 : TaskContext.get().cpus();
+            try (Batches batches = new Batches(shard, trainingFeed, shuffles, ownSeed, (long) start * passes,
+                (long) end * passes, threads)) {
                 Runnable steps = () -> replica.solver.stepWith(end - start, observer(replica, batches, report, start));
                 if (together) {
                     AllReduce.during(steps, replica.solver, workers, timeout);

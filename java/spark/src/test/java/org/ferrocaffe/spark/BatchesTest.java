@@ -35,7 +35,7 @@ class BatchesTest {
             return new Tuple2<>(row, record);
         }).iterator()), rows, 1);
         List<Float> values = new ArrayList<>();
-        try (Batches batches = new Batches(shard, feed, true, 7, first, end)) {
+        try (Batches batches = new Batches(shard, feed, true, 7, first, end, 1 + first % 3)) {
             for (int number = first; number < end; number++) {
                 for (float value : batches.next()[0]) {
                     values.add(value);

@@ -234,11 +234,8 @@ class TrainingTest {
             Thread.sleep(5);
         }
         assertEquals(0, new ProcessBuilder("sh", "-c", "kill -9 " + executors.get(0)).start().waitFor());
-        long start = System.nanoTime();
         assertFalse(Files.exists(folder.resolve("run_iter_6.solverstate")), "the kill came too late");
-        assertSameWeights(trainAlone(2 * HALF, 6), training.get(), "hidden", "scores");
-        System.out.println(mode + " finished " + TimeUnit.NANOSECONDS.toSeconds(System.nanoTime() - start)
-            + " s after the kill");
+        assertSameWeights(trainAlone(2 * HALF, 6), training.get(1, TimeUnit.MINUTES), "hidden", "scores");
         for (int iteration = 2; iteration <= 6; iteration += 2) {
             assertTrue(Files.exists(folder.resolve("run_iter_" + iteration + ".solverstate")));
         }
