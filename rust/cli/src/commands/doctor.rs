@@ -20,8 +20,9 @@ pub const COMMAND: Command = Command {
     name: "doctor",
     synopsis: "[-require_gpu] [-json] [-full] [-seed N]",
     summary: "Check this host, and say how to mend it.",
-    details: "It reports the driver, the libraries, the cards, the cache and the CPU, and tests every family of kernels\n\
-              against the reference. The exit status is 0 if the host is healthy, as one without a GPU is, and else 1.",
+    details: "It reports the driver, the libraries, the cards, the cache and the CPU, and tests every family of\n\
+              kernels against the reference. The exit status is 0 if the host is healthy, as one without a GPU is,\n\
+              and else 1.",
     flags: &[REQUIRE_GPU, JSON, FULL, SEED, TIMEOUT, PROBE],
     examples: &[("What is amiss?", ""), ("Accept a new GPU host", "--require-gpu --json")],
     prepare,

@@ -37,10 +37,8 @@ impl Case {
         }
         .to_owned();
         for (name, shape) in self.inputs {
-            let dimensions = [&[batch], *shape].concat();
-            net += &format!(
-                "layer {{ name: '{name}' type: 'Input' top: '{name}' input_param {{ shape {{ dim: {dimensions:?} }} }} }}\n"
-            );
+            let shape = format!("input_param {{ shape {{ dim: {:?} }} }}", [&[batch], *shape].concat());
+            net += &format!("layer {{ name: '{name}' type: 'Input' top: '{name}' {shape} }}\n");
         }
         for (position, [kind, bottoms, tops, settings]) in self.layers.iter().enumerate() {
             let [bottoms, tops] = [bottoms, tops].map(|names| names.split(' ').collect::<Vec<_>>());

@@ -219,6 +219,10 @@ fn cudnns_family_is_never_mixed() {
     let folders = joined(&[partial.into(), stand_in("cuda12")]);
     project.libraries(&[("FERROCAFFE_CUDA_PATH", &folders)]).expect("cuDNN", "ok", &["cuda12/libcudnn.so.9"]);
 
+    let (both, resident) = (joined(&["cuda13", "cuda12"].map(stand_in)), stand_in("cuda12/libcudnn_graph.so.9"));
+    let report = project.libraries(&[("FERROCAFFE_CUDA_PATH", &both), ("LD_PRELOAD", resident.to_str().unwrap())]);
+    report.expect("cuDNN", "ok", &["cuda12/libcudnn.so.9"]);
+
     project.write("rival/libcudnn_heuristic.so.9.19.0", project.read("rival/libcudnn_heuristic.so.9"));
     let facts = ["mixed", "rival/libcudnn_heuristic.so.9.19.0", "cuda13/libcudnn_heuristic.so.9"];
     project.choose_gpu(&[("LD_LIBRARY_PATH", &library_path)], 1).assert_names(&facts);

@@ -16,15 +16,15 @@ pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
 
 /// Every function that we call. cudarc would panic on a missing one, so they are looked for first.
-const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName \
-    cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuFuncSetAttribute cuLaunchKernelEx cuEventRecord cuGetErrorName \
-    cuGetErrorString cuGraphDestroy cuGraphExecDestroy cuGraphInstantiateWithFlags cuGraphLaunch cuInit \
-    cuLaunchKernel cuMemAllocFromPoolAsync cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 \
-    cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate \
-    cuMemPoolSetAttribute cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 \
-    cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate cuStreamDestroy_v2 \
-    cuStreamEndCapture cuStreamSynchronize cuStreamWaitEvent \
-    cuEventQuery cuEventRecordWithFlags cuStreamCreateWithPriority cuStreamIsCapturing cuCtxSetLimit";
+const FUNCTIONS: &str = "cuCtxSetCurrent cuCtxSetLimit cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount \
+    cuDeviceGetName cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventQuery \
+    cuEventRecord cuEventRecordWithFlags cuFuncSetAttribute cuGetErrorName cuGetErrorString cuGraphDestroy \
+    cuGraphExecDestroy cuGraphInstantiateWithFlags cuGraphLaunch cuInit cuLaunchKernel cuLaunchKernelEx \
+    cuMemAllocFromPoolAsync cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 cuMemHostAlloc \
+    cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate cuMemPoolSetAttribute \
+    cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 cuMemsetD8Async \
+    cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate cuStreamCreateWithPriority \
+    cuStreamDestroy_v2 cuStreamEndCapture cuStreamIsCapturing cuStreamSynchronize cuStreamWaitEvent";
 
 /// Calls a driver function, and turns its status into a result.
 macro_rules! call {

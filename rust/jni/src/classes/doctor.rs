@@ -33,7 +33,8 @@ natives! {
 
     fn offerLibraries(_this: Stateless, libraries: JavaObject) {
         settings::offer_class_path_libraries(move || {
-            let folders = unpack(&libraries).inspect_err(|cause| log::warn!("The class path was not searched: {cause}"));
+            let warn = |cause: &_| log::warn!("The class path was not searched: {cause}");
+            let folders = unpack(&libraries).inspect_err(warn);
             folders.unwrap_or_default().into_iter().map(PathBuf::from).collect()
         });
         Ok(())
@@ -62,7 +63,8 @@ natives! {
         let options = Options { require_gpu, full, seeds: seed..=seed, time_limit };
         let report = doctor::examine(&options, &launcher(command, origin)?, &mut |_| {});
         let problems = report.problems().map(|problem| {
-            format!("{}: {}\nRemedy: {}", problem.subject, problem.message, problem.remedy.as_deref().unwrap_or_default())
+            let remedy = problem.remedy.as_deref().unwrap_or_default();
+            format!("{}: {}\nRemedy: {remedy}", problem.subject, problem.message)
         });
         Ok([report.to_string(), report.to_json()].into_iter().chain(problems).collect())
     }

@@ -174,7 +174,8 @@ class WrongDeviceTest {
     private Path jarOf(String start) throws Exception {
         Path jar = folder.resolve(start + ".jar");
         try (ZipOutputStream out = new ZipOutputStream(Files.newOutputStream(jar))) {
-            for (File library : StandIns.folder("cuda12").toFile().listFiles((parent, name) -> name.startsWith(start))) {
+            File generation = StandIns.folder("cuda12").toFile();
+            for (File library : generation.listFiles((parent, name) -> name.startsWith(start))) {
                 out.putNextEntry(new ZipEntry("org/bytedeco/cuda/linux-x86_64/" + library.getName()));
                 Files.copy(library.toPath(), out);
             }
