@@ -19,6 +19,8 @@ pub struct Job<'a> {
     pub check: &'a (dyn Fn(&Log) + Sync),
 }
 
+type Spoil<'a> = &'a (dyn Fn(&Path) + Sync);
+
 pub fn section(root: &Path, name: &str) -> Cache {
     Cache::new(Some(root.to_owned()), name)
 }
@@ -86,7 +88,7 @@ impl Job<'_> {
             kernels.iter().for_each(|key| section(root, "kernels").put(key, foreign_cubin));
             verdicts.iter().for_each(|key| section(root, "tuning").put(key, b"Engine 9999"));
         };
-        let states: [(&str, &(dyn Fn(&Path) + Sync)); 6] = [
+        let states: [(&str, Spoil<'_>); 6] = [
             ("truncated", &|root| rewrite(root, |bytes| bytes.truncate(bytes.len() - 5))),
             ("garbled", &garble),
             ("emptied", &|root| rewrite(root, Vec::clear)),
@@ -94,7 +96,7 @@ impl Job<'_> {
             ("stale", &outdate),
             ("read-only", &garble),
         ];
-        let try_state = |name: &str, spoil: &dyn Fn(&Path)| {
+        let try_state = |name: &str, spoil: Spoil<'_>| {
             let root = self.project.path(name);
             SECTIONS.iter().for_each(|name| copy_section(&healthy, &root, name));
             spoil(&root);
