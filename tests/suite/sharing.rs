@@ -4,7 +4,7 @@ use std::thread;
 
 use ferrocaffe_engine::memory::{live_device_bytes, live_host_bytes};
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Net, NetOptions};
+use ferrocaffe_engine::{Access, Blob, Net, NetOptions};
 use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, input, layer, noise};
 use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
@@ -15,20 +15,21 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "sharing::nets_keep_one_copy_of_their_filters", one_copy);
     suite.add_on(&Executor::OPTIMISED, "sharing::concurrent_nets_follow_their_weights", concurrent_nets);
     suite.add_on(&Executor::OPTIMISED, "sharing::other_arithmetic_on_the_same_weights_is_not_shared", other_arithmetic);
+    suite.add_on(&Executor::OPTIMISED, "sharing::every_change_of_steady_weights_is_seen", steady_weights);
     suite.add_on(&[Executor::Cpu], "sharing::a_forgotten_pass_keeps_no_copy_of_its_input", forgotten_pass);
 }
 
-/// Two convolutions, each with a BatchNorm and a Scale to fold in.
+/// A convolution with a BatchNorm and a Scale to fold in.
+fn unit(name: &str, bottom: &str, settings: &str, epsilon: f32) -> String {
+    layer(name, "Convolution", bottom, name, &format!("convolution_param {{ {settings} }}"))
+        + &layer(&format!("{name}/bn"), "BatchNorm", name, name, &format!("batch_norm_param {{ eps: {epsilon} }}"))
+        + &layer(&format!("{name}/scale"), "Scale", name, name, "scale_param { bias_term: true }")
+}
+
 fn definition(channels: usize, side: usize, epsilon: f32) -> String {
-    let mut text = input("x", &[1, channels, side, side]);
-    for (name, bottom, size) in [("a", "x", 3), ("y", "a", 1)] {
-        let settings = format!("convolution_param {{ num_output: {channels} kernel_size: {size} pad: {} }}", size / 2);
-        text += &layer(name, "Convolution", bottom, name, &settings);
-        text +=
-            &layer(&format!("{name}/bn"), "BatchNorm", name, name, &format!("batch_norm_param {{ eps: {epsilon} }}"));
-        text += &layer(&format!("{name}/scale"), "Scale", name, name, "scale_param { bias_term: true }");
-    }
-    text
+    input("x", &[1, channels, side, side])
+        + &unit("a", "x", &format!("num_output: {channels} kernel_size: 3 pad: 1"), epsilon)
+        + &unit("y", "a", &format!("num_output: {channels} kernel_size: 1"), epsilon)
 }
 
 /// Positive, as variances must be.
@@ -61,7 +62,8 @@ fn assert_close(actual: &[f32], expected: &[f32]) {
 
 /// The counters are the process's, so this runs alone in a child.
 fn one_copy(executor: Executor) -> Outcome {
-    const CHANNELS: usize = 256;
+    // So few that the CPU packs the filter, however few the pixels.
+    const CHANNELS: usize = 12;
     const ALONE: &str = "FERROCAFFE_TEST_ALONE";
     if std::env::var_os(ALONE).is_none() {
         let name = format!("sharing::nets_keep_one_copy_of_their_filters::{}", executor.name());
@@ -72,27 +74,34 @@ fn one_copy(executor: Executor) -> Outcome {
         return Ok(());
     }
     let live = || if executor == Executor::Cpu { live_host_bytes() } else { live_device_bytes() };
-    let (at_start, filters) = (live(), 10 * CHANNELS * CHANNELS * size_of::<f32>());
-    let (text, options) = (definition(CHANNELS, 2, 1e-5), executor.options());
+    let (at_start, filters) = (live(), (1024 * CHANNELS * 7 * 7 * size_of::<f32>()) as f64);
+    let text = input("x", &[1, CHANNELS, 7, 7]) + &unit("y", "x", "num_output: 1024 kernel_size: 7", 1e-5);
+    let options = executor.options();
     let owner = nets::net(&text, Executor::Reference)?;
-    draw_weights(&owner, &mut Rng::new(1))?;
-    let first = sharing(&owner, &text, &options)?;
-    let expected = predict(&first, &[1, CHANNELS, 2, 2])?;
-    let with_one = live() - at_start;
-    // The weights, and the form in which the kernels read them.
-    assert!(with_one < 2 * filters + filters / 10, "one net holds {with_one} bytes for filters of {filters}");
-
     let mut others = Vec::new();
-    for _ in 0..4 {
-        let net = sharing(&owner, &text, &options)?;
-        assert_eq!(predict(&net, &[1, CHANNELS, 2, 2])?, expected);
-        predict(&net, &[2, CHANNELS, 1, 1])?;
+    // The memory that one more net takes with two shapes, in units of the filters' size, and its output.
+    let mut add = |owner: &Net, is_first: bool| {
+        let (before, net) = (live(), sharing(owner, &text, &options)?);
+        if is_first {
+            draw_weights(owner, &mut Rng::new(1))?;
+        }
+        predict(&net, &[2, CHANNELS, 7, 7])?;
+        let output = predict(&net, &[1, CHANNELS, 7, 7])?;
         others.push(net);
+        Outcome::Ok(((live() - before) as f64 / filters, output))
+    };
+    let (first, expected) = add(&owner, true)?;
+    for _ in 0..3 {
+        let (further, output) = add(&owner, false)?;
+        assert_eq!(output, expected);
+        // The weights and one derived form are shared. A GPU net has its own workspace for the libraries.
+        let shared = first - further;
+        assert!((1.95..2.1).contains(&shared), "the first net takes {first} times the filters, and another {further}");
+        assert!(executor.is_gpu() || further < 0.1, "a further net takes {further} times the filters");
     }
-    let each = (live() - at_start - with_one) / others.len();
-    assert!(each < filters / 10, "each further net holds {each} bytes for filters of {filters}");
-    drop((owner, first));
-    assert_eq!(predict(&others[0], &[1, CHANNELS, 2, 2])?, expected);
+    drop(owner);
+    others.remove(0);
+    assert_eq!(predict(&others[0], &[1, CHANNELS, 7, 7])?, expected);
     drop(others);
     assert_eq!(live(), at_start);
     Ok(())
@@ -147,5 +156,52 @@ fn forgotten_pass(executor: Executor) -> Outcome {
     net.forget_pass()?;
     assert!(cost_of_new_input() < x.len());
     assert_eq!(nets::data(&net, "y")?, expected);
+    Ok(())
+}
+
+/// After a few passes a net stops asking its weights whether they have changed.
+fn steady_weights(executor: Executor) -> Outcome {
+    let dense = |name, bottom| layer(name, "InnerProduct", bottom, name, "inner_product_param { num_output: 1 }");
+    let net = nets::net(&[input("x", &[1, 1]), dense("h", "x"), dense("y", "h")].concat(), executor)?;
+    let (weight, other) = (net.params()[0].blob.clone(), Blob::new(&[1, 1])?);
+    net.params()[2].blob.data().fill(1.0)?;
+    nets::set_data(&net, "x", &[1.0])?;
+    let expect = |value: f32| {
+        for _ in 0..4 {
+            net.forward()?;
+            assert_eq!(nets::data(&net, "y")?, [value]);
+        }
+        Outcome::Ok(())
+    };
+    expect(0.0)?;
+    weight.data().set(&[2.0])?;
+    expect(2.0)?;
+    weight.data().fill(0.0)?;
+    expect(0.0)?;
+    other.data().set(&[3.0])?;
+    weight.copy_from(&other, false, false)?;
+    expect(3.0)?;
+    other.data().set(&[4.0])?;
+    weight.share_data(&other)?;
+    expect(4.0)?;
+    other.data().set(&[5.0])?;
+    expect(5.0)?;
+
+    // The inner blob that the pass dropped is still that of the old weights.
+    other.data().set(&[6.0])?;
+    assert_eq!(nets::data(&net, "h")?, [5.0]);
+    expect(6.0)?;
+    let view = other.data().host_view(Access::Write)?;
+    expect(6.0)?;
+    view.mark_escaped()?;
+    for value in [7.0, 8.0] {
+        // SAFETY: the view has one element, and no pass is running.
+        unsafe { view.data_ptr().write(value) };
+        expect(value)?;
+    }
+    drop(view);
+    expect(8.0)?;
+    weight.reshape(&[2, 1])?;
+    assert!(net.forward().is_err());
     Ok(())
 }

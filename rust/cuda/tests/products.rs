@@ -249,14 +249,16 @@ fn main() {
         ("columns", Case::columns, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
     ];
     // A sanitizer is a hundred times slower.
-    let most_seeds = std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok()).unwrap_or(u64::MAX);
+    let most_seeds =
+        std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok()).unwrap_or(u64::MAX);
     let trials = families.into_iter().flat_map(|(name, family, kind, precisions, seeds)| {
         precisions.iter().map(move |&precision| {
             let test = move || {
                 let backend = backend_preferring(0, Some(kind))?;
                 let blamed =
                     |seed| move |failure: Failed| format!("seed {seed}, {}", failure.message().unwrap_or_default());
-                Ok((0..seeds.min(most_seeds)).try_for_each(|seed| check(family, seed, &*backend, precision).map_err(blamed(seed)))?)
+                Ok((0..seeds.min(most_seeds))
+                    .try_for_each(|seed| check(family, seed, &*backend, precision).map_err(blamed(seed)))?)
             };
             Trial::test(format!("{name}::gpu_{precision}_{kind:?}"), test).with_ignored_flag(is_skipped)
         })

@@ -1,12 +1,12 @@
 //! Caffe's blob: a shape, values and their gradient.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ferrocaffe_proto::weights::StoredBlob;
 use parking_lot::Mutex;
 
-use crate::memory::Storage;
+use crate::memory::{Storage, Watcher, Watchers};
 use crate::shape::{self, Shape, describe};
 use crate::{Result, ensure};
 
@@ -19,6 +19,8 @@ struct Parts {
     shape: Shape,
     data: Storage,
     diff: Storage,
+    /// They hear of a new shape or storage.
+    watchers: Watchers,
 }
 
 impl Blob {
@@ -35,7 +37,8 @@ impl Blob {
     }
 
     fn from_parts(shape: Shape, count: usize) -> Self {
-        Self(Arc::new(Mutex::new(Parts { shape, data: Storage::new(count), diff: Storage::new(count) })))
+        let (data, diff) = (Storage::new(count), Storage::new(count));
+        Self(Arc::new(Mutex::new(Parts { shape, data, diff, watchers: Watchers::default() })))
     }
 
     pub fn shape(&self) -> Shape {
@@ -59,6 +62,12 @@ impl Blob {
         self.0.lock().diff.clone()
     }
 
+    /// Alerts the watcher when the shape or the data next changes.
+    pub(crate) fn watch_data(&self, watcher: &Weak<dyn Watcher>) {
+        self.0.lock().watchers.add(watcher.clone());
+        self.data().watch(watcher.clone());
+    }
+
     /// Whether both handles are to the same blob.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
@@ -73,6 +82,7 @@ impl Blob {
             return Ok(());
         }
         shape::check(shape)?;
+        parts.watchers.alert();
         parts.shape = shape.to_vec();
         for storage in [&mut parts.data, &mut parts.diff] {
             let resized = storage.resized(count);
@@ -111,13 +121,15 @@ impl Blob {
         let own = part(&mut parts);
         let (needed, offered) = (own.len(), storage.len());
         ensure!(needed == offered, Shape, "a blob of {needed} elements cannot share the memory of one of {offered}");
-        *own = storage;
+        if !std::mem::replace(own, storage.clone()).is_same(&storage) {
+            parts.watchers.alert();
+        }
         Ok(())
     }
 
     /// The blob as a file holds it.
     pub fn to_stored(&self, with_diff: bool) -> Result<StoredBlob> {
-        let Parts { shape, data, diff } = self.0.lock().clone();
+        let Parts { shape, data, diff, .. } = self.0.lock().clone();
         let diff = if with_diff { diff.to_vec()? } else { Vec::new() };
         Ok(StoredBlob { shape, legacy_shape: false, data: data.to_vec()?, diff })
     }

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod derived;
+mod memo;
 mod snapshot;
 mod storage;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod view;
 
 pub use buffer::{Buffer, DeviceMemory, HostBuffer, Place, live_device_bytes, live_host_bytes, try_zeros};
 pub use derived::{Derived, Fingerprint, Lineage};
+pub(crate) use memo::{Memo, Watcher, Watchers};
 pub(crate) use snapshot::{Recompute, Snapshot};
 pub use storage::Storage;
 pub(crate) use storage::Use;

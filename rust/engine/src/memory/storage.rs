@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::view::{self, Access, HostView};
-use super::{Buffer, DeviceMemory, Lineage, Place, Recompute, Snapshot};
+use super::{Buffer, DeviceMemory, Lineage, Place, Recompute, Snapshot, Watcher, Watchers};
 use crate::ir::Slot;
 use crate::{ErrorKind, Result, ensure};
 
@@ -75,6 +75,7 @@ struct State {
     viewed: usize,
     /// Views whose memory is read and written without a look at the state word.
     escaped: Vec<Weak<()>>,
+    watchers: Watchers,
 }
 
 pub(super) fn new_version() -> u64 {
@@ -88,6 +89,7 @@ fn side_of(place: Place<'_>) -> usize {
 
 impl State {
     fn changed(&mut self, head: Head) {
+        self.watchers.alert();
         (self.head, self.version, self.origin) = (head, new_version(), None);
     }
 
@@ -177,6 +179,7 @@ impl Storage {
             snapshots: Vec::new(),
             viewed: 0,
             escaped: Vec::new(),
+            watchers: Watchers::default(),
         };
         let (view_state, wanted) = (AtomicU32::new(view::STALE), AtomicBool::new(false));
         let (identity, capacity, state) = (state.version, count.into(), Mutex::new(state));
@@ -319,6 +322,7 @@ impl Storage {
         if !state.escaped.iter().any(|known| known.ptr_eq(&view)) {
             state.escaped.push(view);
         }
+        state.watchers.alert();
         self.shared.wanted.store(true, Ordering::Relaxed);
     }
 
@@ -359,6 +363,16 @@ impl Storage {
         state.distrust_if_escaped();
         self.restrict_views(view::READABLE);
         state.version
+    }
+
+    /// Alerts the watcher when the values may next change, which for an escaped view is at once.
+    pub(crate) fn watch(&self, watcher: Weak<dyn Watcher>) {
+        let mut state = self.shared.state.lock();
+        state.watchers.add(watcher);
+        self.restrict_views(view::READABLE);
+        if state.has_escaped() {
+            state.watchers.alert();
+        }
     }
 
     pub(crate) fn lineage(&self) -> Lineage {
@@ -487,6 +501,8 @@ impl Storage {
             other => other?,
         };
         if usage != Use::Read {
+            // First, since the snapshots that watchers hold would otherwise be copied.
+            state.watchers.alert();
             state.before_overwriting(&buffer)?;
             state.changed(Head::Held { side: side_of(place), synced: 0 });
         }

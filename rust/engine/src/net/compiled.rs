@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::executable::{Executable, Machine};
+use super::executable::{Executable, Machine, StableSlots};
 use super::lowering::{Lowered, Request};
-use super::replay::{Origin, Replay, subgraph};
+use super::replay::{Origin, Origins, Replay, subgraph};
+use super::steady::Steady;
 use super::structure::Structure;
 use super::table::Table;
 use crate::Result;
@@ -26,6 +27,9 @@ struct Effects {
     replaced: Vec<Slot>,
     /// The graph whose outputs are those that it does not store.
     dropped: Arc<Graph>,
+    /// The other slots whose present values a later replay would need: parameters that the pass updates, and the rest.
+    recorded_updated: Vec<Slot>,
+    recorded: Vec<Slot>,
 }
 
 pub(super) struct Compiled {
@@ -37,13 +41,14 @@ pub(super) struct Compiled {
     host_checks: Vec<HostCheck>,
     /// Of the main and the deferred stage.
     effects: [Effects; 2],
-    /// The parameters that the pass updates.
-    updated: HashSet<Slot>,
+    steady: Steady,
+    /// The weights that a later replay of either stage would need.
+    recorded_weights: Vec<Slot>,
 }
 
 /// What a forward pass leaves for its deferred backward pass.
 pub(super) struct Handover {
-    origins: Vec<(Slot, Origin)>,
+    origins: Origins,
     /// Every data slot that the forward pass read or wrote, with its version afterwards.
     versions: Vec<(Slot, u64)>,
 }
@@ -65,26 +70,45 @@ impl Compiled {
         };
         let stored: HashSet<Slot> =
             graph.outputs.iter().map(|output| output.slot).filter(|&slot| is_stored(slot)).collect();
-        let effects = [Stage::Main, Stage::Deferred].map(|stage| {
+        let mut effects = [Stage::Main, Stage::Deferred].map(|stage| {
             let written = graph.outputs.iter().filter(|output| output.stage == stage).map(|output| output.slot);
             Effects {
                 replaced: written.filter(|slot| *slot != Slot::Loss && !sources.contains(slot)).collect(),
                 dropped: Arc::new(subgraph(graph, |slot, at| at == stage && !stored.contains(&slot))),
+                recorded_updated: Vec::new(),
+                recorded: Vec::new(),
             }
         });
 
         let mut planned = graph.clone();
         planned.outputs.retain(|output| stored.contains(&output.slot));
-        let updated = net.params.iter().filter(|_| request.update.is_some()).map(|param| Slot::Data(param.id));
+        let executable = machine.compile(planned)?;
+        let steady = Steady::new(&lowered, &executable);
+        let updated: HashSet<Slot> =
+            net.params.iter().filter(|_| request.update.is_some()).map(|param| Slot::Data(param.id)).collect();
+        // The forward pass records the data for both stages, since it may overwrite some.
+        let [main, deferred] = effects.each_ref().map(|effects| effects.dropped.sources.iter().map(|s| s.slot));
+        let (data, diffs): (Vec<Slot>, Vec<Slot>) = deferred.partition(is_data);
+        let (recorded_weights, others): (Vec<Slot>, Vec<Slot>) =
+            main.chain(data).partition(|&slot| steady.covers(slot) && !updated.contains(&slot));
+        for (effects, slots) in effects.iter_mut().zip([others, diffs]) {
+            (effects.recorded_updated, effects.recorded) = slots.into_iter().partition(|slot| updated.contains(slot));
+        }
         Ok(Self {
             request: request.clone(),
             checks_while_running: graph.nodes.iter().any(|node| matches!(node.op, Op::CheckIndices(_))),
-            executable: machine.compile(planned)?,
-            updated: updated.collect(),
+            executable,
+            steady,
+            recorded_weights,
             lowered,
             host_checks,
             effects,
         })
+    }
+
+    /// Whether the blobs are still as the plan assumed.
+    pub fn applies(&self, table: &Table) -> bool {
+        self.steady.applies(&self.lowered, table)
     }
 
     /// Whether someone has since asked for a value that this plan drops.
@@ -115,7 +139,10 @@ impl Compiled {
                 check.passed_version = version;
             }
         }
-        let (loss, origins) = self.run_stage(table, machine, Stage::Main, Vec::new())?;
+        self.begin(table, Stage::Main)?;
+        let weights = self.steady.weights((&self.lowered, &self.executable), &self.recorded_weights, table, machine)?;
+        let origins = Origins { weights: weights.origins.clone(), others: Vec::new() };
+        let (loss, origins) = self.run_stage(table, machine, Stage::Main, &weights.slots, origins)?;
         if !self.request.deferred {
             return Ok((loss, None));
         }
@@ -127,16 +154,18 @@ impl Compiled {
 
     /// Runs the deferred stage.
     pub fn resume(&mut self, table: &Table, machine: &mut Machine, mut handover: Handover) -> Result<()> {
-        handover.origins.retain(|(slot, _)| is_data(slot));
-        self.run_stage(table, machine, Stage::Deferred, handover.origins).map(drop)
+        handover.origins.others.retain(|(slot, _)| is_data(slot));
+        self.begin(table, Stage::Deferred)?;
+        let stable = self.executable.bind_stable(machine, &|slot| table.storage(slot))?;
+        self.run_stage(table, machine, Stage::Deferred, &stable, handover.origins).map(drop)
     }
 
-    /// The slots whose present values a later replay would need.
-    fn slots_to_record(&self, stage: Stage) -> impl Iterator<Item = Slot> {
-        let [main, deferred] = self.effects.each_ref().map(|effects| effects.dropped.sources.iter().map(|s| s.slot));
-        // The forward pass records the data for both stages, since it may overwrite some.
-        let is_main = stage == Stage::Main;
-        main.filter(move |_| is_main).chain(deferred.filter(move |slot| is_data(slot) == is_main))
+    fn begin(&self, table: &Table, stage: Stage) -> Result<()> {
+        // Letting go of the previous pass first spares copying the inputs that only it still needed.
+        for &slot in &self.effects[usize::from(stage == Stage::Deferred)].replaced {
+            table.storage(slot)?.discard();
+        }
+        self.lowered.apply_shapes(table)
     }
 
     fn run_stage(
@@ -144,26 +173,20 @@ impl Compiled {
         table: &Table,
         machine: &mut Machine,
         stage: Stage,
-        mut origins: Vec<(Slot, Origin)>,
-    ) -> Result<(f32, Vec<(Slot, Origin)>)> {
+        stable: &StableSlots,
+        mut origins: Origins,
+    ) -> Result<(f32, Origins)> {
         let effects = &self.effects[usize::from(stage == Stage::Deferred)];
-        // Letting go of the previous pass first spares copying the inputs that only it still needed.
-        for &slot in &effects.replaced {
-            table.storage(slot)?.discard();
-        }
-        self.lowered.apply_shapes(table)?;
-
-        let (updated, untouched): (Vec<Slot>, Vec<Slot>) =
-            self.slots_to_record(stage).partition(|slot| self.updated.contains(slot));
         let snapshot = |slot| table.storage(slot)?.snapshot();
-        let loss = self.executable.run(machine, stage, &|slot| table.storage(slot), &mut || {
-            untouched
-                .iter()
-                .try_for_each(|&slot| snapshot(slot).map(|values| origins.push((slot, Origin::Values(values)))))
+        let loss = self.executable.run(machine, stage, stable, &|slot| table.storage(slot), &mut || {
+            let record = |&slot| snapshot(slot).map(|values| origins.others.push((slot, Origin::Values(values))));
+            effects.recorded.iter().try_for_each(record)
         })?;
-        for slot in updated {
+        for &slot in &effects.recorded_updated {
             let Slot::Data(id) = slot else { continue };
-            origins.push((slot, Origin::Updated { weights: snapshot(slot)?, update: snapshot(Slot::Diff(id))? }));
+            origins
+                .others
+                .push((slot, Origin::Updated { weights: snapshot(slot)?, update: snapshot(Slot::Diff(id))? }));
         }
 
         if !effects.dropped.outputs.is_empty() {

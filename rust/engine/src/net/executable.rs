@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::genealogy::Genealogy;
 use crate::ir::{Graph, Slot, Stage};
 use crate::memory::{Buffer, Derived, DeviceMemory, Fingerprint, Lineage, Place, Use};
-use crate::plan::{Location, Plan};
-use crate::{Backend, Bindings, Precision, Program, Result, Session, Storage, ensure, error};
+use crate::plan::{Location, Plan, SlotUse};
+use crate::{Address, Backend, Bindings, Precision, Program, Result, Session, Storage, ensure, error};
 
 /// A session, with the one arena that all its plans share.
 pub(super) struct Machine {
@@ -80,14 +80,14 @@ impl Constants {
         &mut self,
         (plan, program): (&Plan, &mut dyn Program),
         place: Place<'_>,
-        sources: Vec<Lineage>,
+        sources: &[Lineage],
         bindings: &mut Bindings,
     ) -> Result<Buffer> {
         self.for_deferred = None;
-        if self.sources.as_ref() != Some(&sources) {
-            let (values, lineage) = self.genealogy.trace(sources.clone());
+        if self.sources.as_deref() != Some(sources) {
+            let (values, lineage) = self.genealogy.trace(sources.to_vec());
             program.note_lineages(&values);
-            (self.sources, self.lineage) = (Some(sources), lineage);
+            (self.sources, self.lineage) = (Some(sources.to_vec()), lineage);
         }
         let buffer = self.claim.at(place, self.lineage, plan.constants_bytes / size_of::<f32>(), |address| {
             bindings.constants = address;
@@ -99,34 +99,64 @@ impl Constants {
     }
 }
 
+/// A plan's stable slots, ready to be read. Other slots have the address 0 and the default lineage.
+pub(super) struct StableSlots {
+    addresses: Vec<Address>,
+    lineages: Vec<Lineage>,
+    /// These keep the memory alive, whatever other threads do to the blobs meanwhile.
+    _buffers: Vec<Buffer>,
+}
+
+type StorageOf<'a> = &'a dyn Fn(Slot) -> Result<Storage>;
+
+fn storage_for(used: &SlotUse, storage_of: StorageOf<'_>) -> Result<Storage> {
+    let storage = storage_of(used.slot)?;
+    ensure!(storage.len() == used.count, State, "a blob was reshaped by another thread during a pass");
+    Ok(storage)
+}
+
 impl Executable {
+    pub fn bind_stable(&self, machine: &Machine, storage_of: StorageOf<'_>) -> Result<StableSlots> {
+        let (mut addresses, mut lineages) = (vec![0; self.stable.len()], vec![Lineage::default(); self.stable.len()]);
+        let mut buffers = Vec::new();
+        for (index, used) in self.plan.slots.iter().enumerate().filter(|&(index, _)| self.stable[index]) {
+            let storage = storage_for(used, storage_of)?;
+            lineages[index] = storage.lineage();
+            let buffer = storage.acquire(machine.memory.as_ref(), Use::Read)?;
+            addresses[index] = buffer.address();
+            buffers.push(buffer);
+        }
+        Ok(StableSlots { addresses, lineages, _buffers: buffers })
+    }
+
+    /// Whether the latest main stage had these very values.
+    pub fn last_ran_on(&self, stable: &StableSlots) -> bool {
+        self.constants.sources.as_ref() == Some(&stable.lineages)
+    }
+
     /// Runs the main or the deferred stage. `before_writing` is called when the operands are on the device, and
     /// nothing has been overwritten.
     pub fn run(
         &mut self,
         machine: &mut Machine,
         stage: Stage,
-        storage_of: &dyn Fn(Slot) -> Result<Storage>,
+        stable: &StableSlots,
+        storage_of: StorageOf<'_>,
         before_writing: &mut dyn FnMut() -> Result<()>,
     ) -> Result<f32> {
         let arena = machine.reserve(&self.plan)?.address();
-        let mut bindings = Bindings { slots: vec![0; self.plan.slots.len()], arena, constants: 0 };
+        let mut bindings = Bindings { slots: stable.addresses.clone(), arena, constants: 0 };
         let place = machine.memory.as_ref();
-        // These keep the memory alive, whatever other threads do to the blobs meanwhile.
-        let mut buffers = Vec::with_capacity(bindings.slots.len());
-        let mut sources = vec![Lineage::default(); bindings.slots.len()];
+        // Held for the same reason as those of the stable slots.
+        let mut buffers = Vec::new();
         let mut written = Vec::new();
         for (index, used) in self.plan.slots.iter().enumerate() {
-            let is_read = used.read[stage as usize] || self.stable[index];
+            let is_read = used.read[stage as usize];
             let is_written = used.written == Some(stage);
-            if !is_read && !is_written {
+            if self.stable[index] || !is_read && !is_written {
                 continue;
             }
-            let storage = storage_of(used.slot)?;
-            ensure!(storage.len() == used.count, State, "a blob was reshaped by another thread during a pass");
-            if self.stable[index] {
-                sources[index] = storage.lineage();
-            }
+            let storage = storage_for(used, storage_of)?;
             if is_written {
                 written.push((index, storage, if is_read { Use::Modify } else { Use::Overwrite }));
             } else {
@@ -137,7 +167,7 @@ impl Executable {
         }
         before_writing()?;
 
-        let attempt = || {
+        let mut attempt = || {
             for (index, storage, usage) in &written {
                 let buffer = storage.acquire(place, *usage)?;
                 bindings.slots[*index] = buffer.address();
@@ -149,9 +179,12 @@ impl Executable {
                 let constants = match stage {
                     Stage::Deferred if self.plan.stage(stage).is_empty() => return Ok(0.0),
                     Stage::Deferred => self.constants.for_deferred.take(),
-                    _ => {
-                        Some(self.constants.provide((&self.plan, &mut *self.program), place, sources, &mut bindings)?)
-                    }
+                    _ => Some(self.constants.provide(
+                        (&self.plan, &mut *self.program),
+                        place,
+                        &stable.lineages,
+                        &mut bindings,
+                    )?),
                 };
                 let constants = constants.ok_or_else(|| error!(Internal, "a deferred stage follows no main stage"))?;
                 bindings.constants = constants.address();

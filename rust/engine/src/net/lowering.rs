@@ -67,7 +67,12 @@ impl Lowered {
 
     /// Whether the blobs are still as this graph assumed.
     pub fn applies(&self, table: &Table) -> bool {
-        self.assumed_shapes.iter().all(|(id, shape)| table.blob(*id).has_shape(shape))
+        self.applies_given(self.assumed_shapes.iter(), table)
+    }
+
+    /// As [`Lowered::applies`], if only these of the assumed shapes are in doubt.
+    pub fn applies_given<'a>(&self, mut shapes: impl Iterator<Item = &'a (BlobId, Shape)>, table: &Table) -> bool {
+        shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
             && self.assumed_zeros.iter().all(|&(id, zeros)| table.blob(id).diff().is_zeros() == zeros)
     }
 

@@ -10,6 +10,7 @@ mod layer_io;
 mod lowering;
 mod replay;
 mod runner;
+mod steady;
 mod structure;
 mod table;
 mod weights;

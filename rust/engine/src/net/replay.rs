@@ -38,6 +38,13 @@ impl Origin {
     }
 }
 
+/// The origins of a pass's sources. Those of unchanged weights serve many passes.
+#[derive(Clone)]
+pub(super) struct Origins {
+    pub weights: Arc<Vec<(Slot, Origin)>>,
+    pub others: Vec<(Slot, Origin)>,
+}
+
 /// The part of a pass that computes these of its outputs.
 pub(super) fn subgraph(graph: &Graph, wanted: impl Fn(Slot, Stage) -> bool) -> Graph {
     let mut graph = graph.clone();
@@ -51,7 +58,7 @@ pub(super) fn subgraph(graph: &Graph, wanted: impl Fn(Slot, Stage) -> bool) -> G
 pub(super) struct Replay {
     /// Its outputs are the dropped slots.
     pub graph: Arc<Graph>,
-    pub origins: Vec<(Slot, Origin)>,
+    pub origins: Origins,
     pub backend: Arc<dyn Backend>,
     pub precision: Precision,
     pub results: Mutex<HashMap<Slot, Arc<Snapshot>>>,
@@ -76,14 +83,16 @@ impl Replay {
         let outputs: Vec<Slot> = graph.outputs.iter().map(|output| output.slot).collect();
         let blank = |output: &crate::ir::Output| (output.slot, Storage::new(graph.values[output.value].count()));
         let mut storages: HashMap<Slot, Storage> = graph.outputs.iter().map(blank).collect();
-        for (slot, origin) in &self.origins {
+        for (slot, origin) in self.origins.weights.iter().chain(&self.origins.others) {
             storages.insert(*slot, origin.storage()?);
         }
         let storage_of =
             |slot| storages.get(&slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} was not recorded"));
 
         let mut machine = Machine::open(self.backend.clone(), self.precision)?;
-        machine.compile(graph)?.run(&mut machine, Stage::Main, &storage_of, &mut || Ok(()))?;
+        let mut executable = machine.compile(graph)?;
+        let stable = executable.bind_stable(&machine, &storage_of)?;
+        executable.run(&mut machine, Stage::Main, &stable, &storage_of, &mut || Ok(()))?;
         outputs.into_iter().map(|slot| Ok((slot, storage_of(slot)?.snapshot()?))).collect()
     }
 }

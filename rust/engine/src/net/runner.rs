@@ -195,7 +195,7 @@ impl Runner {
             self.plans.clear();
         }
         let plans = self.plans.entry(kind_of(request)).or_default();
-        let found = plans.iter().position(|plan| plan.request == *request && plan.lowered.applies(&self.table));
+        let found = plans.iter().position(|plan| plan.request == *request && plan.applies(&self.table));
         let compiled = match found.map(|position| plans.remove(position)) {
             Some(compiled) if !compiled.is_outdated(&self.table) => compiled,
             _ => {

@@ -1,6 +1,6 @@
 //! Shows where a net's time goes: the least time of each step over some passes, and the rate of its arithmetic.
 //!
-//!     cargo run --release -p ferrocaffe-cpu --example profile -- NET.prototxt forward|backward|solve THREADS SECONDS
+//!     cargo run --release -p ferrocaffe-cpu --example profile_cpu -- NET.prototxt forward|backward|solve THREADS SECONDS
 //!
 //! With one thread it measures processor time, which other programs on the machine hardly disturb.
 
@@ -53,7 +53,7 @@ impl log::Log for Stopwatch {
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [path, mode, threads, seconds] = &arguments[..] else {
-        return Err("usage: profile NET.prototxt forward|backward|solve THREADS SECONDS".into());
+        return Err("usage: profile_cpu NET.prototxt forward|backward|solve THREADS SECONDS".into());
     };
     let (threads, seconds): (usize, f64) = (threads.parse()?, seconds.parse()?);
     let backend = backend_with(InstructionSet::best(), threads)?;
