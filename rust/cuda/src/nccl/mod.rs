@@ -130,9 +130,10 @@ impl Link {
         }
         for ((parcel, &(address, _)), [_, averaged]) in buckets() {
             self.communicator.wait("averaging gradients", &|| averaged.has_happened())?;
-            // SAFETY: as above.
-            laid_out(parcel, address)
-                .try_for_each(|(part, staged, bytes)| unsafe { unpacking.copy(part, staged, bytes) })?;
+            for (part, staged, bytes) in laid_out(parcel, address) {
+                // SAFETY: as above.
+                unsafe { unpacking.copy(part, staged, bytes)? };
+            }
         }
         Ok(())
     }

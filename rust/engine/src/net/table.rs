@@ -65,7 +65,7 @@ impl Table {
     }
 
     pub fn discard_dropped(&self) {
-        self.blobs.iter().for_each(|blob| blob.data().discard_if_dropped());
+        self.blobs.iter().flat_map(|blob| [blob.data(), blob.diff()]).for_each(|values| values.discard_if_dropped());
     }
 
     pub fn is_loss(&self, id: BlobId) -> bool {

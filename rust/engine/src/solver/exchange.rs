@@ -126,7 +126,7 @@ fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bu
 
 impl Solver {
     /// From now on every iteration averages with the exchange's other solvers, whose weights, history and iteration
-    /// must equal this one's. `None` leaves the group.
+    /// must equal this one's. `None` leaves the group. Within one, inner blobs cannot be read after a step.
     pub fn set_exchange(&self, exchange: Option<Box<dyn Exchange>>) {
         let _turn = self.0.turn.lock();
         *self.0.membership.lock() = exchange.map(|exchange| Membership { exchange, buckets: None });

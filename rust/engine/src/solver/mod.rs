@@ -214,6 +214,8 @@ impl Solver {
         let loss = membership.pass(net);
         *self.0.membership.lock() = Some(membership);
         if loss.is_ok() && updates {
+            // To keep the pass's inner blobs readable, the update would first copy all the weights.
+            net.forget_pass()?;
             self.update_after(0..0)?;
         }
         loss

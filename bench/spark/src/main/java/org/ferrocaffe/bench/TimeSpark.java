@@ -95,7 +95,9 @@ public final class TimeSpark {
                 : noise(pixels.length), (int) (id % 10));
         };
         return spark.range(0, count, 1, WORKERS)
-            .map(make, Encoders.row(new StructType().add("data", type).add("label", "int")));
+            .map(make, Encoders.row(new StructType().add("data", type).add("label", "int")))
+            // Without a step in between, Spark would spare the rows the conversions that stored ones go through.
+            .selectExpr("data", "abs(label) as label");
     }
 
     private static float[] noise(int count) {

@@ -1,6 +1,8 @@
 package org.ferrocaffe.spark;
 
+import java.lang.reflect.Array;
 import java.nio.ByteBuffer;
+import java.util.Collection;
 import java.util.SplittableRandom;
 import org.apache.spark.ml.linalg.SQLDataTypes;
 import org.apache.spark.ml.linalg.Vector;
@@ -55,6 +57,18 @@ final class Numbers implements Form {
             }
         } else if (value == null) {
             throw new IllegalArgumentException("its value " + seen + " is null");
+        } else if (value instanceof float[] && seen + ((float[]) value).length <= count) {
+            seen += ((float[]) value).length;
+            for (float element : (float[]) value) {
+                record.putFloat(element);
+            }
+        } else if (value.getClass().isArray()) {
+            // Between two typed steps Spark hands a row on as its maker built it.
+            for (int index = 0; index < Array.getLength(value); index++) {
+                seen = append(Array.get(value, index), record, seen);
+            }
+        } else if (value instanceof Collection) {
+            seen = append(((Collection<?>) value).toArray(), record, seen);
         } else {
             for (Iterator<?> elements = ((scala.collection.Iterable<?>) value).iterator(); elements.hasNext();) {
                 seen = append(elements.next(), record, seen);

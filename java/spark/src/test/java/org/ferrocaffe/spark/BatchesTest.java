@@ -3,6 +3,7 @@ package org.ferrocaffe.spark;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
@@ -17,6 +18,7 @@ import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 import org.apache.spark.sql.RowFactory;
 import org.apache.spark.sql.types.StructType;
+import org.ferrocaffe.ShapeException;
 import org.ferrocaffe.internal.Services;
 import org.junit.jupiter.api.Test;
 import scala.Tuple2;
@@ -60,6 +62,18 @@ class BatchesTest {
             }
             assertNotEquals(all.subList(0, rows), all.subList(rows, 2 * rows));
             assertEquals(all.subList(start * batch, all.size()), values(rows, batch, start, rows));
+        }
+    }
+
+    @Test
+    void numbersComeInAnyContainerThatARowMayHold() {
+        Object[] containers = {new float[] {1, 0}, new double[] {1, 0}, new boolean[] {true, false},
+            new Object[] {new int[] {1}, new float[] {0}}, Arrays.asList(1L, 0.0)};
+        for (Object container : containers) {
+            ByteBuffer record = ByteBuffer.allocate(2 * Float.BYTES);
+            new Numbers(2).pack(container, record);
+            assertArrayEquals(new float[] {1, 0}, new float[] {record.getFloat(0), record.getFloat(Float.BYTES)});
+            assertThrows(ShapeException.class, () -> new Numbers(1).pack(container, ByteBuffer.allocate(Float.BYTES)));
         }
     }
 
