@@ -107,6 +107,11 @@ DEVICE Pack<N>& operator+=(Pack<N>& total, const Pack<N>& terms) {
   return total;
 }
 
+template <int N>
+DEVICE Pack<N> operator+(Pack<N> a, const Pack<N>& b) {
+  return a += b;
+}
+
 template <int N, typename T>
 DEVICE Pack<N, T> load(const T* address) {
   return *reinterpret_cast<const Pack<N, T>*>(address);

@@ -68,7 +68,7 @@ DEVICE void sweep(const DepthwiseParams& p) {
   }
   UNROLLED(pixel, RUN) if (row + pixel < result_rows.value) {
     const u32 index = ((item * result_rows.value + row + pixel) * result_columns.value + column) * p.channels + channel;
-    p.output.complete(index, totals[pixel] += bias.template get<Bias>(), p.output.fetch<N>(index));
+    p.output.complete(index, totals[pixel] + bias.template get<Bias>(), p.output.fetch<N>(index));
   }
 }
 

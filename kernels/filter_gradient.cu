@@ -1,4 +1,4 @@
-// The filter gradient of a channels-last convolution in TF32, on the warpgroup instructions of compute capability 9.0.
+// The filter gradient of a channels-last convolution in TF32, on warpgroup instructions.
 //
 // The sum runs over pixels, and those instructions take TF32 from shared memory only with the sum's index innermost. So
 // the image goes through registers, where any order will do, and the output's gradient is transposed on its way in.
@@ -6,16 +6,16 @@
 // Rows of pixels are laid end to end with their padding between them. A horizontal tap is then just a shift, and one copy
 // of the image serves all TAPS of a kernel row. A block takes FILTERS filters, and LINES pairs of a kernel row and a
 // channel; each thread has sums for PIECES pieces of those, which are either the taps or further lines. The host defines
-// these four, the STAGES in flight, and `multiply_async` for that many filters.
+// these four, and the STAGES in flight.
 
-// The pixels of one stage, and of one instruction.
-constexpr u32 PIXELS = 32, SLICE = 8;
+// The pixels of one stage.
+constexpr u32 PIXELS = TILE_DEPTH;
 
 // The padding spreads a warp's reads over all banks.
 constexpr u32 PATCH_ROWS = PIXELS + TAPS - 1, PATCH_PITCH = LINES + 4, PATCH_SIZE = PATCH_ROWS * PATCH_PITCH;
 
 // A gradient's tile is read for one stage after the next has begun.
-constexpr u32 GRADIENT_SIZE = FILTERS * PIXELS, GRADIENT_STAGES = 3, SWIZZLE_BYTES = 1024;
+constexpr u32 GRADIENT_SIZE = FILTERS * PIXELS, GRADIENT_STAGES = 3;
 
 static_assert(SHARED_BYTES >= SWIZZLE_BYTES + 4 * (GRADIENT_STAGES * GRADIENT_SIZE + STAGES * PATCH_SIZE), "shared memory");
 
@@ -88,37 +88,15 @@ struct GradientLoader {
     locate(first_pixel + 2 * PIXELS, pack / 2, end, [](const float* address) { prefetch(address); });
   }
 
-  // Rows of 128 bytes, whose packs are swizzled by the row. The fence lets the tensor cores see them.
   DEVICE void finish(float* tile) const {
     if (first_row >= FILTERS) return;
-    UNROLLED(filter, 4) {
-      const auto at = [&](u32 member) { return centred_for_tf32(pixels[member].words[filter]); };
-      const u32 address = shared_address(tile + (first_row + filter * 8 + pack) * PIXELS + (quad ^ pack) * 4);
-      asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(at(0)), "r"(at(1)), "r"(at(2)), "r"(at(3)));
-    }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    UNROLLED(filter, 4) store_in_tile(tile, first_row + filter * 8 + pack, quad, [&](u32 member) { return pixels[member].words[filter]; });
+    show_tiles_to_tensor_cores();
   }
 };
 
-// Describes a slice of a gradient's tile: its address, 1024 bytes from one eight rows to the next, and that swizzle.
-DEVICE u64 describe(const float* tile, u32 slice) {
-  return (shared_address(tile + slice * SLICE) & 0x3ffff) >> 4 | 1 << 16 | u64(SWIZZLE_BYTES >> 4) << 32 | 1ull << 62;
-}
-
-// Waits for all the warpgroup's instructions but the latest so many.
-template <int PENDING>
-DEVICE void await_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-// The compiler does not know when an instruction that runs in the background is done with a register.
-DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-
-DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
-
 EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
-  extern __shared__ Pack<4> memory[];
-  float* const tiles = memory[0].at + (0u - shared_address(memory)) % SWIZZLE_BYTES / 4;
+  float* const tiles = shared_tiles();
   float* const patches = tiles + GRADIENT_STAGES * GRADIENT_SIZE;
   u32 filter_tile = blockIdx.x, part = blockIdx.y;
   const u32 first_line = p.line_tiles.pop(filter_tile) * LINES, group = p.groups.pop(part), first_filter = filter_tile * FILTERS;
@@ -140,22 +118,20 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
   constexpr u32 PIECE_LINES = TAPS > 1 ? 0 : BLOCK / 2, PIECE_STEP = TAPS > 1 ? PATCH_PITCH : PIECE_LINES;
   float sums[PIECES][FILTERS / 2] = {};
   u32 operands[PIECES][4];
-  UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) pin(sums[piece][i]);
+  pin(sums);
   u32 slot = 0, tile = 0;
 #pragma unroll 1
   for (u32 pixel = begin; pixel < end; pixel += PIXELS) {
     await_copies<STAGES - 2>();
     const u32 free_slot = slot == 0 ? STAGES - 1 : slot - 1, next_tile = tile + 1 == GRADIENT_STAGES ? 0 : tile + 1;
-    UNROLLED(slice, PIXELS / SLICE) {
+    UNROLLED(slice, SLICES) {
       const float* own = patches + slot * PATCH_SIZE + (slice * SLICE + lane % 4 * 2) * PATCH_PITCH + own_line;
       Pack<2, u32> pairs[PIECES][2];
       UNROLLED(piece, PIECES) UNROLLED(odd, 2) pairs[piece][odd] = load<2>(reinterpret_cast<const u32*>(own + piece * PIECE_STEP + odd * PATCH_PITCH));
       UNROLLED(piece, PIECES) {
         await_products<PIECES - 1>();
-        UNROLLED(i, 4) pin(operands[piece][i] = centred_for_tf32(pairs[piece][i / 2].at[i % 2]));
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-        multiply_async(sums[piece], operands[piece], describe(tiles + tile * GRADIENT_SIZE, slice));
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+        const auto& [even, odd] = pairs[piece];
+        start_product(sums[piece], {even.at[0], even.at[1], odd.at[0], odd.at[1]}, operands[piece], describe(tiles + tile * GRADIENT_SIZE, slice));
       }
       // The loads for later stages go between the instructions, which run meanwhile.
       if (slice == 0) {
@@ -170,7 +146,7 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
     slot = slot + 1 == STAGES ? 0 : slot + 1, tile = next_tile;
   }
   await_products<0>();
-  UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) pin(sums[piece][i]);
+  pin(sums);
   await_copies<0>();
 
   const u32 channels = p.image.channels.value, filter_size = p.lines * TAPS;

@@ -29,6 +29,18 @@ DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0
 // average, and unlike an integer addition it keeps NaN. A number that already fits is cut back to itself.
 DEVICE u32 centred_for_tf32(u32 bits) { return __float_as_uint(__uint_as_float(bits) * (1.0f + 0.72f / 2048)); }
 
+// Reads a thread's share of four matrices of eight packs. Each lane gives the address of one pack.
+template <bool TRANSPOSED>
+DEVICE void read_matrices(const First* pack, u32 (&shares)[4]) {
+#define READ(suffix)                                                                    \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(shares[0]), "=r"(shares[1]), "=r"(shares[2]), "=r"(shares[3])     \
+               : "r"(shared_address(pack)))
+  if constexpr (TRANSPOSED) READ(".trans");
+  else READ("");
+#undef READ
+}
+
 // A warp's share of 32 lines of an operand, two packs deep: by half of that depth, then by group of eight lines.
 struct Fragments {
   u32 at[2][4];
@@ -63,15 +75,7 @@ struct Tile {
         const auto group_of = [&](u32 matrix) { return 2 * round + (IS_LEFT ? matrix % 2 : matrix / 2); };
         const u32 line = first_line + group_of(lane / 8) * 8, deep = depth + half_of(lane / 8) * PACK;
         u32 m[4];
-        if constexpr (ALONG_DEPTH) {
-          asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                       : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                       : "r"(shared_address(tile + (line + lane % 8) * PITCH + deep)));
-        } else {
-          asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                       : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                       : "r"(shared_address(tile + (deep + lane % 8) * PITCH + line)));
-        }
+        read_matrices<!ALONG_DEPTH>(tile + (ALONG_DEPTH ? (line + lane % 8) * PITCH + deep : (deep + lane % 8) * PITCH + line), m);
         UNROLLED(matrix, 4) result.at[half_of(matrix)][group_of(matrix)] = m[matrix];
       }
     }

@@ -167,7 +167,7 @@ DEVICE void write_results(const TiledParams& p, const Place& place, float* stage
       UNROLLED(turn, BATCH) if (row_of(turn) < rows) {
         Pack<N> values = unstage<N>(staged, row_of(turn), column);
         if (takes_moments) deviations.add(values, origin);
-        p.output.complete(index_of(row_of(turn)), values += bias, companions[turn]);
+        p.output.complete(index_of(row_of(turn)), values + bias, companions[turn]);
       }
     }
   }

@@ -41,13 +41,15 @@ pub enum Kind {
     Tiled,
     /// Our own kernel for filter gradients in TF32, on the cards that can run it.
     FilterGradient,
+    /// Our own kernel for the other passes in TF32, on the same cards, where a window is more than one pixel wide.
+    Shifted,
     /// Our own kernel, for a matrix product of little arithmetic.
     SmallProduct,
 }
 
 impl Kind {
     /// In the order in which to guess.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Depthwise,
         Self::GroupByGroup,
         Self::Engine,
@@ -57,6 +59,7 @@ impl Kind {
         Self::Direct,
         Self::Tiled,
         Self::FilterGradient,
+        Self::Shifted,
         Self::SmallProduct,
     ];
 
@@ -66,6 +69,7 @@ impl Kind {
             Self::Depthwise => kernels::DEPTHWISE_VARIANTS,
             Self::Tiled => kernels::TILED_VARIANTS,
             Self::FilterGradient => kernels::FILTER_GRADIENT_VARIANTS,
+            Self::Shifted => kernels::SHIFTED_VARIANTS,
             Self::Direct | Self::SmallProduct => 1,
             _ => 0,
         }
@@ -148,9 +152,12 @@ impl<'a> Ways<'a> {
     fn launches(&self, Way(kind, variant): Way) -> Option<Vec<Launch>> {
         let (plan, node, card) = (self.plan, self.node(), &self.resources.gpu.card);
         let mut launches = match kind {
-            Kind::Tiled | Kind::FilterGradient if self.resources.precision == Precision::Fp32 => return None,
+            Kind::Tiled | Kind::FilterGradient | Kind::Shifted if self.resources.precision == Precision::Fp32 => {
+                return None;
+            }
             Kind::Tiled => return kernels::tiled(plan, node, variant, card),
             Kind::FilterGradient => kernels::filter_gradient(plan, node, variant, card)?,
+            Kind::Shifted => vec![kernels::shifted(plan, node, variant, card)?],
             Kind::Depthwise => vec![kernels::depthwise(plan, node, variant)?],
             Kind::SmallProduct => vec![kernels::small_product(plan, node)?],
             Kind::Direct if node.op.convolution().is_some() => kernels::launches(plan, self.step, card).ok()?,

@@ -76,6 +76,9 @@ fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
             let variants = 0..kernels::FILTER_GRADIENT_VARIANTS;
             launches
                 .extend(variants.filter_map(|variant| kernels::filter_gradient(&plan, node, variant, card)).flatten());
+            launches.extend(
+                (0..kernels::SHIFTED_VARIANTS).filter_map(|variant| kernels::shifted(&plan, node, variant, card)),
+            );
             launches.extend(kernels::small_product(&plan, node));
             launches.extend(kernels::moments(&plan, node, card));
             let tiled = (0..kernels::TILED_VARIANTS).filter_map(|variant| kernels::tiled(&plan, node, variant, card));

@@ -86,18 +86,32 @@ impl Case {
         self.passes(&Convolution { batch: self.pick(&[1, 2, 3]), channels, filters, groups, axes })
     }
 
-    fn filter_gradient(&self) -> Vec<Var<'_>> {
+    /// Mostly with a horizontal stride of 1.
+    fn shifting_geometry(&self) -> Convolution {
         let groups = self.pick(&[1, 1, 2]);
-        let [channels, filters] = [(); 2].map(|()| groups * self.pick(&[8, 20, 52, 100, 136]));
+        let [channels, filters] = [(); 2].map(|()| groups * self.pick(&[8, 20, 44, 52, 100, 136]));
         let (input, (kernel, pad)) =
             (self.pick(&[5, 14]), self.pick(&[(1, 0), (2, 0), (3, 0), (3, 1), (3, 3), (5, 2)]));
         let columns = Axis { input, output: input + 2 * pad - kernel + 1, kernel, pad, ..Axis::UNIT };
         let axes = vec![self.axis(&[3, 12]), self.pick(&[columns, columns, self.axis(&[11])])];
-        let geometry = Convolution { batch: self.pick(&[1, 4]), channels, filters, groups, axes };
+        Convolution { batch: self.pick(&[1, 4]), channels, filters, groups, axes }
+    }
+
+    fn filter_gradient(&self) -> Vec<Var<'_>> {
+        let geometry = self.shifting_geometry();
         vec![
             self.noise(&geometry.input_shape())
                 .convolve_filter_gradient(self.noise(&geometry.output_shape()), &geometry),
         ]
+    }
+
+    /// Large blocks run only where there are enough of them, so some cases have many pixels and few channels.
+    fn shifted(&self) -> Vec<Var<'_>> {
+        let geometry = self.shifting_geometry();
+        let [channels, filters] = [12, 8].map(|count| count * geometry.groups);
+        let batch = 20_000 / geometry.axes.iter().map(|axis| axis.output).product::<usize>();
+        let is_large = self.pick(&[false, false, true]);
+        self.passes(&if is_large { Convolution { batch, channels, filters, ..geometry } } else { geometry })
     }
 
     fn depthwise(&self) -> Vec<Var<'_>> {
@@ -239,9 +253,10 @@ fn check(family: Family, seed: u64, backend: &dyn Backend, precision: Precision)
 
 fn main() {
     let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let families: [(&str, Family, Kind, &[Precision], u64); 7] = [
+    let families: [(&str, Family, Kind, &[Precision], u64); 8] = [
         ("convolution", Case::convolution, Kind::Tiled, &[Precision::Tf32, Precision::Bf16], 24),
         ("filter_gradient", Case::filter_gradient, Kind::FilterGradient, &[Precision::Tf32], 40),
+        ("shifted", Case::shifted, Kind::Shifted, &[Precision::Tf32], 30),
         ("product", Case::product, Kind::Tiled, &[Precision::Tf32], 8),
         ("product", Case::product, Kind::SmallProduct, &[Precision::Fp32], 12),
         ("depthwise", Case::depthwise, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 8),

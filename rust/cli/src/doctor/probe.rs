@@ -18,9 +18,10 @@ const MARK: &str = "ferrocaffe-probe ";
 const SUSPECT_THE_CARD: &str = "look for Xid errors in dmesg and ECC errors in nvidia-smi -q; the card may be failing";
 
 /// Kernels of ours that no net is sure to reach, with the precisions in which they differ.
-const CHOSEN_ONLY_BY_TIMING: [(Kind, &[Precision]); 3] = [
+const CHOSEN_ONLY_BY_TIMING: [(Kind, &[Precision]); 4] = [
     (Kind::Tiled, &[Precision::Tf32, Precision::Bf16]),
     (Kind::FilterGradient, &[Precision::Tf32]),
+    (Kind::Shifted, &[Precision::Tf32]),
     (Kind::SmallProduct, &[Precision::Tf32]),
 ];
 

@@ -197,6 +197,8 @@ fn the_cases_reach_every_operation_and_kernel_file() {
             let gradient = (0..kernels::FILTER_GRADIENT_VARIANTS)
                 .find_map(|variant| kernels::filter_gradient(plan, node, variant, card));
             launches.extend(tiled.into_iter().chain(gradient).flatten().chain(kernels::small_product(plan, node)));
+            launches
+                .extend((0..kernels::SHIFTED_VARIANTS).find_map(|variant| kernels::shifted(plan, node, variant, card)));
         }
     }
 

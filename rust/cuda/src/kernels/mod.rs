@@ -1,6 +1,5 @@
 //! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
 
-mod filter_gradient;
 mod formulas;
 mod moments;
 mod movement;
@@ -8,17 +7,18 @@ mod params;
 mod pooling;
 mod sampling;
 mod tiled;
+mod warpgroups;
 mod windows;
 
 use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Result, error, shape};
-pub use filter_gradient::{FILTER_GRADIENT_VARIANTS, filter_gradient};
 pub(crate) use formulas::ARRIVAL_COUNTERS;
 pub use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
 pub use tiled::{TILED_VARIANTS, small_product, tiled};
+pub use warpgroups::{FILTER_GRADIENT_VARIANTS, SHIFTED_VARIANTS, filter_gradient, shifted};
 pub use windows::{DEPTHWISE_VARIANTS, depthwise};
 
 /// The threads of every block, as in `common.cuh`.
@@ -75,6 +75,7 @@ enum File {
     Reduce,
     Repack,
     Sampling,
+    Shifted,
     SmallProduct,
     Tiled,
 }
@@ -100,7 +101,10 @@ impl Source {
             File::Moments => kernel_files!("moments.cuh", "moments.cu"),
             File::SmallProduct => kernel_files!("small_product.cu"),
             File::Tiled => kernel_files!("tensor_cores.cuh", "gather.cuh", "moments.cuh", "tiled.cu"),
-            File::FilterGradient => kernel_files!("tensor_cores.cuh", "gather.cuh", "filter_gradient.cu"),
+            File::FilterGradient => {
+                kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "filter_gradient.cu")
+            }
+            File::Shifted => kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "shifted.cu"),
             File::Pool => kernel_files!("pool.cuh", "pool.cu"),
             File::PoolPatches => kernel_files!("pool.cuh", "pool_patches.cu"),
             File::Repack => kernel_files!("repack.cu"),

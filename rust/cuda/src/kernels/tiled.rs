@@ -106,15 +106,7 @@ impl Problem {
     fn add_image(&self, params: Params) -> Params {
         let is_backward = self.pass == Pass::InputGradient;
         let pitch = if is_backward { self.geometry.filters } else { self.geometry.channels };
-        let sweep = |params: Params, axis: &Axis| match is_backward {
-            true => params.divisor(axis.input).divisor(axis.kernel).words([
-                axis.output,
-                1,
-                axis.pad,
-                axis.dilation.wrapping_neg(),
-            ]),
-            false => add_sweep(params, axis),
-        };
+        let sweep = if is_backward { add_backward_sweep } else { add_sweep };
         self.geometry.axes.iter().fold(params.divisor(pitch / self.geometry.groups).words([pitch]), sweep)
     }
 
@@ -139,6 +131,11 @@ pub(super) fn add_sweep(params: Params, axis: &Axis) -> Params {
         axis.pad.wrapping_neg(),
         axis.dilation,
     ])
+}
+
+/// Adds the one that reads its output's gradient, if its stride is 1.
+pub(super) fn add_backward_sweep(params: Params, axis: &Axis) -> Params {
+    params.divisor(axis.input).divisor(axis.kernel).words([axis.output, 1, axis.pad, axis.dilation.wrapping_neg()])
 }
 
 /// Into how many parts, none empty, to cut so many steps of a product's depth. `None` if a grid cannot hold the groups.

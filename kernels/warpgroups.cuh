@@ -1,0 +1,50 @@
+// The warpgroup instructions of compute capability 9.0, on TF32. Four warps multiply 64 rows from their registers by a
+// tile of FILTERS rows in shared memory, in the background. The host defines `multiply_async` for that many.
+
+// The depth of a tile, and of one instruction.
+constexpr u32 TILE_DEPTH = 32, SLICE = 8, SLICES = TILE_DEPTH / SLICE;
+
+// A tile's rows have 128 bytes, and their packs are swizzled within each eight rows.
+constexpr u32 SWIZZLE_BYTES = 1024;
+
+// The block's shared memory, from where a tile may begin.
+DEVICE float* shared_tiles() {
+  extern __shared__ Pack<4> memory[];
+  return memory[0].at + (0u - shared_address(memory)) % SWIZZLE_BYTES / 4;
+}
+
+// Stores `bits` of 0 to 3 as one pack of a row.
+template <typename Bits>
+DEVICE void store_in_tile(float* tile, u32 row, u32 pack, Bits bits) {
+  const auto at = [&](u32 index) { return centred_for_tf32(bits(index)); };
+  const u32 address = shared_address(tile + row * TILE_DEPTH + (pack ^ row % 8) * 4);
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(at(0)), "r"(at(1)), "r"(at(2)), "r"(at(3)));
+}
+
+// Goes between a thread's stores and the barrier after them. It waits for the thread's loads too, so start none before.
+DEVICE void show_tiles_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Describes a slice of a tile: its address, the bytes from one eight rows to the next, and the swizzle.
+DEVICE u64 describe(const float* tile, u32 slice) {
+  return (shared_address(tile + slice * SLICE) & 0x3ffff) >> 4 | 1 << 16 | u64(SWIZZLE_BYTES >> 4) << 32 | 1ull << 62;
+}
+
+// Waits for all the warpgroup's instructions but the latest so many.
+template <int PENDING>
+DEVICE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving a use of the sums past this point, since it does not know of the background.
+template <int PIECES>
+DEVICE void pin(float (&sums)[PIECES][FILTERS / 2]) {
+  UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) asm volatile("" : "+f"(sums[piece][i])::"memory");
+}
+
+// Rounds a thread's share of the rows into `operands`, which no instruction in flight may be using, and multiplies.
+DEVICE void start_product(float (&sums)[FILTERS / 2], const u32 (&rows)[4], u32 (&operands)[4], u64 tile) {
+  UNROLLED(i, 4) asm volatile("" : "+r"(operands[i] = centred_for_tf32(rows[i]))::"memory");
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  multiply_async(sums, operands, tile);
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}

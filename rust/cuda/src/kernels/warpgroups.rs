@@ -1,0 +1,177 @@
+//! Launches of our own kernels on warpgroup instructions, for convolutions in TF32 that the libraries run at half their
+//! usual rate: filter gradients, and passes with few filters or with groups.
+
+use ferrocaffe_engine::ir::{Axis, Convolution, Element, Node, Op};
+use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::shape;
+
+use super::tiled::{MAX_EXTENT, add_backward_sweep, add_parts, add_sweep, cut_depth};
+use super::{BLOCK, Card, File, Launch, Params, Pointer};
+
+/// For a filter gradient: the filters of a block, and how many blocks to aim at for each multiprocessor.
+const GRADIENT_BREADTHS: [usize; 4] = [128, 96, 64, 32];
+const FILLINGS: [usize; 2] = [1, 2];
+
+/// For the other passes: the filters of a block, and its pieces of pixels.
+const SHIFTED_BREADTHS: [usize; 5] = [128, 96, 64, 48, 32];
+const SHIFTED_PIECES: [usize; 2] = [2, 1];
+
+/// How many variants [`filter_gradient`] and [`shifted`] have.
+pub const FILTER_GRADIENT_VARIANTS: usize = GRADIENT_BREADTHS.len() * FILLINGS.len();
+pub const SHIFTED_VARIANTS: usize = SHIFTED_BREADTHS.len() * SHIFTED_PIECES.len();
+
+/// The registers of a thread that can hold sums, and those for weights on their way to shared memory.
+const MAX_SUMS: usize = 192;
+const MAX_WEIGHTS: usize = 48;
+
+/// As in `warpgroups.cuh`.
+const TILE_DEPTH: usize = 32;
+const SWIZZLE_BYTES: usize = 1024;
+
+/// The rows that a block's two warpgroups multiply at once.
+const PIECE: usize = BLOCK / 2;
+
+/// A convolution with its rows of pixels laid end to end.
+struct Flat<'a> {
+    geometry: &'a Convolution,
+    rows: Axis,
+    /// Of one group.
+    channels: usize,
+    filters: usize,
+    /// The kernel's width.
+    taps: usize,
+    /// A sweep of one tap along the padded row of the image that is read. A row's right padding is the next one's left.
+    columns: Axis,
+    pixels: usize,
+}
+
+impl<'a> Flat<'a> {
+    fn new(plan: &Plan, node: &'a Node, card: &Card) -> Option<Self> {
+        let geometry = node.op.convolution()?;
+        let &[rows, mut columns] = &geometry.axes[..] else { return None };
+        let [channels, filters] = [geometry.channels, geometry.filters].map(|count| count / geometry.groups);
+        let (taps, mut result_rows) = (columns.kernel, rows.output);
+        let suits = card.has_warpgroups
+            && plan.tensor(node.outputs[0]).element == Element::F32
+            && [channels, filters].iter().all(|count| count.is_multiple_of(4))
+            && (taps == 1 || (columns.stride, columns.dilation) == (1, 1))
+            && geometry.axes.iter().all(|axis| axis.input + 2 * axis.pad < MAX_EXTENT);
+        if let Op::ConvolveInputGradient(_) = node.op {
+            let pad = (taps - 1).checked_sub(columns.pad).filter(|_| rows.stride == 1)?;
+            (columns, result_rows) =
+                (Axis { input: columns.output, output: columns.input, pad, ..columns }, rows.input);
+        }
+        let output = if taps > 1 { columns.output.max(columns.input + columns.pad) } else { columns.output };
+        let pixels = shape::count(&[geometry.batch, result_rows, output]);
+        let columns = Axis { output, kernel: 1, ..columns };
+        (suits && pixels < MAX_EXTENT).then_some(Self { geometry, rows, channels, filters, taps, columns, pixels })
+    }
+}
+
+/// Whether blocks of so many filters may be best: of the breadths that fit, the two that waste least are tried.
+fn is_promising(breadth: usize, fitting: impl Iterator<Item = usize>, filters: usize) -> bool {
+    // A block spends as long on its image as on this many filters.
+    const OVERHEAD: usize = 32;
+    let cost = |breadth: usize| (filters.div_ceil(breadth) * (breadth + OVERHEAD), breadth);
+    let mut ranked: Vec<usize> = fitting.collect();
+    ranked.sort_by_key(|&breadth| cost(breadth));
+    ranked.iter().take(2).any(|&tried| tried == breadth && cost(breadth).0 < 3 * cost(ranked[0]).0 / 2)
+}
+
+fn with_definitions(mut launch: Launch, shared_floats: usize, filters: usize, constants: &str) -> Launch {
+    launch.shared_bytes = SWIZZLE_BYTES + size_of::<f32>() * shared_floats;
+    let (bytes, instruction) = (launch.shared_bytes, instruction(filters));
+    launch.source.generated =
+        format!("constexpr u32 FILTERS = {filters}, SHARED_BYTES = {bytes}, {constants};\n{instruction}");
+    launch
+}
+
+/// The launches of one variant for a filter gradient, unless it cannot do this step or has no chance to be the fastest.
+pub fn filter_gradient(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
+    const STAGES: usize = 4;
+    let flat = Flat::new(plan, node, card).filter(|_| matches!(node.op, Op::ConvolveFilterGradient(_)))?;
+    let Flat { geometry, rows, channels, filters, taps, columns, pixels } = flat;
+    let (breadth, filling) = (*GRADIENT_BREADTHS.get(variant / FILLINGS.len())?, FILLINGS[variant % FILLINGS.len()]);
+    let (pieces, block_lines) = if taps > 1 { (taps, PIECE) } else { (2, 2 * PIECE) };
+    let fitting = GRADIENT_BREADTHS.into_iter().filter(|breadth| pieces * breadth / 2 <= MAX_SUMS);
+    if !node.epilogue.is_empty() || !is_promising(breadth, fitting, filters) {
+        return None;
+    }
+
+    let (lines, groups, count) = (rows.kernel * channels, geometry.groups, plan.tensor(node.outputs[0]).count());
+    let (line_tiles, stages) = (lines.div_ceil(block_lines), pixels.div_ceil(TILE_DEPTH));
+    let tiles = line_tiles * filters.div_ceil(breadth);
+    let parts_for =
+        |filling: usize| cut_depth(stages, filling * card.multiprocessors / (tiles * groups), count, groups);
+    let parts = parts_for(filling).filter(|&parts| filling == 1 || Some(parts) != parts_for(1))?;
+
+    let params =
+        Params::default().pointer(if parts > 1 { Pointer::Workspace } else { Pointer::Value(node.outputs[0]) });
+    let params = params.value(node.inputs[0]).value(node.inputs[1]).divisor(channels).words([geometry.channels]);
+    let params = [rows, columns].iter().fold(params, add_sweep);
+    let params = params.words([lines, filters, pixels, stages.div_ceil(parts) * TILE_DEPTH]);
+    let params = params.words([geometry.axes[1].output, geometry.filters, count]).divisor(line_tiles).divisor(groups);
+    let launch = Launch {
+        grid: [tiles as u32, (parts * groups) as u32],
+        ..Launch::new(File::FilterGradient, "filter_gradient", 0, params)
+    };
+    let shared_floats = 3 * breadth * TILE_DEPTH + STAGES * (TILE_DEPTH + taps - 1) * (block_lines + 4);
+    let constants = format!("TAPS = {taps}, PIECES = {pieces}, LINES = {block_lines}, STAGES = {STAGES}");
+    let launch = with_definitions(launch, shared_floats, breadth, &constants);
+    Some([launch].into_iter().chain((parts > 1).then(|| add_parts(plan, node, parts, card))).collect())
+}
+
+/// The launch of one variant for a convolution or its input gradient, unless it cannot do this step or has no chance to be
+/// the fastest.
+pub fn shifted(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Launch> {
+    const STAGES: usize = 3;
+    let flat = Flat::new(plan, node, card)
+        .filter(|flat| flat.taps > 1 && !matches!(node.op, Op::ConvolveFilterGradient(_)))?;
+    let Flat { geometry, rows, taps, columns, pixels, .. } = flat;
+    let (breadth, pieces) =
+        (*SHIFTED_BREADTHS.get(variant / SHIFTED_PIECES.len())?, SHIFTED_PIECES[variant % SHIFTED_PIECES.len()]);
+    let (is_gradient, groups) = (matches!(node.op, Op::ConvolveInputGradient(_)), geometry.groups);
+    let (channels, filters) = if is_gradient { (flat.filters, flat.channels) } else { (flat.channels, flat.filters) };
+    let fitting = SHIFTED_BREADTHS.into_iter().filter(|breadth| taps * breadth * TILE_DEPTH <= MAX_WEIGHTS * BLOCK);
+    let filter_tiles = filters.div_ceil(breadth);
+    let tiles = pixels.div_ceil(pieces * PIECE) * filter_tiles;
+    // Small blocks only serve to fill the card.
+    let suits_card = if pieces == 1 {
+        tiles * groups <= 4 * card.multiprocessors
+    } else {
+        2 * tiles * groups >= card.multiprocessors
+    };
+    if !is_promising(breadth, fitting, filters) || !suits_card || groups > usize::from(u16::MAX) {
+        return None;
+    }
+
+    let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]);
+    let params = params.divisor(channels).words([channels * groups]);
+    let params =
+        add_sweep(if is_gradient { add_backward_sweep(params, &rows) } else { add_sweep(params, &rows) }, &columns);
+    let (weights, output_columns) = (shape::count(&geometry.filter_shape()), plan.tensor(node.outputs[0]).shape[3]);
+    let params = params.words([rows.kernel * channels, filters, weights / groups, weights / geometry.filters]);
+    let params = params.words([pixels, output_columns, filters * groups]).divisor(filter_tiles);
+    let launch = Launch { grid: [tiles as u32, groups as u32], ..Launch::new(File::Shifted, "shifted", 0, params) };
+    let shared_floats = 2 * taps * breadth * TILE_DEPTH + STAGES * (pieces * PIECE + taps - 1) * (TILE_DEPTH + 4);
+    let constants = format!("IS_GRADIENT = {is_gradient}, TAPS = {taps}, PIECES = {pieces}, STAGES = {STAGES}");
+    Some(with_definitions(launch, shared_floats, breadth, &constants))
+        .filter(|launch| launch.shared_bytes <= card.shared_bytes)
+}
+
+/// The product of 64 rows and so many filters, eight deep. Its text names every register of the sums.
+fn instruction(filters: usize) -> String {
+    let list =
+        |range: std::ops::Range<usize>, item: fn(usize) -> String| range.map(item).collect::<Vec<_>>().join(", ");
+    let (sums, number) = (filters / 2, |index| format!("%{index}"));
+    format!(
+        "DEVICE void multiply_async(float (&sums)[{sums}], const u32 (&rows)[4], u64 filters) {{\n\
+         asm volatile(\"wgmma.mma_async.sync.aligned.m64n{filters}k8.f32.tf32.tf32 {{{}}}, {{{}}}, %{}, 1, 1, 1;\"\n\
+         : {} : {}, \"l\"(filters));\n}}\n",
+        list(0..sums, number),
+        list(sums..sums + 4, number),
+        sums + 4,
+        list(0..sums, |index| format!("\"+f\"(sums[{index}])")),
+        list(0..4, |index| format!("\"r\"(rows[{index}])")),
+    )
+}
