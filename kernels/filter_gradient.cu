@@ -117,7 +117,9 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
   const u32 lane = threadIdx.x % WARP, own_line = threadIdx.x / WARP * 16 + lane / 4 * 2;
   constexpr u32 PIECE_LINES = TAPS > 1 ? 0 : BLOCK / 2, PIECE_STEP = TAPS > 1 ? PATCH_PITCH : PIECE_LINES;
   float sums[PIECES][FILTERS / 2] = {};
-  u32 operands[PIECES][4];
+  // With registers to spare, one group is prepared while another runs. Otherwise the other warpgroup fills the gap.
+  constexpr u32 GROUPS = PIECES * FILTERS / 2 > 160 ? 1 : 2;
+  u32 operands[GROUPS][PIECES][4];
   pin(sums);
   u32 slot = 0, tile = 0;
 #pragma unroll 1
@@ -128,11 +130,10 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
       const float* own = patches + slot * PATCH_SIZE + (slice * SLICE + lane % 4 * 2) * PATCH_PITCH + own_line;
       Pack<2, u32> pairs[PIECES][2];
       UNROLLED(piece, PIECES) UNROLLED(odd, 2) pairs[piece][odd] = load<2>(reinterpret_cast<const u32*>(own + piece * PIECE_STEP + odd * PATCH_PITCH));
-      UNROLLED(piece, PIECES) {
-        await_products<PIECES - 1>();
-        const auto& [even, odd] = pairs[piece];
-        start_product(sums[piece], {even.at[0], even.at[1], odd.at[0], odd.at[1]}, operands[piece], describe(tiles + tile * GRADIENT_SIZE, slice));
-      }
+      await_products<GROUPS - 1>();
+      auto& lines = operands[slice % GROUPS];
+      UNROLLED(piece, PIECES) UNROLLED(i, 4) lines[piece][i] = pairs[piece][i / 2].at[i % 2];
+      start_products(lines, [&](u32 piece) { multiply_async(sums[piece], lines[piece], describe(tiles + tile * GRADIENT_SIZE, slice)); });
       // The loads for later stages go between the instructions, which run meanwhile.
       if (slice == 0) {
         gradient.finish(tiles + next_tile * GRADIENT_SIZE);

@@ -142,41 +142,37 @@ EAGER_KERNEL(shifted, ShiftedParams, BLOCK, 1) {
   filter.finish(tiles);
   filter.start(TILE_DEPTH);
 
-  // Each instruction in flight has its own operands.
-  constexpr u32 IN_FLIGHT = 4, ROUNDS = TAPS * SLICES;
+  // One group of instructions is prepared while another runs.
+  constexpr u32 GROUP = 4, GROUP_SLICES = GROUP / PIECES, ROUNDS = TAPS * SLICES / GROUP_SLICES;
   const u32 lane = threadIdx.x % WARP, own = (threadIdx.x / WARP * 16 + lane % 16) * PATCH_PITCH + lane / 16 * 4;
   float sums[PIECES][FILTERS / 2] = {};
-  u32 operands[IN_FLIGHT][4];
+  u32 operands[2][GROUP][4];
   pin(sums);
   u32 slot = 0, tile = 0;
 #pragma unroll 1
   for (u32 line = 0; line < p.lines; line += TILE_DEPTH) {
-    await_products<0>();
     await_copies<STAGES - 2>();
-    u32 pixels[2][PIECES][4];
-    const auto read = [&](u32 round) {
-      const float* from = patches + slot * PATCH_SIZE + own + round / SLICES * PATCH_PITCH + round % SLICES * SLICE;
-      UNROLLED(piece, PIECES) read_matrices<false>(from + piece * PIECE_PIXELS * PATCH_PITCH, pixels[round % 2][piece]);
-    };
-    read(0);
     UNROLLED(round, ROUNDS) {
-      if (round + 1 < ROUNDS) read(round + 1);
-      const u64 weights = describe(tiles + tile * FILTER_SIZE + round / SLICES * TAP_SIZE, round % SLICES);
-      UNROLLED(piece, PIECES) {
-        await_products<IN_FLIGHT - 1>();
-        start_product(sums[piece], pixels[round % 2][piece], operands[(round * PIECES + piece) % IN_FLIGHT], weights);
-      }
-      // The loads for later stages go between the instructions, which run meanwhile.
-      if (round == 1) filter.finish(tiles + (tile ^ 1) * FILTER_SIZE);
-      UNROLLED(turn, PatchLoader::TURNS) if (2 + turn * 3 / PatchLoader::TURNS == round) {
+      const u32 tap = round * GROUP_SLICES / SLICES;
+      const auto slice = [&](u32 index) { return round * GROUP_SLICES % SLICES + index / PIECES; };
+      const float* from = patches + slot * PATCH_SIZE + own + tap * PATCH_PITCH;
+      auto& pixels = operands[round % 2];
+      await_products<1>();
+      UNROLLED(index, GROUP) read_matrices<false>(from + index % PIECES * PIECE_PIXELS * PATCH_PITCH + slice(index) * SLICE, pixels[index]);
+      start_products(pixels, [&](u32 index) {
+        multiply_async(sums[index % PIECES], pixels[index], describe(tiles + tile * FILTER_SIZE + tap * TAP_SIZE, slice(index)));
+      });
+      // The loads for later stages go between the groups, which run meanwhile.
+      if (round == (ROUNDS > 3)) filter.finish(tiles + (tile ^ 1) * FILTER_SIZE);
+      if (round == (ROUNDS > 3) + 1) filter.start(line + 2 * TILE_DEPTH);
+      UNROLLED(turn, PatchLoader::TURNS) if (min(3 + turn * 2 / PatchLoader::TURNS, ROUNDS - 1) == round) {
         patch.start(patches + (slot == 0 ? STAGES - 1 : slot - 1) * PATCH_SIZE, line + (STAGES - 1) * TILE_DEPTH, turn);
       }
-      if (round == 5) filter.start(line + 2 * TILE_DEPTH);
     }
     end_copy_group();
     slot = slot + 1 == STAGES ? 0 : slot + 1, tile ^= 1;
+    await_products<0>();
   }
-  await_products<0>();
   pin(sums);
   await_copies<0>();
   write_results(p, first_pixel, first_filter, sums);

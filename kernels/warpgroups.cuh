@@ -29,7 +29,7 @@ DEVICE u64 describe(const float* tile, u32 slice) {
   return (shared_address(tile + slice * SLICE) & 0x3ffff) >> 4 | 1 << 16 | u64(SWIZZLE_BYTES >> 4) << 32 | 1ull << 62;
 }
 
-// Waits for all the warpgroup's instructions but the latest so many.
+// Waits for all the warpgroup's groups of instructions but the latest so many.
 template <int PENDING>
 DEVICE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
@@ -41,10 +41,15 @@ DEVICE void pin(float (&sums)[PIECES][FILTERS / 2]) {
   UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) asm volatile("" : "+f"(sums[piece][i])::"memory");
 }
 
-// Rounds a thread's share of the rows into `operands`, which no instruction in flight may be using, and multiplies.
-DEVICE void start_product(float (&sums)[FILTERS / 2], const u32 (&rows)[4], u32 (&operands)[4], u64 tile) {
-  UNROLLED(i, 4) asm volatile("" : "+r"(operands[i] = centred_for_tf32(rows[i]))::"memory");
+// Rounds a thread's shares of some rows, which no instruction in flight may be using, and calls `multiply` with the index
+// of each. The instructions start as one group, since the fence before a group takes as long as a small one of them.
+template <int COUNT, typename Multiply>
+DEVICE void start_products(u32 (&rows)[COUNT][4], Multiply multiply) {
+  UNROLLED(index, COUNT) UNROLLED(i, 4) {
+    rows[index][i] = centred_for_tf32(rows[index][i]);
+    asm volatile("" : "+r"(rows[index][i])::"memory");
+  }
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  multiply_async(sums, operands, tile);
+  UNROLLED(index, COUNT) multiply(index);
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
