@@ -141,7 +141,10 @@ struct Loading {
   template <typename T>
   DEVICE Pack<N> get() const {
     Pack<N> values;
-    EACH(i) values.at[i] = __uint_as_float(sizeof(T) == 4 ? words[i] : i % 2 ? words[i / 2] & 0xffff0000u : words[i / 2] << 16);
+    EACH(i)
+      values.at[i] = __uint_as_float(sizeof(T) == 4 ? words[i]
+                                     : i % 2        ? words[i / 2] & 0xffff0000u
+                                                    : words[i / 2] << 16);
     return values;
   }
 };

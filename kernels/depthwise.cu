@@ -1,8 +1,8 @@
-// Convolution with one filter for each channel, and its input gradient, channels-last. A thread takes a pack of channels
-// in a run of pixels, one above the other, and does the whole epilogue.
+// Convolution with one filter for each channel, and its input gradient, channels-last. A thread takes a pack of
+// channels in a run of pixels, one above the other, and does the whole epilogue.
 //
-// The host defines the window's HEIGHT and WIDTH, the length of a RUN, and the ROW_STRIDE from one pixel of a run to the
-// next. Only an undilated convolution has runs of several pixels.
+// The host defines the window's HEIGHT and WIDTH, the length of a RUN, and the ROW_STRIDE from one pixel of a run to
+// the next. Only an undilated convolution has runs of several pixels.
 
 struct DepthwiseParams {
   Output output;

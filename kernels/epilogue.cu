@@ -26,7 +26,8 @@ struct PartsParams {
 BOUNDED_KERNEL(add_parts, PartsParams, BLOCK, 4) {
   constexpr u32 N = 4, BATCH = 8;
   __shared__ Pack<N> totals[BLOCK];
-  const u32 breadth = BLOCK / p.lanes, lane = threadIdx.x / breadth, pack = blockIdx.x * breadth + threadIdx.x % breadth;
+  const u32 breadth = BLOCK / p.lanes, lane = threadIdx.x / breadth,
+            pack = blockIdx.x * breadth + threadIdx.x % breadth;
   Pack<N> total = splat<N>(0.0f);
   for (u32 first = lane; pack < p.packs && first < p.parts; first += BATCH * p.lanes) {
     Loading<N> sums[BATCH];

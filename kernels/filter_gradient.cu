@@ -3,10 +3,10 @@
 // The sum runs over pixels, and those instructions take TF32 from shared memory only with the sum's index innermost. So
 // the image goes through registers, where any order will do, and the output's gradient is transposed on its way in.
 //
-// Rows of pixels are laid end to end with their padding between them. A horizontal tap is then just a shift, and one copy
-// of the image serves all TAPS of a kernel row. A block takes FILTERS filters, and LINES pairs of a kernel row and a
-// channel; each thread has sums for PIECES pieces of those, which are either the taps or further lines. The host defines
-// these four, and the STAGES in flight.
+// Rows of pixels are laid end to end with their padding between them. A horizontal tap is then just a shift, and one
+// copy of the image serves all TAPS of a kernel row. A block takes FILTERS filters, and LINES pairs of a kernel row and
+// a channel; each thread has sums for PIECES pieces of those, which are either the taps or further lines. The host
+// defines these four, and the STAGES in flight.
 
 // The pixels of one stage.
 constexpr u32 PIXELS = TILE_DEPTH;
@@ -17,7 +17,8 @@ constexpr u32 PATCH_ROWS = PIXELS + TAPS - 1, PATCH_PITCH = LINES + 4, PATCH_SIZ
 // A gradient's tile is read for one stage after the next has begun.
 constexpr u32 GRADIENT_SIZE = FILTERS * PIXELS, GRADIENT_STAGES = 3;
 
-static_assert(SHARED_BYTES >= SWIZZLE_BYTES + 4 * (GRADIENT_STAGES * GRADIENT_SIZE + STAGES * PATCH_SIZE), "shared memory");
+static_assert(SHARED_BYTES >= SWIZZLE_BYTES + 4 * (GRADIENT_STAGES * GRADIENT_SIZE + STAGES * PATCH_SIZE),
+              "shared memory");
 
 struct FilterGradientParams {
   // The result, or the partial sums for `add_parts`.
@@ -50,11 +51,13 @@ struct PatchLoader {
     if ((turn + 1) * STEP > PATCH_ROWS && row >= PATCH_ROWS) return;
     const Spot pixel = p.image.pixel(first_pixel + row, end);
     const bool exists = pixel.y + tap.y < p.image.rows.size && pixel.x < p.image.columns.size;
-    start_copy<false>(patch + row * PATCH_PITCH + threadIdx.x % BREADTH * 4, values + (exists ? pixel.offset + tap.offset : 0), exists);
+    start_copy<false>(patch + row * PATCH_PITCH + threadIdx.x % BREADTH * 4,
+                      values + (exists ? pixel.offset + tap.offset : 0), exists);
   }
 };
 
-// Within each 32 filters, row 8 j + i of the gradient's tile is filter 4 i + j. That makes its stores free of conflicts.
+// Within each 32 filters, row 8 j + i of the gradient's tile is filter 4 i + j. That makes its stores free of
+// conflicts.
 DEVICE u32 filter_of_row(u32 row) { return row / 32 * 32 + row % 8 * 4 + row / 8 % 4; }
 
 // Transposes the gradient through registers. A thread takes four filters of the even or the odd pixels of a slice.
@@ -76,7 +79,8 @@ struct GradientLoader {
     const u32 pixel = first_pixel + quad / 2 * SLICE + quad % 2 + 2 * member;
     u32 row = pixel;
     const u32 column = p.image.columns.pixels.pop(row);
-    if (has_filters && pixel < end && column < p.gradient_columns) visit(values + (row * p.gradient_columns + column) * p.gradient_pitch);
+    if (has_filters && pixel < end && column < p.gradient_columns)
+      visit(values + (row * p.gradient_columns + column) * p.gradient_pitch);
   }
 
   // Registers hold only one stage, which is too short a time for memory to answer. So later ones go to the cache.
@@ -90,7 +94,9 @@ struct GradientLoader {
 
   DEVICE void finish(float* tile) const {
     if (first_row >= FILTERS) return;
-    UNROLLED(filter, 4) store_in_tile(tile, first_row + filter * 8 + pack, quad, [&](u32 member) { return pixels[member].words[filter]; });
+    UNROLLED(filter, 4)
+      store_in_tile(tile, first_row + filter * 8 + pack, quad,
+                    [&](u32 member) { return pixels[member].words[filter]; });
     show_tiles_to_tensor_cores();
   }
 };
@@ -99,15 +105,18 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
   float* const tiles = shared_tiles();
   float* const patches = tiles + GRADIENT_STAGES * GRADIENT_SIZE;
   u32 filter_tile = blockIdx.x, part = blockIdx.y;
-  const u32 first_line = p.line_tiles.pop(filter_tile) * LINES, group = p.groups.pop(part), first_filter = filter_tile * FILTERS;
-  const u32 begin = part * p.part_pixels, end = min(begin + p.part_pixels, p.pixels), patch_end = min(end + TAPS - 1, p.pixels);
+  const u32 first_line = p.line_tiles.pop(filter_tile) * LINES, group = p.groups.pop(part),
+            first_filter = filter_tile * FILTERS;
+  const u32 begin = part * p.part_pixels, end = min(begin + p.part_pixels, p.pixels),
+            patch_end = min(end + TAPS - 1, p.pixels);
   const PatchLoader patch(p, group, first_line);
   GradientLoader gradient(p, group, first_filter);
 
   await_earlier_kernels();
   gradient.start(begin, end);
   UNROLLED(stage, STAGES - 1) {
-    UNROLLED(turn, PatchLoader::TURNS) patch.start(patches + stage * PATCH_SIZE, begin + stage * PIXELS, patch_end, turn);
+    UNROLLED(turn, PatchLoader::TURNS)
+      patch.start(patches + stage * PATCH_SIZE, begin + stage * PIXELS, patch_end, turn);
     end_copy_group();
   }
   gradient.finish(tiles);
@@ -129,11 +138,15 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
     UNROLLED(slice, SLICES) {
       const float* own = patches + slot * PATCH_SIZE + (slice * SLICE + lane % 4 * 2) * PATCH_PITCH + own_line;
       Pack<2, u32> pairs[PIECES][2];
-      UNROLLED(piece, PIECES) UNROLLED(odd, 2) pairs[piece][odd] = load<2>(reinterpret_cast<const u32*>(own + piece * PIECE_STEP + odd * PATCH_PITCH));
+      UNROLLED(piece, PIECES)
+        UNROLLED(odd, 2)
+          pairs[piece][odd] = load<2>(reinterpret_cast<const u32*>(own + piece * PIECE_STEP + odd * PATCH_PITCH));
       await_products<GROUPS - 1>();
       auto& lines = operands[slice % GROUPS];
       UNROLLED(piece, PIECES) UNROLLED(i, 4) lines[piece][i] = pairs[piece][i / 2].at[i % 2];
-      start_products(lines, [&](u32 piece) { multiply_async(sums[piece], lines[piece], describe(tiles + tile * GRADIENT_SIZE, slice)); });
+      start_products(lines, [&](u32 piece) {
+        multiply_async(sums[piece], lines[piece], describe(tiles + tile * GRADIENT_SIZE, slice));
+      });
       // The loads for later stages go between the instructions, which run meanwhile.
       if (slice == 0) {
         gradient.finish(tiles + next_tile * GRADIENT_SIZE);
@@ -155,10 +168,13 @@ EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
     u32 kernel_row = first_line + piece * PIECE_LINES + own_line;
     if (kernel_row >= p.lines) continue;
     const u32 channel = p.image.channels.pop(kernel_row), tap = kernel_row * TAPS + (TAPS > 1 ? piece : 0);
-    float* const results = p.sums + (part * p.output_count + group * p.filters * filter_size + tap * channels + channel);
+    float* const results =
+        p.sums + (part * p.output_count + group * p.filters * filter_size + tap * channels + channel);
     UNROLLED(eight, FILTERS / 8) UNROLLED(odd, 2) {
       const u32 filter = first_filter + filter_of_row(eight * 8) + filter_of_row(lane % 4 * 2 + odd);
-      if (filter < p.filters) store(results + filter * filter_size, Pack<2>{{sums[piece][4 * eight + odd], sums[piece][4 * eight + 2 + odd]}});
+      if (filter < p.filters)
+        store(results + filter * filter_size,
+              Pack<2>{{sums[piece][4 * eight + odd], sums[piece][4 * eight + 2 + odd]}});
     }
   }
 }

@@ -2,8 +2,8 @@
 //
 // The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text, and BF16_INPUTS and
 // BF16_RESULTS with one bit for each. CHANNEL_INPUTS marks those that may be the same for all pixels. A thread
-// of a kernel for columns has COLUMN_BATCH packs in flight. Constants are arguments, so that a new batch size or momentum
-// compiles nothing.
+// of a kernel for columns has COLUMN_BATCH packs in flight. Constants are arguments, so that a new batch size or
+// momentum compiles nothing.
 
 // The inputs, then the coordinates, whose offset is their value, then the output.
 constexpr int OPERANDS = INPUTS + COORDINATES + 1;
@@ -55,7 +55,8 @@ struct Formula {
 
   template <int N>
   DEVICE Pack<N> operand(int index, u32 offset) const {
-    if (index < INPUTS) return BF16_INPUTS >> index & 1 ? input<N, bf16>(index, offset) : input<N, float>(index, offset);
+    if (index < INPUTS)
+      return BF16_INPUTS >> index & 1 ? input<N, bf16>(index, offset) : input<N, float>(index, offset);
     Pack<N> coordinates;
     EACH(i) coordinates.at[i] = offset + i * steps[index];
     return coordinates;

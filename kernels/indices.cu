@@ -44,5 +44,6 @@ struct CheckParams {
 KERNEL(check_indices, CheckParams) {
   if (thread_index() >= p.count) return;
   const float index = p.indices[thread_index()];
-  if (!is_below(index, p.limit) && truncf(index) != p.ignored) *p.fault = u64(p.step + 1) << 32 | __float_as_uint(index);
+  if (!is_below(index, p.limit) && truncf(index) != p.ignored)
+    *p.fault = u64(p.step + 1) << 32 | __float_as_uint(index);
 }

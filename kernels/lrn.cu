@@ -1,6 +1,7 @@
 // Local response normalisation across channels, channels-last. The gradient recomputes the scales.
 //
-// The wide kernels keep a pack of four and its two neighbours in registers, which serves windows of up to five channels.
+// The wide kernels keep a pack of four and its two neighbours in registers, which serves windows of up to five
+// channels.
 
 struct LrnParams {
   Output output;

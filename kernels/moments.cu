@@ -23,7 +23,8 @@ DEVICE void part_moments(const PartMomentsParams& p) {
     for (u32 turn = first_turn + threadIdx.x / p.breadth; turn < p.rows; turn += BATCH * step) {
       // A turn beyond the end reads the origin, which adds nothing.
       Loading<N> packs[BATCH];
-      UNROLLED(member, BATCH) packs[member].start(row(turn + member * step < p.rows ? turn + member * step : first_turn) + channel);
+      UNROLLED(member, BATCH)
+        packs[member].start(row(turn + member * step < p.rows ? turn + member * step : first_turn) + channel);
       all_loads_started();
       UNROLLED(member, BATCH) deviations.add(packs[member].template get<First>(), origin);
     }

@@ -1,5 +1,5 @@
-// The mean and variance of each channel, in two steps. First each block sums its rows' deviations from one of them, which
-// keeps squares from cancelling. `merge_moments` in moments.cu then merges what the blocks found.
+// The mean and variance of each channel, in two steps. First each block sums its rows' deviations from one of them,
+// which keeps squares from cancelling. `merge_moments` in moments.cu then merges what the blocks found.
 
 // What the blocks leave in the workspace: for each part of the rows and each channel, the mean and the sum of squared
 // deviations from it; and after those, the rows of each part.

@@ -51,8 +51,12 @@ DEVICE void pool(const PoolParams& p) {
   const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
   const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
   const u32 width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
-  const auto tap_at = [&](u32 down, u32 across) { return (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across; };
-  const auto address = [&](u32 down, u32 across) { return p.input + ((corner + down * width + across) * p.channels.value + channel); };
+  const auto tap_at = [&](u32 down, u32 across) {
+    return (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across;
+  };
+  const auto address = [&](u32 down, u32 across) {
+    return p.input + ((corner + down * width + across) * p.channels.value + channel);
+  };
   const auto for_each_tap = [&](auto visit) {
     if constexpr (HEIGHT > 0) {
       for_each_position(rows, columns, [&](u32 down, u32 across, bool is_real) {

@@ -1,5 +1,5 @@
-// Pooling over small windows, and its gradient, where a thread takes a patch of pixels. Neighbours then share their loads,
-// and every tap is a constant. `packs` counts patches. The host defines the window's HEIGHT and WIDTH, its two
+// Pooling over small windows, and its gradient, where a thread takes a patch of pixels. Neighbours then share their
+// loads, and every tap is a constant. `packs` counts patches. The host defines the window's HEIGHT and WIDTH, its two
 // strides, and PATCH_HEIGHT and PATCH_WIDTH as multiples of them.
 
 struct PatchParams {
@@ -28,11 +28,13 @@ DEVICE void pool_patches(const PatchParams& patches) {
   const PoolParams& p = patches.pool;
   if (thread_index() >= p.packs) return;
   const Patch patch(patches, N);
-  const u32 top = patch.row * PATCH_HEIGHT, left = patch.column * PATCH_WIDTH, height = p.rows.input.value, width = p.columns.input.value;
+  const u32 top = patch.row * PATCH_HEIGHT, left = patch.column * PATCH_WIDTH, height = p.rows.input.value,
+            width = p.columns.input.value;
   Pack<N> inputs[ROWS][COLUMNS];
   UNROLLED(down, ROWS) UNROLLED(across, COLUMNS) {
     const u32 y = top + down - p.rows.pad, x = left + across - p.columns.pad;
-    inputs[down][across] = y < height && x < width ? load<N>(p.input + patch.index(p, height, width, y, x)) : splat<N>(LOWEST);
+    inputs[down][across] =
+        y < height && x < width ? load<N>(p.input + patch.index(p, height, width, y, x)) : splat<N>(LOWEST);
   }
   UNROLLED(across, PATCH_WIDTH) {
     Pack<N> of_rows[ROWS];
@@ -97,16 +99,23 @@ DEVICE void pool_gradient_patches(const PatchParams& patches) {
   UNROLLED(row, PATCH_HEIGHT) {
     const u32 y = patch.row * PATCH_HEIGHT + row - p.rows.pad, left = patch.column * PATCH_WIDTH - p.columns.pad;
     const auto exists = [&](u32 column) { return y < p.rows.input.value && left + column < p.columns.input.value; };
-    const auto index = [&](u32 column) { return patch.index(p, p.rows.input.value, p.columns.input.value, y, left + column); };
+    const auto index = [&](u32 column) {
+      return patch.index(p, p.rows.input.value, p.columns.input.value, y, left + column);
+    };
     Companions<N> companions[PATCH_WIDTH];
     UNROLLED(column, PATCH_WIDTH) if (exists(column)) companions[column] = p.output.fetch<N>(index(column));
-    UNROLLED(column, PATCH_WIDTH) if (exists(column)) p.output.complete(index(column), totals[row][column], companions[column]);
+    UNROLLED(column, PATCH_WIDTH)
+      if (exists(column)) p.output.complete(index(column), totals[row][column], companions[column]);
   }
 }
 
-KERNEL(pool_patches_1, PatchParams) { if constexpr (METHOD == MAXIMUM && ROW_STRIDE * COLUMN_STRIDE == 1) pool_patches<1>(p); }
+KERNEL(pool_patches_1, PatchParams) {
+  if constexpr (METHOD == MAXIMUM && ROW_STRIDE * COLUMN_STRIDE == 1) pool_patches<1>(p);
+}
 
-KERNEL(pool_patches_wide, PatchParams) { if constexpr (METHOD == MAXIMUM && ROW_STRIDE * COLUMN_STRIDE == 1) pool_patches<4>(p); }
+KERNEL(pool_patches_wide, PatchParams) {
+  if constexpr (METHOD == MAXIMUM && ROW_STRIDE * COLUMN_STRIDE == 1) pool_patches<4>(p);
+}
 
 KERNEL(pool_gradient_patches_1, PatchParams) { pool_gradient_patches<1>(p); }
 

@@ -94,7 +94,8 @@ DEVICE void reduce(const ReduceParams& p) {
     // From the last row, which the step before has left in the cache, to the first, which the next step needs first.
     const Column column(p.formula, is_real ? kept : 0);
     const auto pixel = [&](u32 turn) { return column.start((end - 1 - turn) * p.kept.turns + kept); };
-    total = fold_series<N, COLUMN_BATCH>(first, step, end, pixel, [&](const auto& pixel) { return column.results(pixel); });
+    total =
+        fold_series<N, COLUMN_BATCH>(first, step, end, pixel, [&](const auto& pixel) { return column.results(pixel); });
   } else {
     const auto element = [&](u32 turn) { return p.formula.at<N>(p.folded.advance(start, turn)); };
     total = fold_series<N, (INPUTS > 3 ? 2 : 4)>(first, step, end, element, unchanged);
@@ -106,7 +107,9 @@ DEVICE void reduce(const ReduceParams& p) {
     if (is_real && lane == 0) partials[blockIdx.y * p.kept.turns] = total;
     if (!is_last_to_arrive(p.arrivals + blockIdx.x)) return;
     const auto partial = [&](u32 part) { return partials[part * p.kept.turns]; };
-    total = fold_series<N, (N * RESULTS > 8 ? 4 : BY_COLUMNS ? 8 : 4)>(lane, lanes, is_real ? gridDim.y : 0, partial, unchanged);
+    total = fold_series<N, (N * RESULTS > 8 ? 4
+                            : BY_COLUMNS    ? 8
+                                            : 4)>(lane, lanes, is_real ? gridDim.y : 0, partial, unchanged);
     total = fold_lanes(total, lane, lanes, spacing);
   }
 

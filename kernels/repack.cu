@@ -18,7 +18,8 @@ DEVICE void repack(const RepackParams& p) {
   const u32 pack = thread_index();
   if (pack >= p.packs) return;
   u32 item = pack * N;
-  const u32 first = p.unfolded_channels.pop(item), column = p.columns.output.pop(item), top = p.runs_per_column.pop(item) * RUN;
+  const u32 first = p.unfolded_channels.pop(item), column = p.columns.output.pop(item),
+            top = p.runs_per_column.pop(item) * RUN;
   const u32 height = p.rows.input.value, width = p.columns.input.value;
   Pack<N> values[RUN];
   EACH(i) {
@@ -28,7 +29,8 @@ DEVICE void repack(const RepackParams& p) {
     const u32 plane = (item * p.channels.value + channel) * height * width + x;
     UNROLLED(pixel, RUN) {
       const u32 y = first_y + pixel * p.rows.stride.value;
-      values[pixel].at[i] = channel < p.channels.value && x < width && y < height ? float(p.input[plane + y * width]) : 0.0f;
+      values[pixel].at[i] =
+          channel < p.channels.value && x < width && y < height ? float(p.input[plane + y * width]) : 0.0f;
     }
   }
   UNROLLED(pixel, RUN) if (top + pixel < p.rows.output.value) {

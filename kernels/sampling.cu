@@ -17,7 +17,8 @@ KERNEL(resample, ResampleParams) {
   for (; tap < p.inputs; ++tap) {
     const u64 place = u64(tap) * p.input_step, distance = place > centre ? place - centre : centre - place;
     if (distance >= p.reach) break;
-    sum += p.input[(outer * p.inputs + tap) * p.inner.value + within] * (float(p.reach - u32(distance)) / float(p.reach));
+    sum +=
+        p.input[(outer * p.inputs + tap) * p.inner.value + within] * (float(p.reach - u32(distance)) / float(p.reach));
   }
   p.output[thread_index()] = sum;
 }

@@ -35,7 +35,8 @@ struct PatchLoader {
   const float* values;
   Spot pixels[TURNS];
 
-  DEVICE PatchLoader(const ShiftedParams& p, u32 first_pixel) : p(p), values(p.image_values + blockIdx.y * p.image.channels.value) {
+  DEVICE PatchLoader(const ShiftedParams& p, u32 first_pixel)
+      : p(p), values(p.image_values + blockIdx.y * p.image.channels.value) {
     UNROLLED(turn, TURNS) {
       Spot& pixel = pixels[turn] = p.image.pixel(first_pixel + threadIdx.x / BREADTH + turn * STEP, p.padded_pixels);
       if (pixel.x >= p.image.columns.size) pixel.y = OUTSIDE;
@@ -47,11 +48,13 @@ struct PatchLoader {
     if ((turn + 1) * STEP > PATCH_ROWS && row >= PATCH_ROWS) return;
     const Spot tap = p.image.tap(first_line + line, p.lines);
     const bool exists = pixels[turn].y + tap.y < p.image.rows.size;
-    start_copy<false>(patch + row * PATCH_PITCH + line, values + (exists ? pixels[turn].offset + tap.offset : 0), exists);
+    start_copy<false>(patch + row * PATCH_PITCH + line, values + (exists ? pixels[turn].offset + tap.offset : 0),
+                      exists);
   }
 };
 
-// Of each 16 filters, a thread's sums are for rows 2 i, 2 i + 1, 2 i + 8 and 2 i + 9. This gives it filters 4 i to 4 i + 3.
+// Of each 16 filters, a thread's sums are for rows 2 i, 2 i + 1, 2 i + 8 and 2 i + 9.
+// This gives it filters 4 i to 4 i + 3.
 DEVICE u32 row_of_filter(u32 filter) { return filter / 16 * 16 + filter / 2 % 2 * 8 + filter / 4 % 4 * 2 + filter % 2; }
 
 // Brings a stage's weights through registers, where they are rounded, and for the gradient transposed.
@@ -83,8 +86,9 @@ struct FilterLoader {
     const float* weights = p.filter + blockIdx.y * p.group_weights;
     for_each_unit([&](u32 turn, u32 tap, u32 own) {
       const u32 filter = first_filter + own;
-      const u32 offset = IS_GRADIENT ? channel * p.filter_pitch + (kernel_row * TAPS + TAPS - 1 - tap) * p.filters + filter
-                                     : filter * p.filter_pitch + (kernel_row * TAPS + tap) * p.image.channels.value + channel;
+      const u32 offset = IS_GRADIENT
+                             ? channel * p.filter_pitch + (kernel_row * TAPS + TAPS - 1 - tap) * p.filters + filter
+                             : filter * p.filter_pitch + (kernel_row * TAPS + tap) * p.image.channels.value + channel;
       UNROLLED(member, UNIT_FILTERS) {
         packs[turn][member] = {};
         if (has_lines && filter < p.filters) packs[turn][member].start(weights + (offset + member * p.filter_pitch));
@@ -95,7 +99,9 @@ struct FilterLoader {
   DEVICE void finish(float* tiles) {
     for_each_unit([&](u32 turn, u32 tap, u32 own) {
       UNROLLED(member, UNIT_FILTERS) {
-        const auto weight = [&](u32 line) { return IS_GRADIENT ? packs[turn][line % UNIT_FILTERS].words[member] : packs[turn][0].words[line]; };
+        const auto weight = [&](u32 line) {
+          return IS_GRADIENT ? packs[turn][line % UNIT_FILTERS].words[member] : packs[turn][0].words[line];
+        };
         store_in_tile(tiles + tap * TAP_SIZE, row_of_filter(own + member), quad, weight);
       }
     });
@@ -103,14 +109,16 @@ struct FilterLoader {
   }
 };
 
-DEVICE void write_results(const ShiftedParams& p, u32 first_pixel, u32 first_filter, const float (&sums)[PIECES][FILTERS / 2]) {
+DEVICE void write_results(const ShiftedParams& p, u32 first_pixel, u32 first_filter,
+                          const float (&sums)[PIECES][FILTERS / 2]) {
   constexpr u32 PACKS = FILTERS / 16;
   const u32 lane = threadIdx.x % WARP, filter = first_filter + lane % 4 * 4, channel = blockIdx.y * p.filters + filter;
   const auto exists = [&](u32 pack) { return filter + pack * 16 < p.filters; };
   UNROLLED(piece, PIECES) UNROLLED(half, 2) {
     const u32 pixel = first_pixel + piece * PIECE_PIXELS + threadIdx.x / WARP * 16 + half * 8 + lane / 4;
     u32 row = pixel;
-    const u32 column = p.image.columns.pixels.pop(row), index = (row * p.output_columns + column) * p.output_pitch + channel;
+    const u32 column = p.image.columns.pixels.pop(row),
+              index = (row * p.output_columns + column) * p.output_pitch + channel;
     if (pixel >= p.padded_pixels || column >= p.output_columns) continue;
     Companions<4> companions[PACKS];
     Loading<4> biases[PACKS];
@@ -120,7 +128,8 @@ DEVICE void write_results(const ShiftedParams& p, u32 first_pixel, u32 first_fil
     }
     UNROLLED(pack, PACKS) if (exists(pack)) {
       const float* own = sums[piece] + pack * 8 + half * 2;
-      p.output.complete(index + pack * 16, Pack<4>{{own[0], own[1], own[4], own[5]}} + biases[pack].get<float>(), companions[pack]);
+      p.output.complete(index + pack * 16, Pack<4>{{own[0], own[1], own[4], own[5]}} + biases[pack].get<float>(),
+                        companions[pack]);
     }
   }
 }
@@ -158,9 +167,11 @@ EAGER_KERNEL(shifted, ShiftedParams, BLOCK, 1) {
       const float* from = patches + slot * PATCH_SIZE + own + tap * PATCH_PITCH;
       auto& pixels = operands[round % 2];
       await_products<1>();
-      UNROLLED(index, GROUP) read_matrices<false>(from + index % PIECES * PIECE_PIXELS * PATCH_PITCH + slice(index) * SLICE, pixels[index]);
+      UNROLLED(index, GROUP)
+        read_matrices<false>(from + index % PIECES * PIECE_PIXELS * PATCH_PITCH + slice(index) * SLICE, pixels[index]);
       start_products(pixels, [&](u32 index) {
-        multiply_async(sums[index % PIECES], pixels[index], describe(tiles + tile * FILTER_SIZE + tap * TAP_SIZE, slice(index)));
+        multiply_async(sums[index % PIECES], pixels[index],
+                       describe(tiles + tile * FILTER_SIZE + tap * TAP_SIZE, slice(index)));
       });
       // The loads for later stages go between the groups, which run meanwhile.
       if (round == (ROUNDS > 3)) filter.finish(tiles + (tile ^ 1) * FILTER_SIZE);

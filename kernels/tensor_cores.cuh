@@ -75,7 +75,8 @@ struct Tile {
         const auto group_of = [&](u32 matrix) { return 2 * round + (IS_LEFT ? matrix % 2 : matrix / 2); };
         const u32 line = first_line + group_of(lane / 8) * 8, deep = depth + half_of(lane / 8) * PACK;
         u32 m[4];
-        read_matrices<!ALONG_DEPTH>(tile + (ALONG_DEPTH ? (line + lane % 8) * PITCH + deep : (deep + lane % 8) * PITCH + line), m);
+        read_matrices<!ALONG_DEPTH>(
+            tile + (ALONG_DEPTH ? (line + lane % 8) * PITCH + deep : (deep + lane % 8) * PITCH + line), m);
         UNROLLED(matrix, 4) result.at[half_of(matrix)][group_of(matrix)] = m[matrix];
       }
     }
@@ -92,10 +93,10 @@ struct Sums {
   DEVICE void add_product(const Fragments& left, const Fragments& right) {
     UNROLLED(pair, 2) UNROLLED(column, 4) {
       float(&upper)[2] = at[2 * pair][column], (&lower)[2] = at[2 * pair + 1][column];
-#define MULTIPLY(shape_and_types)                                                                                       \
-  asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"        \
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                                                  \
-      : "r"(left.at[0][2 * pair]), "r"(left.at[0][2 * pair + 1]), "r"(left.at[1][2 * pair]),                            \
+#define MULTIPLY(shape_and_types)                                                                                \
+  asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                                           \
+      : "r"(left.at[0][2 * pair]), "r"(left.at[0][2 * pair + 1]), "r"(left.at[1][2 * pair]),                     \
         "r"(left.at[1][2 * pair + 1]), "r"(right.at[0][column]), "r"(right.at[1][column]))
       if constexpr (IS_TF32) MULTIPLY("m16n8k8.row.col.f32.tf32.tf32");
       else MULTIPLY("m16n8k16.row.col.f32.bf16.bf16");

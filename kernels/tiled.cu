@@ -5,9 +5,9 @@
 //   INPUT_GRADIENT    pixels    channels           taps x filters
 //   FILTER_GRADIENT   filters   taps x channels    pixels
 //
-// The libraries' kernels are faster at sheer arithmetic. This one does the whole epilogue, takes moments, and keeps small
-// problems short. The host defines PASS; the ROWS, COLUMNS and DEPTH of a block's tile; how its eight warps divide
-// those, as WARP_ROWS, WARP_COLUMNS and the rest; and how many STAGES are in flight.
+// The libraries' kernels are faster at sheer arithmetic. This one does the whole epilogue, takes moments, and keeps
+// small problems short. The host defines PASS; the ROWS, COLUMNS and DEPTH of a block's tile; how its eight warps
+// divide those, as WARP_ROWS, WARP_COLUMNS and the rest; and how many STAGES are in flight.
 
 constexpr u32 FORWARD = 0, INPUT_GRADIENT = 1, FILTER_GRADIENT = 2;
 
@@ -73,8 +73,8 @@ struct Loader {
       const u32 y = down.y + across.y, x = down.x + across.x;
       const bool exists = IS_IMAGE ? y < p.image.rows.size && x < p.image.columns.size : y == 0;
       // A narrow tile does little with each element, so it counts on finding those of neighbouring taps in the cache.
-      start_copy<IS_IMAGE && (IS_LEFT ? COLUMNS : ROWS) <= 32>(tile + position * Shape::PITCH + inner,
-                                                               values + (exists ? down.offset + across.offset : 0), exists);
+      start_copy<IS_IMAGE && (IS_LEFT ? COLUMNS : ROWS) <= 32>(
+          tile + position * Shape::PITCH + inner, values + (exists ? down.offset + across.offset : 0), exists);
     }
   }
 };
@@ -87,7 +87,8 @@ constexpr u32 STAGED_PITCH = COLUMNS + (RightTile::IS_INTERLEAVED ? 4 : 8);
 
 // The host sizes shared memory by these.
 static_assert(STAGE_BYTES == (LeftTile::SIZE + RightTile::SIZE) * sizeof(First), "a stage");
-static_assert(STAGED_BYTES >= WARP_LAYERS * ROWS * STAGED_PITCH * 4 && STAGED_BYTES >= 2 * BLOCK * PACK * 4, "the sums");
+static_assert(STAGED_BYTES >= WARP_LAYERS * ROWS * STAGED_PITCH * 4 && STAGED_BYTES >= 2 * BLOCK * PACK * 4,
+              "the sums");
 
 // A block's place in the problem.
 struct Place {
@@ -125,7 +126,8 @@ DEVICE void stage(const WarpSums& sums, float* staged) {
     const u32 row = warp.layer * ROWS + warp.row + down * 32 + LeftTile::line(row_group, lane / 4);
     float* line = staged + row * STAGED_PITCH + warp.column + across * 32;
     if constexpr (RightTile::IS_INTERLEAVED) {
-      UNROLLED(i, 2) store(line + RightTile::line(0, lane % 4 * 2 + i), Pack<4>{{own[0][i], own[1][i], own[2][i], own[3][i]}});
+      UNROLLED(i, 2)
+        store(line + RightTile::line(0, lane % 4 * 2 + i), Pack<4>{{own[0][i], own[1][i], own[2][i], own[3][i]}});
     } else {
       UNROLLED(group, 4) store(line + RightTile::line(group, lane % 4 * 2), Pack<2>{{own[group][0], own[group][1]}});
     }
@@ -141,7 +143,8 @@ DEVICE Pack<N> unstage(const float* staged, u32 row, u32 column) {
 
 // A thread keeps its pack of columns, and takes every few rows.
 DEVICE void write_results(const TiledParams& p, const Place& place, float* staged) {
-  constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, TURNS = ROWS / STEP, BATCH = TURNS < 8 ? TURNS : 8;
+  constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, TURNS = ROWS / STEP,
+                BATCH = TURNS < 8 ? TURNS : 8;
   const u32 first_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, rows = min(p.rows - place.row, ROWS);
   const u32 first_channel = place.group * p.output_step + place.column;
   const auto index_of = [&](u32 row) { return (place.row + row) * p.output_pitch + first_channel + column; };
@@ -150,7 +153,8 @@ DEVICE void write_results(const TiledParams& p, const Place& place, float* stage
   if (p.partial_sums) {
     UNROLLED(turn, TURNS) {
       const u32 row = first_row + turn * STEP;
-      if (exists && row < rows) store(p.partial_sums + place.part * p.output_count + index_of(row), unstage<N>(staged, row, column));
+      if (exists && row < rows)
+        store(p.partial_sums + place.part * p.output_count + index_of(row), unstage<N>(staged, row, column));
     }
     return;
   }
@@ -196,10 +200,13 @@ EAGER_KERNEL(tiled, TiledParams, BLOCK, 2) {
   u32 row_tile = blockIdx.x, part = blockIdx.y;
   const u32 column_tile = p.column_tiles.pop(row_tile), group = p.groups.pop(part);
   const Place place = {row_tile * ROWS, column_tile * COLUMNS, group, part};
-  const u32 begin = part * p.part_depth, end = min(begin + p.part_depth, p.depth), steps = (end - begin + DEPTH - 1) / DEPTH;
+  const u32 begin = part * p.part_depth, end = min(begin + p.part_depth, p.depth),
+            steps = (end - begin + DEPTH - 1) / DEPTH;
   const Loader<true, LeftTile> left(p, group, place.row);
   const Loader<false, RightTile> right(p, group, place.column);
-  const auto tile_of = [&](u32 slot) { return reinterpret_cast<First*>(memory) + slot * (LeftTile::SIZE + RightTile::SIZE); };
+  const auto tile_of = [&](u32 slot) {
+    return reinterpret_cast<First*>(memory) + slot * (LeftTile::SIZE + RightTile::SIZE);
+  };
   const auto request = [&](u32 step, u32 slot) {
     if (step < steps) {
       left.start(tile_of(slot), begin + step * DEPTH, end);

@@ -18,7 +18,8 @@ template <typename Bits>
 DEVICE void store_in_tile(float* tile, u32 row, u32 pack, Bits bits) {
   const auto at = [&](u32 index) { return centred_for_tf32(bits(index)); };
   const u32 address = shared_address(tile + row * TILE_DEPTH + (pack ^ row % 8) * 4);
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(at(0)), "r"(at(1)), "r"(at(2)), "r"(at(3)));
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(at(0)), "r"(at(1)), "r"(at(2)),
+               "r"(at(3)));
 }
 
 // Goes between a thread's stores and the barrier after them. It waits for the thread's loads too, so start none before.
@@ -41,8 +42,9 @@ DEVICE void pin(float (&sums)[PIECES][FILTERS / 2]) {
   UNROLLED(piece, PIECES) UNROLLED(i, FILTERS / 2) asm volatile("" : "+f"(sums[piece][i])::"memory");
 }
 
-// Rounds a thread's shares of some rows, which no instruction in flight may be using, and calls `multiply` with the index
-// of each. The instructions start as one group, since the fence before a group takes as long as a small one of them.
+// Rounds a thread's shares of some rows, which no instruction in flight may be using, and calls `multiply` with the
+// index of each. The instructions start as one group, since the fence before a group takes as long as a small one of
+// them.
 template <int COUNT, typename Multiply>
 DEVICE void start_products(u32 (&rows)[COUNT][4], Multiply multiply) {
   UNROLLED(index, COUNT) UNROLLED(i, 4) {
