@@ -1,6 +1,7 @@
 //! A card's memory. Allocations and transfers go through one stream, which programs wait for before they start.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
@@ -27,7 +28,11 @@ pub(crate) struct Memory {
     operations: AtomicU64,
 }
 
-struct Pool(sys::CUmemoryPool);
+struct Pool {
+    raw: sys::CUmemoryPool,
+    /// The bytes of each live allocation, and their sum.
+    live: Mutex<(HashMap<Address, u64>, u64)>,
+}
 
 // SAFETY: the driver lets any thread use a pool.
 unsafe impl Send for Pool {}
@@ -36,18 +41,28 @@ unsafe impl Sync for Pool {}
 
 impl Pool {
     fn new(context: Context) -> Result<Self> {
-        let (mut pool, mut retained) = (ptr::null_mut(), RETAINED_BYTES);
+        let mut raw = ptr::null_mut();
         // SAFETY: all zeros are valid properties, and the pointers are to locals of the types that the driver expects.
         unsafe {
             let mut properties: sys::CUmemPoolProps = std::mem::zeroed();
             properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
             properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
             properties.location.id = context.device;
-            call!(cuMemPoolCreate(&mut pool, &properties))?;
-            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-            call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut retained).cast()))?;
+            call!(cuMemPoolCreate(&mut raw, &properties))?;
         }
-        Ok(Self(pool))
+        Ok(Self { raw, live: Mutex::default() })
+    }
+
+    /// Notes an allocation's new size, which is 0 once it is freed. The driver's threshold for giving memory back
+    /// counts live bytes too, so it has to follow them.
+    fn record(&self, address: Address, bytes: u64) -> Result<()> {
+        let (sizes, total) = &mut *self.live.lock();
+        let before = if bytes == 0 { sizes.remove(&address) } else { sizes.insert(address, bytes) };
+        *total = *total + bytes - before.unwrap_or(0);
+        let mut kept = *total + RETAINED_BYTES;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the pool is never destroyed, and the attribute is a u64.
+        unsafe { call!(cuMemPoolSetAttribute(self.raw, threshold, (&raw mut kept).cast())) }
     }
 }
 
@@ -80,7 +95,8 @@ impl Memory {
         // SAFETY: the pointer is to a local, and the pool is never destroyed.
         self.enqueue(|stream| unsafe {
             match &self.pool {
-                Some(pool) => call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, stream)),
+                Some(pool) => call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw, stream))
+                    .and_then(|()| pool.record(address as Address, bytes as u64)),
                 None => call!(cuMemAlloc_v2(&mut address, bytes)),
             }
         })?;
@@ -95,7 +111,7 @@ impl DeviceMemory for Memory {
         if let Some(pool) = self.pool.as_ref().filter(|_| is_full(&result)) {
             self.finish()?;
             // SAFETY: the pool is never destroyed.
-            unsafe { call!(cuMemPoolTrimTo(pool.0, 0))? };
+            unsafe { call!(cuMemPoolTrimTo(pool.raw, 0))? };
             result = self.try_allocate(bytes);
         }
         if is_full(&result) {
@@ -108,8 +124,8 @@ impl DeviceMemory for Memory {
     unsafe fn free(&self, address: Address) {
         // SAFETY: the caller vouches for the address. A failure can only repeat an earlier, fatal one.
         let _ = self.enqueue(|stream| unsafe {
-            match self.pool {
-                Some(_) => call!(cuMemFreeAsync(address as u64, stream)),
+            match &self.pool {
+                Some(pool) => pool.record(address, 0).and(call!(cuMemFreeAsync(address as u64, stream))),
                 None => self.stream.synchronise().and_then(|()| call!(cuMemFree_v2(address as u64))),
             }
         });
