@@ -2,6 +2,7 @@
 
 All sides get the same number of threads. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
 Memory is the peak resident size of a whole process, in MiB; Ferrocaffe's includes the JVM.
+"Held" is the part of it that blobs and plans hold.
 
   training   forward and backward, against PyTorch and Caffe, in time and memory
   opencv     the models in FERROCAFFE_SHARED/pretrained on their stored inputs, against OpenCV 4
@@ -93,19 +94,20 @@ class Benchmarks:
         return [peer.ms, ratios[-1]] if peer else ["failed", ""]
 
     def training(self) -> None:
-        heading("Net (batch)", "Ferrocaffe", "Of the peak", "PyTorch", "Ratio", "Caffe", "Ratio", "MiB", "Caffe's MiB")
+        heading("Net (batch)", "Ferrocaffe", "Of the peak", "PyTorch", "Ratio", "Caffe", "Ratio", "Held", "MiB", "Caffe's MiB")
         to_torch: list[float] = []
         to_caffe: list[float] = []
         for name, benchmark in nets.NETS.items():
             self.training_row(name, benchmark.cpu_batch, to_torch, to_caffe)
-        row("Geometric mean", "", "", "", mean(to_torch), "", mean(to_caffe), "", "")
+        row("Geometric mean", "", "", "", mean(to_torch), "", mean(to_caffe), "", "", "")
 
     def training_row(self, name: str, batch: int, to_torch: list[float], to_caffe: list[float]) -> None:
         net = self.training_net(name, batch)
         ours = self.sides.train(net)
         torch, caffe = self.attempt(lambda: self.sides.torch(net, self.layouts)), self.attempt(lambda: self.sides.caffe_training(net))
         times = [*self.against(ours, torch, to_torch), *self.against(ours, caffe, to_caffe)]
-        row(f"{name} ({batch})", ours.ms, self.share_of_peak(ours.products, ours.ms), *times, ours.mib, caffe.mib if caffe else "")
+        sizes = [ours.held_mib, ours.mib, caffe.mib if caffe else ""]
+        row(f"{name} ({batch})", ours.ms, self.share_of_peak(ours.products, ours.ms), *times, *sizes)
 
     def opencv(self) -> None:
         shared = Path(os.environ.get("FERROCAFFE_SHARED", "../shared"))

@@ -56,6 +56,8 @@ class Run:
     result: float = 0
     # The multiply-adds of one pass.
     products: int = 0
+    # What Ferrocaffe's blobs and plans hold, without the JVM.
+    held_mib: float = 0
 
 
 @dataclass(frozen=True)

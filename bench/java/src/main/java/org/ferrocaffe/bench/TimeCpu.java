@@ -17,6 +17,7 @@ import java.util.regex.Pattern;
 import java.util.stream.LongStream;
 import org.ferrocaffe.Blob;
 import org.ferrocaffe.Device;
+import org.ferrocaffe.Ferrocaffe;
 import org.ferrocaffe.Model;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
@@ -137,7 +138,7 @@ public final class TimeCpu {
             throw new IllegalStateException("the result is " + result);
         }
         System.out.println(String.format(Locale.ROOT,
-            "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"by\": \"%s\"}",
-            ms, result, products, device.describe()));
+            "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"held_mib\": %.1f, \"by\": \"%s\"}",
+            ms, result, products, Ferrocaffe.liveHostBytes() / 1048576.0, device.describe()));
     }
 }
