@@ -60,6 +60,8 @@ int cuMemAllocFromPoolAsync(char** address, size_t bytes, void* pool, void* stre
   return *address = (char*)block + ALIGNMENT, 0;
 }
 
+int cuMemPoolGetAttribute(void* pool, int attribute, size_t* reserved) { return *reserved = used[card], 0; }
+
 int cuMemFreeAsync(char* address, void* stream) {
   used[card] -= *(size_t*)(address - ALIGNMENT);
   return free(address - ALIGNMENT), 0;

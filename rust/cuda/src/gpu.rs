@@ -55,7 +55,7 @@ impl Gpu {
     pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<Kind>) -> Result<Arc<Self>> {
         let open = || {
             let context = Context::new(ordinal)?;
-            context.bind().and_then(|()| context.make_room())?;
+            context.bind()?;
             let (name, cudnn, cublas) = (context.name()?, &libraries.cudnn.origin, libraries.cublas.version());
             let setting = format!("{name}, {cudnn}, cuBLASLt {cublas}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
             let architecture = context.architecture()?;

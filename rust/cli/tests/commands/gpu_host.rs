@@ -36,7 +36,7 @@ pub const TESTS: Tests = tests![
 pub const TESTS_ALONE: Tests = tests![
     a_smaller_batch_works_after_memory_ran_out,
     the_doctor_passes_with_512_mib_beyond_its_context,
-    the_doctor_needs_little_more_than_a_context,
+    on_a_nearly_full_card_the_doctor_passes_or_lacks_memory,
 ];
 
 const MIB: usize = 1 << 20;
@@ -299,23 +299,27 @@ fn bytes_of_a_process() -> usize {
     taken
 }
 
-/// It passes with 512 MiB free where CUDA itself starts in that. Elsewhere it says so, and passes with a little more.
-fn the_doctor_needs_little_more_than_a_context() {
-    for free in (512 * MIB..).step_by(16 * MIB) {
-        let (mut enough, mut text) = (0, String::new());
-        let room = || {
-            enough = bytes_of_a_process();
-            free
-        };
-        leaving_free(room, || {
-            text = String::from_utf8_lossy(&doctor(&Project::new(), "").output().unwrap().stdout).into()
-        });
-        text.lines().filter(|line| line.contains("GPU 0")).for_each(|line| println!("  {line}"));
-        if text.ends_with(": healthy\n") {
-            return;
-        }
-        assert!(free < enough && text.contains("out of memory") && !text.contains("is off by"), "{text}");
-    }
+/// From 512 MiB free upwards, until it passes: too little memory must be called that, and must crash nothing.
+fn on_a_nearly_full_card_the_doctor_passes_or_lacks_memory() {
+    let mut others = Vec::new();
+    let passes_with = |free: &usize| {
+        let mut text = String::new();
+        leaving_free(
+            || *free,
+            || text = String::from_utf8_lossy(&doctor(&Project::new(), "").output().unwrap().stdout).into(),
+        );
+        text.lines().skip_while(|line| !line.contains("GPU 0")).take(5).for_each(|line| println!("  {line}"));
+        let is_healthy = text.ends_with(": healthy\n");
+        let lacks_memory = text.contains("out of memory") && !text.contains("is off by") && !text.contains("the probe");
+        others.extend((!is_healthy && !lacks_memory).then_some(free / MIB));
+        is_healthy
+    };
+    let least = (512 * MIB..=1280 * MIB).step_by(64 * MIB).find(passes_with);
+    println!(
+        "It passed with {:?} MiB free, and failed for other reasons with {others:?}",
+        least.map(|free| free / MIB)
+    );
+    assert!(least.is_some() && others.is_empty());
 }
 
 fn the_doctor_passes_with_512_mib_beyond_its_context() {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use ferrocaffe_cuda::cache;
 use ferrocaffe_tests::environment;
+use ferrocaffe_tests::nets::{input, layer};
 
 use crate::cache_states::{Job, fill_the_disk, loads_cuda};
 use crate::doctor::Report;
@@ -20,6 +21,7 @@ pub const TESTS: Tests = tests![
     a_driver_that_hangs_is_a_diagnosis_and_leaves_no_process,
     wrong_kernels_and_bad_memory_are_found_on_each_card,
     a_card_that_cannot_work_fails_when_it_is_chosen,
+    nets_leave_room_for_the_libraries,
     one_binary_serves_cuda_12_and_13,
     a_card_or_a_compiler_may_be_newer_than_the_rest,
     cudnns_family_is_never_mixed,
@@ -180,6 +182,16 @@ fn a_card_that_cannot_work_fails_when_it_is_chosen() {
     let report = project.diagnosis(&[("STAND_IN", "full_card")]);
     report.expect("GPU 0", "problem", &["no room for a CUDA context", "nvidia-smi"]);
     report.expect("GPU 1", "ok", &[]);
+}
+
+/// The card has 256 MiB, and the net an input and an output of one size.
+fn nets_leave_room_for_the_libraries() {
+    let project = Project::new();
+    for (mebibytes, status) in [(20, 0), (110, 1)] {
+        project.write("net.prototxt", input("x", &[mebibytes << 18]) + &layer("y", "Exp", "x", "y", ""));
+        let log = finish(project.staged(&format!("{TIME} -phase TEST -gpu 0"), &[]), status);
+        log.assert_names(&[if status == 0 { "Benchmark ends" } else { "110 MiB are needed, besides 64" }]);
+    }
 }
 
 fn one_binary_serves_cuda_12_and_13() {

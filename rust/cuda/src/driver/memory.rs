@@ -17,6 +17,10 @@ use super::{Context, Event, Stream, call, out_of_memory};
 /// How much freed memory the pool keeps for the next allocation instead of returning it to the card.
 const RETAINED_BYTES: u64 = 256 << 20;
 
+/// What our allocations leave free. NVIDIA's libraries load each kernel when it is first used, and may crash if they
+/// find the card full.
+const HEADROOM_BYTES: usize = 64 << 20;
+
 pub(crate) struct Memory {
     context: Context,
     stream: Arc<Stream>,
@@ -26,6 +30,8 @@ pub(crate) struct Memory {
     pool: Option<Pool>,
     /// Counts what the stream was given, so that a program waits only when there is something new.
     operations: AtomicU64,
+    /// The size of the pool when the headroom was last seen to be there.
+    checked_pool_bytes: AtomicU64,
 }
 
 struct Pool {
@@ -70,7 +76,7 @@ impl Memory {
     pub fn new(context: Context) -> Result<Self> {
         let (stream, pool) = (Arc::new(Stream::new(context)?), Pool::new(context).ok());
         let side = Mutex::new((Stream::new(context)?, Event::new(context)?));
-        Ok(Self { context, stream, side, pool, operations: AtomicU64::new(0) })
+        Ok(Self { context, stream, side, pool, operations: AtomicU64::new(0), checked_pool_bytes: AtomicU64::new(0) })
     }
 
     /// Makes a stream wait for all that this one was given since `seen`.
@@ -100,25 +106,47 @@ impl Memory {
                 None => call!(cuMemAlloc_v2(&mut address, bytes)),
             }
         })?;
-        Ok(address as Address)
+        let address = address as Address;
+        // SAFETY: it was just allocated, and nothing uses it.
+        self.check_headroom().map(|()| address).inspect_err(|_| unsafe { self.free(address) })
+    }
+
+    /// Asking the card is slow, so that is done only when the pool has changed its size.
+    fn check_headroom(&self) -> Result<()> {
+        let mut pool_bytes = 0_u64;
+        if let Some(pool) = &self.pool {
+            let size = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+            // SAFETY: the pointer is to a local of the attribute's type, and the pool is never destroyed.
+            unsafe { call!(cuMemPoolGetAttribute(pool.raw, size, (&raw mut pool_bytes).cast()))? };
+            if pool_bytes == self.checked_pool_bytes.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+        }
+        if self.context.free_and_total_bytes()?.0 < HEADROOM_BYTES {
+            return Err(out_of_memory("the libraries need headroom"));
+        }
+        self.checked_pool_bytes.store(pool_bytes, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Returns to the card what the pool holds unused.
+    fn trim(&self) -> Result<()> {
+        self.finish()?;
+        // SAFETY: the pool is never destroyed.
+        self.pool.as_ref().map_or(Ok(()), |pool| unsafe { call!(cuMemPoolTrimTo(pool.raw, 0)) })
     }
 }
 
 impl DeviceMemory for Memory {
     fn allocate(&self, bytes: usize) -> Result<Address> {
-        let is_full = |result: &Result<Address>| matches!(result, Err(error) if error.kind() == ErrorKind::OutOfMemory);
-        let mut result = self.try_allocate(bytes);
-        if let Some(pool) = self.pool.as_ref().filter(|_| is_full(&result)) {
-            self.finish()?;
-            // SAFETY: the pool is never destroyed.
-            unsafe { call!(cuMemPoolTrimTo(pool.raw, 0))? };
-            result = self.try_allocate(bytes);
+        for _ in 0..2 {
+            match self.try_allocate(bytes) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => self.trim()?,
+                other => return other,
+            }
         }
-        if is_full(&result) {
-            Err(out_of_memory(&format!("{} MiB are needed", bytes.div_ceil(1 << 20))))
-        } else {
-            result
-        }
+        let (wanted, headroom) = (bytes.div_ceil(1 << 20), HEADROOM_BYTES >> 20);
+        Err(out_of_memory(&format!("{wanted} MiB are needed, besides {headroom} for CUDA's libraries")))
     }
 
     unsafe fn free(&self, address: Address) {

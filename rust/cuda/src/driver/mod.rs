@@ -16,15 +16,16 @@ pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
 
 /// Every function that we call. cudarc would panic on a missing one, so they are looked for first.
-const FUNCTIONS: &str = "cuCtxSetCurrent cuCtxSetLimit cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount \
-    cuDeviceGetName cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventQuery \
-    cuEventRecord cuEventRecordWithFlags cuFuncSetAttribute cuGetErrorName cuGetErrorString cuGraphDestroy \
-    cuGraphExecDestroy cuGraphInstantiateWithFlags cuGraphLaunch cuInit cuLaunchKernel cuLaunchKernelEx \
-    cuMemAllocFromPoolAsync cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 cuMemHostAlloc \
-    cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate cuMemPoolSetAttribute \
-    cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 cuMemsetD8Async \
-    cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate cuStreamCreateWithPriority \
-    cuStreamDestroy_v2 cuStreamEndCapture cuStreamIsCapturing cuStreamSynchronize cuStreamWaitEvent";
+const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName \
+    cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventQuery cuEventRecord \
+    cuEventRecordWithFlags cuFuncSetAttribute cuGetErrorName cuGetErrorString cuGraphDestroy cuGraphExecDestroy \
+    cuGraphInstantiateWithFlags cuGraphLaunch cuInit cuLaunchKernel cuLaunchKernelEx cuMemAllocFromPoolAsync \
+    cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 cuMemHostAlloc \
+    cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate cuMemPoolGetAttribute \
+    cuMemPoolSetAttribute cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 \
+    cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate \
+    cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamEndCapture cuStreamIsCapturing cuStreamSynchronize \
+    cuStreamWaitEvent";
 
 /// Calls a driver function, and turns its status into a result.
 macro_rules! call {
@@ -105,17 +106,6 @@ impl Context {
     /// The most shared memory that a block can ask for.
     pub fn shared_bytes(self) -> Result<usize> {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
-    }
-
-    /// On a card that is nearly full, gives back the half of the context that is a stack for every thread that the card
-    /// could run. The driver grows it again for a kernel that needs one.
-    pub fn make_room(self) -> Result<()> {
-        const TIGHT_BYTES: usize = 128 << 20;
-        if self.free_and_total_bytes()?.0 < TIGHT_BYTES {
-            // SAFETY: it takes no pointer. If it is refused, there is only less memory.
-            let _ = unsafe { call!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0)) };
-        }
-        Ok(())
     }
 
     pub fn free_and_total_bytes(self) -> Result<(usize, usize)> {
