@@ -66,7 +66,7 @@ public final class TimeSpark {
         try {
             print("Spark %s", bench.spark.version());
             if (parts.contains("scoring")) {
-                bench.scoring(320);
+                bench.scoring(640);
             }
             if (parts.contains("memory")) {
                 bench.memory(20_000);
@@ -85,15 +85,13 @@ public final class TimeSpark {
         return text.replaceAll("shape \\{ dim: \\d+", "shape { dim: " + batch);
     }
 
-    /** Random pixels, as images or as arrays, made as they are read. */
+    /** Rows of random pixels, as an image or as an array. */
     private Dataset<Row> rows(int count, int side, int channels, boolean asImages) {
         DataType type = asImages ? ImageSchema.columnSchema() : DataTypes.createArrayType(DataTypes.FloatType, false);
-        MapFunction<Long, Row> make = id -> {
-            byte[] pixels = new byte[side * side * channels];
-            new Random(id).nextBytes(pixels);
-            return RowFactory.create(asImages ? RowFactory.create("", side, side, channels, 0, pixels)
-                : noise(pixels.length), (int) (id % 10));
-        };
+        byte[] pixels = new byte[side * side * channels];
+        new Random(1).nextBytes(pixels);
+        Object data = asImages ? RowFactory.create("", side, side, channels, 0, pixels) : noise(pixels.length);
+        MapFunction<Long, Row> make = id -> RowFactory.create(data, (int) (id % 10));
         return spark.range(0, count, 1, WORKERS)
             .map(make, Encoders.row(new StructType().add("data", type).add("label", "int")))
             // Without a step in between, Spark would spare the rows the conversions that stored ones go through.
@@ -122,17 +120,48 @@ public final class TimeSpark {
         try (Model bare = Model.load(prototxt, weights, ONE_CORE)) {
             Predictor[] predictors = {bare.newPredictor(), bare.newPredictor()};
             Tensor inputs = Tensor.of(noise(BATCH * 3 * 224 * 224), bare.shape("data"));
-            double[] least = {Double.MAX_VALUE, Double.MAX_VALUE, Double.MAX_VALUE};
-            for (int trial = 0; trial < TRIALS; trial++) {
-                least[0] = Math.min(least[0], seconds(() -> onEachCore(worker ->
-                    IntStream.range(0, count / BATCH / WORKERS).forEach(batch -> predictors[worker].predict(inputs)))));
-                least[1] = Math.min(least[1], seconds(() -> consume(model.transform(rows(count, 224, 3, true)))));
-                least[2] = Math.min(least[2], seconds(() -> consume(model.transform(rows(count, 224, 3, false)))));
+            String[] names = {"bare predictors", "an image column", "an array column"};
+            Runnable[] ways = {
+                () -> onEachCore(worker ->
+                    IntStream.range(0, count / BATCH / WORKERS).forEach(batch -> predictors[worker].predict(inputs))),
+                () -> consume(model.transform(rows(count, 224, 3, true))),
+                () -> consume(model.transform(rows(count, 224, 3, false))),
+            };
+            double[] wall = new double[ways.length];
+            double[] ticks = new double[ways.length];
+            Arrays.fill(wall, Double.MAX_VALUE);
+            Arrays.fill(ticks, Double.MAX_VALUE);
+            for (int run = 0; run < TRIALS * ways.length; run++) {
+                int way = run % ways.length;
+                long before = cpuTicks();
+                wall[way] = Math.min(wall[way], seconds(ways[way]));
+                ticks[way] = Math.min(ticks[way], cpuTicks() - before);
             }
-            print("GoogLeNet, rows a second: bare %.1f; image column %.1f (%.0f%%); array column %.1f (%.0f%%)",
-                count / least[0], count / least[1], 100 * least[0] / least[1], count / least[2],
-                100 * least[0] / least[2]);
+            for (int way = 0; way < ways.length; way++) {
+                print("GoogLeNet with %s: %.1f rows a second, %.0f%%; by CPU time %.0f%%", names[way],
+                    count / wall[way], 100 * wall[0] / wall[way], 100 * ticks[0] / ticks[way]);
+            }
         }
+    }
+
+    /** The CPU time of this JVM and of its executors, which other work on the machine disturbs less than the clock. */
+    private static long cpuTicks() {
+        String self = ManagementFactory.getRuntimeMXBean().getName().split("@")[0];
+        long ticks = 0;
+        for (String process : Paths.get("/proc").toFile().list((folder, name) -> name.matches("\\d+"))) {
+            try {
+                String line =
+                    new String(Files.readAllBytes(Paths.get("/proc", process, "stat")), StandardCharsets.UTF_8);
+                // After the name come the state and the parent; the 12th and 13th are the user and system time.
+                String[] fields = line.substring(line.lastIndexOf(')') + 2).split(" ");
+                if (process.equals(self) || fields[1].equals(self)) {
+                    ticks += Long.parseLong(fields[11]) + Long.parseLong(fields[12]);
+                }
+            } catch (IOException e) {
+                // The process has ended.
+            }
+        }
+        return ticks;
     }
 
     private void memory(int count) throws IOException {

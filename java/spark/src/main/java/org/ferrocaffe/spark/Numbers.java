@@ -71,7 +71,14 @@ final class Numbers implements Form {
             seen = append(((Collection<?>) value).toArray(), record, seen);
         } else {
             for (Iterator<?> elements = ((scala.collection.Iterable<?>) value).iterator(); elements.hasNext();) {
-                seen = append(elements.next(), record, seen);
+                Object element = elements.next();
+                // This is the hot loop of a column of floats, and the recursive call is not inlined.
+                if (element instanceof Float && seen < count) {
+                    record.putFloat((Float) element);
+                    seen++;
+                } else {
+                    seen = append(element, record, seen);
+                }
             }
         }
         return seen;

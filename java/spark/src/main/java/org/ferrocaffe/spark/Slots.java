@@ -1,10 +1,12 @@
 package org.ferrocaffe.spark;
 
 import java.util.UUID;
+import java.util.concurrent.Callable;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.Supplier;
+import java.util.concurrent.TimeoutException;
 import org.apache.spark.SparkContext;
 
 /** The cluster's room for tasks. Spark would wait for ever for executors that do not come; this does not. */
@@ -25,58 +27,57 @@ final class Slots {
     }
 
     void await(int needed) {
-        if (!comeInTime(needed)) {
-            throw shortage(needed, null);
-        }
-    }
-
-    private boolean comeInTime(int needed) {
         long start = System.nanoTime();
         while (count() < needed) {
             if (System.nanoTime() - start > TimeUnit.SECONDS.toNanos(seconds)) {
-                return false;
+                throw new IllegalStateException("training needs slots for " + needed + " tasks at once, but for "
+                    + seconds + " s the cluster has had only " + count() + ": executors were lost or never came. "
+                    + "Lower numWorkers, or raise slotTimeout");
             }
             if (!Background.pause(POLL_MILLIS)) {
                 throw new CancellationException("training was interrupted");
             }
         }
-        return true;
     }
 
-    /** Runs a job, and ends it if the cluster is too small for it for too long. */
-    <T> T guard(int needed, Supplier<T> job) {
+    /** Runs a job, and gives it up if the cluster is too small for it for too long. */
+    <T> T guard(int needed, Callable<T> job) {
         String tag = "ferrocaffe-" + UUID.randomUUID();
-        AtomicBoolean starved = new AtomicBoolean();
-        Thread watcher = Background.start("ferrocaffe-slots", () -> {
-            try {
-                while (Background.pause(POLL_MILLIS)) {
-                    if (starved.get() || !comeInTime(needed)) {
-                        starved.set(true);
-                        context.cancelJobsWithTag(tag);
-                    }
-                }
-            } catch (CancellationException e) {
-                // The job has ended.
-            }
+        // A barrier job that Spark has put off for lack of slots cannot be cancelled, so another thread waits for it.
+        FutureTask<T> running = new FutureTask<>(() -> {
+            context.addJobTag(tag);
+            return job.call();
         });
-        context.addJobTag(tag);
+        Background.start("ferrocaffe-job", running);
         try {
-            return job.get();
-        } catch (Exception e) {
-            // Spark throws checked exceptions without declaring them.
-            if (starved.get()) {
-                throw shortage(needed, e);
+            while (true) {
+                try {
+                    return running.get(POLL_MILLIS, TimeUnit.MILLISECONDS);
+                } catch (TimeoutException e) {
+                    await(needed);
+                }
             }
-            throw e;
+        } catch (ExecutionException e) {
+            throw Slots.<RuntimeException>undeclared(e.getCause());
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+            throw new CancellationException("training was interrupted");
         } finally {
-            watcher.interrupt();
-            context.removeJobTag(tag);
+            if (!running.isDone()) {
+                Background.start("ferrocaffe-cancel", () -> cancel(tag, running));
+            }
         }
     }
 
-    private IllegalStateException shortage(int needed, Exception cause) {
-        return new IllegalStateException("training needs slots for " + needed + " tasks at once, but for " + seconds
-            + " s the cluster has had only " + count() + ": executors were lost or never came. Lower numWorkers, or "
-            + "raise slotTimeout", cause);
+    private void cancel(String tag, FutureTask<?> running) {
+        do {
+            context.cancelJobsWithTag(tag);
+        } while (Background.pause(POLL_MILLIS) && !running.isDone() && !context.isStopped());
+    }
+
+    /** Callers expect Spark's own exceptions, which are checked ones that nothing declares. */
+    @SuppressWarnings("unchecked")
+    private static <E extends Throwable> E undeclared(Throwable cause) throws E {
+        throw (E) cause;
     }
 }

@@ -248,6 +248,7 @@ class TrainingTest {
             "slots for 3", "only 2");
         Slots slots = new Slots(Cluster.SPARK.sparkContext(), 1);
         assertFails(() -> slots.guard(3, Tasks::runUntilKilled), "slots for 3");
+        assertEquals(2, Tasks.executorProcesses().size(), "the abandoned job should have freed its slot");
     }
 
     @ParameterizedTest
