@@ -7,6 +7,7 @@ import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.Base64;
 import org.apache.spark.BarrierTaskContext;
+import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
 import org.ferrocaffe.DeviceException;
 import org.ferrocaffe.internal.ClusterOps;
@@ -19,6 +20,9 @@ import scala.runtime.AbstractFunction1;
 /** Joins the solvers of a barrier stage's tasks into a group that averages gradients at every step. */
 final class AllReduce {
     private static final String ON_CPU = "cpu";
+    private static final String EXCUSED = "excused";
+    /** Lets the excused task's own failure, which tells Spark what to compute again, reach the driver first. */
+    private static final long EXCUSE_MILLIS = 2000;
     private static final long WATCH_MILLIS = 100;
 
     private AllReduce() {}
@@ -38,11 +42,25 @@ final class AllReduce {
         return items.rdd().barrier().mapPartitions(new Unchanged<>(), false, items.classTag()).toJavaRDD();
     }
 
+    /**
+     * Tells the other tasks, if this is a barrier stage, that this one will not join them. After a failure to fetch
+     * shuffled rows Spark does not kill them, and they would keep for ever the slots that the next attempt needs.
+     */
+    static void excuse(TaskContext task) {
+        if (task instanceof BarrierTaskContext) {
+            ((BarrierTaskContext) task).allGather(EXCUSED);
+        }
+    }
+
     static void during(Runnable steps, NativeSolver solver, int workers, int timeout) {
         BarrierTaskContext task = BarrierTaskContext.get();
         ClusterOps cluster = ClusterOps.get();
         boolean onCpu = solver.net().device() == Engine.CPU;
         String[] offers = task.allGather(onCpu ? ON_CPU : task.partitionId() == 0 ? encode(cluster.newGroupId()) : "");
+        if (Arrays.asList(offers).contains(EXCUSED)) {
+            Background.pause(EXCUSE_MILLIS);
+            throw new IllegalStateException("another worker could not get its rows");
+        }
         if (Arrays.stream(offers).anyMatch(offer -> ON_CPU.equals(offer) != onCpu)) {
             throw new DeviceException("some workers have a GPU and some have none; allreduce cannot mix them");
         }

@@ -78,9 +78,14 @@ final class Shards extends RDD<Shard> {
     @Override
     public Iterator<Shard> compute(Partition split, TaskContext task) {
         int size = Math.toIntExact((rows + workers - 1 - split.index()) / workers);
-        Shard shard = Residents.borrow(key + " " + split.index(), Shard.class,
-            () -> new Shard(dealt.iterator(split, task), size, workers));
-        return JavaConverters.asScalaIterator(Collections.singleton(shard).iterator());
+        try {
+            Shard shard = Residents.borrow(key + " " + split.index(), Shard.class,
+                () -> new Shard(dealt.iterator(split, task), size, workers));
+            return JavaConverters.asScalaIterator(Collections.singleton(shard).iterator());
+        } catch (Exception e) {
+            AllReduce.excuse(task);
+            throw e;
+        }
     }
 
     /** This return type is Scala 2.13's, and the compiler adds a bridge with 2.12's. */

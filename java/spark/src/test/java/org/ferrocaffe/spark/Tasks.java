@@ -1,12 +1,23 @@
 package org.ferrocaffe.spark;
 
 import java.lang.management.ManagementFactory;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.sql.Row;
+import org.ferrocaffe.internal.DefinitionOps;
+import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeSolver;
 
 /** The tests' code that runs on executors, which must not initialise the other classes. */
 final class Tasks {
@@ -28,6 +39,28 @@ final class Tasks {
 
     static List<String> executorProcesses() {
         return onEach().map(unused -> process()).collect();
+    }
+
+    /** Runs a barrier stage after the files of its shuffle, but for the first worker's shard, have been lost. */
+    static long joinAfterLosingTheShuffle() {
+        Map<Integer, String> homes = new HashMap<>();
+        JavaRDD<Shard> shards = Shards.deal(Cluster.CONTEXT.parallelize(Arrays.asList(new byte[1], new byte[1]), 1), 2,
+            2, "lost", homes);
+        homes.put(0, shards.map(shard -> "executor_localhost_" + SparkEnv.get().executorId()).first());
+        onEach().foreach(unused -> {
+            try (Stream<Path> files = Files.walk(Paths.get(System.getenv("SPARK_EXECUTOR_DIRS")))) {
+                files.filter(file -> file.getFileName().toString().startsWith("shuffle_"))
+                    .forEach(file -> file.toFile().delete());
+            }
+        });
+        return AllReduce.asBarrier(shards).map(shard -> {
+            String solver = "lr_policy: 'fixed' net_param { layer { type: 'Input' top: 'x' } }";
+            try (NativeSolver idle = NativeSolver.create(
+                DefinitionOps.get().parseSolver(solver.getBytes(StandardCharsets.UTF_8), ""), Engine.CPU, null)) {
+                AllReduce.during(() -> {}, idle, 2, 1);
+            }
+            return shard.size;
+        }).repartition(1).count();
     }
 
     static String process() {

@@ -243,6 +243,12 @@ class TrainingTest {
     }
 
     @Test
+    void aWorkerThatCannotFetchItsRowsLeavesNoOtherWaiting() throws Exception {
+        new Slots(Cluster.SPARK.sparkContext(), 300).await(2);
+        assertEquals(2, CompletableFuture.supplyAsync(Tasks::joinAfterLosingTheShuffle).get(1, TimeUnit.MINUTES));
+    }
+
+    @Test
     void aClusterThatStaysTooSmallIsAnError() {
         assertFails(() -> estimator("allreduce", "max_iter: 1").setNumWorkers(3).setSlotTimeout(1).fit(frame()),
             "slots for 3", "only 2");
