@@ -68,7 +68,8 @@ fn one_copy(executor: Executor) -> Outcome {
     if std::env::var_os(ALONE).is_none() {
         let name = format!("sharing::nets_keep_one_copy_of_their_filters::{}", executor.name());
         let mut child = std::process::Command::new(std::env::current_exe()?);
-        let output = child.args(["--exact", &name]).env(ALONE, "1").output()?;
+        // Each net has scratch memory for each thread, which would blur the measure on a large host.
+        let output = child.args(["--exact", &name]).env(ALONE, "1").env("FERROCAFFE_THREADS", "2").output()?;
         let report = String::from_utf8_lossy(&output.stdout);
         assert!(report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
         return Ok(());
