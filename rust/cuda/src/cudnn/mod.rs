@@ -18,6 +18,9 @@ use crate::driver::{self, Stream};
 use crate::libraries::search::Loaded;
 use crate::libraries::{describe_version, function_table};
 
+/// Statuses from here on are failures inside cuDNN, not refusals of a request.
+const INTERNAL_ERROR: c_int = 4000;
+
 /// `CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED`.
 const NO_DEVICE_MEMORY: c_int = 4004;
 
@@ -68,7 +71,8 @@ impl Library {
             CStr::from_ptr((self.functions.cudnnGetErrorString)(status)).to_string_lossy()
         };
         let detail = CStr::from_bytes_until_nul(&detail).unwrap_or_default().to_string_lossy();
-        Err(error!(Device, "{} cannot {action}: {name} {detail}", self.origin))
+        let error = error!(Device, "{} cannot {action}: {name} {detail}", self.origin);
+        Err(if status >= INTERNAL_ERROR { driver::blame_full_card(error) } else { error })
     }
 }
 

@@ -93,13 +93,25 @@ pub(crate) fn check_alive(ordinal: usize) -> Result<()> {
     })
 }
 
+/// Of the current card. Unknown if there was no room even for a context, or after a fatal error.
+fn free_and_total_mib() -> Option<(usize, usize)> {
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the pointers are to locals.
+    let result = unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) };
+    (result == CUresult::CUDA_SUCCESS).then_some((free >> 20, total >> 20))
+}
+
 /// The error for the current card, where `need` says what could not be had.
 pub(crate) fn out_of_memory(need: &str) -> Error {
-    let (ordinal, mut free, mut total) = (CURRENT.get(), 0, 0);
-    // SAFETY: the pointers are to locals. The call fails if there was no room even for a context.
-    let sizes = match unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) } {
-        CUresult::CUDA_SUCCESS => format!(", and {} of {} MiB are free", free >> 20, total >> 20),
-        _ => String::new(),
-    };
-    error!(OutOfMemory, "GPU {ordinal} is out of memory: {need}{sizes}")
+    let sizes = free_and_total_mib().map(|(free, total)| format!(", and {free} of {total} MiB are free"));
+    error!(OutOfMemory, "GPU {} is out of memory: {need}{}", CURRENT.get(), sizes.unwrap_or_default())
+}
+
+/// A library that finds no room for a stream or a kernel reports an internal error. This names the cause.
+pub(crate) fn blame_full_card(error: Error) -> Error {
+    const NEARLY_FULL_MIB: usize = 128;
+    match free_and_total_mib() {
+        Some((free, _)) if free < NEARLY_FULL_MIB => out_of_memory(error.to_string().trim_end()),
+        _ => error,
+    }
 }

@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString, c_int};
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-pub(crate) use faults::{check, check_alive, out_of_memory};
+pub(crate) use faults::{blame_full_card, check, check_alive, out_of_memory};
 use ferrocaffe_engine::{ErrorKind, Result};
 pub(crate) use memory::{Allocation, Mailbox, Memory};
 pub(crate) use start::Driver;
