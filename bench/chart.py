@@ -26,7 +26,7 @@ def shapes(rows: list[tuple[str, str, str]], height: int) -> Iterator[str]:
             length = unit * float(ratio)
             yield f'<text x="{LEFT - 8}" y="{y}" text-anchor="end">{net}</text>'
             yield f'<rect x="{LEFT}" y="{y - 13}" width="{length:.0f}" height="16" fill="#c2571f"/>'
-            yield f'<text x="{LEFT + length + 6:.0f}" y="{y}">{ratio}</text>'
+            yield f'<text x="{LEFT + max(length, unit) + 6:.0f}" y="{y}">{ratio}</text>'
     yield f'<path d="M{LEFT + unit:.0f} 58V{y + 10}" stroke="#222" stroke-dasharray="4 3"/>'
     yield f'<text x="{LEFT + unit:.0f}" y="{y + 26}" text-anchor="middle">PyTorch</text>'
 
