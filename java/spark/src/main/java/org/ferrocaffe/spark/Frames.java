@@ -23,6 +23,8 @@ final class Frames {
         Column[] columns = new Column[fields.length];
         Arrays.setAll(columns,
             index -> functions.col(positions[index]).as(fields[index].name(), fields[index].metadata()));
-        return source.mapPartitions(function, Encoders.row(schema)).toDF(positions).select(columns);
+        // With nothing in between, Spark would hand a following typed step our float[] where it expects a Seq.
+        Column always = functions.spark_partition_id().geq(0);
+        return source.mapPartitions(function, Encoders.row(schema)).toDF(positions).filter(always).select(columns);
     }
 }

@@ -135,6 +135,9 @@ class ScoringTest {
         List<Row> results = scored.collectAsList();
         assertArrayEquals(IntStream.range(0, ROWS).toArray(), ids(results));
         for (Row row : results) {
+            float[] given = inputs.get(row.getInt(0)).toArray();
+            assertEquals(IntStream.range(0, given.length).mapToObj(index -> given[index]).collect(Collectors.toList()),
+                row.getList(row.fieldIndex("data")));
             columns.forEach(column -> assertScored(row, "fc", "fc " + column));
             columns.forEach(column -> assertScored(row, "conv", "conv " + column));
         }
@@ -142,6 +145,14 @@ class ScoringTest {
         built.removeAll(before);
         assertTrue(built.size() == 1 || built.size() == 2, built::toString);
         assertEquals(1, built.stream().distinct().count());
+    }
+
+    /** Between two typed steps, Spark may hand a row on without converting it. */
+    @Test
+    void aTypedStepReadsTheArraysThatWereScoredAndAdded() {
+        Dataset<Row> scored = model(DEPLOY).setOutputCols("fc").setOutputType("array").transform(frame());
+        assertEquals(Collections.nCopies(ROWS, 5), Tasks.lengths(scored, "fc"));
+        assertEquals(Collections.nCopies(ROWS, 90), Tasks.lengths(scored, "data"));
     }
 
     @Test

@@ -14,6 +14,9 @@ import java.util.stream.Stream;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.function.MapFunction;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Encoders;
 import org.apache.spark.sql.Row;
 import org.ferrocaffe.internal.DefinitionOps;
 import org.ferrocaffe.internal.Engine;
@@ -26,6 +29,13 @@ final class Tasks {
     static JavaRDD<Row> partitions(Row[][] parts) {
         return Cluster.CONTEXT.parallelize(Arrays.asList(parts), parts.length)
             .flatMap(part -> Arrays.asList(part).iterator());
+    }
+
+    /** The lengths of an array column, as a user's typed step reads them. */
+    static List<Integer> lengths(Dataset<Row> rows, String column) {
+        int position = rows.schema().fieldIndex(column);
+        return rows.map((MapFunction<Row, Integer>) row -> row.getList(position).size(), Encoders.INT())
+            .collectAsList();
     }
 
     /** A barrier stage has a task on each executor. */
