@@ -7,7 +7,10 @@ import java.util.Arrays;
 import java.util.Map;
 import java.util.SplittableRandom;
 import org.apache.spark.sql.Row;
+import org.apache.spark.sql.RowFactory;
+import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
 import org.ferrocaffe.FileException;
 import org.ferrocaffe.ShapeException;
@@ -24,6 +27,7 @@ final class Feed implements Serializable {
     private final String[] columns;
     private final int[] positions;
     private final Form[] forms;
+    private final boolean[] holdsFloats;
     private final boolean isStrict;
 
     Feed(Outline net, StructType schema, CaffeParams<?> params) {
@@ -33,9 +37,13 @@ final class Feed implements Serializable {
         columns = Arrays.stream(blobs).map(blob -> renamed.getOrDefault(blob, blob)).toArray(String[]::new);
         positions = new int[blobs.length];
         forms = new Form[blobs.length];
+        holdsFloats = new boolean[blobs.length];
         for (int input = 0; input < blobs.length; input++) {
             positions[input] = requiredPosition(schema, blobs[input], columns[input]);
-            forms[input] = form(input, schema.fields()[positions[input]].dataType(), params);
+            DataType type = schema.fields()[positions[input]].dataType();
+            forms[input] = form(input, type, params);
+            holdsFloats[input] =
+                type instanceof ArrayType && DataTypes.FloatType.equals(((ArrayType) type).elementType());
         }
         recordBytes = Arrays.stream(forms).mapToInt(Form::bytes).reduce(0, Math::addExact);
         isStrict = "error".equals(params.getHandleInvalid());
@@ -119,5 +127,18 @@ final class Feed implements Serializable {
         for (int input = 0; input < forms.length; input++) {
             forms[input].unpack(buffer, batch[input], row * itemCount(input), random);
         }
+    }
+
+    /** A row that is in the batch, with its arrays of floats unboxed: they are a fifth the size, and quick to write. */
+    Row unboxed(Row row, float[][] batch, int place) {
+        Object[] values = new Object[row.length()];
+        Arrays.setAll(values, row::get);
+        for (int input = 0; input < forms.length; input++) {
+            if (holdsFloats[input]) {
+                int count = itemCount(input);
+                values[positions[input]] = Arrays.copyOfRange(batch[input], place * count, (place + 1) * count);
+            }
+        }
+        return RowFactory.create(values);
     }
 }

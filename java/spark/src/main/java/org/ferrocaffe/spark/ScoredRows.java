@@ -89,9 +89,9 @@ final class ScoredRows implements Iterator<Row> {
         while (filled < scoring.batchSize && rows.size() / WAITING_BATCHES < scoring.batchSize && source.hasNext()) {
             Row row = source.next();
             if (scoring.feed.pack(row, record)) {
-                scoring.feed.unpack(record, batch, filled++, null);
+                scoring.feed.unpack(record, batch, filled, null);
                 valid.set(rows.size());
-                rows.add(row);
+                rows.add(scoring.feed.unboxed(row, batch, filled++));
             } else if (scoring.keepsInvalid) {
                 rows.add(row);
             }
