@@ -6,7 +6,6 @@ import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
-import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
@@ -117,20 +116,8 @@ public final class TimeCpu {
 
     /** After a second of warming up, the median of at least so many passes and a second. */
     private static double medianMs(Runnable pass, int passes) {
-        times(pass, 1);
-        List<Double> times = times(pass, passes);
-        Collections.sort(times);
-        return 1e3 * times.get(times.size() / 2);
-    }
-
-    private static List<Double> times(Runnable pass, int passes) {
-        List<Double> times = new ArrayList<>();
-        for (double total = 0; times.size() < passes || total < SECONDS; total += times.get(times.size() - 1)) {
-            long start = System.nanoTime();
-            pass.run();
-            times.add((System.nanoTime() - start) / 1e9);
-        }
-        return times;
+        Timing.medianMs(pass, 1, SECONDS);
+        return Timing.medianMs(pass, passes, SECONDS);
     }
 
     private static void print(double ms, double result, long products, Device device) {

@@ -1,8 +1,5 @@
 package org.ferrocaffe.bench;
 
-import java.util.ArrayList;
-import java.util.Collections;
-import java.util.List;
 import java.util.Locale;
 import java.util.Random;
 import java.util.function.DoubleSupplier;
@@ -52,7 +49,7 @@ public final class TimeNet {
                 pass.getAsDouble();
             }
             double warmUpSeconds = (System.nanoTime() - start) / 1e9;
-            double ms = medianMs(pass, SECONDS);
+            double ms = Timing.medianMs(pass::getAsDouble, FEWEST_CALLS, SECONDS);
             double loss = pass.getAsDouble();
             if (!Double.isFinite(loss)) {
                 throw new IllegalStateException("the loss is " + loss);
@@ -81,19 +78,5 @@ public final class TimeNet {
         for (long i = 0; i < data.limit(); i++) {
             data.put(i, (float) values.getAsDouble());
         }
-    }
-
-    private static double medianMs(DoubleSupplier pass, double seconds) {
-        List<Double> times = new ArrayList<>();
-        double total = 0;
-        while (times.size() < FEWEST_CALLS || total < seconds) {
-            long start = System.nanoTime();
-            pass.getAsDouble();
-            double elapsed = (System.nanoTime() - start) / 1e9;
-            times.add(elapsed);
-            total += elapsed;
-        }
-        Collections.sort(times);
-        return 1e3 * times.get(times.size() / 2);
     }
 }
