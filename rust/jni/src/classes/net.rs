@@ -105,6 +105,10 @@ natives! {
         Ok(net.output_indices().to_vec())
     }
 
+    fn layerCount(net: Arc<Net>) -> usize {
+        Ok(net.layers().len())
+    }
+
     fn layerNames(net: Arc<Net>) -> Vec<String> {
         Ok(net.layers().iter().map(|layer| layer.name().to_owned()).collect())
     }

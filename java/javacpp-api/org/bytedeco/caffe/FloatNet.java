@@ -390,6 +390,6 @@ public class FloatNet extends Proxy {
     }
 
     private int layerCount() {
-        return net().layerNames().length;
+        return net().layerCount();
     }
 }

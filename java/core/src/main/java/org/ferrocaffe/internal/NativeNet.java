@@ -71,6 +71,8 @@ public final class NativeNet extends Handle {
 
     public native int[] outputIndices();
 
+    public native int layerCount();
+
     public native String[] layerNames();
 
     public native String layerType(int layer);
