@@ -1,22 +1,28 @@
-//! Packs the values between steps into one arena, reusing memory as soon as that costs no concurrency.
+//! Packs the values between steps into one arena, reusing memory wherever that costs no concurrency.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 
 use super::lanes::Order;
-use super::{ALIGNMENT, Location, Plan};
+use super::{ALIGNMENT, Location, Plan, Step};
 use crate::ir::ValueId;
 
-/// For so many steps after its last use, a block that another lane may still be reading is not reused.
+/// For so many steps after its last use, memory that another lane may still be reading is not reused.
 const QUARANTINE_STEPS: usize = 16;
 
 /// With several lanes, a value up to this size keeps its memory: waiting for it would cost more than it saves.
 const NEVER_REUSED_BYTES: usize = 16 << 10;
 
-#[derive(Clone)]
+/// So many values of neighbouring sizes share a part of the arena, which keeps planning linear.
+const VALUES_PER_PART: usize = 1024;
+
 struct Block {
+    value: ValueId,
     offset: usize,
     bytes: usize,
-    /// The last step of each lane that touched it.
+    /// The steps that write it and that touch it last.
+    first: usize,
+    last: usize,
+    /// The last step of each lane that touches it.
     users: Vec<Option<usize>>,
 }
 
@@ -25,97 +31,78 @@ impl Block {
         self.offset + self.bytes
     }
 
-    fn joined(self, next: Self) -> Self {
-        let users = self.users.iter().zip(next.users).map(|(&a, b)| a.max(b)).collect();
-        Self { offset: self.offset, bytes: self.bytes + next.bytes, users }
-    }
-}
-
-#[derive(Default)]
-struct Allocator {
-    free: BTreeMap<usize, Block>,
-    end: usize,
-}
-
-impl Allocator {
-    /// The smallest free block that is large enough, or else new memory at the end.
-    fn take(&mut self, bytes: usize, lanes: usize) -> Block {
-        let fitting = self.free.values().filter(|block| block.bytes >= bytes).min_by_key(|block| block.bytes);
-        let at_end = self.free.values().next_back().filter(|block| block.end() == self.end);
-        let chosen = fitting.or(at_end).map(|block| block.offset);
-        let fresh = Block { offset: self.end, bytes, users: vec![None; lanes] };
-        let block = chosen.and_then(|offset| self.free.remove(&offset)).unwrap_or(fresh);
-        if block.bytes > bytes {
-            let rest = Block { offset: block.offset + bytes, bytes: block.bytes - bytes, users: block.users.clone() };
-            self.free.insert(rest.offset, rest);
-        }
-        self.end = self.end.max(block.offset + bytes);
-        Block { bytes, ..block }
-    }
-
-    fn give_back(&mut self, mut block: Block) {
-        if let Some(next) = self.free.remove(&block.end()) {
-            block = block.joined(next);
-        }
-        let before = self.free.range(..block.offset).next_back().map(|(_, before)| before);
-        if let Some(before) = before.filter(|before| before.end() == block.offset) {
-            block = before.clone().joined(block);
-        }
-        self.free.insert(block.offset, block);
+    /// Whether a later block may have its memory.
+    fn is_free_for(&self, later: &Self, order: &Order, steps: &[Step]) -> bool {
+        let is_known_to_be_over = || self.users.iter().flatten().all(|&user| order.precedes(steps, user, later.first));
+        self.last < later.first && (self.last + QUARANTINE_STEPS < later.first || is_known_to_be_over())
     }
 }
 
 /// Places every value that has no location yet, and gives the steps their waits.
 pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
-    let touched = |plan: &Plan, index: usize| -> Vec<ValueId> {
-        let node = &plan.steps[index].node;
-        node.operands().chain(node.outputs.iter().copied()).map(|value| owners[value]).collect()
-    };
-    let mut last_use = vec![0; plan.values.len()];
-    for index in 0..plan.steps.len() {
-        touched(plan, index).into_iter().for_each(|owner| last_use[owner] = index);
-    }
+    let mut blocks = blocks(plan, owners, order.lanes());
+    blocks.sort_by_key(|block| Reverse(block.bytes));
+    let reused = blocks.partition_point(|block| order.lanes() == 1 || block.bytes > NEVER_REUSED_BYTES);
+    let (reused, never_reused) = blocks.split_at_mut(reused);
 
-    let mut allocator = Allocator::default();
-    let mut live: Vec<Option<Block>> = vec![None; plan.values.len()];
-    let mut never_reused = Vec::new();
-    let mut quarantine: Vec<(usize, Block)> = Vec::new();
-    for index in 0..plan.steps.len() {
+    // What is known without the waits that reusing memory adds.
+    let mut by_operands = order.clone();
+    (0..plan.steps.len()).for_each(|index| by_operands.schedule(&mut plan.steps, index));
+    plan.steps.iter_mut().for_each(|step| step.waits.clear());
+
+    let mut predecessors = vec![vec![None; order.lanes()]; plan.steps.len()];
+    for part in reused.chunks_mut(VALUES_PER_PART).chain(never_reused.chunks_mut(1)) {
+        place(part, plan.arena_bytes, |earlier, later| earlier.is_free_for(later, &by_operands, &plan.steps));
+        for block in &*part {
+            plan.values[block.value].location = Location::Arena(block.offset);
+            plan.arena_bytes = plan.arena_bytes.max(block.end());
+            let overlaps = |other: &&Block| other.offset < block.end() && block.offset < other.end();
+            for earlier in part.iter().filter(|other| other.last < block.first).filter(overlaps) {
+                let latest = predecessors[block.first].iter_mut();
+                latest.zip(&earlier.users).for_each(|(latest, &user)| *latest = user.max(*latest));
+            }
+        }
+    }
+    for (index, users) in predecessors.into_iter().enumerate() {
         order.schedule(&mut plan.steps, index);
-        let is_safe = |(freed, block): &mut (usize, Block)| {
-            *freed + QUARANTINE_STEPS < index
-                || block.users.iter().flatten().all(|&user| order.precedes(&plan.steps, user, index))
-        };
-        quarantine.extract_if(.., is_safe).for_each(|(_, block)| allocator.give_back(block));
-
-        for value in plan.steps[index].node.outputs.clone() {
-            if plan.values[value].location != Location::Nowhere {
-                continue;
-            }
-            let bytes = plan.tensor(value).bytes().next_multiple_of(ALIGNMENT);
-            if order.lanes() > 1 && bytes <= NEVER_REUSED_BYTES {
-                never_reused.push((value, bytes));
-                continue;
-            }
-            let block = allocator.take(bytes, order.lanes());
-            block.users.iter().flatten().for_each(|&user| order.wait(&mut plan.steps, index, user));
-            plan.values[value].location = Location::Arena(block.offset);
-            live[value] = Some(Block { users: vec![None; order.lanes()], ..block });
-        }
-        for owner in touched(plan, index) {
-            if let Some(block) = &mut live[owner] {
-                block.users[plan.steps[index].lane] = Some(index);
-            }
-            quarantine.extend(live[owner].take_if(|_| last_use[owner] == index).map(|block| (index, block)));
-        }
-    }
-    // Among the others they would keep free blocks from joining.
-    plan.arena_bytes = allocator.end;
-    for (value, bytes) in never_reused {
-        plan.values[value].location = Location::Arena(plan.arena_bytes);
-        plan.arena_bytes += bytes;
+        users.into_iter().flatten().for_each(|user| order.wait(&mut plan.steps, index, user));
     }
     for (value, &owner) in owners.iter().enumerate() {
         plan.values[value].location = plan.values[owner].location;
+    }
+}
+
+/// One for each value that needs a place, in the order of their steps.
+fn blocks(plan: &Plan, owners: &[ValueId], lanes: usize) -> Vec<Block> {
+    let (mut blocks, mut indices) = (Vec::new(), vec![None; plan.values.len()]);
+    for (index, Step { node, lane, .. }) in plan.steps.iter().enumerate() {
+        for &value in node.outputs.iter().filter(|&&value| plan.values[value].location == Location::Nowhere) {
+            let bytes = plan.tensor(value).bytes().next_multiple_of(ALIGNMENT);
+            indices[value] = Some(blocks.len());
+            blocks.push(Block { value, offset: 0, bytes, first: index, last: index, users: vec![None; lanes] });
+        }
+        for at in node.operands().chain(node.outputs.iter().copied()).filter_map(|value| indices[owners[value]]) {
+            (blocks[at].last, blocks[at].users[*lane]) = (index, Some(index));
+        }
+    }
+    blocks
+}
+
+/// Gives each block in turn the lowest place from `start` on. With the largest first, small ones split no gap that a
+/// large one needs.
+fn place(blocks: &mut [Block], start: usize, can_follow: impl Fn(&Block, &Block) -> bool) {
+    let mut by_offset: Vec<usize> = Vec::with_capacity(blocks.len());
+    for index in 0..blocks.len() {
+        let (block, mut offset) = (&blocks[index], start);
+        for other in by_offset.iter().map(|&at| &blocks[at]) {
+            if offset + block.bytes <= other.offset {
+                break;
+            }
+            if other.end() > offset && !can_follow(other, block) && !can_follow(block, other) {
+                offset = other.end();
+            }
+        }
+        blocks[index].offset = offset;
+        by_offset.insert(by_offset.partition_point(|&at| blocks[at].offset <= offset), index);
     }
 }

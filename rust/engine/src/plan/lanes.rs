@@ -4,6 +4,7 @@ use super::{Location, Plan, Stage, Step};
 use crate::ir::{Op, ValueId};
 
 /// Which steps are known to have finished when each step starts, and the waits that make it so.
+#[derive(Clone)]
 pub(super) struct Order {
     lanes: usize,
     /// For each step, the earlier steps of its stage whose results or reads it depends on.
