@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "sharing::concurrent_nets_follow_their_weights", concurrent_nets);
     suite.add_on(&Executor::OPTIMISED, "sharing::other_arithmetic_on_the_same_weights_is_not_shared", other_arithmetic);
     suite.add_on(&Executor::OPTIMISED, "sharing::every_change_of_steady_weights_is_seen", steady_weights);
+    suite.add_on(&Executor::OPTIMISED, "sharing::dropped_blobs_follow_every_pass", dropped_blobs);
     suite.add_on(&[Executor::Cpu], "sharing::a_forgotten_pass_keeps_no_copy_of_its_input", forgotten_pass);
 }
 
@@ -74,7 +75,8 @@ fn one_copy(executor: Executor) -> Outcome {
         assert!(report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
         return Ok(());
     }
-    let live = || if executor == Executor::Cpu { live_host_bytes() } else { live_device_bytes() };
+    let is_on_host = executor == Executor::Cpu;
+    let live = || if is_on_host { live_host_bytes() } else { live_device_bytes() };
     let (at_start, filters) = (live(), (1024 * CHANNELS * 7 * 7 * size_of::<f32>()) as f64);
     let text = input("x", &[1, CHANNELS, 7, 7]) + &unit("y", "x", "num_output: 1024 kernel_size: 7", 1e-5);
     let options = executor.options();
@@ -95,9 +97,12 @@ fn one_copy(executor: Executor) -> Outcome {
     for _ in 0..3 {
         let (further, output) = add(&owner, false)?;
         assert_eq!(output, expected);
-        // The weights and one derived form are shared. A GPU net has its own workspace for the libraries.
-        let shared = first - further;
-        assert!((1.95..2.1).contains(&shared), "the first net takes {first} times the filters, and another {further}");
+        // One derived form is shared, and the weights, which a card does not keep. A GPU net has its own workspace.
+        let (shared, copies) = (first - further, if is_on_host { 2.0 } else { 1.0 });
+        assert!(
+            (-0.05..0.1).contains(&(shared - copies)),
+            "the first net takes {first} times the filters, and another {further}"
+        );
         assert!(executor.is_gpu() || further < 0.1, "a further net takes {further} times the filters");
     }
     drop(owner);
@@ -157,6 +162,39 @@ fn forgotten_pass(executor: Executor) -> Outcome {
     net.forget_pass()?;
     assert!(cost_of_new_input() < x.len());
     assert_eq!(nets::data(&net, "y")?, expected);
+    Ok(())
+}
+
+/// While nobody touches the blobs that passes drop, a pass does not visit each of them.
+fn dropped_blobs(executor: Executor) -> Outcome {
+    let double = |name, bottom| layer(name, "Power", bottom, name, "power_param { scale: 2 }");
+    let text = [input("x", &[1, 1]), double("h", "x"), double("y", "h")].concat();
+    type Touch = fn(&Net, &Blob) -> ferrocaffe_engine::Result<()>;
+    let touches: [Touch; 6] = [
+        |_, _| Ok(()),
+        |_, h| h.data().set(&[-1.0]),
+        |_, h| h.reshape(&[3, 1]),
+        |_, h| h.share_data(&Blob::new(&[1, 1])?),
+        |net, _| net.forget_pass(),
+        |net, _| net.forward_range(1..2).map(drop),
+    ];
+    for (touch, is_forgotten) in touches.into_iter().flat_map(|touch| [(touch, false), (touch, true)]) {
+        let net = nets::net(&text, executor)?;
+        for pass in 1..=6 {
+            nets::set_data(&net, "x", &[pass as f32])?;
+            net.forward()?;
+            if pass == 3 {
+                touch(&net, &nets::blob(&net, "h")?)?;
+            }
+        }
+        nets::set_data(&net, "x", &[7.0])?;
+        if is_forgotten {
+            net.forget_pass()?;
+        }
+        let is_stored = net.latest_plan()?.is_some_and(|plan| plan.slots.len() > 2);
+        assert_eq!(nets::data(&net, "h")?, [if is_forgotten && !is_stored { 0.0 } else { 12.0 }]);
+        assert_eq!(nets::data(&net, "y")?, [24.0]);
+    }
     Ok(())
 }
 

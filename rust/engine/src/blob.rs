@@ -62,9 +62,14 @@ impl Blob {
         self.0.lock().diff.clone()
     }
 
+    /// Alerts the watcher when the blob next gets another shape or storage.
+    pub(crate) fn watch(&self, watcher: &Weak<dyn Watcher>) {
+        self.0.lock().watchers.add(watcher.clone());
+    }
+
     /// Alerts the watcher when the shape or the data next changes.
     pub(crate) fn watch_data(&self, watcher: &Weak<dyn Watcher>) {
-        self.0.lock().watchers.add(watcher.clone());
+        self.watch(watcher);
         self.data().watch(watcher.clone());
     }
 

@@ -384,6 +384,17 @@ impl Storage {
         Ok(self.locked(place, usage, self.count)?.1)
     }
 
+    /// The values at a place, to be read once. If they have to travel there, that copy ends with the result.
+    pub(crate) fn lend(&self, place: Place<'_>) -> Result<Buffer> {
+        let is_there = |buffer: &Buffer| buffer.is_at(place);
+        if self.shared.state.lock().buffers.iter().flatten().any(is_there) {
+            return self.acquire(place, Use::Read);
+        }
+        let buffer = Buffer::new(place, self.count)?;
+        self.snapshot()?.copy_into(&buffer)?;
+        Ok(buffer)
+    }
+
     /// Brings new values to views that will not ask for them.
     pub(crate) fn publish(&self) -> Result<()> {
         if self.shared.state.lock().has_escaped() {
@@ -397,16 +408,12 @@ impl Storage {
         self.set_head(Head::Zeros, None);
     }
 
-    /// As [`Storage::discard`], for values that a pass did not store.
-    pub(crate) fn discard_if_dropped(&self) {
-        if matches!(self.shared.state.lock().head, Head::Dropped(..)) {
-            self.discard();
-        }
-    }
-
-    /// Records that a pass computed new values without storing them.
-    pub(crate) fn mark_dropped(&self, pass: Arc<dyn Recompute>, slot: Slot) {
-        self.set_head(Head::Dropped(pass, slot), None);
+    /// Records that a pass computed new values without storing them. The watcher hears when they are asked for, or change.
+    pub(crate) fn mark_dropped(&self, pass: Arc<dyn Recompute>, slot: Slot, watcher: Weak<dyn Watcher>) {
+        let mut state = self.shared.state.lock();
+        state.changed(Head::Dropped(pass, slot));
+        state.watchers.add(watcher);
+        self.restrict_views(view::STALE);
     }
 
     /// Recomputes dropped values for this once; later plans may drop them again.
@@ -465,6 +472,7 @@ impl Storage {
             state.keep_promise();
             let Head::Dropped(pass, slot) = state.head.clone() else { return Ok(state) };
             let version = state.version;
+            state.watchers.alert();
             drop(state);
             self.shared.wanted.fetch_or(remember, Ordering::Relaxed);
             let snapshot = pass.value(slot)?;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::dropped::Dropped;
 use super::executable::{Executable, Machine, StableSlots};
 use super::lowering::{Lowered, Request};
 use super::replay::{Origin, Origins, Replay, subgraph};
@@ -23,11 +24,8 @@ struct HostCheck {
 
 /// The slots of one stage.
 struct Effects {
-    /// Those that it writes without reading, stored or not.
-    replaced: Vec<Slot>,
-    /// The graph whose outputs are those that it does not store.
-    dropped: Arc<Graph>,
-    /// The other slots whose present values a later replay would need: parameters that the pass updates, and the rest.
+    dropped: Dropped,
+    /// The slots whose present values a later replay would need: parameters that the pass updates, and the rest.
     recorded_updated: Vec<Slot>,
     recorded: Vec<Slot>,
 }
@@ -70,14 +68,10 @@ impl Compiled {
         };
         let stored: HashSet<Slot> =
             graph.outputs.iter().map(|output| output.slot).filter(|&slot| is_stored(slot)).collect();
-        let mut effects = [Stage::Main, Stage::Deferred].map(|stage| {
-            let written = graph.outputs.iter().filter(|output| output.stage == stage).map(|output| output.slot);
-            Effects {
-                replaced: written.filter(|slot| *slot != Slot::Loss && !sources.contains(slot)).collect(),
-                dropped: Arc::new(subgraph(graph, |slot, at| at == stage && !stored.contains(&slot))),
-                recorded_updated: Vec::new(),
-                recorded: Vec::new(),
-            }
+        let mut effects = [Stage::Main, Stage::Deferred].map(|stage| Effects {
+            dropped: Dropped::new(&lowered, stage, subgraph(graph, |slot, at| at == stage && !stored.contains(&slot))),
+            recorded_updated: Vec::new(),
+            recorded: Vec::new(),
         });
 
         let mut planned = graph.clone();
@@ -87,7 +81,7 @@ impl Compiled {
         let updated: HashSet<Slot> =
             net.params.iter().filter(|_| request.update.is_some()).map(|param| Slot::Data(param.id)).collect();
         // The forward pass records the data for both stages, since it may overwrite some.
-        let [main, deferred] = effects.each_ref().map(|effects| effects.dropped.sources.iter().map(|s| s.slot));
+        let [main, deferred] = effects.each_ref().map(|effects| effects.dropped.graph.sources.iter().map(|s| s.slot));
         let (data, diffs): (Vec<Slot>, Vec<Slot>) = deferred.partition(is_data);
         let (recorded_weights, others): (Vec<Slot>, Vec<Slot>) =
             main.chain(data).partition(|&slot| steady.covers(slot) && !updated.contains(&slot));
@@ -113,8 +107,7 @@ impl Compiled {
 
     /// Whether someone has since asked for a value that this plan drops.
     pub fn is_outdated(&self, table: &Table) -> bool {
-        let mut dropped = self.effects.iter().flat_map(|effects| &effects.dropped.outputs);
-        dropped.any(|output| table.storage(output.slot).is_ok_and(|storage| storage.is_wanted()))
+        self.effects.iter().any(|effects| effects.dropped.is_wanted(table))
     }
 
     /// Whether the blobs are as the forward pass left them, so that the deferred stage may run.
@@ -161,11 +154,7 @@ impl Compiled {
     }
 
     fn begin(&self, table: &Table, stage: Stage) -> Result<()> {
-        // Letting go of the previous pass first spares copying the inputs that only it still needed.
-        for &slot in &self.effects[usize::from(stage == Stage::Deferred)].replaced {
-            table.storage(slot)?.discard();
-        }
-        self.lowered.apply_shapes(table)
+        self.effects[usize::from(stage == Stage::Deferred)].dropped.before_pass(&self.lowered, table)
     }
 
     fn run_stage(
@@ -176,7 +165,7 @@ impl Compiled {
         stable: &StableSlots,
         mut origins: Origins,
     ) -> Result<(f32, Origins)> {
-        let effects = &self.effects[usize::from(stage == Stage::Deferred)];
+        let effects = &mut self.effects[usize::from(stage == Stage::Deferred)];
         let snapshot = |slot| table.storage(slot)?.snapshot();
         let loss = self.executable.run(machine, stage, stable, &|slot| table.storage(slot), &mut || {
             let record = |&slot| snapshot(slot).map(|values| origins.others.push((slot, Origin::Values(values))));
@@ -189,17 +178,15 @@ impl Compiled {
                 .push((slot, Origin::Updated { weights: snapshot(slot)?, update: snapshot(Slot::Diff(id))? }));
         }
 
-        if !effects.dropped.outputs.is_empty() {
-            let replay = Arc::new(Replay {
-                graph: effects.dropped.clone(),
+        if !effects.dropped.graph.outputs.is_empty() {
+            let replay = Replay {
+                graph: effects.dropped.graph.clone(),
                 origins: origins.clone(),
                 backend: machine.backend.clone(),
                 precision: machine.precision,
                 results: Default::default(),
-            });
-            for output in &effects.dropped.outputs {
-                table.storage(output.slot)?.mark_dropped(replay.clone(), output.slot);
-            }
+            };
+            effects.dropped.after_pass(&self.lowered, table, replay)?;
         }
         Ok((loss, origins))
     }

@@ -31,6 +31,10 @@ impl Machine {
                 stable[index] = true;
             }
         }
+        // A backend that packs filters reads them whenever it needs to.
+        let lends = self.memory.is_some() && !self.backend.target().packs_filters;
+        let is_lent = |(used, &is_stable): (&SlotUse, &bool)| lends && is_stable && used.read == [true, false, false];
+        let lent = plan.slots.iter().zip(&stable).map(is_lent).collect();
         let executor = Fingerprint::of((Arc::as_ptr(&self.backend).addr(), self.precision));
         let constants = Constants {
             genealogy: Genealogy::new(&plan, executor),
@@ -39,7 +43,7 @@ impl Machine {
             claim: Derived::default(),
             for_deferred: None,
         };
-        Ok(Executable { program: self.session.compile(plan.clone())?, plan, stable, constants })
+        Ok(Executable { program: self.session.compile(plan.clone())?, plan, stable, lent, constants })
     }
 
     /// Makes the arena large enough. It only grows, so plans keep their addresses.
@@ -57,6 +61,8 @@ pub(super) struct Executable {
     program: Box<dyn Program>,
     /// For each slot, whether the set-up stage may derive something from it.
     stable: Vec<bool>,
+    /// For each slot, whether only that stage reads it, so that it need not stay on a device.
+    lent: Vec<bool>,
     constants: Constants,
 }
 
@@ -72,7 +78,8 @@ struct Constants {
 }
 
 impl Constants {
-    /// Brings them up to date for a main stage.
+    /// Brings them up to date for a main stage. `bind_lent` completes the bindings, and is told whether this is the
+    /// plan's first pass.
     ///
     /// # Safety
     /// As for [`Program::run`] of the set-up stage, but for the constants' own address.
@@ -81,25 +88,28 @@ impl Constants {
         (plan, program): (&Plan, &mut dyn Program),
         place: Place<'_>,
         sources: &[Lineage],
-        bindings: &mut Bindings,
+        bindings: &Bindings,
+        bind_lent: impl FnOnce(&mut Bindings, bool) -> Result<Vec<Buffer>>,
     ) -> Result<Buffer> {
         self.for_deferred = None;
+        let is_first = self.sources.is_none();
         if self.sources.as_deref() != Some(sources) {
             let (values, lineage) = self.genealogy.trace(sources.to_vec());
             program.note_lineages(&values);
             (self.sources, self.lineage) = (Some(sources.to_vec()), lineage);
         }
         let buffer = self.claim.at(place, self.lineage, plan.constants_bytes / size_of::<f32>(), |address| {
-            bindings.constants = address;
+            let mut bindings = Bindings { constants: address, ..bindings.clone() };
+            let _held = bind_lent(&mut bindings, is_first)?;
             // SAFETY: by the caller; no other program holds these constants.
-            unsafe { program.run(Stage::Setup, bindings) }.map(drop)
+            unsafe { program.run(Stage::Setup, &bindings) }.map(drop)
         })?;
         self.for_deferred = (!plan.stage(Stage::Deferred).is_empty()).then(|| buffer.clone());
         Ok(buffer)
     }
 }
 
-/// A plan's stable slots, ready to be read. Other slots have the address 0 and the default lineage.
+/// A plan's stable slots, ready to be read. Other slots have the default lineage. They and lent ones have the address 0.
 pub(super) struct StableSlots {
     addresses: Vec<Address>,
     lineages: Vec<Lineage>,
@@ -122,6 +132,9 @@ impl Executable {
         for (index, used) in self.plan.slots.iter().enumerate().filter(|&(index, _)| self.stable[index]) {
             let storage = storage_for(used, storage_of)?;
             lineages[index] = storage.lineage();
+            if self.lent[index] {
+                continue;
+            }
             let buffer = storage.acquire(machine.memory.as_ref(), Use::Read)?;
             addresses[index] = buffer.address();
             buffers.push(buffer);
@@ -167,6 +180,16 @@ impl Executable {
         }
         before_writing()?;
 
+        // Weights that change are worth keeping on the device, since most of them need not travel again then.
+        let bind_lent = |bindings: &mut Bindings, is_first: bool| {
+            let bind = |(index, used): (usize, &SlotUse)| {
+                let storage = storage_for(used, storage_of)?;
+                let buffer = if is_first { storage.lend(place) } else { storage.acquire(place, Use::Read) }?;
+                bindings.slots[index] = buffer.address();
+                Ok(buffer)
+            };
+            self.plan.slots.iter().enumerate().filter(|&(index, _)| self.lent[index]).map(bind).collect()
+        };
         let mut attempt = || {
             for (index, storage, usage) in &written {
                 let buffer = storage.acquire(place, *usage)?;
@@ -183,7 +206,8 @@ impl Executable {
                         (&self.plan, &mut *self.program),
                         place,
                         &stable.lineages,
-                        &mut bindings,
+                        &bindings,
+                        bind_lent,
                     )?),
                 };
                 let constants = constants.ok_or_else(|| error!(Internal, "a deferred stage follows no main stage"))?;

@@ -4,6 +4,7 @@ mod build;
 mod compiled;
 mod debug;
 mod definition;
+mod dropped;
 mod executable;
 mod genealogy;
 mod layer_io;
@@ -178,7 +179,7 @@ impl Net {
     /// Its inputs can then be overwritten without being copied first.
     pub fn forget_pass(&self) -> Result<()> {
         self.0.runner.with(|runner| {
-            runner.table.discard_dropped();
+            runner.table.forget_passes();
             Ok(())
         })
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::executable::Machine;
 use crate::ir::{Graph, Op, Slot, Stage};
-use crate::memory::{Recompute, Snapshot};
+use crate::memory::Snapshot;
 use crate::plan::prune;
 use crate::{Backend, Precision, Result, Storage, error};
 
@@ -64,8 +64,8 @@ pub(super) struct Replay {
     pub results: Mutex<HashMap<Slot, Arc<Snapshot>>>,
 }
 
-impl Recompute for Replay {
-    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
+impl Replay {
+    pub fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
         let mut results = self.results.lock();
         if !results.contains_key(&slot) {
             // Who reads one blob often reads them all, so all data, or all diffs, are recomputed at once.
@@ -74,9 +74,7 @@ impl Recompute for Replay {
         }
         results.get(&slot).cloned().ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))
     }
-}
 
-impl Replay {
     fn run(&self, mut graph: Graph) -> Result<Vec<(Slot, Arc<Snapshot>)>> {
         graph.nodes.iter_mut().for_each(|node| node.stage = Stage::Main);
         graph.outputs.iter_mut().for_each(|output| output.stage = Stage::Main);

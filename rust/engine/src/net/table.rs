@@ -1,7 +1,11 @@
 //! Every blob that a net's plans may touch: the named ones, the parameters, and the hidden ones.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+
+use super::dropped::LatestPass;
 use crate::ir::{BlobId, Slot};
 use crate::{Blob, Result, Storage, error};
 
@@ -20,6 +24,8 @@ pub(crate) struct Table {
     /// The loss weight that each blob's diff is filled with, if any.
     loss_weights: Vec<f32>,
     hidden: HashMap<Hidden, BlobId>,
+    /// Those that dropped values still come from.
+    passes: Mutex<Vec<Weak<LatestPass>>>,
 }
 
 impl Table {
@@ -64,8 +70,15 @@ impl Table {
         self.blobs.iter().try_for_each(|blob| blob.data().recover())
     }
 
-    pub fn discard_dropped(&self) {
-        self.blobs.iter().flat_map(|blob| [blob.data(), blob.diff()]).for_each(|values| values.discard_if_dropped());
+    pub(super) fn note_pass(&self, pass: &Arc<LatestPass>) {
+        let mut passes = self.passes.lock();
+        passes.retain(|known| known.strong_count() > 0);
+        passes.push(Arc::downgrade(pass));
+    }
+
+    /// Makes all dropped values zeros.
+    pub fn forget_passes(&self) {
+        self.passes.lock().iter().filter_map(Weak::upgrade).for_each(|pass| pass.forget());
     }
 
     pub fn is_loss(&self, id: BlobId) -> bool {

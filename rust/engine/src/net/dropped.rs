@@ -1,0 +1,117 @@
+//! The blobs that a stage computes without storing them.
+//!
+//! Each points to a [`LatestPass`]. While nobody touches any of them, a further pass changes only that.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::lowering::Lowered;
+use super::replay::Replay;
+use super::table::Table;
+use crate::ir::{BlobId, Graph, Slot, Stage};
+use crate::memory::{Memo, Recompute, Snapshot, Watcher};
+use crate::{Result, error};
+
+/// Where dropped values come from. With no pass they are zeros.
+pub(super) struct LatestPass {
+    graph: Arc<Graph>,
+    replay: Mutex<Option<Arc<Replay>>>,
+}
+
+impl LatestPass {
+    /// Lets go of the pass, and so of the inputs that only it still needed.
+    pub fn forget(&self) {
+        *self.replay.lock() = None;
+    }
+}
+
+impl Recompute for LatestPass {
+    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
+        let replay = self.replay.lock().clone();
+        if let Some(replay) = replay {
+            return replay.value(slot);
+        }
+        let output = self.graph.outputs.iter().find(|output| output.slot == slot);
+        let output = output.ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))?;
+        crate::Storage::new(self.graph.values[output.value].count()).snapshot()
+    }
+}
+
+pub(super) struct Dropped {
+    /// Its outputs are the dropped slots.
+    pub graph: Arc<Graph>,
+    /// The slots that the stage writes without reading: first the stored ones, and so many of those.
+    replaced: (Vec<Slot>, usize),
+    /// Where the new shapes are of the blobs that have a dropped slot, and of the others.
+    shapes: [Vec<usize>; 2],
+    untouched: Option<Arc<Memo<LatestPass>>>,
+}
+
+fn blob_of(slot: Slot) -> Option<BlobId> {
+    if let Slot::Data(id) | Slot::Diff(id) = slot { Some(id) } else { None }
+}
+
+impl Dropped {
+    pub fn new(lowered: &Lowered, stage: Stage, graph: Graph) -> Self {
+        let sources: HashSet<Slot> = lowered.graph.sources.iter().map(|source| source.slot).collect();
+        let dropped: HashSet<Slot> = graph.outputs.iter().map(|output| output.slot).collect();
+        let written = lowered.graph.outputs.iter().filter(|output| output.stage == stage).map(|output| output.slot);
+        let mut replaced: Vec<Slot> = written.filter(|slot| *slot != Slot::Loss && !sources.contains(slot)).collect();
+        replaced.sort_by_key(|slot| dropped.contains(slot));
+        let stored = replaced.partition_point(|slot| !dropped.contains(slot));
+        let blobs: HashSet<BlobId> = dropped.into_iter().filter_map(blob_of).collect();
+        let shapes = (0..lowered.new_shapes.len()).partition(|&at| blobs.contains(&lowered.new_shapes[at].0));
+        let shapes = <[Vec<usize>; 2]>::from(shapes);
+        Self { graph: Arc::new(graph), replaced: (replaced, stored), shapes, untouched: None }
+    }
+
+    fn untouched(&self) -> Option<Arc<LatestPass>> {
+        self.untouched.as_ref()?.get()
+    }
+
+    /// Whether someone has since asked for one of the values.
+    pub fn is_wanted(&self, table: &Table) -> bool {
+        let is_wanted = |slot| table.storage(slot).is_ok_and(|storage| storage.is_wanted());
+        self.untouched().is_none() && self.graph.outputs.iter().any(|output| is_wanted(output.slot))
+    }
+
+    /// Forgets what the stage will replace, which spares copying the inputs that only the previous pass still needed,
+    /// and gives the blobs their shapes.
+    pub fn before_pass(&self, lowered: &Lowered, table: &Table) -> Result<()> {
+        let (latest, (replaced, stored)) = (self.untouched().inspect(|latest| latest.forget()), &self.replaced);
+        for &slot in if latest.is_some() { &replaced[..*stored] } else { replaced } {
+            table.storage(slot)?.discard();
+        }
+        let due = self.shapes[usize::from(latest.is_some())..].iter().flatten();
+        due.map(|&at| &lowered.new_shapes[at]).try_for_each(|(id, shape)| table.reshape(*id, shape))
+    }
+
+    pub fn after_pass(&mut self, lowered: &Lowered, table: &Table, replay: Replay) -> Result<()> {
+        let replay = Some(Arc::new(replay));
+        // A reader alerts before it asks for a value. So if none has by the second look, none can get an old one.
+        if self
+            .untouched()
+            .inspect(|latest| latest.replay.lock().clone_from(&replay))
+            .and_then(|_| self.untouched())
+            .is_some()
+        {
+            return Ok(());
+        }
+        let (latest, memo) = (Arc::new(LatestPass { graph: self.graph.clone(), replay: replay.into() }), Memo::new());
+        table.note_pass(&latest);
+        let watcher: Weak<dyn Watcher> = Arc::<Memo<LatestPass>>::downgrade(&memo);
+        for output in &self.graph.outputs {
+            blob_of(output.slot).into_iter().for_each(|id| table.blob(id).watch(&watcher));
+            table.storage(output.slot)?.mark_dropped(latest.clone(), output.slot, watcher.clone());
+        }
+        // Another thread may have reshaped one during the pass.
+        if self.shapes[0].iter().map(|&at| &lowered.new_shapes[at]).all(|(id, shape)| table.blob(*id).has_shape(shape))
+        {
+            memo.set(latest);
+        }
+        self.untouched = Some(memo);
+        Ok(())
+    }
+}
