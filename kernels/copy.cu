@@ -42,10 +42,15 @@ DEVICE void copy(const CopyParams& p) {
 
 PACKED_KERNELS(copy, CopyParams)
 
-// One input of a concatenation: runs of elements, each at the same place in a longer run of the output.
+constexpr u32 JOINED_INPUTS = 6;
+
+// Neighbouring inputs of a concatenation. Together they give runs of elements, each at the same place in a longer run
+// of the output.
 struct JoinParams {
   Output output;
-  const First* input;
+  const First* inputs[JOINED_INPUTS];
+  // Where each input's share of a run ends. Absent inputs end with the run.
+  u32 ends[JOINED_INPUTS];
   u32 packs;
   Divisor run;
   u32 output_run, start;
@@ -55,9 +60,13 @@ template <int N>
 DEVICE void join(const JoinParams& p) {
   const u32 pack = thread_index();
   if (pack >= p.packs) return;
-  u32 run = pack * N;
+  u32 run = pack * N, begin = 0, end = p.ends[0];
   const u32 position = p.run.pop(run);
-  p.output.finish(run * p.output_run + p.start + position, load<N>(p.input + pack * N));
+  const First* input = p.inputs[0];
+  UNROLLED(before, JOINED_INPUTS - 1) if (position >= p.ends[before]) {
+    input = p.inputs[before + 1], begin = p.ends[before], end = p.ends[before + 1];
+  }
+  p.output.finish(run * p.output_run + p.start + position, load<N>(input + (run * (end - begin) + position - begin)));
 }
 
 PACKED_KERNELS(join, JoinParams)

@@ -118,6 +118,34 @@ DEVICE void pool(const PoolParams& p) {
   }
 }
 
+// An average over a large window, where one thread would wait for memory many times. A team within a warp shares it.
+template <int N>
+DEVICE void average_by_team(const PoolParams& p) {
+  constexpr u32 TEAM = 8, BREADTH = WARP / TEAM, BATCH = 8;
+  const u32 pack = thread_index() / WARP * BREADTH + threadIdx.x % BREADTH, member = threadIdx.x % WARP / BREADTH;
+  u32 item = min(pack, p.packs - 1) * N;
+  const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
+  const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
+  const u32 width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
+  const u32 length = rows.length * columns.length;
+  Pack<N> total = splat<N>(0.0f);
+  for (u32 first = member; first < length; first += BATCH * TEAM) {
+    Loading<N> packs[BATCH];
+    UNROLLED(turn, BATCH) {
+      const u32 at = first + turn * TEAM, pixel = corner + at + at / columns.length * (width - columns.length);
+      if (at < length) packs[turn].start(p.input + (pixel * p.channels.value + channel));
+    }
+    all_loads_started();
+    UNROLLED(turn, BATCH) total += packs[turn].template get<First>();
+  }
+  const float share = __frcp_rn(averaged(p.rows, row) * averaged(p.columns, column));
+  EACH(i) {
+    for (u32 gap = BREADTH; gap < WARP; gap *= 2) total.at[i] += __shfl_xor_sync(ALL_LANES, total.at[i], gap);
+    total.at[i] *= share;
+  }
+  if (member == 0 && pack < p.packs) p.output.finish(pack * N, total);
+}
+
 // Each input gathers from the windows that cover it, so no two threads write one element.
 template <int N>
 DEVICE void pool_gradient(const PoolParams& p) {
@@ -152,5 +180,9 @@ DEVICE void pool_gradient(const PoolParams& p) {
 BOUNDED_KERNEL(pool_1, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<1>(p); }
 
 BOUNDED_KERNEL(pool_wide, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<WIDE>(p); }
+
+KERNEL(average_by_team_1, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_team<1>(p); }
+
+KERNEL(average_by_team_wide, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_team<WIDE>(p); }
 
 PACKED_KERNELS(pool_gradient, PoolParams)

@@ -14,7 +14,7 @@ constexpr u32 FORWARD = 0, INPUT_GRADIENT = 1, FILTER_GRADIENT = 2;
 struct TiledParams {
   Output output;
   const First *left, *right;
-  // If the depth is cut into parts, their sums go here, for `add_parts`.
+  // If the depth is cut into parts that are no cluster, their sums go here, for `add_parts`.
   float* partial_sums;
   // Null unless they are wanted.
   Parts moments;
@@ -22,7 +22,9 @@ struct TiledParams {
   // Of one group.
   u32 rows, columns, depth;
   u32 part_depth, output_count;
-  Divisor column_tiles, groups;
+  Divisor column_tiles, parts;
+  // No kernel that may still be running writes the right operand.
+  u32 right_is_stable;
   // From one group to the next.
   u32 left_step, right_step, output_step;
   // Of the operand that is not an image, and of the result.
@@ -185,6 +187,40 @@ DEVICE void write_results(const TiledParams& p, const Place& place, float* stage
   p.moments.record(place.row / ROWS, first_channel + threadIdx.x, rows, own_origin, sums);
 }
 
+// The parts of a tile are one cluster. Each of its blocks adds up every few rows.
+DEVICE void write_joint_results(const TiledParams& p, const Place& place, float* staged) {
+#if __CUDA_ARCH__ >= 900
+  constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, BATCH = 8;
+  const u32 own_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, parts = p.parts.value;
+  const u32 channel = place.group * p.output_step + place.column + column;
+  const u32 rows = place.column + column < p.columns ? min(p.rows - place.row, ROWS) : 0;
+  const auto index_of = [&](u32 row) { return (place.row + row) * p.output_pitch + channel; };
+  u32 row = own_row * parts + place.part;
+  Loading<N> bias;
+  Companions<N> companions;
+  if (row < rows) companions = p.output.fetch<N>(index_of(row));
+  if (row < rows && p.output.bias) bias.start(p.output.bias + channel);
+  if (WARP_LAYERS > 1) UNROLLED(turn, ROWS / STEP) {
+    const u32 line = own_row + turn * STEP;
+    store(staged + line * STAGED_PITCH + column, unstage<N>(staged, line, column));
+  }
+  sync_cluster();
+  while (row < rows) {
+    Pack<N> total = bias.get<Bias>();
+    for (u32 first = 0; first < parts; first += BATCH) {
+      Pack<N> sums[BATCH] = {};
+      UNROLLED(turn, BATCH)
+        if (first + turn < parts) sums[turn] = load_from_block(staged + row * STAGED_PITCH + column, first + turn);
+      UNROLLED(turn, BATCH) total += sums[turn];
+    }
+    p.output.complete(index_of(row), total, companions);
+    row += STEP * parts;
+    if (row < rows) companions = p.output.fetch<N>(index_of(row));
+  }
+  leave_cluster();
+#endif
+}
+
 // Asks for a block of a matrix, so that it is in the cache when it is needed.
 DEVICE void prefetch_block(const First* corner, u32 pitch, u32 rows, u32 length) {
   constexpr u32 LINE = 128 / sizeof(First), BREADTH = 4;
@@ -197,8 +233,8 @@ DEVICE void prefetch_block(const First* corner, u32 pitch, u32 rows, u32 length)
 
 EAGER_KERNEL(tiled, TiledParams, BLOCK, 2) {
   extern __shared__ Pack<4> memory[];
-  u32 row_tile = blockIdx.x, part = blockIdx.y;
-  const u32 column_tile = p.column_tiles.pop(row_tile), group = p.groups.pop(part);
+  u32 row_tile = blockIdx.x, group = blockIdx.y;
+  const u32 column_tile = p.column_tiles.pop(row_tile), part = p.parts.pop(group);
   const Place place = {row_tile * ROWS, column_tile * COLUMNS, group, part};
   const u32 begin = part * p.part_depth, end = min(begin + p.part_depth, p.depth),
             steps = (end - begin + DEPTH - 1) / DEPTH;
@@ -207,31 +243,41 @@ EAGER_KERNEL(tiled, TiledParams, BLOCK, 2) {
   const auto tile_of = [&](u32 slot) {
     return reinterpret_cast<First*>(memory) + slot * (LeftTile::SIZE + RightTile::SIZE);
   };
-  const auto request = [&](u32 step, u32 slot) {
+  const auto request_right = [&](u32 step, u32 slot) {
+    right.start(tile_of(slot) + LeftTile::SIZE, begin + step * DEPTH, end);
+  };
+  const auto request = [&](u32 step, u32 slot, bool has_right) {
     if (step < steps) {
       left.start(tile_of(slot), begin + step * DEPTH, end);
-      right.start(tile_of(slot) + LeftTile::SIZE, begin + step * DEPTH, end);
+      if (!has_right) request_right(step, slot);
     }
     end_copy_group();
   };
 
-  // Filters can travel from memory to the cache while the step before is still running.
+  // Filters can travel while the step before is still running: the first to shared memory, and the rest to the cache.
+  const bool is_early = PASS == FORWARD && p.right_is_stable;
+  if (is_early) {
+#pragma unroll 1
+    for (u32 step = 0; step < min(steps, STAGES - 1); ++step) request_right(step, step);
+  }
   if (PASS == FORWARD && row_tile == 0) {
     const u32 columns = min(p.columns - place.column, COLUMNS);
     prefetch_block(right.values + place.column * p.matrix_pitch + begin, p.matrix_pitch, columns, end - begin);
   }
   await_earlier_kernels();
-  UNROLLED(step, STAGES - 1) request(step, step);
+#pragma unroll 1
+  for (u32 step = 0; step < STAGES - 1; ++step) request(step, step, is_early);
 
   WarpSums sums;
 #pragma unroll 1
   for (u32 step = 0, slot = 0; step < steps; ++step, slot = slot + 1 == STAGES ? 0 : slot + 1) {
     await_copies<STAGES - 2>();
-    request(step + STAGES - 1, slot == 0 ? STAGES - 1 : slot - 1);
+    request(step + STAGES - 1, slot == 0 ? STAGES - 1 : slot - 1, false);
     multiply(tile_of(slot), tile_of(slot) + LeftTile::SIZE, sums);
   }
   await_copies<0>();
   stage(sums, memory[0].at);
   __syncthreads();
-  write_results(p, place, memory[0].at);
+  if (p.parts.value > 1 && !p.partial_sums) write_joint_results(p, place, memory[0].at);
+  else write_results(p, place, memory[0].at);
 }

@@ -27,6 +27,9 @@ const TF32_ARCHITECTURE: usize = 80;
 const EARLY_START_ARCHITECTURE: usize = 90;
 const EARLY_START_DRIVER: usize = 12_040;
 
+/// The first driver with which each launch can choose between cache and shared memory.
+const CACHE_CHOICE_DRIVER: usize = 12_050;
+
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 const MAX_COMPILER_THREADS: usize = 8;
 
@@ -37,6 +40,8 @@ pub(crate) struct Gpu {
     pub card: Card,
     /// Whether a kernel in a graph can start before those that it depends on have finished.
     pub starts_early: bool,
+    /// Whether its launch can also choose between cache and shared memory.
+    pub chooses_cache: bool,
     pub verdicts: Verdicts,
     pub preferred: Option<Kind>,
     /// Counts the steps that ran in the preferred way, which take its variants in turn.
@@ -72,6 +77,8 @@ impl Gpu {
                 },
                 starts_early: compiled_for >= EARLY_START_ARCHITECTURE
                     && libraries.driver_version >= EARLY_START_DRIVER,
+                chooses_cache: compiled_for >= EARLY_START_ARCHITECTURE
+                    && libraries.driver_version >= CACHE_CHOICE_DRIVER,
                 verdicts: Verdicts::new(setting),
                 preferred,
                 preferences: AtomicUsize::new(0),
@@ -125,6 +132,9 @@ impl Gpu {
         let function = self.modules.lock()[&launch.source].function(&launch.entry)?;
         if launch.shared_bytes > 0 {
             function.allow_shared_bytes(self.card.shared_bytes)?;
+        }
+        if launch.cluster > 1 {
+            function.allow_large_clusters()?;
         }
         Ok(function)
     }

@@ -38,6 +38,7 @@ pub const TARGET: Target = Target {
     selects_pixels: true,
     merges_siblings: true,
     widens_thin_inputs: true,
+    convolves_planes: kernels::can_convolve_planes,
     takes_epilogue: |op| {
         use Op::*;
         // A filter gradient is added to its diff by the copy that restores Caffe's layout.
@@ -45,6 +46,7 @@ pub const TARGET: Target = Target {
             || matches!(
                 op,
                 MatMul(_)
+                    | ConvolvePlanes(_)
                     | Reduce { .. }
                     | Copy { .. }
                     | RepackGradient(_)

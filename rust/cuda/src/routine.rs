@@ -11,6 +11,10 @@ use crate::gpu::Gpu;
 use crate::kernels::{self, BLOCK, Launch, Pointer};
 use crate::session::Resources;
 
+/// A kernel cannot start early beside one that divides cache and shared memory in another way. So all divide them alike
+/// that have up to so many blocks for each multiprocessor, and gain more from the start than from the cache.
+const SHORT_KERNEL_BLOCKS: usize = 4;
+
 pub(crate) enum Call {
     Convolution {
         engine: ExecutionPlan,
@@ -105,9 +109,17 @@ impl Routine {
                 Pointer::Arrivals => lane.arrivals.address,
                 Pointer::Fault => resources.mailbox.fault_address(),
             });
-            let (shared_bytes, starts_early) =
-                (launch.shared_bytes as u32, site.is_captured && resources.gpu.starts_early);
-            let grid = Grid { blocks: launch.grid, threads: BLOCK as u32, shared_bytes, starts_early };
+            let (gpu, [x, y]) = (&resources.gpu, launch.grid);
+            let grid = Grid {
+                blocks: launch.grid,
+                cluster: launch.cluster,
+                threads: BLOCK as u32,
+                shared_bytes: launch.shared_bytes as u32,
+                starts_early: site.is_captured && gpu.starts_early,
+                gives_up_cache: site.is_captured
+                    && gpu.chooses_cache
+                    && x as usize * y as usize <= SHORT_KERNEL_BLOCKS * gpu.card.multiprocessors,
+            };
             // SAFETY: the launch packed these parameters for this kernel, and the caller vouches for the memory.
             unsafe { lane.stream.launch(*function, grid, &mut params)? };
         }

@@ -37,7 +37,8 @@ pub(crate) struct Verdicts {
 
 impl Verdicts {
     pub fn new(setting: String) -> Self {
-        Self { setting, known: Mutex::default() }
+        // A way of ours is known by its place among the variants.
+        Self { setting: format!("{setting}, {:?}", Kind::ALL.map(Kind::variants)), known: Mutex::default() }
     }
 
     fn get(&self, problem: &str) -> Option<Way> {

@@ -64,7 +64,7 @@ impl Kind {
     ];
 
     /// How many variants our own kernel has; 0 for a library's.
-    fn variants(self) -> usize {
+    pub(crate) fn variants(self) -> usize {
         match self {
             Self::Depthwise => kernels::DEPTHWISE_VARIANTS,
             Self::Tiled => kernels::TILED_VARIANTS,

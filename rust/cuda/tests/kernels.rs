@@ -22,6 +22,7 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let dense_filter = builder.source(Slot::Data(3), dense.filter_shape(), true);
     let pooling = Pooling { method: PoolMethod::Max, batch: 2, channels, rows: axis, columns: axis };
     let smaller = Axis { input: 4, output: 2, ..axis };
+    let (thin, whole) = (Convolution { filters: 8, ..dense.clone() }, Axis { kernel: 6, output: 1, ..axis });
     let lrn = Lrn { size: 5, alpha: 1.0, beta: 0.75, k: 1.0 };
 
     let features = image.convolve(filter, None, &convolution).relu();
@@ -29,12 +30,16 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let table = image.reshape(&[2 * channels, 36]);
     let unary = image.abs().exp().ln().sqrt().tanh().trunc().relu();
     let binary = ((unary + image - 1.0) * image / 3.0).pow(2.0).max(image).min(image).gate(image);
+    // No filter gradient reads it.
+    let planes = builder.source(Slot::Data(4), image.shape(), false);
     indices.check_indices(IndexRange { noun: "label", limit: 2, ignored: None });
     vec![
         features.convolve_input_gradient(filter, None, &convolution),
         image.convolve_filter_gradient(features, &convolution),
         image.convolve(dense_filter, None, &dense),
         image.convolve_filter_gradient(features, &dense),
+        planes.convolve(builder.source(Slot::Data(5), thin.filter_shape(), true), None, &thin),
+        image.pool(&Pooling { method: PoolMethod::Average, rows: whole, columns: whole, ..pooling }, None).0,
         image.square().sum_per_channel(),
         image.convolve(dense_filter, None, &dense).moments()[1],
         features.convolve_input_gradient(dense_filter, None, &dense),
@@ -61,7 +66,8 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
 
 fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
     let mut launches = Vec::new();
-    for (channels, precision) in [(3, Precision::Fp32), (8, Precision::Fp32), (8, Precision::Bf16)] {
+    let first_layer = if architecture >= 80 { Precision::Tf32 } else { Precision::Fp32 };
+    for (channels, precision) in [(3, first_layer), (8, Precision::Fp32), (8, Precision::Bf16)] {
         let builder = Builder::default();
         for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
             builder.output(Slot::Diff(index), value, Stage::Main);

@@ -120,6 +120,36 @@ impl Case {
         self.passes(&Convolution { batch: self.pick(&[1, 3]), channels, filters: channels, groups: channels, axes })
     }
 
+    /// Some cases have so many tiles that a block takes several.
+    fn first_layer(&self) -> Vec<Var<'_>> {
+        let (batch, channels, filters) = self.pick(&[(1, 3, 64), (2, 1, 20), (3, 4, 100), (2, 3, 32), (140, 2, 64)]);
+        let axis = |sizes: &[usize]| {
+            let (kernel, stride, pad) = self.pick(&[(3, 1, 1), (3, 2, 0), (5, 1, 4), (7, 2, 3), (2, 3, 0)]);
+            let input = self.pick(sizes);
+            Axis { input, output: (input + 2 * pad - kernel) / stride + 1, kernel, stride, pad, dilation: 1 }
+        };
+        let axes = vec![axis(if batch > 3 { &[4] } else { &[7, 40] }), axis(&[33, 50])];
+        let geometry = Convolution { batch, channels, filters, groups: 1, axes };
+        let (x, filter) = (self.noise(&geometry.input_shape()), self.noise(&geometry.filter_shape()));
+        vec![self.with_epilogue(x.convolve(filter, self.perhaps(&[filters]), &geometry))]
+    }
+
+    /// Averages over large windows, joined along any axis.
+    fn joined_averages(&self) -> Vec<Var<'_>> {
+        let [rows, columns] = [(); 2].map(|()| {
+            let (input, kernel, stride, pad) = self.pick(&[(7, 7, 1, 0), (14, 5, 3, 0), (9, 4, 2, 1), (23, 23, 1, 0)]);
+            let output = usize::div_ceil(input + 2 * pad - kernel, stride) + 1;
+            Axis { input, output, kernel, stride, pad, dilation: 1 }
+        });
+        let (axis, sizes) = (self.pick(&[0, 1, 1]), self.pick(&[[4, 8, 20], [3, 4, 5]]));
+        let part = |_| {
+            let (batch, channels) = if axis == 0 { (self.pick(&[1, 2]), sizes[0]) } else { (2, self.pick(&sizes)) };
+            let geometry = Pooling { method: PoolMethod::Average, batch, channels, rows, columns };
+            self.noise(&geometry.input_shape()).pool(&geometry, None).0
+        };
+        vec![self.builder.concat(&(0..self.pick(&[2, 6, 7, 13])).map(part).collect::<Vec<_>>(), axis)]
+    }
+
     fn product(&self) -> Vec<Var<'_>> {
         let [rows, columns, depth] = [(); 3].map(|()| self.pick(&[1, 10, 36, 100, 132, 260]));
         let oriented = |[a, b]: [usize; 2], transposed| self.noise(&if transposed { [b, a] } else { [a, b] });
@@ -253,13 +283,15 @@ fn check(family: Family, seed: u64, backend: &dyn Backend, precision: Precision)
 
 fn main() {
     let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let families: [(&str, Family, Kind, &[Precision], u64); 8] = [
+    let families: [(&str, Family, Kind, &[Precision], u64); 10] = [
         ("convolution", Case::convolution, Kind::Tiled, &[Precision::Tf32, Precision::Bf16], 24),
         ("filter_gradient", Case::filter_gradient, Kind::FilterGradient, &[Precision::Tf32], 40),
         ("shifted", Case::shifted, Kind::Shifted, &[Precision::Tf32], 30),
         ("product", Case::product, Kind::Tiled, &[Precision::Tf32], 8),
         ("product", Case::product, Kind::SmallProduct, &[Precision::Fp32], 12),
         ("depthwise", Case::depthwise, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 8),
+        ("first_layer", Case::first_layer, Kind::Depthwise, &[Precision::Tf32], 24),
+        ("joined_averages", Case::joined_averages, Kind::Depthwise, &[Precision::Fp32], 16),
         ("pooling", Case::pooling, Kind::Depthwise, &[Precision::Fp32], 24),
         ("columns", Case::columns, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
     ];

@@ -102,6 +102,15 @@ pub const CASES: &[Case] = &[
         ],
     },
     Case {
+        family: "a first layer in inference",
+        mode: Mode::Inference,
+        inputs: &[("x", &[3, 37, 21])],
+        layers: &[
+            convolution!("x", "a", "num_output: 40 kernel_size: 3 stride: 2 pad: 1"),
+            ["Pooling", "a", "y", "pooling_param { pool: AVE global_pooling: true }"],
+        ],
+    },
+    Case {
         family: "grouped and transposed convolution",
         mode: Mode::Training,
         inputs: &[("x", &[16, 9, 9])],

@@ -162,6 +162,10 @@ impl Backend for Recorder {
         "CPU: a recorder of plans".to_owned()
     }
 
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        requested.filter(|&precision| precision == Precision::Tf32).unwrap_or(Precision::Fp32)
+    }
+
     fn target(&self) -> Target {
         TARGET
     }

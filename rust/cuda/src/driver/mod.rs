@@ -177,6 +177,13 @@ impl Function {
         // SAFETY: the function is loaded.
         unsafe { call!(cuFuncSetAttribute(self.0, attribute, bytes as c_int)) }
     }
+
+    /// Lets launches ask for clusters of more blocks than every card can run.
+    pub fn allow_large_clusters(self) -> Result<()> {
+        let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+        // SAFETY: the function is loaded.
+        unsafe { call!(cuFuncSetAttribute(self.0, attribute, 1)) }
+    }
 }
 
 impl Module {

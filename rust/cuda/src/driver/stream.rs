@@ -45,14 +45,38 @@ unsafe impl Sync for Stream {}
 #[derive(Clone, Copy)]
 pub(crate) struct Grid {
     pub blocks: [u32; 2],
+    /// So many neighbouring rows of blocks form a cluster.
+    pub cluster: u32,
     pub threads: u32,
     pub shared_bytes: u32,
     /// It may start before the kernels that it depends on have finished, and waits for them by itself.
     pub starts_early: bool,
+    /// It runs with all the shared memory that a multiprocessor can have, and so with little cache.
+    pub gives_up_cache: bool,
 }
 
 impl Grid {
-    pub const ONE_THREAD: Self = Self { blocks: [1, 1], threads: 1, shared_bytes: 0, starts_early: false };
+    pub const ONE_THREAD: Self =
+        Self { blocks: [1, 1], cluster: 1, threads: 1, shared_bytes: 0, starts_early: false, gives_up_cache: false };
+
+    /// The attributes of a launch that differ from the usual.
+    fn attributes(&self) -> Vec<sys::CUlaunchAttribute> {
+        use sys::CUlaunchAttributeID::*;
+        let attribute = |id, words: [u32; 3]| {
+            // SAFETY: a value is a union of plain data, and that of each attribute here starts with up to three words.
+            unsafe {
+                let mut value: sys::CUlaunchAttributeValue = std::mem::zeroed();
+                (&raw mut value).cast::<[u32; 3]>().write(words);
+                sys::CUlaunchAttribute { id, pad: [0; 4], value }
+            }
+        };
+        let wanted = [
+            self.starts_early.then(|| attribute(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0])),
+            (self.cluster > 1).then(|| attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [1, self.cluster, 1])),
+            self.gives_up_cache.then(|| attribute(CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, [100, 0, 0])),
+        ];
+        wanted.into_iter().flatten().collect()
+    }
 }
 
 impl Event {
@@ -169,10 +193,10 @@ impl Stream {
     pub unsafe fn launch(&self, function: Function, grid: Grid, params: &mut [u8]) -> Result<()> {
         let mut arguments = [params.as_mut_ptr().cast::<c_void>()];
         let (Grid { blocks: [x, y], threads, shared_bytes, .. }, arguments) = (grid, arguments.as_mut_ptr());
-        // SAFETY: the caller vouches for the argument, which the driver copies before it returns. All zeros are a valid
-        // value of an attribute.
+        let mut attributes = grid.attributes();
+        // SAFETY: the caller vouches for the argument, which the driver copies before it returns.
         unsafe {
-            if !grid.starts_early {
+            if attributes.is_empty() {
                 let none = ptr::null_mut();
                 return call!(cuLaunchKernel(
                     function.0,
@@ -188,9 +212,6 @@ impl Stream {
                     none
                 ));
             }
-            let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-            let mut attribute = sys::CUlaunchAttribute { id, pad: [0; 4], value: std::mem::zeroed() };
-            attribute.value.programmaticStreamSerializationAllowed = 1;
             let configuration = sys::CUlaunchConfig {
                 gridDimX: x,
                 gridDimY: y,
@@ -200,8 +221,8 @@ impl Stream {
                 blockDimZ: 1,
                 sharedMemBytes: shared_bytes,
                 hStream: self.raw,
-                attrs: &raw mut attribute,
-                numAttrs: 1,
+                attrs: attributes.as_mut_ptr(),
+                numAttrs: attributes.len() as u32,
             };
             call!(cuLaunchKernelEx(&configuration, function.0, arguments, ptr::null_mut()))
         }

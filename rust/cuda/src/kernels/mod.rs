@@ -4,6 +4,7 @@ mod formulas;
 mod moments;
 mod movement;
 mod params;
+mod planes;
 mod pooling;
 mod sampling;
 mod tiled;
@@ -11,12 +12,13 @@ mod warpgroups;
 mod windows;
 
 use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
-use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Result, error, shape};
 pub(crate) use formulas::ARRIVAL_COUNTERS;
 pub use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
+pub(crate) use planes::can_convolve_planes;
 pub use tiled::{TILED_VARIANTS, small_product, tiled};
 pub use warpgroups::{FILTER_GRADIENT_VARIANTS, SHIFTED_VARIANTS, filter_gradient, shifted};
 pub use windows::{DEPTHWISE_VARIANTS, depthwise};
@@ -37,7 +39,7 @@ pub struct Card {
     pub multiprocessors: usize,
     /// The most shared memory that a block can ask for.
     pub shared_bytes: usize,
-    /// Whether it has the warpgroup instructions of compute capability 9.0, which later cards lack.
+    /// Whether it has the warpgroup instructions of compute capability 9.0, which later cards lack, and its clusters.
     pub has_warpgroups: bool,
 }
 
@@ -69,6 +71,7 @@ enum File {
     Lrn,
     Map,
     Moments,
+    Planes,
     Pool,
     PoolPatches,
     Random,
@@ -100,11 +103,12 @@ impl Source {
             File::Map => kernel_files!("formula.cuh", "map.cu"),
             File::Moments => kernel_files!("moments.cuh", "moments.cu"),
             File::SmallProduct => kernel_files!("small_product.cu"),
-            File::Tiled => kernel_files!("tensor_cores.cuh", "gather.cuh", "moments.cuh", "tiled.cu"),
+            File::Tiled => kernel_files!("tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "tiled.cu"),
             File::FilterGradient => {
                 kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "filter_gradient.cu")
             }
             File::Shifted => kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "shifted.cu"),
+            File::Planes => kernel_files!("tensor_cores.cuh", "planes.cu"),
             File::Pool => kernel_files!("pool.cuh", "pool.cu"),
             File::PoolPatches => kernel_files!("pool.cuh", "pool_patches.cu"),
             File::Repack => kernel_files!("repack.cu"),
@@ -126,6 +130,8 @@ pub struct Launch {
     pub entry: String,
     pub params: Params,
     pub(crate) grid: [u32; 2],
+    /// So many neighbouring rows of the grid form a cluster.
+    pub(crate) cluster: u32,
     pub(crate) workspace_bytes: usize,
     /// Beyond what the kernel declares.
     pub(crate) shared_bytes: usize,
@@ -137,7 +143,7 @@ impl Launch {
             Source { file, generated: String::new(), narrow: Default::default(), wide: 1 },
             [threads.div_ceil(BLOCK) as u32, 1],
         );
-        Self { source, entry: entry.into(), params, grid, workspace_bytes: 0, shared_bytes: 0 }
+        Self { source, entry: entry.into(), params, grid, cluster: 1, workspace_bytes: 0, shared_bytes: 0 }
     }
 
     /// This launch for the element types of a node's operands, with `first` as its first input.
@@ -159,6 +165,11 @@ impl Launch {
 
 fn is_bf16(plan: &Plan, value: ValueId) -> bool {
     plan.tensor(value).element == Element::Bf16
+}
+
+/// Whether no kernel that may still be running when this node's starts writes the value.
+fn is_settled(plan: &Plan, node: &Node, value: ValueId) -> bool {
+    plan.values[value].stable && node.stage != Stage::Setup
 }
 
 fn widest_pack(plan: &Plan, node: &Node) -> usize {
@@ -194,6 +205,7 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         | Op::ConvolveFilterGradient(geometry)
         | Op::Unfold(geometry)
         | Op::Fold(geometry) => windows::direct_convolution(plan, node, geometry),
+        Op::ConvolvePlanes(geometry) => planes::convolve(plan, node, geometry, multiprocessors),
         Op::Repack(geometry) | Op::RepackGradient(geometry) => windows::repack(plan, node, geometry),
         Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::pool(plan, node, pooling),
         Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),

@@ -1,10 +1,13 @@
 //! Launches that move elements without arithmetic.
 
-use ferrocaffe_engine::ir::{IndexRange, Node, Op, Tensor};
+use ferrocaffe_engine::ir::{IndexRange, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape::MAX_AXES;
 
 use super::{BLOCK, File, Launch, Params, Pointer, pack_width, widest_pack};
+
+/// As in `copy.cu`.
+const JOINED_INPUTS: usize = 6;
 
 /// The `CopyAxis` of `copy.cu`.
 #[derive(Clone, Copy)]
@@ -79,20 +82,23 @@ pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {
     let output = plan.tensor(node.outputs[0]);
     // The inputs lie in memory as the output does, whatever their own layout is called.
     let inner = output.strides()[axis];
-    let run_of = |tensor: &Tensor| tensor.shape[axis] * inner;
-    let (output_run, mut end) = (run_of(output), 0);
-    let join = |&input| {
-        let (count, run, start) = (plan.tensor(input).count(), run_of(plan.tensor(input)), end);
-        let width = pack_width(widest_pack(plan, node), &[run, output_run, start]);
-        end += run;
-        let params = Params::default().output(plan, node).value(input).words([count / width]);
-        Launch::packed(File::Copy, "join", width, count, params.divisor(run).words([output_run, start])).typed(
-            plan,
-            node,
-            Some(input),
-        )
+    let run_of = |&input: &ValueId| plan.tensor(input).shape[axis] * inner;
+    let (output_run, mut end) = (output.shape[axis] * inner, 0);
+    let join = |inputs: &[ValueId]| {
+        let (start, mut ends) = (end, [0; JOINED_INPUTS]);
+        for (at, own_end) in ends.iter_mut().enumerate() {
+            end += inputs.get(at).map_or(0, run_of);
+            *own_end = end - start;
+        }
+        let count = output.count() / output_run * (end - start);
+        let width = pack_width(widest_pack(plan, node), &[&ends[..], &[output_run, start]].concat());
+        let params = Params::default().output(plan, node);
+        let params = (0..JOINED_INPUTS).fold(params, |params, at| params.optional(inputs.get(at).copied()));
+        let params = params.words(ends).words([count / width]).divisor(end - start).words([output_run, start]);
+        Launch::packed(File::Copy, "join", width, count, params).typed(plan, node, Some(inputs[0]))
     };
-    node.inputs.iter().map(join).collect()
+    let of_one_type = node.inputs.chunk_by(|&a, &b| plan.tensor(a).element == plan.tensor(b).element);
+    of_one_type.flat_map(|inputs| inputs.chunks(JOINED_INPUTS)).map(join).collect()
 }
 
 /// A gather or a scatter.

@@ -13,6 +13,10 @@ const UNROLLED_POSITIONS: usize = 9;
 /// The longest side, and stride, of a window for which a thread takes a patch of pixels.
 const PATCH_WINDOW: usize = 3;
 
+/// With up to so many packs of results the card is mostly idle, and a team of threads shares a large window.
+const FEW_PACKS: usize = 1 << 14;
+const TEAM: usize = 8;
+
 pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let (is_forward, axes) = (matches!(node.op, Op::Pool(_)), [pooling.rows, pooling.columns]);
     let (fractions, winners) = match is_forward {
@@ -60,7 +64,10 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
         (plan.tensor(node.outputs[0]).count(), pack_width(widest_pack(plan, node), &[pooling.channels]));
     let bounds = axes.map(|axis| if is_forward { axis.kernel } else { axis.kernel.div_ceil(axis.stride) });
     let [height, breadth] = if shape::count(&bounds) <= UNROLLED_POSITIONS && !is_global { bounds } else { [0; 2] };
-    let mut launch = Launch::packed(File::Pool, &entry_name(node), width, count, params(count / width));
+    let packs = count / width;
+    let takes_teams = is_forward && pooling.method == PoolMethod::Average && height == 0 && packs <= FEW_PACKS;
+    let (entry, team) = if takes_teams { ("average_by_team".into(), TEAM) } else { (entry_name(node), 1) };
+    let mut launch = Launch::packed(File::Pool, &entry, width, count * team, params(packs));
     launch.source.generated = format!("{shared}constexpr u32 HEIGHT = {height}, WIDTH = {breadth};\n");
     launch
 }

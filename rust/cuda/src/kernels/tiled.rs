@@ -4,7 +4,7 @@ use ferrocaffe_engine::ir::{Axis, Convolution, MatMul, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
-use super::{BLOCK, Card, File, Launch, PACK_BYTES, Params, Pointer, WARP, moments, pack_width};
+use super::{BLOCK, Card, File, Launch, PACK_BYTES, Params, Pointer, WARP, is_settled, moments, pack_width};
 
 /// The elements that a thread writes at once.
 const RESULT_PACK: usize = 4;
@@ -29,19 +29,35 @@ struct Tile {
     stages: usize,
 }
 
-const TILES: [Tile; 5] = [
+const TILES: [Tile; 6] = [
     Tile { rows: 128, columns: 128, depth_bytes: 128, warp_rows: 2, warp_columns: 4, stages: 3 },
     Tile { rows: 128, columns: 64, depth_bytes: 128, warp_rows: 4, warp_columns: 2, stages: 3 },
     Tile { rows: 64, columns: 64, depth_bytes: 128, warp_rows: 2, warp_columns: 2, stages: 4 },
     Tile { rows: 128, columns: 32, depth_bytes: 128, warp_rows: 4, warp_columns: 1, stages: 3 },
     Tile { rows: 32, columns: 32, depth_bytes: 256, warp_rows: 1, warp_columns: 1, stages: 5 },
+    Tile { rows: 64, columns: 32, depth_bytes: 256, warp_rows: 2, warp_columns: 1, stages: 4 },
 ];
 
-/// The depth is left whole, or cut so that there are up to so many blocks for each multiprocessor.
-const FILLINGS: [usize; 3] = [0, 1, 2];
+/// How a product's depth is cut into parts.
+#[derive(Clone, Copy)]
+struct Cut {
+    /// Up to so many blocks for each multiprocessor. With 0 the depth stays whole.
+    filling: usize,
+    /// The most parts, if their blocks add up their sums as a cluster. Otherwise a second launch does that.
+    cluster: Option<usize>,
+}
+
+const CUTS: [Cut; 6] = [
+    Cut { filling: 0, cluster: None },
+    Cut { filling: 1, cluster: None },
+    Cut { filling: 2, cluster: None },
+    Cut { filling: 1, cluster: Some(8) },
+    Cut { filling: 1, cluster: Some(16) },
+    Cut { filling: 2, cluster: Some(16) },
+];
 
 /// How many variants [`tiled`] has.
-pub const TILED_VARIANTS: usize = TILES.len() * FILLINGS.len();
+pub const TILED_VARIANTS: usize = TILES.len() * CUTS.len();
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -184,22 +200,28 @@ impl Tile {
 /// The launches of one variant of our tensor-core kernel, unless it cannot do this step or has no chance to be the fastest.
 pub fn tiled(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
     let problem = Problem::new(plan, node)?;
-    let (tile, filling) = (TILES.get(variant / FILLINGS.len())?.oriented(&problem), FILLINGS[variant % FILLINGS.len()]);
+    let (tile, cut_index) = (TILES.get(variant / CUTS.len())?.oriented(&problem), variant % CUTS.len());
+    let (cut, is_cluster) = (CUTS[cut_index], CUTS[cut_index].cluster.is_some());
     let (groups, output_count) = (problem.geometry.groups, plan.tensor(node.outputs[0]).count());
     let [row_tiles, column_tiles] = [problem.rows.div_ceil(tile.rows), problem.columns.div_ceil(tile.columns)];
     let (blocks, tile_depth) = (row_tiles * column_tiles * groups, tile.depth_bytes / problem.element_bytes);
     let steps = problem.depth.div_ceil(tile_depth);
-    let parts_for = |filling: usize| cut_depth(steps, filling * card.multiprocessors / blocks, output_count, groups);
-    let (parts, [stage_bytes, staged_bytes]) = (parts_for(filling)?, tile.shared_bytes(&problem));
+    let parts_for = |cut: Cut| {
+        let wanted = (cut.filling * card.multiprocessors / blocks).min(cut.cluster.unwrap_or(usize::MAX));
+        cut_depth(steps, wanted, output_count, groups)
+    };
+    let (parts, [stage_bytes, staged_bytes]) = (parts_for(cut)?, tile.shared_bytes(&problem));
     let part_steps = steps.div_ceil(parts);
     let shared_bytes = staged_bytes.max(stage_bytes * tile.stages.min(part_steps));
 
     let overhangs = |size: usize, edge: usize| edge > WARP && 2 * size <= edge;
+    let is_same =
+        |&other: &Cut| parts_for(other) == Some(parts) && (parts == 1 || other.cluster.is_some() == is_cluster);
     let is_hopeless = overhangs(problem.rows, tile.rows)
         || overhangs(problem.columns, tile.columns)
-        || (filling > 0 && Some(parts) == parts_for(filling - 1))
-        || (filling == 0 && parts_for(1) > Some(16));
-    if is_hopeless || shared_bytes > card.shared_bytes {
+        || CUTS[..cut_index].iter().any(is_same)
+        || (cut.filling == 0 && parts_for(CUTS[1]) > Some(16));
+    if is_hopeless || shared_bytes > card.shared_bytes || (is_cluster && !card.has_warpgroups) {
         return None;
     }
 
@@ -209,19 +231,21 @@ pub fn tiled(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Ve
         .output(plan, node)
         .value(node.inputs[usize::from(swaps)])
         .value(node.inputs[usize::from(!swaps)]);
-    let params = if parts > 1 { params.pointer(Pointer::Workspace) } else { params.optional(None) };
+    let leaves_parts = parts > 1 && !is_cluster;
+    let params = if leaves_parts { params.pointer(Pointer::Workspace) } else { params.optional(None) };
     let params = if takes_moments { params.pointer(Pointer::Workspace) } else { params.optional(None) };
     let params = problem.add_image(params.words([row_tiles, problem.geometry.filters]));
     let params = params.words([problem.rows, problem.columns, problem.depth, part_steps * tile_depth, output_count]);
-    let mut launch =
-        Launch::new(File::Tiled, "tiled", 0, params.divisor(column_tiles).divisor(groups).words(problem.distances()));
+    let params = params.divisor(column_tiles).divisor(parts).words([is_settled(plan, node, node.inputs[1]).into()]);
+    let mut launch = Launch::new(File::Tiled, "tiled", 0, params.words(problem.distances()));
+    launch.cluster = if is_cluster { parts as u32 } else { 1 };
     launch.grid = [(row_tiles * column_tiles) as u32, (parts * groups) as u32];
     (launch.shared_bytes, launch.source.generated) = (shared_bytes, tile.definitions(&problem));
     // All operands have one type, and naming it for absent ones too spares compilations.
     launch.source.narrow.fill(problem.element_bytes < size_of::<f32>());
 
     let mut launches = vec![launch];
-    launches.extend((parts > 1).then(|| add_parts(plan, node, parts, card)));
+    launches.extend(leaves_parts.then(|| add_parts(plan, node, parts, card)));
     match takes_moments {
         true => launches.push(moments::merge(plan, node, row_tiles)?),
         false => launches.extend(moments::launches(plan, node, card)),

@@ -1,10 +1,10 @@
 //! Launches that slide a window: LRN, and convolution without a library.
 
 use ferrocaffe_engine::ir::{Axis, Convolution, Lrn, Node, Op};
-use ferrocaffe_engine::plan::{Plan, Stage};
+use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape::{self, MAX_AXES};
 
-use super::{BLOCK, File, Launch, Params, WARP, pack_width, widest_pack};
+use super::{BLOCK, File, Launch, Params, WARP, is_settled, pack_width, widest_pack};
 
 /// The widest LRN window that the packed kernels hold in registers.
 const PACKED_LRN_SIZE: usize = 5;
@@ -45,7 +45,7 @@ pub fn depthwise(plan: &Plan, node: &Node, variant: usize) -> Option<Launch> {
     let (output, width) = (&plan.tensor(node.outputs[0]).shape, pack_width(REGISTER_PACK, &[channels]));
     let breadth = (channels / width).next_power_of_two().min(DEPTHWISE_BREADTH);
     let (blocks_per_pixel, runs_per_column) = ((channels / width).div_ceil(breadth), output[2].div_ceil(run));
-    let is_stable = plan.values[node.inputs[1]].stable && node.stage != Stage::Setup;
+    let is_stable = is_settled(plan, node, node.inputs[1]);
     let runs = batch * runs_per_column * output[3];
     let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]);
     let params =

@@ -202,6 +202,9 @@ pub enum Op {
     ConvolveInputGradient(Convolution),
     /// (input, output gradient) -> filter gradient. Layouts as for `Convolve`.
     ConvolveFilterGradient(Convolution),
+    /// As `Convolve` with two spatial axes and one group, but the input and the filter are plain. Only a target that
+    /// convolves planes gets it.
+    ConvolvePlanes(Convolution),
     /// (input) -> unfolded input, with zeros for padding. `filters` and `groups` play no part.
     Unfold(Convolution),
     /// (unfolded gradient) -> input gradient: the transpose of `Unfold`.
@@ -265,6 +268,7 @@ impl Op {
             Self::Convolve(_) => "convolve",
             Self::ConvolveInputGradient(_) => "convolve-input-gradient",
             Self::ConvolveFilterGradient(_) => "convolve-filter-gradient",
+            Self::ConvolvePlanes(_) => "convolve-planes",
             Self::Unfold(_) => "unfold",
             Self::Fold(_) => "fold",
             Self::Repack(_) => "repack",
@@ -290,7 +294,7 @@ impl Op {
         }
     }
 
-    /// The geometry, if this is a convolution or one of its gradients.
+    /// The geometry, if this is [`Op::Convolve`] or one of its gradients.
     pub fn convolution(&self) -> Option<&Convolution> {
         match self {
             Self::Convolve(geometry)

@@ -34,7 +34,7 @@ fn fixed_layouts(op: &Op, target: &Target) -> Option<([Layout; 2], Layout)> {
         Op::Convolve(_) | Op::ConvolveInputGradient(_) => Some(([image, filter], image)),
         Op::ConvolveFilterGradient(_) => Some(([image; 2], filter)),
         Op::Moments => Some(([image; 2], Layout::Plain)),
-        Op::Repack(_) => Some(([Layout::Plain; 2], image)),
+        Op::Repack(_) | Op::ConvolvePlanes(_) => Some(([Layout::Plain; 2], image)),
         Op::RepackGradient(_) => Some(([image; 2], Layout::Plain)),
         Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => Some(([image; 2], image)),
         Op::Permute { order } if *order == CHANNELS_LAST => Some(([image; 2], Layout::Plain)),

@@ -22,7 +22,7 @@ mod thin_inputs;
 use std::ops::Range;
 
 pub use crate::ir::Stage;
-use crate::ir::{Graph, Layout, Node, Op, Slot, Tensor, ValueId};
+use crate::ir::{Convolution, Graph, Layout, Node, Op, Slot, Tensor, ValueId};
 use crate::{Precision, Result, shape};
 pub(crate) use prune::prune;
 
@@ -43,6 +43,8 @@ pub struct Target {
     pub merges_siblings: bool,
     /// Whether a convolution over very few channels is rewritten with [`Op::Repack`].
     pub widens_thin_inputs: bool,
+    /// Whether such a convolution becomes [`Op::ConvolvePlanes`] instead, in TF32 and with no filter gradient.
+    pub convolves_planes: fn(&Convolution) -> bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
     pub takes_epilogue: fn(&Op) -> bool,
     /// The layout of the images of two-dimensional convolution, pooling and LRN.
@@ -72,6 +74,7 @@ impl Target {
         selects_pixels: false,
         merges_siblings: false,
         widens_thin_inputs: false,
+        convolves_planes: |_| false,
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
         filter_layout: Layout::Plain,
@@ -85,9 +88,12 @@ impl Target {
     /// This target for a precision that its backend has granted.
     pub fn at(self, precision: Precision) -> Self {
         match precision {
-            Precision::Fp32 | Precision::Tf32 => self,
+            Precision::Tf32 => self,
+            Precision::Fp32 => Self { convolves_planes: |_| false, ..self },
             // Alignment is in bytes, and the elements are half as large.
-            Precision::Bf16 => Self { bf16_images: true, channel_multiple: 2 * self.channel_multiple, ..self },
+            Precision::Bf16 => {
+                Self { bf16_images: true, channel_multiple: 2 * self.channel_multiple, ..self.at(Precision::Fp32) }
+            }
         }
     }
 }
@@ -172,7 +178,7 @@ impl Plan {
             affine::fold_into_convolutions(&mut graph);
         }
         if target.widens_thin_inputs {
-            thin_inputs::widen(&mut graph);
+            thin_inputs::widen(&mut graph, target.convolves_planes);
         }
         padding::pad_channels(&mut graph, target.channel_multiple);
         // A reduction gets its epilogue only after the merging, which could not join it with another otherwise.

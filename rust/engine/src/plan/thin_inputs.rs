@@ -3,9 +3,9 @@
 //! Tensor cores take a few dozen channels of one tap at a time, so three channels leave most of them idle. Here blocks
 //! of neighbouring pixels become channels: as many rows as the stride, and as many columns as the stride or, if that
 //! is still thin, as the kernel; in a small problem, the whole window. The copy that does it replaces the one that
-//! would change the input's layout.
+//! would change the input's layout. Where no filter gradient needs that copy, a target may read the input as it is.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Axis, Convolution, Graph, Node, Op, Tensor, ValueId};
 use crate::shape;
@@ -65,7 +65,9 @@ fn blocked(geometry: &Convolution) -> Option<Blocked> {
     })
 }
 
-pub(super) fn widen(graph: &mut Graph) {
+pub(super) fn widen(graph: &mut Graph, convolves_planes: fn(&Convolution) -> bool) {
+    let gradients = graph.nodes.iter().filter(|node| matches!(node.op, Op::ConvolveFilterGradient(_)));
+    let trained_on: HashSet<ValueId> = gradients.map(|node| node.inputs[0]).collect();
     // A convolution and its filter gradient share the repacked image.
     let mut repacked: HashMap<(ValueId, Convolution), ValueId> = HashMap::new();
     let mut repack = |graph: &mut Graph, reader: &Node, value: ValueId, unfolding: Convolution| {
@@ -82,6 +84,13 @@ pub(super) fn widen(graph: &mut Graph) {
             graph.nodes.push(node);
             continue;
         };
+        if let Op::Convolve(geometry) = &node.op
+            && !trained_on.contains(&node.inputs[0])
+            && convolves_planes(geometry)
+        {
+            graph.nodes.push(Node { op: Op::ConvolvePlanes(geometry.clone()), ..node });
+            continue;
+        }
         node.inputs[0] = repack(graph, &node, node.inputs[0], image);
         if let Op::Convolve(_) = node.op {
             node.inputs[1] = repack(graph, &node, node.inputs[1], filter);

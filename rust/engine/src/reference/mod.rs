@@ -150,7 +150,7 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Softmax { axis } => elementwise::softmax(*axis, &inputs[0], &mut outputs[0]),
         Op::Random { stream } => elementwise::random(*stream, &inputs[0], &mut outputs[0]),
         Op::MatMul(product) => products::matmul(product, &inputs[0], &inputs[1], &mut outputs[0]),
-        Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => {
+        Op::Convolve(_) | Op::ConvolvePlanes(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => {
             products::convolve(&node.op, &inputs[0], &inputs[1], &mut outputs[0])?;
         }
         Op::Unfold(geometry) | Op::Repack(geometry) => products::unfold(geometry, &inputs[0], &mut outputs[0]),

@@ -41,7 +41,7 @@ pub(super) fn convolve(op: &Op, first: &Array, second: &Array, result: &mut Arra
     const FILTER: usize = 1;
     const FEATURE: usize = 2;
     let (geometry, [first_role, second_role, result_role]) = match op {
-        Op::Convolve(geometry) => (geometry, [IMAGE, FILTER, FEATURE]),
+        Op::Convolve(geometry) | Op::ConvolvePlanes(geometry) => (geometry, [IMAGE, FILTER, FEATURE]),
         Op::ConvolveInputGradient(geometry) => (geometry, [FEATURE, FILTER, IMAGE]),
         Op::ConvolveFilterGradient(geometry) => (geometry, [IMAGE, FEATURE, FILTER]),
         _ => return Err(error!(Internal, "{} is not a convolution", op.name())),
