@@ -1,6 +1,7 @@
 //! The folders and programs around the tests. All paths are absolute, since some tests change the working folder.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs, io};
 
@@ -47,6 +48,19 @@ pub fn onnx_python() -> Result<PathBuf, String> {
 /// The folder with the two files of the open_nsfw model, or why there is none.
 pub fn open_nsfw() -> Result<PathBuf, String> {
     path_in("FERROCAFFE_OPEN_NSFW").ok_or_else(|| "FERROCAFFE_OPEN_NSFW is not set".to_owned())
+}
+
+/// A command line that starts a program with mounts of its own, which no other process sees; or why that is of no use.
+pub fn private_mounts() -> Result<[&'static str; 3], String> {
+    let line = ["unshare", "--map-root-user", "--mount"];
+    let trial = Command::new(line[0]).args(&line[1..]).args(["mount", "-t", "tmpfs", "none", "/proc"]).output();
+    match trial {
+        _ if !std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) => {
+            Err("there is one core".into())
+        }
+        Ok(output) if output.status.success() => Ok(line),
+        _ => Err("this host gives a process no mounts of its own".to_owned()),
+    }
 }
 
 /// Runs a test in a scratch copy of a folder, as the working folder. Such tests take turns.

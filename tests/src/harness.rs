@@ -85,6 +85,8 @@ pub enum Need {
     /// A GPU that nothing else uses, not even other tests.
     GpuAlone,
     NoGpu,
+    /// Two cores, and leave to give a child process mounts of its own.
+    PrivateMounts,
     /// The sources, which a bundle lacks, and so a C compiler.
     Checkout,
     Shared,
@@ -103,6 +105,7 @@ impl Need {
             Self::GpuAlone if !self.is_required() => Some("FERROCAFFE_GPU_ALONE is not 1".to_owned()),
             Self::GpuAlone => NO_GPU.clone(),
             Self::NoGpu => NO_GPU.is_none().then(|| "this host has a GPU".to_owned()),
+            Self::PrivateMounts => environment::private_mounts().err(),
             Self::Checkout => environment::checkout().err(),
             Self::Shared => environment::shared().err(),
             Self::RealCaffe => environment::real_caffe().err(),
@@ -116,7 +119,7 @@ impl Need {
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
             Self::GpuAlone => is("FERROCAFFE_GPU_ALONE", "1"),
-            Self::Avx2 | Self::NoGpu | Self::Checkout => false,
+            Self::Avx2 | Self::NoGpu | Self::PrivateMounts | Self::Checkout => false,
             Self::Shared => is("CI", "true"),
             Self::RealCaffe | Self::OnnxRuntime | Self::OpenNsfw => false,
         }

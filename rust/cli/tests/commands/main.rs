@@ -11,6 +11,7 @@ mod models;
 mod onnx_runtime;
 mod photos;
 mod project;
+mod quotas;
 mod real_caffe;
 mod report;
 mod stand_ins;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         ("gpu_host", &[Need::Gpu], gpu_host::TESTS),
         ("gpu_alone", &[Need::GpuAlone], gpu_host::TESTS_ALONE),
         ("interrupts", &[], interrupts::TESTS),
+        ("quotas", &[Need::PrivateMounts], quotas::TESTS),
         ("export", &[], export::TESTS),
         ("export", &[Need::OnnxRuntime], export::RUNTIME_TESTS),
         ("export", &[Need::OnnxRuntime, Need::Shared], export::RUNTIME_TESTS_WITH_MODELS),
