@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("fusion::batch_norm_stores_only_the_convolution_and_the_activation", batch_norm_in_training);
     suite.add("fusion::strided_pointwise_gradients_are_summed_and_gated_while_small", strided_pair);
     suite.add("fusion::inference_is_one_step_for_each_convolution", inference);
+    suite.add("fusion::inference_takes_no_more_memory_than_is_live", live_memory);
     suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
@@ -31,6 +32,19 @@ pub fn register(suite: &mut Suite) {
             });
         }
     }
+}
+
+/// In the order of their steps, these images would leave gaps that are too small for the next.
+fn live_memory() -> Outcome {
+    const PIXELS: usize = 64 * 64;
+    let widths = [("a", "x", 16), ("b", "a", 16), ("c", "b", 32), ("d", "c", 8), ("e", "d", 40), ("f", "e", 8)];
+    let layers =
+        widths.map(|(name, bottom, width)| convolution(name, bottom, &format!("num_output: {width} kernel_size: 1")));
+    let net = nets::net(&(input("x", &[1, 8, 64, 64]) + &layers.concat()), Executor::Fused)?;
+    net.forward()?;
+    let arena = net.latest_plan()?.ok_or("no pass has run")?.arena_bytes;
+    assert_eq!(arena / size_of::<f32>() / PIXELS, 48);
+    Ok(())
 }
 
 fn convolution(name: &str, bottom: &str, settings: &str) -> String {

@@ -1,4 +1,4 @@
-//! Shows where a net's time goes: the least time of each step over some passes, and the rate of its arithmetic.
+//! Shows where a net's time goes: the median time of each step over some passes, and the rate of its arithmetic.
 //!
 //!     cargo run --release -p ferrocaffe-cpu --example profile_cpu -- NET.prototxt forward|backward|solve THREADS SECONDS
 //!
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 struct Stopwatch {
     clock: libc::clockid_t,
     latest: Mutex<f64>,
-    least: Mutex<BTreeMap<usize, f64>>,
+    times: Mutex<BTreeMap<usize, Vec<f64>>>,
 }
 
 impl Stopwatch {
@@ -42,7 +42,7 @@ impl log::Log for Stopwatch {
         let elapsed = self.now() - *self.latest.lock();
         let step = record.args().to_string().split(' ').nth(1).and_then(|index| index.parse().ok());
         if let Some(step) = step.filter(|_| self.enabled(record.metadata())) {
-            self.least.lock().entry(step).and_modify(|least| *least = least.min(elapsed)).or_insert(elapsed);
+            self.times.lock().entry(step).or_default().push(elapsed);
         }
         *self.latest.lock() = self.now();
     }
@@ -74,6 +74,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     for input in net.inputs() {
         input.blob.data().write(|values| values.fill_with(|| rng.uniform()))?;
     }
+    // An untrained BatchNorm has the variance 0, which would overflow.
+    for layer in net.layers().iter().filter(|layer| layer.type_name() == "BatchNorm") {
+        layer.params()[1..].iter().try_for_each(|statistic| statistic.data().fill(1.0))?;
+    }
     let pass = || match &solver {
         Some(solver) => solver.step(1),
         None if mode == "forward" => net.forward(),
@@ -81,7 +85,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let clock = if threads == 1 { libc::CLOCK_THREAD_CPUTIME_ID } else { libc::CLOCK_MONOTONIC };
-    let stopwatch = Box::leak(Box::new(Stopwatch { clock, latest: Mutex::default(), least: Mutex::default() }));
+    let stopwatch = Box::leak(Box::new(Stopwatch { clock, latest: Mutex::default(), times: Mutex::default() }));
     log::set_logger(stopwatch).map_err(|error| error.to_string())?;
     (0..2).try_for_each(|_| pass().map(drop))?;
     let (start, mut passes) = (Instant::now(), Vec::new());
@@ -94,15 +98,22 @@ fn main() -> Result<(), Box<dyn Error>> {
         pass()?;
         log::set_max_level(log::LevelFilter::Off);
     }
-    let (plan, times) = (net.latest_plan()?.ok_or("no pass has run")?, stopwatch.least.lock());
+    let plan = net.latest_plan()?.ok_or("no pass has run")?;
+    let times: BTreeMap<usize, f64> =
+        stopwatch.times.lock().iter_mut().map(|(&step, times)| (step, median(times))).collect();
     match times.keys().all(|&index| index < plan.steps.len()) {
         true => report(&plan, &times),
         false => println!("Host layers cut this net into several plans, whose steps cannot be told apart."),
     }
-    passes.sort_by(f64::total_cmp);
-    let (least, median, megabytes) = (passes[0], passes[passes.len() / 2], memory::live_host_bytes() >> 20);
+    let (median, least, megabytes) = (median(&mut passes), passes[0], memory::live_host_bytes() >> 20);
     println!("{}: least {least:.3} ms, median {median:.3} ms, {megabytes} MiB", backend.description());
     Ok(())
+}
+
+/// It sorts them.
+fn median(times: &mut [f64]) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
 }
 
 fn report(plan: &Plan, times: &BTreeMap<usize, f64>) {

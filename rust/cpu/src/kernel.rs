@@ -61,6 +61,17 @@ impl Ptr {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.0.cast())
         }
     }
+
+    /// As [`Ptr::prefetch`], into the first cache.
+    #[inline(always)]
+    pub fn prefetch_near(self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.0.cast())
+        }
+    }
+
     /// Asks for the cache lines of so many elements.
     #[inline(always)]
     pub fn prefetch_run(self, count: usize) {
@@ -155,6 +166,11 @@ pub trait Kernel: Send {
         false
     }
 
+    /// The same kernel as a step of a chain, if it can be one.
+    fn by_rows(&self) -> Option<&dyn RowKernel> {
+        None
+    }
+
     /// # Safety
     /// As for [`Kernel::run`], with the filter itself as the second input, and room for the packing at `to`.
     unsafe fn pack(&self, _call: &Call<'_>, _to: Ptr) {}
@@ -162,6 +178,16 @@ pub trait Kernel: Send {
     /// # Safety
     /// The call must hold the tensors of the site that the kernel was made for, and the scratch that it asked for.
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()>;
+}
+
+/// A kernel whose rows of the output, counted through the batch, each need only the rows of the first input under them.
+pub trait RowKernel: Sync {
+    /// Computes some rows on the calling thread.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`], but of the first input and of the output only those rows need exist. The scratch is one
+    /// thread's.
+    unsafe fn run_rows(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr);
 }
 
 /// The memory and the threads of one run of a kernel.

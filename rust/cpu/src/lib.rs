@@ -7,6 +7,7 @@
 // instruction set.
 #![allow(clippy::needless_range_loop)]
 
+mod chain;
 mod convolution;
 mod copy;
 mod float_mode;
@@ -86,6 +87,7 @@ impl Backend for Cpu {
             image_layout: Layout::ChannelsLast,
             packs_filters: true,
             byte_winners: true,
+            chaining: Some(chain::chaining(self.pool.threads())),
             ..Target::UNFUSED
         }
     }

@@ -1,15 +1,17 @@
 //! Compiles a plan to kernels, and runs them in order.
 
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Instant;
 
 use ferrocaffe_engine::ir::{Node, Op};
 use ferrocaffe_engine::memory::{HostBuffer, Lineage};
-use ferrocaffe_engine::plan::{Location, Plan, Stage};
+use ferrocaffe_engine::plan::{Location, MAX_CHAIN, Plan, Stage};
 use ferrocaffe_engine::{Address, Bindings, Program, Result, Session, error};
 use parking_lot::Mutex;
 
+use crate::chain::Chain;
 use crate::float_mode::FlushDenormals;
 use crate::kernel::{Kernel, Ptr, Site};
 use crate::simd::{self, InstructionSet, Vector};
@@ -46,9 +48,16 @@ impl Session for CpuSession {
             Step::new(site, compile(site)?, self.instructions)
         };
         let steps: Vec<Step> = plan.steps.iter().map(step).collect::<Result<_>>()?;
-        let scratch_elements = steps.iter().map(|step| step.scratch_elements(threads)).max().unwrap_or(0);
+        let chain = |range: &Range<usize>| {
+            let scratch =
+                steps[range.clone()].iter().try_fold(0, |most, step| Some(step.scratch_in_chain()?.max(most)));
+            Chain::new(&plan, range.clone(), scratch?)
+        };
+        let chains: Vec<Chain> = plan.chains.iter().filter_map(chain).collect();
+        let of_steps = steps.iter().map(|step| step.scratch_elements(threads));
+        let scratch_elements = of_steps.chain(chains.iter().map(|chain| chain.per_thread * threads)).max().unwrap_or(0);
         let (pool, scratch) = (self.pool.clone(), self.scratch.clone());
-        Ok(Box::new(CpuProgram { plan, steps, pool, scratch, scratch_elements }))
+        Ok(Box::new(CpuProgram { plan, steps, chains, pool, scratch, scratch_elements }))
     }
 }
 
@@ -83,6 +92,7 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
 struct CpuProgram {
     plan: Arc<Plan>,
     steps: Vec<Step>,
+    chains: Vec<Chain>,
     pool: Arc<Pool>,
     scratch: Arc<Mutex<Option<HostBuffer>>>,
     scratch_elements: usize,
@@ -112,6 +122,13 @@ impl Program for CpuProgram {
             if stage == Stage::Setup && node.outputs.iter().any(is_on_demand) {
                 continue;
             }
+            if let Some(chain) = self.chains.iter().find(|chain| chain.steps.contains(&index)) {
+                if index + 1 == chain.steps.end {
+                    // SAFETY: as below.
+                    guarded(index, node, || unsafe { run_chain(chain, &mut self.steps, surroundings) })?;
+                }
+                continue;
+            }
             let (earlier, rest) = self.steps.split_at_mut(index);
             // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop. The scratch is as large as any
             // step asked for, and locked.
@@ -119,6 +136,28 @@ impl Program for CpuProgram {
         }
         Ok(loss)
     }
+}
+
+/// # Safety
+/// As for [`Step::run`], with scratch for the chain too.
+unsafe fn run_chain(chain: &Chain, steps: &mut [Step], around: Surroundings<'_>) -> Result<()> {
+    let mut prepared: [_; MAX_CHAIN] = Default::default();
+    for (prepared, index) in prepared.iter_mut().zip(chain.steps.clone()) {
+        let (earlier, rest) = steps.split_at_mut(index);
+        // SAFETY: by the caller.
+        *prepared = Some(unsafe { rest[0].prepare(&around.plan.steps[index].node, earlier, around)? });
+    }
+    let member = |at: usize| {
+        let member = prepared[at]
+            .as_ref()
+            .and_then(|(sink, packed)| steps[chain.steps.start + at].member(*sink, packed.as_deref()));
+        member.ok_or_else(|| error!(Internal, "a step of a chain cannot run by rows"))
+    };
+    let mut members = [member(0)?; MAX_CHAIN];
+    (1..chain.steps.len()).try_for_each(|at| member(at).map(|member| members[at] = member))?;
+    // SAFETY: by the caller; the packed filters are held until it ends.
+    unsafe { chain.run(&members, around.scratch, around.pool) };
+    Ok(())
 }
 
 /// Runs a step in the kernels' floating-point mode, turns a panic into an error, and logs the time if that is asked for.

@@ -1,12 +1,14 @@
 //! A kernel in a program: finds its operands, its scratch and its packed filter.
 
 use std::hash::Hash;
+use std::sync::Arc;
 
 use ferrocaffe_engine::ir::{Node, ValueId};
 use ferrocaffe_engine::memory::{Derived, Fingerprint, HostBuffer, Lineage};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result, ensure, reference};
 
+use crate::chain::Member;
 use crate::folded::{self, Factored};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Site};
 use crate::sink::Sink;
@@ -27,10 +29,23 @@ pub struct Step {
     filter: Filter,
     /// Room for the addresses of the inputs and the outputs.
     operands: Vec<Ptr>,
-    /// The scratch holds what it says of the filter, then the kernel's shared part, then a part for each thread.
+    frame: Frame,
+}
+
+/// A step's scratch holds what is said of its filter, then the kernel's shared part, then a part for each thread.
+struct Frame {
     shared_start: usize,
     per_thread_start: usize,
     per_thread: usize,
+}
+
+impl Frame {
+    fn call<'a>(&self, operands: &'a [Ptr], node: &Node, sink: Sink, around: Surroundings<'a>) -> Call<'a> {
+        let (inputs, outputs) = operands.split_at(node.inputs.len());
+        let (shared, per_thread) =
+            (around.scratch + self.shared_start, (around.scratch + self.per_thread_start, self.per_thread));
+        Call { inputs, outputs, sink, factors: None, shared, per_thread, pool: around.pool }
+    }
 }
 
 /// Where the packed form of the second input is.
@@ -78,11 +93,16 @@ impl Step {
         let [shared_start, shared, per_thread] =
             [in_scratch, scratch.shared, scratch.per_thread].map(|size| size.next_multiple_of(LINE));
         let operands = vec![Ptr::NULL; node.inputs.len() + node.outputs.len()];
-        Ok(Self { kernel, filter, operands, shared_start, per_thread_start: shared_start + shared, per_thread })
+        Ok(Self {
+            kernel,
+            filter,
+            operands,
+            frame: Frame { shared_start, per_thread_start: shared_start + shared, per_thread },
+        })
     }
 
     pub fn scratch_elements(&self, threads: usize) -> usize {
-        self.per_thread.saturating_mul(threads).saturating_add(self.per_thread_start)
+        self.frame.per_thread.saturating_mul(threads).saturating_add(self.frame.per_thread_start)
     }
 
     pub fn note_lineages(&mut self, node: &Node, lineages: &[Lineage]) {
@@ -94,57 +114,85 @@ impl Step {
         }
     }
 
+    /// The scratch of one thread, if the step can be a member of a chain.
+    pub fn scratch_in_chain(&self) -> Option<usize> {
+        let can_be =
+            self.kernel.as_ref()?.by_rows().is_some() && matches!(self.filter, Filter::Unpacked | Filter::Kept(_));
+        can_be.then_some(self.frame.per_thread)
+    }
+
+    /// The step as a member of a chain, once it has been prepared for this run.
+    pub fn member(&self, sink: Sink, packed: Option<&HostBuffer>) -> Option<Member<'_>> {
+        let filter = packed.map_or(Ptr::NULL, |packed| Ptr(packed.as_ptr()));
+        Some(Member { kernel: self.kernel.as_ref()?.by_rows()?, inputs: [self.operands[0], filter], sink })
+    }
+
+    /// Finds the operands. Returns the sink, and the packed filter if one is kept.
+    ///
     /// # Safety
-    /// The node must be this step's, and `earlier` the steps before it. The addresses must be valid for the plan, and
-    /// the scratch large enough for any of its steps.
-    pub unsafe fn run(&mut self, node: &Node, earlier: &mut [Self], around: Surroundings<'_>) -> Result<()> {
-        let Some(kernel) = &mut self.kernel else {
-            // SAFETY: by the caller.
-            return unsafe { reference::run_node(around.plan, node, around.address) };
-        };
+    /// As for [`Step::run`].
+    pub unsafe fn prepare(
+        &mut self,
+        node: &Node,
+        earlier: &mut [Self],
+        around: Surroundings<'_>,
+    ) -> Result<(Sink, Option<Arc<HostBuffer>>)> {
         let place = |value| Ptr::at((around.address)(value));
         for (operand, &value) in self.operands.iter_mut().zip(node.inputs.iter().chain(&node.outputs)) {
             *operand = place(value);
         }
-        let (inputs, outputs) = self.operands.split_at(node.inputs.len());
         let sink = Sink {
-            output: outputs.first().copied().unwrap_or(Ptr::NULL),
+            output: node.outputs.first().map_or(Ptr::NULL, |&output| place(output)),
             bias: node.epilogue.bias.map(place),
             addend: node.epilogue.addend.map(place),
             relu: node.epilogue.relu,
             gate: node.epilogue.gate.map(place),
         };
-        let (shared, per_thread) =
-            (around.scratch + self.shared_start, (around.scratch + self.per_thread_start, self.per_thread));
-        let call = Call { inputs, outputs, sink, factors: None, shared, per_thread, pool: around.pool };
-        // SAFETY: by the caller. A packed filter has the room that its kernel asked for, and is held during the run.
+        let (Filter::Kept(kept), Some(kernel)) = (&mut self.filter, &self.kernel) else { return Ok((sink, None)) };
+        let call = self.frame.call(&self.operands, node, sink, around);
+        let ([_, lineage], maker) = (kept.lineages.unwrap_or_else(|| [Lineage::unique(); 2]), kept.maker);
+        // SAFETY: by the caller. A packed filter has the room that its kernel asked for.
+        let packed = kept.claim.on_host(lineage, kept.elements, |to| unsafe {
+            let made = maker.map(|index| Self::make(&mut earlier[..=index], around)).transpose()?;
+            let filter = made.as_ref().map_or(call.inputs[1], |buffer| Ptr(buffer.as_ptr()));
+            kernel.pack(&Call { inputs: &[call.inputs[0], filter], ..call }, Ptr::at(to));
+            Ok(())
+        })?;
+        Ok((sink, Some(packed)))
+    }
+
+    /// # Safety
+    /// The node must be this step's, and `earlier` the steps before it. The addresses must be valid for the plan, and
+    /// the scratch large enough for any of its steps.
+    pub unsafe fn run(&mut self, node: &Node, earlier: &mut [Self], around: Surroundings<'_>) -> Result<()> {
+        // SAFETY: by the caller.
+        let (sink, packed) = unsafe { self.prepare(node, earlier, around)? };
+        let Some(kernel) = &mut self.kernel else {
+            // SAFETY: by the caller.
+            return unsafe { reference::run_node(around.plan, node, around.address) };
+        };
+        let (call, place) =
+            (self.frame.call(&self.operands, node, sink, around), |value| Ptr::at((around.address)(value)));
+        // SAFETY: by the caller. A packed filter is held during the run.
         unsafe {
-            match &mut self.filter {
-                Filter::Unpacked => kernel.run(&call),
-                Filter::InScratch => {
+            let (filter, factors) = match (&self.filter, &packed) {
+                (_, Some(packed)) => (Ptr(packed.as_ptr()), None),
+                (Filter::InScratch, _) => {
                     kernel.pack(&call, around.scratch);
-                    kernel.run(&Call { inputs: &[inputs[0], around.scratch], ..call })
+                    (around.scratch, None)
                 }
-                Filter::Factored(Factored { filter, factors }) => {
+                (Filter::Factored(Factored { filter, factors }), _) => {
                     let products =
                         std::slice::from_raw_parts_mut(around.scratch.0, around.plan.tensor(*filter).shape[0]);
                     products.fill(1.0);
                     for factor in factors.iter().map(|&factor| place(factor)) {
                         products.iter_mut().enumerate().for_each(|(at, product)| *product *= (factor + at).read());
                     }
-                    kernel.run(&Call { inputs: &[inputs[0], place(*filter)], factors: Some(around.scratch), ..call })
+                    (place(*filter), Some(around.scratch))
                 }
-                Filter::Kept(kept) => {
-                    let ([_, lineage], maker) = (kept.lineages.unwrap_or_else(|| [Lineage::unique(); 2]), kept.maker);
-                    let packed = kept.claim.on_host(lineage, kept.elements, |to| {
-                        let made = maker.map(|index| Self::make(&mut earlier[..=index], around)).transpose()?;
-                        let filter = made.as_ref().map_or(inputs[1], |buffer| Ptr(buffer.as_ptr()));
-                        kernel.pack(&Call { inputs: &[inputs[0], filter], ..call }, Ptr::at(to));
-                        Ok(())
-                    })?;
-                    kernel.run(&Call { inputs: &[inputs[0], Ptr(packed.as_ptr())], ..call })
-                }
-            }
+                _ => return kernel.run(&call),
+            };
+            kernel.run(&Call { inputs: &[call.inputs[0], filter], factors, ..call })
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::kernel::{Call, Ptr, pieces};
-use crate::simd::{Square, Vector};
+use crate::simd::{MAX_LANES, Vector};
 use crate::sink::Sink;
 
 /// The side of the pieces that are handed to threads. Source and result of one fit the first cache together.
@@ -11,8 +11,8 @@ const PIECE: usize = 48;
 
 /// The columns of a block of at most a square. What lies outside the block is 0.
 #[inline(always)]
-pub unsafe fn load_columns<S: Square>(from: Ptr, stride: usize, rows: usize, columns: usize) -> [S; 8] {
-    let mut square = [S::zero(); 8];
+pub unsafe fn load_columns<S: Vector>(from: Ptr, stride: usize, rows: usize, columns: usize) -> [S; MAX_LANES] {
+    let mut square = [S::zero(); MAX_LANES];
     // SAFETY: the caller vouches for the block.
     unsafe {
         if rows >= S::LANES && columns >= S::LANES {
@@ -40,14 +40,14 @@ pub struct Matrix {
 /// Stores a block of a matrix, transposed, in a sink whose rows are `stride` apart.
 #[inline(always)]
 pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Range<usize>, to: &Sink, stride: usize) {
-    let side = V::Square::LANES;
+    let side = V::Narrow::LANES;
     let mut columns = columns;
     if rows.len() == stride && stride < side && to.is_plain() {
         // As for an image of three channels: whole vectors are stored, and each overwrites the excess of the last.
         while columns.len() >= 2 * side {
             // SAFETY: the excess of the last store falls on columns of the block that are yet to come.
             unsafe {
-                let square = load_columns::<V::Square>(
+                let square = load_columns::<V::Narrow>(
                     from.start + rows.start * from.stride + columns.start,
                     from.stride,
                     stride,
@@ -66,7 +66,7 @@ pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Ra
             let corner = from.start + rows.start * from.stride + columns.start;
             // SAFETY: the caller vouches for the block on both sides.
             unsafe {
-                let square = load_columns::<V::Square>(corner, from.stride, rows.len(), columns.len());
+                let square = load_columns::<V::Narrow>(corner, from.stride, rows.len(), columns.len());
                 if rows.len() == side && columns.len() == side && side == 8 {
                     let (mut offsets, mut strips) = ([0; 8], [[square[0]]; 8]);
                     for column in 0..8 {

@@ -62,6 +62,7 @@ pub const TARGET: Target = Target {
     channel_multiple: 4,
     byte_winners: true,
     bf16_images: false,
+    chaining: None,
     lanes: session::LANES,
 };
 

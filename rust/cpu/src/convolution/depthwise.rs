@@ -6,23 +6,29 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 
 use super::Geometry;
+use super::sliding::Sliding;
 use super::sweep::{Span, Sweep};
-use crate::kernel::{Call, Kernel, Packing, Ptr, Scratch, pieces, tasks_for};
+use crate::kernel::{Call, Kernel, Packing, Ptr, RowKernel, Scratch, tasks_for};
 use crate::simd::{self, Vector, for_each_strip, load_strip};
 use crate::sink::Sink;
 use crate::threads::share;
 use crate::transpose::{Matrix, transpose, transpose_all};
 
-/// The pixels of a row that are computed together.
-const SLIDE: usize = 6;
+/// Neighbouring rows share their input, so a thread gets several tasks only if each has so many.
+const AMPLE_ROWS: usize = 12;
+
+/// The elements of a thread's input and output that its cache can hold.
+const CACHED_IMAGES: usize = 256 << 10;
 
 pub fn compile<V: Vector>(geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
-    Box::new(Depthwise::<V> { geometry, sweep, vector: PhantomData })
+    let sliding = Sliding::new(&geometry, sweep.is_backward);
+    Box::new(Depthwise::<V> { geometry, sweep, sliding, vector: PhantomData })
 }
 
 struct Depthwise<V> {
     geometry: Geometry,
     sweep: Sweep,
+    sliding: Option<Sliding>,
     vector: PhantomData<V>,
 }
 
@@ -48,6 +54,14 @@ impl Stretch {
 }
 
 impl<V: Vector> Kernel for Depthwise<V> {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: 0, per_thread: self.sliding.map_or(0, |sliding| sliding.source_row()) }
+    }
+
+    fn by_rows(&self) -> Option<&dyn RowKernel> {
+        Some(self)
+    }
+
     fn packing(&self) -> Option<Packing> {
         Some(Packing { form: "taps x channels", elements: self.geometry.taps() * self.geometry.groups })
     }
@@ -59,19 +73,47 @@ impl<V: Vector> Kernel for Depthwise<V> {
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        let (channels, taps, filter) = (self.geometry.groups, self.geometry.taps(), call.inputs[1]);
-        call.each_part::<V>(
-            self.geometry.batch * self.sweep.rows.result_size,
-            (self.sweep.columns.result_size * channels.div_ceil(V::LANES)).saturating_mul(taps + 4),
+        let (channels, taps) = (self.geometry.groups, self.geometry.taps());
+        let rows = self.geometry.batch * self.sweep.rows.result_size;
+        let cycles = (rows * self.sweep.columns.result_size * channels.div_ceil(V::LANES)).saturating_mul(taps + 4);
+        let threads = call.pool.threads();
+        let Sweep { rows: down, columns: across, .. } = &self.sweep;
+        let pixels = down.source_size * across.source_size + down.result_size * across.result_size;
+        let fetches = self.geometry.batch * pixels * channels > threads * CACHED_IMAGES;
+        let tasks = tasks_for(cycles, threads).min((rows / AMPLE_ROWS / threads).max(1) * threads).min(rows);
+        call.each_task::<V>(
+            tasks,
             #[inline(always)]
             // SAFETY: by the caller; the rows are the task's own.
-            |rows, _| unsafe { self.rows(call, filter, rows) },
+            |task, scratch| unsafe { self.compute(call, share(rows, tasks, task), scratch, fetches) },
         );
         Ok(())
     }
 }
 
+impl<V: Vector> RowKernel for Depthwise<V> {
+    unsafe fn run_rows(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr) {
+        // SAFETY: by the caller.
+        unsafe { self.compute(call, rows, scratch, false) }
+    }
+}
+
 impl<V: Vector> Depthwise<V> {
+    unsafe fn compute(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr, fetches: bool) {
+        V::enter(
+            #[inline(always)]
+            // SAFETY: by the caller.
+            || unsafe {
+                match self.sliding {
+                    Some(sliding) => {
+                        sliding.rows::<V>([call.inputs[0], call.inputs[1], scratch], rows, call.sink, fetches)
+                    }
+                    None => self.rows(call, call.inputs[1], rows),
+                }
+            },
+        );
+    }
+
     #[inline(always)]
     unsafe fn rows(&self, call: &Call<'_>, filter: Ptr, rows: Range<usize>) {
         let (channels, line) = (self.geometry.groups, &self.sweep.columns);
@@ -82,16 +124,10 @@ impl<V: Vector> Depthwise<V> {
                     let source = call.inputs[0] + source_pixel.wrapping_mul(channels);
                     let sink = call.sink.at((result_row * line.result_size + across.first) * channels);
                     let stretch = Stretch { source, filter, sink, down, across };
-                    let slides = (across.taps, line.source_tap_step, line.source_step) == (3, 1, 1);
                     // SAFETY: spans name only taps within the source.
-                    unsafe {
-                        if slides && across.count >= SLIDE {
-                            self.slide(&stretch);
-                        } else {
-                            for_each_strip!(V, 0..channels, |N, first, last| self
-                                .strip::<N>(&stretch.at_channel(first), last));
-                        }
-                    }
+                    for_each_strip!(V, 0..channels, |N, first, last| unsafe {
+                        self.strip::<N>(&stretch.at_channel(first), last)
+                    });
                 }
             }
         }
@@ -105,54 +141,6 @@ impl<V: Vector> Depthwise<V> {
         let tap = row * self.geometry.columns.kernel + stretch.across.first_tap + x * columns.tap_step;
         let tap = if *is_backward { (self.geometry.taps() - 1).wrapping_sub(tap) } else { tap };
         stretch.filter + tap.wrapping_mul(self.geometry.groups)
-    }
-
-    /// For windows three wide and one apart, whose overlap is loaded once. The last pixels may be done twice.
-    unsafe fn slide(&self, stretch: &Stretch) {
-        V::enter(
-            #[inline(always)]
-            move || {
-                let (Sweep { rows, columns, .. }, channels) = (&self.sweep, self.geometry.groups);
-                let (source_row, result_pixel) =
-                    (rows.source_tap_step * columns.source_size * channels, columns.result_step * channels);
-                let weights = self.weights(stretch, 0, 0);
-                // Going backward these are negative, and wrap.
-                let distance =
-                    |y, x| (self.weights(stretch, y, x).0.addr().wrapping_sub(weights.0.addr()) as isize / 4) as usize;
-                let (weights_down, weights_across) = (distance(1, 0), distance(0, 1));
-                for first in
-                    (0..stretch.across.count).step_by(SLIDE).map(|first| first.min(stretch.across.count - SLIDE))
-                {
-                    let offsets: [usize; SLIDE] = std::array::from_fn(|i| (first + i) * result_pixel);
-                    for own in pieces(0..channels, V::LANES) {
-                        let (mut source, mut weights) =
-                            (stretch.source + first * channels + own.start, weights + own.start);
-                        let mut sums = [[V::zero()]; SLIDE];
-                        // SAFETY: by the caller.
-                        unsafe {
-                            for _ in 0..stretch.down.taps {
-                                match own.len() == V::LANES {
-                                    true => add_sliding::<V>(
-                                        &mut sums,
-                                        [source, weights],
-                                        [channels, weights_across],
-                                        V::LANES,
-                                    ),
-                                    false => add_sliding::<V>(
-                                        &mut sums,
-                                        [source, weights],
-                                        [channels, weights_across],
-                                        own.len(),
-                                    ),
-                                }
-                                (source, weights) = (source + source_row, weights + weights_down);
-                            }
-                            stretch.sink.at_channel(own.start).store_rows(offsets, sums, own.len());
-                        }
-                    }
-                }
-            },
-        );
     }
 
     unsafe fn strip<const N: usize>(&self, stretch: &Stretch, last: usize) {
@@ -199,32 +187,6 @@ impl<V: Vector> Depthwise<V> {
                 offsets[i] = (first + i) * columns.result_step * channels;
             }
             stretch.sink.store_rows(offsets, sums, last);
-        }
-    }
-}
-
-/// Adds one row of three taps to the sums of neighbouring pixels.
-#[inline(always)]
-unsafe fn add_sliding<V: Vector>(
-    sums: &mut [[V; 1]; SLIDE],
-    [mut source, weights]: [Ptr; 2],
-    [pixel, tap]: [usize; 2],
-    count: usize,
-) {
-    // SAFETY: by the caller.
-    unsafe {
-        let weights = [
-            V::load_up_to(weights, count),
-            V::load_up_to(weights + tap, count),
-            V::load_up_to(weights + tap + tap, count),
-        ];
-        let mut window = [V::zero(), V::load_up_to(source, count), V::load_up_to(source + pixel, count)];
-        for i in 0..SLIDE {
-            source = source + pixel;
-            window = [window[1], window[2], V::load_up_to(source + pixel, count)];
-            for x in 0..3 {
-                sums[i][0] = window[x].mul_add(weights[x], sums[i][0]);
-            }
         }
     }
 }

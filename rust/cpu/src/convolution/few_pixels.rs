@@ -10,7 +10,7 @@ use ferrocaffe_engine::Result;
 use super::Geometry;
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, Site, pieces};
 use crate::product::{Ahead, DOTS, Panels, Product, ROW_GROUP, Region, Row, Run, dots};
-use crate::simd::{Square, Vector};
+use crate::simd::{MAX_LANES, Vector};
 use crate::sink::Sink;
 use crate::transpose::{Matrix, transpose};
 
@@ -23,11 +23,11 @@ const CACHED_UNFOLDED: usize = 64 << 10;
 /// The filters whose sums are gathered, and then turned into pixels, together.
 const BLOCK: usize = 8 * ROW_GROUP;
 
+/// The processor follows rows of a page or more by itself, and unlike our requests that leaves its queue of misses free.
+const LONG_ROW: usize = 1024;
+
 /// Marks a tap that falls on padding.
 const PADDING: usize = usize::MAX;
-
-/// From so many elements of weights on, a second copy of them costs a net more than a little time does.
-const LARGE_NET: usize = 16 << 20;
 
 /// Whether the filter outweighs the input and the output, which are transposed in its stead.
 pub fn suits(site: Site<'_>, geometry: Geometry) -> bool {
@@ -35,14 +35,9 @@ pub fn suits(site: Site<'_>, geometry: Geometry) -> bool {
     if pixels > MOST_PIXELS || geometry.channels < LINE || geometry.filters * depth < LEAST_FILTER {
         return false;
     }
-    // At their size it is about a quarter slower than with a packed filter. It catches up sooner if there are several
+    // At their size it is about a third slower than with a packed filter. It catches up sooner if there are several
     // taps, since the direct way then has borders that make poor tiles.
-    let in_slots: usize = site.plan.slots.iter().map(|used| used.count).sum();
-    let margin = match geometry.taps() {
-        _ if site.is_stable(1) && in_slots > LARGE_NET => 1,
-        1 => 8,
-        _ => 2,
-    };
+    let margin = if geometry.taps() == 1 { 8 } else { 2 };
     geometry.filters * depth >= margin * pixels * (depth + geometry.filters) && site.has_filter_at_hand()
 }
 
@@ -137,12 +132,12 @@ impl<V: Vector> FewPixels<V> {
             unsafe {
                 for index in 0..self.panels.count() {
                     let (pixels, start, width) = self.panels.panel(index);
-                    for across in (0..width).step_by(V::Square::LANES) {
+                    for across in (0..width).step_by(V::LANES) {
                         let sources = &sources[pixels.end.min(pixels.start + across)..pixels.end];
-                        for some in pieces(channels.clone(), V::Square::LANES) {
+                        for some in pieces(channels.clone(), V::LANES) {
                             let to = unfolded + start + (some.start * taps + tap) * width + across;
                             let to = Matrix { start: to, stride: taps * width };
-                            turn_pixels::<V::Square>(input + some.start, sources, some.len(), to);
+                            turn_pixels::<V>(input + some.start, sources, some.len(), to);
                         }
                     }
                 }
@@ -185,12 +180,8 @@ impl<V: Vector> FewPixels<V> {
                     (false, true) => slice.end,
                     (false, false) => rows.end * depth,
                 };
-                ahead.add(Region {
-                    start: filter + next,
-                    rows: ROW_GROUP,
-                    stride: depth,
-                    length: self.slice.min(depth),
-                });
+                let length = Some(self.slice.min(depth)).filter(|&length| length < LONG_ROW).unwrap_or(0);
+                ahead.add(Region { start: filter + next, rows: ROW_GROUP, stride: depth, length });
                 ahead.during::<V>(rows.len() * slice.len() * self.panels.columns);
                 // SAFETY: the caller vouches for the filters, and the scratch has a row for each.
                 unsafe {
@@ -251,8 +242,8 @@ impl<V: Vector> FewPixels<V> {
 
 /// Stores so many channels of a square's worth of pixels, each channel as a row. Missing pixels are zeros.
 #[inline(always)]
-unsafe fn turn_pixels<S: Square>(input: Ptr, sources: &[usize], channels: usize, to: Matrix) {
-    let mut square = [S::zero(); 8];
+unsafe fn turn_pixels<S: Vector>(input: Ptr, sources: &[usize], channels: usize, to: Matrix) {
+    let mut square = [S::zero(); MAX_LANES];
     // SAFETY: by the caller.
     unsafe {
         for pixel in 0..S::LANES {

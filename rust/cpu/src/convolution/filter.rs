@@ -35,16 +35,18 @@ impl<V: Vector> Filter<V> {
         Region { start, rows: rows.len(), stride: channels * taps, length: within.len() * taps }
     }
 
-    /// Packs one panel at `to`, as if there were only these result and source channels.
-    pub unsafe fn pack(&self, filter: Ptr, group: usize, part: [Range<usize>; 2], to: Ptr) {
+    /// Packs one panel at `to`, as if there were only these result and source channels. Going forward, there may be a
+    /// factor for each filter.
+    pub unsafe fn pack(&self, filter: Ptr, factors: Option<Ptr>, group: usize, part: [Range<usize>; 2], to: Ptr) {
         let (taps, panel) = (self.geometry.taps(), Panels::<V>::new(0, part[0].len()));
+        let factors = factors.map(|factors| factors + group * self.geometry.filters + part[0].start);
         let (sources, Region { start, stride, length, .. }) = (part[1].len(), self.region(filter, group, part));
         V::enter(
             #[inline(always)]
             // SAFETY: the caller vouches for the panel, and a group's filter is `filters` x `channels` x `taps`.
             || unsafe {
                 if !self.is_backward {
-                    let from = Matrix { start, stride };
+                    let from = (Matrix { start, stride }, factors);
                     if taps == 1 {
                         return panel.pack_columns(from, sources, 0.., 0, to);
                     }
@@ -61,7 +63,13 @@ impl<V: Vector> Filter<V> {
                     (from.start + 8 * stride).prefetch_run(length);
                     match taps {
                         1 => panel.pack_rows(from, filter..filter + 1, 0..1, to),
-                        _ => panel.pack_columns(from, taps, (0..taps).rev().map(|tap| tap * sources + filter), 0, to),
+                        _ => panel.pack_columns(
+                            (from, None),
+                            taps,
+                            (0..taps).rev().map(|tap| tap * sources + filter),
+                            0,
+                            to,
+                        ),
                     }
                 }
             },

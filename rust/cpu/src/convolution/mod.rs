@@ -1,10 +1,12 @@
 //! Convolution of channels-last images, and its gradients.
 
+mod cut;
 mod depthwise;
 mod direct;
 mod few_pixels;
 mod filter;
 mod filter_gradient;
+mod sliding;
 mod sweep;
 mod unfolded;
 mod winograd;
@@ -53,6 +55,11 @@ impl Geometry {
         let vectors = self.groups * self.filters.div_ceil(V::LANES);
         (self.output_pixels() * vectors).saturating_mul(self.channels * self.taps() + 8) / 2
     }
+}
+
+/// Whether a forward pass is best done by a kernel that can take a few rows at a time.
+pub fn goes_by_rows(convolution: &Convolution) -> bool {
+    Geometry::new(convolution).is_some_and(|geometry| !winograd::is_possible(geometry))
 }
 
 /// The kernel for a convolution or one of its gradients, if there is one for its geometry.

@@ -7,7 +7,7 @@ use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::{Element, PoolMethod, Pooling};
 
 use super::Winners;
-use crate::kernel::{Call, Kernel, Ptr, Site, pieces};
+use crate::kernel::{Call, Kernel, Ptr, RowKernel, Site, pieces};
 use crate::simd::{Vector, for_each_strip, load_strip};
 
 pub fn forward<V: Vector>(site: Site<'_>, geometry: Pooling) -> Box<dyn Kernel> {
@@ -74,6 +74,21 @@ impl<V: Vector> Kernel for Forward<V> {
             }
         });
         Ok(())
+    }
+
+    fn by_rows(&self) -> Option<&dyn RowKernel> {
+        self.winners.is_none().then_some(self)
+    }
+}
+
+impl<V: Vector> RowKernel for Forward<V> {
+    unsafe fn run_rows(&self, call: &Call<'_>, rows: Range<usize>, _: Ptr) {
+        for row in rows {
+            // SAFETY: by the caller.
+            for_each_strip!(V, 0..self.geometry.channels, |N, first, last| unsafe {
+                self.strip::<N>(call, Strip { row, first, last, spare: 0 })
+            });
+        }
     }
 }
 

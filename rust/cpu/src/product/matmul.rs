@@ -110,7 +110,7 @@ impl<V: Vector> Blocked<V> {
                 if shape.right_transposed {
                     let from = Matrix { start: right + columns.start * shape.depth + depth.start, stride: shape.depth };
                     for index in 0..panels.count() {
-                        panels.pack_columns(from, depth.len(), 0.., index, packed);
+                        panels.pack_columns((from, None), depth.len(), 0.., index, packed);
                     }
                 } else {
                     let start = right + depth.start * shape.columns + columns.start;

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::kernel::{Ptr, pieces};
-use crate::simd::{Square, Vector};
+use crate::simd::{MAX_LANES, Vector};
 use crate::transpose::{Matrix, load_columns};
 
 /// A `depth` x `columns` matrix, cut into panels of columns that are as wide as a tile. The panels follow each other,
@@ -83,28 +83,34 @@ impl<V: Vector> Panels<V> {
     }
 
     /// Packs a panel from a source that has a row for each column. The source's first `count` columns become the rows
-    /// that `rows` yields.
+    /// that `rows` yields. There may be a factor for each column.
     #[inline(always)]
     pub unsafe fn pack_columns(
         &self,
-        from: Matrix,
+        (from, factors): (Matrix, Option<Ptr>),
         count: usize,
         mut rows: impl Iterator<Item = usize>,
         index: usize,
         packed: Ptr,
     ) {
         let (columns, start, width) = self.panel(index);
-        for piece in pieces(0..count, V::Square::LANES) {
-            let mut places = [Ptr::NULL; 8];
+        for piece in pieces(0..count, V::LANES) {
+            let mut places = [Ptr::NULL; MAX_LANES];
             for place in &mut places[..piece.len()] {
                 *place = packed + start + rows.next().unwrap_or(0) * width;
             }
-            for across in pieces(0..width, V::Square::LANES) {
+            for across in pieces(0..width, V::LANES) {
                 let corner = from.start + (columns.start + across.start) * from.stride + piece.start;
                 let present = columns.len().saturating_sub(across.start);
                 // SAFETY: as for `pack_rows`.
                 unsafe {
-                    let square = load_columns::<V::Square>(corner, from.stride, present, piece.len());
+                    let mut square = load_columns::<V>(corner, from.stride, present, piece.len());
+                    if let Some(factors) = factors {
+                        let factors = V::load_up_to(factors + columns.start + across.start, present);
+                        for row in 0..V::LANES {
+                            square[row] = square[row] * factors;
+                        }
+                    }
                     store_rows(square, places, piece.len(), across.start);
                 }
             }
@@ -113,7 +119,7 @@ impl<V: Vector> Panels<V> {
 }
 
 #[inline(always)]
-unsafe fn store_rows<S: Square>(square: [S; 8], places: [Ptr; 8], count: usize, offset: usize) {
+unsafe fn store_rows<S: Vector>(square: [S; MAX_LANES], places: [Ptr; MAX_LANES], count: usize, offset: usize) {
     for row in 0..S::LANES {
         if row < count {
             // SAFETY: by the caller.

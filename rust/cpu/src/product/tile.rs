@@ -6,12 +6,15 @@
 use std::ops::Range;
 
 use super::{Ahead, Panels};
-use crate::kernel::{Ptr, pieces};
+use crate::kernel::{LINE, Ptr, pieces};
 use crate::simd::Vector;
 use crate::sink::Sink;
 
 /// So many rows make whole tiles of every height.
 pub const ROW_GROUP: usize = 24;
+
+/// So many elements ahead a panel is fetched into the first cache, which the processor does too late by itself.
+const PANEL_AHEAD: usize = 384;
 
 /// Where a row starts in the left operand and in the output.
 #[derive(Clone, Copy, Default)]
@@ -203,6 +206,9 @@ unsafe fn add_products<V: Vector, const M: usize, const N: usize>(
     // SAFETY: by the caller.
     unsafe {
         let factors = crate::simd::load_strip::<V, N>(right, V::LANES);
+        for line in 0..(N * V::LANES).div_ceil(LINE) {
+            (right + PANEL_AHEAD + line * LINE).prefetch_near();
+        }
         for i in 0..M {
             let factor = V::splat((starts[i] + at).read());
             for j in 0..N {

@@ -85,8 +85,8 @@ pub trait Vector:
     const LANES: usize;
     const REGISTERS: usize;
 
-    /// The vector with which to transpose. It has at most 8 lanes.
-    type Square: Square;
+    /// The vector with which to transpose matrices that may be thin. It has at most 8 lanes.
+    type Narrow: Vector;
 
     /// Runs `work`, which must be `#[inline(always)]`, as a function that is compiled for the instruction set.
     fn enter<R>(work: impl FnOnce() -> R) -> R;
@@ -108,6 +108,9 @@ pub trait Vector:
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sqrt(self) -> Self;
     fn trunc(self) -> Self;
+
+    /// Transposes the first [`Vector::LANES`] rows.
+    fn transpose(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES];
 
     /// `self` unless `other` is greater.
     fn max(self, other: Self) -> Self;
@@ -174,12 +177,6 @@ pub trait Vector:
         }
         lanes[0]
     }
-}
-
-/// A vector of which a square can be transposed in registers.
-pub trait Square: Vector {
-    /// Transposes the first [`Vector::LANES`] rows.
-    fn transpose(rows: [Self; 8]) -> [Self; 8];
 }
 
 /// `N` vectors of consecutive elements. The last holds `last` elements.

@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
-use super::{Square, Vector};
+use super::{MAX_LANES, Vector};
 use crate::kernel::Ptr;
 
 const LANES: usize = 4;
@@ -61,7 +61,12 @@ impl Vector for Portable {
     const LANES: usize = LANES;
     const REGISTERS: usize = 16;
 
-    type Square = Self;
+    type Narrow = Self;
+
+    #[inline(always)]
+    fn transpose(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+        from_fn(|column| lanes!(|row| rows[row].0[column % LANES]))
+    }
 
     #[inline(never)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -146,12 +151,5 @@ impl Vector for Portable {
     #[inline(always)]
     fn exponent_to_mantissa(self) -> Self {
         lanes!(|lane| f32::from_bits(self.0[lane].to_bits() >> 23))
-    }
-}
-
-impl Square for Portable {
-    #[inline(always)]
-    fn transpose(rows: [Self; 8]) -> [Self; 8] {
-        from_fn(|column| lanes!(|row| rows[row].0[column % LANES]))
     }
 }

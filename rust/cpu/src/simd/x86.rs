@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
-use super::{Square, Vector};
+use super::{MAX_LANES, Vector};
 use crate::kernel::Ptr;
 
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ impl Vector for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
 
-    type Square = Self;
+    type Narrow = Self;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -133,12 +133,8 @@ impl Vector for Avx2 {
         fn exponent_to_mantissa(self) -> Self {
             Self(_mm256_castsi256_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0))))
         }
-    }
-}
 
-impl Square for Avx2 {
-    intrinsics! {
-        fn transpose(rows: [Self; 8]) -> [Self; 8] {
+        fn transpose(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
             let (mut pairs, mut quads, mut columns) = ([rows[0].0; 8], [rows[0].0; 8], rows);
             for i in [0, 2, 4, 6] {
                 pairs[i] = _mm256_unpacklo_ps(rows[i].0, rows[i + 1].0);
@@ -166,7 +162,7 @@ impl Vector for Avx512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
 
-    type Square = Avx2;
+    type Narrow = Avx2;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -219,6 +215,29 @@ impl Vector for Avx512 {
 
         fn exponent_to_mantissa(self) -> Self {
             Self(_mm512_castsi512_ps(_mm512_srli_epi32::<23>(_mm512_castps_si512(self.0))))
+        }
+
+        // Squares of four within each quarter of a vector, and then the quarters themselves.
+        fn transpose(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+            let (mut quads, mut columns) = ([rows[0].0; MAX_LANES], rows);
+            for first in [0, 4, 8, 12] {
+                let [a, b, c, d] = [rows[first].0, rows[first + 1].0, rows[first + 2].0, rows[first + 3].0];
+                let (low, high) = ([_mm512_unpacklo_ps(a, b), _mm512_unpacklo_ps(c, d)], [_mm512_unpackhi_ps(a, b), _mm512_unpackhi_ps(c, d)]);
+                quads[first] = _mm512_shuffle_ps::<0x44>(low[0], low[1]);
+                quads[first + 1] = _mm512_shuffle_ps::<0xEE>(low[0], low[1]);
+                quads[first + 2] = _mm512_shuffle_ps::<0x44>(high[0], high[1]);
+                quads[first + 3] = _mm512_shuffle_ps::<0xEE>(high[0], high[1]);
+            }
+            for i in 0..4 {
+                let [a, b, c, d] = [quads[i], quads[i + 4], quads[i + 8], quads[i + 12]];
+                let even = [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0x88>(c, d)];
+                let odd = [_mm512_shuffle_f32x4::<0xDD>(a, b), _mm512_shuffle_f32x4::<0xDD>(c, d)];
+                columns[i] = Self(_mm512_shuffle_f32x4::<0x88>(even[0], even[1]));
+                columns[i + 4] = Self(_mm512_shuffle_f32x4::<0x88>(odd[0], odd[1]));
+                columns[i + 8] = Self(_mm512_shuffle_f32x4::<0xDD>(even[0], even[1]));
+                columns[i + 12] = Self(_mm512_shuffle_f32x4::<0xDD>(odd[0], odd[1]));
+            }
+            columns
         }
     }
 }

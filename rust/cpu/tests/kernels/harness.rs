@@ -74,6 +74,10 @@ impl Case {
         self.given(shape, self.numbers(shape::count(shape)))
     }
 
+    pub fn stable(&self, shape: &[usize]) -> Var<'_> {
+        self.slot(shape, self.numbers(shape::count(shape)), true).0
+    }
+
     /// A source that may be stable.
     pub fn weights(&self, shape: &[usize]) -> Var<'_> {
         self.slot(shape, self.numbers(shape::count(shape)), self.flip()).0

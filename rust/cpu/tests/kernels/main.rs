@@ -1,5 +1,6 @@
 //! Every operation against the reference, with random shapes and epilogues, on each instruction set.
 
+mod chains;
 mod elementwise;
 mod harness;
 mod products;
@@ -24,10 +25,14 @@ fn main() -> ExitCode {
         products::large_matrix_products,
         products::convolutions,
         products::depthwise_convolutions,
+        products::sliding_depthwise_convolutions,
         products::large_convolutions,
+        products::filters_of_a_large_net,
         products::large_filters_with_factors,
         products::dense_small_windows,
         products::more_axes_and_unfolding,
+        chains::random_chains,
+        chains::large_images_form_chains,
         windows::gathering_and_scattering,
         windows::ranking,
         windows::pooling,

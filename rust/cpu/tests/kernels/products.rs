@@ -50,6 +50,19 @@ pub fn depthwise_convolutions(bench: &mut Bench) {
     });
 }
 
+/// Windows of 3x3, with every padding and every number of rows that are computed together.
+pub fn sliding_depthwise_convolutions(bench: &mut Bench) {
+    bench.compare(80, TOLERANCE, |case| {
+        let (groups, stride) = (case.channels(), case.size(1, 2));
+        let axis = |_| {
+            let pad = case.size(0, 2);
+            square(1, [1; 3], [case.size(3 - pad, 14), 3, stride, pad]).axes[0]
+        };
+        let axes = (0..2).map(axis).collect();
+        convolve(case, &Convolution { batch: case.size(1, 3), channels: groups, filters: groups, groups, axes });
+    });
+}
+
 pub fn square(
     batch: usize,
     [channels, filters, groups]: [usize; 3],
@@ -70,6 +83,8 @@ pub fn large_convolutions(bench: &mut Bench) {
         square(5, [16, 24, 1], [32, 5, 1, 2]),
         square(2, [450, 136, 1], [9, 1, 2, 0]),
         square(3, [64, 256, 1], [13, 1, 1, 0]),
+        square(2, [300, 200, 1], [19, 1, 1, 0]),
+        square(1, [24, 24, 24], [90, 3, 1, 1]),
         square(1, [64, 48, 2], [37, 3, 1, 1]),
         square(2, [72, 72, 72], [40, 3, 2, 1]),
         square(2, [21, 21, 21], [17, 3, 1, 1]),
@@ -92,14 +107,32 @@ pub fn large_filters_with_factors(bench: &mut Bench) {
                 [case.size(3, 7), 3, case.size(1, 2), case.size(0, 1)],
             ),
         };
-        let stable = |shape: &[usize]| case.slot(shape, case.numbers(shape.iter().product()), true).0;
-        let mut output =
-            case.source(&geometry.input_shape()).convolve(stable(&geometry.filter_shape()), None, &geometry);
-        for _ in 0..case.size(0, 2) {
-            let factors = stable(&[1, filters, 1, 1]);
-            output = output * if case.flip() { factors } else { factors.exp() } + stable(&[1, filters, 1, 1]);
-        }
-        case.output_with_epilogue(output);
+        convolve_with_factors(case, &geometry);
+    });
+}
+
+fn convolve_with_factors(case: &Case, geometry: &Convolution) {
+    let per_filter = || case.stable(&[1, geometry.filters, 1, 1]);
+    let mut output =
+        case.source(&geometry.input_shape()).convolve(case.stable(&geometry.filter_shape()), None, geometry);
+    for _ in 0..case.size(0, 2) {
+        output = output * if case.flip() { per_filter() } else { per_filter().exp() } + per_filter();
+    }
+    case.output_with_epilogue(output);
+}
+
+/// A net with many weights keeps no packed filters for few pixels, and packs them piece by piece.
+pub fn filters_of_a_large_net(bench: &mut Bench) {
+    const WEIGHTS: usize = (16 << 20) + 1;
+    bench.backends.truncate(2);
+    bench.compare(1, TOLERANCE, |case| {
+        case.output(case.given(&[WEIGHTS], vec![1.0; WEIGHTS]).slice(0, 0, 1));
+        let geometries = [
+            square(1, [600, 70, 1], [14, 1, 1, 0]),
+            square(2, [140, 150, 2], [19, 3, 2, 1]),
+            square(1, [5, 9, 1], [9, 2, 1, 3]),
+        ];
+        geometries.iter().cycle().take(9).for_each(|geometry| convolve_with_factors(case, geometry));
     });
 }
 

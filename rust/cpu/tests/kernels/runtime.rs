@@ -58,6 +58,9 @@ pub fn a_stable_filter_is_packed_again_when_it_changes(bench: &mut Bench) {
 pub fn a_warm_run_allocates_nothing(bench: &mut Bench) {
     let case = Case::new(0);
     convolve(&case, &square(4, [20, 50, 1], [12, 5, 1, 0]));
+    let (first, second) = (square(1, [3, 32, 1], [70, 3, 1, 1]), square(1, [32, 8, 1], [70, 1, 1, 0]));
+    let chained = case.source(&first.input_shape()).convolve(case.stable(&first.filter_shape()), None, &first);
+    case.output(chained.convolve(case.stable(&second.filter_shape()), None, &second));
     let scores = case.source(&[64, 300]).matmul(false, case.source(&[100, 300]), true, None);
     case.output(scores.softmax(1).ln().sum());
     let (graph, contents) = case.finish();

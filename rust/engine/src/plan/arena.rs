@@ -85,6 +85,13 @@ fn blocks(plan: &Plan, owners: &[ValueId], lanes: usize) -> Vec<Block> {
             (blocks[at].last, blocks[at].users[*lane]) = (index, Some(index));
         }
     }
+    for chain in &plan.chains {
+        let passed_on = |value| plan.steps[chain.clone()].iter().any(|step| step.node.outputs == [value]);
+        let operands = plan.steps[chain.clone()].iter().flat_map(|step| step.node.operands());
+        for at in operands.filter(|&value| !passed_on(value)).filter_map(|value| indices[owners[value]]) {
+            blocks[at].last = blocks[at].last.max(chain.end - 1);
+        }
+    }
     blocks
 }
 

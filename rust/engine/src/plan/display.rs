@@ -55,6 +55,9 @@ impl fmt::Display for Plan {
             if !step.waits.is_empty() {
                 write!(f, " after {:?}", step.waits)?;
             }
+            if self.chains.iter().any(|chain| chain.contains(&index) && chain.contains(&(index + 1))) {
+                write!(f, " by rows")?;
+            }
             writeln!(f)?;
         }
         Ok(())

@@ -4,6 +4,7 @@
 
 mod affine;
 mod arena;
+mod chains;
 mod constants;
 mod display;
 mod elements;
@@ -24,6 +25,7 @@ use std::ops::Range;
 pub use crate::ir::Stage;
 use crate::ir::{Convolution, Graph, Layout, Node, Op, Slot, Tensor, ValueId};
 use crate::{Precision, Result, shape};
+pub use chains::{Chaining, MAX_CHAIN};
 pub(crate) use prune::prune;
 
 /// What a backend wants of its plans.
@@ -60,6 +62,8 @@ pub struct Target {
     /// Whether two-dimensional convolutions work on bf16. Formulas, copies, pooling and LRN then meet either type in
     /// any operand; all other operations see only f32.
     pub bf16_images: bool,
+    /// Which steps form [`Plan::chains`], if any do.
+    pub chaining: Option<Chaining>,
     /// How many steps may run side by side.
     pub lanes: usize,
 }
@@ -82,6 +86,7 @@ impl Target {
         channel_multiple: 1,
         byte_winners: false,
         bf16_images: false,
+        chaining: None,
         lanes: 1,
     };
 
@@ -153,6 +158,9 @@ pub struct Plan {
     pub values: Vec<Value>,
     /// Ordered by stage.
     pub steps: Vec<Step>,
+    /// Runs of steps that may be interleaved. Only the next step reads each one's output, and the last one's overlaps no
+    /// operand of any.
+    pub chains: Vec<Range<usize>>,
     pub slots: Vec<SlotUse>,
     pub arena_bytes: usize,
     pub constants_bytes: usize,
@@ -206,6 +214,7 @@ impl Plan {
         moments::fuse(&mut graph);
         let (mut plan, owners) = slots::bind(graph);
         constants::place(&mut plan, &owners, target);
+        plan.chains = target.chaining.map_or_else(Vec::new, |chaining| chains::find(&plan, &owners, chaining));
         let order = lanes::assign(&mut plan, &owners, target.lanes);
         arena::lay_out(&mut plan, &owners, order);
         Ok(plan)

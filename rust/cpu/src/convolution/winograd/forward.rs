@@ -290,7 +290,7 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
             #[inline(always)]
             // SAFETY: the caller vouches for room for the slice, before and after its transform.
             move || unsafe {
-                self.filter.pack(call.inputs[1], group, part, taps);
+                self.filter.pack(call.inputs[1], None, group, part, taps);
                 for at in (0..sources * width).step_by(V::LANES) {
                     both_axes!(
                         R => A,

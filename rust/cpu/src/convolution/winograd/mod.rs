@@ -18,14 +18,25 @@ use crate::simd::Vector;
 /// The side of a tile of the result.
 const TILE: usize = 4;
 
+/// With fewer source channels, the transforms cost more than they save.
+const LEAST_SOURCES: usize = 8;
+
+fn suits_window(Geometry { rows, columns, .. }: Geometry) -> bool {
+    let is_dense = |axis: Axis| axis.stride == 1 && axis.dilation == 1 && axis.pad < axis.kernel;
+    is_dense(rows) && is_dense(columns) && rows.kernel == columns.kernel && matches!(rows.kernel, 3 | 5)
+}
+
+/// Whether a forward pass may be done this way.
+pub fn is_possible(geometry: Geometry) -> bool {
+    suits_window(geometry) && geometry.channels >= LEAST_SOURCES
+}
+
 /// The kernel, if the geometry allows one and it promises to be faster than the direct way.
 pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry) -> Option<Box<dyn Kernel>> {
-    let Geometry { rows, columns, .. } = geometry;
-    let is_dense = |axis: Axis| axis.stride == 1 && axis.dilation == 1 && axis.pad < axis.kernel;
-    if !(is_dense(rows) && is_dense(columns) && rows.kernel == columns.kernel && pays::<V>(site, geometry)) {
+    if !(suits_window(geometry) && pays::<V>(site, geometry)) {
         return None;
     }
-    match (rows.kernel, &site.node.op) {
+    match (geometry.rows.kernel, &site.node.op) {
         (3, Op::ConvolveFilterGradient(_)) => Some(gradient::compile::<V, 3, 6>(geometry, site.threads)),
         (5, Op::ConvolveFilterGradient(_)) => Some(gradient::compile::<V, 5, 8>(geometry, site.threads)),
         (3, _) => Some(forward::compile::<V, 3, 6>(site, geometry)),
@@ -50,5 +61,5 @@ fn pays<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
     let products = sources as f64 * result_vectors;
     let transforms = tiles * (source_vectors + result_vectors) * TILE_TRANSFORM + products * FILTER_TRANSFORM;
     let direct = geometry.output_pixels() as f64 * geometry.taps() as f64 * products;
-    sources >= 8 && points * (tiles * products + transforms) < 0.8 * direct
+    sources >= LEAST_SOURCES && points * (tiles * products + transforms) < 0.8 * direct
 }
