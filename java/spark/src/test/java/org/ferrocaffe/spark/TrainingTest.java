@@ -8,6 +8,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
 import java.nio.file.Files;
@@ -19,7 +20,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
 import java.util.function.IntUnaryOperator;
 import org.apache.spark.ml.Pipeline;
 import org.apache.spark.ml.PipelineModel;
@@ -224,21 +227,47 @@ class TrainingTest {
     @ParameterizedTest
     @ValueSource(strings = {"average", "allreduce"})
     void trainingOutlivesAKilledExecutor(String mode) throws Exception {
+        killAnExecutor(mode, 2, training -> awaitSnapshot(2, training));
+    }
+
+    @Test
+    void trainingOutlivesAnExecutorKilledWhileNcclRuns() throws Exception {
+        assumeTrue(Cluster.HAS_GPU, "needs a GPU");
+        int interval = 400;
+        killAnExecutor("allreduce", interval, training -> {
+            long start = awaitSnapshot(interval, training);
+            long round = awaitSnapshot(2 * interval, training) - start;
+            System.out.println("A round of " + interval + " steps took " + round + " ms");
+            Background.pause(round * 2 / 3);
+        });
+    }
+
+    /** Returns the time in milliseconds. */
+    private long awaitSnapshot(int iteration, Future<?> training) {
+        while (!hasSnapshot(iteration) && !training.isDone()) {
+            Background.pause(5);
+        }
+        return TimeUnit.NANOSECONDS.toMillis(System.nanoTime());
+    }
+
+    private boolean hasSnapshot(int iteration) {
+        return Files.exists(folder.resolve("run_iter_" + iteration + ".solverstate"));
+    }
+
+    /** Trains until the third snapshot, which must be that of an undisturbed run, and come within a minute. */
+    private void killAnExecutor(String mode, int interval, Consumer<Future<?>> awaitMoment) throws Exception {
         List<String> executors = Tasks.executorProcesses();
         assertTrue(!executors.contains(Tasks.process()) && !executors.get(0).equals(executors.get(1)));
-        CaffeEstimator estimator = estimator(mode, "max_iter: 6 snapshot: 2").setSnapshotPrefix(folder + "/run")
-            .setSlotTimeout(300);
+        int last = 3 * interval;
+        CaffeEstimator estimator = estimator(mode, "max_iter: " + last + " snapshot: " + interval)
+            .setSnapshotPrefix(folder + "/run").setSlotTimeout(300);
         Dataset<Row> frame = frame();
         CompletableFuture<CaffeModel> training = CompletableFuture.supplyAsync(() -> estimator.fit(frame));
-        while (!Files.exists(folder.resolve("run_iter_2.solverstate")) && !training.isDone()) {
-            Thread.sleep(5);
-        }
+        awaitMoment.accept(training);
         assertEquals(0, new ProcessBuilder("sh", "-c", "kill -9 " + executors.get(0)).start().waitFor());
-        assertFalse(Files.exists(folder.resolve("run_iter_6.solverstate")), "the kill came too late");
-        assertSameWeights(trainAlone(2 * HALF, 6), training.get(1, TimeUnit.MINUTES), "hidden", "scores");
-        for (int iteration = 2; iteration <= 6; iteration += 2) {
-            assertTrue(Files.exists(folder.resolve("run_iter_" + iteration + ".solverstate")));
-        }
+        assertFalse(hasSnapshot(last), "the kill came too late");
+        assertSameWeights(trainAlone(2 * HALF, last), training.get(1, TimeUnit.MINUTES), "hidden", "scores");
+        assertTrue(hasSnapshot(interval) && hasSnapshot(2 * interval) && hasSnapshot(last));
         new Slots(Cluster.SPARK.sparkContext(), 300).await(2);
     }
 
