@@ -1,25 +1,4 @@
-// Pooling over small windows, and its gradient, where a thread takes a patch of pixels. Neighbours then share their
-// loads, and every tap is a constant. `packs` counts patches. The host defines the window's HEIGHT and WIDTH, its two
-// strides, and PATCH_HEIGHT and PATCH_WIDTH as multiples of them.
-
-struct PatchParams {
-  PoolParams pool;
-  // In one image.
-  Divisor patch_rows, patch_columns;
-};
-
-// A thread's patch.
-struct Patch {
-  u32 item, row, column, channel;
-
-  DEVICE Patch(const PatchParams& p, u32 pack_width) : item(thread_index() * pack_width) {
-    channel = p.pool.channels.pop(item), column = p.patch_columns.pop(item), row = p.patch_rows.pop(item);
-  }
-
-  DEVICE u32 index(const PoolParams& p, u32 height, u32 width, u32 y, u32 x) const {
-    return ((item * height + y) * width + x) * p.channels.value + channel;
-  }
-};
+// Pooling over small windows, and its gradient, by patches.
 
 // The maximum, with strides of 1. The first greatest of the rows' first greatest elements is the window's.
 template <int N>
@@ -27,7 +6,7 @@ DEVICE void pool_patches(const PatchParams& patches) {
   constexpr u32 ROWS = PATCH_HEIGHT + HEIGHT - 1, COLUMNS = PATCH_WIDTH + WIDTH - 1;
   const PoolParams& p = patches.pool;
   if (thread_index() >= p.packs) return;
-  const Patch patch(patches, N);
+  const Patch patch(patches, thread_index() * N);
   const u32 top = patch.row * PATCH_HEIGHT, left = patch.column * PATCH_WIDTH, height = p.rows.input.value,
             width = p.columns.input.value;
   Pack<N> inputs[ROWS][COLUMNS];
@@ -65,37 +44,13 @@ DEVICE void pool_patches(const PatchParams& patches) {
   }
 }
 
-// Patches tile the padded input, so each meets the windows in the same way.
 template <int N>
 DEVICE void pool_gradient_patches(const PatchParams& patches) {
-  // The windows that begin before the patch and reach into it, and all that meet it.
-  constexpr u32 ABOVE = (HEIGHT - 1) / ROW_STRIDE, BEFORE = (WIDTH - 1) / COLUMN_STRIDE;
-  constexpr u32 ROWS = ABOVE + PATCH_HEIGHT / ROW_STRIDE, COLUMNS = BEFORE + PATCH_WIDTH / COLUMN_STRIDE;
   const PoolParams& p = patches.pool;
   if (thread_index() >= p.packs) return;
-  const Patch patch(patches, N);
+  const Patch patch(patches, thread_index() * N);
   Pack<N> totals[PATCH_HEIGHT][PATCH_WIDTH] = {};
-  UNROLLED(down, ROWS) UNROLLED(across, COLUMNS) {
-    const u32 y = patch.row * (ROWS - ABOVE) + down - ABOVE, x = patch.column * (COLUMNS - BEFORE) + across - BEFORE;
-    const bool exists = y < p.rows.output.value && x < p.columns.output.value;
-    const u32 index = patch.index(p, p.rows.output.value, p.columns.output.value, y, x);
-    Pack<N> gradient = exists ? load<N>(p.input + index) : splat<N>(0.0f);
-    u32 winners = 0;
-    if constexpr (METHOD == AVERAGE) {
-      const float share = __frcp_rn(averaged(p.rows, y) * averaged(p.columns, x));
-      EACH(i) gradient.at[i] *= share;
-    } else if (exists) {
-      const u8* bytes = static_cast<const u8*>(p.winners) + index;
-      winners = N == 1 ? *bytes : *reinterpret_cast<const u32*>(bytes);
-    }
-    UNROLLED(row, PATCH_HEIGHT) UNROLLED(column, PATCH_WIDTH) {
-      const u32 tap_row = row + (ABOVE - down) * ROW_STRIDE, tap_column = column + (BEFORE - across) * COLUMN_STRIDE;
-      if (tap_row >= HEIGHT || tap_column >= WIDTH) continue;
-      const u32 differences = winners ^ (tap_row * WIDTH + tap_column) * 0x01010101;
-      EACH(i) if (METHOD == AVERAGE || (differences & 0xffu << 8 * i) == 0) totals[row][column].at[i] += gradient.at[i];
-    }
-  }
-
+  gather_gradient(p, patch, totals);
   UNROLLED(row, PATCH_HEIGHT) {
     const u32 y = patch.row * PATCH_HEIGHT + row - p.rows.pad, left = patch.column * PATCH_WIDTH - p.columns.pad;
     const auto exists = [&](u32 column) { return y < p.rows.input.value && left + column < p.columns.input.value; };

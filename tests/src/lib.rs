@@ -14,8 +14,10 @@ pub mod environment;
 mod harness;
 pub mod logs;
 pub mod nets;
+mod retargeted;
 mod simulated;
 mod tensors;
 
 pub use harness::{Executor, Need, Outcome, Suite};
+pub use retargeted::Retargeted;
 pub use tensors::{Tensor, TensorFile, relative_error, values_named};

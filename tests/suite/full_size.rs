@@ -7,13 +7,12 @@
 use std::sync::Arc;
 
 use ferrocaffe_cuda::{Kind, TARGET, backend, backend_preferring};
-use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Backend, Device, Net, NetOptions, Phase, Precision, Result, Session, context};
+use ferrocaffe_engine::{Backend, Net, NetOptions, Phase, Precision, context};
 use ferrocaffe_proto::files;
 use ferrocaffe_tests::nets::{self, noise};
-use ferrocaffe_tests::{Need, Outcome, Suite, environment, relative_error};
+use ferrocaffe_tests::{Need, Outcome, Retargeted, Suite, environment, relative_error};
 
 const NETS: [&str; 5] = ["lenet", "cifar10_quick", "alexnet", "googlenet", "resnet50"];
 
@@ -28,34 +27,9 @@ pub fn register(suite: &mut Suite) {
     }
 }
 
-/// A GPU whose plans are as the layers wrote them, but for the layouts that its kernels need.
-struct Unfused(Arc<dyn Backend>);
-
-impl Backend for Unfused {
-    fn device(&self) -> Device {
-        self.0.device()
-    }
-
-    fn description(&self) -> String {
-        self.0.description()
-    }
-
-    fn precision(&self, requested: Option<Precision>) -> Precision {
-        self.0.precision(requested)
-    }
-
-    fn target(&self) -> Target {
-        Target { image_layout: TARGET.image_layout, filter_layout: TARGET.filter_layout, ..Target::UNFUSED }
-    }
-
-    fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
-        self.0.memory()
-    }
-
-    fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
-        self.0.open(precision)
-    }
-}
+/// Plans as the layers wrote them, but for the layouts that a GPU's kernels need.
+const UNFUSED: Target =
+    Target { image_layout: TARGET.image_layout, filter_layout: TARGET.filter_layout, ..Target::UNFUSED };
 
 /// The diff of each parameter after so many passes, then the data and the diff of a blob in the middle.
 /// `jolt` changes the images by that share.
@@ -90,7 +64,7 @@ fn results(
 }
 
 fn check(name: &str) -> Outcome {
-    let (fused, unfused) = (backend(0)?, Arc::new(Unfused(backend_preferring(0, Some(Kind::Engine))?)));
+    let (fused, unfused) = (backend(0)?, Arc::new(Retargeted(backend_preferring(0, Some(Kind::Engine))?, UNFUSED)));
     let expected = results(name, unfused.clone(), Precision::Fp32, 1, 0.0)?;
     let errors = |actual: Vec<Vec<f32>>| -> Vec<f64> {
         actual.iter().zip(&expected).map(|(actual, expected)| relative_error(actual, expected, 1e-30)).collect()

@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::siblings_share_their_gradients_passes", siblings);
+    suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::bf16", bf16);
     for kind in Kind::ALL {
         for (precision, tolerance) in
@@ -160,6 +161,19 @@ fn siblings(executor: Executor) -> Outcome {
     let net = agrees_with_the_reference(&inception(), "all", executor.options(), 1e-4)?;
     let gradients = steps(&net, 2 * 24 * 5 * 6)?.into_iter().filter(|step| step.starts_with("convolve-"));
     assert_eq!(gradients.collect::<Vec<_>>(), ["convolve-filter-gradient 1", "convolve-input-gradient+add 1"]);
+    Ok(())
+}
+
+fn lrn_and_pooling(executor: Executor) -> Outcome {
+    let definition = FORCE_BACKWARD.to_owned()
+        + &input("x", &[2, 4, 12, 9])
+        + &convolution("a", "x", "num_output: 24 kernel_size: 1")
+        + &relu("a")
+        + &layer("lrn", "LRN", "a", "lrn", "")
+        + &layer("p", "Pooling", "lrn", "p", "pooling_param { kernel_size: 3 stride: 2 }");
+    let net = agrees_with_the_reference(&definition, "p", executor.options(), 1e-4)?;
+    let windows = steps(&net, 1)?.into_iter().filter(|step| step.contains("lrn") || step.contains("pool"));
+    assert_eq!(windows.collect::<Vec<_>>(), ["lrn-pool 2", "lrn-pool-gradient+gate 1"]);
     Ok(())
 }
 

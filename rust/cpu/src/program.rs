@@ -85,7 +85,13 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Pick | Op::Place { .. } => sampling::positions::<V>(site),
         Op::PoolRegions(regions) => sampling::pool_regions::<V>(site, *regions),
         Op::TopK { axis } => indexing::top_k::<V>(site, *axis),
-        Op::Reshape | Op::Moments | Op::ConvolvePlanes(_) | Op::Repack(_) | Op::RepackGradient(_) => return Ok(None),
+        Op::Reshape
+        | Op::Moments
+        | Op::LrnPool(..)
+        | Op::LrnPoolGradient(..)
+        | Op::ConvolvePlanes(_)
+        | Op::Repack(_)
+        | Op::RepackGradient(_) => return Ok(None),
     }))
 }
 

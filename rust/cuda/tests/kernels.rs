@@ -27,6 +27,9 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
 
     let features = image.convolve(filter, None, &convolution).relu();
     let (pooled, winners) = image.pool(&pooling, None);
+    let halving = Axis { input: 6, output: 3, stride: 2, ..axis };
+    let halving = Pooling { rows: halving, columns: halving, ..pooling };
+    let (halved, lrn_winners) = image.lrn(lrn).pool(&halving, None);
     let table = image.reshape(&[2 * channels, 36]);
     let unary = image.abs().exp().ln().sqrt().tanh().trunc().relu();
     let binary = ((unary + image - 1.0) * image / 3.0).pow(2.0).max(image).min(image).gate(image);
@@ -51,6 +54,7 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         pooled.pool_gradient(&pooling, winners),
         image.pool(&Pooling { method: PoolMethod::Average, ..pooling }, None).0,
         image.lrn_gradient(image.lrn(lrn), lrn),
+        image.lrn_gradient(halved.pool_gradient(&halving, lrn_winners), lrn),
         binary.greater(image).select(image.greater_or_equal(0.0), image.equal(builder.coordinate(&image.shape(), 1))),
         image.sum_per_channel(),
         indices.reduce_to(Reduction::Max, &[1]),

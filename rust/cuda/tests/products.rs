@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrocaffe_cuda::{Kind, backend_preferring, gpu_count};
-use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, PoolMethod, Pooling, Slot, Stage, Var};
+use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Slot, Stage, Var};
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
@@ -188,6 +188,27 @@ impl Case {
         vec![pooled.max(-9.0), self.with_epilogue(gradient)]
     }
 
+    /// The image is a convolution's, so that it may be bf16. Its whole numbers tie or lie far apart, in any precision.
+    fn lrn_pooling(&self) -> Vec<Var<'_>> {
+        let [rows, columns] = [(); 2].map(|()| {
+            let (input, (kernel, pad)) = (self.pick(&[5, 8, 13]), self.pick(&[(3, 0), (3, 1), (2, 0), (1, 0)]));
+            let output = usize::div_ceil(input + 2 * pad - kernel, 2) + 1;
+            Axis { input, output, kernel, stride: 2, pad, dilation: 1 }
+        });
+        let channels = self.pick(&[4, 8, 20, 120, 132]);
+        let pooling = Pooling { method: PoolMethod::Max, batch: 2, channels, rows, columns };
+        let (alpha, k) = self.pick(&[(0.1, 1.0), (0.3, 2.0)]);
+        let lrn = Lrn { size: self.pick(&[1, 3, 5, 5]), alpha, beta: self.pick(&[0.75, 0.4]), k };
+        let axes = [rows, columns].map(|axis| Axis { input: axis.input, output: axis.input, ..Axis::UNIT }).into();
+        let same = Convolution { batch: 2, channels, filters: channels, groups: channels, axes };
+        let ones = self.builder.filled(&same.filter_shape(), 1.0);
+        let image = self.noise(&same.input_shape()).trunc().convolve(ones, None, &same);
+        let (pooled, winners) = image.lrn(lrn).pool(&pooling, None);
+        let spread = self.noise(&pooling.output_shape()).pool_gradient(&pooling, winners);
+        let gradient = self.pick(&[false, true]).then(|| self.with_epilogue(image.lrn_gradient(spread, lrn)));
+        [pooled.max(-9.0)].into_iter().chain(gradient).collect()
+    }
+
     /// Formulas of large images and of numbers for each channel, as in BatchNorm.
     fn columns(&self) -> Vec<Var<'_>> {
         let channels = self.pick(&[4, 20, 64, 300, 1028]);
@@ -283,7 +304,7 @@ fn check(family: Family, seed: u64, backend: &dyn Backend, precision: Precision)
 
 fn main() {
     let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let families: [(&str, Family, Kind, &[Precision], u64); 10] = [
+    let families: [(&str, Family, Kind, &[Precision], u64); 11] = [
         ("convolution", Case::convolution, Kind::Tiled, &[Precision::Tf32, Precision::Bf16], 24),
         ("filter_gradient", Case::filter_gradient, Kind::FilterGradient, &[Precision::Tf32], 40),
         ("shifted", Case::shifted, Kind::Shifted, &[Precision::Tf32], 30),
@@ -293,6 +314,7 @@ fn main() {
         ("first_layer", Case::first_layer, Kind::Depthwise, &[Precision::Tf32], 24),
         ("joined_averages", Case::joined_averages, Kind::Depthwise, &[Precision::Fp32], 16),
         ("pooling", Case::pooling, Kind::Depthwise, &[Precision::Fp32], 24),
+        ("lrn_pooling", Case::lrn_pooling, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 24),
         ("columns", Case::columns, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
     ];
     // A sanitizer is a hundred times slower.

@@ -1,7 +1,7 @@
 //! A small net for each family of kernels.
 //!
 //! No verdict may hang on the seed, so rounding must never tip a comparison. ReLU, max pooling and top-k therefore see
-//! either the input itself or numbers that every precision computes exactly.
+//! the input itself, numbers that every precision computes exactly, or a few that lie far apart.
 
 use ferrocaffe_engine::Result;
 use ferrocaffe_proto::schema::NetParameter;
@@ -203,6 +203,15 @@ pub const CASES: &[Case] = &[
         mode: Mode::Training,
         inputs: &[("x", &[13, 7, 6])],
         layers: &[["LRN", "x", "y", "lrn_param { local_size: 7 alpha: 2 }"]],
+    },
+    Case {
+        family: "local response normalisation with pooling",
+        mode: Mode::Exact,
+        inputs: &[("x", &[20, 9, 8])],
+        layers: &[
+            ["LRN", "x", "a", "lrn_param { local_size: 5 alpha: 0.5 }"],
+            ["Pooling", "a", "y", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }"],
+        ],
     },
     Case {
         family: "softmax and its loss",

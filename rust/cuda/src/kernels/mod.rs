@@ -19,6 +19,7 @@ pub use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
 pub(crate) use planes::can_convolve_planes;
+pub(crate) use pooling::can_join_lrn;
 pub use tiled::{TILED_VARIANTS, small_product, tiled};
 pub use warpgroups::{FILTER_GRADIENT_VARIANTS, SHIFTED_VARIANTS, filter_gradient, shifted};
 pub use windows::{DEPTHWISE_VARIANTS, depthwise};
@@ -69,6 +70,7 @@ enum File {
     Indices,
     Lines,
     Lrn,
+    LrnPool,
     Map,
     Moments,
     Planes,
@@ -110,7 +112,8 @@ impl Source {
             File::Shifted => kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "shifted.cu"),
             File::Planes => kernel_files!("tensor_cores.cuh", "planes.cu"),
             File::Pool => kernel_files!("pool.cuh", "pool.cu"),
-            File::PoolPatches => kernel_files!("pool.cuh", "pool_patches.cu"),
+            File::PoolPatches => kernel_files!("pool.cuh", "patches.cuh", "pool_patches.cu"),
+            File::LrnPool => kernel_files!("pool.cuh", "patches.cuh", "lrn_pool.cu"),
             File::Repack => kernel_files!("repack.cu"),
             File::Sampling => kernel_files!("sampling.cu"),
             File::Random => kernel_files!("random.cu"),
@@ -209,6 +212,7 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         Op::Repack(geometry) | Op::RepackGradient(geometry) => windows::repack(plan, node, geometry),
         Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::pool(plan, node, pooling),
         Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),
+        Op::LrnPool(lrn, pooling) | Op::LrnPoolGradient(lrn, pooling) => pooling::with_lrn(plan, node, lrn, pooling),
         Op::Softmax { axis } | Op::TopK { axis } => lines(plan, node, *axis),
         Op::Random { stream } => {
             let count = plan.tensor(node.outputs[0]).count();

@@ -1,11 +1,11 @@
 //! Launches for pooling and its gradient.
 
-use ferrocaffe_engine::ir::{Axis, Element, Node, Op, PoolMethod, Pooling};
+use ferrocaffe_engine::ir::{Axis, Element, Lrn, Node, Op, PoolMethod, Pooling, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
-use super::windows::{REGISTER_PACK, entry_name};
-use super::{File, Launch, Params, pack_width, widest_pack};
+use super::windows::{PACKED_LRN_SIZE, REGISTER_PACK, entry_name};
+use super::{File, Launch, Params, WARP, pack_width, widest_pack};
 
 /// The most positions for which a kernel is unrolled.
 const UNROLLED_POSITIONS: usize = 9;
@@ -17,57 +17,122 @@ const PATCH_WINDOW: usize = 3;
 const FEW_PACKS: usize = 1 << 14;
 const TEAM: usize = 8;
 
+/// As in `lrn_pool.cu`.
+const WRITERS_PER_WARP: usize = WARP - 2;
+
+/// A step that pools, or spreads a gradient.
+struct Step<'a> {
+    plan: &'a Plan,
+    node: &'a Node,
+    pooling: &'a Pooling,
+    is_forward: bool,
+    fractions: Option<ValueId>,
+    winners: Option<ValueId>,
+}
+
+impl Step<'_> {
+    fn has_byte_winners(&self) -> bool {
+        self.winners.is_some_and(|winners| self.plan.tensor(winners).element == Element::U8)
+    }
+
+    /// What `pool.cuh` expects to be defined.
+    fn definitions(&self) -> String {
+        let method = match self.pooling.method {
+            PoolMethod::Max => 0,
+            PoolMethod::Average => 1,
+            PoolMethod::Stochastic => 2,
+        };
+        format!("constexpr u32 METHOD = {method};\nconstexpr bool WINNERS_ARE_BYTES = {};\n", self.has_byte_winners())
+    }
+
+    /// The `PoolParams` of `pool.cuh`.
+    fn params(&self, packs: usize) -> Params {
+        let Self { plan, node, pooling, fractions, winners, .. } = *self;
+        let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(winners);
+        params.words([packs]).divisor(pooling.channels).axis(&pooling.rows).axis(&pooling.columns)
+    }
+
+    /// The `PatchParams` of `patches.cuh`, and what that expects to be defined.
+    fn by_patches(&self, width: usize) -> (Params, String) {
+        let ([rows, columns], count) = patches(self.pooling, self.is_forward);
+        let of_axis = |(axis, [size, stride]): (Axis, [&str; 2])| {
+            let (Axis { kernel, stride: step, .. }, side) = (axis, patch_side(&axis));
+            format!("constexpr u32 {size} = {kernel}, {stride}_STRIDE = {step}, PATCH_{size} = {side};\n")
+        };
+        let axes = [self.pooling.rows, self.pooling.columns].into_iter();
+        let sizes: String = axes.zip([["HEIGHT", "ROW"], ["WIDTH", "COLUMN"]]).map(of_axis).collect();
+        (self.params(count / width).aligned().divisor(rows).divisor(columns), self.definitions() + &sizes)
+    }
+}
+
+fn patch_side(axis: &Axis) -> usize {
+    axis.stride.max(2)
+}
+
+/// The patches down and across one image, and the channels of all patches.
+fn patches(pooling: &Pooling, is_forward: bool) -> ([usize; 2], usize) {
+    let along = |axis: Axis| if is_forward { axis.output } else { axis.input + axis.pad }.div_ceil(patch_side(&axis));
+    let [rows, columns] = [pooling.rows, pooling.columns].map(along);
+    ([rows, columns], shape::count(&[pooling.batch, rows, columns, pooling.channels]))
+}
+
+/// A global window changes with the shape, which must not compile a kernel.
+fn is_global(pooling: &Pooling) -> bool {
+    [pooling.rows, pooling.columns].iter().all(|axis| axis.kernel == axis.input && axis.stride == 1 && axis.pad == 0)
+}
+
+fn suits_patches(pooling: &Pooling, is_forward: bool) -> bool {
+    !is_global(pooling)
+        && [pooling.rows, pooling.columns].iter().all(|axis| axis.kernel.max(axis.stride) <= PATCH_WINDOW)
+        && patches(pooling, is_forward).1 <= shape::MAX_COUNT
+}
+
 pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let (is_forward, axes) = (matches!(node.op, Op::Pool(_)), [pooling.rows, pooling.columns]);
     let (fractions, winners) = match is_forward {
         true => (node.inputs.get(1).copied(), node.outputs.get(1).copied()),
         false => (None, node.inputs.get(1).copied()),
     };
-    let are_bytes = winners.is_some_and(|winners| plan.tensor(winners).element == Element::U8);
-    let method = match pooling.method {
-        PoolMethod::Max => 0,
-        PoolMethod::Average => 1,
-        PoolMethod::Stochastic => 2,
-    };
-    let shared = format!("constexpr u32 METHOD = {method};\nconstexpr bool WINNERS_ARE_BYTES = {are_bytes};\n");
-    let params = |packs: usize| {
-        let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(winners);
-        axes.iter().fold(params.words([packs]).divisor(pooling.channels), Params::axis)
-    };
-    // A global window changes with the shape, which must not compile a kernel.
-    let is_global = axes.iter().all(|axis| axis.kernel == axis.input && axis.stride == 1 && axis.pad == 0);
-    let takes_patches = !is_global
-        && axes.iter().all(|axis| axis.kernel.max(axis.stride) <= PATCH_WINDOW)
-        && (are_bytes || winners.is_none())
+    let step = Step { plan, node, pooling, is_forward, fractions, winners };
+    let takes_patches = suits_patches(pooling, is_forward)
+        && (step.has_byte_winners() || winners.is_none())
         && (!is_forward || (pooling.method == PoolMethod::Max && axes.iter().all(|axis| axis.stride == 1)));
-
     if takes_patches {
-        let width = pack_width(REGISTER_PACK, &[pooling.channels]);
-        let side = |axis: Axis| axis.stride.max(2);
-        let [rows, columns] =
-            axes.map(|axis| if is_forward { axis.output } else { axis.input + axis.pad }.div_ceil(side(axis)));
-        let count = pooling.batch * rows * columns * pooling.channels;
-        if count <= shape::MAX_COUNT {
-            let params = params(count / width).aligned().divisor(rows).divisor(columns);
-            let mut launch = Launch::packed(File::PoolPatches, &(entry_name(node) + "_patches"), width, count, params);
-            let of_axis = |(axis, [size, stride]): (Axis, [&str; 2])| {
-                let Axis { kernel, stride: step, .. } = axis;
-                format!("constexpr u32 {size} = {kernel}, {stride}_STRIDE = {step}, PATCH_{size} = {};\n", side(axis))
-            };
-            let sizes: String = axes.into_iter().zip([["HEIGHT", "ROW"], ["WIDTH", "COLUMN"]]).map(of_axis).collect();
-            launch.source.generated = shared + &sizes;
-            return launch;
-        }
+        let (width, count) = (pack_width(REGISTER_PACK, &[pooling.channels]), patches(pooling, is_forward).1);
+        let (params, definitions) = step.by_patches(width);
+        let mut launch = Launch::packed(File::PoolPatches, &(entry_name(node) + "_patches"), width, count, params);
+        launch.source.generated = definitions;
+        return launch;
     }
 
     let (count, width) =
         (plan.tensor(node.outputs[0]).count(), pack_width(widest_pack(plan, node), &[pooling.channels]));
     let bounds = axes.map(|axis| if is_forward { axis.kernel } else { axis.kernel.div_ceil(axis.stride) });
-    let [height, breadth] = if shape::count(&bounds) <= UNROLLED_POSITIONS && !is_global { bounds } else { [0; 2] };
-    let packs = count / width;
+    let is_unrolled = shape::count(&bounds) <= UNROLLED_POSITIONS && !is_global(pooling);
+    let ([height, breadth], packs) = (if is_unrolled { bounds } else { [0; 2] }, count / width);
     let takes_teams = is_forward && pooling.method == PoolMethod::Average && height == 0 && packs <= FEW_PACKS;
     let (entry, team) = if takes_teams { ("average_by_team".into(), TEAM) } else { (entry_name(node), 1) };
-    let mut launch = Launch::packed(File::Pool, &entry, width, count * team, params(packs));
-    launch.source.generated = format!("{shared}constexpr u32 HEIGHT = {height}, WIDTH = {breadth};\n");
+    let mut launch = Launch::packed(File::Pool, &entry, width, count * team, step.params(packs));
+    launch.source.generated = format!("{}constexpr u32 HEIGHT = {height}, WIDTH = {breadth};\n", step.definitions());
+    launch
+}
+
+/// With a smaller stride each pixel would be normalised too often, and with a larger one patches outgrow the registers.
+pub(crate) fn can_join_lrn(lrn: &Lrn, pooling: &Pooling) -> bool {
+    (pooling.method, pooling.rows.stride, pooling.columns.stride) == (PoolMethod::Max, 2, 2)
+        && lrn.size <= PACKED_LRN_SIZE
+        && pooling.channels.is_multiple_of(REGISTER_PACK)
+        && [true, false].into_iter().all(|is_forward| suits_patches(pooling, is_forward))
+}
+
+pub(super) fn with_lrn(plan: &Plan, node: &Node, lrn: &Lrn, pooling: &Pooling) -> Launch {
+    let is_forward = matches!(node.op, Op::LrnPool(..));
+    let winners = if is_forward { node.outputs.get(1) } else { node.inputs.get(2) }.copied();
+    let step = Step { plan, node, pooling, is_forward, fractions: None, winners };
+    let (params, definitions) = step.by_patches(REGISTER_PACK);
+    let params = params.optional(node.inputs.get(1).copied()).floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k]);
+    let warps = (patches(pooling, is_forward).1 / REGISTER_PACK).div_ceil(WRITERS_PER_WARP);
+    let mut launch = Launch::new(File::LrnPool, entry_name(node), warps * WARP, params);
+    launch.source.generated = format!("{definitions}constexpr u32 REACH = {};\n", lrn.size / 2);
     launch
 }

@@ -7,7 +7,7 @@ use ferrocaffe_engine::shape::{self, MAX_AXES};
 use super::{BLOCK, File, Launch, Params, WARP, is_settled, pack_width, widest_pack};
 
 /// The widest LRN window that the packed kernels hold in registers.
-const PACKED_LRN_SIZE: usize = 5;
+pub(super) const PACKED_LRN_SIZE: usize = 5;
 
 /// The pack of kernels that hold several in registers, whatever the element type.
 pub(super) const REGISTER_PACK: usize = 4;

@@ -225,6 +225,10 @@ pub enum Op {
     Lrn(Lrn),
     /// (input, output gradient) -> input gradient, in the spatial layout.
     LrnGradient(Lrn),
+    /// `Pool` of `Lrn`, with winners as bytes. Only a target that joins the two gets it.
+    LrnPool(Lrn, Pooling),
+    /// (output gradient, input, winners) -> input gradient, for `LrnPool`.
+    LrnPoolGradient(Lrn, Pooling),
     /// (input) -> probabilities along an axis.
     Softmax { axis: usize },
     /// (input) -> (values, positions) of the greatest elements along an axis, best first. Of equal elements the later
@@ -277,6 +281,8 @@ impl Op {
             Self::PoolGradient(_) => "pool-gradient",
             Self::Lrn(_) => "lrn",
             Self::LrnGradient(_) => "lrn-gradient",
+            Self::LrnPool(..) => "lrn-pool",
+            Self::LrnPoolGradient(..) => "lrn-pool-gradient",
             Self::Softmax { .. } => "softmax",
             Self::TopK { .. } => "top-k",
             Self::Copy { .. } => "copy",

@@ -26,8 +26,10 @@ pub(super) fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> b
             let Some(at) = producers[value].filter(|_| readers[value].len() == 1 && !kept[value]) else { continue };
             let Some(producer) = nodes[at].as_ref() else { continue };
             let Some(epilogue) = work.after(producer.epilogue) else { continue };
-            // Formulas gate for free as they read, whereas a library's result may need another pass for it.
-            if matches!(work, Work::Gate(_)) && readers_can_gate && producer.epilogue.is_empty() {
+            // Formulas gate for free as they read, whereas a library's result may need another pass for it, and
+            // a gate that only formulas read need not be stored at all.
+            let is_costly = |gate| producer.epilogue.is_empty() || is_repeated(&gate);
+            if matches!(work, Work::Gate(gate) if is_costly(gate)) && readers_can_gate {
                 continue;
             }
             // An addend that a formula makes for this sum alone is better merged with the sum than stored for it.

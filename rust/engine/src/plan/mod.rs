@@ -6,12 +6,14 @@ mod affine;
 mod arena;
 mod chains;
 mod constants;
+mod covariance;
 mod display;
 mod elements;
 mod epilogue;
 mod inline;
 mod lanes;
 mod layout;
+mod lrn_pooling;
 mod moments;
 mod padding;
 mod pooled;
@@ -23,7 +25,7 @@ mod thin_inputs;
 use std::ops::Range;
 
 pub use crate::ir::Stage;
-use crate::ir::{Convolution, Graph, Layout, Node, Op, Slot, Tensor, ValueId};
+use crate::ir::{Convolution, Graph, Layout, Lrn, Node, Op, Pooling, Slot, Tensor, ValueId};
 use crate::{Precision, Result, shape};
 pub use chains::{Chaining, MAX_CHAIN};
 pub(crate) use prune::prune;
@@ -47,6 +49,10 @@ pub struct Target {
     pub widens_thin_inputs: bool,
     /// Whether such a convolution becomes [`Op::ConvolvePlanes`] instead, in TF32 and with no filter gradient.
     pub convolves_planes: fn(&Convolution) -> bool,
+    /// Whether the BatchNorm after a 1x1 convolution is done on that convolution's input side, in TF32.
+    pub normalises_by_covariance: fn(&Convolution) -> bool,
+    /// Whether LRN and the pooling after it become [`Op::LrnPool`], and their gradients [`Op::LrnPoolGradient`].
+    pub joins_lrn_and_pooling: fn(&Lrn, &Pooling) -> bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
     pub takes_epilogue: fn(&Op) -> bool,
     /// The layout of the images of two-dimensional convolution, pooling and LRN.
@@ -79,6 +85,8 @@ impl Target {
         merges_siblings: false,
         widens_thin_inputs: false,
         convolves_planes: |_| false,
+        normalises_by_covariance: |_| false,
+        joins_lrn_and_pooling: |_, _| false,
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
         filter_layout: Layout::Plain,
@@ -94,7 +102,7 @@ impl Target {
     pub fn at(self, precision: Precision) -> Self {
         match precision {
             Precision::Tf32 => self,
-            Precision::Fp32 => Self { convolves_planes: |_| false, ..self },
+            Precision::Fp32 => Self { convolves_planes: |_| false, normalises_by_covariance: |_| false, ..self },
             // Alignment is in bytes, and the elements are half as large.
             Precision::Bf16 => {
                 Self { bf16_images: true, channel_multiple: 2 * self.channel_multiple, ..self.at(Precision::Fp32) }
@@ -170,6 +178,7 @@ impl Plan {
     /// Plans the computation of the graph's outputs.
     pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
         prune(&mut graph);
+        let graph = covariance::rewrite(graph, target.normalises_by_covariance)?;
         let mut graph = moments::expand(graph, target.has_moments)?;
         if target.selects_pixels {
             pooled::select_pixels(&mut graph);
@@ -212,6 +221,7 @@ impl Plan {
             elements::narrow_images(&mut graph);
         }
         moments::fuse(&mut graph);
+        lrn_pooling::join(&mut graph, target.joins_lrn_and_pooling);
         let (mut plan, owners) = slots::bind(graph);
         constants::place(&mut plan, &owners, target);
         plan.chains = target.chaining.map_or_else(Vec::new, |chaining| chains::find(&plan, &owners, chaining));

@@ -95,6 +95,12 @@ struct Array {
     values: Vec<f32>,
 }
 
+impl Array {
+    fn zeros(shape: &Shape) -> Result<Self> {
+        Ok(Self { shape: shape.clone(), values: try_zeros(shape::count(shape))? })
+    }
+}
+
 /// Runs one step of a plan on host memory. A fast backend may use it for operations that are not worth a kernel.
 ///
 /// # Safety
@@ -103,10 +109,7 @@ pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Ad
     // SAFETY: every value that is loaded is an operand of the node.
     let operand = |value: ValueId| unsafe { load(plan.tensor(value), address(value)) };
     let inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
-    let zeros = |&value: &ValueId| {
-        let tensor = plan.tensor(value);
-        Ok(Array { shape: tensor.shape.clone(), values: try_zeros(tensor.count())? })
-    };
+    let zeros = |&value: &ValueId| Array::zeros(&plan.tensor(value).shape);
     let mut outputs = node.outputs.iter().map(zeros).collect::<Result<Vec<_>>>()?;
     compute(node, &inputs, &mut outputs)?;
 
@@ -156,9 +159,19 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Unfold(geometry) | Op::Repack(geometry) => products::unfold(geometry, &inputs[0], &mut outputs[0]),
         Op::Fold(geometry) | Op::RepackGradient(geometry) => products::fold(geometry, &inputs[0], &mut outputs[0]),
         Op::Pool(pooling) => windows::pool(pooling, inputs, outputs),
-        Op::PoolGradient(pooling) => windows::pool_gradient(pooling, inputs, &mut outputs[0]),
+        Op::PoolGradient(pooling) => windows::pool_gradient(pooling, &inputs[0], inputs.get(1), &mut outputs[0]),
         Op::Lrn(lrn) => windows::lrn(lrn, &inputs[0], &mut outputs[0]),
         Op::LrnGradient(lrn) => windows::lrn_gradient(lrn, &inputs[0], &inputs[1], &mut outputs[0]),
+        Op::LrnPool(lrn, pooling) => {
+            let mut normalised = Array::zeros(&inputs[0].shape)?;
+            windows::lrn(lrn, &inputs[0], &mut normalised);
+            windows::pool(pooling, &[normalised], outputs);
+        }
+        Op::LrnPoolGradient(lrn, pooling) => {
+            let mut spread = Array::zeros(&inputs[1].shape)?;
+            windows::pool_gradient(pooling, &inputs[0], inputs.get(2), &mut spread);
+            windows::lrn_gradient(lrn, &inputs[1], &spread, &mut outputs[0]);
+        }
         Op::TopK { axis } => indexing::top_k(*axis, &inputs[0], outputs),
         Op::Copy { offsets } => indexing::copy(offsets, &inputs[0], &mut outputs[0]),
         Op::Concat { axis } => indexing::concat(*axis, inputs, &mut outputs[0]),

@@ -43,11 +43,11 @@ pub(super) fn pool(pooling: &Pooling, inputs: &[Array], outputs: &mut [Array]) {
     }
 }
 
-pub(super) fn pool_gradient(pooling: &Pooling, inputs: &[Array], result: &mut Array) {
-    for (output, &gradient) in inputs[0].values.iter().enumerate() {
+pub(super) fn pool_gradient(pooling: &Pooling, gradients: &Array, winners: Option<&Array>, result: &mut Array) {
+    for (output, &gradient) in gradients.values.iter().enumerate() {
         let (divisor, elements) = window(pooling, output);
         for (tap, index) in elements {
-            result.values[index] += match inputs.get(1) {
+            result.values[index] += match winners {
                 None => gradient / divisor,
                 Some(winners) if winners.values[output] == tap as f32 => gradient,
                 Some(_) => 0.0,

@@ -1,0 +1,35 @@
+//! Joins LRN with the pooling after it, and their gradients, so that the large image between them never reaches memory.
+
+use crate::ir::{Element, Graph, Lrn, Node, Op, Pooling};
+
+/// Runs when layouts and element types are settled, since the joint steps keep them.
+pub(super) fn join(graph: &mut Graph, can_join: fn(&Lrn, &Pooling) -> bool) {
+    let (producers, readers, kept) = (graph.producers(), graph.readers(), graph.kept());
+    let mut is_absorbed = vec![false; graph.nodes.len()];
+    for index in 0..graph.nodes.len() {
+        let second = &graph.nodes[index];
+        let between = match second.op {
+            Op::Pool(_) => second.inputs[0],
+            Op::LrnGradient(_) => second.inputs[1],
+            _ => continue,
+        };
+        let Some(at) = producers[between].filter(|_| readers[between].len() == 1 && !kept[between]) else { continue };
+        let first = &graph.nodes[at];
+        let (op, inputs, winners) = match (&first.op, &second.op, &first.inputs[..]) {
+            (&Op::Lrn(lrn), &Op::Pool(pooling), &[image]) if can_join(&lrn, &pooling) => {
+                (Op::LrnPool(lrn, pooling), vec![image], second.outputs.get(1).copied())
+            }
+            (&Op::PoolGradient(pooling), &Op::LrnGradient(lrn), &[gradient, winners]) if can_join(&lrn, &pooling) => {
+                (Op::LrnPoolGradient(lrn, pooling), vec![gradient, second.inputs[0], winners], Some(winners))
+            }
+            _ => continue,
+        };
+        let has_byte_winners = winners.is_none_or(|winners| graph.values[winners].element == Element::U8);
+        if has_byte_winners && first.epilogue.is_empty() && first.stage == second.stage {
+            graph.nodes[index] = Node { op, inputs, ..second.clone() };
+            is_absorbed[at] = true;
+        }
+    }
+    let mut is_absorbed = is_absorbed.into_iter();
+    graph.nodes.retain(|_| is_absorbed.next() == Some(false));
+}
