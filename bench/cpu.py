@@ -1,13 +1,12 @@
 """Measures Ferrocaffe on the CPU, called from Java, beside its peers, and prints Markdown tables.
 
 All sides get the same number of threads. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
-Memory is the peak resident size of a whole process, in MiB; Ferrocaffe's includes the JVM.
-"Held" is the part of it that blobs and plans hold.
+Memory is the peak resident size of a whole process, in MiB.
 
-  training   forward and backward, against PyTorch and Caffe, in time and memory
+  training   forward and backward, against PyTorch and Caffe
   opencv     the models in FERROCAFFE_SHARED/pretrained on their stored inputs, against OpenCV 4
   onnx       three classifiers at batch 1, against ONNX Runtime on Ferrocaffe's export
-  memory     ResNet-50 inference, against Caffe
+  memory     training and ResNet-50 inference, against Caffe
   growth     time and memory at ten times the batch
   large      ResNet-50 training at batch 64, against PyTorch; for many cores
   scaling    ResNet-50 training at batch 16 on 1, 2, 4... threads; for many cores
@@ -27,6 +26,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import nets
@@ -42,6 +42,12 @@ def row(*cells: object) -> None:
 
 def heading(*cells: str) -> None:
     print("\n| " + " | ".join(cells) + " |\n" + "|---" * len(cells) + "|", flush=True)
+
+
+def in_turns(*measures: Callable[[], Run], rounds: int = 5) -> list[Run]:
+    """Each side's median run of several. They take turns, since a shared host changes its speed within seconds."""
+    turns = [[measure() for measure in measures] for _ in range(rounds)]
+    return [sorted(runs, key=lambda run: run.ms)[rounds // 2] for runs in zip(*turns, strict=True)]
 
 
 class Benchmarks:
@@ -94,20 +100,19 @@ class Benchmarks:
         return [peer.ms, ratios[-1]] if peer else ["failed", ""]
 
     def training(self) -> None:
-        heading("Net (batch)", "Ferrocaffe", "Of the peak", "PyTorch", "Ratio", "Caffe", "Ratio", "Held", "MiB", "Caffe's MiB")
+        heading("Net (batch)", "Ferrocaffe", "Of the peak", "PyTorch", "Ratio", "Caffe", "Ratio")
         to_torch: list[float] = []
         to_caffe: list[float] = []
         for name, benchmark in nets.NETS.items():
             self.training_row(name, benchmark.cpu_batch, to_torch, to_caffe)
-        row("Geometric mean", "", "", "", mean(to_torch), "", mean(to_caffe), "", "", "")
+        row("Geometric mean", "", "", "", mean(to_torch), "", mean(to_caffe))
 
     def training_row(self, name: str, batch: int, to_torch: list[float], to_caffe: list[float]) -> None:
         net = self.training_net(name, batch)
         ours = self.sides.train(net)
         torch, caffe = self.attempt(lambda: self.sides.torch(net, self.layouts)), self.attempt(lambda: self.sides.caffe_training(net))
         times = [*self.against(ours, torch, to_torch), *self.against(ours, caffe, to_caffe)]
-        sizes = [ours.held_mib, ours.mib, caffe.mib if caffe else ""]
-        row(f"{name} ({batch})", ours.ms, self.share_of_peak(ours.products, ours.ms), *times, *sizes)
+        row(f"{name} ({batch})", ours.ms, self.share_of_peak(ours.products, ours.ms), *times)
 
     def opencv(self) -> None:
         shared = Path(os.environ.get("FERROCAFFE_SHARED", "../shared"))
@@ -126,11 +131,17 @@ class Benchmarks:
         heading("Net (batch)", "Ferrocaffe", "Of the peak", "ONNX Runtime", "Ratio")
         for name in ("mobilenet", "googlenet", "resnet50"):
             model, products = self.classifier(name, 1)
-            ours = self.sides.predict(model)
-            row(f"{name} (1)", ours.ms, self.share_of_peak(products, ours.ms), *self.against(ours, self.sides.onnxruntime(model), []))
+            ours, theirs = in_turns(partial(self.sides.predict, model), partial(self.sides.onnxruntime, model))
+            row(f"{name} (1)", ours.ms, self.share_of_peak(products, ours.ms), *self.against(ours, theirs, []))
 
     def memory(self) -> None:
-        heading("Inference (batch)", "MiB", "Caffe's MiB", "Ratio")
+        heading("Training (batch)", "`ferrocaffe train`", "`caffe train`", "Ratio", "From Java", "Of that, blobs and plans")
+        for name, benchmark in nets.NETS.items():
+            net = self.training_net(name, benchmark.cpu_batch)
+            (ours, caffe), java = self.sides.solver_mibs(net), self.sides.train(net)
+            row(f"{name} ({benchmark.cpu_batch})", ours, caffe, caffe / ours, java.mib, java.held_mib)
+        row("A JVM that only prints its version", "", "", "", self.sides.execute("java", "-version")[1], "")
+        heading("Inference (batch)", "From Java", "`caffe test`", "Ratio")
         for batch in (1, 10):
             model = self.classifier("resnet50", batch)[0]
             ours, caffe = self.sides.predict(model).mib, self.sides.caffe_inference_mib(model)
@@ -139,7 +150,8 @@ class Benchmarks:
     def growth(self) -> None:
         heading("Training (batches)", "ms", "ms", "Growth", "MiB", "MiB", "Growth")
         for name, batch in (("cifar10_quick", 100), ("googlenet", 2), ("resnet50", 2)):
-            small, large = (self.sides.train(self.training_net(name, size)) for size in (batch, 10 * batch))
+            files = [nets.write(name, nets.NETS[name], size, self.folder / str(size)) for size in (batch, 10 * batch)]
+            small, large = in_turns(*(partial(self.sides.train, file) for file in files), rounds=3)
             times, sizes = [small.ms, large.ms, large.ms / small.ms], [small.mib, large.mib, large.mib / small.mib]
             row(f"{name} ({batch}, {10 * batch})", *times, *sizes)
 

@@ -140,6 +140,13 @@ class Sides:
             raise Failed("caffe time printed no average")
         return Run(float(average[1]), mib)
 
+    def solver_mibs(self, net: Path) -> tuple[float, float]:
+        """The peak memory of `ferrocaffe train` and of `caffe train`, with one solver."""
+        solver = net.with_suffix(".solver")
+        rule = 'base_lr: 0.001 momentum: 0.9 weight_decay: 0.0005 lr_policy: "fixed" max_iter: 3'
+        solver.write_text(f"net: {json.dumps(str(net))} {rule} snapshot_after_train: false solver_mode: CPU")
+        return self.execute("ferrocaffe", "train", "-solver", solver)[1], self.real_caffe("train", "-solver", solver)[1]
+
     def caffe_inference_mib(self, model: Deployed) -> float:
         return self.real_caffe("test", "-model", model.definition, "-weights", model.weights, "-iterations", 1)[1]
 

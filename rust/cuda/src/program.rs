@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::ir::Op;
 use ferrocaffe_engine::plan::{Plan, Stage};
-use ferrocaffe_engine::{Address, Bindings, Program, Result, error};
+use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
 use parking_lot::Mutex;
 
 use crate::driver::Graph;
@@ -99,10 +99,12 @@ impl GpuProgram {
         for step in self.untuned.extract_if(.., |step| steps.contains(step)) {
             let choice = Choice { resources, plan, step };
             // SAFETY: the caller vouches for the bindings, and the previous run has finished.
-            let winner =
-                choice.proven()?.map_or_else(|| unsafe { choice.contest(&address_of) }, |proven| Ok(Some(proven)))?;
-            if let Some(winner) = winner {
-                self.routines[step] = winner;
+            let contest = || unsafe { choice.contest(&address_of) };
+            match choice.proven().and_then(|proven| proven.map_or_else(contest, |proven| Ok(Some(proven)))) {
+                Ok(Some(winner)) => self.routines[step] = winner,
+                Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
+                // The guess needs nothing more.
+                _ => {}
             }
         }
         let is_timed =

@@ -1,5 +1,7 @@
 //! What is enqueued for one step: a library call, kernels of ours, or the one and then the others.
 
+use std::cell::Cell;
+
 use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result, shape};
@@ -35,6 +37,8 @@ pub(crate) enum Call {
 pub(crate) struct Routine {
     call: Option<Call>,
     kernels: Vec<(Function, Launch)>,
+    /// The library may still have to load the call's kernels.
+    is_cold: Cell<bool>,
 }
 
 /// Where a routine runs, and on what.
@@ -51,7 +55,7 @@ pub(crate) struct Site<'a> {
 impl Routine {
     pub fn new(gpu: &Gpu, call: Option<Call>, launches: Vec<Launch>) -> Result<Self> {
         let kernels = launches.into_iter().map(|launch| Ok((gpu.function(&launch)?, launch)));
-        Ok(Self { call, kernels: kernels.collect::<Result<_>>()? })
+        Ok(Self { is_cold: call.is_some().into(), call, kernels: kernels.collect::<Result<_>>()? })
     }
 
     /// A library call that does the first part of a node's epilogue, and kernels for what is left.
@@ -79,6 +83,10 @@ impl Routine {
         let lane = &resources.lanes[site.lane];
         let (bias, addend) = (node.epilogue.bias.map(address_of), node.epilogue.addend.map(address_of));
         let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
+        if self.is_cold.get() {
+            resources.gpu.memory.make_headroom()?;
+            self.is_cold.set(false);
+        }
         match &self.call {
             Some(Call::Convolution { engine, fused, runs, element }) => {
                 let roles = [Role::First, Role::Second, Role::Result, Role::Bias, Role::Addend];

@@ -102,11 +102,17 @@ pub(crate) struct Resources {
 impl Resources {
     pub fn cudnn(&self, lane: usize) -> Result<&cudnn::Handle> {
         let lane = &self.lanes[lane];
-        lane.cudnn.get_or_try_init(|| cudnn::Handle::new(self.gpu.libraries.cudnn, &lane.stream))
+        lane.cudnn.get_or_try_init(|| {
+            self.gpu.memory.make_headroom()?;
+            cudnn::Handle::new(self.gpu.libraries.cudnn, &lane.stream)
+        })
     }
 
     pub fn cublas(&self) -> Result<&cublas::Handle> {
-        self.cublas.get_or_try_init(|| cublas::Handle::new(self.gpu.libraries.cublas))
+        self.cublas.get_or_try_init(|| {
+            self.gpu.memory.make_headroom()?;
+            cublas::Handle::new(self.gpu.libraries.cublas)
+        })
     }
 
     /// Makes a lane's workspace at least this large, which may move it. Nothing may be running.

@@ -194,6 +194,9 @@ impl<'a> Ways<'a> {
     fn engines(&mut self, kind: Kind) -> Result<&Engines> {
         let (op, epilogue, handle) = (&self.node().op, self.fused_part(kind), self.resources.cudnn(0)?);
         let element = self.element();
+        if !self.engines.contains_key(&kind) {
+            self.resources.gpu.memory.make_headroom()?;
+        }
         Ok(self.engines.entry(kind).or_insert_with(|| {
             let found =
                 Engines::find(handle, op, &epilogue, kind.separates_groups(), element, self.resources.precision);
@@ -212,6 +215,7 @@ impl<'a> Ways<'a> {
     fn algorithms(&mut self) -> Result<&[Algorithm]> {
         if self.algorithms.is_none() {
             let handle = self.resources.cublas()?;
+            self.resources.gpu.memory.make_headroom()?;
             let found = self.product()?.map(|(product, _)| product.algorithms(handle, MAX_ALGORITHMS));
             self.algorithms = found.and_then(|found| found.inspect_err(|cause| log::debug!("{cause}")).ok());
         }
@@ -227,7 +231,9 @@ impl<'a> Ways<'a> {
         let (node, handle) = (self.node(), self.resources.cudnn(0)?);
         let operands: usize =
             node.inputs.iter().chain(&node.outputs).map(|&value| self.plan.tensor(value).bytes()).sum();
-        let engine = self.engines(kind)?.build(handle, index).ok();
+        let (memory, engines) = (&self.resources.gpu.memory, self.engines(kind)?);
+        memory.make_headroom()?;
+        let engine = engines.build(handle, index).ok();
         let engine = engine.filter(|engine| engine.workspace_bytes <= operands + GENEROUS_WORKSPACE_BYTES);
         let runs = node.op.convolution().filter(|_| kind.separates_groups()).map_or(1, |geometry| geometry.groups);
         let element = self.element();

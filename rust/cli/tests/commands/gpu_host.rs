@@ -314,7 +314,7 @@ fn on_a_nearly_full_card_the_doctor_passes_or_lacks_memory() {
         others.extend((!is_healthy && !lacks_memory).then_some(free / MIB));
         is_healthy
     };
-    let least = (512 * MIB..=1280 * MIB).step_by(64 * MIB).find(passes_with);
+    let least = (512 * MIB..=1280 * MIB).step_by(32 * MIB).find(passes_with);
     println!(
         "It passed with {:?} MiB free, and failed for other reasons with {others:?}",
         least.map(|free| free / MIB)

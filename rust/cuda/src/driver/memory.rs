@@ -17,9 +17,9 @@ use super::{Context, Event, Stream, call, out_of_memory};
 /// How much freed memory the pool keeps for the next allocation instead of returning it to the card.
 const RETAINED_BYTES: u64 = 256 << 20;
 
-/// What our allocations leave free. NVIDIA's libraries load each kernel when it is first used, and may crash if they
-/// find the card full.
-const HEADROOM_BYTES: usize = 64 << 20;
+/// What our allocations leave free, and what must be free whenever NVIDIA's libraries may make a handle or load a kernel.
+/// They can crash if they find the card full.
+const HEADROOM_BYTES: usize = 128 << 20;
 
 pub(crate) struct Memory {
     context: Context,
@@ -122,11 +122,23 @@ impl Memory {
                 return Ok(());
             }
         }
-        if self.context.free_and_total_bytes()?.0 < HEADROOM_BYTES {
-            return Err(out_of_memory("the libraries need headroom"));
-        }
+        self.see_headroom()?;
         self.checked_pool_bytes.store(pool_bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn see_headroom(&self) -> Result<()> {
+        match self.context.free_and_total_bytes()?.0 < HEADROOM_BYTES {
+            true => {
+                Err(out_of_memory(&format!("CUDA's libraries need {} MiB for their kernels", HEADROOM_BYTES >> 20)))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Goes before a library call that may take memory, since earlier ones may have used up the headroom.
+    pub fn make_headroom(&self) -> Result<()> {
+        self.see_headroom().or_else(|_| self.trim().and_then(|()| self.see_headroom()))
     }
 
     /// Returns to the card what the pool holds unused.
