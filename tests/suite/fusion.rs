@@ -102,6 +102,8 @@ fn small_classifier() -> Outcome {
         "reduce 1",
     ];
     assert_eq!(steps(&net, 4 * 8 * 32 * 32)?, expected);
+    // The first bias's gradient is summed on the small side of pooling.
+    assert!(!steps(&net, 4 * 8 * 64 * 64)?.iter().any(|step| step.starts_with("reduce")));
     Ok(())
 }
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Formula, Op, Tensor, Term};
+use super::{Formula, Op, Reduction, Tensor, Term};
+use crate::shape::{self, Shape};
 
 /// An index into [`Graph::values`].
 pub type ValueId = usize;
@@ -87,6 +88,13 @@ impl Node {
         let term = *formula.terms.last()?;
         let in_order = !matches!(term, Term::Binary(_, a, b) if (a, b) != (0, 1));
         (in_order && *formula == Formula::of_inputs(self.inputs.len(), term)).then_some(term)
+    }
+
+    /// Whether the node does no more than sum its input along every axis but 1.
+    pub fn sums_channels(&self, shape_of: impl Fn(ValueId) -> Shape) -> bool {
+        matches!(&self.op, Op::Reduce { reduction: Reduction::Sum, formula, domain } if *formula == Formula::identity()
+            && self.epilogue.is_empty()
+            && shape_of(self.outputs[0]) == shape::per_channel(domain))
     }
 
     /// The image whose mean and variance the node gives, and those two.

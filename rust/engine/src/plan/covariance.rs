@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::prune;
 use crate::Result;
-use crate::ir::{Axis, Binary, Builder, Convolution, Formula, Graph, Node, Op, Reduction, Term, ValueId, Var};
+use crate::ir::{Axis, Binary, Builder, Convolution, Graph, Node, Op, Term, ValueId, Var};
 use crate::shape;
 
 /// Rewrites the convolutions that `gains` accepts, unless something needs their output as it is.
@@ -228,8 +228,7 @@ impl<'g> Rewriter<'g> {
     }
 
     fn sums_channels(&self, node: &Node) -> bool {
-        matches!(&node.op, Op::Reduce { reduction: Reduction::Sum, formula, domain } if *formula == Formula::identity()
-            && self.builder.var(node.outputs[0]).shape() == shape::per_channel(domain))
+        node.sums_channels(|value| self.builder.var(value).shape())
     }
 
     fn channel_sum(&mut self, value: Var<'g>) -> Var<'g> {

@@ -189,6 +189,7 @@ impl Plan {
         }
         if target.inline {
             pooled::hoist_before_gradients(&mut graph);
+            pooled::sum_before_gradients(&mut graph);
         }
         prune(&mut graph);
         if target.inline {

@@ -5,7 +5,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Axis, Binary, Convolution, Graph, Node, Op, PoolMethod, Pooling, Tensor, Term, ValueId};
+use crate::ir::{
+    Axis, Binary, Convolution, Formula, Graph, Node, Op, PoolMethod, Pooling, Reduction, Tensor, Term, ValueId,
+};
 
 /// The selection of pixels and the convolution after it, if that is all a convolution's stride does.
 fn selection(geometry: &Convolution) -> Option<(Pooling, Convolution)> {
@@ -86,5 +88,27 @@ pub(super) fn hoist_before_gradients(graph: &mut Graph) {
             _ => {}
         }
         graph.nodes.push(node);
+    }
+}
+
+/// Takes a bias's gradient before maximum pooling spreads it, which only moves each number within its channel.
+pub(super) fn sum_before_gradients(graph: &mut Graph) {
+    let producers = graph.producers();
+    for index in 0..graph.nodes.len() {
+        let node = &graph.nodes[index];
+        let sums_channels = node.sums_channels(|value| graph.values[value].shape.clone());
+        let Some(spreading) = sums_channels.then(|| producers[node.inputs[0]]).flatten() else { continue };
+        let Node { op: Op::PoolGradient(pooling), inputs, .. } = &graph.nodes[spreading] else { continue };
+        // Winners that the user may have written, and empty windows, can drop a number.
+        let is_own = |&winners: &ValueId| producers[winners].is_some_and(|at| graph.nodes[at].op == Op::Pool(*pooling));
+        let is_covered = |axis: &Axis| [0, axis.output - 1].iter().all(|&output| !axis.covered(output).is_empty());
+        if pooling.method == PoolMethod::Max
+            && inputs.get(1).is_some_and(is_own)
+            && [pooling.rows, pooling.columns].iter().all(is_covered)
+        {
+            let (formula, domain) = (Formula::identity(), pooling.output_shape());
+            let op = Op::Reduce { reduction: Reduction::Sum, formula, domain };
+            graph.nodes[index] = node.sibling(op, vec![inputs[0]], node.outputs[0]);
+        }
     }
 }
