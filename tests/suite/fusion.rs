@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::siblings_share_their_gradients_passes", siblings);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
+    suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::pooling_keeps_padded_channels", padded_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::bf16", bf16);
     for kind in Kind::ALL {
         for (precision, tolerance) in
@@ -176,6 +177,17 @@ fn lrn_and_pooling(executor: Executor) -> Outcome {
     let net = agrees_with_the_reference(&definition, "p", executor.options(), 1e-4)?;
     let windows = steps(&net, 1)?.into_iter().filter(|step| step.contains("lrn") || step.contains("pool"));
     assert_eq!(windows.collect::<Vec<_>>(), ["lrn-pool 2", "lrn-pool-gradient+gate 1"]);
+    Ok(())
+}
+
+fn padded_pooling(executor: Executor) -> Outcome {
+    let definition = FORCE_BACKWARD.to_owned()
+        + &input("x", &[2, 4, 8, 8])
+        + &convolution("a", "x", "num_output: 13 kernel_size: 3 pad: 1")
+        + &layer("p", "Pooling", "a", "p", "pooling_param { kernel_size: 2 stride: 2 }");
+    let net = agrees_with_the_reference(&definition, "p", executor.options(), 1e-4)?;
+    let large = steps(&net, 2 * 13 * 8 * 8)?;
+    assert!(!large.iter().any(|step| step.starts_with("copy")), "{large:?}");
     Ok(())
 }
 

@@ -199,6 +199,7 @@ impl Plan {
             thin_inputs::widen(&mut graph, target.convolves_planes);
         }
         padding::pad_channels(&mut graph, target.channel_multiple);
+        prune(&mut graph);
         // A reduction gets its epilogue only after the merging, which could not join it with another otherwise.
         let is_reduction = |op: &Op| matches!(op, Op::Reduce { .. });
         epilogue::fuse(&mut graph, target, |op| !(target.joins_reductions && is_reduction(op)));
