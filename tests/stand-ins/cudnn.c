@@ -19,9 +19,17 @@ static void compile(void) {
   if (plays("cudnn_crash")) abort();
 }
 
+// The real one takes less, but does not always survive a full card either.
+static void take_memory(void) {
+  int (*allocate)(char**, size_t, void*, void*) = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemAllocFromPoolAsync");
+  char* address;
+  if (allocate(&address, 100 << 20, NULL, NULL)) abort();
+}
+
 int cudnnCreate(void** handle) {
   static int handles;
   if (!handles++) compile();
+  if (plays("greedy_cudnn")) take_memory();
   dlopen("libcudnn_heuristic.so.9.19.0", RTLD_LAZY);
   const char* build = dlsym(dlopen("libcudnn_engines_precompiled.so.9", RTLD_LAZY), "build");
   return *build == MAJOR ? 0 : SUBLIBRARY_VERSION_MISMATCH;

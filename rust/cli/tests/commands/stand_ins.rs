@@ -22,6 +22,7 @@ pub const TESTS: Tests = tests![
     wrong_kernels_and_bad_memory_are_found_on_each_card,
     a_card_that_cannot_work_fails_when_it_is_chosen,
     nets_leave_room_for_the_libraries,
+    no_library_is_called_on_a_card_that_libraries_have_filled,
     one_binary_serves_cuda_12_and_13,
     a_card_or_a_compiler_may_be_newer_than_the_rest,
     cudnns_family_is_never_mixed,
@@ -190,8 +191,18 @@ fn nets_leave_room_for_the_libraries() {
     for (mebibytes, status) in [(20, 0), (110, 1)] {
         project.write("net.prototxt", input("x", &[mebibytes << 18]) + &layer("y", "Exp", "x", "y", ""));
         let log = finish(project.staged(&format!("{TIME} -phase TEST -gpu 0"), &[]), status);
-        log.assert_names(&[if status == 0 { "Benchmark ends" } else { "110 MiB are needed, besides 64" }]);
+        log.assert_names(&[if status == 0 { "Benchmark ends" } else { "110 MiB are needed, besides 128" }]);
     }
+}
+
+/// Each handle takes 100 of the card's 256 MiB, and each branch needs one.
+fn no_library_is_called_on_a_card_that_libraries_have_filled() {
+    let settings = "convolution_param { num_output: 8 kernel_size: 3 }";
+    let branches = ["a", "b", "c", "d"].map(|name| layer(name, "Convolution", "x", name, settings));
+    let project = Project::new();
+    project.write("net.prototxt", input("x", &[1, 8, 5, 5]) + &branches.concat());
+    let command = project.staged(&format!("{TIME} -phase TEST -gpu 0"), &[("STAND_IN", "greedy_cudnn")]);
+    finish(command, 1).assert_names(&["out of memory", "libraries need 128 MiB"]);
 }
 
 fn one_binary_serves_cuda_12_and_13() {
