@@ -2,6 +2,7 @@
 
 use ferrocaffe_cuda::{Kind, backend_preferring};
 use ferrocaffe_engine::ir::Stage;
+use ferrocaffe_engine::plan::{Location, Value};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions, Precision};
 use ferrocaffe_proto::text;
@@ -214,6 +215,10 @@ fn solver_step() -> Outcome {
     solver.step(1)?;
     // The weights, their diff and both histories come from one formula.
     assert_eq!(steps(solver.net(), 300)?, ["matmul+bias 1", "matmul 1", "map 4"]);
+    // The gradient waits for that formula in the diff.
+    let plan = solver.net().latest_plan()?.ok_or("no pass has run")?;
+    let is_in_arena = |value: &Value| value.tensor.count() == 300 && matches!(value.location, Location::Arena(_));
+    assert!(!plan.values.iter().any(is_in_arena), "{plan}");
     Ok(())
 }
 

@@ -64,7 +64,7 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
     // An old value that is itself an output is read by a copy at the very end.
     graph.outputs.iter().for_each(|output| last_reader[owners[output.value]] = Some(usize::MAX));
 
-    let mut copies = Vec::new();
+    let (mut copies, mut in_place_maps) = (Vec::new(), Vec::new());
     for Output { slot, value, stage } in graph.outputs.clone() {
         let owner = owners[value];
         let old = old_values.get(&slot).copied();
@@ -79,6 +79,11 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
             };
             node.stage == stage && old.is_none_or(old_is_dead)
         });
+        if let (Some(at), Slot::Diff(_), None) = (direct, slot, old)
+            && matches!(graph.nodes[at].op, Op::Map(_))
+        {
+            in_place_maps.push((at, owner, slot));
+        }
         let tensor = graph.values[owner].clone();
         match direct {
             // The loss lives in the backend's own memory, which no later stage may read.
@@ -92,6 +97,18 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
             }
             _ => copies.push((slot, owner, stage)),
         }
+    }
+    // A gradient waits for its update in the diff that the update replaces, instead of in the arena.
+    for (at, result, slot) in in_place_maps {
+        let map = &graph.nodes[at];
+        let can_wait_there = |&input: &ValueId| {
+            !homes.contains_key(&input)
+                && last_reader[input] == Some(at)
+                && producers[input].is_some_and(|producer| graph.nodes[producer].stage == map.stage)
+                && reads_in_step(graph, map, result, |value| owners[value] == input)
+        };
+        let input = map.inputs.iter().map(|&input| owners[input]).find(can_wait_there);
+        homes.extend(input.map(|input| (input, slot)));
     }
     add_copies(graph, homes, copies);
 }
