@@ -72,7 +72,7 @@ class Benchmarks:
         return f"{2e-6 * products / ms / self.peak:.0%}"
 
     def training_net(self, name: str, batch: int) -> Path:
-        return nets.write(name, nets.NETS[name], batch, self.folder)
+        return nets.write(name, nets.NETS[name], batch, self.folder / str(batch))
 
     def classifier(self, name: str, batch: int) -> tuple[Deployed, int]:
         """A benchmark net without its loss, with weights from its fillers and a random input; and its multiply-adds."""
@@ -150,7 +150,7 @@ class Benchmarks:
     def growth(self) -> None:
         heading("Training (batches)", "ms", "ms", "Growth", "MiB", "MiB", "Growth")
         for name, batch in (("cifar10_quick", 100), ("googlenet", 2), ("resnet50", 2)):
-            files = [nets.write(name, nets.NETS[name], size, self.folder / str(size)) for size in (batch, 10 * batch)]
+            files = [self.training_net(name, size) for size in (batch, 10 * batch)]
             small, large = in_turns(*(partial(self.sides.train, file) for file in files), rounds=3)
             times, sizes = [small.ms, large.ms, large.ms / small.ms], [small.mib, large.mib, large.mib / small.mib]
             row(f"{name} ({batch}, {10 * batch})", *times, *sizes)

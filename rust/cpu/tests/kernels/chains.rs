@@ -2,33 +2,19 @@
 
 use std::sync::Arc;
 
+use ferrocaffe_engine::Backend;
 use ferrocaffe_engine::ir::{Axis, Convolution, PoolMethod, Pooling, Var};
 use ferrocaffe_engine::plan::{Chaining, Target};
-use ferrocaffe_engine::{Backend, Device, Precision, Result, Session};
+use ferrocaffe_tests::Retargeted;
 
 use crate::harness::{Bench, Case, Loaded};
 use crate::products::square;
 
-/// A backend that chains steps however small their images are.
-struct Eager(Arc<dyn Backend>);
-
-impl Backend for Eager {
-    fn device(&self) -> Device {
-        self.0.device()
-    }
-
-    fn description(&self) -> String {
-        self.0.description()
-    }
-
-    fn target(&self) -> Target {
-        let target = self.0.target();
-        Target { chaining: target.chaining.map(|chaining| Chaining { least_bytes: 0, ..chaining }), ..target }
-    }
-
-    fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
-        self.0.open(precision)
-    }
+/// The backend, chaining steps however small their images are.
+fn eager(backend: Arc<dyn Backend>) -> Arc<dyn Backend> {
+    let target = backend.target();
+    let chaining = target.chaining.map(|chaining| Chaining { least_bytes: 0, ..chaining });
+    Arc::new(Retargeted(backend, Target { chaining, ..target }))
 }
 
 /// A random convolution or pooling of an image, with a random epilogue.
@@ -58,7 +44,7 @@ fn further<'g>(case: &'g Case, image: Var<'g>, is_residual: bool) -> Var<'g> {
 
 /// The larger images take several strips.
 pub fn random_chains(bench: &mut Bench) {
-    bench.backends = bench.backends.drain(..).map(|backend| Arc::new(Eager(backend)) as _).collect();
+    bench.backends = bench.backends.drain(..).map(eager).collect();
     bench.compare(60, 1e-5, |case| {
         let [height, width] = case.choose(&[[3, 5], [17, 9], [40, 33], [70, 120]]);
         let image = case.source(&[case.size(1, 2), case.choose(&[3, 20]), height, width]);
