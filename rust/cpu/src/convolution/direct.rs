@@ -200,7 +200,8 @@ impl<V: Vector> Direct<V> {
         }
     }
 
-    /// The taps of two spans with so many source channels each, written to the scratch. Neighbours in both source and filter make one run.
+    /// The taps of two spans with so many source channels each, written to the scratch. Neighbours in both source and
+    /// filter make one run.
     #[inline(always)]
     unsafe fn runs<'a>(&self, [down, across]: [Span; 2], sources: usize, scratch: Ptr) -> &'a [Run] {
         let Sweep { rows, columns, .. } = &self.sweep;
