@@ -10,6 +10,7 @@ use ferrocaffe_engine::{Backend, Device, NetOptions, Precision, context};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use crate::environment;
+use crate::retargeted::Retargeted;
 use crate::simulated::Simulated;
 
 /// The result of a test, or of a part of one.
@@ -27,6 +28,8 @@ pub enum Executor {
     /// With lesser instructions, and an odd number of threads.
     Avx2,
     Portable,
+    /// The CPU, taking every batch item by item, as it does large ones in parts.
+    Parted,
     Gpu,
     GpuTf32,
 }
@@ -38,8 +41,8 @@ impl Executor {
     pub const OPTIMISED: [Self; 3] = [Self::Fused, Self::Cpu, Self::Gpu];
     /// Those that users have, in full f32.
     pub const DEVICES: [Self; 2] = [Self::Cpu, Self::Gpu];
-    /// The CPUs of other hosts.
-    pub const LESSER_CPUS: [Self; 2] = [Self::Avx2, Self::Portable];
+    /// What the CPU does only on other hosts, or with large batches.
+    pub const OTHER_CPUS: [Self; 3] = [Self::Avx2, Self::Portable, Self::Parted];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -48,6 +51,7 @@ impl Executor {
             Self::Cpu => "cpu",
             Self::Avx2 => "avx2",
             Self::Portable => "portable",
+            Self::Parted => "parted",
             Self::Gpu => "gpu",
             Self::GpuTf32 => "gpu_tf32",
         }
@@ -63,6 +67,7 @@ impl Executor {
         }
         static AVX2: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| cpu(InstructionSet::Avx2));
         static PORTABLE: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| cpu(InstructionSet::Portable));
+        static PARTED: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| Retargeted::parting_at(1));
         let on = |device, precision| NetOptions { device: Some(device), precision: Some(precision), backend: None };
         let on_backend = |backend: Arc<dyn Backend>| NetOptions { backend: Some(backend), ..NetOptions::default() };
         match self {
@@ -71,6 +76,7 @@ impl Executor {
             Self::Cpu => on(Device::Cpu, Precision::Fp32),
             Self::Avx2 => on_backend(AVX2.clone()),
             Self::Portable => on_backend(PORTABLE.clone()),
+            Self::Parted => on_backend(PARTED.clone()),
             Self::Gpu => on(Device::Gpu(0), Precision::Fp32),
             Self::GpuTf32 => on(Device::Gpu(0), Precision::Tf32),
         }

@@ -3,10 +3,19 @@
 use std::sync::Arc;
 
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::plan::{Parting, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session};
 
 pub struct Retargeted(pub Arc<dyn Backend>, pub Target);
+
+impl Retargeted {
+    /// The CPU, cutting a batch into parts of so many bytes even where that gains nothing.
+    pub fn parting_at(cached_bytes: usize) -> Arc<dyn Backend> {
+        let cpu = ferrocaffe_cpu::backend().expect("every host should have a CPU");
+        let target = Target { parting: Some(Parting { cached_bytes, least_gain: 0 }), ..cpu.target() };
+        Arc::new(Self(cpu, target))
+    }
+}
 
 impl Backend for Retargeted {
     fn device(&self) -> Device {

@@ -13,6 +13,7 @@ mod inputs;
 mod layers;
 mod limits;
 mod meter;
+mod parts;
 mod plans;
 mod pretrained;
 mod random;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
     inputs::register(&mut suite);
     layers::register(&mut suite);
     limits::register(&mut suite);
+    parts::register(&mut suite);
     plans::register(&mut suite);
     pretrained::register(&mut suite);
     random::register(&mut suite);

@@ -17,7 +17,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::EXACT, "random::dropout_keeps_its_share", dropout_keeps_its_share);
     suite.add_on(&Executor::EXACT, "random::stochastic_pooling_draws_by_size", stochastic_pooling_draws_by_size);
     suite.add_on(&Executor::OPTIMISED, "random::one_seed_gives_one_result", one_seed_gives_one_result);
-    let cpus = [&[Executor::Cpu][..], &Executor::LESSER_CPUS].concat();
+    let cpus = [&[Executor::Cpu][..], &Executor::OTHER_CPUS].concat();
     suite.add_on(&cpus, "random::a_busy_pool_changes_no_bit", a_busy_pool_changes_no_bit);
 }
 

@@ -30,7 +30,7 @@ mod transpose;
 use std::sync::Arc;
 
 use ferrocaffe_engine::ir::{Layout, Op};
-use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::plan::{Parting, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session, ensure, settings};
 use once_cell::sync::OnceCell;
 
@@ -38,6 +38,14 @@ pub use simd::InstructionSet;
 use threads::Pool;
 
 const MAX_THREADS: usize = 4096;
+
+/// What the last cache holds, roughly: at least, and for each of many threads. It is not asked for, so that a result
+/// does not depend on the processor's model.
+const LEAST_CACHED_BYTES: usize = 16 << 20;
+const CACHED_BYTES_PER_THREAD: usize = 4 << 20;
+
+/// With this, the work that each part repeats on the weights is a few percent of the part's time.
+const LEAST_PARTING_GAIN: usize = 4;
 
 /// The process's CPU backend. Its thread count is fixed by the first call that succeeds.
 pub fn backend() -> Result<Arc<dyn Backend>> {
@@ -88,6 +96,10 @@ impl Backend for Cpu {
             packs_filters: true,
             byte_winners: true,
             chaining: Some(chain::chaining(self.pool.threads())),
+            parting: Some(Parting {
+                cached_bytes: LEAST_CACHED_BYTES.max(self.pool.threads() * CACHED_BYTES_PER_THREAD),
+                least_gain: LEAST_PARTING_GAIN,
+            }),
             ..Target::UNFUSED
         }
     }

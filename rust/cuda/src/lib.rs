@@ -65,6 +65,7 @@ pub const TARGET: Target = Target {
     byte_winners: true,
     bf16_images: false,
     chaining: None,
+    parting: None,
     lanes: session::LANES,
 };
 

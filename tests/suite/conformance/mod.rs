@@ -48,7 +48,7 @@ fn register_values(suite: &mut Suite, name: &str, folder: &Path) {
         let case = Case { upgraded: true, ..case.clone() };
         suite.add_on(&Executor::EXACT, &format!("{name}::upgraded"), move |executor| case.run(executor));
     }
-    suite.add_on(&[&Executor::EXACT[..], &Executor::LESSER_CPUS].concat(), name, move |executor| case.run(executor));
+    suite.add_on(&[&Executor::EXACT[..], &Executor::OTHER_CPUS].concat(), name, move |executor| case.run(executor));
 }
 
 fn folders_in(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -27,7 +27,7 @@ pub fn register(suite: &mut Suite) {
     for seed in 0..SMALL_GRAPHS {
         let executors = &Executor::OPTIMISED[..if seed < SMALL_GRAPHS_ON_GPU { 3 } else { 2 }];
         let style = Style { large: false, smooth: false };
-        let executors = &[executors, &Executor::LESSER_CPUS].concat();
+        let executors = &[executors, &Executor::OTHER_CPUS].concat();
         suite.add_on(executors, &format!("plans::small_{seed}"), move |executor| check(seed, style, executor));
     }
     for seed in 0..LARGE_GRAPHS {
@@ -38,7 +38,7 @@ pub fn register(suite: &mut Suite) {
             let style = Style { large: true, smooth };
             let graph = 1000 + 2 * seed + u64::from(smooth);
             // The oracle is slow on these.
-            let executors = &[executors, &Executor::LESSER_CPUS[..if seed == 0 { 2 } else { 0 }]].concat();
+            let executors = &[executors, if seed == 0 { &Executor::OTHER_CPUS } else { &[] }].concat();
             suite.add_on(executors, &format!("plans::{name}_{seed}"), move |executor| check(graph, style, executor));
         }
     }

@@ -16,6 +16,7 @@ mod layout;
 mod lrn_pooling;
 mod moments;
 mod padding;
+mod parts;
 mod pooled;
 mod prune;
 mod siblings;
@@ -28,6 +29,7 @@ pub use crate::ir::Stage;
 use crate::ir::{Convolution, Graph, Layout, Lrn, Node, Op, Pooling, Slot, Tensor, ValueId};
 use crate::{Precision, Result, shape};
 pub use chains::{Chaining, MAX_CHAIN};
+pub use parts::Parting;
 pub(crate) use prune::prune;
 
 /// What a backend wants of its plans.
@@ -70,6 +72,8 @@ pub struct Target {
     pub bf16_images: bool,
     /// Which steps form [`Plan::chains`], if any do.
     pub chaining: Option<Chaining>,
+    /// When a batch is taken in parts, if ever.
+    pub parting: Option<Parting>,
     /// How many steps may run side by side.
     pub lanes: usize,
 }
@@ -95,6 +99,7 @@ impl Target {
         byte_winners: false,
         bf16_images: false,
         chaining: None,
+        parting: None,
         lanes: 1,
     };
 
@@ -215,10 +220,13 @@ impl Plan {
                     .map_err(|error| error.within(format!("layer '{}'", node.layer)))?;
             }
         }
+        layout::choose(&mut graph, target);
+        if let Some(parting) = target.parting {
+            parts::cut(&mut graph, parting);
+        }
         if target.byte_winners {
             elements::narrow_winners(&mut graph);
         }
-        layout::choose(&mut graph, target);
         if target.bf16_images {
             elements::narrow_images(&mut graph);
         }
