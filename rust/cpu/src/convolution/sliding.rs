@@ -1,13 +1,12 @@
-//! Depthwise convolution with a 3x3 window. The weights stay in registers while the window slides along a few rows, so
-//! an element of the source is loaded about once.
+//! Depthwise convolution with a 3x3 window. It slides along a few rows, so an element of the source is loaded about once.
 
 use std::ops::Range;
 
 use ferrocaffe_engine::ir::Axis;
 
 use super::Geometry;
-use crate::kernel::{Ptr, pieces};
-use crate::simd::{self, Vector, with_constant};
+use crate::kernel::{LINE, Ptr, pieces};
+use crate::simd::{self, Vector, load_strip, with_constant};
 use crate::sink::Sink;
 
 const SIDE: usize = 3;
@@ -113,109 +112,116 @@ impl Sliding {
         V::enter(
             #[inline(always)]
             move || {
-                for some in pieces(0..this.channels, V::LANES) {
-                    // SAFETY: by the caller.
-                    unsafe {
-                        match some.len() == V::LANES {
-                            true => {
-                                this.slide::<V, R, STRIDE>(&sources, filter, &sink, some.start, V::LANES, &mut ahead)
-                            }
-                            false => {
-                                this.slide::<V, R, STRIDE>(&sources, filter, &sink, some.start, some.len(), &mut ahead)
-                            }
+                let band = Band::<R, STRIDE> { sliding: this, sources, filter };
+                let mut channel = 0;
+                // SAFETY: by the caller.
+                unsafe {
+                    // Half a cache line would be gone again before the next strip came for the rest.
+                    while channel + LINE <= this.channels {
+                        if V::LANES == LINE {
+                            band.slide::<V, 1>(sink, channel, V::LANES, &mut ahead);
+                            channel += V::LANES;
+                        } else {
+                            band.slide::<V, 2>(sink, channel, V::LANES, &mut ahead);
+                            channel += 2 * V::LANES;
                         }
+                    }
+                    for some in pieces(channel..this.channels, V::LANES) {
+                        band.slide::<V, 1>(sink, some.start, some.len(), &mut ahead);
                     }
                 }
             },
         );
     }
+}
 
-    /// One vector of channels of `R` rows. Each column of the source is added to all the windows that cover it.
+/// `R` rows of the result.
+struct Band<const R: usize, const STRIDE: usize> {
+    sliding: Sliding,
+    sources: [Ptr; MAX_SOURCE_ROWS],
+    filter: Ptr,
+}
+
+/// `N` vectors of channels on their way along a band.
+struct Strip<V, const R: usize, const N: usize> {
+    channel: usize,
+    /// The channels in the last vector.
+    last: usize,
+    /// By the filter's column, and then its row.
+    weights: [[[V; N]; SIDE]; SIDE],
+    bias: [V; N],
+    /// The sums of the windows in which the latest column of the source was the first, the second and the third.
+    sums: [[[V; N]; R]; SIDE],
+}
+
+impl<const R: usize, const STRIDE: usize> Band<R, STRIDE> {
     #[inline(always)]
-    unsafe fn slide<V: Vector, const R: usize, const STRIDE: usize>(
-        &self,
-        sources: &[Ptr; MAX_SOURCE_ROWS],
-        filter: Ptr,
-        sink: &Sink,
-        channel: usize,
-        count: usize,
-        ahead: &mut Ahead,
-    ) {
-        let (sink, zeros) = (sink.at_channel(channel), [[V::zero()]; R]);
-        let (mut weights, mut offsets) = ([[V::zero(); SIDE]; SIDE], [0; R]);
+    unsafe fn slide<V: Vector, const N: usize>(&self, sink: Sink, channel: usize, last: usize, ahead: &mut Ahead) {
+        let (Sliding { channels, columns, is_turned, .. }, zeros) = (self.sliding, [V::zero(); N]);
+        let mut strip = Strip { channel, last, weights: [[zeros; SIDE]; SIDE], bias: zeros, sums: [[zeros; R]; SIDE] };
+        let mut offsets = [0; R];
         for row in 0..R {
-            offsets[row] = row * self.columns.output * self.channels;
+            offsets[row] = row * columns.output * channels + channel;
         }
         // SAFETY: by the caller.
         unsafe {
             for tap in 0..SIDE * SIDE {
-                let stored = if self.is_turned { SIDE * SIDE - 1 - tap } else { tap };
-                weights[tap % SIDE][tap / SIDE] = V::load_up_to(filter + stored * self.channels + channel, count);
+                let stored = if is_turned { SIDE * SIDE - 1 - tap } else { tap };
+                strip.weights[tap % SIDE][tap / SIDE] = load_strip(self.filter + stored * channels + channel, last);
             }
-            // The sums of the windows that have had one of their columns, and two.
-            let mut one =
-                add::<V, R, STRIDE>(zeros, &self.column::<V, R, STRIDE>(sources, 0, channel, count), &weights[0]);
-            let mut two = zeros;
+            if let Some(bias) = sink.bias {
+                strip.bias = load_strip(bias + channel, last);
+            }
+            let sink = Sink { bias: None, ..sink };
+            self.add_column(&mut strip, 0, [true, false, false]);
             if STRIDE == 1 {
-                let values = self.column::<V, R, STRIDE>(sources, 1, channel, count);
-                two = add::<V, R, STRIDE>(one, &values, &weights[1]);
-                one = add::<V, R, STRIDE>(zeros, &values, &weights[0]);
+                self.add_column(&mut strip, 1, [true, true, false]);
             }
-            for x in 0..self.columns.output {
+            for x in 0..columns.output {
                 if let Some([source, output]) = ahead {
-                    source.prefetch_run(R * STRIDE * STRIDE * V::LANES);
-                    output.prefetch_run(R * V::LANES);
-                    (*source, *output) = (*source + R * STRIDE * STRIDE * V::LANES, *output + R * V::LANES);
+                    let elements = R * N * V::LANES;
+                    source.prefetch_run(STRIDE * STRIDE * elements);
+                    output.prefetch_run(elements);
+                    (*source, *output) = (*source + STRIDE * STRIDE * elements, *output + elements);
                 }
                 if STRIDE == 2 {
-                    two = add::<V, R, STRIDE>(
-                        one,
-                        &self.column::<V, R, STRIDE>(sources, 2 * x + 1, channel, count),
-                        &weights[1],
-                    );
+                    self.add_column(&mut strip, 2 * x + 1, [false, true, false]);
                 }
-                let values = self.column::<V, R, STRIDE>(sources, STRIDE * x + 2, channel, count);
-                let whole = add::<V, R, STRIDE>(two, &values, &weights[2]);
-                if STRIDE == 1 {
-                    two = add::<V, R, STRIDE>(one, &values, &weights[1]);
-                }
-                one = add::<V, R, STRIDE>(zeros, &values, &weights[0]);
-                sink.at(x * self.channels).store_rows(offsets, whole, count);
+                self.add_column(&mut strip, STRIDE * x + 2, [true, STRIDE == 1, true]);
+                sink.at(x * channels).store_rows(offsets, strip.sums[2], last);
             }
         }
     }
 
-    /// The values under `R` rows of the result in a column, which counts the padding.
+    /// Moves on to a column of the source, which counts the padding, and adds it under some columns of the filter.
     #[inline(always)]
-    unsafe fn column<V: Vector, const R: usize, const STRIDE: usize>(
+    unsafe fn add_column<V: Vector, const N: usize>(
         &self,
-        sources: &[Ptr; MAX_SOURCE_ROWS],
+        strip: &mut Strip<V, R, N>,
         padded: usize,
-        channel: usize,
-        count: usize,
-    ) -> [V; MAX_SOURCE_ROWS] {
-        let (mut values, x) = ([V::zero(); MAX_SOURCE_ROWS], padded.wrapping_sub(self.columns.pad));
-        if x < self.columns.input {
-            for row in 0..(R - 1) * STRIDE + SIDE {
+        taps: [bool; SIDE],
+    ) {
+        strip.sums = [[strip.bias; R], strip.sums[0], strip.sums[1]];
+        let x = padded.wrapping_sub(self.sliding.columns.pad);
+        if x >= self.sliding.columns.input {
+            return;
+        }
+        for j in 0..N {
+            let at = x * self.sliding.channels + strip.channel + j * V::LANES;
+            for y in 0..(R - 1) * STRIDE + SIDE {
                 // SAFETY: by the caller.
-                values[row] = unsafe { V::load_up_to(sources[row] + (x * self.channels + channel), count) };
+                let value =
+                    unsafe { V::load_up_to(self.sources[y] + at, if j + 1 < N { V::LANES } else { strip.last }) };
+                for row in 0..R {
+                    let down = y.wrapping_sub(row * STRIDE);
+                    for tap in 0..SIDE {
+                        if taps[tap] && down < SIDE {
+                            let sum = &mut strip.sums[tap][row][j];
+                            *sum = value.mul_add(strip.weights[tap][down][j], *sum);
+                        }
+                    }
+                }
             }
         }
-        values
     }
-}
-
-/// Adds a column of the source, times a column of the filter, to the sums of each row.
-#[inline(always)]
-fn add<V: Vector, const R: usize, const STRIDE: usize>(
-    mut sums: [[V; 1]; R],
-    values: &[V; MAX_SOURCE_ROWS],
-    weights: &[V; SIDE],
-) -> [[V; 1]; R] {
-    for y in 0..SIDE {
-        for row in 0..R {
-            sums[row][0] = values[row * STRIDE + y].mul_add(weights[y], sums[row][0]);
-        }
-    }
-    sums
 }
