@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys;
 use ferrocaffe_engine::memory::DeviceMemory;
@@ -21,6 +22,10 @@ const RETAINED_BYTES: u64 = 256 << 20;
 /// They can crash if they find the card full.
 const HEADROOM_BYTES: usize = 128 << 20;
 
+/// Asking the card is slow, and a net's start would ask hundreds of times. So much free memory is trusted for so long.
+const AMPLE_BYTES: usize = 4 << 30;
+const AMPLE_FOR: Duration = Duration::from_millis(50);
+
 pub(crate) struct Memory {
     context: Context,
     stream: Arc<Stream>,
@@ -32,6 +37,8 @@ pub(crate) struct Memory {
     operations: AtomicU64,
     /// The size of the pool when the headroom was last seen to be there.
     checked_pool_bytes: AtomicU64,
+    /// When the card last answered, if it had ample room then.
+    was_ample: Mutex<Option<Instant>>,
 }
 
 struct Pool {
@@ -76,7 +83,8 @@ impl Memory {
     pub fn new(context: Context) -> Result<Self> {
         let (stream, pool) = (Arc::new(Stream::new(context)?), Pool::new(context).ok());
         let side = Mutex::new((Stream::new(context)?, Event::new(context)?));
-        Ok(Self { context, stream, side, pool, operations: AtomicU64::new(0), checked_pool_bytes: AtomicU64::new(0) })
+        let (operations, checked_pool_bytes, was_ample) = Default::default();
+        Ok(Self { context, stream, side, pool, operations, checked_pool_bytes, was_ample })
     }
 
     /// Makes a stream wait for all that this one was given since `seen`.
@@ -128,7 +136,9 @@ impl Memory {
     }
 
     fn see_headroom(&self) -> Result<()> {
-        match self.context.free_and_total_bytes()?.0 < HEADROOM_BYTES {
+        let free = self.context.free_and_total_bytes()?.0;
+        *self.was_ample.lock() = (free >= AMPLE_BYTES).then(Instant::now);
+        match free < HEADROOM_BYTES {
             true => {
                 Err(out_of_memory(&format!("CUDA's libraries need {} MiB for their kernels", HEADROOM_BYTES >> 20)))
             }
@@ -138,6 +148,9 @@ impl Memory {
 
     /// Goes before a library call that may take memory, since earlier ones may have used up the headroom.
     pub fn make_headroom(&self) -> Result<()> {
+        if self.was_ample.lock().is_some_and(|seen| seen.elapsed() < AMPLE_FOR) {
+            return Ok(());
+        }
         self.see_headroom().or_else(|_| self.trim().and_then(|()| self.see_headroom()))
     }
 
