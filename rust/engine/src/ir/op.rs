@@ -21,6 +21,11 @@ impl Axis {
     /// An axis of size 1, which lifts a problem to more axes.
     pub const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, pad: 0, dilation: 1 };
 
+    /// Whether each output position sees the same input position, and no other.
+    pub fn is_pointwise(&self) -> bool {
+        (self.kernel, self.stride, self.pad) == (1, 1, 0)
+    }
+
     /// The input position under a tap of the window at an output position; `None` in the padding.
     #[inline]
     pub fn source(&self, output: usize, tap: usize) -> Option<usize> {

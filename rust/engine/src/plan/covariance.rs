@@ -16,11 +16,10 @@ use crate::shape;
 pub(super) fn rewrite(graph: Graph, gains: fn(&Convolution) -> bool) -> Result<Graph> {
     let measured: HashSet<ValueId> =
         graph.nodes.iter().filter(|node| node.op == Op::Moments).map(|node| node.inputs[0]).collect();
-    let is_pointwise = |axis: &Axis| (axis.kernel, axis.stride, axis.pad) == (1, 1, 0);
     let suits = |node: &&Node| {
         matches!(&node.op, Op::Convolve(geometry) if measured.contains(&node.outputs[0])
             && (geometry.groups, geometry.axes.len()) == (1, 2)
-            && geometry.axes.iter().all(is_pointwise)
+            && geometry.axes.iter().all(Axis::is_pointwise)
             && gains(geometry))
     };
     let mut chosen: HashSet<ValueId> = graph.nodes.iter().filter(suits).map(|node| node.outputs[0]).collect();

@@ -73,8 +73,8 @@ fn is_sum(node: &Node, values: &[Tensor]) -> bool {
 
 fn pointwise_input_gradient(node: &Node) -> Option<&Convolution> {
     let Op::ConvolveInputGradient(geometry) = &node.op else { return None };
-    let is_plain = |axis: &Axis| (axis.kernel, axis.stride, axis.pad) == (1, 1, 0);
-    (geometry.groups == 1 && geometry.axes.iter().all(is_plain) && node.epilogue.is_empty()).then_some(geometry)
+    (geometry.groups == 1 && geometry.axes.iter().all(Axis::is_pointwise) && node.epilogue.is_empty())
+        .then_some(geometry)
 }
 
 /// Joining costs two passes over the outputs' gradients, and spares three over the image for each sibling but one.
