@@ -44,7 +44,7 @@ def heading(*cells: str) -> None:
     print("\n| " + " | ".join(cells) + " |\n" + "|---" * len(cells) + "|", flush=True)
 
 
-def in_turns(*measures: Callable[[], Run], rounds: int = 5) -> list[Run]:
+def in_turns(*measures: Callable[[], Run], rounds: int = 9) -> list[Run]:
     """Each side's median run of several. They take turns, since a shared host changes its speed within seconds."""
     turns = [[measure() for measure in measures] for _ in range(rounds)]
     return [sorted(runs, key=lambda run: run.ms)[rounds // 2] for runs in zip(*turns, strict=True)]
