@@ -72,8 +72,9 @@ sanitize)
     has compute-sanitizer || die "compute-sanitizer is not on the PATH. It comes with the CUDA toolkit."
     # Not every executable uses the GPU.
     runner=(compute-sanitizer --tool "${SANITIZER_TOOL:-memcheck}" --error-exitcode 1 --require-cuda-init no)
-    # Racecheck reports hazards within cuDNN's own kernels, which are not ours to mend.
+    # Racecheck reports hazards within cuDNN's own kernels, and makes some of them fault. They are not ours to mend.
     if [[ ${SANITIZER_TOOL:-} == racecheck ]]; then
+        export FERROCAFFE_TEST_OWN_KERNELS=1
         for library in cudnn xmma cutlass cublas nvjet; do runner+=(--kernel-name-exclude "kns=$library"); done
     fi
     export FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-4}

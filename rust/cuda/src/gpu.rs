@@ -30,6 +30,9 @@ const EARLY_START_DRIVER: usize = 12_040;
 /// The first driver with which each launch can choose between cache and shared memory.
 const CACHE_CHOICE_DRIVER: usize = 12_050;
 
+/// For compute-sanitizer's racecheck, under which some of cuDNN's engines for Hopper fault.
+const OWN_KERNELS_VARIABLE: &str = "FERROCAFFE_TEST_OWN_KERNELS";
+
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 const MAX_COMPILER_THREADS: usize = 8;
 
@@ -43,6 +46,8 @@ pub(crate) struct Gpu {
     /// Whether its launch can also choose between cache and shared memory.
     pub chooses_cache: bool,
     pub verdicts: Verdicts,
+    /// Whether a step that we have a kernel for never goes to a library; see [`OWN_KERNELS_VARIABLE`].
+    pub shuns_libraries: bool,
     pub preferred: Option<Kind>,
     /// Counts the steps that ran in the preferred way, which take its variants in turn.
     pub preferences: AtomicUsize,
@@ -62,7 +67,9 @@ impl Gpu {
             let context = Context::new(ordinal)?;
             context.bind()?;
             let (name, cudnn, cublas) = (context.name()?, &libraries.cudnn.origin, libraries.cublas.version());
-            let setting = format!("{name}, {cudnn}, cuBLASLt {cublas}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
+            let shuns_libraries = std::env::var_os(OWN_KERNELS_VARIABLE).is_some_and(|value| value == "1");
+            let rivals = if shuns_libraries { "no library".to_owned() } else { format!("{cudnn}, cuBLASLt {cublas}") };
+            let setting = format!("{name}, {rivals}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
             let architecture = context.architecture()?;
             let compiled_for = libraries.nvrtc.architecture_for(architecture)?;
             let gpu = Arc::new(Self {
@@ -80,6 +87,7 @@ impl Gpu {
                 chooses_cache: compiled_for >= EARLY_START_ARCHITECTURE
                     && libraries.driver_version >= CACHE_CHOICE_DRIVER,
                 verdicts: Verdicts::new(setting),
+                shuns_libraries,
                 preferred,
                 preferences: AtomicUsize::new(0),
                 idle: Mutex::default(),

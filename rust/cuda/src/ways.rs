@@ -177,6 +177,9 @@ impl<'a> Ways<'a> {
     /// Whether a library may have ways of this kind.
     fn is_possible(&self, kind: Kind) -> bool {
         let op = &self.node().op;
+        if self.resources.gpu.shuns_libraries && (op.convolution().is_some() || !self.own_launches().is_empty()) {
+            return false;
+        }
         let (Some(geometry), false) = (op.convolution(), kind == Kind::Product) else {
             return kind == Kind::Product && as_product(op).is_some();
         };
