@@ -1,5 +1,6 @@
 //! The CPU takes a large batch in parts, which changes its memory and not its answers.
 
+use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions};
 use ferrocaffe_proto::text;
@@ -90,7 +91,7 @@ fn uneven_parts() -> Outcome {
 
 /// With the parts that users get on two threads.
 fn after_a_pass(definition: &str) -> Outcome<Net> {
-    let backend = Some(ferrocaffe_cpu::backend_with(ferrocaffe_cpu::InstructionSet::best(), 2)?);
+    let backend = Some(backend_with(InstructionSet::best(), 2)?);
     let net = on(definition, NetOptions { backend, ..Default::default() })?;
     net.forward_backward()?;
     Ok(net)

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_cuda::kernels::{self, Source};
 use ferrocaffe_engine::plan::{Plan, Stage, Target};
 use ferrocaffe_engine::random::Rng;
@@ -118,7 +119,10 @@ fn pyramid(step: usize) -> impl DoubleEndedIterator<Item = [usize; 4]> {
 }
 
 fn a_pyramid_takes_bounded_memory(executor: Executor) -> Outcome {
-    let (net, oracle) = (load("mtcnn_pnet", executor.options())?, load("mtcnn_pnet", Executor::Reference.options())?);
+    // A kernel's scratch grows with the threads, so the bound below is for a fixed number of them.
+    let backend = (!executor.is_gpu()).then(|| backend_with(InstructionSet::best(), 2)).transpose()?;
+    let options = NetOptions { backend, ..executor.options() };
+    let (net, oracle) = (load("mtcnn_pnet", options)?, load("mtcnn_pnet", Executor::Reference.options())?);
     let noise = nets::noise(&mut Rng::new(1), 3 * 211 * 211);
     let run = |net: &Net, shape: &[usize]| {
         let values = noise[..shape.iter().product()].to_vec();
