@@ -44,7 +44,7 @@ def heading(*cells: str) -> None:
     print("\n| " + " | ".join(cells) + " |\n" + "|---" * len(cells) + "|", flush=True)
 
 
-def in_turns(*measures: Callable[[], Run], rounds: int = 9) -> list[Run]:
+def in_turns(*measures: Callable[[], Run], rounds: int = 3) -> list[Run]:
     """Each side's median run of several. They take turns, since a shared host changes its speed within seconds."""
     turns = [[measure() for measure in measures] for _ in range(rounds)]
     return [sorted(runs, key=lambda run: run.ms)[rounds // 2] for runs in zip(*turns, strict=True)]
@@ -123,15 +123,15 @@ class Benchmarks:
         ratios: list[float] = []
         for folder in folders:
             model = self.pretrained(folder)
-            ours = self.sides.predict(model)
-            row(f"{folder.name} ({model.input_arguments()[1]})", ours.ms, *self.against(ours, self.sides.opencv(model), ratios))
+            ours, theirs = self.sides.side_by_side(self.sides.predictor(model), self.sides.opencv(model))
+            row(f"{folder.name} ({model.input_arguments()[1]})", ours.ms, *self.against(ours, theirs, ratios))
         row("Geometric mean", "", "", mean(ratios))
 
     def onnx(self) -> None:
         heading("Net (batch)", "Ferrocaffe", "Of the peak", "ONNX Runtime", "Ratio")
         for name in ("mobilenet", "googlenet", "resnet50"):
             model, products = self.classifier(name, 1)
-            ours, theirs = in_turns(partial(self.sides.predict, model), partial(self.sides.onnxruntime, model))
+            ours, theirs = self.sides.side_by_side(self.sides.predictor(model), self.sides.onnxruntime(model))
             row(f"{name} (1)", ours.ms, self.share_of_peak(products, ours.ms), *self.against(ours, theirs, []))
 
     def memory(self) -> None:
@@ -144,14 +144,14 @@ class Benchmarks:
         heading("Inference (batch)", "From Java", "`caffe test`", "Ratio")
         for batch in (1, 10):
             model = self.classifier("resnet50", batch)[0]
-            ours, caffe = self.sides.predict(model).mib, self.sides.caffe_inference_mib(model)
+            ours, caffe = self.sides.side_by_side(self.sides.predictor(model))[0].mib, self.sides.caffe_inference_mib(model)
             row(f"resnet50 ({batch})", ours, caffe, caffe / ours)
 
     def growth(self) -> None:
         heading("Training (batches)", "ms", "ms", "Growth", "MiB", "MiB", "Growth")
         for name, batch in (("cifar10_quick", 100), ("googlenet", 2), ("resnet50", 2)):
             files = [self.training_net(name, size) for size in (batch, 10 * batch)]
-            small, large = in_turns(*(partial(self.sides.train, file) for file in files), rounds=3)
+            small, large = in_turns(*(partial(self.sides.train, file) for file in files))
             times, sizes = [small.ms, large.ms, large.ms / small.ms], [small.mib, large.mib, large.mib / small.mib]
             row(f"{name} ({batch}, {10 * batch})", *times, *sizes)
 

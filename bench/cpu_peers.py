@@ -3,6 +3,8 @@
     cpu_peers.py torch NET PASSES LAYOUT...
     cpu_peers.py opencv NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224
     cpu_peers.py onnxruntime MODEL.onnx PASSES INPUT.f32 1x3x224x224
+
+Inference is timed in turns, one for each line of standard input.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -17,18 +20,28 @@ from pathlib import Path
 from typing import Any
 
 SECONDS = 1.0
+TURN_SECONDS = 0.1
 
 
-def median_ms(step: Callable[[], object], passes: int) -> float:
-    """The median of at least so many passes and a second."""
+def median_ms(step: Callable[[], object], passes: int, seconds: float = SECONDS) -> float:
+    """The median of at least so many passes and seconds."""
     times: list[float] = []
     total = 0.0
-    while len(times) < passes or total < SECONDS:
+    while len(times) < passes or total < seconds:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
         total += times[-1]
     return 1e3 * sorted(times)[len(times) // 2]
+
+
+def median_turn_ms(step: Callable[[], object], passes: int) -> float:
+    turns: list[float] = []
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        turns.append(median_ms(step, passes, TURN_SECONDS))
+        print("ready", flush=True)
+    return statistics.median_high(turns)
 
 
 def time_torch(net: str, passes: str, *layouts: str) -> dict[str, object]:
@@ -49,7 +62,7 @@ def time_inference(predict: Callable[[Any], Any], passes: str, file: str, shape:
 
     data = numpy.fromfile(file, "<f4").reshape([int(size) for size in shape.split("x")])
     median_ms(lambda: predict(data), 1)
-    ms = median_ms(lambda: predict(data), int(passes))
+    ms = median_turn_ms(lambda: predict(data), int(passes))
     return {"ms": ms, "result": math.sqrt(sum(float((output.astype(float) ** 2).sum()) for output in predict(data)))}
 
 

@@ -6,12 +6,21 @@ import json
 import os
 import re
 import subprocess
-import tempfile
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+
+TIME_CPU = "org.ferrocaffe.bench.TimeCpu"
+
+Command = Sequence[object]
+
+# Each side's turns at inference, and the pause before one, in which the other side's threads stop spinning.
+TURNS = 41
+PAUSE_SECONDS = 0.1
 
 # Independent multiply-adds on the widest vectors that Ferrocaffe would use. It prints their best rate in GFLOP/s.
 PEAK_PROGRAM = r"""
@@ -73,6 +82,44 @@ class Deployed:
         return [self.input, "x".join(map(str, self.shape))]
 
 
+class Process:
+    """One side. Its errors join its output."""
+
+    def __init__(self, command: Command, threads: int) -> None:
+        limits = dict.fromkeys(["FERROCAFFE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(threads))
+        self.name, self.output = command[0], ""
+        try:
+            self.child = subprocess.Popen(
+                list(map(str, command)), env={**os.environ, **limits, "CUDA_VISIBLE_DEVICES": ""},
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise Failed(str(error)) from error
+
+    def wait_until_ready(self) -> None:
+        for line in self.child.stdout or []:
+            if line.strip() == "ready":
+                return
+            self.output += line
+        self.finish()
+        raise Failed(f"{self.name} ended before its turn")
+
+    def take_turn(self) -> None:
+        print(file=self.child.stdin, flush=True)
+        self.wait_until_ready()
+
+    def finish(self) -> tuple[str, float]:
+        """The output, and the peak memory in MiB."""
+        if self.child.stdin:
+            self.child.stdin.close()
+        self.output += "".join(self.child.stdout or [])
+        _, status, usage = os.wait4(self.child.pid, 0)
+        self.child.returncode = os.waitstatus_to_exitcode(status)
+        if self.child.returncode != 0:
+            raise Failed(self.output.strip()[-1000:] or f"{self.name} ended with status {self.child.returncode}")
+        return self.output, usage.ru_maxrss / 1024
+
+
 @dataclass
 class Sides:
     threads: int
@@ -85,48 +132,52 @@ class Sides:
 
     def execute(self, *command: object) -> tuple[str, float]:
         """The output, and the peak memory in MiB."""
-        threads = dict.fromkeys(["FERROCAFFE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(self.threads))
-        environment = {**os.environ, **threads, "CUDA_VISIBLE_DEVICES": ""}
-        with tempfile.TemporaryFile("w+") as log:
-            try:
-                process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
-            except OSError as error:
-                raise Failed(str(error)) from error
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-            log.seek(0)
-            output = log.read()
-        if process.returncode != 0:
-            raise Failed(output.strip()[-1000:] or f"{command[0]} ended with status {process.returncode}")
-        return output, usage.ru_maxrss / 1024
+        return Process(command, self.threads).finish()
 
     def report(self, *command: object) -> Run:
-        output, mib = self.execute(*command)
+        return self.read_report(*self.execute(*command))
+
+    def read_report(self, output: str, mib: float) -> Run:
         facts: dict[str, Any] = json.loads([line for line in output.splitlines() if line.startswith("{")][-1])
         self.names.update([facts.pop("by")] if "by" in facts else [])
         return Run(**{"ms": 0, **facts}, mib=mib)
 
+    def side_by_side(self, *commands: Command) -> list[Run]:
+        """Inference in short turns, so that all sides meet the same moods of a shared host."""
+        processes: list[Process] = []
+        try:
+            for command in commands:
+                processes.append(Process(command, self.threads))
+                processes[-1].wait_until_ready()
+            for process in processes * TURNS:
+                time.sleep(PAUSE_SECONDS)
+                process.take_turn()
+            return [self.read_report(*process.finish()) for process in processes]
+        finally:
+            for process in processes:
+                process.child.kill()
+
     def java(self, *arguments: object) -> Run:
-        return self.report("java", "org.ferrocaffe.bench.TimeCpu", *arguments)
+        return self.report("java", TIME_CPU, *arguments)
 
     def train(self, net: Path) -> Run:
         return self.java("train", net, self.passes)
 
-    def predict(self, model: Deployed) -> Run:
-        return self.java("predict", model.definition, self.passes, model.weights, *model.input_arguments())
+    def predictor(self, model: Deployed) -> Command:
+        return ["java", TIME_CPU, "predict", model.definition, self.passes, model.weights, *model.input_arguments()]
 
     def torch(self, net: Path, layouts: list[str]) -> Run:
         return self.report(self.torch_python, HERE / "cpu_peers.py", "torch", net, self.passes, *layouts)
 
-    def opencv(self, model: Deployed) -> Run:
+    def opencv(self, model: Deployed) -> Command:
         arguments = [model.definition, self.passes, model.weights, *model.input_arguments()]
-        return self.report(self.inference_python, HERE / "cpu_peers.py", "opencv", *arguments)
+        return [self.inference_python, HERE / "cpu_peers.py", "opencv", *arguments]
 
-    def onnxruntime(self, model: Deployed) -> Run:
+    def onnxruntime(self, model: Deployed) -> Command:
         exported = model.weights.with_suffix(".onnx")
         self.execute("ferrocaffe", "export", "-model", model.definition, "-weights", model.weights, exported)
         arguments = [exported, self.passes, *model.input_arguments()]
-        return self.report(self.inference_python, HERE / "cpu_peers.py", "onnxruntime", *arguments)
+        return [self.inference_python, HERE / "cpu_peers.py", "onnxruntime", *arguments]
 
     def real_caffe(self, *arguments: object) -> tuple[str, float]:
         if not self.caffe:

@@ -30,6 +30,7 @@ public final class TimeCpu {
         + "       TimeCpu weights NET CAFFEMODEL\n"
         + "       TimeCpu predict NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224";
     private static final double SECONDS = 1;
+    private static final double TURN_SECONDS = 0.1;
     private static final int LABELS = 10;
 
     private TimeCpu() {}
@@ -75,11 +76,13 @@ public final class TimeCpu {
         }
     }
 
-    /** A call copies the input from the Java heap, and the outputs to it. */
-    private static void predict(Path definition, int passes, Path caffemodel, Tensor input) {
+    /** A call copies the input from the Java heap, and the outputs to it. Turns come from standard input. */
+    private static void predict(Path definition, int passes, Path caffemodel, Tensor input) throws IOException {
         try (Model model = Model.load(definition, caffemodel); Predictor predictor = model.newPredictor()) {
             Map<String, Tensor> inputs = Collections.singletonMap(model.inputNames().get(0), input);
-            double ms = medianMs(() -> predictor.predict(inputs), passes);
+            Runnable pass = () -> predictor.predict(inputs);
+            Timing.medianMs(pass, 1, SECONDS);
+            double ms = Timing.medianTurnMs(pass, passes, TURN_SECONDS);
             double squares = 0;
             for (Tensor output : predictor.predict(inputs).values()) {
                 for (double value : output.toArray()) {

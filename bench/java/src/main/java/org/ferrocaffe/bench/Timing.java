@@ -1,5 +1,6 @@
 package org.ferrocaffe.bench;
 
+import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -19,7 +20,22 @@ final class Timing {
             times.add(elapsed);
             total += elapsed;
         }
-        Collections.sort(times);
-        return 1e3 * times.get(times.size() / 2);
+        return 1e3 * median(times);
+    }
+
+    /** Times one turn for each line break on standard input, and returns the median turn. It says when it is idle. */
+    static double medianTurnMs(Runnable pass, int fewestCalls, double secondsEach) throws IOException {
+        List<Double> turns = new ArrayList<>();
+        System.out.println("ready");
+        while (System.in.read() >= 0) {
+            turns.add(medianMs(pass, fewestCalls, secondsEach));
+            System.out.println("ready");
+        }
+        return median(turns);
+    }
+
+    private static double median(List<Double> values) {
+        Collections.sort(values);
+        return values.get(values.size() / 2);
     }
 }
