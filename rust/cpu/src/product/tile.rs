@@ -105,6 +105,16 @@ impl PanelProduct<'_> {
     /// Covers the rows with tiles of `M` rows and `N` vectors, and lower ones at the end.
     #[inline(always)]
     unsafe fn cover<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row], ahead: &mut Ahead) {
+        // Tiles of five rows waste none, and still have enough sums to hide the latency.
+        let in_fives = 5 * (rows.len().next_multiple_of(M) - rows.len());
+        if V::REGISTERS == 16 && M == 6 && (1..=rows.len()).contains(&in_fives) {
+            let (sixes, fives) = rows.split_at(rows.len() - in_fives);
+            // SAFETY: by the caller.
+            return unsafe {
+                self.tiles::<V, M, N>(sixes.as_chunks().0, ahead);
+                self.tiles::<V, 5, N>(fives.as_chunks().0, ahead);
+            };
+        }
         // Two tiles of four rows are quicker than one of six and one of two.
         let in_fours = if M == 6 && rows.len() > M && matches!(rows.len() % M, 1 | 2) { M } else { 0 };
         let (whole, rest) = rows.split_at(rows.len() / M * M - in_fours);
