@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use ferrocaffe_engine::Result;
 
-use super::Geometry;
 use super::cut::{Cut, FEW_PIXELS};
 use super::filter::Filter;
 use super::sweep::{Span, Sweep};
+use super::{Geometry, sparse};
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, RowKernel, Scratch, Site, pieces};
 use crate::product::{Ahead, CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
@@ -39,7 +39,9 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> B
         has_few_pixels && in_slots > LARGE_NET && !sweep.is_backward && site.is_stable(1) && site.has_filter_at_hand();
     let slices = (filter.panels.depth * filter.panels.widest()).div_ceil(CACHED_SLICE);
     let slice = saves_memory.then(|| filter.sources.div_ceil(slices).next_multiple_of(LINE).min(filter.sources));
-    Box::new(Direct { filter, sweep, cut, fetch, slice })
+    let skips_zeros = !sweep.is_backward && !saves_memory && sparse::suits::<V>(site, geometry);
+    let dense = Box::new(Direct { filter, sweep, cut, fetch, slice });
+    if skips_zeros { sparse::compile::<V>(geometry, site.threads, dense) } else { dense }
 }
 
 /// What is too large to be in the cache, and too seldom reused to wait for.

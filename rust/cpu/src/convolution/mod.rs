@@ -7,6 +7,7 @@ mod few_pixels;
 mod filter;
 mod filter_gradient;
 mod sliding;
+mod sparse;
 mod sweep;
 mod unfolded;
 mod winograd;

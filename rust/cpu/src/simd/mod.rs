@@ -166,6 +166,12 @@ pub trait Vector:
         unsafe { Self::load(Ptr(lanes.as_mut_ptr())) }
     }
 
+    /// A bit for each lane that is not zero, NaN included.
+    #[inline(always)]
+    fn nonzero_lanes(self) -> u32 {
+        self.to_array().iter().rev().fold(0, |bits, &lane| bits << 1 | u32::from(lane != 0.0))
+    }
+
     #[inline(always)]
     fn sum(self) -> f32 {
         let (mut lanes, mut half) = (self.to_array(), Self::LANES / 2);

@@ -113,6 +113,7 @@ impl Vector for Avx2 {
         fn trunc(self) -> Self { Self(_mm256_round_ps::<TOWARDS_ZERO>(self.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_ps(other.0, self.0)) }
         fn min(self, other: Self) -> Self { Self(_mm256_min_ps(other.0, self.0)) }
+        fn nonzero_lanes(self) -> u32 { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32 }
 
         fn if_greater(self, other: Self, yes: Self, no: Self) -> Self {
             Self(_mm256_blendv_ps(no.0, yes.0, _mm256_cmp_ps::<_CMP_GT_OQ>(self.0, other.0)))

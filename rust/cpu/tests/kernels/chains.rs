@@ -32,7 +32,8 @@ fn further<'g>(case: &'g Case, image: Var<'g>, is_residual: bool) -> Var<'g> {
         image.pool(&Pooling { method, batch, channels, rows, columns }, None).0
     } else {
         let is_depthwise = kernel > 1 && channels > 4;
-        let (filters, groups) = if is_depthwise { (channels, channels) } else { (case.choose(&[4, 20, 36]), 1) };
+        let (filters, groups) =
+            if is_depthwise { (channels, channels) } else { (case.choose(&[4, 20, 36, 64, 64]), 1) };
         let geometry = Convolution { batch, channels, filters, groups, axes: vec![rows, columns] };
         image.convolve(case.stable(&geometry.filter_shape()), case.flip().then(|| case.stable(&[filters])), &geometry)
     };
@@ -47,7 +48,7 @@ pub fn random_chains(bench: &mut Bench) {
     bench.backends = bench.backends.drain(..).map(eager).collect();
     bench.compare(60, 1e-5, |case| {
         let [height, width] = case.choose(&[[3, 5], [17, 9], [40, 33], [70, 120]]);
-        let image = case.source(&[case.size(1, 2), case.choose(&[3, 20]), height, width]);
+        let image = case.source(&[case.size(1, 2), case.choose(&[3, 20, 64]), height, width]);
         case.output((0..case.size(2, 6)).fold(image, |image, _| further(case, image, case.size(0, 3) == 0)));
     });
 }

@@ -50,6 +50,21 @@ pub fn depthwise_convolutions(bench: &mut Bench) {
     });
 }
 
+/// With any share of zeros, passing over them gives the dense product's bits.
+pub fn pointwise_convolutions_after_a_relu(bench: &mut Bench) {
+    bench.compare(30, TOLERANCE, |case| {
+        let [channels, filters] = [(); 2].map(|()| case.choose(&[64, 128, 320]));
+        let (batch, window) = (case.size(1, 2), [case.choose(&[7, 9, 17]), 1, 1, 0]);
+        let [copy, mix] = [[channels; 3], [channels, filters, 1]].map(|sizes| square(batch, sizes, window));
+        let ones = case.given(&copy.filter_shape(), vec![1.0; channels]);
+        let shift = case.given(&[channels], vec![case.choose(&[-2.0, -0.8, 0.0, 0.3, 2.0]); channels]);
+        let image = case.source(&copy.input_shape()).convolve(ones, Some(shift), &copy).relu();
+        let filter = case.weights(&mix.filter_shape());
+        case.output_with_epilogue(image.convolve(filter, case.flip().then(|| case.source(&[filters])), &mix));
+        case.output(image.convolve(filter, None, &mix).equal(image.abs().convolve(filter, None, &mix)));
+    });
+}
+
 /// Windows of 3x3, with every padding and every number of rows that are computed together.
 pub fn sliding_depthwise_convolutions(bench: &mut Bench) {
     bench.compare(80, TOLERANCE, |case| {

@@ -1,0 +1,219 @@
+//! A 1x1 convolution that passes over the zeros which a ReLU has left in its input.
+//!
+//! A tile is then one pixel high, so each multiply-add loads its own weights, from a block that stays in the first cache.
+//! The terms keep their order, so the sums have the bits of a dense product, to which pixels with few zeros fall back.
+//! Only a weight that is not finite differs: where it meets a zero, it gives no NaN.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use ferrocaffe_engine::Result;
+use ferrocaffe_engine::plan::Step;
+
+use super::Geometry;
+use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, RowKernel, Scratch, Site, pieces, tasks_for};
+use crate::product::{Ahead, Panels, Product, Row, Run};
+use crate::simd::{Vector, load_strip, store_strip};
+use crate::threads::share;
+
+/// The channels of a block of weights, one for each bit of a mask.
+const DEPTH: usize = u64::BITS as usize;
+
+/// Its filters, as vectors and as panels that are a cache line wide.
+const VECTORS: usize = 8;
+const PANELS: usize = 4;
+const WIDTH: usize = PANELS * LINE;
+
+/// The pixels that pass by a block: at most, and at least if the block is to be worth its fetching.
+const MAX_PIXELS: usize = 128;
+const LEAST_PIXELS: usize = 40;
+
+/// With more than so many in 100 elements that are not zero, the dense product is faster.
+const MAX_DENSITY: usize = 65;
+
+/// Its blocks are made of AVX2's panels.
+pub fn suits<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
+    let follows_relu = |step: &Step| step.node.epilogue.relu && step.node.outputs.first() == site.node.inputs.first();
+    (Panels::<V>::WIDTH, VECTORS * V::LANES) == (LINE, WIDTH)
+        && geometry.groups == 1
+        && [geometry.rows, geometry.columns].iter().all(|axis| axis.is_pointwise())
+        && geometry.channels.is_multiple_of(DEPTH)
+        && geometry.filters.is_multiple_of(WIDTH)
+        && geometry.output_pixels() >= LEAST_PIXELS
+        && site.plan.steps.iter().any(follows_relu)
+}
+
+/// `dense` packs the filter into panels.
+pub fn compile<V: Vector>(geometry: Geometry, threads: usize, dense: Box<dyn Kernel + Sync>) -> Box<dyn Kernel> {
+    let (pixels, tasks) = (geometry.output_pixels(), tasks_for(geometry.cycles::<V>(), threads));
+    let bands = pixels.div_ceil(MAX_PIXELS).next_multiple_of(threads.min(tasks)).min(pixels / LEAST_PIXELS);
+    // Each part of the filters finds the zeros again, so it is split finely only for threads that would idle.
+    let blocks = geometry.filters / WIDTH;
+    let parts = tasks.div_ceil(bands).min((blocks / 4).max(threads.div_ceil(bands))).min(blocks);
+    Box::new(Sparse::<V> { geometry, bands, parts, dense, vector: PhantomData })
+}
+
+/// A task is a band of the pixels and a part of the filters.
+struct Sparse<V> {
+    geometry: Geometry,
+    bands: usize,
+    parts: usize,
+    dense: Box<dyn Kernel + Sync>,
+    vector: PhantomData<V>,
+}
+
+impl<V: Vector> Kernel for Sparse<V> {
+    /// Partial sums, and then masks.
+    fn scratch(&self) -> Scratch {
+        let masks = self.geometry.channels / DEPTH * size_of::<u64>() / size_of::<f32>();
+        Scratch { shared: 0, per_thread: MAX_PIXELS * (WIDTH + masks) }
+    }
+
+    fn packing(&self) -> Option<Packing> {
+        self.dense.packing()
+    }
+
+    fn by_rows(&self) -> Option<&dyn RowKernel> {
+        Some(self)
+    }
+
+    unsafe fn pack(&self, call: &Call<'_>, to: Ptr) {
+        // SAFETY: by the caller; packing panels needs no scratch.
+        unsafe { self.dense.pack(call, to) }
+    }
+
+    unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
+        call.each_task::<V>(self.bands * self.parts, |task, scratch| {
+            let pixels = share(self.geometry.output_pixels(), self.bands, task / self.parts);
+            let blocks = share(self.geometry.filters / WIDTH, self.parts, task % self.parts);
+            // SAFETY: by the caller; tasks differ in their pixels or their filters.
+            unsafe { self.compute(call, pixels, blocks, scratch) }
+        });
+        Ok(())
+    }
+}
+
+impl<V: Vector> RowKernel for Sparse<V> {
+    unsafe fn run_rows(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr) {
+        let Geometry { columns, filters, .. } = self.geometry;
+        // SAFETY: by the caller.
+        unsafe {
+            self.compute(call, rows.start * columns.output..rows.end * columns.output, 0..filters / WIDTH, scratch)
+        }
+    }
+}
+
+impl<V: Vector> Sparse<V> {
+    unsafe fn compute(&self, call: &Call<'_>, pixels: Range<usize>, blocks: Range<usize>, scratch: Ptr) {
+        let (channels, chunks) = (self.geometry.channels, pixels.len().div_ceil(MAX_PIXELS));
+        for pixels in pieces(pixels.clone(), pixels.len().div_ceil(chunks.max(1))) {
+            // SAFETY: by the caller; the scratch has room for the masks of so many pixels, at the start of a cache line.
+            unsafe {
+                let place = (scratch + MAX_PIXELS * WIDTH).0.cast::<u64>();
+                let masks = std::slice::from_raw_parts_mut(place, pixels.len() * channels / DEPTH);
+                let present = find_nonzeros::<V>(call.inputs[0] + pixels.start * channels, masks);
+                for block in blocks.clone() {
+                    match 100 * present <= MAX_DENSITY * pixels.len() * channels {
+                        true => self.multiply_sparsely(call, pixels.start, masks, block, scratch),
+                        false => self.multiply_densely(call, pixels.clone(), block),
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn multiply_densely(&self, call: &Call<'_>, pixels: Range<usize>, block: usize) {
+        let Geometry { channels, filters, .. } = self.geometry;
+        let product = Product::<V> {
+            left: call.inputs[0],
+            step: 1,
+            runs: &[Run { left: 0, right: 0, length: channels }],
+            right: call.inputs[1],
+            panels: Panels::new(channels, filters),
+            chosen: block * PANELS..(block + 1) * PANELS,
+            sink: call.sink,
+        };
+        let mut ahead = Ahead::NOTHING;
+        // SAFETY: by the caller.
+        unsafe { product.multiply_spaced(pixels, Row { left: channels, output: filters }, &mut ahead) }
+    }
+
+    /// `masks` are those of the pixels from `first` on.
+    unsafe fn multiply_sparsely(&self, call: &Call<'_>, first: usize, masks: &[u64], block: usize, partial: Ptr) {
+        let Geometry { channels, filters, .. } = self.geometry;
+        let (panel, slices) = (channels * LINE, channels / DEPTH);
+        let (pixels, filter) = (masks.len() / slices, call.inputs[1] + block * PANELS * panel);
+        let (input, sink) =
+            (call.inputs[0] + first * channels, call.sink.at(first * filters).at_channel(block * WIDTH));
+        V::enter(
+            #[inline(always)]
+            // SAFETY: by the caller; a mask names only channels of its own slice and pixel.
+            move || unsafe {
+                for slice in 0..slices {
+                    let (weights, is_last) = (filter + slice * DEPTH * LINE, slice + 1 == slices);
+                    let next = if is_last { filter + PANELS * panel } else { weights + DEPTH * LINE };
+                    let mut unfetched = pieces(0..DEPTH, DEPTH.div_ceil(pixels));
+                    for pixel in 0..pixels {
+                        for channel in unfetched.next().unwrap_or_default() {
+                            for index in 0..PANELS {
+                                (next + index * panel + channel * LINE).prefetch();
+                            }
+                        }
+                        let (values, kept) = (input + pixel * channels + slice * DEPTH, partial + pixel * WIDTH);
+                        for line in 0..DEPTH / LINE {
+                            (values + channels + line * LINE).prefetch_near();
+                        }
+                        let sums = if slice == 0 { [V::zero(); VECTORS] } else { load_strip(kept, V::LANES) };
+                        let sums = add_nonzeros(sums, masks[pixel * slices + slice], values, weights, panel);
+                        match is_last {
+                            true => sink.store_strip(pixel * filters, sums, V::LANES),
+                            false => store_strip(sums, kept, V::LANES),
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// Sets a bit for each element that is not zero, and counts them.
+unsafe fn find_nonzeros<V: Vector>(input: Ptr, masks: &mut [u64]) -> usize {
+    V::enter(
+        #[inline(always)]
+        move || {
+            let mut count = 0;
+            for (index, mask) in masks.iter_mut().enumerate() {
+                let mut bits = 0;
+                for vector in 0..DEPTH / V::LANES {
+                    // SAFETY: the caller vouches for the elements of every mask.
+                    let values = unsafe { V::load(input + index * DEPTH + vector * V::LANES) };
+                    bits |= u64::from(values.nonzero_lanes()) << (vector * V::LANES);
+                }
+                (*mask, count) = (bits, count + bits.count_ones() as usize);
+            }
+            count
+        },
+    )
+}
+
+#[inline(always)]
+unsafe fn add_nonzeros<V: Vector>(
+    mut sums: [V; VECTORS],
+    mut mask: u64,
+    values: Ptr,
+    weights: Ptr,
+    panel: usize,
+) -> [V; VECTORS] {
+    while mask != 0 {
+        let channel = mask.trailing_zeros() as usize;
+        mask &= mask - 1;
+        // SAFETY: the caller vouches for the channels of the mask.
+        unsafe {
+            let (factor, row) = (V::splat((values + channel).read()), weights + channel * LINE);
+            for j in 0..VECTORS {
+                sums[j] = factor.mul_add(V::load(row + (j * V::LANES / LINE * panel + j * V::LANES % LINE)), sums[j]);
+            }
+        }
+    }
+    sums
+}
