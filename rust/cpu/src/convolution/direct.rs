@@ -37,11 +37,12 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> B
     let in_slots: usize = site.plan.slots.iter().map(|used| used.count).sum();
     let saves_memory =
         has_few_pixels && in_slots > LARGE_NET && !sweep.is_backward && site.is_stable(1) && site.has_filter_at_hand();
+    if !sweep.is_backward && !saves_memory && sparse::suits::<V>(site, geometry) {
+        return sparse::compile(filter, site.threads);
+    }
     let slices = (filter.panels.depth * filter.panels.widest()).div_ceil(CACHED_SLICE);
     let slice = saves_memory.then(|| filter.sources.div_ceil(slices).next_multiple_of(LINE).min(filter.sources));
-    let skips_zeros = !sweep.is_backward && !saves_memory && sparse::suits::<V>(site, geometry);
-    let dense = Box::new(Direct { filter, sweep, cut, fetch, slice });
-    if skips_zeros { sparse::compile::<V>(geometry, site.threads, dense) } else { dense }
+    Box::new(Direct { filter, sweep, cut, fetch, slice })
 }
 
 /// What is too large to be in the cache, and too seldom reused to wait for.
@@ -78,8 +79,7 @@ impl<V: Vector> Kernel for Direct<V> {
     }
 
     fn packing(&self) -> Option<Packing> {
-        let elements = self.filter.geometry.groups * self.filter.panels.elements();
-        self.slice.is_none().then_some(Packing { form: "panels", elements })
+        self.slice.is_none().then(|| self.filter.packing())
     }
 
     fn by_rows(&self) -> Option<&dyn RowKernel> {
@@ -91,26 +91,8 @@ impl<V: Vector> Kernel for Direct<V> {
     }
 
     unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
-        let panels = self.filter.panels;
-        call.each_part::<V>(
-            self.filter.geometry.groups * panels.count(),
-            panels.depth * Panels::<V>::WIDTH,
-            |part, _| {
-                for (group, index) in part.map(|index| (index / panels.count(), index % panels.count())) {
-                    let to = packed + group * panels.elements() + panels.panel(index).1;
-                    // SAFETY: by the caller; the panel is the task's own.
-                    unsafe {
-                        self.filter.pack(
-                            call.inputs[1],
-                            None,
-                            group,
-                            [panels.panel(index).0, 0..self.filter.sources],
-                            to,
-                        )
-                    };
-                }
-            },
-        );
+        // SAFETY: by the caller.
+        unsafe { self.filter.pack_all(call, packed) }
     }
 }
 

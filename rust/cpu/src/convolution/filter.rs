@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Geometry;
-use crate::kernel::{Call, LINE, Ptr};
+use crate::kernel::{Call, LINE, Packing, Ptr};
 use crate::product::{Panels, Region};
 use crate::simd::Vector;
 use crate::sink::Sink;
@@ -33,6 +33,24 @@ impl<V: Vector> Filter<V> {
         let (rows, within) = if self.is_backward { (sources, results) } else { (results, sources) };
         let start = filter + ((group * filters + rows.start) * channels + within.start) * taps;
         Region { start, rows: rows.len(), stride: channels * taps, length: within.len() * taps }
+    }
+
+    /// The form that [`Filter::pack_all`] makes.
+    pub fn packing(&self) -> Packing {
+        Packing { form: "panels", elements: self.geometry.groups * self.panels.elements() }
+    }
+
+    /// Packs every group's panels of the call's second input.
+    pub unsafe fn pack_all(&self, call: &Call<'_>, packed: Ptr) {
+        let panels = self.panels;
+        call.each_part::<V>(self.geometry.groups * panels.count(), panels.depth * Panels::<V>::WIDTH, |part, _| {
+            for (group, index) in part.map(|index| (index / panels.count(), index % panels.count())) {
+                let (columns, start, _) = panels.panel(index);
+                let to = packed + group * panels.elements() + start;
+                // SAFETY: by the caller; the panel is the task's own.
+                unsafe { self.pack(call.inputs[1], None, group, [columns, 0..self.sources], to) };
+            }
+        });
     }
 
     /// Packs one panel at `to`, as if there were only these result and source channels. Going forward, there may be a

@@ -4,13 +4,13 @@
 //! The terms keep their order, so the sums have the bits of a dense product, to which pixels with few zeros fall back.
 //! Only a weight that is not finite differs: where it meets a zero, it gives no NaN.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
 use ferrocaffe_engine::plan::Step;
 
 use super::Geometry;
+use super::filter::Filter;
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, RowKernel, Scratch, Site, pieces, tasks_for};
 use crate::product::{Ahead, Panels, Product, Row, Run};
 use crate::simd::{Vector, load_strip, store_strip};
@@ -43,34 +43,32 @@ pub fn suits<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
         && site.plan.steps.iter().any(follows_relu)
 }
 
-/// `dense` packs the filter into panels.
-pub fn compile<V: Vector>(geometry: Geometry, threads: usize, dense: Box<dyn Kernel + Sync>) -> Box<dyn Kernel> {
+pub fn compile<V: Vector>(filter: Filter<V>, threads: usize) -> Box<dyn Kernel> {
+    let geometry = filter.geometry;
     let (pixels, tasks) = (geometry.output_pixels(), tasks_for(geometry.cycles::<V>(), threads));
     let bands = pixels.div_ceil(MAX_PIXELS).next_multiple_of(threads.min(tasks)).min(pixels / LEAST_PIXELS);
     // Each part of the filters finds the zeros again, so it is split finely only for threads that would idle.
     let blocks = geometry.filters / WIDTH;
     let parts = tasks.div_ceil(bands).min((blocks / 4).max(threads.div_ceil(bands))).min(blocks);
-    Box::new(Sparse::<V> { geometry, bands, parts, dense, vector: PhantomData })
+    Box::new(Sparse { filter, bands, parts })
 }
 
 /// A task is a band of the pixels and a part of the filters.
 struct Sparse<V> {
-    geometry: Geometry,
+    filter: Filter<V>,
     bands: usize,
     parts: usize,
-    dense: Box<dyn Kernel + Sync>,
-    vector: PhantomData<V>,
 }
 
 impl<V: Vector> Kernel for Sparse<V> {
     /// Partial sums, and then masks.
     fn scratch(&self) -> Scratch {
-        let masks = self.geometry.channels / DEPTH * size_of::<u64>() / size_of::<f32>();
+        let masks = self.filter.geometry.channels / DEPTH * size_of::<u64>() / size_of::<f32>();
         Scratch { shared: 0, per_thread: MAX_PIXELS * (WIDTH + masks) }
     }
 
     fn packing(&self) -> Option<Packing> {
-        self.dense.packing()
+        Some(self.filter.packing())
     }
 
     fn by_rows(&self) -> Option<&dyn RowKernel> {
@@ -78,14 +76,14 @@ impl<V: Vector> Kernel for Sparse<V> {
     }
 
     unsafe fn pack(&self, call: &Call<'_>, to: Ptr) {
-        // SAFETY: by the caller; packing panels needs no scratch.
-        unsafe { self.dense.pack(call, to) }
+        // SAFETY: by the caller.
+        unsafe { self.filter.pack_all(call, to) }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         call.each_task::<V>(self.bands * self.parts, |task, scratch| {
-            let pixels = share(self.geometry.output_pixels(), self.bands, task / self.parts);
-            let blocks = share(self.geometry.filters / WIDTH, self.parts, task % self.parts);
+            let pixels = share(self.filter.geometry.output_pixels(), self.bands, task / self.parts);
+            let blocks = share(self.filter.geometry.filters / WIDTH, self.parts, task % self.parts);
             // SAFETY: by the caller; tasks differ in their pixels or their filters.
             unsafe { self.compute(call, pixels, blocks, scratch) }
         });
@@ -95,7 +93,7 @@ impl<V: Vector> Kernel for Sparse<V> {
 
 impl<V: Vector> RowKernel for Sparse<V> {
     unsafe fn run_rows(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr) {
-        let Geometry { columns, filters, .. } = self.geometry;
+        let Geometry { columns, filters, .. } = self.filter.geometry;
         // SAFETY: by the caller.
         unsafe {
             self.compute(call, rows.start * columns.output..rows.end * columns.output, 0..filters / WIDTH, scratch)
@@ -105,7 +103,7 @@ impl<V: Vector> RowKernel for Sparse<V> {
 
 impl<V: Vector> Sparse<V> {
     unsafe fn compute(&self, call: &Call<'_>, pixels: Range<usize>, blocks: Range<usize>, scratch: Ptr) {
-        let (channels, chunks) = (self.geometry.channels, pixels.len().div_ceil(MAX_PIXELS));
+        let (channels, chunks) = (self.filter.geometry.channels, pixels.len().div_ceil(MAX_PIXELS));
         for pixels in pieces(pixels.clone(), pixels.len().div_ceil(chunks.max(1))) {
             // SAFETY: by the caller; the scratch has room for the masks of so many pixels, at the start of a cache line.
             unsafe {
@@ -123,13 +121,13 @@ impl<V: Vector> Sparse<V> {
     }
 
     unsafe fn multiply_densely(&self, call: &Call<'_>, pixels: Range<usize>, block: usize) {
-        let Geometry { channels, filters, .. } = self.geometry;
+        let Geometry { channels, filters, .. } = self.filter.geometry;
         let product = Product::<V> {
             left: call.inputs[0],
             step: 1,
             runs: &[Run { left: 0, right: 0, length: channels }],
             right: call.inputs[1],
-            panels: Panels::new(channels, filters),
+            panels: self.filter.panels,
             chosen: block * PANELS..(block + 1) * PANELS,
             sink: call.sink,
         };
@@ -140,7 +138,7 @@ impl<V: Vector> Sparse<V> {
 
     /// `masks` are those of the pixels from `first` on.
     unsafe fn multiply_sparsely(&self, call: &Call<'_>, first: usize, masks: &[u64], block: usize, partial: Ptr) {
-        let Geometry { channels, filters, .. } = self.geometry;
+        let Geometry { channels, filters, .. } = self.filter.geometry;
         let (panel, slices) = (channels * LINE, channels / DEPTH);
         let (pixels, filter) = (masks.len() / slices, call.inputs[1] + block * PANELS * panel);
         let (input, sink) =
