@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Blob, Net, Solver};
+use ferrocaffe_engine::{Blob, Net, NetOptions, Solver};
 use ferrocaffe_proto::text;
 
 use crate::{Executor, Outcome};
@@ -25,7 +25,11 @@ pub fn input(name: &str, shape: &[usize]) -> String {
 }
 
 pub fn net(definition: &str, executor: Executor) -> ferrocaffe_engine::Result<Net> {
-    Net::new(&text::parse(definition.as_bytes(), "net")?, executor.options())
+    net_with(definition, executor.options())
+}
+
+pub fn net_with(definition: &str, options: NetOptions) -> ferrocaffe_engine::Result<Net> {
+    Net::new(&text::parse(definition.as_bytes(), "net")?, options)
 }
 
 /// A solver with a fixed learning rate around a net.

@@ -6,7 +6,6 @@ use ferrocaffe_cuda::TARGET;
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions, Precision};
-use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, FORCE_BACKWARD, TRAIN, input, layer, noise, pick};
 use ferrocaffe_tests::{Executor, Outcome, Retargeted, Suite, relative_error};
 
@@ -91,10 +90,8 @@ fn random_blocks(executor: Executor) -> Outcome {
     let tolerance = if executor.is_gpu() { 5e-3 } else { 1e-4 };
     for seed in 0..SEEDS {
         let (source, is_rewritten) = random_block(&mut Rng::new(seed));
-        let (net, oracle) = (
-            Net::new(&text::parse(source.as_bytes(), "net")?, eager_options(executor)?)?,
-            nets::net(&source, Executor::Reference)?,
-        );
+        let (net, oracle) =
+            (nets::net_with(&source, eager_options(executor)?)?, nets::net(&source, Executor::Reference)?);
         let check_plan = || match is_rewritten && has_moments(&net)? {
             true => Err(format!("seed {seed} was not rewritten:\n{source}").into()),
             false => Ok(()),
@@ -125,7 +122,7 @@ fn residual_block() -> Outcome {
         + &(layer("sum", "Eltwise", "x wide", "sum", "") + &layer("out", "ReLU", "sum", "sum", ""))
         + &pointwise("y", "sum", 4, false)
         + &layer("loss", "Reduction", "y", "loss", "loss_weight: 1");
-    let net = Net::new(&text::parse(source.as_bytes(), "net")?, eager_options(Executor::Fused)?)?;
+    let net = nets::net_with(&source, eager_options(Executor::Fused)?)?;
     net.forward_backward()?;
     let plan = net.latest_plan()?.ok_or("no pass has run")?;
     let writers = plan.steps.iter().filter(|step| step.node.outputs.iter().any(|&v| plan.tensor(v).count() >= WIDE));

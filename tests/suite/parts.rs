@@ -3,7 +3,6 @@
 use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions};
-use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, FORCE_BACKWARD, TRAIN, input, layer, noise, pick};
 use ferrocaffe_tests::{Executor, Outcome, Retargeted, Suite, relative_error};
 
@@ -33,10 +32,6 @@ fn classifier(batch: usize, filters: usize, between: &str, loss: &str) -> String
         &layer("accuracy", "Accuracy", "scores label", "accuracy", ""),
     ]
     .concat()
-}
-
-fn on(definition: &str, options: NetOptions) -> Outcome<Net> {
-    Ok(Net::new(&text::parse(definition.as_bytes(), "net")?, options)?)
 }
 
 /// How often the latest plan runs the convolution.
@@ -76,7 +71,7 @@ fn uneven_parts() -> Outcome {
         let image_bytes = batch * filters * ITEM[1] * ITEM[2] * size_of::<f32>();
         let backend = Some(Retargeted::parting_at(image_bytes / pick(rng, &[2, 3])));
         let (net, oracle) = (
-            on(&definition, NetOptions { backend, ..Default::default() })?,
+            nets::net_with(&definition, NetOptions { backend, ..Default::default() })?,
             nets::net(&definition, Executor::Reference)?,
         );
         let (actual, expected) = (results(&net, seed)?, results(&oracle, seed)?);
@@ -92,7 +87,7 @@ fn uneven_parts() -> Outcome {
 /// With the parts that users get on two threads.
 fn after_a_pass(definition: &str) -> Outcome<Net> {
     let backend = Some(backend_with(InstructionSet::best(), 2)?);
-    let net = on(definition, NetOptions { backend, ..Default::default() })?;
+    let net = nets::net_with(definition, NetOptions { backend, ..Default::default() })?;
     net.forward_backward()?;
     Ok(net)
 }
