@@ -58,7 +58,13 @@ impl std::error::Error for Error {}
 
 impl From<ferrocaffe_proto::Error> for Error {
     fn from(error: ferrocaffe_proto::Error) -> Self {
-        Self::new(ErrorKind::File, error.to_string())
+        use ferrocaffe_proto::Error::{Io, OutOfMemory};
+        let kind = match &error {
+            OutOfMemory(_) => ErrorKind::OutOfMemory,
+            Io { source, .. } if source.kind() == std::io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            _ => ErrorKind::File,
+        };
+        Self::new(kind, error.to_string())
     }
 }
 

@@ -9,6 +9,8 @@ pub enum Error {
     Io { path: PathBuf, source: io::Error },
     /// The content is wrong; the text names the file and the cause.
     Format(String),
+    /// Memory ran out; nothing is known to be wrong with the content.
+    OutOfMemory(String),
 }
 
 impl Error {
@@ -31,7 +33,7 @@ impl fmt::Display for Error {
                 "{path:?}: {source} (in a prototxt a backslash starts an escape: write paths with / or with \\\\)"
             ),
             Error::Io { path, source } => write!(f, "{}: {source}", path.display()),
-            Error::Format(message) => f.write_str(message),
+            Error::Format(message) | Error::OutOfMemory(message) => f.write_str(message),
         }
     }
 }
@@ -40,7 +42,7 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Error::Io { source, .. } => Some(source),
-            Error::Format(_) => None,
+            Error::Format(_) | Error::OutOfMemory(_) => None,
         }
     }
 }

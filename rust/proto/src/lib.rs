@@ -5,6 +5,7 @@ mod descriptor;
 mod error;
 pub mod files;
 pub mod hdf5;
+pub mod headroom;
 pub mod limits;
 pub mod snapshot;
 mod sniff;
