@@ -6,7 +6,7 @@
 
 enum { SUBLIBRARY_VERSION_MISMATCH = 1002 };
 
-size_t cudnnGetVersion(void) { return 91900; }
+size_t cudnnGetVersion(void) { return number("STAND_IN_CUDNN", 91900); }
 
 size_t cudnnGetCudartVersion(void) { return MAJOR * 1000; }
 

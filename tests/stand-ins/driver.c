@@ -7,12 +7,20 @@
 #include "stand_in.h"
 
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, NO_BINARY = 209, DESTROYED = 709, LAUNCH_FAILED = 719 };
-enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, TEGRA = 101 };
 enum { CARDS = 2, MEMORY = 256 << 20, ALIGNMENT = 256, TRIAL = 1, OTHER_KERNEL = 2 };
 
 static _Thread_local int card;
 static atomic_size_t used[CARDS];
 static atomic_int trapped[CARDS];
+
+// NCCL's kernels that are waiting for another rank.
+atomic_int waiting_kernels;
+
+// Goes with each call in which the real driver may wait for all kernels, and so for ever.
+static void may_stall(void) {
+  if (waiting_kernels) note("stalled", card);
+}
 
 int cuGetErrorName(int status, const char** name) {
   *name = status == LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED"
@@ -53,6 +61,7 @@ int cuCtxSetCurrent(intptr_t context) { return card = context - 1, 0; }
 int cuMemGetInfo_v2(size_t* free, size_t* total) { return *total = MEMORY, *free = MEMORY - used[card], 0; }
 
 int cuMemAllocFromPoolAsync(char** address, size_t bytes, void* pool, void* stream) {
+  may_stall();
   if (bytes > MEMORY - used[card]) return OUT_OF_MEMORY;
   used[card] += bytes;
   size_t* block = aligned_alloc(ALIGNMENT, (bytes / ALIGNMENT + 2) * ALIGNMENT);
@@ -63,11 +72,22 @@ int cuMemAllocFromPoolAsync(char** address, size_t bytes, void* pool, void* stre
 int cuMemPoolGetAttribute(void* pool, int attribute, size_t* reserved) { return *reserved = used[card], 0; }
 
 int cuMemFreeAsync(char* address, void* stream) {
+  may_stall();
   used[card] -= *(size_t*)(address - ALIGNMENT);
   return free(address - ALIGNMENT), 0;
 }
 
-int cuMemHostAlloc(void** address, size_t bytes, unsigned flags) { return *address = malloc(bytes), 0; }
+int cuMemAlloc_v2(char** address, size_t bytes) { return cuMemAllocFromPoolAsync(address, bytes, NULL, NULL); }
+
+int cuMemFree_v2(char* address) { return cuMemFreeAsync(address, NULL); }
+
+int cuMemHostAlloc(void** address, size_t bytes, unsigned flags) { return may_stall(), *address = malloc(bytes), 0; }
+
+int cuMemHostRegister_v2(void* address, size_t bytes, unsigned flags) {
+  note("pinned", card);
+  for (int milliseconds = plays("slow_pinning") ? 30 : 1; milliseconds > 0; --milliseconds) may_stall(), usleep(1000);
+  return 0;
+}
 
 int cuMemHostGetDevicePointer_v2(void** device, void* host, unsigned flags) { return *device = host, 0; }
 
@@ -86,10 +106,13 @@ int cuMemcpyHtoDAsync_v2(char* to, void* from, size_t bytes, void* stream) {
 // Like the real one, it trusts an image, and dies of a damaged one.
 int cuModuleLoadData(void** module, const char* image) {
   int target = 0, length = 0;
+  may_stall();
   sscanf(image, CUBIN "%n", &target, &length);
   if (!length) abort();
   const int capability = number("STAND_IN_CARD", 90);
-  return plays("refuse_cubins") ? INVALID_IMAGE : target / 10 != capability / 10 || target > capability ? NO_BINARY : 0;
+  if (plays("refuse_cubins")) return INVALID_IMAGE;
+  const int is_older = target / 10 == capability / 10 && target < capability;
+  return target == capability || (is_older && target != TEGRA) ? 0 : NO_BINARY;
 }
 
 int cuModuleGetFunction(intptr_t* function, void* module, const char* name) {

@@ -4,7 +4,7 @@
 
 enum { INVALID_OPTION = 5 };
 
-static const int ARCHITECTURES[] = {MAJOR == 12 ? 70 : 75, 80, 86, 90};
+static const int ARCHITECTURES[] = {MAJOR == 12 ? 70 : 75, 80, 86, 90, 100, 101};
 
 int nvrtcVersion(int* major, int* minor) { return *major = MAJOR, *minor = 4, 0; }
 

@@ -1,8 +1,8 @@
 //! One card, and what all the nets on it share.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Once};
 use std::thread;
 
 use ferrocaffe_engine::memory::DeviceMemory;
@@ -51,6 +51,8 @@ pub(crate) struct Gpu {
     pub preferred: Option<Kind>,
     /// Counts the steps that ran in the preferred way, which take its variants in turn.
     pub preferences: AtomicUsize,
+    /// For the one warning that cuDNN has no engine for a convolution.
+    pub lacks_engine: Once,
     /// What closed sessions left for later ones.
     pub idle: Mutex<Vec<Arc<Mutex<Resources>>>>,
     name: String,
@@ -63,6 +65,7 @@ pub(crate) struct Gpu {
 impl Gpu {
     /// Initialises a card and tries it, so that a fault shows where the device is chosen and not in some later pass.
     pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<Kind>) -> Result<Arc<Self>> {
+        let _pass = driver::gate::pass();
         let open = || {
             let context = Context::new(ordinal)?;
             context.bind()?;
@@ -70,7 +73,8 @@ impl Gpu {
             let shuns_libraries = std::env::var_os(OWN_KERNELS_VARIABLE).is_some_and(|value| value == "1");
             let rivals = if shuns_libraries { "no library".to_owned() } else { format!("{cudnn}, cuBLASLt {cublas}") };
             let setting = format!("{name}, {rivals}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
-            let architecture = context.architecture()?;
+            let architecture = driver::architecture_of(ordinal)?;
+            libraries.check_card(architecture)?;
             let compiled_for = libraries.nvrtc.architecture_for(architecture)?;
             let gpu = Arc::new(Self {
                 context,
@@ -90,6 +94,7 @@ impl Gpu {
                 shuns_libraries,
                 preferred,
                 preferences: AtomicUsize::new(0),
+                lacks_engine: Once::new(),
                 idle: Mutex::default(),
                 name,
                 architecture,

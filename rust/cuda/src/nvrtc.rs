@@ -61,8 +61,8 @@ impl Nvrtc {
         Ok(Self { functions, version, path, file_size, would_use_drivers_cache: (actual, minor) >= (12, 9) })
     }
 
-    /// The compute capability to compile for. A card also runs the cubins of older ones with its major number, so it
-    /// may be newer than the compiler.
+    /// The compute capability to compile for. A card also runs the cubins of the first with its major number, so it may
+    /// be newer than the compiler. One between those two may be a Tegra, whose cubins run on no other card.
     pub(crate) fn architecture_for(&self, card: usize) -> Result<usize> {
         let mut count = 0;
         // SAFETY: the pointer is to a local, and the list has the length that the library gave.
@@ -74,7 +74,7 @@ impl Nvrtc {
         };
         let known = known.iter().map(|&known| known as usize).filter(|&known| known >= OLDEST_ARCHITECTURE);
         let (oldest, newest) = (known.clone().min().unwrap_or(0), known.clone().max().unwrap_or(0));
-        known.filter(|&known| known / 10 == card / 10 && known <= card).max().ok_or_else(|| {
+        known.filter(|&known| known == card || known == card / 10 * 10).max().ok_or_else(|| {
             let remedy = match card {
                 ..OLDEST_ARCHITECTURE => "Ferrocaffe needs a card of sm_70 or newer",
                 _ if card < oldest => "name a folder with the libraries for CUDA 12 in FERROCAFFE_CUDA_PATH",

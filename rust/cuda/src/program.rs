@@ -7,7 +7,7 @@ use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
 use parking_lot::Mutex;
 
-use crate::driver::Graph;
+use crate::driver::{Graph, gate};
 use crate::kernels::{self, Launch};
 use crate::overlap::Milestones;
 use crate::routine::{Routine, Site};
@@ -47,6 +47,8 @@ impl GpuProgram {
         let mut resources = shared.lock();
         let gpu = resources.gpu.clone();
         gpu.context.bind()?;
+        // The libraries allocate and load kernels whenever they like.
+        let _pass = gate::pass();
         let own_kernels = |index: usize| match has_choice(&plan.steps[index].node) {
             true => Ok(Vec::new()),
             false => kernels::launches(&plan, index, &gpu.card),
@@ -156,6 +158,7 @@ impl GpuProgram {
     /// # Safety
     /// As for [`Program::run`].
     unsafe fn start(&mut self, resources: &mut Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
+        let _pass = gate::pass();
         let is_current = |resources: &Resources, addresses: &Addresses| {
             addresses.bindings == *bindings
                 && resources.lanes.iter().map(Lane::workspace).eq(addresses.workspaces.iter().copied())

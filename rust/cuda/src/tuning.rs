@@ -117,10 +117,21 @@ impl Choice<'_> {
         let mut ways = self.ways();
         for kind in Kind::ALL {
             if let Some((_, routine)) = ways.usable(kind, 1)?.pop() {
+                if kind == Kind::Direct && ways.is_possible(Kind::Engine) {
+                    self.warn_of_no_engine();
+                }
                 return Ok(routine);
             }
         }
         Err(error!(Device, "cuBLASLt has no algorithm for {:?}", self.node().op))
+    }
+
+    fn warn_of_no_engine(&self) {
+        let (gpu, layer) = (&self.resources.gpu, &self.node().layer);
+        let (cudnn, ordinal) = (&gpu.libraries.cudnn.origin, gpu.context.ordinal);
+        gpu.lacks_engine.call_once(|| {
+            log::warn!("{cudnn} has no engine for layer '{layer}' on GPU {ordinal}, so a slow kernel may run it");
+        });
     }
 
     /// The fastest routine, or `None` if none could be timed, as when memory is short. The step's output is not touched.

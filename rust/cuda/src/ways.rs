@@ -175,7 +175,7 @@ impl<'a> Ways<'a> {
     }
 
     /// Whether a library may have ways of this kind.
-    fn is_possible(&self, kind: Kind) -> bool {
+    pub fn is_possible(&self, kind: Kind) -> bool {
         let op = &self.node().op;
         if self.resources.gpu.shuns_libraries && (op.convolution().is_some() || !self.own_launches().is_empty()) {
             return false;

@@ -12,6 +12,7 @@ use ferrocaffe_tests::nets::{input, layer};
 
 use crate::cache_states::{Job, fill_the_disk, loads_cuda};
 use crate::doctor::Report;
+use crate::fixtures::NET;
 use crate::project::{Log, PATIENCE, Program, Project, finish};
 use crate::{Tests, tests};
 
@@ -25,6 +26,12 @@ pub const TESTS: Tests = tests![
     no_library_is_called_on_a_card_that_libraries_have_filled,
     one_binary_serves_cuda_12_and_13,
     a_card_or_a_compiler_may_be_newer_than_the_rest,
+    volta_needs_a_cudnn_that_serves_it,
+    a_convolution_without_an_engine_is_a_warning,
+    the_driver_wins_over_the_toolkits_stub,
+    an_nccl_that_cannot_be_aborted_is_refused,
+    no_thread_stalls_the_driver_while_ranks_wait_for_each_other,
+    a_rank_that_fails_in_nccl_stops_the_team,
     cudnns_family_is_never_mixed,
     the_precision_in_use_is_logged_once,
     only_the_chosen_device_is_touched,
@@ -35,6 +42,7 @@ pub const TESTS: Tests = tests![
 pub const TESTS_WITHOUT_CUDA: Tests =
     tests![libraries_are_searched_for_in_order, every_missing_or_damaged_library_is_named_with_its_remedy,];
 
+const CUDNN_FOR_VOLTA: &str = "pip install 'nvidia-cudnn-cu12==9.10.*'";
 const TIME: &str = "time -model net.prototxt -iterations 1";
 
 fn stand_in(name: &str) -> PathBuf {
@@ -222,12 +230,68 @@ fn one_binary_serves_cuda_12_and_13() {
 
 fn a_card_or_a_compiler_may_be_newer_than_the_rest() {
     let project = Project::new();
-    // The compiler is 13.4, and knows sm_75, sm_80, sm_86 and sm_90.
-    project.choose_gpu(&[("STAND_IN_CARD", "89"), ("STAND_IN_CUDA", "13000")], 0);
-    assert_eq!(project.take_events("compiled"), [86.0]);
-    project.choose_gpu(&[("STAND_IN_CARD", "120")], 1).assert_names(&["sm_120", "NVRTC 13.4", "sm_90", "newer NVRTC"]);
-    project.choose_gpu(&[("STAND_IN_CARD", "70")], 1).assert_names(&["sm_70", "sm_75", "CUDA 12"]);
+    // The compiler is 13.4, and knows sm_75, sm_80, sm_86, sm_90, sm_100 and a Tegra's sm_101.
+    for (card, target) in [("86", 86.0), ("89", 80.0), ("103", 100.0), ("101", 101.0)] {
+        project.choose_gpu(&[("STAND_IN_CARD", card), ("STAND_IN_CUDA", "13000")], 0);
+        assert_eq!(project.take_events("compiled"), [target]);
+    }
+    project.choose_gpu(&[("STAND_IN_CARD", "120")], 1).assert_names(&["sm_120", "NVRTC 13.4", "sm_101", "newer NVRTC"]);
+    project
+        .choose_gpu(&[("STAND_IN_CARD", "70"), ("STAND_IN_CUDNN", "91002")], 1)
+        .assert_names(&["sm_70", "sm_75", "CUDA 12"]);
     project.choose_gpu(&[("STAND_IN", "refuse_cubins")], 1).assert_names(&["NVRTC 13.4", "driver for CUDA 13.0"]);
+}
+
+fn volta_needs_a_cudnn_that_serves_it() {
+    let (project, folder) = (Project::new(), stand_in("cuda12").display().to_string());
+    let host = |card, cudnn| [("STAND_IN_CARD", card), ("STAND_IN_CUDNN", cudnn), ("FERROCAFFE_CUDA_PATH", &*folder)];
+    project.choose_gpu(&host("70", "91100"), 1).assert_names(&["sm_70", "cuDNN 9.11.0", CUDNN_FOR_VOLTA]);
+    project.choose_gpu(&host("70", "91002"), 0);
+    project.choose_gpu(&host("75", "91100"), 0);
+    project.choose_gpu(&[("STAND_IN_CARD", "70")], 1).assert_names(&[CUDNN_FOR_VOLTA, "nvidia-cuda-nvrtc-cu12"]);
+}
+
+/// The stand-in's cuDNN has no engines.
+fn a_convolution_without_an_engine_is_a_warning() {
+    let (project, settings) = (Project::new(), "convolution_param { num_output: 8 kernel_size: 3 }");
+    project.write("net.prototxt", input("x", &[1, 8, 5, 5]) + &layer("conv", "Convolution", "x", "y", settings));
+    let log = finish(project.staged(&format!("{TIME} -gpu 0"), &[]), 0);
+    assert_eq!(log.0.matches("has no engine for layer 'conv' on GPU 0").count(), 1, "{}", log.0);
+}
+
+fn the_driver_wins_over_the_toolkits_stub() {
+    let project = Project::new();
+    for folders in [["stub", "driver"], ["driver", "stub"], ["linked", "driver"], ["driver", "linked"]] {
+        // This cuDNN opens the driver too, and dies of the stub.
+        let variables = [("LD_LIBRARY_PATH", &*joined(&folders.map(stand_in))), ("STAND_IN", "greedy_cudnn")];
+        project.choose_gpu(&variables, 0).assert_names(&["Stand-in 0"]);
+    }
+}
+
+/// Trains on both cards, with batches so large that the data layers' threads pin them and send them ahead.
+fn train_through_nccl(variable: (&str, &str), status: i32) -> (Project, Log) {
+    let (project, folders) = (Project::with_net(Program::Ours), joined(&["cuda13", "nccl"].map(stand_in)));
+    project.write("net.prototxt", NET.replace("batch_size: 10", "batch_size: 200"));
+    project.write_solver("max_iter: 16 snapshot_after_train: false");
+    let variables = [("FERROCAFFE_CUDA_PATH", &*folders), ("FERROCAFFE_PRECISION", "fp32"), variable];
+    let log = finish(project.staged("train -solver solver.prototxt -gpu all", &variables), status);
+    (project, log)
+}
+
+fn an_nccl_that_cannot_be_aborted_is_refused() {
+    let (_, log) = train_through_nccl(("STAND_IN_NCCL", "21805"), 1);
+    log.assert_names(&["nccl/libnccl.so.2 is NCCL 2.18.5", "2.19.1 or later"]);
+}
+
+fn no_thread_stalls_the_driver_while_ranks_wait_for_each_other() {
+    let (project, _) = train_through_nccl(("STAND_IN", "slow_pinning"), 0);
+    let events = Log(String::from_utf8(project.read("events")).unwrap());
+    let [averaged, pinned, stalled] = ["averaged", "pinned", "stalled"].map(|kind| events.numbers(kind).len());
+    assert!(averaged == 2 * 16 && pinned >= 2 && stalled == 0, "{averaged}, {pinned} and {stalled}");
+}
+
+fn a_rank_that_fails_in_nccl_stops_the_team() {
+    train_through_nccl(("STAND_IN", "broken_link"), 1).1.assert_names(&["sending gradients", "the link is down"]);
 }
 
 fn cudnns_family_is_never_mixed() {
@@ -279,6 +343,11 @@ fn libraries_are_searched_for_in_order() {
 fn every_missing_or_damaged_library_is_named_with_its_remedy() {
     let project = Project::new();
     project.choose_gpu(&[("LD_LIBRARY_PATH", "")], 1).assert_names(&["libcuda.so.1 was not found", "--gpus all"]);
+    let stub = stand_in("linked").display().to_string();
+    project.choose_gpu(&[("LD_LIBRARY_PATH", &stub)], 1).assert_names(&["linked/libcuda.so.1", "toolkit's stub"]);
+    let report = project.diagnosis(&[("FERROCAFFE_CUDA_PATH", ""), ("STAND_IN_CARD", "70")]);
+    report.expect("cuDNN", "problem", &[CUDNN_FOR_VOLTA]);
+    report.expect("NVRTC", "problem", &["pip install nvidia-cuda-nvrtc-cu12"]);
     let report = project.diagnosis(&[("FERROCAFFE_CUDA_PATH", "")]);
     report.expect("cuDNN", "problem", &["libcudnn.so.9 was not found", "pip install nvidia-cudnn-cu13"]);
     report.expect("cuBLASLt", "problem", &["libcublasLt.so.13 was not found", "nvidia-cublas"]);

@@ -1,13 +1,15 @@
 //! The driver's statuses as errors, and the memory of those that ruin a card's context.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
 use ferrocaffe_engine::{Error, Result, error};
 use parking_lot::Mutex;
+
+use super::functions::{basics, functions};
 
 /// Each ruined card's ordinal, and the first cause.
 static RUINED: Mutex<Vec<(usize, String)>> = Mutex::new(Vec::new());
@@ -49,21 +51,17 @@ fn is_fatal(status: CUresult) -> bool {
 
 /// What a function's failure means, in the driver's words if it has any. The driver must be loaded.
 pub(super) fn describe(status: CUresult, function: &str) -> String {
-    let text = |lookup: &str| {
+    let text = |lookup: unsafe extern "C" fn(CUresult, *mut *const c_char) -> CUresult| {
         let mut text = ptr::null();
-        // SAFETY: that is the type of both lookups, which give a static string or leave the pointer null.
+        // SAFETY: both lookups give a static string, or leave the pointer null.
         unsafe {
-            sys::culib().get::<unsafe extern "C" fn(CUresult, *mut *const c_char) -> c_int>(lookup).ok()?(
-                status, &mut text,
-            );
+            lookup(status, &raw mut text);
             (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
         }
     };
-    let meaning = text("cuGetErrorString").unwrap_or_else(|| format!("status {}", status as u32).into());
-    format!(
-        "{function} failed: {meaning}{}",
-        text("cuGetErrorName").map(|name| format!(" ({name})")).unwrap_or_default()
-    )
+    let meaning = text(basics().cuGetErrorString).unwrap_or_else(|| format!("status {}", status as u32).into());
+    let name = text(basics().cuGetErrorName).map(|name| format!(" ({name})")).unwrap_or_default();
+    format!("{function} failed: {meaning}{name}")
 }
 
 pub(crate) fn check(status: CUresult, function: &str) -> Result<()> {
@@ -97,7 +95,7 @@ pub(crate) fn check_alive(ordinal: usize) -> Result<()> {
 fn free_and_total_mib() -> Option<(usize, usize)> {
     let (mut free, mut total) = (0, 0);
     // SAFETY: the pointers are to locals.
-    let result = unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) };
+    let result = unsafe { (functions().cuMemGetInfo_v2)(&mut free, &mut total) };
     (result == CUresult::CUDA_SUCCESS).then_some((free >> 20, total >> 20))
 }
 

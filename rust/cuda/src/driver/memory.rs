@@ -13,7 +13,7 @@ use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::{Address, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::{Context, Event, Stream, call, out_of_memory};
+use super::{Context, Event, Stream, call, gated, out_of_memory};
 
 /// How much freed memory the pool keeps for the next allocation instead of returning it to the card.
 const RETAINED_BYTES: u64 = 256 << 20;
@@ -61,7 +61,7 @@ impl Pool {
             properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
             properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
             properties.location.id = context.device;
-            call!(cuMemPoolCreate(&mut raw, &properties))?;
+            gated!(cuMemPoolCreate(&mut raw, &properties))?;
         }
         Ok(Self { raw, live: Mutex::default() })
     }
@@ -109,9 +109,9 @@ impl Memory {
         // SAFETY: the pointer is to a local, and the pool is never destroyed.
         self.enqueue(|stream| unsafe {
             match &self.pool {
-                Some(pool) => call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw, stream))
+                Some(pool) => gated!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw, stream))
                     .and_then(|()| pool.record(address as Address, bytes as u64)),
-                None => call!(cuMemAlloc_v2(&mut address, bytes)),
+                None => gated!(cuMemAlloc_v2(&mut address, bytes)),
             }
         })?;
         let address = address as Address;
@@ -158,7 +158,7 @@ impl Memory {
     fn trim(&self) -> Result<()> {
         self.finish()?;
         // SAFETY: the pool is never destroyed.
-        self.pool.as_ref().map_or(Ok(()), |pool| unsafe { call!(cuMemPoolTrimTo(pool.raw, 0)) })
+        self.pool.as_ref().map_or(Ok(()), |pool| unsafe { gated!(cuMemPoolTrimTo(pool.raw, 0)) })
     }
 }
 
@@ -178,8 +178,8 @@ impl DeviceMemory for Memory {
         // SAFETY: the caller vouches for the address. A failure can only repeat an earlier, fatal one.
         let _ = self.enqueue(|stream| unsafe {
             match &self.pool {
-                Some(pool) => pool.record(address, 0).and(call!(cuMemFreeAsync(address as u64, stream))),
-                None => self.stream.synchronise().and_then(|()| call!(cuMemFree_v2(address as u64))),
+                Some(pool) => pool.record(address, 0).and(gated!(cuMemFreeAsync(address as u64, stream))),
+                None => self.stream.synchronise().and_then(|()| gated!(cuMemFree_v2(address as u64))),
             }
         });
     }
@@ -223,7 +223,7 @@ impl DeviceMemory for Memory {
     unsafe fn pin(&self, pointer: *mut u8, bytes: usize) -> Option<Box<dyn Any + Send + Sync>> {
         self.context.bind().ok()?;
         // SAFETY: the caller vouches for the range.
-        unsafe { call!(cuMemHostRegister_v2(pointer.cast(), bytes, sys::CU_MEMHOSTREGISTER_PORTABLE)).ok()? };
+        unsafe { gated!(cuMemHostRegister_v2(pointer.cast(), bytes, sys::CU_MEMHOSTREGISTER_PORTABLE)).ok()? };
         Some(Box::new(Pinned { context: self.context, stream: self.stream.clone(), address: pointer as usize }))
     }
 }
@@ -238,7 +238,7 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         let _ = self.context.bind().and_then(|()| self.stream.synchronise());
         // SAFETY: the range was registered, and no upload reads it any more.
-        let _ = unsafe { call!(cuMemHostUnregister(self.address as *mut c_void)) };
+        let _ = unsafe { gated!(cuMemHostUnregister(self.address as *mut c_void)) };
     }
 }
 
@@ -291,7 +291,7 @@ impl Mailbox {
         let (mut host, mut device) = (ptr::null_mut(), 0);
         // SAFETY: the pointers are to locals, and then to the new allocation.
         unsafe {
-            call!(cuMemHostAlloc(&mut host, size_of::<Letters>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            gated!(cuMemHostAlloc(&mut host, size_of::<Letters>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
             let mut mailbox = Self { context, host: host.cast(), device: 0 };
             call!(cuMemHostGetDevicePointer_v2(&mut device, host, 0))?;
             mailbox.device = device as Address;
@@ -318,6 +318,6 @@ impl Mailbox {
 impl Drop for Mailbox {
     fn drop(&mut self) {
         // SAFETY: it came from `cuMemHostAlloc`, and every run ends with a synchronisation.
-        let _ = self.context.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.host.cast())) });
+        let _ = self.context.bind().and_then(|()| unsafe { gated!(cuMemFreeHost(self.host.cast())) });
     }
 }

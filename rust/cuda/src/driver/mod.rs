@@ -1,6 +1,8 @@
-//! The CUDA driver, through cudarc: statuses as errors, and owning types that never panic when dropped.
+//! The CUDA driver: statuses as errors, and owning types that never panic when dropped.
 
 mod faults;
+mod functions;
+pub(crate) mod gate;
 mod memory;
 mod start;
 mod stream;
@@ -11,29 +13,42 @@ use std::ptr;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 pub(crate) use faults::{blame_full_card, check, check_alive, out_of_memory};
 use ferrocaffe_engine::{ErrorKind, Result};
+pub(crate) use functions::functions;
 pub(crate) use memory::{Allocation, Mailbox, Memory};
 pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
 
-/// Every function that we call. cudarc would panic on a missing one, so they are looked for first.
-const FUNCTIONS: &str = "cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName \
-    cuDevicePrimaryCtxRetain cuDriverGetVersion cuEventCreate cuEventDestroy_v2 cuEventQuery cuEventRecord \
-    cuEventRecordWithFlags cuFuncSetAttribute cuGetErrorName cuGetErrorString cuGraphDestroy cuGraphExecDestroy \
-    cuGraphInstantiateWithFlags cuGraphLaunch cuInit cuLaunchKernel cuLaunchKernelEx cuMemAllocFromPoolAsync \
-    cuMemAlloc_v2 cuMemFreeAsync cuMemFreeHost cuMemFree_v2 cuMemGetInfo_v2 cuMemHostAlloc \
-    cuMemHostGetDevicePointer_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemPoolCreate cuMemPoolGetAttribute \
-    cuMemPoolSetAttribute cuMemPoolTrimTo cuMemcpyDtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 \
-    cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuStreamBeginCapture_v2 cuStreamCreate \
-    cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamEndCapture cuStreamIsCapturing cuStreamSynchronize \
-    cuStreamWaitEvent";
-
 /// Calls a driver function, and turns its status into a result.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::check(cudarc::driver::sys::$function($($argument),*), stringify!($function))
+        $crate::driver::check(($crate::driver::functions().$function)($($argument),*), stringify!($function))
     };
 }
-pub(crate) use call;
+
+/// Like [`call!`], for a function that may wait for the kernels of every card; see [`gate`].
+macro_rules! gated {
+    ($($call:tt)*) => {{
+        let _pass = $crate::driver::gate::pass();
+        $crate::driver::call!($($call)*)
+    }};
+}
+pub(crate) use {call, gated};
+
+/// The compute capability as in `sm_90`. The card is not started.
+pub(crate) fn architecture_of(ordinal: usize) -> Result<usize> {
+    let mut device = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as c_int))? };
+    let major = attribute_of(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    Ok(10 * major + attribute_of(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+}
+
+fn attribute_of(device: sys::CUdevice, attribute: Attribute) -> Result<usize> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device))? };
+    Ok(value as usize)
+}
 
 pub(crate) fn describe_version(version: usize) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
@@ -59,7 +74,7 @@ impl Context {
         // SAFETY: the driver is initialised, and the pointers are to locals.
         unsafe {
             call!(cuDeviceGet(&mut device, ordinal as c_int))?;
-            call!(cuDevicePrimaryCtxRetain(&mut raw, device)).map_err(|error| match error.kind() {
+            gated!(cuDevicePrimaryCtxRetain(&mut raw, device)).map_err(|error| match error.kind() {
                 ErrorKind::OutOfMemory => {
                     out_of_memory("there is no room for a CUDA context, which takes up to 600 MiB")
                 }
@@ -87,16 +102,7 @@ impl Context {
     }
 
     fn attribute(self, attribute: Attribute) -> Result<usize> {
-        let mut value = 0;
-        // SAFETY: the pointer is to a local.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device))? };
-        Ok(value as usize)
-    }
-
-    /// The compute capability as in `sm_90`.
-    pub fn architecture(self) -> Result<usize> {
-        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        Ok(10 * major + self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+        attribute_of(self.device, attribute)
     }
 
     pub fn multiprocessors(self) -> Result<usize> {
@@ -175,14 +181,14 @@ impl Function {
     pub fn allow_shared_bytes(self, bytes: usize) -> Result<()> {
         let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is loaded.
-        unsafe { call!(cuFuncSetAttribute(self.0, attribute, bytes as c_int)) }
+        unsafe { gated!(cuFuncSetAttribute(self.0, attribute, bytes as c_int)) }
     }
 
     /// Lets launches ask for clusters of more blocks than every card can run.
     pub fn allow_large_clusters(self) -> Result<()> {
         let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
         // SAFETY: the function is loaded.
-        unsafe { call!(cuFuncSetAttribute(self.0, attribute, 1)) }
+        unsafe { gated!(cuFuncSetAttribute(self.0, attribute, 1)) }
     }
 }
 
@@ -192,14 +198,14 @@ impl Module {
     pub unsafe fn load(image: &[u8]) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the caller vouches for the image.
-        unsafe { call!(cuModuleLoadData(&mut raw, image.as_ptr().cast()))? };
+        unsafe { gated!(cuModuleLoadData(&mut raw, image.as_ptr().cast()))? };
         Ok(Self(raw))
     }
 
     pub fn function(self, name: &str) -> Result<Function> {
         let (mut raw, c_name) = (ptr::null_mut(), CString::new(name).unwrap_or_default());
         // SAFETY: the module is loaded, and the name ends in a zero.
-        unsafe { call!(cuModuleGetFunction(&mut raw, self.0, c_name.as_ptr())).map_err(|error| error.within(name))? };
+        unsafe { gated!(cuModuleGetFunction(&mut raw, self.0, c_name.as_ptr())).map_err(|error| error.within(name))? };
         Ok(Function(raw))
     }
 }

@@ -1,14 +1,29 @@
 //! Starts the driver, or says why that is not possible and what would help.
 
-use std::fs;
-use std::path::Path;
+use std::ffi::c_int;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
+use libloading::Library;
 
-use super::{FUNCTIONS, describe_version, faults};
-use crate::libraries::{Installed, Obstacle, search};
+use super::{describe_version, faults, functions};
+use crate::libraries::search::{self, Loaded};
+use crate::libraries::{Installed, Obstacle};
 
+/// The name that every driver has, and by which NVIDIA's libraries ask for it.
 const LIBRARY: &str = "libcuda.so.1";
+
+/// Where distributions, container runtimes and WSL put it.
+const USUAL_FOLDERS: [&str; 6] = [
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+    "/usr/local/nvidia/lib64",
+    "/usr/lib/wsl/lib",
+];
+
 const UPGRADE: &str = "install NVIDIA's driver 525 or newer";
 
 pub(crate) struct Driver {
@@ -28,41 +43,34 @@ fn absence(cause: String, remedy: &str) -> Obstacle {
 
 impl Driver {
     pub fn start() -> Result<Self, Obstacle> {
-        // SAFETY: NVIDIA's libraries have well-behaved initialisers, and the second call follows the first's answer.
-        let library = unsafe { sys::is_culib_present().then(|| sys::culib()) }.ok_or_else(missing)?;
-        let path = search::file_of(library, "cuInit").unwrap_or_else(|| LIBRARY.into());
+        let library = open().map_err(|cause| missing(&cause))?;
+        let path = search::file_of(&library, "cuInit").unwrap_or_else(|| LIBRARY.into());
         let path = path.canonicalize().unwrap_or(path);
-        let require = |names: &str| {
-            // SAFETY: no address is used.
-            let absent = names.split_whitespace().find(|&name| unsafe { library.get::<*const ()>(name) }.is_err());
-            absent.map_or(Ok(()), |name| {
-                Err(fault(format!("the NVIDIA driver's {} has no function {name}", path.display()), UPGRADE))
-            })
-        };
+        let library = Loaded::keep(library, &path);
+        let too_old = |cause| fault(format!("the NVIDIA driver's {cause}"), UPGRADE);
 
         // An old driver lacks many functions, but its version, or that it has no card, says more.
-        require("cuDriverGetVersion")?;
+        let basics = functions::load_basics(&library).map_err(too_old)?;
         let (mut version, mut count) = (0, 0);
         let started = |status, function| match status {
             CUresult::CUDA_SUCCESS => Ok(()),
             _ => Err(refusal(status, function, &path)),
         };
-        // SAFETY: the function exists, and the pointer is to a local.
-        started(unsafe { sys::cuDriverGetVersion(&mut version) }, "cuDriverGetVersion")?;
+        // SAFETY: the pointer is to a local.
+        started(unsafe { (basics.cuDriverGetVersion)(&mut version) }, "cuDriverGetVersion")?;
         let supported = describe_version(version as usize);
         if version < 12000 {
             return Err(fault(format!("the NVIDIA driver supports CUDA {supported}, but 12.0 is needed"), UPGRADE));
         }
         // SAFETY: as above.
         unsafe {
-            require("cuInit").and_then(|()| started(sys::cuInit(0), "cuInit"))?;
-            require("cuDeviceGetCount")?;
-            started(sys::cuDeviceGetCount(&mut count), "cuDeviceGetCount")?;
+            started((basics.cuInit)(0), "cuInit")?;
+            started((basics.cuDeviceGetCount)(&mut count), "cuDeviceGetCount")?;
         }
         if count < 1 {
             return Err(no_card());
         }
-        require(FUNCTIONS)?;
+        functions::load_functions(&library).map_err(too_old)?;
         // The file is called libcuda.so.580.95.05.
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let release = name.strip_prefix("libcuda.so.").filter(|release| release.contains('.'));
@@ -76,10 +84,33 @@ impl Driver {
     }
 }
 
-fn missing() -> Obstacle {
-    // SAFETY: as in `Driver::start`. It is known to fail, and only the loader's reason is wanted.
-    let reason = unsafe { libloading::Library::new(LIBRARY) }.err().map(|cause| search::detail(&cause));
-    if let Some(reason) = reason.filter(|reason| !reason.starts_with(LIBRARY)) {
+/// The driver that the system's loader finds, or else the first that the toolkit's stub hides.
+fn open() -> Result<Library, libloading::Error> {
+    // SAFETY: NVIDIA's libraries have well-behaved initialisers, and nothing of a stub is kept.
+    let open = |path: &Path| unsafe { Library::new(path) };
+    let first = open(LIBRARY.as_ref())?;
+    if !is_stub(&first) {
+        return Ok(first);
+    }
+    drop(first);
+    let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = env::split_paths(&library_path).chain(USUAL_FOLDERS.map(PathBuf::from));
+    let _real = folders.filter_map(|folder| open(&folder.join(LIBRARY)).ok()).find(|library| !is_stub(library));
+    // A library that is loaded answers to its name, for cuDNN too. Without one this is the stub, which says what it is.
+    open(LIBRARY.as_ref())
+}
+
+fn is_stub(library: &Library) -> bool {
+    // SAFETY: that is the function's type, and the pointer is to a temporary.
+    unsafe {
+        let get_version = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion");
+        get_version.is_ok_and(|get_version| get_version(&mut 0) == CUresult::CUDA_ERROR_STUB_LIBRARY as c_int)
+    }
+}
+
+fn missing(cause: &libloading::Error) -> Obstacle {
+    let reason = search::detail(cause);
+    if !reason.starts_with(LIBRARY) {
         return fault(format!("the NVIDIA driver's library cannot be loaded: {reason}"), "install the driver again");
     }
     let card = if has_nvidia_card() { ", though this machine has an NVIDIA card" } else { "" };
@@ -99,7 +130,7 @@ fn has_nvidia_card() -> bool {
 
 fn no_card() -> Obstacle {
     let cause = "the NVIDIA driver sees no card";
-    match std::env::var("CUDA_VISIBLE_DEVICES") {
+    match env::var("CUDA_VISIBLE_DEVICES") {
         Ok(shown) => absence(format!("{cause}, with CUDA_VISIBLE_DEVICES='{shown}'"), "unset or correct that variable"),
         Err(_) => {
             absence(cause.to_owned(), "check that nvidia-smi lists one, and that this user may open /dev/nvidia*")
@@ -112,7 +143,7 @@ fn refusal(status: CUresult, function: &str, path: &Path) -> Obstacle {
     let remedy = match status {
         CUDA_ERROR_NO_DEVICE => return no_card(),
         CUDA_ERROR_STUB_LIBRARY => {
-            "it is the toolkit's stub: take its folder off LD_LIBRARY_PATH, and install the real driver"
+            "it is the toolkit's stub: install the real driver, and take the stub's folder off LD_LIBRARY_PATH"
         }
         CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => "the library and the kernel module differ in version: reboot",
         CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE => "take the cuda-compat folder off the library path",

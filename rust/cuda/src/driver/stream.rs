@@ -5,9 +5,9 @@ use std::ptr;
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use ferrocaffe_engine::{Address, Result, error};
+use ferrocaffe_engine::{Address, Result};
 
-use super::{Context, Function, call, check};
+use super::{Context, Function, call, check, functions};
 
 /// Declares the owner of a driver object that any thread may use.
 macro_rules! owner {
@@ -94,7 +94,7 @@ impl Event {
     /// Whether all that preceded its latest recording has finished.
     pub fn has_happened(&self) -> Result<bool> {
         // SAFETY: the event is alive.
-        match unsafe { sys::cuEventQuery(self.raw) } {
+        match unsafe { (functions().cuEventQuery)(self.raw) } {
             sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
             status => check(status, "cuEventQuery").map(|()| true),
         }
@@ -112,16 +112,11 @@ impl Stopwatch {
 
     /// Waits for what `enqueue` gives the stream.
     pub fn time(&self, stream: &Stream, enqueue: &dyn Fn() -> Result<()>) -> Result<Duration> {
-        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> sys::CUresult;
-        const NAME: &str = "cuEventElapsedTime";
         let ([start, end], mut milliseconds) = (&self.0, 0.0);
         stream.record(start).and_then(|()| enqueue()).and_then(|()| stream.record(end))?;
         stream.synchronise()?;
-        // SAFETY: that is the function's type. cudarc would call a newer one, which drivers before CUDA 12.8 lack.
-        unsafe {
-            let elapsed = sys::culib().get::<Elapsed>(NAME).map_err(|_| error!(Device, "the driver has no {NAME}"))?;
-            check(elapsed(&raw mut milliseconds, start.raw, end.raw), NAME)?;
-        }
+        // SAFETY: both events are alive, and the pointer is to a local.
+        unsafe { call!(cuEventElapsedTime(&mut milliseconds, start.raw, end.raw))? };
         Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 }
@@ -239,7 +234,7 @@ impl Stream {
             let ended = call!(cuStreamEndCapture(self.raw, &mut graph));
             let made = enqueued.and(ended).and_then(|()| call!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
             if !graph.is_null() {
-                sys::cuGraphDestroy(graph);
+                (functions().cuGraphDestroy)(graph);
             }
             made.map(|()| Graph { raw, context: self.context })
         }

@@ -5,6 +5,7 @@
 pub(crate) mod cudnn_family;
 pub(crate) mod search;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use ferrocaffe_engine::{Error, Result, ensure, error};
@@ -17,6 +18,11 @@ use crate::{cublas, cudnn, nccl};
 /// The CUDA generations that one binary serves, the preferred first.
 pub(crate) const CUDA_MAJORS: [usize; 2] = [13, 12];
 
+/// The compute capabilities that our kernels serve, but neither CUDA 13 nor cuDNN from [`CUDNN_WITHOUT_VOLTA`] on.
+const VOLTA: Range<usize> = 70..75;
+const CUDNN_WITHOUT_VOLTA: usize = 91100;
+const CUDNN_FOR_VOLTA: &str = "'nvidia-cudnn-cu12==9.10.*'";
+
 pub(crate) struct Libraries {
     pub gpu_count: usize,
     /// As CUDA gives it: 13000 is 13.0.
@@ -24,6 +30,23 @@ pub(crate) struct Libraries {
     pub cudnn: &'static cudnn::Library,
     pub cublas: &'static cublas::Library,
     pub nvrtc: &'static Nvrtc,
+}
+
+impl Libraries {
+    /// Fails for a card that cuDNN has dropped. It would start there, and then find no engine or fail to run one.
+    pub fn check_card(&self, architecture: usize) -> Result<()> {
+        let [cublas, nvrtc] = [Part::CublasLt, Part::Nvrtc].map(|part| part.wheel(12));
+        ensure!(
+            !VOLTA.contains(&architecture) || self.cudnn.version < CUDNN_WITHOUT_VOLTA,
+            Device,
+            "the card is sm_{architecture}, but {} needs sm_{} or newer; install cuDNN 9.10 and the other libraries \
+             for CUDA 12 (pip install {CUDNN_FOR_VOLTA} {cublas} {nvrtc}), and name their folder in \
+             FERROCAFFE_CUDA_PATH",
+            self.cudnn.origin,
+            VOLTA.end
+        );
+        Ok(())
+    }
 }
 
 /// Why no GPU can be used, and what to do about it.
@@ -89,6 +112,7 @@ impl Part {
     /// NVIDIA's package on PyPI.
     fn wheel(self, major: usize) -> &'static str {
         match (self, major) {
+            (Self::Cudnn, _) if has_volta() => CUDNN_FOR_VOLTA,
             (Self::Cudnn, 12) => "nvidia-cudnn-cu12",
             (Self::Cudnn, _) => "nvidia-cudnn-cu13",
             (Self::CublasLt, 12) => "nvidia-cublas-cu12",
@@ -102,13 +126,13 @@ impl Part {
 
     /// Loads a library for a CUDA generation, with the remedy if that fails.
     fn attempt<T>(self, major: usize, load: impl FnOnce(usize) -> Result<T>) -> Result<T, Obstacle> {
-        let (name, wheel) = (self.name(), self.wheel(major));
-        load(major).map_err(|cause| Obstacle {
-            cause: cause.to_string(),
-            remedy: format!(
+        load(major).map_err(|cause| {
+            let major = if self == Self::Cudnn { major_to_install(major) } else { major };
+            let (name, wheel) = (self.name(), self.wheel(major));
+            let remedy = format!(
                 "install {name} for CUDA {major} (pip install {wheel}), or name its folder in FERROCAFFE_CUDA_PATH"
-            ),
-            is_absence: false,
+            );
+            Obstacle { cause: cause.to_string(), remedy, is_absence: false }
         })
     }
 }
@@ -129,9 +153,19 @@ fn newest_major() -> Result<usize, Obstacle> {
     Ok((ready(&DRIVER)?.version / 1000).min(CUDA_MAJORS[0]))
 }
 
+fn has_volta() -> bool {
+    let is_volta = |ordinal| driver::architecture_of(ordinal).is_ok_and(|card| VOLTA.contains(&card));
+    ready(&DRIVER).is_ok_and(|driver| (0..driver.gpu_count).any(is_volta))
+}
+
+/// The generation to advise where there is no cuDNN yet.
+fn major_to_install(newest: usize) -> usize {
+    if has_volta() { 12 } else { newest }
+}
+
 /// The generation in use. cuDNN's file name does not tell its own, so it is asked, and the others follow.
 fn major() -> Result<usize, Obstacle> {
-    ready(&CUDNN).map_or_else(|_| newest_major(), |(cudnn, _)| Ok(cudnn.cuda_major))
+    ready(&CUDNN).map_or_else(|_| newest_major().map(major_to_install), |(cudnn, _)| Ok(cudnn.cuda_major))
 }
 
 fn load_cudnn(newest_major: usize) -> Result<(cudnn::Library, Installed)> {

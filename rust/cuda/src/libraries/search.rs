@@ -17,6 +17,10 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
+    pub fn keep(library: Library, path: &Path) -> Self {
+        Self { library: Box::leak(Box::new(library)), path: path.to_owned() }
+    }
+
     /// # Safety
     /// `T` must be the function's type.
     pub unsafe fn function<T: Copy>(&self, name: &str) -> Result<T> {
@@ -60,7 +64,7 @@ pub(crate) fn load(name: &str, companions: &[&str]) -> Result<Loaded> {
 pub(crate) fn from_system(name: &str) -> Result<Loaded> {
     // SAFETY: as in `open`.
     match unsafe { Library::new(name) } {
-        Ok(library) => Ok(Loaded { library: Box::leak(Box::new(library)), path: name.into() }),
+        Ok(library) => Ok(Loaded::keep(library, name.as_ref())),
         // The loader names the file that it lacks, which may instead be one that this library needs.
         Err(cause) if !detail(&cause).starts_with(&format!("{name}: ")) => Err(unloadable(Path::new(name), &cause)),
         Err(_) => Err(error!(
@@ -75,7 +79,7 @@ pub(crate) fn open(path: &Path) -> Result<Loaded> {
     check_whole(path)?;
     // SAFETY: NVIDIA's libraries have well-behaved initialisers, and are never unloaded.
     let library = unsafe { Library::new(path) }.map_err(|cause| unloadable(path, &cause))?;
-    Ok(Loaded { library: Box::leak(Box::new(library)), path: path.to_owned() })
+    Ok(Loaded::keep(library, path))
 }
 
 /// The loader maps a file that an interrupted download cut short, and the process dies on touching the missing part.

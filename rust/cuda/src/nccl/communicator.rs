@@ -21,8 +21,9 @@ const IN_PROGRESS: c_int = 7;
 const FLOAT32: c_int = 7;
 const AVERAGE: c_int = 4;
 
-/// 2.18, as NCCL numbers it. [`Config`] has the fields of 2.17.
-const OLDEST_VERSION: c_int = 21800;
+/// 2.19.1, the first in which another thread can abort a call that is under way.
+const OLDEST_VERSION: usize = 21901;
+/// [`Config`] has the fields of 2.17.
 const CONFIG_VERSION: c_uint = 21700;
 
 /// A wait keeps its core for so long, which is longer than most passes, and then sleeps between looks.
@@ -74,8 +75,9 @@ fn library() -> Result<&'static (Functions, Installed)> {
         let (functions, path, mut version) = (Functions::resolve(&library)?, library.file("ncclGetVersion"), 0);
         // SAFETY: the pointer is to a local.
         unsafe { (functions.ncclGetVersion)(&mut version) };
-        ensure!(version >= OLDEST_VERSION, Device, "{} is older than NCCL 2.18", path.display());
+        let (is_fit, oldest) = (version as usize >= OLDEST_VERSION, describe_version(OLDEST_VERSION));
         let version = describe_version(version as usize);
+        ensure!(is_fit, Device, "{} is NCCL {version}, but {oldest} or later is needed", path.display());
         log::info!("Using NCCL {version} from {}", path.display());
         Ok((functions, Installed { version, path }))
     });

@@ -15,7 +15,7 @@ use ferrocaffe_engine::solver::{Bucket, Exchange, Meeting};
 use ferrocaffe_engine::{Access, Address, Backend, Device, Result, ensure, error};
 use parking_lot::Mutex;
 
-use crate::driver::{Context, Event, Stream, call};
+use crate::driver::{Context, Event, Stream, gate, gated};
 use crate::overlap::{self, Parcel};
 
 const FLOAT: usize = size_of::<f32>();
@@ -101,8 +101,14 @@ impl Link {
     /// The parcels' memory must be allocated. It is no longer in use when this returns, even with an error.
     fn average(&mut self, parcels: &[Parcel<'_>]) -> Result<()> {
         self.context.bind()?;
-        let outcome = self.exchange(parcels);
-        if outcome.is_err() {
+        let meeting = self.communicator.meeting.clone();
+        let places = self.reserve(parcels).and_then(|places| meeting.attend().map(|()| places));
+        // The ranks of this process have all stopped allocating, and the gate stops its other threads.
+        let _closure = (places.is_ok() && meeting.size() > 1).then(gate::close);
+        let outcome = places.and_then(|places| self.exchange(parcels, &places));
+        if let Err(cause) = &outcome {
+            // The others keep the gate closed until they hear of it, and this rank has memory to free.
+            meeting.break_up(cause.clone());
             self.communicator.abort();
             // Should the abort have hung, a kernel still has this memory.
             std::mem::forget(self.staging.take());
@@ -111,13 +117,10 @@ impl Link {
         outcome.and(packing.synchronise()).and(unpacking.synchronise())
     }
 
-    fn exchange(&mut self, parcels: &[Parcel<'_>]) -> Result<()> {
-        let places = self.reserve(parcels)?;
-        // With several GPUs in one process, an allocation on one can wait for a kernel on another. So no rank starts
-        // a kernel that waits for the others until they have all stopped allocating.
-        self.communicator.meeting.attend()?;
+    /// Nothing in here may need a pass of the gate.
+    fn exchange(&mut self, parcels: &[Parcel<'_>], places: &[(Address, usize)]) -> Result<()> {
         let [packing, averaging, unpacking] = &self.streams;
-        let buckets = || parcels.iter().zip(&places).zip(&self.events);
+        let buckets = || parcels.iter().zip(places).zip(&self.events);
         for ((parcel, &(address, count)), [packed, averaged]) in buckets() {
             parcel.events.iter().try_for_each(|ready| packing.wait(ready))?;
             // SAFETY: the caller vouches for the parts, and the place was reserved for them.
@@ -176,7 +179,7 @@ impl Staging {
     fn new(context: Context, bytes: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
-        unsafe { call!(cuMemAlloc_v2(&mut address, bytes.max(1))) }
+        unsafe { gated!(cuMemAlloc_v2(&mut address, bytes.max(1))) }
             .map_err(|error| error.within(format_args!("a buffer of {bytes} bytes for averaging gradients")))?;
         Ok(Self { context, address: address as Address, bytes })
     }
@@ -185,6 +188,6 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // SAFETY: it is ours, and every exchange has finished with it.
-        let _ = self.context.bind().and_then(|()| unsafe { call!(cuMemFree_v2(self.address as u64)) });
+        let _ = self.context.bind().and_then(|()| unsafe { gated!(cuMemFree_v2(self.address as u64)) });
     }
 }

@@ -58,6 +58,10 @@ impl Meeting {
         Arc::new(Self { size, arrivals: Mutex::new(Ok(0)), changed: Condvar::new() })
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// Waits until all have arrived.
     pub fn attend(&self) -> Result<()> {
         let mut arrivals = self.arrivals.lock();
