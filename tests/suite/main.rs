@@ -13,6 +13,7 @@ mod inputs;
 mod layers;
 mod limits;
 mod meter;
+mod models;
 mod parts;
 mod plans;
 mod pretrained;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
     inputs::register(&mut suite);
     layers::register(&mut suite);
     limits::register(&mut suite);
+    models::register(&mut suite);
     parts::register(&mut suite);
     plans::register(&mut suite);
     pretrained::register(&mut suite);

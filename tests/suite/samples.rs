@@ -61,6 +61,8 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("BatchNorm", &[IMAGE], "batch_norm_param { eps: 0.001 }"),
     sample("BatchNorm", &[(&[6], Any)], ""),
     sample("BatchNorm", &[IMAGE], "batch_norm_param { use_global_stats: true }"),
+    sample("BatchNorm", &[IMAGE], "batch_norm_param { scale_bias: true }"),
+    sample("BatchNorm", &[IMAGE], "batch_norm_param { scale_bias: true use_global_stats: true }"),
     sample("BatchReindex", &[SCORES, (&[7], Below(5))], ""),
     sample("Bias", &[IMAGE], "bias_param { axis: 1 num_axes: 2 }"),
     sample("Bias", &[IMAGE, (&[5, 3], Any)], "bias_param { axis: -2 }"),

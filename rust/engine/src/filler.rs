@@ -14,6 +14,11 @@ pub fn constant(value: f32) -> FillerParameter {
     FillerParameter { value: Some(value), ..FillerParameter::default() }
 }
 
+/// Whether the filler gives the same values every time.
+pub(crate) fn is_deterministic(filler: &FillerParameter) -> bool {
+    matches!(filler.r#type(), "constant" | "bilinear")
+}
+
 /// Fails unless the filler makes sense for a blob of this shape.
 pub fn check(filler: &FillerParameter, shape: &[usize]) -> Result<()> {
     let (kind, sparse) = (filler.r#type(), filler.sparse());

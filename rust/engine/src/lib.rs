@@ -24,6 +24,7 @@ pub use blob::Blob;
 pub use error::{Error, ErrorKind, Result};
 pub use ferrocaffe_proto::schema::Phase;
 pub use memory::{Access, HostView, Storage};
+pub use net::{Model, ModelInput, WeightsFile, strip_weights};
 pub use net::{Net, NetBlob, NetLayer, NetOptions, Param, layers_in_state};
 pub use shape::Shape;
 pub use solver::Solver;

@@ -78,12 +78,11 @@ impl<'a> Blueprint<'a> {
         for layer in layers.iter_mut().filter(is_source) {
             let defined = layer.input_param.take().unwrap_or_default().shape;
             let shape_of = |top: usize| {
-                let own = defined.get(top).or(defined.first());
-                let mut own = own.map_or(Ok(vec![batch]), |own| ferrocaffe_engine::shape::from_signed(&own.dim))?;
+                let mut own = defined.get(top).or(defined.first()).map_or(vec![batch as i64], |own| own.dim.clone());
                 if let Some(first) = own.first_mut().filter(|first| **first == *old_batch.get_or_insert(**first)) {
-                    *first = batch;
+                    *first = batch as i64;
                 }
-                Ok(given.next().unwrap_or(own))
+                given.next().map_or_else(|| ferrocaffe_engine::shape::from_signed(&own), Ok)
             };
             let shapes = (0..layer.top.len()).map(shape_of).collect::<Result<_>>()?;
             count += layer.top.len();

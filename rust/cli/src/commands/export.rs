@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use ferrocaffe_engine::{Device, Net, Phase, Result, error};
 use ferrocaffe_onnx::{Export, Free};
 
@@ -47,10 +45,13 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         let advice =
             "Export a deploy definition, or use -outputs to leave layers out and -shape to replace data layers";
         ferrocaffe_onnx::check(&definition.layer).map_err(|cause| error!(Definition, "{model}: {cause}. {advice}"))?;
-        let net = Net::new(&definition, options::usable(Device::Cpu)?).map_err(|error| error.within(model))?;
         let weights = arguments.list(&WEIGHTS);
-        weights.iter().try_for_each(|path| net.load_weights(Path::new(path)).map(drop))?;
-        if weights.is_empty() && !net.params().is_empty() {
+        let loaded = options::open_model(model, &definition, &weights, options::usable(Device::Cpu)?)?;
+        let net = loaded.net().map_err(|cause| error!(Shape, "{model}: {cause}. Give its shape with -shape"))?;
+        let outputs = outputs(&net, &names);
+        if !weights.is_empty() {
+            net.require_weights_for(&outputs)?;
+        } else if !net.params().is_empty() {
             log::warn!("There is no -weights, so the model holds the definition's initial weights.");
         }
         for layer in definition.layer.iter().filter(|layer| layer.transform_param.is_some()) {
@@ -59,7 +60,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         if net.inputs().len() == 0 {
             log::warn!("The net has no Input layer, so the model is a constant. -shape makes an input of DummyData.");
         }
-        let export = Export::new(&net, &outputs(&net, &names), free).map_err(|error| error.within(model))?;
+        let export = Export::new(&net, &outputs, free).map_err(|error| error.within(model))?;
         export.write(path)?;
         export.inputs().for_each(|(name, shape)| log::info!("Input {}: {shape}", printable(name)));
         export.outputs().for_each(|(name, shape)| log::info!("Output {}: {shape}", printable(name)));

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use ferrocaffe_engine::{Device, Net, NetOptions, Phase, Result, context, ensure, error};
+use ferrocaffe_engine::{Device, Model, Net, NetOptions, Phase, Result, WeightsFile, context, ensure, error};
 use ferrocaffe_proto::files;
-use ferrocaffe_proto::schema::NetState;
+use ferrocaffe_proto::schema::{NetParameter, NetState};
 
 use crate::flags::{Arguments, Flag, comma_separated, whole_number};
 
@@ -79,6 +79,12 @@ pub fn iterations(arguments: &Arguments) -> Result<u32> {
     let count = arguments.number(&ITERATIONS)?;
     ensure!(count > 0, InvalidArgument, "-iterations must be at least 1");
     Ok(count)
+}
+
+/// `model` names the definition in messages.
+pub fn open_model(model: &str, definition: &NetParameter, weights: &[String], options: NetOptions) -> Result<Model> {
+    let files = weights.iter().map(|path| WeightsFile::read(Path::new(path)));
+    Model::new(definition, Some(model), files, options)
 }
 
 pub fn open_net(model: &str, state: NetState, weights: &[String], options: NetOptions) -> Result<Net> {

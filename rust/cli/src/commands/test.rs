@@ -1,4 +1,4 @@
-use ferrocaffe_engine::solver::{Score, scores, six_digits};
+use ferrocaffe_engine::solver::{Means, six_digits};
 use ferrocaffe_engine::{Net, Phase, Result};
 
 use super::options::{self, GPU, Gpus, ITERATIONS, LEVEL, MODEL, STAGE, WEIGHTS};
@@ -31,24 +31,19 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 fn score(net: &Net, iterations: u32) -> Result<()> {
     log::info!("Running for {iterations} iterations.");
     let mut progress = Progress::new(0, iterations.into());
-    let (mut loss, mut totals) = (0.0, Vec::<Score>::new());
+    let mut means = Means::default();
     for batch in 0..iterations {
         progress.update(batch.into());
-        loss += net.forward()?;
-        for (index, score) in scores(net)?.into_iter().enumerate() {
+        for score in means.run_pass(net)? {
             for &value in &score.values {
                 log::info!("Batch {batch}, {} = {}", score.name, six_digits(value));
             }
-            match totals.get_mut(index) {
-                Some(total) => total.values.iter_mut().zip(score.values).for_each(|(total, value)| *total += value),
-                None => totals.push(score),
-            }
         }
     }
-    log::info!("Loss: {}", six_digits(loss / iterations as f32));
-    for total in &totals {
-        for value in &total.values {
-            log::info!("{}", total.describe(value / iterations as f32));
+    log::info!("Loss: {}", six_digits(means.loss()));
+    for mean in means.scores() {
+        for &value in &mean.values {
+            log::info!("{}", mean.describe(value));
         }
     }
     Ok(())

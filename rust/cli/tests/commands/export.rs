@@ -245,6 +245,13 @@ fn rare_settings_agree() {
         (only("Clip", "clip_param { min: 0.4 max: -0.2 }"), ""),
         (only("LRN", "lrn_param { alpha: 2 beta: -0.5 local_size: 3 k: 2 }"), ""),
         (only("BatchNorm", "batch_norm_param { use_global_stats: false }"), ""),
+        (only("BatchNorm", "batch_norm_param { scale_bias: true use_global_stats: false }"), ""),
+        (only("BatchNorm", "batch_norm_param { scale_bias: true }") + &layer("scale", "Scale", "y", "y", ""), ""),
+        (
+            layer("twice", "PReLU", "x", "n", "param { name: 'w' }")
+                + &layer("twice", "PReLU", "n", "y", "param { name: 'w' }"),
+            "",
+        ),
         (only("Reshape", "reshape_param { shape { dim: [0, 0, 1, -1] } }"), ""),
         (only("Reshape", "reshape_param { shape { dim: [1, -1] } axis: 1 num_axes: 1 }"), ""),
         (only("SPP", "spp_param { pyramid_height: 3 pool: AVE }"), ""),

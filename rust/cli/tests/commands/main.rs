@@ -10,6 +10,7 @@ mod interrupts;
 mod models;
 mod onnx_runtime;
 mod photos;
+mod predictions;
 mod project;
 mod quotas;
 mod real_caffe;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         ("photos", &[], photos::TESTS),
         ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
         ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
+        ("predictions", &[], predictions::TESTS),
         ("inspection", &[], inspection::TESTS),
         ("inspection", &[Need::Shared], inspection::TESTS_WITH_MODELS),
         ("inspection", &[Need::Gpu], inspection::GPU_TESTS),

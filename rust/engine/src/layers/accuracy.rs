@@ -6,6 +6,10 @@ use super::labels::Labels;
 use super::{Layer, LayerIo, Logic, Setup};
 use crate::{Result, ensure};
 
+/// For each top, what the layer keeps of a pass for a mean over several: the weight of each value. That is how often a
+/// class occurred, and 0 where no label counted.
+pub(crate) const WEIGHTS_IN_MEAN: [&str; 2] = ["has labels", "class counts"];
+
 struct Accuracy(AccuracyParameter);
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
@@ -25,10 +29,15 @@ impl Layer for Accuracy {
         let rank = scores.greater_or_equal(labels.pick(scores)).sum_along(&[1]);
         // A NaN score has rank 0, and is wrong.
         let correct = labels.unless_ignored((1.0 - rank.greater(top_k as f32)).gate(rank));
-        io.set_top(0, correct.sum() / labels.counted().max(1.0));
+        let counted = labels.counted();
+        io.set_top(0, correct.sum() / counted.max(1.0));
+        if self.0.ignore_label.is_some() {
+            io.carry(WEIGHTS_IN_MEAN[0], counted.min(1.0));
+        }
         if io.top_count() > 1 {
             let hits = (labels.one_hot() * correct).sum_per_channel();
             let totals = labels.unless_ignored(labels.one_hot()).sum_per_channel();
+            io.carry(WEIGHTS_IN_MEAN[1], totals);
             io.set_top(1, (hits / totals.max(1.0)).reshape(&[classes]));
         }
         Ok(())

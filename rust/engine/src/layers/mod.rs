@@ -3,11 +3,11 @@
 //! A layer's shape rule is its forward arithmetic: reshaping a net lowers each layer and keeps only the shapes.
 
 mod abs_val;
-mod accuracy;
+pub(crate) mod accuracy;
 mod arg_max;
 mod axes;
 mod axpy;
-mod batch_norm;
+pub(crate) mod batch_norm;
 mod batch_reindex;
 mod bias;
 mod bnll;
@@ -80,6 +80,7 @@ use std::any::Any;
 
 pub use memory_data::MemoryData;
 pub use setup::Setup;
+pub(crate) use setup::{DeclaredParam, Unfilled};
 
 pub use crate::net::LayerIo;
 use crate::{Blob, Result};

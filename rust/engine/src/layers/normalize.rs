@@ -1,8 +1,8 @@
 //! Normalize, from SSD: divides each item, or each pixel, by its L2 norm, and multiplies by a learned scale.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Unfilled, axes};
 use crate::ir::Var;
-use crate::{Result, ensure, filler, shape};
+use crate::{Result, ensure, shape};
 
 struct Normalize {
     across_spatial: bool,
@@ -21,7 +21,9 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     );
     let channels = setup.bottoms[0][shape::axis_index(&setup.bottoms[0], 1)?];
     let shape = if param.channel_shared() { Vec::new() } else { vec![channels] };
-    setup.add_param(shape, Some(&param.scale_filler.clone().unwrap_or(filler::constant(1.0))));
+    // In the forks for face recognition it has no scale. One for each channel is a sign of SSD's fork.
+    let unfilled = Unfilled { value: 1.0, needs_weights: !param.channel_shared() };
+    setup.add_param_or(shape, param.scale_filler.as_ref(), unfilled);
     Logic::lowered(Normalize { across_spatial: param.across_spatial(), eps: param.eps() })
 }
 

@@ -1,8 +1,8 @@
 //! PReLU: ReLU with a learned slope for negative inputs, for each channel or for all.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Unfilled, axes};
 use crate::ir::Var;
-use crate::{Result, filler, shape};
+use crate::{Result, shape};
 
 struct Prelu;
 
@@ -11,7 +11,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     let param = setup.definition.prelu_param.clone().unwrap_or_default();
     let channels = setup.bottoms[0][shape::axis_index(&setup.bottoms[0], 1)?];
     let shape = if param.channel_shared() { Vec::new() } else { vec![channels] };
-    setup.add_param(shape, Some(&param.filler.unwrap_or(filler::constant(0.25))));
+    setup.add_param_or(shape, param.filler.as_ref(), Unfilled::starts_as(0.25));
     Logic::lowered(Prelu)
 }
 

@@ -1,8 +1,8 @@
 //! Scale: multiplies by a parameter or a second bottom that matches some axes, and may add a bias of that shape.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Unfilled, axes};
 use crate::ir::Var;
-use crate::{Result, filler, shape};
+use crate::{Result, shape};
 
 struct Scale {
     axis: i32,
@@ -19,7 +19,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     };
     let learns_factors = setup.bottoms.len() == 1;
     if learns_factors {
-        setup.add_param(shape.clone(), Some(param.filler.as_ref().unwrap_or(&filler::constant(1.0))));
+        setup.add_param_or(shape.clone(), param.filler.as_ref(), Unfilled::starts_as(1.0));
     }
     if param.bias_term() {
         setup.add_param(shape, param.bias_filler.as_ref());

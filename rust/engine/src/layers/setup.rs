@@ -5,19 +5,41 @@ use std::ops::{Bound, RangeBounds};
 use ferrocaffe_proto::schema::{FillerParameter, LayerParameter, Phase};
 
 use crate::shape::Shape;
-use crate::{Blob, Result, ensure};
+use crate::{Blob, Result, ensure, filler};
+
+/// A parameter as its layer declares it.
+pub(crate) struct DeclaredParam {
+    pub shape: Shape,
+    pub filler: FillerParameter,
+    /// The filler only gives training a start, so a prediction needs stored values.
+    pub needs_weights: bool,
+    /// The layer updates it itself, so no solver may.
+    pub is_statistic: bool,
+}
+
+/// What a parameter is if the definition gives it no filler.
+#[derive(Clone, Copy)]
+pub(crate) struct Unfilled {
+    pub value: f32,
+    pub needs_weights: bool,
+}
+
+impl Unfilled {
+    pub fn starts_as(value: f32) -> Self {
+        Self { value, needs_weights: true }
+    }
+}
 
 /// A layer's definition and first shapes, while the net is being built.
 pub struct Setup<'a> {
     pub definition: &'a LayerParameter,
     /// The shapes of the bottoms.
     pub bottoms: Vec<Shape>,
-    pub(crate) params: Vec<(Shape, FillerParameter)>,
+    pub(crate) params: Vec<DeclaredParam>,
     pub(crate) constants: Vec<(&'static str, Blob)>,
     pub(crate) top_shapes: Vec<(usize, Shape)>,
     pub(crate) unforced_bottoms: Vec<usize>,
     pub(crate) is_loss: bool,
-    pub(crate) params_are_statistics: bool,
 }
 
 impl<'a> Setup<'a> {
@@ -30,7 +52,6 @@ impl<'a> Setup<'a> {
             top_shapes: Vec::new(),
             unforced_bottoms: Vec::new(),
             is_loss: false,
-            params_are_statistics: false,
         }
     }
 
@@ -50,7 +71,22 @@ impl<'a> Setup<'a> {
 
     /// Declares the next parameter. Without a filler it starts as zeros.
     pub fn add_param(&mut self, shape: Shape, filler: Option<&FillerParameter>) {
-        self.params.push((shape, filler.cloned().unwrap_or_default()));
+        // A bias without a filler is as good as the weights before it.
+        let needs_weights = self.params.last().is_none_or(|previous| previous.needs_weights);
+        self.add_param_or(shape, filler, Unfilled { value: 0.0, needs_weights });
+    }
+
+    /// [`Setup::add_param`] with another meaning of a missing filler.
+    pub(crate) fn add_param_or(&mut self, shape: Shape, filler: Option<&FillerParameter>, unfilled: Unfilled) {
+        let is_stated = |filler: &&FillerParameter| filler.r#type.is_some() || filler.value.is_some();
+        let needs_weights = filler.filter(is_stated).map_or(unfilled.needs_weights, |f| !filler::is_deterministic(f));
+        let filler = filler.cloned().unwrap_or_else(|| filler::constant(unfilled.value));
+        self.params.push(DeclaredParam { shape, filler, needs_weights, is_statistic: false });
+    }
+
+    /// Declares a parameter that starts as zeros, and that the layer updates itself.
+    pub(crate) fn add_statistic(&mut self, shape: Shape, needs_weights: bool) {
+        self.params.push(DeclaredParam { shape, filler: filler::constant(0.0), needs_weights, is_statistic: true });
     }
 
     /// Declares values that are neither learned nor saved, for [`super::LayerIo::constant`].
@@ -74,11 +110,6 @@ impl<'a> Setup<'a> {
     pub fn set_forced_backward(&mut self, bottom: usize, allowed: bool) {
         self.unforced_bottoms.retain(|&other| other != bottom);
         self.unforced_bottoms.extend((!allowed).then_some(bottom));
-    }
-
-    /// Says that the layer updates its parameters itself, so that no solver may.
-    pub fn mark_params_as_statistics(&mut self) {
-        self.params_are_statistics = true;
     }
 }
 

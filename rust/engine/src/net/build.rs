@@ -1,6 +1,7 @@
 //! Builds a net from its definition: blobs, layers, parameters, and who needs a gradient.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use ferrocaffe_proto::schema::param_spec::DimCheckMode;
 use ferrocaffe_proto::schema::{BlobProto, FillerParameter, LayerParameter, NetParameter, ParamSpec};
@@ -12,9 +13,9 @@ use super::structure::{Body, NetBlob, NetLayer, Param, Structure, blame};
 use super::table::{Hidden, Table};
 use super::{definition, lowering};
 use crate::layers::registry::{self, Constructor};
-use crate::layers::{HostIo, Logic, Setup};
+use crate::layers::{DeclaredParam, HostIo, Logic, Setup};
 use crate::shape::describe;
-use crate::{Blob, Result, Shape, ensure, error, filler};
+use crate::{Blob, Result, ensure, error, filler};
 
 pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
     let mut definition = definition.clone();
@@ -59,7 +60,8 @@ struct NetBuilder {
     unforced: Vec<Vec<usize>>,
     /// Each named parameter's index, and the multipliers given for it so far.
     shared: HashMap<String, (usize, ParamSpec)>,
-    names_with_params: HashSet<String>,
+    /// The first layer of each name that has parameters.
+    layers_with_params: HashMap<String, usize>,
     /// The index of each parameter that a filler is to set.
     unfilled: Vec<(usize, FillerParameter)>,
 }
@@ -73,7 +75,7 @@ impl NetBuilder {
             above_learning: Vec::new(),
             unforced: Vec::new(),
             shared: HashMap::new(),
-            names_with_params: HashSet::new(),
+            layers_with_params: HashMap::new(),
             unfilled: Vec::new(),
         }
     }
@@ -123,7 +125,7 @@ impl NetBuilder {
             },
             loss_weights: loss_weights(&setup)?,
             name: definition.name().into(),
-            param_shapes: setup.params.iter().map(|(shape, _)| shape.clone()).collect(),
+            param_shapes: setup.params.iter().map(|param| param.shape.clone()).collect(),
             bottoms,
             tops,
             needs_backward,
@@ -136,6 +138,7 @@ impl NetBuilder {
     }
 
     fn finish_layer(&mut self, index: usize) -> Result<()> {
+        self.check_name(index)?;
         lowering::reshape_layer(&self.net, &mut self.table, index)?;
         let layer = &self.net.layers[index];
         for (&top, &weight) in layer.tops.iter().zip(&layer.loss_weights) {
@@ -148,6 +151,22 @@ impl NetBuilder {
             self.net.host_layers.push(index);
         }
         self.net.layer_indices.insert(layer.name().to_owned(), index);
+        Ok(())
+    }
+
+    /// Weights are found by name, so layers of one name must have the same ones.
+    fn check_name(&mut self, index: usize) -> Result<()> {
+        let layer = &self.net.layers[index];
+        if layer.param_indices.is_empty() {
+            return Ok(());
+        }
+        let first = &self.net.layers[*self.layers_with_params.entry(layer.name().to_owned()).or_insert(index)];
+        ensure!(
+            first.param_indices == layer.param_indices && first.param_shapes == layer.param_shapes,
+            Definition,
+            "another layer with weights has this name, and the two do not share all their parameters, so weights \
+             could not be told apart"
+        );
         Ok(())
     }
 
@@ -198,20 +217,17 @@ impl NetBuilder {
             Definition,
             "its definition holds {given} blobs, but it has {count} parameters"
         );
-        let unique = count == 0 || self.names_with_params.insert(setup.definition.name().to_owned());
-        ensure!(unique, Definition, "another layer with weights has this name, so weights could not be told apart");
-        let add = |(position, ((shape, filler), spec))| {
-            let added = self.add_param(position, shape, filler, spec, stored.get(position));
+        let add = |(position, (declared, spec))| {
+            let added = self.add_param(position, declared, spec, stored.get(position));
             added.map_err(|error| error.within(format_args!("parameter {position}")))
         };
-        setup.params.iter().map(|(shape, filler)| (shape, filler)).zip(specs).enumerate().map(add).collect()
+        setup.params.iter().zip(specs).enumerate().map(add).collect()
     }
 
     fn add_param(
         &mut self,
         position: usize,
-        shape: &Shape,
-        filler: &FillerParameter,
+        DeclaredParam { shape, filler, needs_weights, .. }: &DeclaredParam,
         spec: &ParamSpec,
         stored: Option<&BlobProto>,
     ) -> Result<(Blob, usize)> {
@@ -233,6 +249,7 @@ impl NetBuilder {
             decay_mult: spec.decay_mult(),
             owner: (self.net.layers.len(), position),
             id: self.table.add(blob.clone()),
+            lacks_weights: Arc::new((*needs_weights && stored.is_none()).into()),
         });
         if !spec.name().is_empty() {
             self.shared.insert(spec.name().to_owned(), (index, spec.clone()));
@@ -271,10 +288,9 @@ fn param_specs(setup: &Setup<'_>) -> Result<Vec<ParamSpec>> {
     let (given, count) = (specs.len(), setup.params.len());
     ensure!(given <= count, Definition, "it has {given} param entries, but only {count} parameters");
     specs.resize(count, ParamSpec::default());
-    if setup.params_are_statistics {
-        let learning = specs.iter().any(|spec| spec.lr_mult.is_some_and(|multiplier| multiplier != 0.0));
-        ensure!(!learning, Definition, "its parameters are statistics, so their lr_mult must be 0");
-        specs.iter_mut().for_each(|spec| spec.lr_mult = Some(0.0));
+    for (spec, _) in specs.iter_mut().zip(&setup.params).filter(|(_, param)| param.is_statistic) {
+        let learns = spec.lr_mult.replace(0.0).is_some_and(|multiplier| multiplier != 0.0);
+        ensure!(!learns, Definition, "its parameters are statistics, so their lr_mult must be 0");
     }
     Ok(specs)
 }

@@ -2,6 +2,7 @@
 
 mod build;
 mod compiled;
+mod counts;
 mod debug;
 mod definition;
 mod dropped;
@@ -9,11 +10,13 @@ mod executable;
 mod genealogy;
 mod layer_io;
 mod lowering;
+mod model;
 mod replay;
 mod runner;
 mod steady;
 mod structure;
 mod table;
+mod untrained;
 mod weights;
 
 use std::ops::Range;
@@ -23,6 +26,7 @@ use std::sync::atomic::AtomicBool;
 pub use definition::filter as layers_in_state;
 use ferrocaffe_proto::schema::{NetParameter, Phase};
 pub use layer_io::LayerIo;
+pub use model::{Model, ModelInput, WeightsFile, strip_weights};
 use runner::{Placement, Runner};
 use structure::Structure;
 pub use structure::{NetBlob, NetLayer, Param};

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ferrocaffe_proto::schema::{LayerParameter, Phase};
 use parking_lot::Mutex;
@@ -29,6 +30,8 @@ pub struct Param {
     /// The index of the layer that owns it, and its index there.
     pub owner: (usize, usize),
     pub(crate) id: BlobId,
+    /// It has had no stored values, and its filler is random or absent.
+    pub(super) lacks_weights: Arc<AtomicBool>,
 }
 
 pub(super) enum Body {

@@ -1,6 +1,7 @@
 //! A net's weights: loading them by layer name, sharing them, and saving them.
 
-use std::collections::HashMap;
+use std::borrow::Borrow;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
@@ -8,8 +9,26 @@ use ferrocaffe_proto::weights::{StoredBlob, StoredLayer};
 use ferrocaffe_proto::{files, weights};
 
 use super::{Net, NetLayer};
+use crate::layers::batch_norm;
 use crate::shape::describe;
 use crate::{Blob, Result, ensure};
+
+/// What a weights file holds for a net.
+pub(super) struct Matches<'a> {
+    source: &'a str,
+    loads: Vec<Load<'a>>,
+    /// The scales of Normalize layers that were trained without one, as indices into [`Net::params`].
+    unscaled: Vec<usize>,
+    /// The layers that get no weights.
+    untouched: Vec<String>,
+}
+
+/// One stored blob. It has the same position in the file's record as in the layer.
+struct Load<'a> {
+    layer: &'a NetLayer,
+    record: usize,
+    position: usize,
+}
 
 impl Net {
     /// Loads a `.caffemodel`, binary or HDF5. Returns the names of the layers that got no weights from it.
@@ -25,27 +44,43 @@ impl Net {
 
     /// [`Net::load_weights`] from a decoded file.
     pub fn load_stored(&self, mut stored: Vec<StoredLayer>, source: &str) -> Result<Vec<String>> {
+        let matches = self.match_stored(&mut stored, source)?;
+        // Each stored blob is freed as soon as it is copied, so that the weights are never in memory twice.
+        self.load_matches(matches, |record, position| stored[record].blobs[position].take())
+    }
+
+    /// Finds the parameter for each stored blob, and checks that it fits. The net does not change.
+    pub(super) fn match_stored<'a>(&'a self, stored: &mut [StoredLayer], source: &'a str) -> Result<Matches<'a>> {
         let targets = self.layers_by_weights_name();
-        let mut loads = Vec::new();
+        for StoredLayer { name, blobs } in stored.iter_mut() {
+            if targets.get(name.as_str()).is_some_and(|&index| self.layers()[index].type_name() == "BatchNorm") {
+                batch_norm::upgrade_stored(blobs);
+            }
+        }
+        let offered = || stored.iter().filter(|layer| !layer.blobs.is_empty()).map(|layer| layer.name.as_str());
+        let names_with_blobs: HashSet<&str> = offered().collect();
+        let (mut loads, mut unscaled) = (Vec::new(), Vec::new());
         let mut loaded = vec![false; self.params().len()];
         for (record, StoredLayer { name, blobs }) in stored.iter().enumerate() {
             let Some(&index) = targets.get(name.as_str()) else { continue };
             let layer = &self.layers()[index];
+            if blobs.is_empty() && names_with_blobs.contains(name.as_str()) {
+                continue;
+            }
             if blobs.is_empty() && layer.type_name() == "Normalize" {
                 // In the forks for face recognition it has no scale.
+                unscaled.extend(&layer.param_indices);
                 continue;
             }
             let pairs = self.pair_up(index, blobs).map_err(|error| layer.blame(error).within(source))?;
             for (position, _) in pairs {
-                loads.push((&layer.params()[position], record, position));
+                loads.push(Load { layer, record, position });
                 loaded[layer.param_indices[position]] = true;
             }
         }
 
         let is_untouched = |layer: &&NetLayer| layer.param_indices.iter().any(|&param| !loaded[param]);
-        let untouched: Vec<String> =
-            self.layers().iter().filter(is_untouched).map(|layer| layer.name().to_owned()).collect();
-        let offered = || stored.iter().filter(|layer| !layer.blobs.is_empty()).map(|layer| layer.name.as_str());
+        let untouched = distinct(self.layers().iter().filter(is_untouched).map(NetLayer::name));
         ensure!(
             untouched.is_empty() || !loads.is_empty(),
             File,
@@ -53,20 +88,31 @@ impl Net {
             some_names(untouched.iter().map(String::as_str)),
             some_names(offered())
         );
-        // Each stored blob is freed as soon as it is copied, so that the weights are never in memory twice.
-        let load = |(blob, record, position): (&Blob, usize, usize)| {
-            stored[record].blobs[position].take().map_or(Ok(()), |values| blob.load(&values, false))
+        Ok(Matches { source, loads, unscaled, untouched })
+    }
+
+    /// `values` gives a stored blob by its record and its position there. Returns the layers that got no weights.
+    pub(super) fn load_matches<B: Borrow<StoredBlob>>(
+        &self,
+        Matches { source, loads, unscaled, untouched }: Matches<'_>,
+        mut values: impl FnMut(usize, usize) -> Option<B>,
+    ) -> Result<Vec<String>> {
+        let load = |Load { layer, record, position }| {
+            values(record, position).map_or(Ok(()), |values| layer.params()[position].load(values.borrow(), false))?;
+            self.params()[layer.param_indices[position]].set_lacks_weights(false);
+            Result::<()>::Ok(())
         };
         self.exclusively(|| loads.into_iter().try_for_each(load))?;
+        unscaled.into_iter().for_each(|param| self.params()[param].set_lacks_weights(false));
         if !untouched.is_empty() {
             log::warn!("{source} has no weights for these layers, which keep theirs: {}", untouched.join(", "));
         }
         Ok(untouched)
     }
 
-    /// The layers by name. Of several with one name, the one with weights is meant.
+    /// The layers by name. Of several with one name, the first with weights is meant.
     fn layers_by_weights_name(&self) -> HashMap<&str, usize> {
-        let mut indices: Vec<usize> = self.all_layers().collect();
+        let mut indices: Vec<usize> = self.all_layers().rev().collect();
         indices.sort_by_key(|&index| !self.layers()[index].params().is_empty());
         indices.into_iter().map(|index| (self.layers()[index].name(), index)).collect()
     }
@@ -96,7 +142,7 @@ impl Net {
     /// Makes this net's layers use the very weights of the other net's layers of the same names.
     pub fn share_weights_with(&self, other: &Self) -> Result<()> {
         let targets = self.layers_by_weights_name();
-        let mut pairs: Vec<(usize, Blob)> = Vec::new();
+        let (mut sources, mut lacking) = (HashMap::new(), Vec::new());
         for source in other.layers().iter().filter(|layer| !layer.params().is_empty()) {
             let Some(layer) = targets.get(source.name()).map(|&index| &self.layers()[index]) else { continue };
             let shapes = |layer: &NetLayer| {
@@ -109,14 +155,17 @@ impl Net {
                 "layer '{}' has parameters [{own}], but the other net's has [{offered}]",
                 layer.name()
             );
-            pairs.extend(layer.param_indices.iter().copied().zip(source.params().iter().cloned()));
+            sources.extend(layer.param_indices.iter().zip(source.params()));
+            let lacks = source.param_indices.iter().map(|&index| other.params()[index].lacks_weights());
+            lacking.extend(layer.param_indices.iter().zip(lacks));
         }
         // Layers that share a parameter within this net must go on doing so.
-        let sources: HashMap<usize, Blob> = pairs.into_iter().collect();
         let mut params = self.layers().iter().flat_map(|layer| layer.params().iter().zip(&layer.param_indices));
         self.exclusively(|| {
             params.try_for_each(|(blob, index)| sources.get(index).map_or(Ok(()), |source| blob.share_data(source)))
-        })
+        })?;
+        lacking.into_iter().for_each(|(&index, lacks)| self.params()[index].set_lacks_weights(lacks));
+        Ok(())
     }
 
     /// The net with its weights, as a `.caffemodel` holds it.
@@ -143,10 +192,18 @@ impl Net {
             let blobs = layer.params().iter().enumerate().map(owned).collect::<Result<_>>()?;
             Ok(StoredLayer { name: layer.name().to_owned(), blobs })
         };
-        let with_params = self.layers().iter().enumerate().filter(|(_, layer)| !layer.params().is_empty());
+        let mut names = HashSet::new();
+        let layers = self.layers().iter().enumerate();
+        let with_params = layers.filter(|(_, layer)| !layer.params().is_empty() && names.insert(layer.name()));
         let layers = self.exclusively(|| with_params.map(stored).collect::<Result<Vec<_>>>())?;
         Ok(weights::write_hdf5(&layers, path)?)
     }
+}
+
+/// Each name once, in order.
+pub(super) fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    names.filter(|name| seen.insert(*name)).map(str::to_owned).collect()
 }
 
 /// The first few names, for a message.

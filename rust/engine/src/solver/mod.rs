@@ -1,6 +1,7 @@
 //! Caffe's solver: the training loop around a net, its test nets and an update rule.
 
 mod exchange;
+mod means;
 mod nets;
 mod report;
 mod rule;
@@ -14,6 +15,7 @@ use exchange::Membership;
 pub use exchange::{Bucket, Exchange, OnHost, last_uses};
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::upgrade;
+pub use means::Means;
 use parking_lot::{Mutex, ReentrantMutex};
 use report::Meter;
 pub use report::{Action, Observer, Progress, Score, TestResult, scores, six_digits};
@@ -304,7 +306,7 @@ impl Solver {
         net.set_debug_info(param.debug_info());
         // The user may have given the training net other blobs to share since.
         net.share_weights_with(self.net())?;
-        let mut result = TestResult { iteration, net: index, loss: 0.0, scores: Vec::new() };
+        let mut means = Means::default();
         for _ in 0..passes {
             match observer.requested_action() {
                 Action::Continue => {}
@@ -314,9 +316,9 @@ impl Solver {
                     return Ok(None);
                 }
             }
-            result.add(net.forward()?, scores(net)?);
+            means.run_pass(net)?;
         }
-        result.divide(passes.max(1) as f32);
+        let result = TestResult { iteration, net: index, loss: means.loss(), scores: means.scores() };
         if param.test_compute_loss() {
             log::info!("Test loss: {}", six_digits(result.loss));
         }

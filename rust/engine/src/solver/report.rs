@@ -34,7 +34,7 @@ pub struct Score {
     pub values: Vec<f32>,
 }
 
-/// The outputs of a test net, averaged over its passes.
+/// The outputs of a test net, averaged over its passes as by [`super::Means`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct TestResult {
     pub iteration: usize,
@@ -42,24 +42,6 @@ pub struct TestResult {
     pub net: usize,
     pub loss: f32,
     pub scores: Vec<Score>,
-}
-
-impl TestResult {
-    pub(super) fn add(&mut self, loss: f32, scores: Vec<Score>) {
-        self.loss += loss;
-        if self.scores.is_empty() {
-            self.scores = scores;
-            return;
-        }
-        for (total, score) in self.scores.iter_mut().zip(scores) {
-            total.values.iter_mut().zip(score.values).for_each(|(total, value)| *total += value);
-        }
-    }
-
-    pub(super) fn divide(&mut self, passes: f32) {
-        self.loss /= passes;
-        self.scores.iter_mut().flat_map(|score| &mut score.values).for_each(|value| *value /= passes);
-    }
 }
 
 /// Watches and steers a solver. Its methods run on the solver's thread and may call the solver; an error ends the run.

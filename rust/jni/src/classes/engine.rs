@@ -28,7 +28,7 @@ pub(super) fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
     ferrocaffe_proto::decode(wire, M::NAME).map_err(malformed)
 }
 
-fn options(device: i32, precision: Option<String>) -> Result<NetOptions> {
+pub(super) fn options(device: i32, precision: Option<String>) -> Result<NetOptions> {
     let own_threads = (device < FOLLOW_THREAD).then(|| FOLLOW_THREAD.abs_diff(device) as usize);
     Ok(NetOptions {
         device: (device > FOLLOW_THREAD).then(|| device_from(device)).transpose()?,

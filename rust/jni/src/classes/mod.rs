@@ -10,6 +10,7 @@ mod doctor;
 mod engine;
 mod java_layer;
 mod layer_ops;
+mod model;
 mod net;
 mod net_ops;
 mod observer;

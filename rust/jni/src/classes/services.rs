@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::Signals;
 use ferrocaffe_data::mean;
-use ferrocaffe_engine::{Blob, Net, Solver, error, memory};
+use ferrocaffe_engine::{Blob, Net, Solver, error, memory, strip_weights};
 use ferrocaffe_proto::schema::NetParameter;
 use ferrocaffe_proto::{text, upgrade};
 use prost::{Message, Name};
@@ -36,13 +36,7 @@ natives! {
     fn withoutFillers(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
         let mut net: NetParameter = decode(&wire)?;
         upgrade::net(&mut net)?;
-        for layer in &mut net.layer {
-            layer.blobs.clear();
-            layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
-            layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);
-            layer.embed_param.iter_mut().for_each(|param| param.weight_filler = None);
-            layer.recurrent_param.iter_mut().for_each(|param| param.weight_filler = None);
-        }
+        strip_weights(&mut net);
         Ok(net.encode_to_vec())
     }
 

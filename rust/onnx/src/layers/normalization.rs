@@ -14,30 +14,38 @@ pub fn softmax<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
 }
 
 fn uses_stored_statistics(layer: &NetLayer) -> bool {
-    let param = layer.definition.batch_norm_param.unwrap_or_default();
+    let param = layer.definition.batch_norm_param.clone().unwrap_or_default();
     param.use_global_stats.unwrap_or(layer.definition.phase() == Phase::Test)
+}
+
+fn has_scale_and_bias(layer: &NetLayer) -> bool {
+    layer.definition.batch_norm_param.as_ref().is_some_and(|param| param.has_scale_and_bias())
 }
 
 /// Whether a BatchNorm and the Scale after it are together one BatchNormalization.
 pub fn absorbs(layer: &NetLayer, next: &NetLayer) -> bool {
     let is_pair = layer.type_name() == "BatchNorm" && next.type_name() == "Scale" && next.bottoms == layer.tops;
     let scale = next.definition.scale_param.clone().unwrap_or_default();
-    is_pair && uses_stored_statistics(layer) && scale.axis() == 1 && scale.num_axes() == 1
+    is_pair && uses_stored_statistics(layer) && !has_scale_and_bias(layer) && scale.axis() == 1 && scale.num_axes() == 1
 }
 
-/// Caffe stores sums of means and of variances, and the number by which to divide them.
+/// Caffe stores sums of means and of variances, and the number by which to divide them. NVIDIA's fork stores the
+/// quotients, and then a scale and a bias.
 pub fn batch_norm<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
-    let (axes, eps) = (io.shape().len(), io.definition().batch_norm_param.unwrap_or_default().eps());
+    let (axes, eps) = (io.shape().len(), io.definition().batch_norm_param.clone().unwrap_or_default().eps());
+    let is_nvidias = has_scale_and_bias(io.layer);
     if !uses_stored_statistics(io.layer) {
         let mean = |values: Value<'g>| values.reduce("ReduceMean", (0..axes).filter(|&axis| axis != 1), true);
         let deviation = io.x() - mean(io.x());
-        return Ok(vec![deviation / (mean(deviation * deviation) + eps).apply("Sqrt")]);
+        let y = deviation / (mean(deviation * deviation) + eps).apply("Sqrt");
+        let learned = |index, role| io.aligned_param(index, role, i32::from(axes > 1));
+        return Ok(vec![if is_nvidias { y * learned(3, "scale")? + learned(4, "bias")? } else { y }]);
     }
-    let (weight, channels) = (io.param_values(2)?[0], io.layer.params()[0].count());
+    let (weight, channels) = (if is_nvidias { 1.0 } else { io.param_values(2)?[0] }, io.layer.params()[0].count());
     let factor = if weight == 0.0 { 0.0 } else { weight.recip() };
     let mut operands = Vec::new();
     for (index, (role, neutral)) in [("scale", 1.0), ("bias", 0.0)].into_iter().enumerate() {
-        let learned = io.absorbed.and_then(|scale| scale.params().get(index));
+        let learned = io.absorbed.map_or(&io.layer.params()[3..], NetLayer::params).get(index);
         let values = learned.map_or_else(|| Ok(vec![neutral; channels]), |blob| blob.data().to_vec())?;
         operands.push(io.graph.floats(role, &[channels], &values));
     }

@@ -3,9 +3,13 @@
 mod v0;
 mod v1;
 
+use std::collections::HashMap;
+
 use crate::limits::Budget;
 use crate::schema::solver_parameter::SolverType;
-use crate::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, SolverParameter};
+use crate::schema::{
+    BatchNormParameter, BlobShape, InputParameter, LayerParameter, NetParameter, ParamSpec, SolverParameter,
+};
 use crate::{Error, Result};
 
 /// Upgrades V0 and V1 layers, top-level inputs and old BatchNorm parameters. Returns whether anything changed.
@@ -19,50 +23,95 @@ pub fn net(net: &mut NetParameter) -> Result<bool> {
         )));
     }
     Budget::default().add_entries(net.layers.iter().map(v1::param_count).sum()).map_err(Error::Format)?;
-    let input_layer = input_layer(net).map_err(Error::Format)?;
+    let shapes = input_shapes(net).map_err(Error::Format)?;
     let mut changed = !net.layers.is_empty() || !net.input.is_empty();
     if !net.layers.is_empty() {
         v0::upgrade(&mut net.layers).map_err(Error::Format)?;
         net.layer = std::mem::take(&mut net.layers).into_iter().map(v1::upgrade).collect();
     }
     if !net.input.is_empty() {
+        let inputs = std::mem::take(&mut net.input);
+        let input_layer = input_layer(inputs, shapes, &net.layer);
         net.layer.splice(..0, input_layer);
-        net.input.clear();
         net.input_shape.clear();
         net.input_dim.clear();
     }
-    // BatchNorm's statistics were once frozen by the definition, with three `param` entries.
-    for layer in net.layer.iter_mut().filter(|layer| layer.r#type() == "BatchNorm" && layer.param.len() == 3) {
-        for spec in &mut layer.param {
-            changed |= spec.lr_mult.replace(0.0) != Some(0.0);
-            changed |= spec.decay_mult.replace(0.0) != Some(0.0);
-        }
+    for layer in net.layer.iter_mut().filter(|layer| layer.r#type() == "BatchNorm") {
+        changed |= batch_norm_params(layer);
     }
     Ok(changed)
 }
 
-/// The Input layer that stands for the top-level `input` fields. Old weights files name inputs without shapes.
-fn input_layer(net: &NetParameter) -> Result<Option<LayerParameter>, String> {
+impl BatchNormParameter {
+    /// Whether the layer is that of NVIDIA's fork, with a scale and a bias after its three statistics.
+    pub fn has_scale_and_bias(&self) -> bool {
+        self.scale_bias() || self.scale_filler.is_some() || self.bias_filler.is_some()
+    }
+}
+
+/// Returns whether anything changed.
+fn batch_norm_params(layer: &mut LayerParameter) -> bool {
+    let (count, is_nvidias) =
+        (layer.param.len(), layer.batch_norm_param.as_ref().is_some_and(BatchNormParameter::has_scale_and_bias));
+    // In early versions of NVIDIA's fork the scale and the bias came first.
+    let learns = |spec: &ParamSpec| spec.lr_mult.is_some_and(|multiplier| multiplier != 0.0);
+    let scale_is_first = is_nvidias && (count == 2 || (count <= 5 && layer.param.iter().take(2).any(learns)));
+    if scale_is_first {
+        layer.param.resize(5, ParamSpec::default());
+        layer.param.rotate_left(2);
+    }
+    // The statistics were once frozen by the definition, with three `param` entries.
+    let mut changed = scale_is_first;
+    if count == 3 || is_nvidias {
+        for spec in layer.param.iter_mut().take(3) {
+            changed |= spec.lr_mult.replace(0.0) != Some(0.0);
+            changed |= spec.decay_mult.replace(0.0) != Some(0.0);
+        }
+    }
+    changed
+}
+
+/// A shape for each top-level `input`, or none at all.
+fn input_shapes(net: &NetParameter) -> Result<Vec<BlobShape>, String> {
     let (inputs, shapes, dims) = (net.input.len(), net.input_shape.len(), net.input_dim.len());
-    let shape = if inputs == 0 || shapes + dims == 0 {
-        return Ok(None);
+    if inputs == 0 || shapes + dims == 0 {
+        Ok(Vec::new())
     } else if shapes >= inputs {
-        net.input_shape[..inputs].to_vec()
+        Ok(net.input_shape[..inputs].to_vec())
     } else if shapes > 0 {
-        return Err(format!("each `input` needs an `input_shape`, but {:?} have {shapes}", net.input));
+        Err(format!("each `input` needs an `input_shape`, but {:?} have {shapes}", net.input))
     } else if dims >= 4 * inputs {
         let shape = |dims: &[i32]| BlobShape { dim: dims.iter().map(|&size| size.into()).collect() };
-        net.input_dim.chunks(4).take(inputs).map(shape).collect()
+        Ok(net.input_dim.chunks(4).take(inputs).map(shape).collect())
     } else {
-        return Err(format!("each `input` needs four `input_dim` values, but {:?} have {dims}", net.input));
-    };
-    Ok(Some(LayerParameter {
+        Err(format!("each `input` needs four `input_dim` values, but {:?} have {dims}", net.input))
+    }
+}
+
+/// The Input layer that stands for the top-level `input` fields.
+fn input_layer(mut top: Vec<String>, shape: Vec<BlobShape>, layers: &[LayerParameter]) -> Option<LayerParameter> {
+    if shape.is_empty() {
+        // Old weights files name inputs without shapes, and Caffe drops those. A definition keeps the ones it needs.
+        if layers.iter().any(|layer| !layer.blobs.is_empty()) {
+            return None;
+        }
+        let mut is_first_read = HashMap::new();
+        for layer in layers {
+            for (blobs, is_read) in [(&layer.bottom, true), (&layer.top, false)] {
+                for blob in blobs {
+                    is_first_read.entry(blob).or_insert(is_read);
+                }
+            }
+        }
+        top.retain(|input| is_first_read.get(input) == Some(&true));
+    }
+    (!top.is_empty()).then(|| LayerParameter {
         name: Some("input".into()),
         r#type: Some("Input".into()),
-        top: net.input.clone(),
+        top,
         input_param: Some(InputParameter { shape }),
         ..Default::default()
-    }))
+    })
 }
 
 /// Replaces the old `solver_type` enum with the `type` string. Returns whether anything changed.

@@ -50,6 +50,12 @@ fn old_forms_become_todays() {
         ),
         ("input: 'a'", ""),
         (
+            "input: ['a', 'b'] layer { top: 'b' } layer { bottom: ['a', 'b'] }",
+            "layer { name: 'input' type: 'Input' top: 'a' input_param {} }
+             layer { top: 'b' } layer { bottom: ['a', 'b'] }",
+        ),
+        ("input: 'a' layer { bottom: 'a' blobs {} }", "layer { bottom: 'a' blobs {} }"),
+        (
             "layer { type: 'BatchNorm' param { name: 'm' } param { lr_mult: 1 } param {} }",
             "layer { type: 'BatchNorm' param { name: 'm' lr_mult: 0 decay_mult: 0 }
                      param { lr_mult: 0 decay_mult: 0 } param { lr_mult: 0 decay_mult: 0 } }",

@@ -10,8 +10,7 @@ use std::path::Path;
 use std::thread;
 
 use ferrocaffe_data::labels;
-use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Blob, Net, Phase, Result, ensure, error, settings};
+use ferrocaffe_engine::{Blob, Error, Model, Net, Phase, Result, ensure, error, settings};
 use ferrocaffe_proto::files;
 
 use super::options::{self, Gpus, MODEL, WEIGHTS};
@@ -46,25 +45,43 @@ impl<'a> Request<'a> {
         let (model, photos) = (arguments.required(&MODEL)?, sources::find(&arguments.positional)?);
         let read_labels = |path| labels::parse(&files::read_bytes(Path::new(path))?, path);
         let labels = arguments.optional(&LABELS).map(read_labels).transpose()?;
-        let state = options::state_from_flags(arguments, Some(Phase::Test))?;
-        let net = options::open_net(model, state, &arguments.list(&WEIGHTS), gpus.first()?)?;
-
-        let inputs: Vec<_> = net.inputs().collect();
-        let [input] = inputs[..] else {
-            let names: Vec<_> = inputs.iter().map(|input| &input.name).collect();
-            return Err(error!(
-                Definition,
-                "{model}: expected a deploy net with one input, but its inputs are {names:?}"
-            ));
-        };
-        let &[_, channels @ (1 | 3), height, width] = &input.blob.shape()[..] else {
-            let shape = describe(&input.blob.shape());
-            return Err(error!(Shape, "{model}: its input has shape {shape}, not that of grey or colour images"));
-        };
-        let (preparation, input) = (recipe.for_input([channels, height, width])?, input.blob.clone());
-        input.reshape(&[&[1], &preparation.shape()[..]].concat())?;
-        net.reshape()?;
+        let mut definition = files::read_net(Path::new(model))?;
+        options::merge_state(&mut definition.state, options::state_from_flags(arguments, Some(Phase::Test))?);
+        let loaded = options::open_model(model, &definition, &arguments.list(&WEIGHTS), gpus.first()?)?;
+        let (net, shape) = shape_for_photos(&loaded, recipe.size()).map_err(|error| error.within(model))?;
+        let (preparation, input) = (recipe.for_input(shape)?, net.blobs()[net.input_indices()[0]].blob.clone());
         Ok(Run { net, input, preparation, labels, photos, named_output: arguments.optional(&OUTPUT) })
+    }
+}
+
+/// The net for one photo, and its channels, height and width. `size` is what the flags say of the last two.
+fn shape_for_photos(model: &Model, size: [Option<usize>; 2]) -> Result<(Net, [usize; 3])> {
+    let [input] = model.inputs() else {
+        let names: Vec<_> = model.inputs().iter().map(|input| &input.name).collect();
+        return Err(error!(Definition, "expected a deploy net with one input, but its inputs are {names:?}"));
+    };
+    let [channels, height, width] = match input.sizes[..] {
+        [None] => [None; 3],
+        [_, channels @ (None | Some(1 | 3)), height, width] => [channels, height, width],
+        _ => return Err(error!(Shape, "its input has shape {input}, not that of grey or colour images")),
+    };
+    let (Some(height), Some(width)) = (size[0].or(height), size[1].or(width)) else {
+        return Err(error!(Shape, "it does not tell the size of '{}'; give -height and -width", input.name));
+    };
+    let attempt = |channels| -> Result<_> {
+        let shape = vec![1, channels, height, width];
+        model.fit_to(std::slice::from_ref(&shape))?;
+        let net = model.net()?;
+        net.inputs().try_for_each(|input| input.blob.reshape(&shape))?;
+        net.reshape()?;
+        Ok((net, [channels, height, width]))
+    };
+    match channels {
+        Some(channels) => attempt(channels),
+        // The weights take only one of the two.
+        None => attempt(3).or_else(|colour| {
+            attempt(1).map_err(|grey| Error::new(grey.kind(), format!("in colour: {colour}; in grey: {grey}")))
+        }),
     }
 }
 
@@ -81,17 +98,19 @@ struct Run<'a> {
 impl Run<'_> {
     /// The blob that `-output` names, or the only output, or the only one that is `likely`.
     fn output(&self, likely: impl Fn(&str, &Blob) -> bool) -> Result<(String, Blob)> {
-        let mut outputs: Vec<_> = self.net.outputs().map(|output| (output.name.clone(), output.blob.clone())).collect();
-        let names = outputs.iter().map(|(name, _)| format!("'{name}'")).collect::<Vec<_>>().join(", ");
+        let (net, mut outputs) = (&self.net, self.net.output_indices().to_vec());
+        let names = net.outputs().map(|output| format!("'{}'", output.name)).collect::<Vec<_>>().join(", ");
         if let Some(name) = self.named_output {
             let missing = || error!(InvalidArgument, "the net has no blob '{name}'; its outputs are {names}");
-            return Ok((name.to_owned(), self.net.blob(name).ok_or_else(missing)?));
+            outputs = vec![net.blob_index(name).ok_or_else(missing)?];
         }
         if outputs.len() > 1 {
-            outputs.retain(|(name, blob)| likely(name, blob));
+            outputs.retain(|&index| likely(&net.blobs()[index].name, &net.blobs()[index].blob));
         }
         ensure!(outputs.len() == 1, InvalidArgument, "the net's outputs are {names}; choose one with -output");
-        Ok(outputs.remove(0))
+        net.require_weights_for(&outputs)?;
+        let output = &net.blobs()[outputs[0]];
+        Ok((output.name.clone(), output.blob.clone()))
     }
 
     /// The name of a class, or its number.

@@ -83,6 +83,11 @@ impl<'a> Recipe<'a> {
         })
     }
 
+    /// The height and the width, as far as the flags give them.
+    pub fn size(&self) -> [Option<usize>; 2] {
+        self.size
+    }
+
     pub fn for_input(self, [channels, height, width]: [usize; 3]) -> Result<Preparation> {
         let or = |given: [Option<usize>; 2], usual: [usize; 2]| [0, 1].map(|axis| given[axis].unwrap_or(usual[axis]));
         let size = or(self.size, [height, width]);
@@ -145,11 +150,6 @@ fn read_mean(path: &str, channels: usize) -> Result<(Vec<f32>, [usize; 2])> {
 }
 
 impl Preparation {
-    /// Channels, height and width.
-    pub fn shape(&self) -> [usize; 3] {
-        [self.channels, self.size[0], self.size[1]]
-    }
-
     /// Where the crop starts along an axis.
     fn margin(&self, axis: usize) -> usize {
         (self.resized[axis] - self.size[axis]) / 2

@@ -22,6 +22,7 @@ public final class Classifier implements AutoCloseable {
      *
      * @param labels a name for every class, or none at all
      * @throws IllegalArgumentException unless the model has one input and such an output
+     * @throws FileException if that output depends on a layer that got no weights
      */
     public Classifier(Model model, Preprocessing preprocessing, List<String> labels) {
         this(model, preprocessing, labels, ImageModel.chooseOutput(model, name -> name.startsWith("prob"), "scores"));
@@ -29,7 +30,7 @@ public final class Classifier implements AutoCloseable {
 
     /** Reads the scores from the blob with this name. */
     public Classifier(Model model, Preprocessing preprocessing, List<String> labels, String output) {
-        this.model = new ImageModel(model, labels, output);
+        this.model = new ImageModel(model.fitTo(preprocessing), labels, output);
         this.preprocessing = preprocessing;
     }
 

@@ -29,14 +29,16 @@ public final class Detector implements AutoCloseable {
      *
      * @param labels the names by class, from the background on; any may be missing
      * @throws IllegalArgumentException unless the model has one input and one such output
+     * @throws FileException if that output depends on a layer that got no weights
      */
     public Detector(Model model, Preprocessing preprocessing, List<String> labels) {
-        this(model, preprocessing, labels, ImageModel.chooseOutput(model, name -> isRows(model.shape(name)), ROWS));
+        this(model, preprocessing, labels,
+            ImageModel.chooseOutput(model.fitTo(preprocessing), name -> isRows(model.shape(name)), ROWS));
     }
 
     /** Reads the detections from the blob with this name. */
     public Detector(Model model, Preprocessing preprocessing, List<String> labels, String output) {
-        if (!isRows(model.shape(output))) {
+        if (!isRows(model.fitTo(preprocessing).shape(output))) {
             throw new IllegalArgumentException("'" + output + "' has shape " + Arrays.toString(model.shape(output))
                 + ", so it does not hold " + ROWS);
         }

@@ -12,16 +12,18 @@ final class ImageModel implements AutoCloseable {
     private final List<String> labels;
     private final Predictor predictor;
 
+    /** The model has been through {@link Model#fitTo}. */
     ImageModel(Model model, List<String> labels, String output) {
-        if (model.inputNames().size() != 1) {
-            throw new IllegalArgumentException("the model must have one input, not " + model.inputNames());
-        }
-        // It refuses a name that is not a blob's.
-        model.shape(output);
         this.output = output;
         this.labels = new ArrayList<>(labels);
         input = model.inputNames().get(0);
         predictor = model.newPredictor();
+        try {
+            predictor.output(output);
+        } catch (RuntimeException | Error e) {
+            predictor.close();
+            throw e;
+        }
     }
 
     /** The only output, or else the only one that is likely. */

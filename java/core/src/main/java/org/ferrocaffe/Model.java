@@ -4,7 +4,7 @@ import java.io.InputStream;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
-import java.util.function.Function;
+import org.ferrocaffe.internal.NativeModel;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -22,24 +22,23 @@ import org.ferrocaffe.internal.Services;
  * <p>Loading throws a {@link FileException} for a file that is unreadable or not what it should be, a
  * {@link DefinitionException} for a definition that makes no sense, a {@link ShapeException} for weights that do not
  * fit, and a {@link DeviceException} for a device that is unusable.
+ *
+ * <p>A definition may leave the size of an input open: it has no shape, sizes of 0, or a placeholder such as
+ * 1 x 1 x 1 x 1. The size then comes with each tensor, and it is the first prediction that finds weights which do not
+ * fit.
  */
 public final class Model implements AutoCloseable {
-    /** Owns the weights, and never runs. */
-    private final Net net;
-    private final List<String> layersWithoutWeights;
-    private final byte[] predictorDefinition;
+    private final NativeModel model;
     private final Options predictorOptions;
 
-    private Model(byte[] definition, Function<Net, List<String>> loadWeights, Options options) {
-        net = Net.build(definition, Phase.TEST, options);
-        try {
-            layersWithoutWeights = loadWeights.apply(net);
-            predictorDefinition = Services.get().withoutFillers(definition);
-            predictorOptions = options.withDevice(net.device()).withPrecision(net.precision());
-        } catch (RuntimeException | Error e) {
-            net.close();
-            throw e;
-        }
+    private Model(NativeModel model, Options options) {
+        this.model = model;
+        predictorOptions = options.withDevice(device()).withPrecision(precision());
+    }
+
+    private static Model load(byte[] definition, byte[] caffemodel, String source, Options options) {
+        return new Model(
+            NativeModel.load(definition, caffemodel, source, options.deviceCode(), options.precisionName()), options);
     }
 
     /** Loads a model for the CPU. */
@@ -49,20 +48,27 @@ public final class Model implements AutoCloseable {
 
     /** Loads a model from files, which may be on any file system, such as that of a JAR. */
     public static Model load(Path prototxt, Path caffemodel, Options options) {
-        return new Model(Sources.definition(prototxt), built -> built.loadWeights(caffemodel), options);
+        byte[] definition = Sources.definition(prototxt);
+        if (!Sources.isLocal(caffemodel)) {
+            return load(definition, Sources.read(caffemodel), caffemodel.toString(), options);
+        }
+        return new Model(
+            NativeModel.load(definition, caffemodel.toString(), options.deviceCode(), options.precisionName()),
+            options);
     }
 
     /** Loads a model from the contents of its two files. The arrays are not kept. */
     public static Model load(byte[] prototxt, byte[] caffemodel, Options options) {
         byte[] definition = Services.get().parseNet(prototxt, "the definition in memory");
-        return new Model(definition, built -> built.loadWeights(caffemodel), options);
+        return load(definition, caffemodel, "the weights in memory", options);
     }
 
     /** Loads a model from streams. They are read to their ends and left open. */
     public static Model load(InputStream prototxt, InputStream caffemodel, Options options) {
         String source = "the stream of the definition";
         byte[] definition = Services.get().parseNet(Sources.read(prototxt, source), source);
-        return new Model(definition, built -> built.loadWeights(caffemodel), options);
+        String weightsSource = "the stream of weights";
+        return load(definition, Sources.read(caffemodel, weightsSource), weightsSource, options);
     }
 
     /**
@@ -71,23 +77,31 @@ public final class Model implements AutoCloseable {
      * shared by all predictors that are open.
      */
     public Predictor newPredictor() {
-        Net own = Net.build(predictorDefinition, Phase.TEST, predictorOptions);
-        try {
-            own.shareWeightsWith(net);
-            return new Predictor(own);
-        } catch (RuntimeException | Error e) {
-            own.close();
-            throw e;
+        return new Predictor(model, predictorOptions);
+    }
+
+    /** Checks that the model takes one image, and gives it that size if its definition has none. */
+    Model fitTo(Preprocessing preprocessing) {
+        if (inputNames().size() != 1) {
+            throw new IllegalArgumentException("the model must have one input, not " + inputNames());
         }
+        if (model.needsShapes()) {
+            model.fitTo(preprocessing.resultShape());
+        }
+        return this;
     }
 
     /**
      * Returns the preprocessing that only resizes an image to the first input's channels, height and width.
      *
-     * @throws ShapeException if that input is not a batch of images
+     * @throws ShapeException if that input is not a batch of images, or the definition leaves their size open
      */
     public Preprocessing preprocessing() {
-        int[] shape = inputNames().isEmpty() ? new int[0] : shape(inputNames().get(0));
+        int[] shape = inputNames().isEmpty() ? new int[0] : model.statedShape(0);
+        if (Arrays.stream(shape).skip(shape.length == 4 ? 1 : 0).anyMatch(size -> size == 0)) {
+            throw new ShapeException("the definition does not tell the size of '" + inputNames().get(0)
+                + "'; give it to Preprocessing.of");
+        }
         if (shape.length != 4) {
             throw new ShapeException("images need an input with four axes, not " + Arrays.toString(shape));
         }
@@ -96,41 +110,46 @@ public final class Model implements AutoCloseable {
 
     /** Returns the names of the inputs. */
     public List<String> inputNames() {
-        return net.inputNames();
+        return Net.listOf(model.inputNames());
     }
 
     /** Returns the names of the blobs that no layer reads. */
     public List<String> outputNames() {
-        return net.outputNames();
+        return Net.listOf(model.outputNames());
     }
 
     /**
-     * Returns the shape that the definition gives an input, an output or any other blob.
+     * Returns the shape that the definition gives an input, an output or any other blob. If the weights do not fit
+     * the definition's placeholder, it is the shape of the first prediction.
      *
+     * @throws ShapeException before that prediction
      * @throws IllegalArgumentException if there is no such blob; the message lists the names
      */
     public int[] shape(String blob) {
-        return net.blob(blob).shape();
+        return model.shape(blob);
     }
 
-    /** Returns the layers that got no weights from the caffemodel, and keep what their fillers made. */
+    /**
+     * Returns the layers that got no weights from the caffemodel. A prediction that depends on one of them fails,
+     * unless the definition gives its values: as blobs, or by a constant or bilinear filler.
+     */
     public List<String> layersWithoutWeights() {
-        return layersWithoutWeights;
+        return Net.listOf(model.layersWithoutWeights());
     }
 
     /** Returns the device that the predictors use. */
     public Device device() {
-        return net.device();
+        return Device.fromCode(model.device());
     }
 
     /** Returns the precision that the predictors use. */
     public Precision precision() {
-        return net.precision();
+        return Precision.valueOf(model.precision());
     }
 
     /** Closes the model. Its predictors go on working, and the weights are freed with the last of them. */
     @Override
     public void close() {
-        net.close();
+        model.close();
     }
 }

@@ -38,7 +38,7 @@ public final class Net implements AutoCloseable {
         return build(Engine.get().parseText(Engine.NET, prototxt.getBytes(StandardCharsets.UTF_8)), phase, options);
     }
 
-    static Net build(byte[] definition, Phase phase, Options options) {
+    private static Net build(byte[] definition, Phase phase, Options options) {
         byte[] phased = Engine.get().withState(definition, phase.ordinal(), 0, new String[0]);
         return new Net(NativeNet.create(phased, options.deviceCode(), options.precisionName()), true);
     }
@@ -111,6 +111,10 @@ public final class Net implements AutoCloseable {
         NetOps.get().forgetPass(net);
     }
 
+    void requireWeightsFor(String blob) {
+        NetOps.get().requireWeightsFor(net, new String[] {blob});
+    }
+
     /** Returns the names of the layers in order, with the Split layers that Caffe inserts. */
     public List<String> layerNames() {
         return listOf(net.layerNames());
@@ -126,9 +130,10 @@ public final class Net implements AutoCloseable {
         if (!names.contains(layer)) {
             throw new IllegalArgumentException("the net has no layer '" + layer + "'; it has " + names);
         }
-        // Of the layers that share a name, at most one has parameters.
-        return Blob.wrap(IntStream.range(0, names.size()).filter(index -> names.get(index).equals(layer)).boxed()
-            .flatMap(index -> net.layerParams(index).stream()).collect(Collectors.toList()));
+        // Of the layers that share a name, those with parameters have the same ones.
+        return Blob.wrap(IntStream.range(0, names.size()).filter(index -> names.get(index).equals(layer))
+            .mapToObj(net::layerParams).filter(params -> !params.isEmpty()).findFirst()
+            .orElse(Collections.emptyList()));
     }
 
     /**
@@ -159,7 +164,7 @@ public final class Net implements AutoCloseable {
         return names(net.outputIndices());
     }
 
-    private static List<String> listOf(String[] names) {
+    static List<String> listOf(String[] names) {
         return Collections.unmodifiableList(Arrays.asList(names));
     }
 

@@ -3,28 +3,45 @@ package org.ferrocaffe;
 import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import org.ferrocaffe.internal.NativeModel;
 
 /**
  * Runs a {@link Model}. Inputs may change shape from call to call, and the results belong to the caller.
  *
  * <p>Calls from several threads take turns, so give each thread its own predictor to work in parallel. A wrong or
  * missing name throws an {@link IllegalArgumentException} that lists the right ones, and a shape that the layers
- * cannot take throws a {@link ShapeException}. The predictor stays usable after either.
+ * cannot take throws a {@link ShapeException}. An output that depends on a layer which got no weights throws a
+ * {@link FileException} that names the layer. The predictor stays usable after each.
  */
 public final class Predictor implements AutoCloseable {
-    private final Net net;
     private final List<String> inputNames;
     private final List<String> outputNames;
+    private final Options options;
     private final Object turn = new Object();
+    /** The blobs that were asked for and found to have their weights. */
+    private final Map<String, Blob> known = new HashMap<>();
+    /** Held only until there is a net, which may need the shapes of the first inputs. */
+    private NativeModel model;
+    private Net net;
 
-    Predictor(Net net) {
-        this.net = net;
-        inputNames = net.inputNames();
-        outputNames = net.outputNames();
+    Predictor(NativeModel source, Options options) {
+        this.options = options;
+        inputNames = Net.listOf(source.inputNames());
+        outputNames = Net.listOf(source.outputNames());
+        if (source.needsShapes()) {
+            model = source.duplicate();
+        } else {
+            net = newNet(source);
+        }
+    }
+
+    private Net newNet(NativeModel source) {
+        return new Net(source.newNet(options.deviceCode(), options.precisionName()), true);
     }
 
     /** Runs a model that has one input and one output. */
@@ -44,10 +61,9 @@ public final class Predictor implements AutoCloseable {
      * @return the blobs by name, in the order asked for
      */
     public Map<String, Tensor> predict(Map<String, Tensor> inputs, String... outputs) {
-        Map<String, Blob> wanted = find(outputs.length == 0 ? outputNames : Arrays.asList(outputs));
         Map<String, Tensor> results = new LinkedHashMap<>();
         synchronized (turn) {
-            run(inputs);
+            Map<String, Blob> wanted = run(inputs, outputs.length == 0 ? outputNames : Arrays.asList(outputs));
             wanted.forEach((name, blob) -> results.put(name, Tensor.of(blob.read(), blob.shape())));
         }
         return results;
@@ -62,11 +78,9 @@ public final class Predictor implements AutoCloseable {
      * @throws ShapeException if a buffer is too small
      */
     public Map<String, Tensor> predictInto(Map<String, Tensor> inputs, Map<String, FloatBuffer> outputs) {
-        Map<String, Blob> wanted = find(outputs.keySet());
         Map<String, Tensor> results = new LinkedHashMap<>();
         synchronized (turn) {
-            run(inputs);
-            wanted.forEach((name, blob) -> {
+            run(inputs, outputs.keySet()).forEach((name, blob) -> {
                 FloatBuffer target = outputs.get(name).slice();
                 blob.readInto(target);
                 target.flip();
@@ -76,33 +90,51 @@ public final class Predictor implements AutoCloseable {
         return results;
     }
 
-    private Map<String, Blob> find(Iterable<String> names) {
-        Map<String, Blob> blobs = new LinkedHashMap<>();
-        names.forEach(name -> blobs.put(name, net.blob(name)));
-        return blobs;
+    /** Fails unless the blob exists and has its weights. There must be a net. */
+    Blob output(String name) {
+        return known.computeIfAbsent(name, unused -> {
+            Blob blob = net.blob(name);
+            net.requireWeightsFor(name);
+            return blob;
+        });
     }
 
-    private void run(Map<String, Tensor> inputs) {
+    /** Returns the outputs' blobs. */
+    private Map<String, Blob> run(Map<String, Tensor> inputs, Iterable<String> outputs) {
         if (!new HashSet<>(inputNames).equals(inputs.keySet())) {
             throw new IllegalArgumentException("the model's inputs are " + inputNames + ", not " + inputs.keySet());
         }
-        net.forgetPass();
         inputs.forEach((name, tensor) -> {
             if (tensor == null) {
                 throw new IllegalArgumentException("null was given for the input '" + name + "'");
             }
+        });
+        if (net == null) {
+            model.fitTo(inputNames.stream().map(name -> inputs.get(name).shape()).toArray(int[][]::new));
+            net = newNet(model);
+            model.close();
+        }
+        Map<String, Blob> wanted = new LinkedHashMap<>();
+        outputs.forEach(name -> wanted.put(name, output(name)));
+        net.forgetPass();
+        inputs.forEach((name, tensor) -> {
             Blob blob = net.blob(name);
             blob.reshape(tensor.shape());
             blob.write(tensor.buffer());
         });
         net.forward();
+        return wanted;
     }
 
     /** Frees the working memory, after the call in progress. It does nothing the second time. */
     @Override
     public void close() {
         synchronized (turn) {
-            net.close();
+            if (net != null) {
+                net.close();
+            } else {
+                model.close();
+            }
         }
     }
 }

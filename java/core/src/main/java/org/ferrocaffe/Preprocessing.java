@@ -137,6 +137,10 @@ public final class Preprocessing {
         return consume(wrap(image));
     }
 
+    int[] resultShape() {
+        return new int[] {1, shape[0], shape[1], shape[2]};
+    }
+
     Resource decode(Path file) {
         return PhotoOps.get().decode(Sources.read(file), file.toString(), shape[0] == 3);
     }

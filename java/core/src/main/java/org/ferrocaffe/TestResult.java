@@ -6,7 +6,10 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** The outputs of a test net, each averaged over its {@code test_iter} passes. */
+/**
+ * The outputs of a test net, each averaged over its {@code test_iter} passes. The accuracy of a class is that of all
+ * its samples, however they fell into batches.
+ */
 public final class TestResult {
     private final int iteration;
     private final int netIndex;

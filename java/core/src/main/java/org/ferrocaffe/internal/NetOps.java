@@ -19,6 +19,9 @@ public final class NetOps {
     /** Gives up the inner blobs of the latest pass, for which its inputs would be copied before they change. */
     public native void forgetPass(NativeNet net);
 
+    /** Fails if one of the blobs depends on a layer that got no weights and has a random or absent filler. */
+    public native void requireWeightsFor(NativeNet net, String[] blobs);
+
     public native void setDebugInfo(NativeNet net, boolean enabled);
 
     public native float lossWeight(NativeNet net, int blob);

@@ -74,9 +74,10 @@ public final class CaffeModel extends Model<CaffeModel> implements CaffeParams<C
     private static CaffeModel checked(byte[] prototxt, String source, byte[] caffemodel, String weightsSource) {
         byte[] net = testPhase(Services.get().parseNet(prototxt, source));
         try (NativeNet built = NativeNet.create(Services.get().withoutFillers(net), Engine.CPU, null)) {
-            Services.get().loadWeightsFrom(built, caffemodel, weightsSource);
+            boolean isPartial = Services.get().loadWeightsFrom(built, caffemodel, weightsSource).length > 0;
+            Weights weights = new Weights(caffemodel, isPartial);
+            return new CaffeModel(Identifiable$.MODULE$.randomUID("caffe"), net, weights, null);
         }
-        return new CaffeModel(Identifiable$.MODULE$.randomUID("caffe"), net, new Weights(caffemodel), null);
     }
 
     static byte[] testPhase(byte[] definition) {
@@ -182,7 +183,9 @@ public final class CaffeModel extends Model<CaffeModel> implements CaffeParams<C
         if (getInputCols().length > 0) {
             Scoring.checkInputNames(this, Outline.inputNames(net));
         }
-        return new Scoring(net, schema, this);
+        Scoring scoring = new Scoring(net, schema, this);
+        weights.require(net, scoring.outputs);
+        return scoring;
     }
 
     private void checkHasNet() {

@@ -5,6 +5,10 @@ import java.util.UUID;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.broadcast.Broadcast;
+import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeModel;
+import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NetOps;
 
 /** A caffemodel, which is broadcast once however often its model is copied and used. */
 final class Weights implements Serializable {
@@ -13,11 +17,28 @@ final class Weights implements Serializable {
     final String id = UUID.randomUUID().toString();
     final byte[] caffemodel;
 
+    /** Whether some layer is known to get none. */
+    private final boolean isPartial;
     private transient SparkContext context;
     private transient Broadcast<byte[]> broadcast;
 
     Weights(byte[] caffemodel) {
+        this(caffemodel, false);
+    }
+
+    Weights(byte[] caffemodel, boolean isPartial) {
         this.caffemodel = caffemodel;
+        this.isPartial = isPartial;
+    }
+
+    /** Fails on the driver, as every task would, if one of the blobs depends on a layer that gets no weights. */
+    void require(byte[] definition, String[] blobs) {
+        if (isPartial) {
+            try (NativeModel model = NativeModel.load(definition, caffemodel, "the weights", Engine.CPU, null);
+                NativeNet net = model.newNet(Engine.CPU, null)) {
+                NetOps.get().requireWeightsFor(net, blobs);
+            }
+        }
     }
 
     synchronized Broadcast<byte[]> in(SparkContext current) {

@@ -223,6 +223,14 @@ class ScoringTest {
     }
 
     @Test
+    void noColumnComesFromALayerWithoutWeights() {
+        CaffeModel renamed = model(DEPLOY.replace("name: 'fc'", "name: 'fc_new'"));
+        assertFailsOnDriver(() -> renamed.transform(frame()), "'fc_new'", "no weights");
+        renamed.setOutputCols("conv").transform(frame()).collectAsList()
+            .forEach(row -> assertScored(row, "conv", "conv"));
+    }
+
+    @Test
     void theAssignedGpuIsUsedOrItsAbsenceIsAnError() {
         Dataset<Row> scored = model(DEPLOY).setDevice("auto").transform(frame());
         if (Cluster.HAS_GPU) {

@@ -1,0 +1,247 @@
+//! A definition with its trained weights, for prediction.
+//!
+//! The shapes of a net's parameters follow from those of its inputs. So where the definition has only a placeholder for
+//! those, the weights wait as they were read until a caller has real ones.
+
+mod inputs;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use ferrocaffe_proto::schema::{LayerParameter, NetParameter, ParamSpec};
+use ferrocaffe_proto::weights::StoredLayer;
+use ferrocaffe_proto::{upgrade, weights};
+pub use inputs::ModelInput;
+use parking_lot::Mutex;
+
+use super::weights::distinct;
+use super::{Net, NetOptions, definition};
+use crate::layers::registry;
+use crate::shape::describe;
+use crate::{Device, Error, ErrorKind, Precision, Result, Shape, context, ensure, error, settings};
+
+/// A decoded `.caffemodel`.
+pub struct WeightsFile {
+    /// Its name in messages.
+    source: String,
+    layers: Vec<StoredLayer>,
+}
+
+impl WeightsFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self { source: path.display().to_string(), layers: weights::read(path)? })
+    }
+
+    pub fn decode(bytes: &[u8], source: &str) -> Result<Self> {
+        Ok(Self { source: source.to_owned(), layers: weights::decode(bytes, source)? })
+    }
+}
+
+/// Any thread may use it.
+pub struct Model {
+    inputs: Vec<ModelInput>,
+    outputs: Vec<String>,
+    device: Device,
+    precision: Precision,
+    options: NetOptions,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Only the layers of its state. Once the net is built, it has that net's shapes and no weights.
+    definition: NetParameter,
+    layers_without_weights: Vec<String>,
+    weights: Weights,
+}
+
+enum Weights {
+    /// `misfit` says why the definition's own shapes do not do.
+    Waiting {
+        files: Vec<WeightsFile>,
+        misfit: Error,
+    },
+    Loaded(Net),
+}
+
+impl Model {
+    /// Later files win over earlier ones. `source` names the definition in messages.
+    pub fn new(
+        definition: &NetParameter,
+        source: Option<&str>,
+        files: impl IntoIterator<Item = Result<WeightsFile>>,
+        options: NetOptions,
+    ) -> Result<Self> {
+        let backend = match options.backend {
+            Some(backend) => backend,
+            None => context::backend_or_fallback(options.device.unwrap_or_else(context::device))?,
+        };
+        let asked = options.precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?;
+        let (device, precision) = (backend.device(), backend.precision(asked));
+        let options = NetOptions { backend: Some(backend), ..options };
+
+        let blame = |error: Error| source.map_or(error.clone(), |source| error.within(source));
+        let (definition, outputs) = outline(definition).map_err(blame)?;
+        let inputs = ModelInput::all_of(&definition.layer);
+        let is_open = inputs.iter().any(ModelInput::is_open);
+        let may_be_the_placeholder =
+            |error: &Error| is_open && matches!(error.kind(), ErrorKind::Shape | ErrorKind::Definition);
+        let built = match Net::new(&definition, options.clone()) {
+            Err(error) if !may_be_the_placeholder(&error) => return Err(blame(error)),
+            built => built,
+        };
+        let mut files = files.into_iter().collect::<Result<Vec<_>>>()?;
+        let state = match built.and_then(|net| check_fit(&net, &mut files).map(|()| net)) {
+            Ok(net) => {
+                let load = |WeightsFile { source, layers }| net.load_stored(layers, &source);
+                let untouched = files.into_iter().map(load).collect::<Result<_>>()?;
+                State::loaded(definition, net, untouched)
+            }
+            Err(misfit) if may_be_the_placeholder(&misfit) => State {
+                layers_without_weights: absent_from(&files, &definition.layer),
+                weights: Weights::Waiting { files, misfit },
+                definition,
+            },
+            Err(error) => return Err(error),
+        };
+        Ok(Self { inputs, outputs, device, precision, options, state: Mutex::new(state) })
+    }
+
+    pub fn inputs(&self) -> &[ModelInput] {
+        &self.inputs
+    }
+
+    /// The blobs that no layer reads, sorted by name.
+    pub fn outputs(&self) -> &[String] {
+        &self.outputs
+    }
+
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    pub fn layers_without_weights(&self) -> Vec<String> {
+        self.state.lock().layers_without_weights.clone()
+    }
+
+    /// Whether [`Model::fit_to`] must come before any net.
+    pub fn needs_shapes(&self) -> bool {
+        matches!(self.state.lock().weights, Weights::Waiting { .. })
+    }
+
+    /// Builds the net for these shapes of the inputs, unless it is built. After an error other shapes may be tried.
+    pub fn fit_to(&self, shapes: &[Shape]) -> Result<()> {
+        let state = &mut *self.state.lock();
+        let Weights::Waiting { files, .. } = &mut state.weights else { return Ok(()) };
+        let (given, needed) = (shapes.len(), self.inputs.len());
+        ensure!(given == needed, InvalidArgument, "{given} shapes were given, but the model has {needed} inputs");
+        let mut definition = state.definition.clone();
+        inputs::set_shapes(&mut definition.layer, shapes);
+        let built = Net::new(&definition, self.options.clone()).and_then(|net| check_fit(&net, files).map(|()| net));
+        let net = built.map_err(|error| {
+            let given = self.inputs.iter().zip(shapes);
+            let given: Vec<_> =
+                given.map(|(input, shape)| format!("'{}' of shape {}", input.name, describe(shape))).collect();
+            error.within(format_args!("with {}", given.join(" and ")))
+        })?;
+        // The files stay whole until all is loaded, in case memory runs out.
+        let load = |WeightsFile { source, layers }: &mut WeightsFile| {
+            let matches = net.match_stored(layers, source)?;
+            net.load_matches(matches, |record, position| layers[record].blobs[position].as_ref())
+        };
+        let untouched = files.iter_mut().map(load).collect::<Result<_>>()?;
+        *state = State::loaded(definition, net, untouched);
+        Ok(())
+    }
+
+    /// The net that owns the weights.
+    pub fn net(&self) -> Result<Net> {
+        match &self.state.lock().weights {
+            Weights::Loaded(net) => Ok(net.clone()),
+            Weights::Waiting { misfit, .. } => {
+                let open: Vec<_> =
+                    self.inputs.iter().filter(|input| input.is_open()).map(|input| &*input.name).collect();
+                let open = open.join("' and '");
+                Err(error!(Shape, "the definition does not tell the size of '{open}' ({misfit})"))
+            }
+        }
+    }
+
+    /// A further net, which shares the weights.
+    pub fn new_net(&self, options: NetOptions) -> Result<Net> {
+        let owner = self.net()?;
+        let definition = self.state.lock().definition.clone();
+        let net = Net::new(&definition, options)?;
+        net.share_weights_with(&owner)?;
+        Ok(net)
+    }
+}
+
+impl State {
+    /// `untouched` has, for each file, the layers that it did not reach.
+    fn loaded(mut definition: NetParameter, net: Net, untouched: Vec<Vec<String>>) -> Self {
+        strip_weights(&mut definition);
+        let common = |mut names: Vec<String>, others: Vec<String>| {
+            names.retain(|name| others.contains(name));
+            names
+        };
+        let layers_without_weights = untouched.into_iter().reduce(common).unwrap_or_default();
+        Self { definition, layers_without_weights, weights: Weights::Loaded(net) }
+    }
+}
+
+/// Makes the large parameters of an upgraded definition start as zeros, which take neither time nor memory.
+pub fn strip_weights(definition: &mut NetParameter) {
+    for layer in &mut definition.layer {
+        layer.blobs.clear();
+        layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
+        layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);
+        layer.embed_param.iter_mut().for_each(|param| param.weight_filler = None);
+        layer.recurrent_param.iter_mut().for_each(|param| param.weight_filler = None);
+    }
+}
+
+/// The definition with only the layers of its state, checked as far as that needs no shapes, and its outputs.
+fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
+    let mut definition = definition.clone();
+    upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
+    let state = definition.state.clone().unwrap_or_default();
+    definition.layer = definition::filter(definition.layer, &state)?;
+    registry::constructors(&definition.layer)?;
+    let mut unread = BTreeSet::new();
+    for layer in definition::insert_splits(definition.layer.clone(), &state)? {
+        for bottom in &layer.bottom {
+            unread.remove(bottom);
+        }
+        unread.extend(layer.top);
+    }
+    Ok((definition, unread.into_iter().collect()))
+}
+
+fn check_fit(net: &Net, files: &mut [WeightsFile]) -> Result<()> {
+    files.iter_mut().try_for_each(|file| net.match_stored(&mut file.layers, &file.source).map(drop))
+}
+
+/// The built-in layers that will get no weights, as far as names and types tell before there is a net.
+fn absent_from(files: &[WeightsFile], layers: &[LayerParameter]) -> Vec<String> {
+    let records = files.iter().flat_map(|file| &file.layers).filter(|record| !record.blobs.is_empty());
+    let stored: HashSet<&str> = records.map(|record| &*record.name).collect();
+    let loaded = layers.iter().filter(|layer| stored.contains(layer.name())).flat_map(|layer| &layer.param);
+    let shared: HashSet<&str> = loaded.map(ParamSpec::name).filter(|name| !name.is_empty()).collect();
+    let is_absent = |layer: &&LayerParameter| {
+        let has_params = match layer.r#type() {
+            "Bias" => layer.bottom.len() == 1,
+            "Scale" => layer.bottom.len() == 1 || layer.scale_param.as_ref().is_some_and(|param| param.bias_term()),
+            "BatchNorm" | "Embed" | "InnerProduct" | "LSTM" | "Parameter" | "PReLU" | "RNN" => true,
+            "Convolution" | "ConvolutionDepthwise" | "Deconvolution" | "DepthwiseConvolution" => true,
+            "Normalize" | "NormalizeBBox" => true,
+            _ => false,
+        };
+        let shares = !layer.param.is_empty() && layer.param.iter().all(|spec| shared.contains(spec.name()));
+        has_params && !shares && !stored.contains(layer.name())
+    };
+    distinct(layers.iter().filter(is_absent).map(LayerParameter::name))
+}

@@ -1,0 +1,70 @@
+//! Keeps predictions from coming out of layers that got no weights.
+
+use std::sync::atomic::Ordering;
+
+use super::weights::distinct;
+use super::{Net, NetLayer, Param};
+use crate::{Result, error};
+
+impl Param {
+    pub(super) fn lacks_weights(&self) -> bool {
+        self.lacks_weights.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_lacks_weights(&self, lacks: bool) {
+        self.lacks_weights.store(lacks, Ordering::Relaxed);
+    }
+}
+
+impl Net {
+    /// Fails if any of these blobs, indices into [`Net::blobs`], depends on a parameter that neither a weights file
+    /// nor the definition has given values, and whose filler is random or absent.
+    ///
+    /// It is for nets that only predict: it knows nothing of training, or of values that the caller has written.
+    pub fn require_weights_for(&self, blobs: &[usize]) -> Result<()> {
+        if !self.params().iter().any(Param::lacks_weights) {
+            return Ok(());
+        }
+        let lacks_weights =
+            |layer: &&NetLayer| layer.param_indices.iter().any(|&index| self.params()[index].lacks_weights());
+        for &blob in blobs {
+            let names = distinct(self.layers_beneath(blob).into_iter().filter(lacks_weights).map(NetLayer::name));
+            let culprits = match &names[..] {
+                [] => continue,
+                [name] => format!("the layer '{name}'"),
+                names => format!("the layers '{}'", names.join("', '")),
+            };
+            return Err(error!(
+                File,
+                "'{}' depends on {culprits}, which got no weights. Weights are matched by layer name, and a random or \
+                 absent filler cannot stand in for them",
+                self.blobs()[blob].name
+            ));
+        }
+        Ok(())
+    }
+
+    /// The layers that a blob's values come from, in order.
+    fn layers_beneath(&self, blob: usize) -> Vec<&NetLayer> {
+        let mut needed = vec![false; self.blobs().len()];
+        needed[blob] = true;
+        let mut layers = Vec::new();
+        for layer in self.layers().iter().rev() {
+            if layer.tops.iter().any(|&top| needed[top]) {
+                bottoms_read(layer).iter().for_each(|&bottom| needed[bottom] = true);
+                layers.push(layer);
+            }
+        }
+        layers.reverse();
+        layers
+    }
+}
+
+/// The bottoms of which a layer takes more than the shape.
+fn bottoms_read(layer: &NetLayer) -> &[usize] {
+    match layer.type_name() {
+        "PriorBox" => &[],
+        "Crop" | "Interp" => &layer.bottoms[..1],
+        _ => &layer.bottoms,
+    }
+}

@@ -1,0 +1,90 @@
+//! `NativeModel`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ferrocaffe_engine::{Model, Net, Phase, Result, Shape, WeightsFile, error};
+use ferrocaffe_proto::schema::NetParameter;
+
+use super::device_code;
+use super::engine::{decode, options};
+use crate::convert::Stateless;
+
+fn open(
+    wire: &[u8],
+    weights: impl FnOnce() -> Result<WeightsFile>,
+    device: i32,
+    precision: Option<String>,
+) -> Result<Arc<Model>> {
+    let mut definition: NetParameter = decode(wire)?;
+    let state = definition.state.get_or_insert_default();
+    (state.phase, state.level) = (Some(Phase::Test.into()), Some(0));
+    Model::new(&definition, None, std::iter::once_with(weights), options(device, precision)?).map(Arc::new)
+}
+
+natives! {
+    "Services":
+
+    fn loadModel(_this: Stateless, wire: Vec<u8>, path: String, device: i32, precision: Option<String>) -> Arc<Model> {
+        open(&wire, || WeightsFile::read(Path::new(&path)), device, precision)
+    }
+
+    fn loadModelFrom(
+        _this: Stateless, wire: Vec<u8>, caffemodel: Vec<u8>, source: String, device: i32, precision: Option<String>
+    ) -> Arc<Model> {
+        open(&wire, move || WeightsFile::decode(&caffemodel, &source), device, precision)
+    }
+}
+
+natives! {
+    "NativeModel":
+
+    fn inputNames(model: Arc<Model>) -> Vec<String> {
+        Ok(model.inputs().iter().map(|input| input.name.clone()).collect())
+    }
+
+    fn outputNames(model: Arc<Model>) -> Vec<String> {
+        Ok(model.outputs().to_vec())
+    }
+
+    fn statedShape(model: Arc<Model>, index: usize) -> Vec<usize> {
+        let input = model.inputs().get(index).ok_or_else(|| error!(InvalidArgument, "the model has no input {index}"))?;
+        Ok(input.sizes.iter().map(|size| size.unwrap_or(0)).collect())
+    }
+
+    fn shape(model: Arc<Model>, name: String) -> Vec<usize> {
+        let net = model.net()?;
+        let names = || net.blobs().iter().map(|named| &*named.name).collect::<Vec<_>>().join(", ");
+        let missing = || error!(InvalidArgument, "the net has no blob '{name}'; it has [{}]", names());
+        Ok(net.blob(&name).ok_or_else(missing)?.shape())
+    }
+
+    fn layersWithoutWeights(model: Arc<Model>) -> Vec<String> {
+        Ok(model.layers_without_weights())
+    }
+
+    fn device(model: Arc<Model>) -> i32 {
+        Ok(device_code(model.device()))
+    }
+
+    fn precision(model: Arc<Model>) -> String {
+        Ok(model.precision().to_string().to_uppercase())
+    }
+
+    fn needsShapes(model: Arc<Model>) -> bool {
+        Ok(model.needs_shapes())
+    }
+
+    fn fitToSizes(model: Arc<Model>, axes: Vec<usize>, sizes: Vec<usize>) {
+        let mut sizes = sizes.into_iter();
+        model.fit_to(&axes.into_iter().map(|count| sizes.by_ref().take(count).collect()).collect::<Vec<Shape>>())
+    }
+
+    fn buildNet(model: Arc<Model>, device: i32, precision: Option<String>) -> Arc<Net> {
+        model.new_net(options(device, precision)?).map(Arc::new)
+    }
+
+    fn newHandle(model: Arc<Model>) -> Arc<Model> {
+        Ok(model)
+    }
+}
