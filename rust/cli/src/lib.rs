@@ -19,6 +19,7 @@ pub use commands::{Signals, is_tool};
 /// Installs the backends and the data layers. It loads no CUDA library, and later calls change nothing.
 pub fn init() {
     ferrocaffe_data::register_layers();
+    ferrocaffe_proto::text::set_type_check(ferrocaffe_engine::layers::registry::complaint);
     context::install(Providers {
         cpu: ferrocaffe_cpu::backend,
         gpu_count: ferrocaffe_cuda::gpu_count,

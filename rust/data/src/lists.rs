@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ferrocaffe_proto::{files, text};
+use ferrocaffe_proto::{encoding, files};
 
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ pub fn read_image_list(path: &Path) -> Result<Vec<ListedImage>> {
             first_unlabelled.get_or_insert_with(|| line_error(path, number, line, "a file name and an integer label"));
             (line, 0)
         });
-        images.push(ListedImage { name: path_from_bytes(name), label });
+        images.push(ListedImage { name: encoding::path(name), label });
         Ok(())
     })?;
     match first_unlabelled {
@@ -44,11 +44,11 @@ fn split_label(line: &[u8]) -> Option<(&[u8], i32)> {
 pub fn read_file_list(path: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for_each_line(path, |_, line| {
-        let words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(path_from_bytes);
+        let words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(encoding::path);
         if words().all(|word| word.is_file()) {
             paths.extend(words())
         } else {
-            paths.push(path_from_bytes(line))
+            paths.push(encoding::path(line))
         }
         Ok(())
     })?;
@@ -68,26 +68,12 @@ pub fn locate(root: &str, name: &Path) -> PathBuf {
 /// Visits each line that is not blank, trimmed, with its number.
 pub(crate) fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
     let bytes = files::read_bytes(path)?;
-    let content = text::without_byte_order_mark(&bytes);
-    if content.contains(&0) {
-        return Err(Error::format(path.display(), "expected a list in text, but this is a binary file"));
-    }
-    let line_end = if content.contains(&b'\n') { b'\n' } else { b'\r' };
-    let lines = content.split(|&byte| byte == line_end).map(<[u8]>::trim_ascii).enumerate();
+    let content = encoding::decode_list(&bytes, &path.to_string_lossy(), "a list")?;
+    let lines = encoding::lines(&content).map(<[u8]>::trim_ascii).enumerate();
     lines.filter(|(_, line)| !line.is_empty()).try_for_each(|(index, line)| visit(index + 1, line))
 }
 
 pub(crate) fn line_error(path: &Path, number: usize, found: &[u8], expected: &str) -> Error {
-    let found = String::from_utf8_lossy(&found[..found.len().min(200)]);
+    let found = encoding::string(&found[..found.len().min(200)]);
     Error::Format(format!("{}:{number}: expected {expected}, found \"{found}\"", path.display()))
-}
-
-#[cfg(unix)]
-pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
-    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
-}
-
-#[cfg(not(unix))]
-pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
-    String::from_utf8_lossy(bytes).into_owned().into()
 }

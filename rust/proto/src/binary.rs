@@ -5,7 +5,7 @@ use prost::encoding::WireType;
 use crate::descriptor::{Field, Kind, MessageType};
 use crate::limits::{Budget, MAX_BINARY_BYTES};
 use crate::wire::{self, Reader, Value};
-use crate::{Error, Result, SchemaMessage, sniff};
+use crate::{Error, Result, SchemaMessage, encoding, sniff};
 
 /// Decodes a binary message. `source` names it in errors.
 ///
@@ -16,7 +16,7 @@ pub fn decode<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
     let fail = |cause: String| sniff::explain(bytes, source, &format!("a binary {}", M::NAME), cause);
     validate(M::NAME, bytes, source)?;
     M::decode(bytes).or_else(|_| {
-        let repaired = repair(message, bytes).map_err(fail)?;
+        let repaired = rewrite(message, bytes, |text| encoding::string(text).into_bytes()).map_err(fail)?;
         M::decode(repaired.as_slice()).map_err(|cause| Error::format(source, cause))
     })
 }
@@ -24,6 +24,10 @@ pub fn decode<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
 /// Checks that `bytes` can be the message called `message_name`, for a caller that decodes them itself.
 pub fn validate(message_name: &str, bytes: &[u8], source: &str) -> Result<()> {
     let message = MessageType::named(message_name)?;
+    // Its fields could pass for a fork's, and leave a net without layers.
+    if message.name == "NetParameter" && sniff::is_onnx(bytes) {
+        return Err(sniff::mistaken(source, "a binary NetParameter", sniff::ONNX));
+    }
     check_size(bytes)
         .and_then(|()| check(message, bytes, &mut Budget::default()))
         .map_err(|cause| sniff::explain(bytes, source, &format!("a binary {message_name}"), cause))
@@ -71,9 +75,29 @@ pub(crate) fn is_foreign(parent: &MessageType, field: &Field, value: Value) -> b
     }
 }
 
-/// Rewrites a message without the foreign fields and the non-UTF-8 strings on which prost gives up.
-fn repair(message: &MessageType, bytes: &[u8]) -> Result<Vec<u8>, String> {
-    let mut repaired = Vec::new();
+/// Gives the strings in prost's encoding of `M` the bytes that they were read from, so that Caffe knows the names.
+pub(crate) fn with_original_strings<M: SchemaMessage>(bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let message = MessageType::named(M::NAME)?;
+    if !has_raw_bytes(message, &bytes) {
+        return Ok(bytes);
+    }
+    rewrite(message, &bytes, |text| encoding::bytes(&encoding::string(text)).into_owned()).map_err(Error::Format)
+}
+
+fn has_raw_bytes(message: &MessageType, bytes: &[u8]) -> bool {
+    let mut reader = Reader(bytes);
+    std::iter::from_fn(|| reader.field().ok()?).any(|(number, value)| match (message.field_numbered(number), value) {
+        (Some(field), Value::Bytes(content)) => match field.message_type() {
+            Some(nested) => has_raw_bytes(nested, content),
+            None => field.kind == Kind::String && str::from_utf8(content).is_ok_and(encoding::has_raw_bytes),
+        },
+        _ => false,
+    })
+}
+
+/// Copies a message without its foreign fields, and converts its strings: prost gives up on those that are not UTF-8.
+fn rewrite(message: &MessageType, bytes: &[u8], convert: fn(&[u8]) -> Vec<u8>) -> Result<Vec<u8>, String> {
+    let mut rewritten = Vec::new();
     let mut reader = Reader(bytes);
     while let Some((number, value)) = reader.field()? {
         let Some(field) = message.field_numbered(number) else { continue };
@@ -82,13 +106,13 @@ fn repair(message: &MessageType, bytes: &[u8]) -> Result<Vec<u8>, String> {
         }
         match (field.message_type(), value) {
             (Some(nested), Value::Bytes(content)) => {
-                Value::Bytes(&repair(nested, content)?).write(number, &mut repaired);
+                Value::Bytes(&rewrite(nested, content, convert)?).write(number, &mut rewritten);
             }
             (None, Value::Bytes(content)) if field.kind == Kind::String => {
-                Value::Bytes(wire::string(content).as_bytes()).write(number, &mut repaired);
+                Value::Bytes(&convert(content)).write(number, &mut rewritten);
             }
-            _ => value.write(number, &mut repaired),
+            _ => value.write(number, &mut rewritten),
         }
     }
-    Ok(repaired)
+    Ok(rewritten)
 }

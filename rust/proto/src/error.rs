@@ -1,6 +1,8 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use crate::encoding;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug)]
@@ -32,8 +34,17 @@ impl fmt::Display for Error {
                 f,
                 "{path:?}: {source} (in a prototxt a backslash starts an escape: write paths with / or with \\\\)"
             ),
-            Error::Io { path, source } => write!(f, "{}: {source}", path.display()),
-            Error::Format(message) | Error::OutOfMemory(message) => f.write_str(message),
+            Error::Io { path, source } => {
+                let name = encoding::string(path.as_os_str().as_encoded_bytes());
+                write!(f, "{}: {source}", encoding::readable(&name))?;
+                if matches!(source.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename)
+                    && encoding::has_raw_bytes(&name)
+                {
+                    f.write_str(" (the name is not valid UTF-8: save the file that gives it as UTF-8)")?;
+                }
+                Ok(())
+            }
+            Error::Format(message) | Error::OutOfMemory(message) => f.write_str(&encoding::readable(message)),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::Path;
 
+use crate::draft::Draft;
 use crate::limits::{self, MAX_BINARY_BYTES, MAX_TEXT_BYTES};
 use crate::schema::{NetParameter, SolverParameter};
-use crate::{Error, Result, SchemaMessage, text, upgrade};
+use crate::{Error, Result, SchemaMessage, binary, sniff, text, upgrade};
 
 /// Reads a whole file of at most [`MAX_BINARY_BYTES`].
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -24,7 +24,11 @@ pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
     }
     let too_large = |size: &str| Error::format(path.display(), format!("{size} is beyond the limit of {limit} bytes"));
     if metadata.len() > limit {
-        return Err(too_large(&format!("its size of {} bytes", metadata.len())));
+        let mut head = Vec::new();
+        file.take(sniff::HEAD_BYTES as u64).read_to_end(&mut head).map_err(Error::io(path))?;
+        let kind = sniff::identify(&head).filter(|&kind| kind != sniff::TEXT);
+        let kind = kind.map(|kind| format!("this is {kind}; ")).unwrap_or_default();
+        return Err(too_large(&format!("{kind}its size of {} bytes", metadata.len())));
     }
     let mut bytes =
         limits::try_with_capacity(metadata.len() as usize).map_err(|cause| Error::format(path.display(), cause))?;
@@ -76,7 +80,7 @@ pub fn write_binary<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
     }
     let mut bytes: Vec<u8> = limits::try_with_capacity(size).map_err(|cause| Error::format(path.display(), cause))?;
     message.encode(&mut bytes).map_err(|cause| Error::format(path.display(), cause))?;
-    write_atomically(path, &bytes)
+    write_atomically(path, &binary::with_original_strings::<M>(bytes)?)
 }
 
 /// Replaces `path` with `bytes`. Whenever the process or the machine stops, `path` holds all of the old or all of the
@@ -106,61 +110,6 @@ pub fn check_writable(path: &Path) -> Result<()> {
 }
 
 /// Pipes and devices are written to, never replaced.
-fn is_stream(path: &Path) -> bool {
+pub(crate) fn is_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
-}
-
-/// A temporary file that is removed unless it is published.
-struct Draft {
-    file: File,
-    path: PathBuf,
-    target: PathBuf,
-    is_published: bool,
-}
-
-impl Draft {
-    fn beside(target: &Path) -> io::Result<Draft> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        // Through a symbolic link, the file that it points to is replaced.
-        let target = fs::canonicalize(target).or_else(|_| std::path::absolute(target))?;
-        if target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        if let Err(error) = fs::metadata(&target)
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            return Err(error);
-        }
-        loop {
-            let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-            let path = target.with_file_name(format!(".ferrocaffe-{}-{serial}.tmp", std::process::id()));
-            match File::create_new(&path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                created => return Ok(Draft { file: created?, path, target, is_published: false }),
-            }
-        }
-    }
-
-    fn publish(mut self) -> io::Result<()> {
-        if let Ok(old) = fs::metadata(&self.target) {
-            // Some file systems have no permissions to keep.
-            let _ = self.file.set_permissions(old.permissions());
-        }
-        self.file.sync_all()?;
-        fs::rename(&self.path, &self.target)?;
-        self.is_published = true;
-        if let Some(directory) = self.target.parent() {
-            // Makes the new name durable where directories can be synced.
-            let _ = File::open(directory).and_then(|directory| directory.sync_all());
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if !self.is_published {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
 }

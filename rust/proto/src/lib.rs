@@ -2,6 +2,8 @@
 
 mod binary;
 mod descriptor;
+mod draft;
+pub mod encoding;
 mod error;
 pub mod files;
 pub mod hdf5;

@@ -1,12 +1,17 @@
 //! Says what a file really is, once reading it as something else has failed.
 
-use crate::Error;
 use crate::wire::{Reader, Value};
+use crate::{Error, encoding};
 
 pub const SOLVER_STATE: &str = "a solver state (.solverstate)";
 pub const WEIGHTS: &str = "a weights file (.caffemodel)";
 pub const BLOB: &str = "a single blob, such as a mean file (.binaryproto)";
 pub const TEXT: &str = "a text file, such as a definition (.prototxt); are the arguments swapped?";
+pub const ONNX: &str = "an ONNX model, which is not one of Caffe's formats";
+const SAFETENSORS: &str = "a safetensors file, which is not one of Caffe's formats";
+
+/// How much of a file's start [`identify`] needs.
+pub const HEAD_BYTES: usize = 4096;
 
 const SIGNATURES: &[(&[u8], &str)] = &[
     (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
@@ -38,14 +43,36 @@ pub fn identify(bytes: &[u8]) -> Option<&'static str> {
     if let Some((_, kind)) = SIGNATURES.iter().find(|(signature, _)| bytes.starts_with(signature)) {
         return Some(kind);
     }
-    let head = &bytes[..bytes.len().min(4096)];
-    let start = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
+    if is_onnx(bytes) {
+        return Some(ONNX);
+    }
+    // The length of a header in JSON, as 8 bytes, and that header.
+    if let [_, _, _, _, 0, 0, 0, 0, b'{', b'"' | b'}' | b' ' | b'\n', ..] = bytes {
+        return Some(SAFETENSORS);
+    }
+    let head = &encoding::decode(&bytes[..bytes.len().min(HEAD_BYTES)], "").ok()?[..];
+    let start = head.trim_ascii_start().to_ascii_lowercase();
     if [&b"<!doctype"[..], b"<html", b"<head", b"<?xml"].iter().any(|tag| start.starts_with(tag)) {
         return Some("an HTML or XML page, probably from a failed download");
     }
     let is_text = head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
     // The name with which a binary net starts is text too, so a few bytes prove nothing.
-    (is_text && (head[0] != b'\n' || head.len() > 128)).then_some(TEXT)
+    (is_text && (!head.starts_with(b"\n") || head.len() > 128)).then_some(TEXT)
+}
+
+/// ONNX's `ModelProto` has its version, then texts such as its producer's name, and then its graph, as field 7.
+pub fn is_onnx(bytes: &[u8]) -> bool {
+    const GRAPH: u8 = 7 << 3 | 2;
+    let mut reader = Reader(bytes);
+    if !matches!(reader.field(), Ok(Some((1, Value::Varint(1..64))))) {
+        return false;
+    }
+    while !reader.0.starts_with(&[GRAPH]) {
+        if !matches!(reader.field(), Ok(Some((2..=4 | 6 | 8 | 14, Value::Bytes(_)) | (5, Value::Varint(_))))) {
+            return false;
+        }
+    }
+    true
 }
 
 /// Tells Caffe's binary files apart by the numbers and types of their outermost fields.

@@ -52,15 +52,6 @@ pub fn wire_type(kind: Kind) -> WireType {
     }
 }
 
-/// Protobuf lets a string hold any bytes. Those that are not UTF-8 are read as Latin-1, in text and binary files
-/// alike, so that names still match.
-pub fn string(bytes: &[u8]) -> String {
-    match std::str::from_utf8(bytes) {
-        Ok(text) => text.to_owned(),
-        Err(_) => bytes.iter().map(|&byte| char::from(byte)).collect(),
-    }
-}
-
 /// The unread rest of a message.
 pub struct Reader<'a>(pub &'a [u8]);
 

@@ -4,6 +4,7 @@ mod cache_states;
 mod doctor;
 mod export;
 mod fixtures;
+mod formats;
 mod gpu_host;
 mod inspection;
 mod interrupts;
@@ -58,6 +59,8 @@ fn main() -> ExitCode {
         ("report", &[], report::TESTS),
         ("teams", &[], teams::TESTS),
         ("teams", &[Need::Gpu], teams::GPU_TESTS),
+        ("formats", &[], formats::TESTS),
+        ("formats", &[Need::RealCaffe], formats::TESTS_WITH_CAFFE),
         ("tools", &[], tools::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
         ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),

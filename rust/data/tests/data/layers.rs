@@ -249,7 +249,9 @@ fn hdf5_output_keeps_the_rows_of_every_pass() {
             net.blob("y").unwrap().data().fill(pass as f32).unwrap();
             net.forward().unwrap();
         }
-        drop(net);
+        net.blob("x").unwrap().reshape(&[2, 5]).unwrap();
+        assert_error(net.forward(), &["2x5", "the rows so far"]);
+        // The net is still open, as it is when a program just exits.
         let root = hdf5::Reader::open(&folder.path().join("out.h5")).unwrap().root();
         assert_eq!(root.required_dataset("data").unwrap().shape().unwrap(), [6, row_size, 1, 1]);
         assert_eq!(root.required_dataset("label").unwrap().read().unwrap(), [1.0, 1.0, 2.0, 2.0, 3.0, 3.0]);

@@ -19,6 +19,7 @@ fn image_lists_are_read_as_intended() {
         &b"a 1.png 2\nb.png -1"[..],
         b"\xef\xbb\xbfa 1.png\t2\r\n\r\n  b.png   -1 \r\n\n",
         b"a 1.png 2.0\rb.png -1\r",
+        b"a 1.png 2\rb.png -1\n",
         &"\u{feff}a 1.png 2\r\nb.png -1".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
     ] {
         assert_eq!(image_list(content).unwrap(), expected);
@@ -30,6 +31,8 @@ fn image_lists_are_read_as_intended() {
 fn faults_in_lists_are_named() {
     assert_error(image_list(b"a.png 1\n\nb.png cat"), &[":3: ", "integer label", "b.png cat"]);
     assert_error(image_list(b"a.png 1\nb.png 0.5"), &[":2: "]);
+    assert_error(image_list(b"a.png 1\r\n\rb.png cat\n"), &[":3: "]);
+    assert_error(image_list(b"a\0 \x001\0"), &["UTF-16 without a byte-order mark"]);
     assert_error(image_list(b" \n"), &["empty"]);
     assert_error(lists::read_image_list(Path::new("absent.txt")), &["absent.txt"]);
     assert_error(lists::read_file_list(&sample("conformance/formats/hdf5data_plain/part0.h5")), &["binary"]);

@@ -2,6 +2,7 @@
 
 mod databases;
 mod images;
+mod labels;
 mod layers;
 mod lists;
 #[path = "../../../proto/tests/formats/support.rs"]

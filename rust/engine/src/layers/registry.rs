@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrocaffe_proto::schema::LayerParameter;
-use ferrocaffe_proto::text::edit_distance;
+use ferrocaffe_proto::text;
 use once_cell::sync::Lazy;
 use parking_lot::RwLock;
 
@@ -106,23 +106,26 @@ pub fn type_names() -> Vec<String> {
 
 /// The constructor of each layer, or one error that lists every layer without one.
 pub(crate) fn constructors(layers: &[LayerParameter]) -> Result<Vec<Constructor>> {
-    let types = TYPES.read();
-    let unknown = layers.iter().filter(|layer| !types.contains_key(layer.r#type()));
-    let complaints: Vec<String> = unknown.map(|layer| complaint(layer, types.keys())).collect();
+    let complaints: Vec<String> = layers.iter().filter_map(complaint).collect();
     ensure!(complaints.is_empty(), Definition, "{}", complaints.join("; "));
+    let types = TYPES.read();
     Ok(layers.iter().map(|layer| types[layer.r#type()].clone()).collect())
 }
 
-fn complaint<'a>(layer: &LayerParameter, known: impl Iterator<Item = &'a String>) -> String {
-    let (name, kind) = (layer.name(), layer.r#type());
-    if kind == "Python" {
-        let python = layer.python_param.clone().unwrap_or_default();
-        let (module, class) = (python.module(), python.layer());
-        return format!("layer '{name}' is a Python layer (module '{module}', class '{class}'), which cannot run here");
-    }
-    if kind.is_empty() {
-        return format!("layer '{name}' has no type");
-    }
-    let nearest = known.min_by_key(|known| edit_distance(kind.as_bytes(), known.as_bytes())).map_or("", String::as_str);
-    format!("layer '{name}' has the unknown type '{kind}' (the nearest known one is '{nearest}')")
+/// Why no layer of this one's type can be made, if none can.
+pub fn complaint(layer: &LayerParameter) -> Option<String> {
+    let (types, name, kind) = (TYPES.read(), layer.name(), layer.r#type());
+    Some(match kind {
+        _ if types.contains_key(kind) => return None,
+        "" => format!("layer '{name}' has no type"),
+        "Python" => {
+            let python = layer.python_param.clone().unwrap_or_default();
+            let (module, class) = (python.module(), python.layer());
+            format!("layer '{name}' is a Python layer (module '{module}', class '{class}'), which cannot run here")
+        }
+        _ => match text::intended(kind, types.keys().map(String::as_str)) {
+            Some(intended) => format!("layer '{name}' has the unknown type '{kind}' (did you mean '{intended}'?)"),
+            None => format!("layer '{name}' has the unknown type '{kind}'"),
+        },
+    })
 }

@@ -1,12 +1,13 @@
 use std::fmt::Display;
-use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use hdf5_pure::{Datatype, DatatypeByteOrder, Layout};
+use hdf5_pure::{Datatype, DatatypeByteOrder, Layout, Source};
 
-use crate::{Error, Result, limits, sniff, wire};
+use super::links::{self, Node, OpenFile};
+use super::object::Object;
+use crate::{Error, Result, limits, wire};
 
 /// How deep groups may nest. Links can form a cycle, which this ends.
 const MAX_DEPTH: usize = 32;
@@ -17,17 +18,19 @@ const SMALL_DATASET: u64 = 64 << 20;
 
 /// An HDF5 file open for reading. Datasets are read on demand.
 pub struct Reader {
-    file: hdf5_pure::File,
-    place: Place,
+    root: Group,
 }
 
+#[derive(Clone)]
 pub struct Group {
-    group: hdf5_pure::Group,
+    node: Node,
     place: Place,
 }
 
 pub struct Dataset {
     dataset: hdf5_pure::Dataset,
+    /// Of the file that holds it, to which a link may have led.
+    file_size: u64,
     place: Place,
 }
 
@@ -35,7 +38,6 @@ pub struct Dataset {
 #[derive(Clone)]
 struct Place {
     source: Arc<str>,
-    file_size: u64,
     path: String,
 }
 
@@ -55,7 +57,7 @@ impl Place {
     fn call<T>(&self, call: impl FnOnce() -> Result<T, hdf5_pure::Error>) -> Result<T> {
         match catch_unwind(AssertUnwindSafe(call)) {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(cause)) => Err(self.error(format_args!("truncated, damaged or unsupported HDF5: {cause}"))),
+            Ok(Err(cause)) => Err(self.error(links::damaged(cause))),
             Err(_) => Err(self.error("damaged HDF5")),
         }
     }
@@ -63,56 +65,60 @@ impl Place {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader> {
-        let file = std::fs::File::open(path).map_err(Error::io(path))?;
-        let file_size = file.metadata().map_err(Error::io(path))?.len();
-        let mut head = Vec::new();
-        file.take(4096).read_to_end(&mut head).map_err(Error::io(path))?;
-        let place = Place { source: path.to_string_lossy().into(), file_size, path: String::new() };
-        match (place.call(|| hdf5_pure::File::open_streaming(path)), sniff::identify(&head)) {
-            (Err(_), Some(actual)) if !super::is_hdf5(&head) => Err(sniff::mistaken(&place.source, "HDF5", actual)),
-            (file, _) => Ok(Reader { file: file?, place }),
-        }
+        Reader::new(OpenFile::open(path)?, &path.to_string_lossy())
     }
 
     pub(crate) fn from_bytes(bytes: &[u8], source: &str) -> Result<Reader> {
-        let place = Place { source: source.into(), file_size: bytes.len() as u64, path: String::new() };
-        let mut copy = limits::try_with_capacity(bytes.len()).map_err(|cause| place.error(cause))?;
-        copy.extend_from_slice(bytes);
-        Ok(Reader { file: place.call(|| hdf5_pure::File::from_bytes(copy))?, place })
+        Reader::new(OpenFile::from_bytes(bytes, source)?, source)
+    }
+
+    fn new(file: Arc<OpenFile>, source: &str) -> Result<Reader> {
+        let place = Place { source: source.into(), path: String::new() };
+        Ok(Reader { root: Group { node: file.root().map_err(|cause| place.error(cause))?, place } })
     }
 
     /// The file's name.
     pub fn source(&self) -> &str {
-        &self.place.source
+        &self.root.place.source
     }
 
     pub fn root(&self) -> Group {
-        Group { group: self.file.root(), place: self.place.clone() }
+        self.root.clone()
     }
 }
 
+/// Every kind of link is followed. A name may be a path.
 impl Group {
     pub fn groups(&self) -> Result<Vec<(String, Group)>> {
         if self.place.path.matches('/').count() > MAX_DEPTH {
-            return Err(self.place.error(format_args!("groups nest beyond the limit of {MAX_DEPTH}")));
+            let cause = format!("groups nest beyond the limit of {MAX_DEPTH}, or their links form a cycle");
+            return Err(self.place.error(cause));
         }
-        let groups = self.place.call(|| self.group.iter_groups())?;
-        Ok(groups.map(|(name, group)| (name.clone(), Group { group, place: self.place.child(&name) })).collect())
+        self.members(Group::group)
     }
 
     pub fn datasets(&self) -> Result<Vec<(String, Dataset)>> {
-        let found = self.place.call(|| self.group.iter_datasets())?;
-        Ok(found.map(|(name, dataset)| (name.clone(), Dataset { dataset, place: self.place.child(&name) })).collect())
+        self.members(Group::dataset)
+    }
+
+    fn members<T>(&self, open: fn(&Group, &str) -> Result<Option<T>>) -> Result<Vec<(String, T)>> {
+        let member = |name: &String| Ok(open(self, name)?.map(|member| (name.clone(), member)));
+        self.node.names().map(member).filter_map(Result::transpose).collect()
     }
 
     pub fn group(&self, name: &str) -> Result<Option<Group>> {
-        let group = self.place.call(|| if_present(self.group.group(name)))?;
-        Ok(group.map(|group| Group { group, place: self.place.child(name) }))
+        let node = self.find(name)?.filter(|node| matches!(*node.object, Object::Group(_)));
+        Ok(node.map(|node| Group { node, place: self.place.child(name) }))
     }
 
     pub fn dataset(&self, name: &str) -> Result<Option<Dataset>> {
-        let dataset = self.place.call(|| if_present(self.group.dataset(name)))?;
-        Ok(dataset.map(|dataset| Dataset { dataset, place: self.place.child(name) }))
+        let Some(node) = self.find(name)?.filter(|node| matches!(*node.object, Object::Dataset)) else {
+            return Ok(None);
+        };
+        let (file, place) = (node.as_root(), self.place.child(name));
+        let file_size = file.len();
+        let dataset = place.call(|| hdf5_pure::File::from_source(file)?.dataset("/"))?;
+        Ok(Some(Dataset { dataset, file_size, place }))
     }
 
     /// The error for a missing dataset lists those that exist.
@@ -120,16 +126,13 @@ impl Group {
         if let Some(dataset) = self.dataset(name)? {
             return Ok(dataset);
         }
-        let names: Vec<String> = self.datasets()?.into_iter().take(20).map(|(name, _)| name).collect();
+        let is_dataset = |name: &&String| self.dataset(name).is_ok_and(|found| found.is_some());
+        let names: Vec<&String> = self.node.names().filter(is_dataset).take(20).collect();
         Err(self.place.error(format_args!("there is no dataset \"{name}\", only {names:?}")))
     }
-}
 
-fn if_present<T>(found: Result<T, hdf5_pure::Error>) -> Result<Option<T>, hdf5_pure::Error> {
-    use hdf5_pure::{Error, FormatError};
-    match found {
-        Err(Error::NotAGroup(_) | Error::NotADataset(_) | Error::Format(FormatError::PathNotFound(_))) => Ok(None),
-        found => found.map(Some),
+    fn find(&self, name: &str) -> Result<Option<Node>> {
+        self.node.find(name).map_err(|cause| self.place.child(name).error(cause))
     }
 }
 
@@ -176,8 +179,8 @@ impl Dataset {
             _ => (0, 1),
         };
         let bytes = (count as u64).max(chunk).saturating_mul(element_size);
-        if bytes > self.place.file_size.saturating_mul(compression).max(SMALL_DATASET) {
-            let size = self.place.file_size;
+        if bytes > self.file_size.saturating_mul(compression).max(SMALL_DATASET) {
+            let size = self.file_size;
             return Err(self.place.error(format_args!("claims {bytes} bytes, in a file of {size}: it is damaged")));
         }
         // The library allocates infallibly, so try the allocation first.
@@ -189,7 +192,7 @@ impl Dataset {
     /// The library makes room for a chunk before it looks whether the file has that many bytes.
     fn check_chunks(&self) -> Result<()> {
         let chunks = self.place.call(|| self.dataset.chunks())?;
-        if chunks.iter().any(|chunk| chunk.address.saturating_add(chunk.storage_size) > self.place.file_size) {
+        if chunks.iter().any(|chunk| chunk.address.saturating_add(chunk.storage_size) > self.file_size) {
             return Err(self.place.error("a chunk lies beyond the end of the file: it is truncated or damaged"));
         }
         Ok(())

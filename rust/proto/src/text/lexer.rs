@@ -23,14 +23,31 @@ pub struct Token<'a> {
 pub struct Lexer<'a> {
     text: &'a [u8],
     offset: usize,
+    line_end: u8,
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a [u8], offset: usize) -> Self {
-        Lexer { text, offset }
+    pub fn new(text: &'a [u8]) -> Self {
+        // To protobuf a CR in a comment is a byte like any other. Without any LF, that would hide all later layers.
+        Lexer { text, offset: 0, line_end: if text.contains(&b'\n') { b'\n' } else { b'\r' } }
     }
 
-    pub fn next(&mut self) -> Token<'a> {
+    /// A lexer of the same text that goes on from `offset`.
+    pub fn at(&self, offset: usize) -> Self {
+        Lexer { offset, ..*self }
+    }
+
+    /// The byte that ends lines, and so comments.
+    pub fn line_end(&self) -> u8 {
+        self.line_end
+    }
+
+    /// The number of the line in which `offset` lies.
+    pub fn line_of(&self, offset: usize) -> usize {
+        1 + self.text[..offset].iter().filter(|&&byte| byte == self.line_end).count()
+    }
+
+    pub fn next_token(&mut self) -> Token<'a> {
         self.skip_blanks_and_comments();
         let offset = self.offset;
         let kind = match self.text[offset..] {
@@ -59,7 +76,8 @@ impl<'a> Lexer<'a> {
             if self.text.get(self.offset) != Some(&b'#') {
                 return;
             }
-            self.skip_while(|byte| byte != b'\n');
+            let line_end = self.line_end;
+            self.skip_while(|byte| byte != line_end);
         }
     }
 

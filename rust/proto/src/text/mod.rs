@@ -5,18 +5,29 @@
 //! layer; mending all that from outside would need a second parser.
 
 mod diagnostic;
-mod lexer;
+pub mod lexer;
 mod parser;
 mod printer;
 
-use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use crate::descriptor::MessageType;
 use crate::limits::{Budget, MAX_TEXT_BYTES};
-use crate::{Error, Result, SchemaMessage, binary};
+use crate::schema::LayerParameter;
+use crate::{Error, Result, SchemaMessage, binary, encoding};
 
-pub use diagnostic::edit_distance;
+pub use diagnostic::intended;
 pub use printer::general as with_significant_digits;
+
+/// Says why a layer's type cannot be built, if it cannot.
+pub type TypeCheck = fn(&LayerParameter) -> Option<String>;
+
+static TYPE_CHECK: OnceLock<TypeCheck> = OnceLock::new();
+
+/// Lets the error about a fork's field list the layers of unknown types, which are its real cause.
+pub fn set_type_check(check: TypeCheck) {
+    TYPE_CHECK.get_or_init(|| check);
+}
 
 /// Parses a message, without upgrading it. `source` names the text in errors, which read `source:line:column: ...`.
 pub fn parse<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
@@ -36,7 +47,7 @@ pub fn to_binary(message_name: &str, text: &[u8], source: &str) -> Result<Vec<u8
         let cause = format!("{} bytes is beyond the limit of {MAX_TEXT_BYTES} bytes", text.len());
         return Err(Error::format(source, cause));
     }
-    let text = without_byte_order_mark(text);
+    let text = encoding::decode(text, source)?;
     parser::parse(message, &text).map_err(|fault| diagnostic::report(&text, source, message, fault))
 }
 
@@ -46,18 +57,4 @@ pub fn from_binary(message_name: &str, wire: &[u8]) -> Result<String> {
     binary::check(message, wire, &mut Budget::default())
         .and_then(|()| printer::print(message, wire))
         .map_err(|cause| Error::format(message_name, cause))
-}
-
-/// Text as an editor saved it, in an encoding that extends ASCII: drops a byte-order mark and converts UTF-16.
-pub fn without_byte_order_mark(text: &[u8]) -> Cow<'_, [u8]> {
-    let (units, unit): (_, fn([u8; 2]) -> u16) = match text {
-        [0xef, 0xbb, 0xbf, rest @ ..] => return Cow::Borrowed(rest),
-        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
-        [1..=0x7f, 0, 1..=0x7f, 0, ..] => (text, u16::from_le_bytes),
-        [0, 1..=0x7f, 0, 1..=0x7f, ..] => (text, u16::from_be_bytes),
-        _ => return Cow::Borrowed(text),
-    };
-    let characters = char::decode_utf16(units.as_chunks().0.iter().map(|&pair| unit(pair)));
-    Cow::Owned(characters.map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER)).collect::<String>().into())
 }

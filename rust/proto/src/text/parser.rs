@@ -3,19 +3,40 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use prost::Message;
+
+use super::TypeCheck;
 use super::diagnostic::{self, Fault};
 use super::lexer::{self, Lexer, Token, TokenKind};
 use crate::descriptor::{Field, Kind, Label, MessageType};
+use crate::encoding;
 use crate::limits::Budget;
-use crate::wire::{self, Value};
+use crate::schema::LayerParameter;
+use crate::wire::Value;
 
 type Parsed<T> = Result<T, Fault>;
 
 pub fn parse(message: &MessageType, text: &[u8]) -> Parsed<Vec<u8>> {
-    let mut lexer = Lexer::new(text, 0);
-    let token = lexer.next();
-    let layer_start = message.is_layer().then_some(0);
-    Parser { text, lexer, token, layer_start, budget: Budget::default() }.fields(message, None)
+    Parser::new(message, text).fields(message, None)
+}
+
+pub struct UnknownLayer {
+    /// Where its fields begin.
+    pub start: usize,
+    pub complaint: String,
+}
+
+/// The layers that `check` refuses, in a text that does not parse because of names that the schema lacks.
+pub fn unknown_layers(message: &MessageType, text: &[u8], check: TypeCheck) -> Vec<UnknownLayer> {
+    let mut parser = Parser { survey: Some(Survey { check, unknown: Vec::new() }), ..Parser::new(message, text) };
+    // Another fault only ends the list early.
+    let _ = parser.fields(message, None);
+    parser.survey.map(|survey| survey.unknown).unwrap_or_default()
+}
+
+struct Survey {
+    check: TypeCheck,
+    unknown: Vec<UnknownLayer>,
 }
 
 struct Parser<'a> {
@@ -25,11 +46,19 @@ struct Parser<'a> {
     /// Where the fields of the layer being read begin.
     layer_start: Option<usize>,
     budget: Budget,
+    /// If present, unknown names are passed over.
+    survey: Option<Survey>,
 }
 
 impl<'a> Parser<'a> {
+    fn new(message: &MessageType, text: &'a [u8]) -> Self {
+        let mut lexer = Lexer::new(text);
+        let (token, layer_start) = (lexer.next_token(), message.is_layer().then_some(0));
+        Parser { text, lexer, token, layer_start, budget: Budget::default(), survey: None }
+    }
+
     fn advance(&mut self) -> Token<'a> {
-        std::mem::replace(&mut self.token, self.lexer.next())
+        std::mem::replace(&mut self.token, self.lexer.next_token())
     }
 
     fn accept(&mut self, symbol: u8) -> bool {
@@ -41,7 +70,7 @@ impl<'a> Parser<'a> {
     }
 
     fn fault(&self, offset: usize, message: String) -> Fault {
-        Fault { offset, message, layer_start: self.layer_start }
+        Fault { offset, message, layer_start: self.layer_start, is_unknown_name: false }
     }
 
     fn expected(&self, wanted: &str) -> Fault {
@@ -88,7 +117,11 @@ impl<'a> Parser<'a> {
     fn field(&mut self, message: &MessageType, encoded: &mut BTreeMap<u32, Vec<u8>>) -> Parsed<()> {
         let name = self.advance();
         let Some(field) = message.field_named(name.text) else {
-            return Err(self.fault(name.offset, diagnostic::unknown_field(message, name.text)));
+            if self.survey.is_some() {
+                return self.skip_value();
+            }
+            let fault = self.fault(name.offset, diagnostic::unknown_field(message, name.text));
+            return Err(Fault { is_unknown_name: true, ..fault });
         };
         if !field.is_repeated() && encoded.contains_key(&field.number) {
             let cause = format!("the field \"{}\" of {} is given more than once", field.name, message.name);
@@ -113,6 +146,32 @@ impl<'a> Parser<'a> {
             self.accept(b',');
         }
         Ok(())
+    }
+
+    /// Passes over what follows the name of an unknown field.
+    fn skip_value(&mut self) -> Parsed<()> {
+        self.accept(b':');
+        self.accept(b'-');
+        let mut depth = 0usize;
+        loop {
+            match self.advance().kind {
+                TokenKind::End => return Err(self.expected("a value")),
+                TokenKind::Symbol(b'{' | b'<' | b'[') => depth += 1,
+                TokenKind::Symbol(b'}' | b'>' | b']') => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if depth == 0 && !matches!(self.token.kind, TokenKind::String | TokenKind::Symbol(b';' | b',')) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Shows the current layer to the survey, if there is one.
+    fn check_type(&mut self, layer: impl FnOnce() -> Option<LayerParameter>) {
+        if let (Some(survey), Some(start)) = (&mut self.survey, self.layer_start) {
+            let complaint = layer().as_ref().and_then(survey.check);
+            survey.unknown.extend(complaint.map(|complaint| UnknownLayer { start, complaint }));
+        }
     }
 
     fn value(&mut self, field: &Field, out: &mut Vec<u8>) -> Parsed<()> {
@@ -155,6 +214,9 @@ impl<'a> Parser<'a> {
             self.layer_start = Some(self.token.offset);
         }
         let bytes = self.fields(message, Some(opener))?;
+        if message.name == "LayerParameter" {
+            self.check_type(|| LayerParameter::decode(&bytes[..]).ok().filter(|layer| layer.r#type.is_some()));
+        }
         self.layer_start = outer_layer;
         self.advance();
         Ok(bytes)
@@ -178,7 +240,7 @@ impl<'a> Parser<'a> {
                 self.fault(offset, cause.into())
             })?;
         }
-        Ok(if field.kind == Kind::String { wire::string(&bytes).into_bytes() } else { bytes })
+        Ok(if field.kind == Kind::String { encoding::string(&bytes).into_bytes() } else { bytes })
     }
 
     fn real(&mut self, field: &Field) -> Parsed<f64> {
@@ -242,10 +304,25 @@ impl<'a> Parser<'a> {
             if field.name == "type" && self.token.kind == TokenKind::String {
                 return Err(self.expected("an unquoted type (quoted types need `layer`, not the old `layers`)"));
             }
+            let is_unknown_name = self.token.kind == TokenKind::Identifier;
+            if is_unknown_name && self.survey.is_some() {
+                self.skip_enumerator(field);
+                return Ok(Value::Varint(0));
+            }
             let names: Vec<&str> = values.iter().map(|&(name, _)| name).collect();
-            return Err(self.expected(&format!("one of {} for \"{}\"", names.join(", "), field.name)));
+            let fault = self.expected(&format!("one of {} for \"{}\"", names.join(", "), field.name));
+            return Err(Fault { is_unknown_name, ..fault });
         };
         self.advance();
         Ok(Value::Varint(number as u64))
+    }
+
+    /// In the old `layers` form, a fork's layer type is an enumerator.
+    fn skip_enumerator(&mut self, field: &Field) {
+        let kind = encoding::string(self.advance().text);
+        if let ("type", Some(start)) = (field.name, self.layer_start) {
+            let name = diagnostic::layer_name(self.lexer.at(start));
+            self.check_type(|| Some(LayerParameter { name, r#type: Some(kind), ..Default::default() }));
+        }
     }
 }

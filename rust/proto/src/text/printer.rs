@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::binary::is_foreign;
 use crate::descriptor::{Field, Kind, MessageType};
+use crate::encoding;
 use crate::wire::{self, Reader, Value};
 use prost::encoding::WireType;
 
@@ -63,6 +64,7 @@ fn print_value(field: &Field, value: Value, depth: usize, out: &mut String) -> R
 
 fn scalar(kind: Kind, value: Value) -> String {
     match (value, kind) {
+        (Value::Bytes(bytes), Kind::String) => quoted(&encoding::bytes(&encoding::string(bytes))),
         (Value::Bytes(bytes), _) => quoted(bytes),
         (Value::Fixed32(bytes), _) => {
             let value = f32::from_le_bytes(bytes);

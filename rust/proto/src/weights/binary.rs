@@ -5,8 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use super::{StoredBlob, StoredLayer};
+use crate::encoding;
 use crate::limits::{Budget, MAX_AXES, MAX_BINARY_BYTES};
-use crate::wire::{self, Reader, Value, half};
+use crate::wire::{Reader, Value, half};
 
 /// The field numbers of a layer's name and blobs, in one version of the schema.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +87,7 @@ fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLa
             _ => {}
         }
     }
-    let name = wire::string(name);
+    let name = encoding::string(name);
     let blobs = records.into_iter().enumerate().map(|(index, record)| {
         blob(record).map(Some).map_err(|cause| format!("blob {index} of layer \"{name}\": {cause}"))
     });

@@ -1,6 +1,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use ferrocaffe_proto::{files, limits, snapshot, weights};
 
@@ -15,6 +16,17 @@ fn oversized_files_are_refused_unread() {
     File::create(&path).unwrap().set_len(limits::MAX_BINARY_BYTES + 1).unwrap();
     assert_refused(|| weights::read(&path), &["sparse", "limit of 2147483647 bytes"]);
     assert_refused(|| snapshot::read_state(&path), &["sparse", "limit"]);
+}
+
+#[test]
+fn an_oversized_file_of_another_kind_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (head, kind) in [(&b"\x08\x08\x3a\xff\xff\xff\x7f"[..], "ONNX"), (b"\x40\0\0\0\0\0\0\0{\"", "safetensors")] {
+        fs::write(&file, head).unwrap();
+        file.as_file().set_len(limits::MAX_BINARY_BYTES + 1).unwrap();
+        assert_refused(|| files::read_net(file.path()), &[kind]);
+        assert_refused(|| weights::read(file.path()), &[kind]);
+    }
 }
 
 #[test]
@@ -40,6 +52,39 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     assert_error(files::write_atomically_with(&path, full_disk), &["file", "storage"]);
     assert_eq!(fs::read(&path).unwrap(), b"old");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+}
+
+#[test]
+fn only_abandoned_drafts_are_removed() {
+    let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let names = |folder: &Path| {
+        let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<String> = names.collect();
+        names.sort();
+        names
+    };
+    let place = |name: &str, hours: u64| {
+        let file = File::create(second.path().join(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(3600 * hours)).unwrap();
+        file
+    };
+    place(".ferrocaffe-elsewhere-dead.tmp", 1);
+    place(".ferrocaffe-elsewhere-recent.tmp", 0);
+    place("other.tmp", 1);
+    let stalled = place(".ferrocaffe-elsewhere-stalled.tmp", 1);
+    stalled.lock().unwrap();
+    let write = |_: &mut dyn io::Write| {
+        // The live draft gets a name in a folder that has not been searched yet, and so does a dead copy of it.
+        let live = names(first.path()).remove(0);
+        fs::hard_link(first.path().join(&live), second.path().join(&live))?;
+        place(&live.replace(".tmp", "0.tmp"), 0);
+        files::check_writable(&second.path().join("file")).unwrap();
+        assert!(fs::remove_file(second.path().join(&live)).is_ok(), "the live draft was removed");
+        Ok(())
+    };
+    files::write_atomically_with(&first.path().join("file"), write).unwrap();
+    let kept = [".ferrocaffe-elsewhere-recent.tmp", ".ferrocaffe-elsewhere-stalled.tmp", "other.tmp"];
+    assert_eq!(names(second.path()), kept);
 }
 
 #[cfg(unix)]

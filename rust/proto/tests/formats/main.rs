@@ -1,6 +1,7 @@
 //! Definitions, weights and solver states: good, damaged and beyond the limits.
 
 mod files;
+mod hdf5;
 mod support;
 mod text;
 mod upgrade;

@@ -1,7 +1,7 @@
 use std::fs;
 
 use ferrocaffe_proto::schema::*;
-use ferrocaffe_proto::{Result, decode, files, limits, text};
+use ferrocaffe_proto::{Result, decode, encoding, files, limits, text};
 use prost::Message;
 
 use crate::shortest_time;
@@ -21,12 +21,41 @@ fn encodings_and_line_ends_do_not_change_the_net() {
     assert_eq!(input("bom").unwrap(), clean);
     assert_eq!(input("crlf_tabs_legacy_comments").unwrap(), clean);
     let text = text::print(&clean);
-    for mark in ["\u{feff}", ""] {
-        for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
-            let utf16: Vec<u8> = format!("{mark}{text}").encode_utf16().flat_map(bytes_of).collect();
-            assert_eq!(net(utf16).unwrap(), clean);
+    for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = |text: String| text.encode_utf16().flat_map(bytes_of).collect::<Vec<u8>>();
+        let marked = utf16(format!("\u{feff}{text}"));
+        assert_eq!(net(&marked).unwrap(), clean);
+        assert_error(net(&marked[..marked.len() - 1]), &[&format!("net:{}: ", text.lines().count()), "valid UTF-16"]);
+        for start in ["", "# note\r\n", "\n"] {
+            assert_error(net(utf16(format!("{start}{text}"))), &["UTF-16 without a byte-order mark"]);
         }
     }
+    assert_eq!(net(text.replace('\n', " # note\r")).unwrap(), clean);
+    assert_error(net("name: 'a'\r\roops: 1"), &["net:3:1: "]);
+    let comment = (0..=255).filter(|&byte| byte != b'\n').collect::<Vec<u8>>();
+    assert_eq!(net([b"#", &comment[..], b"\n", text.as_bytes()].concat()).unwrap(), clean);
+}
+
+#[test]
+fn strings_keep_their_bytes() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for seed in 0..100 {
+        let mut dice = Dice(seed);
+        let bytes = dice.bytes(seed as usize % 9);
+        let escapes: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+        let parsed = net(format!("name: '{escapes}'")).unwrap();
+        let wire = [&[0x0a, bytes.len() as u8], &bytes[..]].concat();
+        assert_eq!(encoding::bytes(parsed.name()), bytes);
+        assert_eq!(decode::<NetParameter>(&wire, "net").unwrap(), parsed);
+        assert_eq!(text::print(&parsed), text::from_binary("NetParameter", &wire).unwrap());
+        files::write_binary(&parsed, file.path()).unwrap();
+        assert_eq!(fs::read(&file).unwrap(), wire);
+    }
+    let raw = net(b"name: 'caf\xe9'").unwrap();
+    assert_eq!(text::print(&raw), "name: \"caf\\351\"\n");
+    assert_ne!(raw, net("name: 'café'").unwrap());
+    assert_error(files::read_bytes(raw.name().as_ref()), &["caf\\351", "not valid UTF-8"]);
+    assert_error(files::check_writable(raw.name().as_ref()), &["caf\\351", "not valid UTF-8"]);
 }
 
 #[test]
@@ -34,7 +63,7 @@ fn every_spelling_gives_the_same_message() {
     for (spelling, plain) in [
         (r#"name: 'a' "b" '\x63\144\u0065\U00000066';"#, r#"name: "abcdef""#),
         (r#"name: "\ud83d\ude00\?""#, "name: \"😀?\""),
-        (r#"name: "\351""#, "name: \"é\""),
+        (r#"name: "\303\251""#, "name: \"é\""),
         ("input_dim: [0x10, 010, - 1] input_dim: []", "input_dim: 16 input_dim: 8 input_dim: -1"),
         (
             "state: < phase: 0 >, force_backward: t debug_info: 0",
@@ -137,10 +166,10 @@ fn random_messages_survive_text_and_wire() {
 
 #[test]
 fn a_forks_fields_are_skipped_in_binary_messages() {
-    // A Latin-1 name, then a number and a string under the numbers of `swish_param` and `clip_param`.
+    // A name that is not UTF-8, then a number and a string under the numbers of `swish_param` and `clip_param`.
     let wire = b"\x0a\x01\xe9\x98\x09\x07\xa2\x09\x03abc";
     let layer: LayerParameter = decode(wire, "layer").unwrap();
-    assert_eq!(layer, LayerParameter { name: Some("é".into()), ..Default::default() });
+    assert_eq!(layer, LayerParameter { name: Some(encoding::string(b"\xe9")), ..Default::default() });
     let clash: NetParameter = files::read_binary(&sample("inputs/fork_field_clash.caffemodel")).unwrap();
     assert!(clash.layer.iter().any(|layer| !layer.blobs.is_empty()));
 }

@@ -2,7 +2,7 @@ use std::fs;
 
 use ferrocaffe_proto::schema::{BlobProto, BlobShape, LayerParameter, NetParameter, SolverState};
 use ferrocaffe_proto::weights::{self, StoredBlob, StoredLayer};
-use ferrocaffe_proto::{Result, files, hdf5, snapshot};
+use ferrocaffe_proto::{Result, encoding, files, hdf5, snapshot};
 use prost::Message;
 use prost::encoding::bytes::encode as encode_bytes;
 
@@ -40,6 +40,20 @@ fn forks_files_give_the_same_weights() {
     let clean = with_blobs(input("clean.caffemodel").unwrap());
     assert_eq!(with_blobs(input("fork_field_clash.caffemodel").unwrap()), clean);
     assert_eq!(with_blobs(input("raw_fp16.caffemodel").unwrap()), clean);
+}
+
+#[test]
+fn names_that_differ_only_in_invalid_bytes_stay_apart() {
+    let layers = weights::read(&sample("hdf5/raw_names.caffemodel.h5")).unwrap();
+    let named = |layer: &StoredLayer| (layer.name.clone(), layer.blobs[0].as_ref().unwrap().data[0]);
+    let expected = [(encoding::string(b"caf\xe8"), 1.0), (encoding::string(b"caf\xe9"), 2.0)];
+    assert_ne!(expected[0].0, expected[1].0);
+    assert_eq!(layers.iter().map(named).collect::<Vec<_>>(), expected);
+    assert_eq!(weights::decode(b"\xa2\x06\x06\x0a\x04caf\xe9", "model").unwrap()[0].name, expected[1].0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    weights::write_hdf5(&layers, file.path()).unwrap();
+    assert!(fs::read(&file).unwrap().windows(4).any(|name| name == b"caf\xe9"));
+    assert_eq!(weights::read(file.path()).unwrap(), layers);
 }
 
 #[test]

@@ -3,7 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::lists::{for_each_line, line_error, path_from_bytes};
+use ferrocaffe_proto::encoding;
+
+use crate::lists::{for_each_line, line_error};
 use crate::{Error, Result};
 
 const HEADER_NUMBERS: usize = 4;
@@ -64,7 +66,7 @@ impl WindowFile {
             Expected::Hash => Err("\"#\" and an image's index"),
             Expected::Index => number.map(|_| Expected::Path).ok_or("an image's index"),
             Expected::Path => {
-                self.images.push(path_from_bytes(word));
+                self.images.push(encoding::path(word));
                 Ok(Expected::Header)
             }
             Expected::Header => {
