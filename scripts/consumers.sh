@@ -4,21 +4,7 @@
 CONSUMER_JAVAS=(8 17 25)
 CONSUMER_ITERATIONS=200
 
-install_java() { conda create "$2" --no-deps "openjdk=$1"; }
-
 install_maven() { conda create "$1" --no-deps maven; }
-
-# Prints the path of the `java` of a major version.
-java_of_version() {
-    local release folder
-    for release in /usr/lib/jvm/*/release; do
-        if grep --quiet --no-messages -E "^JAVA_VERSION=\"(1\.)?$1[.\"]" "$release"; then
-            echo "${release%/*}/bin/java"
-            return
-        fi
-    done
-    has micromamba && folder=$(install_once "java-$1" install_java "$1") && echo "$folder/bin/java"
-}
 
 # new_consumer KIND FOLDER: a project of its own, with the demo's sources and a program for JavaCPP's layout.
 new_consumer() {

@@ -30,6 +30,7 @@ run_tests() {
     use_real_caffe
     use_onnx_runtime
     use_open_nsfw
+    use_java_25
     if FERROCAFFE_FASHION_MNIST=$(fashion_mnist); then
         export FERROCAFFE_FASHION_MNIST
     else

@@ -69,6 +69,31 @@ run_gradle() {
     "$gradle" --project-dir "${gradle_project:-java}" --console=plain "${gradle_flags[@]}" "$@"
 }
 
+# Other Javas
+
+install_java() { conda create "$2" --no-deps "openjdk=$1"; }
+
+# Prints the path of the `java` of a major version.
+java_of_version() {
+    local release folder
+    for release in /usr/lib/jvm/*/release; do
+        if grep --quiet --no-messages -E "^JAVA_VERSION=\"(1\.)?$1[.\"]" "$release"; then
+            echo "${release%/*}/bin/java"
+            return
+        fi
+    done
+    has micromamba && folder=$(install_once "java-$1" install_java "$1") && echo "$folder/bin/java"
+}
+
+use_java_25() {
+    if [[ -n ${FERROCAFFE_JAVA_25:-} ]] || (($(java_major) >= 21)); then return; fi
+    if FERROCAFFE_JAVA_25=$(java_of_version 25); then
+        export FERROCAFFE_JAVA_25
+    else
+        say "Java 25 is missing (micromamba would install it), so the test of virtual threads will be skipped"
+    fi
+}
+
 # Fashion-MNIST
 
 # The sums are of the unpacked files, since Debian compresses them afresh.

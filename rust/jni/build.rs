@@ -1,11 +1,15 @@
-//! Keeps the library loaded, and links its release against the glibc in `FERROCAFFE_SYSROOT`, if set.
+//! Prepares the library for unloading, and links its release against the glibc in `FERROCAFFE_SYSROOT`, if set.
 //!
 //! Only the last link changes, so every compiled crate is shared with ordinary builds.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    // The JVM unloads a library with its class loader, but our pool's threads go on running its code.
-    println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+        // `src/unloading.rs` says why. The last one gets no wrapper, so `std` finds it absent.
+        for function in ["pthread_create", "pthread_key_create", "pthread_key_delete", "__cxa_thread_atexit_impl"] {
+            println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap={function}");
+        }
+    }
     if std::env::var("PROFILE").is_ok_and(|profile| profile != "release") {
         return;
     }

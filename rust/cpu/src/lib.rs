@@ -27,12 +27,12 @@ mod step;
 mod threads;
 mod transpose;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::plan::{Parting, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session, ensure, settings};
-use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
 pub use simd::InstructionSet;
 use threads::Pool;
@@ -47,10 +47,16 @@ const CACHED_BYTES_PER_THREAD: usize = 4 << 20;
 /// With this, the work that each part repeats on the weights is a few percent of the part's time.
 const LEAST_PARTING_GAIN: usize = 4;
 
-/// The process's CPU backend. Its thread count is fixed by the first call that succeeds.
+/// The process's CPU backend. Its thread count is fixed for as long as anyone holds it.
 pub fn backend() -> Result<Arc<dyn Backend>> {
-    static SHARED: OnceCell<Arc<dyn Backend>> = OnceCell::new();
-    SHARED.get_or_try_init(|| backend_with(InstructionSet::best(), default_threads()?)).cloned()
+    static SHARED: Mutex<Option<Weak<dyn Backend>>> = Mutex::new(None);
+    let mut shared = SHARED.lock();
+    if let Some(backend) = shared.as_ref().and_then(Weak::upgrade) {
+        return Ok(backend);
+    }
+    let backend = backend_with(InstructionSet::best(), default_threads()?)?;
+    *shared = Some(Arc::downgrade(&backend));
+    Ok(backend)
 }
 
 /// A backend with a pool of its own, for tests and benchmarks.

@@ -3,7 +3,7 @@
 //! A thread that never chose a mode or a device follows the latest choice of any thread, so work that a pool or a
 //! lazy pipeline moves to another thread stays on the device that the program asked for.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -35,15 +35,37 @@ static BACKENDS: Lazy<Mutex<HashMap<Device, Arc<dyn Backend>>>> = Lazy::new(Mute
 static LATEST_MODE: Mutex<Mode> = Mutex::new(Mode::Cpu);
 static LATEST_ORDINAL: Mutex<usize> = Mutex::new(0);
 
+/// What belongs to one thread. A binding whose own threads move between the system's carries it along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadState {
+    pub mode: Option<Mode>,
+    pub ordinal: Option<usize>,
+    pub seed: Option<u64>,
+    /// The generators that were forked since the seed was set.
+    pub forks: u64,
+}
+
 thread_local! {
-    static MODE: Cell<Option<Mode>> = const { Cell::new(None) };
-    static ORDINAL: Cell<Option<usize>> = const { Cell::new(None) };
-    static RNG: RefCell<Rng> = RefCell::new(Rng::from_entropy());
+    static THREAD: Cell<ThreadState> = const { Cell::new(ThreadState { mode: None, ordinal: None, seed: None, forks: 0 }) };
+}
+
+pub fn thread_state() -> ThreadState {
+    THREAD.get()
+}
+
+pub fn set_thread_state(state: ThreadState) {
+    THREAD.set(state);
 }
 
 /// Installs the backends. Later calls change nothing.
 pub fn install(providers: Providers) {
     PROVIDERS.get_or_init(|| providers);
+}
+
+/// Lets go of the backends. Each ends, with its threads, once its nets have.
+pub fn release_backends() {
+    let backends = std::mem::take(&mut *BACKENDS.lock());
+    drop(backends);
 }
 
 fn providers() -> Result<&'static Providers> {
@@ -94,7 +116,7 @@ fn unless_falling_back<T>(attempt: Result<T>) -> Result<Option<T>> {
 pub fn set_mode(mode: Mode) -> Result<()> {
     let usable = mode == Mode::Cpu || unless_falling_back(gpu_count())?.is_some();
     let mode = if usable { mode } else { Mode::Cpu };
-    MODE.set(Some(mode));
+    THREAD.set(ThreadState { mode: Some(mode), ..THREAD.get() });
     *LATEST_MODE.lock() = mode;
     Ok(())
 }
@@ -102,19 +124,19 @@ pub fn set_mode(mode: Mode) -> Result<()> {
 /// Chooses the GPU that GPU mode uses, and initialises it. The mode does not change.
 pub fn set_device(ordinal: usize) -> Result<()> {
     if unless_falling_back(backend(Device::Gpu(ordinal)))?.is_some() {
-        ORDINAL.set(Some(ordinal));
+        THREAD.set(ThreadState { ordinal: Some(ordinal), ..THREAD.get() });
         *LATEST_ORDINAL.lock() = ordinal;
     }
     Ok(())
 }
 
 pub fn mode() -> Mode {
-    MODE.get().unwrap_or_else(|| *LATEST_MODE.lock())
+    THREAD.get().mode.unwrap_or_else(|| *LATEST_MODE.lock())
 }
 
 /// The GPU that GPU mode uses on this thread.
 pub fn gpu_ordinal() -> usize {
-    ORDINAL.get().unwrap_or_else(|| *LATEST_ORDINAL.lock())
+    THREAD.get().ordinal.unwrap_or_else(|| *LATEST_ORDINAL.lock())
 }
 
 /// Where a net that follows the mode would run now.
@@ -127,10 +149,13 @@ pub fn device() -> Device {
 
 /// Seeds this thread's fillers, random layers and shuffles.
 pub fn set_random_seed(seed: u64) {
-    RNG.set(Rng::new(seed));
+    THREAD.set(ThreadState { seed: Some(seed), forks: 0, ..THREAD.get() });
 }
 
 /// A new generator, seeded from this thread's.
 pub fn fork_rng() -> Rng {
-    Rng::new(RNG.with_borrow_mut(Rng::next_u64))
+    let state = THREAD.get();
+    let seed = state.seed.unwrap_or_else(|| Rng::from_entropy().next_u64());
+    THREAD.set(ThreadState { seed: Some(seed), forks: state.forks + 1, ..state });
+    Rng::new(Rng::new(seed).after(state.forks).next_u64())
 }

@@ -47,6 +47,11 @@ impl Rng {
         Self::new(RandomState::new().hash_one(std::time::SystemTime::now()))
     }
 
+    /// The generator as it is after so many draws.
+    pub(crate) fn after(self, draws: u64) -> Self {
+        Self { state: self.state.wrapping_add(draws.wrapping_mul(GOLDEN_GAMMA)) }
+    }
+
     pub fn next_u64(&mut self) -> u64 {
         self.state = self.state.wrapping_add(GOLDEN_GAMMA);
         mix(self.state)

@@ -23,7 +23,8 @@ macro_rules! natives {
             fn body($($argument: $type),*) -> ferrocaffe_engine::Result<($($result)?)> $body
             $crate::boundary::enter(env, |env| {
                 $(let $argument = <$type as $crate::convert::FromJava>::from_java(env, $argument)?;)*
-                let result = $crate::stack::on_engine_stack(move || body($($argument),*))?;
+                let work = move || $crate::stack::on_engine_stack(move || body($($argument),*));
+                let result = $crate::virtual_threads::with_own_state(env, work)??;
                 $crate::convert::IntoJava::into_java(result, env)
             })
         }
@@ -51,6 +52,7 @@ pub fn enter<'local, T: Default>(
     mut env: EnvUnowned<'local>,
     call: impl FnOnce(&mut Env<'local>) -> Result<T, Failure>,
 ) -> T {
+    let _scope = crate::callback::Scope::enter();
     env.with_env(call).resolve::<Throw>()
 }
 

@@ -7,11 +7,11 @@ use std::cell::Cell;
 
 use ferrocaffe_engine::{Error, Result, error};
 use jni::objects::{JObject, JThrowable};
-use jni::refs::Global;
+use jni::refs::{Global, Weak};
 use jni::{Env, JavaVM};
 
 use crate::boundary::Failure;
-use crate::convert::FromJava;
+use crate::convert::{FromJava, require};
 use crate::stack::on_thread_stack;
 
 /// The end of the message of an error that stands for an exception.
@@ -19,6 +19,21 @@ const THROWN: &str = "the Java code threw an exception";
 
 thread_local! {
     static SET_ASIDE: Cell<Option<Global<JThrowable<'static>>>> = const { Cell::new(None) };
+}
+
+/// One call from Java. An exception that it leaves set aside would keep its class loader alive, and is dropped.
+pub struct Scope(Option<Global<JThrowable<'static>>>);
+
+impl Scope {
+    pub fn enter() -> Self {
+        Self(SET_ASIDE.take())
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        SET_ASIDE.set(self.0.take());
+    }
 }
 
 /// Throws the exception that this error stands for, if any.
@@ -34,20 +49,29 @@ pub fn rethrow(env: &mut Env, error: &Error) {
 /// A Java object that the engine may keep, call and drop, on any stack.
 pub struct JavaObject {
     vm: JavaVM,
-    object: Global<JObject<'static>>,
+    object: Option<Reference>,
+}
+
+enum Reference {
+    Strong(Global<JObject<'static>>),
+    Weak(Weak<JObject<'static>>),
 }
 
 impl JavaObject {
-    pub fn new(env: &mut Env, object: &JObject) -> Result<Self, Failure> {
-        if object.is_null() {
-            return Err(error!(InvalidArgument, "null was given for a callback").into());
-        }
-        Ok(Self { vm: env.get_java_vm()?, object: env.new_global_ref(object)? })
+    /// For an object that Java keeps in a static field. A strong reference would keep its class loader alive.
+    pub fn kept_by_java(env: &mut Env, object: &JObject) -> Result<Self, Failure> {
+        require(object, "a callback")?;
+        Ok(Self { vm: env.get_java_vm()?, object: Some(Reference::Weak(env.new_weak_ref(object)?)) })
     }
 
     pub fn call<T>(&self, call: impl FnOnce(&mut Env, &JObject) -> Result<T, Failure> + Send) -> Result<T> {
         let guarded = |env: &mut Env| {
-            let outcome = call(env, &self.object);
+            let object = match &self.object {
+                Some(Reference::Strong(object)) => Some(env.new_local_ref(object)?),
+                Some(Reference::Weak(object)) => object.upgrade_local(env)?,
+                None => None,
+            };
+            let outcome = call(env, &object.ok_or_else(|| error!(State, "the callback's class loader is gone"))?);
             let Some(exception) = env.exception_occurred() else { return outcome };
             env.exception_clear();
             SET_ASIDE.set(Some(env.new_global_ref(exception)?));
@@ -62,7 +86,7 @@ impl JavaObject {
 
 impl Drop for JavaObject {
     fn drop(&mut self) {
-        let object = std::mem::replace(&mut self.object, Global::null());
+        let object = self.object.take();
         on_thread_stack(move || drop(object));
     }
 }
@@ -71,6 +95,18 @@ impl FromJava for JavaObject {
     type Raw<'local> = JObject<'local>;
 
     fn from_java(env: &mut Env, raw: JObject) -> Result<Self, Failure> {
-        Self::new(env, &raw)
+        require(&raw, "a callback")?;
+        Ok(Self { vm: env.get_java_vm()?, object: Some(Reference::Strong(env.new_global_ref(raw)?)) })
+    }
+}
+
+/// An argument that becomes [`JavaObject::kept_by_java`].
+pub struct KeptByJava(pub JavaObject);
+
+impl FromJava for KeptByJava {
+    type Raw<'local> = JObject<'local>;
+
+    fn from_java(env: &mut Env, raw: JObject) -> Result<Self, Failure> {
+        JavaObject::kept_by_java(env, &raw).map(Self)
     }
 }

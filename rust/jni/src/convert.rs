@@ -49,7 +49,7 @@ macro_rules! unchanged {
 
 unchanged!((), bool, i32, i64, f32);
 
-fn require(object: &JObject, what: &str) -> Result<(), Error> {
+pub fn require(object: &JObject, what: &str) -> Result<(), Error> {
     if object.is_null() { Err(error!(InvalidArgument, "null was given for {what}")) } else { Ok(()) }
 }
 

@@ -27,7 +27,7 @@ fn split(id: i64) -> (u32, u32) {
 }
 
 impl Table {
-    const fn new() -> Self {
+    pub const fn new() -> Self {
         Self { slots: Vec::new(), vacant: Vec::new() }
     }
 

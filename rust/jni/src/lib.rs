@@ -8,6 +8,11 @@ mod boundary;
 mod callback;
 mod classes;
 mod convert;
+mod engine_class;
 mod handles;
 mod logging;
+mod reclaimer;
 mod stack;
+#[cfg(all(target_os = "linux", not(test)))]
+mod unloading;
+mod virtual_threads;

@@ -4,19 +4,27 @@
 //! keeps the thread, with its device context, so every call does it. The JVM must never run on such a stack, since
 //! it checks the stack pointer against the thread's bounds: calls into Java switch back.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ptr;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{CoroutineResult, ScopedCoroutine, Yielder};
 use ferrocaffe_engine::{Result, error};
+use ferrocaffe_proto::headroom;
+use parking_lot::Mutex;
 
 /// Address space only: pages become real when they are first used.
 const STACK_BYTES: usize = 8 << 20;
 
+/// As many as there have been calls at one time. A thread's own could not be freed when the library is unloaded.
+static SPARE_STACKS: Mutex<Vec<SpareStack>> = Mutex::new(Vec::new());
+
+struct SpareStack(DefaultStack);
+
+// SAFETY: a stack that nothing runs on is plain memory.
+unsafe impl Send for SpareStack {}
+
 thread_local! {
-    /// More than one, if Java code that the engine called has called the engine.
-    static SPARE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
     /// The way back to the Java stack, or null while on it.
     static WAY_BACK: Cell<*const Yielder<(), ()>> = const { Cell::new(ptr::null()) };
 }
@@ -36,19 +44,26 @@ impl Drop for Switch {
     }
 }
 
+fn new_stack() -> Result<DefaultStack> {
+    let _claim = headroom::claim(STACK_BYTES, 0)?;
+    DefaultStack::new(STACK_BYTES)
+        .map_err(|cause| error!(OutOfMemory, "cannot map a stack of {STACK_BYTES} bytes: {cause}"))
+}
+
+pub fn free_spare_stacks() {
+    SPARE_STACKS.lock().clear();
+}
+
 /// Runs `work`, which must not use JNI, on a large stack. A panic passes through.
 pub fn on_engine_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut stack = match SPARE_STACKS.with_borrow_mut(Vec::pop) {
-        Some(stack) => stack,
-        None => DefaultStack::new(STACK_BYTES)
-            .map_err(|cause| error!(OutOfMemory, "cannot map a stack of {STACK_BYTES} bytes: {cause}"))?,
-    };
+    let spare = SPARE_STACKS.lock().pop();
+    let mut stack = spare.map_or_else(new_stack, |spare| Ok(spare.0))?;
     let coroutine = ScopedCoroutine::with_stack(&mut stack, |yielder: &Yielder<(), ()>, ()| {
         let _switch = Switch::to(yielder);
         work()
     });
     let outcome = coroutine.scope(|mut coroutine| coroutine.resume(()));
-    SPARE_STACKS.with_borrow_mut(|spare| spare.push(stack));
+    SPARE_STACKS.lock().push(SpareStack(stack));
     match outcome {
         CoroutineResult::Return(result) => result,
         CoroutineResult::Yield(()) => unreachable!("nothing suspends the engine's stack"),

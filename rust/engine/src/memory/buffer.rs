@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicUsize, Ordering};
 
+use ferrocaffe_proto::headroom;
 use once_cell::sync::OnceCell;
 
 use crate::{Address, Error, Result, error};
@@ -19,11 +20,17 @@ const PAGE: usize = 4096;
 const PINNABLE_BYTES: usize = 32 << 10;
 
 static LIVE_HOST_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATED_HOST_BYTES: AtomicUsize = AtomicUsize::new(0);
 static LIVE_DEVICE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// The host memory that blobs and plans hold now.
 pub fn live_host_bytes() -> usize {
     LIVE_HOST_BYTES.load(Ordering::Relaxed)
+}
+
+/// [`live_host_bytes`], and the address space that [`ViewAddresses`](super::ViewAddresses) still hold.
+pub fn allocated_host_bytes() -> usize {
+    ALLOCATED_HOST_BYTES.load(Ordering::Relaxed)
 }
 
 /// The memory that blobs and plans hold now, over all devices.
@@ -46,10 +53,24 @@ fn ask_for_huge_pages(start: *mut f32, bytes: usize) {
     }
 }
 
+/// Returns the whole pages within a range to the system. They stay mapped, and read as zeros.
+///
+/// # Safety
+/// The range must be allocated, and its values no longer needed.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+unsafe fn discard_pages(start: *mut u8, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: by the caller.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let skipped = start.align_offset(page).min(bytes);
+        libc::madvise(start.add(skipped).cast(), (bytes - skipped) / page * page, libc::MADV_DONTNEED);
+    }
+}
+
 /// A vector of zeros, or an error where `vec!` would abort the process.
 pub fn try_zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
-    let mut zeros = Vec::new();
-    zeros.try_reserve_exact(count).map_err(|_| out_of_host_memory(count.saturating_mul(size_of::<T>())))?;
+    let mut zeros = headroom::try_with_capacity(count)?;
     zeros.resize(count, T::default());
     Ok(zeros)
 }
@@ -100,10 +121,40 @@ pub trait DeviceMemory: Send + Sync {
     unsafe fn pin(&self, pointer: *mut u8, bytes: usize) -> Option<Box<dyn Any + Send + Sync>>;
 }
 
+/// Zero-initialised bytes from the allocator.
+pub(super) struct Allocation {
+    pointer: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it owns its memory and hands out only raw pointers.
+unsafe impl Send for Allocation {}
+// SAFETY: as above.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    fn new(bytes: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(bytes.max(1), FLOAT).ok()?;
+        let _claim = headroom::claim(bytes, 1).ok()?;
+        // SAFETY: the size is not zero.
+        let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        ALLOCATED_HOST_BYTES.fetch_add(layout.size(), Ordering::Relaxed);
+        Some(Self { pointer, layout })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        ALLOCATED_HOST_BYTES.fetch_sub(self.layout.size(), Ordering::Relaxed);
+        // SAFETY: allocated in `new` with this layout.
+        unsafe { alloc::dealloc(self.pointer.as_ptr(), self.layout) };
+    }
+}
+
 /// Zero-initialised f32 elements on the host, aligned to a cache line. Its users agree on who may write.
 pub struct HostBuffer {
-    allocation: NonNull<u8>,
-    layout: Layout,
+    /// Whoever shares it keeps the addresses valid, but not the values.
+    allocation: Arc<Allocation>,
     start: *mut f32,
     capacity: usize,
     uploads: AtomicUsize,
@@ -121,15 +172,11 @@ impl HostBuffer {
         let alignment = if bytes >= PINNABLE_BYTES { PAGE } else { CACHE_LINE };
         // Aligning by hand keeps the allocator on `calloc`, whose fresh pages cost nothing until they are touched.
         let padded = bytes.checked_next_multiple_of(alignment).and_then(|bytes| bytes.checked_add(alignment));
-        let layout = padded.and_then(|size| Layout::from_size_align(size, FLOAT).ok());
-        let layout = layout.ok_or_else(|| out_of_host_memory(bytes))?;
-        // SAFETY: the size is at least the alignment, so not zero.
-        let allocation =
-            NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| out_of_host_memory(bytes))?;
-        let start = allocation.as_ptr().map_addr(|address| address.next_multiple_of(alignment)).cast();
+        let allocation = Arc::new(padded.and_then(Allocation::new).ok_or_else(|| out_of_host_memory(bytes))?);
+        let start = allocation.pointer.as_ptr().map_addr(|address| address.next_multiple_of(alignment)).cast();
         ask_for_huge_pages(start, bytes);
         LIVE_HOST_BYTES.fetch_add(bytes, Ordering::Relaxed);
-        Ok(Self { allocation, layout, start, capacity, uploads: AtomicUsize::new(0), pin: OnceCell::new() })
+        Ok(Self { allocation, start, capacity, uploads: AtomicUsize::new(0), pin: OnceCell::new() })
     }
 
     pub fn as_ptr(&self) -> *mut f32 {
@@ -154,8 +201,10 @@ impl Drop for HostBuffer {
     fn drop(&mut self) {
         drop(self.pin.take());
         LIVE_HOST_BYTES.fetch_sub(self.capacity * FLOAT, Ordering::Relaxed);
-        // SAFETY: allocated in `new` with this layout.
-        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) };
+        if Arc::strong_count(&self.allocation) > 1 {
+            // SAFETY: the range is the allocation, whose other owners need no values.
+            unsafe { discard_pages(self.allocation.pointer.as_ptr(), self.allocation.layout.size()) };
+        }
     }
 }
 
@@ -205,6 +254,13 @@ impl Buffer {
         match (self.place(), place) {
             (Some(own), Some(other)) => Arc::ptr_eq(own, other),
             (own, other) => own.is_none() && other.is_none(),
+        }
+    }
+
+    pub(super) fn host_allocation(&self) -> Option<Arc<Allocation>> {
+        match self {
+            Self::Host(buffer) => Some(buffer.allocation.clone()),
+            Self::Device(_) => None,
         }
     }
 

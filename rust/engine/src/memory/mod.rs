@@ -9,10 +9,12 @@ mod storage;
 mod tests;
 mod view;
 
-pub use buffer::{Buffer, DeviceMemory, HostBuffer, Place, live_device_bytes, live_host_bytes, try_zeros};
+pub use buffer::{
+    Buffer, DeviceMemory, HostBuffer, Place, allocated_host_bytes, live_device_bytes, live_host_bytes, try_zeros,
+};
 pub use derived::{Derived, Fingerprint, Lineage};
 pub(crate) use memo::{Memo, Watcher, Watchers};
 pub(crate) use snapshot::{Recompute, Snapshot};
 pub use storage::Storage;
 pub(crate) use storage::Use;
-pub use view::{Access, DeviceView, HostView};
+pub use view::{Access, DeviceView, HostView, ViewAddresses};

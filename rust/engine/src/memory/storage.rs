@@ -25,7 +25,7 @@ struct Shared {
     /// No buffer is smaller. It only shrinks, under the lock, when memory for it cannot be had.
     capacity: AtomicUsize,
     /// What a host view may do without asking; see [`HostView::state_ptr`].
-    view_state: AtomicU32,
+    view_state: Arc<AtomicU32>,
     /// Someone has asked for a value that a plan dropped, so later plans store it.
     wanted: AtomicBool,
     state: Mutex<State>,
@@ -181,7 +181,7 @@ impl Storage {
             escaped: Vec::new(),
             watchers: Watchers::default(),
         };
-        let (view_state, wanted) = (AtomicU32::new(view::STALE), AtomicBool::new(false));
+        let (view_state, wanted) = (Arc::new(AtomicU32::new(view::STALE)), AtomicBool::new(false));
         let (identity, capacity, state) = (state.version, count.into(), Mutex::new(state));
         Self { shared: Arc::new(Shared { identity, capacity, view_state, wanted, state }), count }
     }
@@ -313,7 +313,7 @@ impl Storage {
         Ok(buffer)
     }
 
-    pub(super) fn view_state(&self) -> &AtomicU32 {
+    pub(super) fn view_state(&self) -> &Arc<AtomicU32> {
         &self.shared.view_state
     }
 

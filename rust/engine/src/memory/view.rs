@@ -1,8 +1,9 @@
 //! A blob's host memory, for a binding that reads and writes elements without calling in.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::buffer::Allocation;
 use super::{Buffer, DeviceMemory, Storage, Use};
 use crate::{Address, Result, ensure};
 
@@ -43,6 +44,13 @@ pub struct HostView {
     alive: Arc<()>,
 }
 
+/// Keeps a view's memory and state word safe to touch, but not the values: when the blob and its views are gone, the
+/// pages go back to the system.
+pub struct ViewAddresses {
+    _memory: Option<Arc<Allocation>>,
+    _state: Arc<AtomicU32>,
+}
+
 impl HostView {
     pub(super) fn new(storage: Storage, buffer: Buffer) -> Self {
         Self { storage, buffer, alive: Arc::new(()) }
@@ -71,6 +79,10 @@ impl HostView {
     /// | 3 | The blob has grown out of this memory |
     pub fn state_ptr(&self) -> *const u32 {
         self.storage.view_state().as_ptr()
+    }
+
+    pub fn addresses(&self) -> ViewAddresses {
+        ViewAddresses { _memory: self.buffer.host_allocation(), _state: self.storage.view_state().clone() }
     }
 
     /// Brings the values up to date, and allows that access until the state word changes again.

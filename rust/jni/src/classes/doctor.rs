@@ -8,7 +8,7 @@ use ferrocaffe_engine::{Result, error, settings};
 use jni::objects::{JObjectArray, JString, JValue};
 use jni::{jni_sig, jni_str};
 
-use crate::callback::JavaObject;
+use crate::callback::{JavaObject, KeptByJava};
 use crate::convert::{FromJava, Stateless};
 
 fn launcher(command: Vec<String>, origin: String) -> Result<Launcher> {
@@ -31,10 +31,10 @@ fn unpack(libraries: &JavaObject) -> Result<Vec<String>> {
 natives! {
     "Engine":
 
-    fn offerLibraries(_this: Stateless, libraries: JavaObject) {
+    fn offerLibraries(_this: Stateless, libraries: KeptByJava) {
         settings::offer_class_path_libraries(move || {
             let warn = |cause: &_| log::warn!("The class path was not searched: {cause}");
-            let folders = unpack(&libraries).inspect_err(warn);
+            let folders = unpack(&libraries.0).inspect_err(warn);
             folders.unwrap_or_default().into_iter().map(PathBuf::from).collect()
         });
         Ok(())

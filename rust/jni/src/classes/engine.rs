@@ -13,8 +13,9 @@ use prost::Message;
 use super::{FOLLOW_THREAD, device_code, device_from};
 use crate::boundary::silence_panics;
 use crate::convert::{DirectBuffer, Stateless};
+use crate::engine_class::EngineClass;
 use crate::handles::HANDLES;
-use crate::logging::JavaLog;
+use crate::reclaimer::Reclaimer;
 
 /// Java tells a message that is wrong from a file that cannot be read.
 fn malformed(error: ferrocaffe_proto::Error) -> Error {
@@ -44,10 +45,18 @@ natives! {
         Ok(env!("CARGO_PKG_VERSION").to_owned())
     }
 
-    fn initialize(log: JavaLog, level: usize) {
+    fn adoptLibrary(class: EngineClass) -> bool {
+        Ok(class.is_installed())
+    }
+
+    fn startReclaimer(_this: Stateless, reclaimer: Reclaimer) {
+        reclaimer.start()
+    }
+
+    fn initialize(_this: Stateless, level: usize) {
         silence_panics();
         if level > 0 {
-            log.install(level);
+            crate::logging::install(level);
         }
         ferrocaffe::init();
         Ok(())
@@ -152,6 +161,6 @@ natives! {
     }
 
     fn liveBytes(_this: Stateless) -> i64 {
-        Ok((memory::live_host_bytes() + memory::live_device_bytes()) as i64)
+        Ok((memory::allocated_host_bytes() + memory::live_device_bytes()) as i64)
     }
 }

@@ -10,7 +10,7 @@ use ferrocaffe_proto::text;
 use jni::objects::{JIntArray, JString, JValue};
 use jni::{jni_sig, jni_str};
 
-use crate::callback::JavaObject;
+use crate::callback::{JavaObject, KeptByJava};
 use crate::convert::{FromJava, IntoJava, Stateless};
 
 /// In the order of `JavaLayer.Pass`.
@@ -39,7 +39,8 @@ fn create(factory: &JavaObject, setup: &mut Setup<'_>) -> Result<Logic> {
         let arguments = [JValue::Object(&texts), JValue::Int(phase), JValue::Object(&shapes), JValue::Int(tops)];
         let signature = jni_sig!("([Ljava/lang/String;I[II)Lorg/ferrocaffe/internal/JavaLayer;");
         let layer = env.call_method(this, jni_str!("create"), signature, &arguments)?.l()?;
-        JavaObject::new(env, &layer)
+        env.call_method(&layer, jni_str!("keep"), jni_sig!("()V"), &[])?;
+        JavaObject::kept_by_java(env, &layer)
     })?;
     let layer = JavaLayer { layer, has_blobs: false };
     layer.declare(setup)?;
@@ -118,7 +119,7 @@ impl HostLayer for JavaLayer {
 
 impl Drop for JavaLayer {
     fn drop(&mut self) {
-        // If this fails, the collector frees the blobs later.
+        // It fails if the class loader is gone, and the layer with it.
         let _ = self
             .layer
             .call(|env, this| Ok(env.call_method(this, jni_str!("unbind"), jni_sig!("()V"), &[]).map(drop)?));
@@ -128,7 +129,7 @@ impl Drop for JavaLayer {
 natives! {
     "Services":
 
-    fn registerLayer(_this: Stateless, name: String, factory: JavaObject) {
-        registry::register(&name, Arc::new(move |setup| create(&factory, setup)))
+    fn addLayerType(_this: Stateless, name: String, factory: KeptByJava) {
+        registry::register(&name, Arc::new(move |setup| create(&factory.0, setup)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrocaffe_engine::memory::ViewAddresses;
 use ferrocaffe_engine::{Access, HostView, ensure};
 
 use crate::convert::DirectBuffer;
@@ -33,14 +34,18 @@ natives! {
         Ok(view)
     }
 
+    fn retainAddresses(view: Arc<HostView>) -> Arc<ViewAddresses> {
+        Ok(Arc::new(view.addresses()))
+    }
+
     fn dataBuffer(view: Arc<HostView>, start: usize, count: usize) -> DirectBuffer {
         ensure!(start + count <= view.len(), InvalidArgument, "the range ends beyond the blob's {} values", view.len());
-        // SAFETY: the range is inside the view, and NativeView.pin ties a reference to the view to the buffer.
+        // SAFETY: the range is inside the view, and HostBuffer uses the buffer only while its memory is retained.
         Ok(unsafe { DirectBuffer::over(view.data_ptr().add(start), count) })
     }
 
     fn stateBuffer(view: Arc<HostView>) -> DirectBuffer {
-        // SAFETY: NativeView.pin ties a reference to the view to the buffer, which Java only reads.
+        // SAFETY: as above; Java only reads the word.
         Ok(unsafe { DirectBuffer::over(view.state_ptr().cast_mut(), 1) })
     }
 }

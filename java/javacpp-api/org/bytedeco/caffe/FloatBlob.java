@@ -76,6 +76,14 @@ public class FloatBlob extends Proxy {
         return this;
     }
 
+    @Override
+    public void deallocate(boolean deallocate) {
+        super.deallocate(deallocate);
+        if (deallocate && array != null) {
+            array.values().forEach(NativeBlob::close);
+        }
+    }
+
     public void Reshape(int[] shape) {
         blob().reshape(shape);
     }

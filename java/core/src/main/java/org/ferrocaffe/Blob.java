@@ -5,7 +5,6 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.stream.Collectors;
-import org.ferrocaffe.internal.HostBuffer;
 import org.ferrocaffe.internal.NativeBlob;
 
 /**
@@ -14,9 +13,6 @@ import org.ferrocaffe.internal.NativeBlob;
  * <p>A blob keeps its net from being collected, and is closed with it.
  */
 public final class Blob {
-    /** Floats copied at a time: a buffer holds fewer than a blob can. */
-    private static final int BLOCK = 1 << 26;
-
     private final NativeBlob blob;
 
     Blob(NativeBlob blob) {
@@ -68,16 +64,8 @@ public final class Blob {
      */
     public void write(FloatBuffer values) {
         FloatBuffer source = values.duplicate();
-        int size = source.remaining();
-        checkSize(size);
-        HostBuffer host = blob.host(NativeBlob.Part.DATA, true);
-        for (int done = 0; done < size;) {
-            int length = Math.min(BLOCK, size - done);
-            source.limit(source.position() + length);
-            host.bytes(done, length, true).asFloatBuffer().put(source);
-            done += length;
-        }
-        keepAlive(host);
+        checkSize(source.remaining());
+        blob.host(NativeBlob.Part.DATA, true).put(0, source);
     }
 
     /**
@@ -90,13 +78,10 @@ public final class Blob {
         if (target.remaining() < size) {
             throw wrongSize("but the buffer has room for " + target.remaining());
         }
-        HostBuffer host = blob.host(NativeBlob.Part.DATA, false);
-        for (int done = 0; done < size;) {
-            int length = Math.min(BLOCK, size - done);
-            target.put(host.bytes(done, length, false).asFloatBuffer());
-            done += length;
-        }
-        keepAlive(host);
+        FloatBuffer filled = target.duplicate();
+        filled.limit(filled.position() + size);
+        blob.host(NativeBlob.Part.DATA, false).get(0, filled);
+        target.position(filled.position());
     }
 
     /**
@@ -127,11 +112,6 @@ public final class Blob {
     private void write(NativeBlob.Part part, float[] values) {
         checkSize(values.length);
         blob.host(part, true).put(0, values, 0, values.length);
-    }
-
-    /** Java 8's buffers do not keep themselves reachable during a bulk copy; this later use of the memory does. */
-    private static void keepAlive(HostBuffer host) {
-        host.bytes(0, 0, false);
     }
 
     private void checkSize(int given) {

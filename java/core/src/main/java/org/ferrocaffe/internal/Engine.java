@@ -27,8 +27,12 @@ public final class Engine {
     /** In the order of the Rust log crate's levels, which count from 1. */
     private static final Level[] LEVELS = {Level.SEVERE, Level.WARNING, Level.INFO, Level.FINE, Level.FINEST};
 
+    /** The library refers to it weakly. */
+    private static final ClassPathLibraries LIBRARIES = new ClassPathLibraries();
+
     private static volatile Engine instance;
     private static boolean loaded;
+    private static boolean reclaiming;
     private static boolean logsToJava = true;
 
     private Engine() {}
@@ -52,6 +56,14 @@ public final class Engine {
             }
             Engine engine = new Engine();
             engine.checkVersion();
+            if (!engine.adoptLibrary()) {
+                throw new NativeLibraryException("the native library (" + LibraryLoader.origin()
+                    + ") still belongs to another class loader; give each its own file, or use the JAR's");
+            }
+            if (!reclaiming) {
+                engine.startReclaimer(Reclaimer.queueAndEnd());
+                reclaiming = true;
+            }
             engine.initialize(logsToJava ? finestLoggableLevel() : 0);
             for (String name : SETTINGS) {
                 String value = System.getProperty("ferrocaffe." + name);
@@ -59,7 +71,7 @@ public final class Engine {
                     engine.configure(name, value);
                 }
             }
-            engine.offerLibraries(new ClassPathLibraries());
+            engine.offerLibraries(LIBRARIES);
             instance = engine;
         }
         return instance;
@@ -107,7 +119,17 @@ public final class Engine {
         LOG.logp(LEVELS[level - 1], source, null, message);
     }
 
+    /** Called by the library. */
+    private static long[] virtualThreadState() {
+        return VirtualThreads.state();
+    }
+
     private native String version();
+
+    /** Whether the library is this class's, which it becomes if it was nobody's. */
+    private native boolean adoptLibrary();
+
+    private native void startReclaimer(Object[] queueAndEnd);
 
     private native void initialize(int logLevel);
 
@@ -168,6 +190,6 @@ public final class Engine {
     /** Removes an entry of the handle table, if it is still there. */
     native void release(long id);
 
-    /** The bytes of host and device memory that the engine holds. */
+    /** The bytes of host and device memory that the engine holds, or whose addresses it keeps for pointers. */
     native long liveBytes();
 }

@@ -15,6 +15,12 @@ import java.util.function.Supplier;
  * refuses a closed id and defers the freeing of an object in use: no check is needed on this side.
  */
 public abstract class Handle implements AutoCloseable {
+    /** An attachment that has engine objects of its own. */
+    public interface Dependent {
+        /** Called when the handle closes. */
+        void close();
+    }
+
     /** Read by the library. */
     private final long id;
     private final Handle owner;
@@ -77,6 +83,11 @@ public abstract class Handle implements AutoCloseable {
             children.clear();
         }
         closing.forEach(Handle::close);
+        for (Object attachment : attachments.values()) {
+            if (attachment instanceof Dependent) {
+                ((Dependent) attachment).close();
+            }
+        }
         attachments.clear();
         claim.release();
     }

@@ -3,12 +3,16 @@ package org.ferrocaffe.internal;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.FloatBuffer;
+import java.util.concurrent.atomic.AtomicInteger;
 
 /**
  * Checked access to a blob's host memory.
  *
  * <p>Each access reads the view's state word through a direct buffer, and calls the engine only when the word says
  * that the GPU has newer values, that it must hear of a write, or that the memory was replaced.
+ *
+ * <p>Closing frees the memory as soon as no bulk copy is in progress. Accesses to single elements are too short to be
+ * counted, and a pointer can be cast unseen; so for those the addresses stay valid until the buffers are collected.
  */
 public final class HostBuffer {
     private static final int WRITABLE = 0;
@@ -28,7 +32,14 @@ public final class HostBuffer {
     private final ByteBuffer[] bytes;
     private final FloatBuffer[] windows;
     private final FloatBuffer firstWindow;
+    /** The copies in progress, and one more until it is closed. */
+    private final AtomicInteger users = new AtomicInteger(1);
     private ByteBuffer state;
+    /** Why it is closed, or null. */
+    private volatile String refusal;
+    private boolean keepsAddresses;
+    /** The first window once more, for slices that keep the values. */
+    private ByteBuffer escaped;
 
     HostBuffer(NativeView view) {
         this(view, view.dataAddress(), view.capacity(), windowsOf(view), view.stateWord());
@@ -76,9 +87,25 @@ public final class HostBuffer {
         return capacity;
     }
 
+    /** Must precede any access but a bulk copy. */
+    public synchronized HostBuffer forPointers() {
+        checkOpen();
+        if (view != null && !keepsAddresses) {
+            view.keepAddresses(state);
+            for (ByteBuffer window : bytes) {
+                view.keepAddresses(window);
+            }
+            keepsAddresses = true;
+        }
+        return this;
+    }
+
     public float get(int index) {
         prepare(READABLE);
-        return index < WINDOW ? firstWindow.get(index) : windows[index >>> WINDOW_BITS].get(index % WINDOW);
+        float value = index < WINDOW ? firstWindow.get(index) : windows[index >>> WINDOW_BITS].get(index % WINDOW);
+        // Another thread may have freed the page just now.
+        checkOpen();
+        return value;
     }
 
     public void put(int index, float value) {
@@ -91,60 +118,107 @@ public final class HostBuffer {
     }
 
     public void get(int start, float[] array, int offset, int length) {
-        copy(start, array, offset, length, READABLE);
+        checkRange(offset, length, array.length);
+        get(start, FloatBuffer.wrap(array, offset, length));
     }
 
     public void put(int start, float[] array, int offset, int length) {
-        copy(start, array, offset, length, WRITABLE);
+        checkRange(offset, length, array.length);
+        put(start, FloatBuffer.wrap(array, offset, length));
     }
 
-    private void copy(int start, float[] array, int offset, int length, int access) {
-        checkRange(offset, length, array.length);
+    /** Fills what remains of the target. */
+    public void get(int start, FloatBuffer target) {
+        copy(start, target, READABLE);
+    }
+
+    /** Takes what remains of the source. */
+    public void put(int start, FloatBuffer source) {
+        copy(start, source, WRITABLE);
+    }
+
+    private void copy(int start, FloatBuffer other, int access) {
+        int length = other.remaining();
         checkRange(start, length, capacity);
-        prepare(access);
-        int done = 0;
-        while (done < length) {
-            FloatBuffer window = windows[(start + done) >>> WINDOW_BITS].duplicate();
-            window.position((start + done) % WINDOW);
-            int part = Math.min(length - done, window.remaining());
-            if (access == WRITABLE) {
-                window.put(array, offset + done, part);
-            } else {
-                window.get(array, offset + done, part);
-            }
-            done += part;
+        if (users.getAndUpdate(count -> count == 0 ? 0 : count + 1) == 0) {
+            checkOpen();
         }
-        // Java 8's buffers do not keep themselves reachable during a bulk copy; this later use of the memory does.
-        prepare(access);
+        try {
+            prepare(access);
+            for (int done = 0; done < length;) {
+                FloatBuffer window = windows[(start + done) >>> WINDOW_BITS].duplicate();
+                window.position((start + done) % WINDOW);
+                int part = Math.min(length - done, window.remaining());
+                window.limit(window.position() + part);
+                other.limit(other.position() + part);
+                if (access == WRITABLE) {
+                    window.put(other);
+                } else {
+                    other.put(window);
+                }
+                done += part;
+            }
+            // A pass on another thread may have taken the values meanwhile.
+            prepare(access);
+        } finally {
+            leave();
+        }
+    }
+
+    private void leave() {
+        if (users.decrementAndGet() == 0) {
+            view.close();
+        }
     }
 
     /** The bytes of a range of floats, for use now. */
     public ByteBuffer bytes(int start, int length, boolean write) {
         checkRange(start, length, capacity);
         prepare(write ? WRITABLE : READABLE);
-        if (start + length <= WINDOW) {
-            ByteBuffer range = bytes[0].duplicate();
-            range.position(start * Float.BYTES).limit((start + length) * Float.BYTES);
-            return range.slice().order(ByteOrder.nativeOrder());
+        return start + length <= WINDOW ? slice(bytes[0], start, length) : view.keepAddresses(window(start, length));
+    }
+
+    /** The bytes of a range of floats, for a caller who may read and write them unchecked from now on. */
+    public synchronized ByteBuffer escape(int start, int length) {
+        if (view == null) {
+            return bytes(start, length, true);
         }
+        checkRange(start, length, capacity);
+        checkOpen();
+        view.markEscaped();
+        if (start + length > WINDOW) {
+            return view.keepValues(window(start, length));
+        }
+        if (escaped == null) {
+            escaped = view.keepValues(view.window(0, Math.min(capacity, WINDOW)));
+        }
+        return slice(escaped, start, length);
+    }
+
+    private static ByteBuffer slice(ByteBuffer first, int start, int length) {
+        ByteBuffer range = first.duplicate();
+        range.position(start * Float.BYTES).limit((start + length) * Float.BYTES);
+        return range.slice().order(ByteOrder.nativeOrder());
+    }
+
+    private ByteBuffer window(int start, int length) {
         if (length > Integer.MAX_VALUE / Float.BYTES) {
             throw new IllegalArgumentException(length + " floats do not fit in one buffer; set a smaller limit");
         }
         return view.window(start, length);
     }
 
-    /** The bytes of a range of floats, for a caller who may read and write them unchecked from now on. */
-    public ByteBuffer escape(int start, int length) {
-        ByteBuffer range = bytes(start, length, true);
-        if (view != null) {
-            view.markEscaped();
-        }
-        return range;
-    }
-
     private void prepare(int access) {
         if (state.getInt(0) > access) {
+            checkOpen();
             view.refresh(access == WRITABLE);
+        }
+    }
+
+    private void checkOpen() {
+        String cause = refusal;
+        if (cause != null) {
+            throw new IllegalStateException(cause);
         }
     }
 
@@ -154,9 +228,26 @@ public final class HostBuffer {
         }
     }
 
-    /** Makes later accesses throw. The memory stays until no buffer over it is reachable. */
+    /** Closes it if the blob has grown out of this memory, and says so. It must be open. */
+    boolean closeIfRetired() {
+        boolean retired = state.getInt(0) == RETIRED;
+        if (retired) {
+            close("the blob was reshaped beyond its capacity; take a new pointer from it");
+        }
+        return retired;
+    }
+
+    /** Makes later accesses throw, and frees the memory unless an escaped buffer is reachable. */
     void close() {
-        state = ALWAYS_RETIRED;
-        view.close();
+        close("the blob has been closed");
+    }
+
+    private synchronized void close(String cause) {
+        if (refusal == null) {
+            refusal = cause;
+            state = ALWAYS_RETIRED;
+            escaped = null;
+            leave();
+        }
     }
 }

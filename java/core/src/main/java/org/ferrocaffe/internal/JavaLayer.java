@@ -2,6 +2,8 @@ package org.ferrocaffe.internal;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 
 /** A layer as the library calls it. Whatever a method throws reaches the caller of the net unchanged. */
 public abstract class JavaLayer {
@@ -18,6 +20,9 @@ public abstract class JavaLayer {
     protected enum Pass {
         RESHAPE, FORWARD, BACKWARD
     }
+
+    /** The library refers to them weakly. */
+    private static final Set<JavaLayer> IN_USE = ConcurrentHashMap.newKeySet();
 
     private final List<NativeBlob> blobs = new ArrayList<>();
 
@@ -38,6 +43,10 @@ public abstract class JavaLayer {
 
     // Called by the library, one call at a time.
 
+    private void keep() {
+        IN_USE.add(this);
+    }
+
     private void bind(long[] ids, int bottoms, int tops) {
         for (long id : ids) {
             blobs.add(new NativeBlob(id, null));
@@ -51,6 +60,7 @@ public abstract class JavaLayer {
     }
 
     private void unbind() {
+        IN_USE.remove(this);
         blobs.forEach(NativeBlob::close);
     }
 }

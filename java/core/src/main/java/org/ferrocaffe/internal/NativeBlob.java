@@ -1,5 +1,10 @@
 package org.ferrocaffe.internal;
 
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.Set;
+import java.util.WeakHashMap;
+
 /** The engine's blob. */
 public final class NativeBlob extends Handle {
     /** The two arrays of a blob. */
@@ -8,6 +13,8 @@ public final class NativeBlob extends Handle {
     }
 
     private final HostBuffer[] buffers = new HostBuffer[Part.values().length];
+    /** The present buffers, and the earlier ones that a pointer may still use. */
+    private final Set<HostBuffer> open = Collections.newSetFromMap(new WeakHashMap<>(0));
 
     NativeBlob(long id, Handle owner) {
         super(id, owner);
@@ -40,6 +47,8 @@ public final class NativeBlob extends Handle {
             : hostView(part == Part.DIFF, write, known.address(), known.capacity());
         if (id != 0) {
             buffers[part.ordinal()] = new HostBuffer(new NativeView(id, this));
+            open.add(buffers[part.ordinal()]);
+            open.removeIf(HostBuffer::closeIfRetired);
         }
         return buffers[part.ordinal()];
     }
@@ -54,13 +63,12 @@ public final class NativeBlob extends Handle {
     private native long hostView(boolean diff, boolean write, long knownAddress, int knownCapacity);
 
     @Override
-    public synchronized void close() {
+    public void close() {
         super.close();
-        for (int i = 0; i < buffers.length; i++) {
-            if (buffers[i] != null) {
-                buffers[i].close();
-                buffers[i] = null;
-            }
+        synchronized (this) {
+            open.forEach(HostBuffer::close);
+            open.clear();
+            Arrays.fill(buffers, null);
         }
     }
 }

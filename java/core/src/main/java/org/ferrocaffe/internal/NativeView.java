@@ -9,22 +9,28 @@ final class NativeView extends Handle {
         super(id, blob);
     }
 
-    /** A direct buffer over a range of the floats. */
+    /** A direct buffer over a range of the floats. Like the state word, it is valid only until the view is closed. */
     ByteBuffer window(int start, int length) {
-        return pin(dataBuffer(start, length));
+        return dataBuffer(start, length).order(ByteOrder.nativeOrder());
     }
 
     ByteBuffer stateWord() {
-        return pin(stateBuffer());
+        return stateBuffer().order(ByteOrder.nativeOrder());
     }
 
     /**
-     * Gives a buffer its own reference to the memory. Its slices and duplicates keep it, and so the memory, alive.
-     * If the view was closed meanwhile this throws, and the buffer is never used.
+     * Keeps the memory and its values for as long as a buffer, or a slice or duplicate of it, is reachable. If the view
+     * was closed meanwhile this throws, and the buffer is never used.
      */
-    private ByteBuffer pin(ByteBuffer buffer) {
+    ByteBuffer keepValues(ByteBuffer buffer) {
         Reclaimer.claim(buffer, retain());
-        return buffer.order(ByteOrder.nativeOrder());
+        return buffer;
+    }
+
+    /** Like {@link #keepValues}, but the buffer only stays safe to touch: its pages are freed with the blob. */
+    ByteBuffer keepAddresses(ByteBuffer buffer) {
+        Reclaimer.claim(buffer, retainAddresses());
+        return buffer;
     }
 
     native int capacity();
@@ -36,6 +42,8 @@ final class NativeView extends Handle {
     native void markEscaped();
 
     private native long retain();
+
+    private native long retainAddresses();
 
     private native ByteBuffer dataBuffer(int start, int length);
 

@@ -8,7 +8,11 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.logging.Level;
 
-/** Releases the table entries of collected objects: Java 8 has no {@code Cleaner}. */
+/**
+ * Releases the table entries of collected objects: Java 8 has no {@code Cleaner}.
+ *
+ * <p>The thread that waits for them is the library's, since one that ran this class would keep its loader alive.
+ */
 final class Reclaimer {
     private static final long SMALLEST_BUDGET = 256L << 20;
     /** Stands for what the engine cannot count: the streams, graphs and library handles of a net on a GPU. */
@@ -21,17 +25,15 @@ final class Reclaimer {
 
     private static long budget = SMALLEST_BUDGET;
 
-    static {
-        Thread thread = new Thread(Reclaimer::run, "ferrocaffe-reclaimer");
-        thread.setDaemon(true);
-        thread.setContextClassLoader(null);
-        thread.start();
-    }
-
     private Reclaimer() {}
 
+    /** The queue whose claims the library's thread runs, and what arrives there once the class loader is gone. */
+    static Object[] queueAndEnd() {
+        return new Object[] {COLLECTED, new PhantomReference<Object>(Reclaimer.class, COLLECTED)};
+    }
+
     /** Ties a table entry to the life of an object. */
-    static final class Claim extends PhantomReference<Object> {
+    static final class Claim extends PhantomReference<Object> implements Runnable {
         private final long id;
         private final long hiddenBytes;
 
@@ -43,10 +45,22 @@ final class Reclaimer {
         }
 
         void release() {
-            if (CLAIMS.remove(this)) {
-                clear();
-                HIDDEN_BYTES.addAndGet(-hiddenBytes);
+            if (CLAIMS.contains(this)) {
+                // First, so that the claim stays if there is no memory for the call.
                 Engine.get().release(id);
+                if (CLAIMS.remove(this)) {
+                    clear();
+                    HIDDEN_BYTES.addAndGet(-hiddenBytes);
+                }
+            }
+        }
+
+        @Override
+        public void run() {
+            try {
+                release();
+            } catch (RuntimeException e) {
+                Engine.LOG.log(Level.WARNING, "cannot free a collected object", e);
             }
         }
     }
@@ -58,8 +72,8 @@ final class Reclaimer {
     }
 
     /**
-     * Collects garbage whenever native memory has doubled. The JVM cannot see that memory, so with an idle heap it
-     * would never collect the small objects that hold it.
+     * Collects garbage whenever native memory has doubled, for the sake of objects that nobody closes. The JVM cannot
+     * see that memory, so with an idle heap it would never collect the small objects that hold it.
      */
     static synchronized void relievePressure() {
         long live = liveBytes();
@@ -81,17 +95,5 @@ final class Reclaimer {
 
     private static long liveBytes() {
         return Engine.get().liveBytes() + HIDDEN_BYTES.get();
-    }
-
-    private static void run() {
-        while (true) {
-            try {
-                ((Claim) COLLECTED.remove()).release();
-            } catch (InterruptedException e) {
-                Engine.LOG.log(Level.FINE, "the reclaimer was interrupted, and goes on", e);
-            } catch (RuntimeException e) {
-                Engine.LOG.log(Level.WARNING, "cannot free a collected object", e);
-            }
-        }
     }
 }

@@ -1,8 +1,14 @@
 package org.ferrocaffe.internal;
 
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+
 /** The native functions that only {@code org.ferrocaffe} needs. Having the instance proves the library is loaded. */
 public final class Services {
     private static final Services INSTANCE = new Services();
+
+    /** The library refers to them weakly. */
+    private final List<JavaLayer.Factory> factories = new CopyOnWriteArrayList<>();
 
     private Services() {}
 
@@ -15,7 +21,12 @@ public final class Services {
 
     public native long liveDeviceBytes();
 
-    public native void registerLayer(String type, JavaLayer.Factory factory);
+    public void registerLayer(String type, JavaLayer.Factory factory) {
+        addLayerType(type, factory);
+        factories.add(factory);
+    }
+
+    private native void addLayerType(String type, JavaLayer.Factory factory);
 
     // Nets and solvers. A source names bytes in messages.
 

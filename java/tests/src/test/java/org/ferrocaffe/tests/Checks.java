@@ -68,6 +68,12 @@ final class Checks {
         }
     }
 
+    /** A figure of /proc/self/status, such as VmRSS. */
+    static long mebibytes(String figure) throws IOException {
+        return Files.readAllLines(Paths.get("/proc/self/status")).stream().filter(line -> line.startsWith(figure + ":"))
+            .mapToLong(line -> Long.parseLong(line.replaceAll("\\D", "")) >> 10).findFirst().getAsLong();
+    }
+
     /** Returns the folder that an environment variable names, or skips the test. */
     static Path folderOrSkip(String variable) {
         String folder = System.getenv(variable);

@@ -29,11 +29,22 @@ final class Child {
 
     /** The command of a JVM with the tests' class path and JNI checks. */
     static ProcessBuilder jvm(String... arguments) {
-        List<String> command = new ArrayList<>(Arrays.asList(
-            Paths.get(System.getProperty("java.home"), "bin", "java").toString(),
-            "-Xcheck:jni", "-cp", System.getProperty("java.class.path")));
-        String version = System.getProperty("java.specification.version");
-        if (!version.startsWith("1.") && Integer.parseInt(version) >= 22) {
+        return jvm(Paths.get(System.getProperty("java.home"), "bin", "java"), javaVersion() >= 22, arguments);
+    }
+
+    /** The same on a Java with virtual threads. Skips the test where there is none. */
+    static ProcessBuilder jvmWithVirtualThreads(String... arguments) {
+        return javaVersion() >= 21 ? jvm(arguments) : jvm(Checks.folderOrSkip("FERROCAFFE_JAVA_25"), true, arguments);
+    }
+
+    private static int javaVersion() {
+        return Integer.parseInt(System.getProperty("java.specification.version").replaceFirst("^1\\.", ""));
+    }
+
+    private static ProcessBuilder jvm(Path java, boolean needsNativeAccess, String... arguments) {
+        List<String> command = new ArrayList<>(
+            Arrays.asList(java.toString(), "-Xcheck:jni", "-cp", System.getProperty("java.class.path")));
+        if (needsNativeAccess) {
             command.add("--enable-native-access=ALL-UNNAMED");
         }
         command.addAll(Arrays.asList(arguments));

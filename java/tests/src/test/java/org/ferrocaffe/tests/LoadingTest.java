@@ -8,12 +8,9 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.File;
 import java.io.InputStream;
-import java.net.URL;
-import java.net.URLClassLoader;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
-import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
@@ -53,31 +50,6 @@ class LoadingTest {
 
     private ProcessBuilder unpackingInFolder(String mainClass) {
         return Child.jvm("-XX:TieredStopAtLevel=1", "-Dferrocaffe.cache_dir=" + folder, mainClass);
-    }
-
-    /** Deploys the classes three times, as a web container does, and drops each deployment. */
-    static final class Redeploy {
-        public static void main(String[] args) throws Exception {
-            List<URL> classPath = new ArrayList<>();
-            for (String entry : System.getProperty("java.class.path").split(File.pathSeparator)) {
-                classPath.add(new File(entry).toURI().toURL());
-            }
-            ClassLoader parent = ClassLoader.getSystemClassLoader().getParent();
-            for (int deployment = 0; deployment < 3; deployment++) {
-                try (URLClassLoader loader = new URLClassLoader(classPath.toArray(new URL[0]), parent)) {
-                    Object program = loader.loadClass(USE_LIBRARY).getConstructor().newInstance();
-                    System.out.println(((Callable<?>) program).call());
-                }
-                Checks.collectGarbage();
-            }
-        }
-    }
-
-    @Test
-    void eachRedeploymentWorks() throws Exception {
-        String out = Child.succeed(unpackingInFolder(Redeploy.class.getName())).out;
-        assertEquals(3, Stream.of(out.split("\n")).filter(line -> line.startsWith(RESULT)).count(), out);
-        assertArrayEquals(new String[0], folder.toFile().list());
     }
 
     @Test

@@ -7,8 +7,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
@@ -159,19 +157,14 @@ class SurvivalTest {
                 net.blob_by_name("x").set_cpu_data(input);
                 assertEquals(i + 1, net.Forward().get(0).cpu_data().get(0));
             }
-            before = i == 1 ? residentMebibytes() : before;
+            before = i == 1 ? Checks.mebibytes("VmRSS") : before;
             if (i % 50 == 49) {
-                long growth = residentMebibytes() - before;
+                long growth = Checks.mebibytes("VmRSS") - before;
                 assertTrue(growth < 1024, growth + " MiB more after " + i + " nets");
                 long live = (Ferrocaffe.liveHostBytes() + Ferrocaffe.liveDeviceBytes()) >> 20;
                 assertTrue(live > 0 && live < 1024, live + " MiB are live after " + i + " nets");
             }
         }
-    }
-
-    private static long residentMebibytes() throws IOException {
-        return Files.readAllLines(Paths.get("/proc/self/status")).stream().filter(line -> line.startsWith("VmRSS"))
-            .mapToLong(line -> Long.parseLong(line.replaceAll("\\D", "")) >> 10).findFirst().getAsLong();
     }
 
     @Test

@@ -5,7 +5,7 @@ import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
 
 /**
- * The one pointer with a registered deallocator, from which every view is cast.
+ * The one pointer with a deallocator, from which every view is cast.
  *
  * <p>JavaCPP's cast constructors keep their source alive only if it has a deallocator. Registering one for each view
  * would take a global lock and could throw; a cast of the anchor gets one for nothing. So a plain pointer cast from a
@@ -21,9 +21,11 @@ final class Anchor extends Pointer {
             // JavaCPP's limit on the size of the process. The deallocator is set all the same.
             Engine.LOG.log(Level.FINE, "JavaCPP's memory limit is exceeded", e);
         }
+        // Takes it off JavaCPP's list, which may outlive this class loader. The deallocator stays set.
+        super.deallocate(false);
     }
 
-    /** Registers the anchor now, while the process is small: over its limit JavaCPP first waits for a second. */
+    /** Makes the anchor now, while the process is small: over its limit JavaCPP first waits for a second. */
     static Anchor prepare() {
         return INSTANCE;
     }

@@ -70,13 +70,17 @@ public final class Feed {
     private void install(NativeBlob newData, int samples) {
         NativeBlob newLabels = NativeBlob.create(new int[] {samples});
         LayerOps.get().reset(net, layer, newData, newLabels, samples);
+        close();
+        data = newData;
+        labels = newLabels;
+        count = samples;
+    }
+
+    synchronized void close() {
         if (data != null) {
             data.close();
             labels.close();
         }
-        data = newData;
-        labels = newLabels;
-        count = samples;
     }
 
     synchronized void prepare(long passes) {

@@ -24,7 +24,7 @@ public final class FloatView extends FloatPointer implements View {
     }
 
     public static FloatPointer of(NativeBlob blob, NativeBlob.Part part, boolean write) {
-        return new FloatView(blob.host(part, write), blob.count(), 0);
+        return new FloatView(blob.host(part, write).forPointers(), blob.count(), 0);
     }
 
     public static FloatPointer of(float[] values) {

@@ -8,11 +8,19 @@ import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
 
 /** The memory that callers have lent to a net, or to a blob that belongs to none. It lives as long as they do. */
-public final class Loans {
+public final class Loans implements Handle.Dependent {
     private final Map<NativeBlob, Mirror> mirrors = new HashMap<>();
     private final Map<Integer, Feed> feeds = new ConcurrentHashMap<>();
 
     private Loans() {}
+
+    @Override
+    public void close() {
+        synchronized (this) {
+            mirrors.values().forEach(Mirror::close);
+        }
+        feeds.values().forEach(Feed::close);
+    }
 
     private static Handle holderOf(NativeBlob blob) {
         return blob.owner() == null ? blob : blob.owner();

@@ -39,6 +39,7 @@ final class Mirror {
     boolean exchange() {
         int count = blob.count();
         if (count > size) {
+            close();
             return false;
         }
         HostBuffer ownMemory = blob.host(NativeBlob.Part.DATA, false);
