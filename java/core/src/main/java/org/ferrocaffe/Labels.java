@@ -11,10 +11,10 @@ public final class Labels {
     private Labels() {}
 
     /**
-     * Reads a file with one name on each line, or SSD's label map.
+     * Reads a file with one name on each line, or SSD's label map, in UTF-8 or as its byte-order mark says.
      *
      * @return the names by class; a class without a name has the empty one
-     * @throws FileException if the file is unreadable or names no class
+     * @throws FileException if the file is unreadable, names no class, or has a name that is not valid text
      */
     public static List<String> read(Path file) {
         String[] names = PhotoOps.get().parseLabels(Sources.read(file), file.toString());

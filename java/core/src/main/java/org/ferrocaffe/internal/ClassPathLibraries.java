@@ -12,6 +12,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.nio.file.StandardCopyOption;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
@@ -96,8 +97,7 @@ final class ClassPathLibraries {
                 Engine.LOG.warning("cannot keep CUDA's libraries in " + cache + ", so every start unpacks them: " + e);
             }
         }
-        Path folder = Files.createTempDirectory("ferrocaffe-cuda");
-        folder.toFile().deleteOnExit();
+        Path folder = ScratchFolders.createUntilExit(Paths.get(System.getProperty("java.io.tmpdir")), "cuda");
         for (JarEntry entry : entries) {
             target(folder, entry).toFile().deleteOnExit();
             provide(jar, entry, folder);
@@ -132,7 +132,9 @@ final class ClassPathLibraries {
             return;
         }
         Engine.LOG.info("Unpacking " + library);
-        Path draft = Files.createTempFile(folder, null, DRAFT);
+        // The umask decides, as for any new program; a temporary file's default is private.
+        Path draft = Files.createTempFile(folder, null, DRAFT,
+            PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwxrwxrwx")));
         try {
             if (!draft.toFile().setExecutable(true) || !Files.isExecutable(draft)) {
                 throw new IOException(folder + " does not allow execution");

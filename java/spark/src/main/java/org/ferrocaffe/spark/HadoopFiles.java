@@ -12,6 +12,7 @@ import org.apache.hadoop.fs.Path;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.sql.SparkSession;
 import org.ferrocaffe.FileException;
+import org.ferrocaffe.internal.ScratchFolders;
 import scala.Option;
 
 /** Files at any Hadoop path, and local copies of them for the library. Failures are {@link FileException}s. */
@@ -107,7 +108,7 @@ final class HadoopFiles {
         Scratch() {
             String root = localRoot();
             try {
-                path = Files.createTempDirectory(Files.createDirectories(Paths.get(root)), "ferrocaffe");
+                path = ScratchFolders.create(Paths.get(root), "spark");
             } catch (IOException e) {
                 throw failure("make a folder in", root, e);
             }
@@ -123,12 +124,7 @@ final class HadoopFiles {
 
         @Override
         public void close() {
-            try (Stream<java.nio.file.Path> files = Files.list(path)) {
-                files.forEach(file -> file.toFile().delete());
-                Files.delete(path);
-            } catch (IOException e) {
-                path.toFile().deleteOnExit();
-            }
+            ScratchFolders.remove(path);
         }
     }
 }
