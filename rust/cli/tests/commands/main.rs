@@ -1,6 +1,7 @@
 //! The `ferrocaffe` binary as a user runs it, alone and beside real Caffe.
 
 mod cache_states;
+mod databases;
 mod doctor;
 mod export;
 mod fixtures;
@@ -62,6 +63,8 @@ fn main() -> ExitCode {
         ("formats", &[], formats::TESTS),
         ("formats", &[Need::RealCaffe], formats::TESTS_WITH_CAFFE),
         ("tools", &[], tools::TESTS),
+        ("databases", &[], databases::TESTS),
+        ("databases", &[Need::RealCaffe], databases::TESTS_WITH_CAFFE),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
         ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),
     ];

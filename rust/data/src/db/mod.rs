@@ -2,10 +2,11 @@
 //!
 //! Libraries write both formats, but the readers are our own. LMDB maps its file and trusts it, so a damaged one
 //! raises a signal; `rusty-leveldb` rewrites the directory that it opens and passes over damaged blocks in silence.
-//! These readers check what they read, take no lock and write nothing.
+//! These readers check what they read, need no write permission, and hold up no writer.
 
 mod leveldb;
 mod lmdb;
+mod platform;
 
 use std::fs::{self, File};
 use std::num::NonZero;
@@ -43,7 +44,8 @@ pub fn backend_of(path: &Path) -> Result<Backend> {
     }
 }
 
-/// Reads the records of a database in the order of their keys. Any number of cursors may read one database.
+/// Reads the records of a database in the order of their keys, as they were when it was opened. Any number of
+/// cursors may read one database, also while it is added to.
 pub struct Cursor {
     path: PathBuf,
     /// `None` after an error, until the next rewind.
@@ -88,7 +90,10 @@ impl Cursor {
     /// Goes back to before the first record.
     pub fn rewind(&mut self) -> Result<()> {
         let rewound = match &mut self.records {
-            Some(Records::Lmdb(reader)) => reader.rewind(),
+            Some(Records::Lmdb(reader)) => {
+                reader.rewind();
+                Ok(())
+            }
             Some(Records::Leveldb(reader)) => reader.rewind(),
             None => Cursor::open(&self.path).map(|reopened| *self = reopened),
         };
@@ -135,7 +140,7 @@ impl Writer {
             let mut cursor = Cursor::open(path)?;
             while cursor.next_record()?.is_some() {}
             if backend == Backend::Lmdb {
-                lmdb::Reader::open(path)?.check_free_list()?;
+                lmdb::Reader::open(path)?.check_for_writing()?;
             }
         }
         Writer::open(path, backend)
@@ -173,6 +178,11 @@ impl DataFile {
         let file = File::open(&path).map_err(Error::io(&path))?;
         let size = file.metadata().map_err(Error::io(&path))?.len();
         Ok(DataFile { file, path, size })
+    }
+
+    /// A writer may have added to it since it was opened.
+    fn current_size(&self) -> Result<u64> {
+        Ok(self.file.metadata().map_err(Error::io(&self.path))?.len())
     }
 
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {

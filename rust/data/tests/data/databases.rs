@@ -64,6 +64,19 @@ fn the_parts_of_an_lmdb_hold_each_record_once() {
     }
 }
 
+/// LMDB 1.0 wrote it, through py-lmdb.
+#[test]
+fn the_format_of_lmdb_1_0_is_read_but_not_added_to() {
+    let size = |index| if index % 100 == 7 { 5000 } else { 30 };
+    let record = |index: u8| Record { key: format!("{index:08}").into(), value: vec![index; size(index)] };
+    let (directory, bytes) = (tempdir().unwrap(), fs::read(sample("databases/lmdb_1_0/data.mdb")).unwrap());
+    let path = directory.path().join("data.mdb");
+    fs::write(&path, &bytes).unwrap();
+    assert_eq!(records(directory.path()).unwrap(), Vec::from_iter((0..200).map(record)));
+    assert_error(Writer::append(directory.path(), Backend::Lmdb), &["LMDB 1.0", "mdb_dump"]);
+    fuzz(&bytes, 500, |bytes| fs::write(&path, bytes).is_ok() && records(&path).is_ok());
+}
+
 #[test]
 fn random_records_come_back_in_order_with_their_last_values() {
     for backend in BACKENDS {

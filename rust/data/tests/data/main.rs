@@ -1,5 +1,6 @@
 //! Databases, images, lists and the data layers.
 
+mod appending;
 mod databases;
 mod images;
 mod labels;

@@ -1,5 +1,7 @@
 //! A sorted table: checksummed blocks of prefix-compressed entries, an index block, and a footer.
 
+use std::sync::Arc;
+
 use ferrocaffe_proto::limits;
 
 use super::manifest::TableFile;
@@ -15,7 +17,7 @@ const TRAILER_SIZE: usize = 5;
 const MAX_EXPANSION: usize = 22;
 
 pub struct Table {
-    file: DataFile,
+    file: Arc<DataFile>,
     index: Block,
     block: Block,
 }
@@ -29,7 +31,7 @@ struct Block {
 
 impl Table {
     pub fn open(listed: &TableFile) -> Result<Table> {
-        let file = DataFile::open(listed.path.clone())?;
+        let file = listed.held.clone().map_or_else(|| DataFile::open(listed.path.clone()).map(Arc::new), Ok)?;
         let footer = file.read(listed.size.saturating_sub(FOOTER_SIZE), FOOTER_SIZE)?;
         let mut handles = Input(&footer);
         let index = handle(&mut handles).and_then(|_meta_index| handle(&mut handles));

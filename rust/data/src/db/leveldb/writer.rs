@@ -10,7 +10,9 @@ use std::thread::{self, JoinHandle};
 use rusty_leveldb::compressor::NoneCompressor;
 use rusty_leveldb::{CompressorId, DB, Options, Status, WriteBatch};
 
+use super::LOCK_FILE;
 use crate::db::Record;
+use crate::db::platform::{self, Lock};
 use crate::{Error, Result};
 
 /// Larger than the default, so that a big data set becomes hundreds of tables, not tens of thousands.
@@ -76,6 +78,7 @@ fn serve(directory: &Path, batches: &Receiver<WriteBatch>, outcomes: &Sender<Res
         reuse_manifest: false,
         ..Options::default()
     };
+    let _lock = lock(directory)?;
     let mut database = DB::open(directory, options).map_err(fail)?;
     let mut synced = HashMap::new();
     loop {
@@ -84,6 +87,17 @@ fn serve(directory: &Path, batches: &Receiver<WriteBatch>, outcomes: &Sender<Res
         let Ok(batch) = batches.recv() else { return database.close().map_err(fail) };
         database.write(batch, true).map_err(fail)?;
     }
+}
+
+/// Takes the lock that LevelDB itself takes and that readers look for. The library's is of another kind.
+fn lock(directory: &Path) -> Result<File> {
+    let path = directory.join(LOCK_FILE);
+    let file = File::options().append(true).create(true).open(&path).map_err(Error::io(&path))?;
+    // Where the file system has no such locks, neither call succeeds.
+    if !platform::try_lock(&file, 0, Lock::Exclusive) && platform::is_locked(&file, 0) {
+        return Err(Error::format(directory.display(), "is locked by another writer, or by Caffe"));
+    }
+    Ok(file)
 }
 
 /// The library flushes its buffers but never syncs. Its files only grow, so a size tells whether one has changed.

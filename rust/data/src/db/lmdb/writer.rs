@@ -1,64 +1,76 @@
+//! Writes through LMDB 0.9. Builds from LMDB's other branches cannot share a lock file with Caffe or py-lmdb.
+
+use std::io;
 use std::path::{Path, PathBuf};
 
-use heed::types::Bytes;
-use heed::{CommitOrAbort, Env, EnvOpenOptions, MdbError, WithoutTls};
+use lmdb::{DatabaseFlags, Environment, EnvironmentFlags, Transaction, WriteFlags};
 
+use super::DATA_FILE;
+use super::lock_file::Table;
 use crate::db::Record;
 use crate::{Error, Result};
 
 /// The map grows by doubling from here, so that the file opens under a limit on address space too.
 const FIRST_MAP_SIZE: usize = 16 << 20;
 
+const MAX_KEY_BYTES: usize = 511;
+
+/// Less the umask.
+const PERMISSIONS: u16 = 0o666;
+
 pub struct Writer {
-    environment: Env<WithoutTls>,
+    /// `None` once its map could not grow: the library has unmapped the file then, and would crash.
+    environment: Option<Environment>,
+    _table: Option<Table>,
     path: PathBuf,
 }
 
 impl Writer {
+    /// The library trusts the file, so it must be new or have just been read through.
     pub fn open(path: &Path) -> Result<Writer> {
-        let mut options = EnvOpenOptions::new().read_txn_without_tls();
-        options.map_size(FIRST_MAP_SIZE);
-        // SAFETY: the file is new or has just been read through, LMDB's own locking is on, and heed refuses a second
-        // opening within this process.
-        let environment = unsafe { options.open(path) }.map_err(|cause| error(path, cause))?;
-        Ok(Writer { environment, path: path.to_owned() })
+        let mut options = Environment::new();
+        options.set_flags(EnvironmentFlags::NO_TLS).set_map_size(FIRST_MAP_SIZE);
+        let environment =
+            options.open_with_permissions(path, PERMISSIONS.into()).map_err(|cause| error(path, cause))?;
+        Ok(Writer { environment: Some(environment), _table: Table::keep(&path.join(DATA_FILE)), path: path.to_owned() })
     }
 
     pub fn commit(&mut self, records: &[Record]) -> Result<()> {
-        let longest = self.environment.max_key_size();
-        if let Some(record) = records.iter().find(|record| !(1..=longest).contains(&record.key.len())) {
-            let cause = format!("a key takes 1 to {longest} bytes, unlike \"{}\"", record.key.escape_ascii());
+        if let Some(record) = records.iter().find(|record| !(1..=MAX_KEY_BYTES).contains(&record.key.len())) {
+            let cause = format!("a key takes 1 to {MAX_KEY_BYTES} bytes, unlike \"{}\"", record.key.escape_ascii());
             return Err(Error::format(self.path.display(), cause));
         }
         loop {
-            match self.try_commit(records) {
-                Err(heed::Error::Mdb(MdbError::MapFull | MdbError::MapResized)) => {
-                    let size = (2 * self.environment.info().map_size).next_multiple_of(FIRST_MAP_SIZE);
-                    // SAFETY: transactions live only inside `try_commit`, which `&mut self` keeps from running now.
-                    unsafe { self.environment.resize(size) }.map_err(|cause| error(&self.path, cause))?;
+            let stopped = || Error::format(self.path.display(), "cannot be written after an earlier failure");
+            let environment = self.environment.as_ref().ok_or_else(stopped)?;
+            match try_commit(environment, records) {
+                Err(lmdb::Error::MapFull | lmdb::Error::MapResized) => {
+                    grow(environment)
+                        .inspect_err(|_| self.environment = None)
+                        .map_err(|cause| error(&self.path, cause))?;
                 }
                 outcome => return outcome.map_err(|cause| error(&self.path, cause)),
             }
         }
     }
-
-    fn try_commit(&self, records: &[Record]) -> heed::Result<()> {
-        let transaction = self.environment.write_txn()?;
-        let opened = self.environment.create_databases_and_commit(transaction, |opener, transaction| {
-            opener.create_database::<Bytes, Bytes>(transaction, None).map(CommitOrAbort::<_, ()>::Commit)
-        });
-        let database = opened?.unwrap_commit();
-        let mut transaction = self.environment.write_txn()?;
-        for record in records {
-            database.put(&mut transaction, &record.key, &record.value)?;
-        }
-        transaction.commit()
-    }
 }
 
-fn error(path: &Path, cause: heed::Error) -> Error {
+fn try_commit(environment: &Environment, records: &[Record]) -> lmdb::Result<()> {
+    let database = environment.create_db(None, DatabaseFlags::empty())?;
+    let mut transaction = environment.begin_rw_txn()?;
+    for record in records {
+        transaction.put(database, &record.key, &record.value, WriteFlags::empty())?;
+    }
+    transaction.commit()
+}
+
+fn grow(environment: &Environment) -> lmdb::Result<()> {
+    environment.set_map_size((2 * environment.info()?.map_size()).next_multiple_of(FIRST_MAP_SIZE))
+}
+
+fn error(path: &Path, cause: lmdb::Error) -> Error {
     match cause {
-        heed::Error::Io(source) => Error::io(path)(source),
+        lmdb::Error::Other(code) => Error::io(path)(io::Error::from_raw_os_error(code)),
         other => Error::format(path.display(), other),
     }
 }
