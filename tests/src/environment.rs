@@ -82,7 +82,7 @@ impl Drop for ReturnTo {
     }
 }
 
-fn copy_contents(from: &Path, to: &Path) -> io::Result<()> {
+pub fn copy_contents(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;

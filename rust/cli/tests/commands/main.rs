@@ -16,6 +16,7 @@ mod predictions;
 mod project;
 mod quotas;
 mod real_caffe;
+mod released;
 mod report;
 mod stand_ins;
 mod teams;
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         ("tools", &[], tools::TESTS),
         ("databases", &[], databases::TESTS),
         ("databases", &[Need::RealCaffe], databases::TESTS_WITH_CAFFE),
+        ("released", &[], released::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
         ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),
     ];
