@@ -6,7 +6,7 @@ use std::path::Path;
 use ferrocaffe_proto::schema::Datum;
 use ferrocaffe_proto::{files, limits};
 
-use crate::image::{ColorMode, Encoding, Image};
+use crate::image::{ColorMode, Encoding, Image, within};
 use crate::{Error, Result};
 
 /// How [`from_image_file`] stores an image.
@@ -23,14 +23,14 @@ pub struct ImageOptions {
 /// whatever its colours.
 pub fn from_image_file(path: &Path, label: i32, options: ImageOptions) -> Result<Datum> {
     let (bytes, source) = (files::read_bytes(path)?, path.to_string_lossy());
-    let mut image = Image::decode(&bytes, options.mode, &source)?;
+    let mut image = Image::decode_for_training(&bytes, options.mode, &source)?;
     if let Some((height, width)) = options.size {
-        image = image.resize(height, width).map_err(|cause| Error::format(&source, cause))?;
+        image = image.resize(height, width).map_err(|cause| within(&source, cause))?;
     }
     match options.encoding {
-        None => Ok(Datum { label: Some(label), ..image.to_datum() }),
+        None => Ok(Datum { label: Some(label), ..image.to_datum()? }),
         Some(encoding) if options.size.is_none() && encoding.matches(&bytes) => Ok(encoded(bytes, label)),
-        Some(encoding) => Ok(encoded(image.encode(encoding).map_err(|cause| Error::format(&source, cause))?, label)),
+        Some(encoding) => Ok(encoded(image.encode(encoding).map_err(|cause| within(&source, cause))?, label)),
     }
 }
 
@@ -44,7 +44,7 @@ pub fn decoded<'a>(datum: &'a Datum, mode: ColorMode, source: &str) -> Result<Co
     if !datum.encoded() {
         return Ok(Cow::Borrowed(datum));
     }
-    Ok(Cow::Owned(Datum { label: datum.label, ..Image::decode(datum.data(), mode, source)?.to_datum() }))
+    Ok(Cow::Owned(Datum { label: datum.label, ..Image::decode_for_training(datum.data(), mode, source)?.to_datum()? }))
 }
 
 /// The channels, height and width of a raw Datum, after checking that its values fill them.

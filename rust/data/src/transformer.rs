@@ -71,6 +71,14 @@ impl Mean {
         Ok(())
     }
 
+    /// The channels that a sample must have, unless one value serves for all.
+    fn channels(&self) -> Option<usize> {
+        match self {
+            Mean::Values(values) => Some(values.len()).filter(|&count| count > 1),
+            Mean::Image { shape, .. } => Some(shape[0]),
+        }
+    }
+
     /// Subtracts the mean of the values from `row` and `column` on, and scales what is left.
     pub fn normalize(&self, values: &mut [f32], [channel, row, column]: [usize; 3], scale: f32) {
         match self {
@@ -107,6 +115,11 @@ impl Transformer {
     /// `datum` with raw values, an image file being decoded as `force_color` and `force_gray` say.
     pub fn decoded<'a>(&self, datum: &'a Datum) -> Result<Cow<'a, Datum>> {
         Ok(datum::decoded(datum, self.color_mode, "the encoded Datum")?)
+    }
+
+    /// Whether the mean is for this many channels.
+    pub(crate) fn takes_channels(&self, channels: usize) -> bool {
+        self.mean.channels().is_none_or(|own| own == channels)
     }
 
     /// The channels, height and width that a sample of this shape has once it is transformed.

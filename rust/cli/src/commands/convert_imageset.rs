@@ -5,7 +5,7 @@ use ferrocaffe_data::db::Backend;
 use ferrocaffe_data::image::{ColorMode, Encoding};
 use ferrocaffe_data::lists::{self, ListedImage};
 use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Result, context, ensure};
+use ferrocaffe_engine::{ErrorKind, Result, context, ensure};
 use ferrocaffe_proto::schema::Datum;
 
 use super::new_database::{BACKEND, NewDatabase, backend_named};
@@ -63,7 +63,13 @@ impl Conversion<'_> {
         let (mut progress, mut first_shape) = (Progress::new(0, images.len() as u64), None);
         for (index, image) in images.iter().enumerate() {
             progress.update(index as u64);
-            let Ok(datum) = self.read(image).inspect_err(|error| log::error!("Left out: {error}")) else { continue };
+            let datum = match self.read(image) {
+                Err(error) if error.kind() != ErrorKind::OutOfMemory => {
+                    log::error!("Left out: {error}");
+                    continue;
+                }
+                other => other?,
+            };
             if self.arguments.is_on(&CHECK_SIZE) {
                 let name = image.name.to_string_lossy();
                 let shape = describe(&datum::shape(datum::decoded(&datum, self.options.mode, &name)?.as_ref())?);

@@ -7,6 +7,7 @@ mod export;
 mod fixtures;
 mod formats;
 mod gpu_host;
+mod images;
 mod inspection;
 mod interrupts;
 mod models;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
         ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
         ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
         ("predictions", &[], predictions::TESTS),
+        ("images", &[], images::TESTS),
         ("inspection", &[], inspection::TESTS),
         ("inspection", &[Need::Shared], inspection::TESTS_WITH_MODELS),
         ("inspection", &[Need::Gpu], inspection::GPU_TESTS),

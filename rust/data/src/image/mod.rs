@@ -1,18 +1,31 @@
 //! Images as OpenCV hands them to Caffe: 8 bits, rows of interleaved channels, blue first.
 
-mod codec;
+mod convert;
+mod decode;
+mod encode;
+mod formats;
 mod marks;
 mod resize;
 
+use std::fmt::Display;
 use std::ops::Range;
 
+use ferrocaffe_proto::headroom::{self, Claim, try_with_capacity};
 use ferrocaffe_proto::limits;
 use ferrocaffe_proto::schema::Datum;
 
 use crate::{Error, Result};
 
-pub use codec::{ColorMode, Encoding, MAX_PIXELS};
+pub use decode::ColorMode;
+pub use encode::Encoding;
 pub use marks::Mark;
+
+/// The most pixels in one image. A header can claim any size in a few bytes.
+pub const MAX_PIXELS: usize = 1 << 28;
+/// The formats that are decoded, for messages.
+pub const FORMATS: &str = "JPEG, PNG, BMP, PNM, TIFF, WebP or GIF";
+/// About as many as a decoder or an encoder holds at a time.
+const LIBRARY_ALLOCATIONS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
@@ -34,6 +47,10 @@ impl Image {
         }
     }
 
+    fn zeros(channels: usize, height: usize, width: usize) -> Result<Image> {
+        Ok(Image { channels, height, width, pixels: allocate(channels, height, width)? })
+    }
+
     /// Channels, height and width.
     pub fn shape(&self) -> [usize; 3] {
         [self.channels, self.height, self.width]
@@ -44,15 +61,15 @@ impl Image {
     }
 
     /// The pixels as a Datum stores them, one channel after another, without a label.
-    pub fn to_datum(&self) -> Datum {
-        let mut planes = vec![0; self.pixels.len()];
+    pub fn to_datum(&self) -> Result<Datum> {
+        let mut planes = zeros(self.pixels.len())?;
         for (channel, plane) in planes.chunks_exact_mut(self.height * self.width).enumerate() {
             for (value, pixel) in plane.iter_mut().zip(self.pixels.chunks_exact(self.channels)) {
                 *value = pixel[channel];
             }
         }
         let [channels, height, width] = self.shape().map(|size| Some(size as i32));
-        Datum { channels, height, width, data: Some(planes), encoded: Some(false), ..Datum::default() }
+        Ok(Datum { channels, height, width, data: Some(planes), encoded: Some(false), ..Datum::default() })
     }
 
     /// A part that is not empty and lies inside the image.
@@ -62,12 +79,17 @@ impl Image {
             return Err(Error::Format(format!("a {height} x {width} image has no rows {rows:?}, columns {columns:?}")));
         }
         let part = columns.start * self.channels..columns.end * self.channels;
-        let pixels = rows.clone().map(|row| &self.row(row)[part.clone()]).collect::<Vec<_>>().concat();
+        let mut pixels = try_with_capacity(rows.len() * part.len())?;
+        rows.clone().for_each(|row| pixels.extend_from_slice(&self.row(row)[part.clone()]));
         Ok(Image { channels: self.channels, height: rows.len(), width: columns.len(), pixels })
     }
 
     fn row(&self, row: usize) -> &[u8] {
         &self.pixels[row * self.width * self.channels..][..self.width * self.channels]
+    }
+
+    fn row_mut(&mut self, row: usize) -> &mut [u8] {
+        &mut self.pixels[row * self.width * self.channels..][..self.width * self.channels]
     }
 }
 
@@ -81,10 +103,32 @@ fn value_count(channels: usize, height: usize, width: usize) -> Result<usize> {
     }
 }
 
-/// Zeroed pixels for an image of this shape, or an error if it is beyond the limits or the memory.
-fn allocate(channels: usize, height: usize, width: usize) -> Result<Vec<u8>> {
-    let count = value_count(channels, height, width)?;
-    let mut pixels = limits::try_with_capacity(count).map_err(Error::Format)?;
-    pixels.resize(count, 0);
-    Ok(pixels)
+/// Zeroed samples for an image of this shape, or an error if it is beyond the limits or the memory.
+fn allocate<T: Clone + Default>(channels: usize, height: usize, width: usize) -> Result<Vec<T>> {
+    zeros(value_count(channels, height, width)?)
+}
+
+fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
+    let mut items = try_with_capacity(count)?;
+    items.resize(count, T::default());
+    Ok(items)
+}
+
+fn joined(parts: &[&[u8]]) -> Result<Vec<u8>> {
+    let mut bytes = try_with_capacity(parts.iter().map(|part| part.len()).sum())?;
+    parts.iter().for_each(|part| bytes.extend_from_slice(part));
+    Ok(bytes)
+}
+
+/// Claims the working memory of a library, which allocates it infallibly.
+fn claim(bytes_per_pixel: usize, height: usize, width: usize) -> Result<Claim> {
+    headroom::claim(value_count(1, height, width)?.saturating_mul(bytes_per_pixel), LIBRARY_ALLOCATIONS)
+}
+
+/// Names the image that an error is about. A lack of memory stays one.
+pub(crate) fn within(source: impl Display, cause: Error) -> Error {
+    match cause {
+        Error::OutOfMemory(cause) => Error::OutOfMemory(format!("{source}: {cause}")),
+        other => Error::format(source, other),
+    }
 }

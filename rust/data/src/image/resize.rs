@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Image, allocate};
+use ferrocaffe_proto::headroom::try_with_capacity;
+
+use super::{Image, allocate, zeros};
 use crate::{Error, Result};
 
 /// The longest side to resize to. It bounds the tables, which take more room than the pixels.
@@ -40,14 +42,10 @@ impl Image {
         }
         let channels = self.channels;
         let mut pixels = allocate(channels, height, width)?;
-        let columns = taps(self.width, factors[1], start[1]..start[1] + width, true);
-        let mut mixed = [0, 1].map(|_| (usize::MAX, vec![0; width * channels]));
-        for (target, Taps { positions, weights }) in pixels.chunks_exact_mut(width * channels).zip(taps(
-            self.height,
-            factors[0],
-            start[0]..start[0] + height,
-            false,
-        )) {
+        let columns = taps(self.width, factors[1], start[1]..start[1] + width, true)?;
+        let rows = taps(self.height, factors[0], start[0]..start[0] + height, false)?;
+        let mut mixed = [(usize::MAX, zeros(width * channels)?), (usize::MAX, zeros(width * channels)?)];
+        for (target, Taps { positions, weights }) in pixels.chunks_exact_mut(width * channels).zip(rows) {
             if mixed[1].0 == positions[0] {
                 mixed.swap(0, 1);
             }
@@ -74,7 +72,7 @@ fn mix_columns(row: &[u8], columns: &[Taps], channels: usize, sums: &mut [i32]) 
 }
 
 /// Beyond the border OpenCV gives one column the whole weight, but mixes a row with itself, which rounds differently.
-fn taps(from: usize, factor: f64, targets: Range<usize>, whole_weight_at_border: bool) -> Vec<Taps> {
+fn taps(from: usize, factor: f64, targets: Range<usize>, whole_weight_at_border: bool) -> Result<Vec<Taps>> {
     let (step, last) = (1.0 / factor, from as i64 - 1);
     let tap = |target: usize| {
         let centre = ((target as f64 + 0.5) * step - 0.5) as f32;
@@ -85,5 +83,7 @@ fn taps(from: usize, factor: f64, targets: Range<usize>, whole_weight_at_border:
             weights: [1.0 - fraction, fraction].map(|weight| (weight * 2048.0).round_ties_even() as i32),
         }
     };
-    targets.map(tap).collect()
+    let mut taps = try_with_capacity(targets.len())?;
+    taps.extend(targets.map(tap));
+    Ok(taps)
 }

@@ -11,6 +11,7 @@ use crate::{Transformer, datum};
 
 /// The most threads that decode for one layer.
 const MAX_DECODERS: usize = 8;
+const FORCE_CHANNELS: &str = "set force_color or force_gray in transform_param to give all images the same channels";
 
 /// A sample that has its place in a batch, but has not been read.
 pub trait Sample: Sync {
@@ -18,6 +19,14 @@ pub trait Sample: Sync {
 
     /// The file or record, for errors.
     fn name(&self) -> String;
+}
+
+struct Loaded {
+    /// With raw values.
+    datum: Datum,
+    /// Once it is transformed.
+    shape: [usize; 3],
+    was_encoded: bool,
 }
 
 pub struct Assembler {
@@ -39,24 +48,30 @@ impl Assembler {
 
     /// The shapes of the data and the labels of a batch that starts with `first`.
     pub fn shapes(&self, first: &impl Sample) -> Result<Vec<Shape>> {
-        let shape = self.read(first)?.1;
+        let shape = self.read(first)?.shape;
         Ok(vec![[&[self.batch_size], &shape[..]].concat(), vec![self.batch_size]])
     }
 
     /// Fills the data and the labels of `batch`. As in Caffe, its first sample decides its shape.
     pub fn assemble(&mut self, samples: &[impl Sample], decode_in_parallel: bool, batch: &[Blob]) -> Result<()> {
-        let (first, shape) = self.read(&samples[0])?;
+        let first = self.read(&samples[0])?;
+        let shape = first.shape;
         // Each sample has a seed of its own, so that the result does not depend on the number of threads.
         let seed = self.rng.next_u64();
         let fill = |index: usize, out: &mut [f32]| {
             let later = (index > 0).then(|| self.read(&samples[index])).transpose()?;
-            let (datum, own_shape) = later.as_ref().map_or((&first, shape), |(datum, shape)| (datum, *shape));
+            let Loaded { datum, shape: own_shape, was_encoded } = later.as_ref().unwrap_or(&first);
+            let remedy = match (own_shape[0] == shape[0], *was_encoded || first.was_encoded) {
+                (true, _) => "resize the images or set crop_size",
+                (false, true) => FORCE_CHANNELS,
+                (false, false) => "store all samples with the same number of channels",
+            };
             ensure!(
-                own_shape == shape,
+                *own_shape == shape,
                 Shape,
-                "{} has shape {}, but its batch has {}; resize the images or set crop_size",
+                "{} has shape {}, but its batch has {}; {remedy}",
                 samples[index].name(),
-                describe(&own_shape),
+                describe(own_shape),
                 describe(&shape)
             );
             self.transformer.transform(datum, &mut Rng::new(seed ^ index as u64), out)?;
@@ -65,17 +80,21 @@ impl Assembler {
         fill_batch(batch, samples.len(), shape, if decode_in_parallel { self.decoders } else { 1 }, fill)
     }
 
-    /// A sample with raw values, and the shape that it will have.
-    fn read(&self, sample: &impl Sample) -> Result<(Datum, [usize; 3])> {
+    fn read(&self, sample: &impl Sample) -> Result<Loaded> {
         let mut datum = sample.read()?;
+        let was_encoded = datum.encoded();
         let mut decode = || {
-            if datum.encoded() {
+            if was_encoded {
                 datum = self.transformer.decoded(&datum)?.into_owned();
             }
-            self.transformer.output_shape(datum::shape(&datum)?)
+            let stored = datum::shape(&datum)?;
+            self.transformer.output_shape(stored).map_err(|cause| {
+                let can_be_forced = was_encoded && !self.transformer.takes_channels(stored[0]);
+                if can_be_forced { error!(Shape, "{cause}; {FORCE_CHANNELS}") } else { cause }
+            })
         };
         let shape = decode().map_err(|error| error.within(sample.name()))?;
-        Ok((datum, shape))
+        Ok(Loaded { datum, shape, was_encoded })
     }
 }
 

@@ -1,6 +1,8 @@
+use std::fs;
+
 use ferrocaffe_data::image::{ColorMode, Encoding, Image};
 
-use crate::support::{Dice, assert_error, assert_refused, fuzz};
+use crate::support::{Dice, assert_error, assert_refused, fuzz, sample};
 
 pub fn noise(channels: usize, height: usize, width: usize) -> Image {
     Image::new(channels, height, width, Dice(width as u64).bytes(channels * height * width)).unwrap()
@@ -14,7 +16,7 @@ pub fn encoded(image: &Image, extension: &str) -> Vec<u8> {
 fn channels_are_blue_first_and_planar_in_a_datum() {
     let image = Image::decode(b"P6 2 1 255\n\x01\x02\x03\x04\x05\x06", ColorMode::Color, "image").unwrap();
     assert_eq!(image.pixels(), [3, 2, 1, 6, 5, 4]);
-    assert_eq!(image.to_datum().data(), [3, 6, 2, 5, 1, 4]);
+    assert_eq!(image.to_datum().unwrap().data(), [3, 6, 2, 5, 1, 4]);
 }
 
 #[test]
@@ -25,12 +27,123 @@ fn gray_weighs_red_above_blue() {
 
 #[test]
 fn lossless_formats_keep_every_pixel() {
-    for (extension, channels) in [("png", 1), ("png", 3), ("png", 4), ("bmp", 3), ("pgm", 1), ("ppm", 3), ("tif", 3)] {
+    let more = [("bmp", 1), ("bmp", 3), ("pgm", 1), ("ppm", 3), ("tif", 3), ("webp", 3), ("webp", 4), ("gif", 3)];
+    for (extension, channels) in [("png", 1), ("png", 3), ("png", 4)].into_iter().chain(more) {
         let image = noise(channels, 5, 7);
         let decode = |mode| Image::decode(&encoded(&image, extension), mode, "image").unwrap();
         assert_eq!(decode(ColorMode::Native), image, "{extension}");
         assert_eq!(decode(ColorMode::Color).shape(), [3, 5, 7]);
         assert_eq!(decode(ColorMode::Gray).shape(), [1, 5, 7]);
+    }
+}
+
+#[test]
+fn gray_is_encoded_in_formats_that_hold_only_colour() {
+    let image = noise(1, 5, 7);
+    for extension in ["gif", "webp"] {
+        assert_eq!(Image::decode(&encoded(&image, extension), ColorMode::Gray, "image").unwrap(), image);
+    }
+}
+
+fn kind(name: &str) -> Vec<u8> {
+    fs::read(sample("images/kinds").join(name)).unwrap()
+}
+
+#[test]
+fn every_kind_of_file_has_opencvs_pixels_in_every_mode() {
+    let listing = fs::read_to_string(sample("images/opencv.txt")).unwrap();
+    assert!(listing.lines().count() >= 89);
+    for line in listing.lines() {
+        let name = line.split(' ').next().unwrap();
+        let reads = [ColorMode::Color, ColorMode::Gray, ColorMode::Native].map(|mode| {
+            let (image, mut checksum) = (Image::read(&sample(name), mode).unwrap(), flate2::Crc::new());
+            checksum.update(image.pixels());
+            let [channels, height, width] = image.shape();
+            format!("{channels}x{height}x{width}:{:08x}", checksum.sum())
+        });
+        assert_eq!(format!("{name} {}", reads.join(" ")), line);
+    }
+}
+
+/// Each start of `file`, with `tail` after it, must be refused unless it gives the whole picture. Returns the errors.
+fn refusals_of_cuts(name: &str, file: &[u8], tail: &[u8]) -> Vec<String> {
+    let decode = |bytes: &[u8]| Image::decode(bytes, ColorMode::Color, name);
+    let whole = decode(file).unwrap();
+    let refusal = |length: usize| match decode(&[&file[..length], tail].concat()) {
+        Ok(image) if image == whole => None,
+        Ok(_) => panic!("{length} of the {} bytes of {name}, and {} more, give other pixels", file.len(), tail.len()),
+        Err(error) => Some(error.to_string()),
+    };
+    (16..file.len()).filter_map(refusal).collect()
+}
+
+const JPEGS: [&str; 5] = ["baseline.jpg", "gray.jpg", "restarts.jpg", "progressive.jpg", "progressive_restarts.jpg"];
+const END_OF_IMAGE: &[u8] = b"\xff\xd9";
+
+#[test]
+fn a_file_whose_pixels_are_cut_off_is_called_truncated() {
+    let others = ["gamma.png", "gray.bmp", "p6_100.pnm", "alpha.tif", "fax_group_4.tif", "lossy.webp", "plain.gif"];
+    for name in JPEGS.into_iter().chain(others) {
+        let refusals = refusals_of_cuts(name, &kind(name), &[]);
+        assert!(!refusals.is_empty());
+        refusals.into_iter().for_each(|error| assert_error(Err::<(), _>(error), &[name, "truncated"]));
+    }
+}
+
+#[test]
+fn a_cut_jpeg_is_refused_even_if_it_was_filled_up_or_closed() {
+    for name in JPEGS {
+        let file = kind(name);
+        assert!(!refusals_of_cuts(name, &file, &[0; 100]).is_empty());
+        // A progressive file that is closed between two scans is a valid, coarser one.
+        let last_scan = file.windows(2).rposition(|marker| marker == b"\xff\xda").unwrap();
+        for length in last_scan + 14..file.len() - 3 {
+            let closed = Image::decode(&[&file[..length], END_OF_IMAGE].concat(), ColorMode::Color, name);
+            assert!(closed.is_err_and(|error| error.to_string().contains("truncated")), "{length} bytes of {name}");
+        }
+    }
+}
+
+#[test]
+fn a_jpeg_needs_no_end_marker_and_may_have_bytes_after_it() {
+    for name in JPEGS {
+        let (file, decode) = (kind(name), |bytes: &[u8]| Image::decode(bytes, ColorMode::Color, name).unwrap());
+        // The header of another picture follows, as a preview's would.
+        let longer = [&file[..], &file[..file.len() - 40]].concat();
+        for variant in [&file[..file.len() - 2], &file[..file.len() - 1], &longer, &[&file[..], &[0; 100]].concat()] {
+            assert_eq!(decode(variant), decode(&file), "{name} in {} bytes", variant.len());
+        }
+    }
+}
+
+#[test]
+fn training_takes_what_there_is_of_a_cut_jpeg() {
+    let decode = |bytes: &[u8]| Image::decode_for_training(bytes, ColorMode::Gray, "image").unwrap();
+    let file = kind("gray.jpg");
+    let (whole, part) = (decode(&file), decode(&file[..file.len() * 2 / 3]));
+    assert_eq!(part.pixels()[..8 * 35], whole.pixels()[..8 * 35]);
+    assert_eq!(part.pixels()[16 * 35..], [128; 5 * 35]);
+    let file = kind("progressive.jpg");
+    assert_eq!(decode(&file[..file.len() / 2]).shape(), whole.shape());
+}
+
+#[test]
+fn every_format_checks_the_pixel_limit_before_it_allocates() {
+    let with = |name: &str, at: usize, size: &[u8]| {
+        let mut file = kind(name);
+        file[at..][..size.len()].copy_from_slice(size);
+        file
+    };
+    let (mut png, mut checksum) = (with("gamma.png", 16, &[0, 0, 0xf0, 0, 0, 0, 0xf0, 0]), flate2::Crc::new());
+    checksum.update(&png[12..29]);
+    png[29..33].copy_from_slice(&checksum.sum().to_be_bytes());
+    let mut tiff = kind("ycbcr_2x2.tif");
+    let entries = tiff.len() - 4 - 8 * 12;
+    [entries + 9, entries + 21].into_iter().for_each(|high_byte| tiff[high_byte] = 0xf0);
+    let bmp = with("gray.bmp", 18, &[0, 0x50, 0, 0, 0, 0x50, 0, 0]);
+    for file in [png, tiff, bmp, with("plain.gif", 6, &[0xf0; 4]), with("animated.webp", 24, &[0, 0x50, 0, 0, 0x50, 0])]
+    {
+        assert_refused(|| Image::decode(&file, ColorMode::Color, "cat"), &["cat", "limit of 268435456 pixels"]);
     }
 }
 
@@ -98,4 +211,9 @@ fn mutated_images_are_refused_or_decoded() {
     let jpeg = with_orientation(&encoded(&noise(3, 9, 9), "jpg"), 6);
     let (head, tail) = jpeg.split_at(jpeg.windows(2).position(|marker| marker == b"\xff\xc0").unwrap() + 9);
     fuzz(tail, 1000, |bytes| Image::decode(&[head, bytes].concat(), ColorMode::Color, "image").is_ok());
+    for (name, head) in [("lossy_alpha.webp", 30), ("animated.gif", 10), ("fax_group_3.tif", 0), ("ycbcr_4x1.tif", 0)] {
+        let file = kind(name);
+        let (head, tail) = file.split_at(head);
+        fuzz(tail, 300, |bytes| Image::decode(&[head, bytes].concat(), ColorMode::Native, "image").is_ok());
+    }
 }

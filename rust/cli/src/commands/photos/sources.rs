@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ferrocaffe_data::image::FORMATS;
 use ferrocaffe_engine::{Result, ensure};
 use ferrocaffe_proto::Error;
 
-const EXTENSIONS: [&str; 12] = ["bmp", "jfif", "jpe", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff"];
+const EXTENSIONS: [&str; 14] =
+    ["bmp", "gif", "jfif", "jpe", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp"];
 
 pub struct Photo {
     pub path: PathBuf,
@@ -29,7 +31,7 @@ pub fn find(arguments: &[String]) -> Result<Vec<Photo>> {
             continue;
         }
         let (mut images, others): (Vec<_>, Vec<_>) = files_beneath(path)?.into_iter().partition(|file| is_image(file));
-        ensure!(!images.is_empty(), File, "{} holds no JPEG, PNG, BMP, PNM or TIFF file", path.display());
+        ensure!(!images.is_empty(), File, "{} holds no {FORMATS} file", path.display());
         if let Some(example) = others.iter().min() {
             log::warn!(
                 "Passing over {} files that are not named like images, such as {}",

@@ -103,9 +103,10 @@ impl Source for Windows {
         fill_batch(batch, self.batch_size, [CHANNELS, self.warp.size, self.warp.size], self.decoders, |index, out| {
             let (window, mirror) = drawn[index];
             let path = &self.images[window.image];
+            let decode = |bytes: &[u8]| Image::decode_for_training(bytes, ColorMode::Color, &path.to_string_lossy());
             let image = match self.cache.get(window.image) {
-                Some(bytes) => Image::decode(bytes, ColorMode::Color, &path.to_string_lossy())?,
-                None => Image::read(path, ColorMode::Color)?,
+                Some(bytes) => decode(bytes)?,
+                None => decode(&files::read_bytes(path)?)?,
             };
             self.warp.apply(&image, window, mirror, out).map_err(|error| error.within(path.display()))?;
             Ok(window.label as f32)

@@ -86,7 +86,7 @@ public final class Detector implements AutoCloseable {
      * Draws boxes, with their labels and scores, onto the upright image. It needs no {@code java.desktop} module.
      *
      * @param file the contents of the image file
-     * @param format of the result: "jpg", "png", "bmp", "ppm" or "tiff"
+     * @param format of the result: "jpg", "png", "bmp", "ppm", "tiff", "webp" or "gif"
      * @return the contents of the picture's file
      */
     public static byte[] draw(byte[] file, List<Detection> detections, String format) {

@@ -121,7 +121,7 @@ public final class Preprocessing {
     /**
      * Decodes an image file as OpenCV does, and returns a batch of one.
      *
-     * @throws FileException if it is unreadable or not an image
+     * @throws FileException if it is unreadable, not an image, or truncated so that pixels are missing
      */
     public Tensor apply(Path file) {
         return consume(decode(file));

@@ -13,9 +13,14 @@ public final class PhotoOps {
 
     public native String[] parseLabels(byte[] file, String source);
 
-    /** It is turned upright. */
+    /** It is turned upright. A file whose pixels are cut off is refused. */
     public Resource decode(byte[] file, String source, boolean color) {
-        return new Resource(decodePhoto(file, source, color));
+        return new Resource(decodePhoto(file, source, color, false));
+    }
+
+    /** Like Caffe's data layers, it takes what there is of a truncated JPEG. */
+    public Resource decodeForTraining(byte[] file, String source, boolean color) {
+        return new Resource(decodePhoto(file, source, color, true));
     }
 
     /** The pixels' channels are interleaved, blue first. */
@@ -32,7 +37,7 @@ public final class PhotoOps {
     /** For each caption there are five numbers: left, top, right, bottom and the class. */
     public native byte[] draw(byte[] file, int[] boxes, String[] captions, String format);
 
-    private native long decodePhoto(byte[] file, String source, boolean color);
+    private native long decodePhoto(byte[] file, String source, boolean color, boolean trains);
 
     private native long wrapPhoto(byte[] pixels, int channels, int height, int width);
 }

@@ -28,6 +28,7 @@ final class Images implements Form {
     private final float[] mean;
     private final float[] scale;
     private final boolean rgb;
+    private final boolean trains;
     private final boolean mirror;
 
     Images(int[] shape, CaffeParams<?> params) {
@@ -46,7 +47,8 @@ final class Images implements Form {
         mean = spread("mean", params.getMean(), params.getMean().length == bytes() ? bytes() : channels);
         scale = spread("scale", params.getScale(), channels);
         rgb = params.getRgb();
-        mirror = params instanceof CaffeEstimator && ((CaffeEstimator) params).getMirror();
+        trains = params instanceof CaffeEstimator;
+        mirror = trains && ((CaffeEstimator) params).getMirror();
     }
 
     static boolean takes(DataType type) {
@@ -85,10 +87,14 @@ final class Images implements Form {
 
     @Override
     public void pack(Object value, ByteBuffer record) {
-        try (Resource photo = value instanceof byte[]
-            ? PhotoOps.get().decode((byte[]) value, "its value", channels == 3) : wrap((Row) value)) {
+        try (Resource photo = value instanceof byte[] ? decode((byte[]) value) : wrap((Row) value)) {
             record.put(PhotoOps.get().resize(photo, resized[0], resized[1], false));
         }
+    }
+
+    private Resource decode(byte[] file) {
+        return trains ? PhotoOps.get().decodeForTraining(file, "its value", channels == 3)
+            : PhotoOps.get().decode(file, "its value", channels == 3);
     }
 
     private Resource wrap(Row image) {
