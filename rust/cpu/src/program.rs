@@ -81,7 +81,7 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Unfold(geometry) | Op::Fold(geometry) => convolution::rearrange::<V>(site, geometry),
         Op::Gather | Op::Scatter => indexing::rows::<V>(site),
         Op::Permute { order } => copy::permute::<V>(site, order),
-        Op::Resample(resampling) => sampling::resample::<V>(site, *resampling),
+        Op::Resample(resampling) => sampling::resample::<V>(site, *resampling)?,
         Op::Pick | Op::Place { .. } => sampling::positions::<V>(site),
         Op::PoolRegions(regions) => sampling::pool_regions::<V>(site, *regions),
         Op::TopK { axis } => indexing::top_k::<V>(site, *axis),

@@ -3,15 +3,18 @@
 use std::marker::PhantomData;
 
 use ferrocaffe_engine::ir::{Op, Regions, Resampling};
+use ferrocaffe_engine::memory::headroom;
 use ferrocaffe_engine::{Result, shape};
 
 use crate::kernel::{Call, Kernel, Site, pieces};
 use crate::simd::{self, Vector};
 
-pub fn resample<V: Vector>(site: Site<'_>, resampling: Resampling) -> Box<dyn Kernel> {
+pub fn resample<V: Vector>(site: Site<'_>, resampling: Resampling) -> Result<Box<dyn Kernel>> {
     let [outer, inputs, inner] = shape::around(&site.input(0).shape, resampling.axis);
-    let taps = (0..site.output(0).shape[resampling.axis]).map(|output| resampling.taps(output, inputs).collect());
-    Box::new(Resample::<V> { outer, inputs, inner, taps: taps.collect(), vector: PhantomData })
+    let outputs = site.output(0).shape[resampling.axis];
+    let _room = headroom::claim(outputs * 128, outputs)?;
+    let taps = (0..outputs).map(|output| resampling.taps(output, inputs).collect());
+    Ok(Box::new(Resample::<V> { outer, inputs, inner, taps: taps.collect(), vector: PhantomData }))
 }
 
 struct Resample<V> {

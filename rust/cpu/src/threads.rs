@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use ferrocaffe_engine::memory::headroom;
 use parking_lot::{Condvar, Mutex};
 
 use crate::float_mode::FlushDenormals;
@@ -18,6 +19,8 @@ use crate::float_mode::FlushDenormals;
 /// How long a waiting thread keeps its core to itself, and how long it then offers it to others before it sleeps.
 const SPIN: Duration = Duration::from_micros(30);
 const LINGER: Duration = Duration::from_micros(400);
+
+const STACK_BYTES: usize = 2 << 20;
 
 // The door to the current job: the number of workers inside, whether more may enter, and the job's serial number.
 const OPEN: u64 = 1 << 16;
@@ -101,8 +104,9 @@ impl Pool {
     fn start(&self) {
         for seat in 1..self.threads() {
             let shared = self.shared.clone();
-            let builder = std::thread::Builder::new().name(format!("ferrocaffe-{seat}"));
-            if let Err(cause) = builder.spawn(move || shared.serve(seat)) {
+            let builder = std::thread::Builder::new().name(format!("ferrocaffe-{seat}")).stack_size(STACK_BYTES);
+            let room = headroom::claim_for_thread(STACK_BYTES).map_err(std::io::Error::other);
+            if let Err(cause) = room.and_then(|_room| builder.spawn(move || shared.serve(seat))) {
                 return log::warn!("only {seat} of {} CPU threads could be started: {cause}", self.threads());
             }
         }

@@ -1,6 +1,7 @@
 //! The names of a model's classes.
 
 use ferrocaffe_proto::encoding;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::text::lexer::{self, Lexer, Token, TokenKind};
 
 use crate::{Error, Result};
@@ -18,7 +19,10 @@ struct Fault {
 /// the empty one. `source` names the file in errors.
 pub fn parse(file: &[u8], source: &str) -> Result<Vec<String>> {
     let text = encoding::decode_list(file, source, "the names of classes")?;
-    let names = if LabelMap::new(&text).starts_item() { LabelMap::new(&text).names() } else { one_a_line(&text) };
+    let is_map = LabelMap::new(&text).starts_item();
+    let most = if is_map { text.len() / 8 } else { encoding::lines(&text).count() };
+    let _room = headroom::claim(text.len() + 4 * most * size_of::<String>(), most)?;
+    let names = if is_map { LabelMap::new(&text).names() } else { one_a_line(&text) };
     let names = names.map_err(|Fault { line, cause }| Error::format(format_args!("{source}:{line}"), cause))?;
     if names.is_empty() { Err(Error::format(source, "it names no class")) } else { Ok(names) }
 }

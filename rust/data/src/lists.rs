@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ferrocaffe_proto::{encoding, files};
+use ferrocaffe_proto::{encoding, files, headroom};
 
 use crate::{Error, Result};
 
@@ -23,6 +23,7 @@ pub fn read_image_list(path: &Path) -> Result<Vec<ListedImage>> {
             first_unlabelled.get_or_insert_with(|| line_error(path, number, line, "a file name and an integer label"));
             (line, 0)
         });
+        headroom::try_reserve(&mut images, 1)?;
         images.push(ListedImage { name: encoding::path(name), label });
         Ok(())
     })?;
@@ -45,6 +46,7 @@ pub fn read_file_list(path: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for_each_line(path, |_, line| {
         let words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(encoding::path);
+        headroom::try_reserve(&mut paths, words().count())?;
         if words().all(|word| word.is_file()) {
             paths.extend(words())
         } else {
@@ -70,7 +72,10 @@ pub(crate) fn for_each_line(path: &Path, mut visit: impl FnMut(usize, &[u8]) -> 
     let bytes = files::read_bytes(path)?;
     let content = encoding::decode_list(&bytes, &path.to_string_lossy(), "a list")?;
     let lines = encoding::lines(&content).map(<[u8]>::trim_ascii).enumerate();
-    lines.filter(|(_, line)| !line.is_empty()).try_for_each(|(index, line)| visit(index + 1, line))
+    lines.filter(|(_, line)| !line.is_empty()).try_for_each(|(index, line)| {
+        headroom::check(line.len(), 1)?;
+        visit(index + 1, line)
+    })
 }
 
 pub(crate) fn line_error(path: &Path, number: usize, found: &[u8], expected: &str) -> Error {

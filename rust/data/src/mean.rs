@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ferrocaffe_proto::weights::{self, StoredBlob};
-use ferrocaffe_proto::{files, limits};
+use ferrocaffe_proto::{files, headroom, limits};
 
 use crate::{Error, Result};
 
@@ -12,7 +12,10 @@ const NUMPY_MAGIC: &[u8] = b"\x93NUMPY";
 /// Reads either format, told apart by content.
 pub fn read(path: &Path) -> Result<StoredBlob> {
     match files::read_bytes(path)?.strip_prefix(NUMPY_MAGIC) {
-        Some(array) => from_numpy(array).map_err(|cause| Error::format(path.display(), cause)),
+        Some(array) => {
+            let _room = headroom::claim(array.len(), 1)?;
+            from_numpy(array).map_err(|cause| Error::format(path.display(), cause))
+        }
         None => weights::read_blob(path),
     }
 }

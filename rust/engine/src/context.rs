@@ -46,7 +46,8 @@ pub struct ThreadState {
 }
 
 thread_local! {
-    static THREAD: Cell<ThreadState> = const { Cell::new(ThreadState { mode: None, ordinal: None, seed: None, forks: 0 }) };
+    static THREAD: Cell<ThreadState> =
+        const { Cell::new(ThreadState { mode: None, ordinal: None, seed: None, forks: 0 }) };
 }
 
 pub fn thread_state() -> ThreadState {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::{Error, error};
+use ferrocaffe_proto::headroom;
 use jni::objects::{JByteArray, JByteBuffer, JFieldID, JIntArray, JLongArray, JObject, JObjectArray, JString};
 use jni::signature::{JavaType, Primitive};
 use jni::{Env, jni_sig, jni_str};
@@ -53,6 +54,10 @@ pub fn require(object: &JObject, what: &str) -> Result<(), Error> {
     if object.is_null() { Err(error!(InvalidArgument, "null was given for {what}")) } else { Ok(()) }
 }
 
+fn claim_for_list(length: usize) -> Result<headroom::Claim, Error> {
+    Ok(headroom::claim(length * 128, length)?)
+}
+
 fn to_int(value: usize) -> Result<i32, Error> {
     value.try_into().map_err(|_| error!(Shape, "{value} is beyond the range of a Java int"))
 }
@@ -83,6 +88,7 @@ impl FromJava for Vec<usize> {
         let mut lengths = try_zeros(raw.len(env)?)?;
         raw.get_region(env, 0, &mut lengths)?;
         let axis = |&length: &i32| length.try_into().map_err(|_| error!(Shape, "an axis cannot have length {length}"));
+        let _room = headroom::claim(4 * size_of_val(&lengths[..]), 1).map_err(Error::from)?;
         Ok(lengths.iter().map(axis).collect::<Result<_, _>>()?)
     }
 }
@@ -148,6 +154,7 @@ impl FromJava for Vec<String> {
 
     fn from_java<'local>(env: &mut Env<'local>, raw: Self::Raw<'local>) -> Converted<Self> {
         require(&raw, "a list of names")?;
+        let _room = claim_for_list(raw.len(env)?)?;
         let element = |env: &mut Env, index| raw.get_element(env, index).map(|name| String::from_java(env, name))?;
         (0..raw.len(env)?).map(|index| env.with_local_frame(1, |env| element(env, index))).collect()
     }
@@ -203,6 +210,7 @@ impl<T: Any + Send + Sync> FromJava for Vec<Arc<T>> {
 
     fn from_java<'local>(env: &mut Env<'local>, raw: JObjectArray<'local>) -> Converted<Self> {
         require(&raw, "a list of objects")?;
+        let _room = claim_for_list(raw.len(env)?)?;
         let element = |env: &mut Env, index| raw.get_element(env, index).map(|handle| lookup(env, &handle))?;
         (0..raw.len(env)?).map(|index| env.with_local_frame(2, |env| element(env, index))).collect()
     }

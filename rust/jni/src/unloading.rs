@@ -2,8 +2,8 @@
 //!
 //! The JVM would unmap it under running threads, so the library holds a reference to itself, which the last thread
 //! that it started gives up. Java's threads live on, and must not call thread-local destructors here when they end.
-//! glibc can withdraw those of keys, but keeps a library for the sake of the others; so `build.rs` hides the others from
-//! `std`, and routes the library's calls for threads and keys through this module.
+//! glibc can withdraw those of keys, but keeps a library for the sake of the others; so `build.rs` hides the others
+//! from `std`, and routes the library's calls for threads and keys through this module.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use ferrocaffe_proto::headroom;
 use libc::{pthread_attr_t, pthread_key_t, pthread_t};
 
 /// Nothing tells when a thread that is ending has left the few instructions of a destructor.
@@ -66,6 +67,13 @@ unsafe extern "C" fn __wrap_pthread_create(
     routine: Routine,
     argument: *mut c_void,
 ) -> c_int {
+    // A thread that finds no memory for its thread-local values ends the process.
+    let mut stack_bytes = 0;
+    if !attributes.is_null() {
+        // SAFETY: the caller vouches for the attributes.
+        unsafe { libc::pthread_attr_getstacksize(attributes, &raw mut stack_bytes) };
+    }
+    let Ok(_room) = headroom::claim_for_thread(stack_bytes) else { return libc::ENOMEM };
     let start = Box::into_raw(Box::new(Start { routine, argument }));
     THREADS.fetch_add(1, SeqCst);
     // SAFETY: the caller's duties are the same, and the box goes to the new thread if there is one.

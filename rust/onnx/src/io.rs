@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use ferrocaffe_engine::{NetLayer, Result, shape};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::LayerParameter;
 
 use crate::graph::{Graph, Value};
@@ -53,7 +54,10 @@ impl<'g> Io<'_, 'g> {
     }
 
     pub fn param_shaped(&self, index: usize, role: &str, shape: &[usize]) -> Result<Value<'g>> {
-        self.layer.params()[index].data().read(|values| self.graph.floats(role, shape, values))
+        self.layer.params()[index].data().read(|values| {
+            let _room = headroom::claim(size_of_val(values), 1)?;
+            Ok(self.graph.floats(role, shape, values))
+        })?
     }
 
     pub fn param(&self, index: usize, role: &str) -> Result<Value<'g>> {

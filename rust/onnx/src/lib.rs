@@ -14,6 +14,7 @@ use std::path::Path;
 
 use ferrocaffe_engine::{Error, Net, NetLayer, Result, ensure, error};
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::limits::MAX_BINARY_BYTES;
 use ferrocaffe_proto::schema::LayerParameter;
 use graph::{Graph, Value};
@@ -53,6 +54,7 @@ pub fn check(layers: &[LayerParameter]) -> Result<()> {
 impl Export {
     /// `outputs` are indices into [`Net::blobs`]. The net's blobs may lose their values.
     pub fn new(net: &Net, outputs: &[usize], free: Free) -> Result<Export> {
+        let _room = headroom::claim_for_layers(net.layers().iter().map(|layer| &layer.definition), 4)?;
         check(&net.layers().iter().map(|layer| layer.definition.clone()).collect::<Vec<_>>())?;
         ensure!(!outputs.is_empty(), Definition, "the net has no outputs");
         for input in net.inputs() {
@@ -93,7 +95,7 @@ impl Export {
     pub fn write(&self, path: &Path) -> Result<()> {
         let (size, name) = (self.0.encoded_len() as u64, path.display());
         ensure!(size <= MAX_BINARY_BYTES, File, "{name}: {size} bytes is beyond ONNX's limit of {MAX_BINARY_BYTES}");
-        Ok(files::write_atomically(path, &self.0.encode_to_vec())?)
+        Ok(files::write_atomically(path, &ferrocaffe_proto::encode(&self.0)?)?)
     }
 }
 

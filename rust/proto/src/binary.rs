@@ -5,7 +5,10 @@ use prost::encoding::WireType;
 use crate::descriptor::{Field, Kind, MessageType};
 use crate::limits::{Budget, MAX_BINARY_BYTES};
 use crate::wire::{self, Reader, Value};
-use crate::{Error, Result, SchemaMessage, encoding, sniff};
+use crate::{Error, Result, SchemaMessage, encoding, headroom, sniff};
+
+/// What [`rewrite`] holds at a time: a message within those that enclose it, in vectors that grow by doubling.
+const REWRITE_COPIES: usize = 4;
 
 /// Decodes a binary message. `source` names it in errors.
 ///
@@ -14,22 +17,36 @@ use crate::{Error, Result, SchemaMessage, encoding, sniff};
 pub fn decode<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
     let message = MessageType::named(M::NAME)?;
     let fail = |cause: String| sniff::explain(bytes, source, &format!("a binary {}", M::NAME), cause);
-    validate(M::NAME, bytes, source)?;
+    let budget = measure(M::NAME, bytes, source)?;
+    let _room = budget.claim(bytes.len())?;
     M::decode(bytes).or_else(|_| {
+        let _room = headroom::claim(REWRITE_COPIES * bytes.len(), 8)?;
         let repaired = rewrite(message, bytes, |text| encoding::string(text).into_bytes()).map_err(fail)?;
         M::decode(repaired.as_slice()).map_err(|cause| Error::format(source, cause))
     })
 }
 
+/// [`prost::Message::encode_to_vec`], or an error in place of the allocator's abort.
+pub fn encode(message: &impl prost::Message) -> Result<Vec<u8>> {
+    let mut bytes = headroom::try_with_capacity(message.encoded_len())?;
+    message.encode(&mut bytes).map_err(|cause| Error::Format(cause.to_string()))?;
+    Ok(bytes)
+}
+
 /// Checks that `bytes` can be the message called `message_name`, for a caller that decodes them itself.
 pub fn validate(message_name: &str, bytes: &[u8], source: &str) -> Result<()> {
+    measure(message_name, bytes, source).map(drop)
+}
+
+fn measure(message_name: &str, bytes: &[u8], source: &str) -> Result<Budget> {
     let message = MessageType::named(message_name)?;
     // Its fields could pass for a fork's, and leave a net without layers.
     if message.name == "NetParameter" && sniff::is_onnx(bytes) {
         return Err(sniff::mistaken(source, "a binary NetParameter", sniff::ONNX));
     }
+    let mut budget = Budget::default();
     check_size(bytes)
-        .and_then(|()| check(message, bytes, &mut Budget::default()))
+        .and_then(|()| check(message, bytes, &mut budget).map(|()| budget))
         .map_err(|cause| sniff::explain(bytes, source, &format!("a binary {message_name}"), cause))
 }
 
@@ -81,6 +98,7 @@ pub(crate) fn with_original_strings<M: SchemaMessage>(bytes: Vec<u8>) -> Result<
     if !has_raw_bytes(message, &bytes) {
         return Ok(bytes);
     }
+    let _room = headroom::claim(REWRITE_COPIES * bytes.len(), 8)?;
     rewrite(message, &bytes, |text| encoding::bytes(&encoding::string(text)).into_owned()).map_err(Error::Format)
 }
 

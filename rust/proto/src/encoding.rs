@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
-use crate::{Error, Result};
+use crate::{Error, Result, headroom};
 
 /// Byte `b`, where it is no part of valid UTF-8, is the private-use character `RAW_BYTES + b` in a [`string`].
 const RAW_BYTES: u32 = 0x10_fe00;
@@ -23,7 +23,8 @@ pub fn decode<'a>(file: &'a [u8], source: &str) -> Result<Cow<'a, [u8]>> {
     }
     let (mut decoder, mut text) = (encoding.new_decoder_without_bom_handling(), String::new());
     let room = decoder.max_utf8_buffer_length_without_replacement(content.len()).unwrap_or(usize::MAX);
-    text.try_reserve_exact(room).map_err(|_| Error::format(source, format!("out of memory: {room} bytes wanted")))?;
+    headroom::check(room, 1)?;
+    text.try_reserve_exact(room).map_err(|_| headroom::shortage(room))?;
     match decoder.decode_to_string_without_replacement(content, &mut text, true).0 {
         DecoderResult::InputEmpty => Ok(Cow::Owned(text.into_bytes())),
         _ => Err(Error::format(

@@ -25,6 +25,18 @@ impl Error {
     pub fn format(source: impl fmt::Display, cause: impl fmt::Display) -> Error {
         Error::Format(format!("{source}: {cause}"))
     }
+
+    /// Restates a format error from its text. Any other stays as it is.
+    pub(crate) fn restate(self, restate: impl FnOnce(String) -> Error) -> Error {
+        if let Error::Format(cause) = self { restate(cause) } else { self }
+    }
+}
+
+/// The parsers of wire bytes give causes, to which their callers add the file's name.
+impl From<String> for Error {
+    fn from(cause: String) -> Error {
+        Error::Format(cause)
+    }
 }
 
 impl fmt::Display for Error {

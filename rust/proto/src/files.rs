@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use crate::draft::Draft;
-use crate::limits::{self, MAX_BINARY_BYTES, MAX_TEXT_BYTES};
+use crate::limits::{MAX_BINARY_BYTES, MAX_TEXT_BYTES};
 use crate::schema::{NetParameter, SolverParameter};
-use crate::{Error, Result, SchemaMessage, binary, sniff, text, upgrade};
+use crate::{Error, Result, SchemaMessage, binary, headroom, sniff, text, upgrade};
 
 /// Reads a whole file of at most [`MAX_BINARY_BYTES`].
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -30,8 +30,7 @@ pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
         let kind = kind.map(|kind| format!("this is {kind}; ")).unwrap_or_default();
         return Err(too_large(&format!("{kind}its size of {} bytes", metadata.len())));
     }
-    let mut bytes =
-        limits::try_with_capacity(metadata.len() as usize).map_err(|cause| Error::format(path.display(), cause))?;
+    let mut bytes = headroom::try_with_capacity(metadata.len() as usize)?;
     // A pipe tells its size only by ending.
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(Error::io(path))?;
     if bytes.len() as u64 > limit { Err(too_large("its size")) } else { Ok(bytes) }
@@ -49,7 +48,8 @@ pub fn read_binary<M: SchemaMessage>(path: &Path) -> Result<M> {
 
 /// Reads a net's prototxt and upgrades it.
 pub fn read_net(path: &Path) -> Result<NetParameter> {
-    let mut net = read_text(path)?;
+    let mut net: NetParameter = read_text(path)?;
+    let _room = (!net.layers.is_empty()).then(|| headroom::claim_for_net(&net, 1)).transpose()?;
     upgrade::net(&mut net).map_err(|cause| Error::format(path.display(), cause))?;
     Ok(net)
 }
@@ -69,7 +69,7 @@ pub fn read_solver(path: &Path) -> Result<SolverParameter> {
 }
 
 pub fn write_text<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
-    write_atomically(path, text::print(message).as_bytes())
+    write_atomically(path, text::from_binary(M::NAME, &binary::encode(message)?)?.as_bytes())
 }
 
 pub fn write_binary<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
@@ -78,9 +78,7 @@ pub fn write_binary<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
         let cause = format!("{size} bytes is beyond protobuf's limit of {MAX_BINARY_BYTES} bytes; use HDF5");
         return Err(Error::format(path.display(), cause));
     }
-    let mut bytes: Vec<u8> = limits::try_with_capacity(size).map_err(|cause| Error::format(path.display(), cause))?;
-    message.encode(&mut bytes).map_err(|cause| Error::format(path.display(), cause))?;
-    write_atomically(path, &binary::with_original_strings::<M>(bytes)?)
+    write_atomically(path, &binary::with_original_strings::<M>(binary::encode(message)?)?)
 }
 
 /// Replaces `path` with `bytes`. Whenever the process or the machine stops, `path` holds all of the old or all of the

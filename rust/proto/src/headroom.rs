@@ -7,6 +7,9 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use prost::Message;
+
+use crate::schema::{LayerParameter, NetParameter};
 use crate::{Error, Result};
 
 /// Small requests may use some of what large ones must leave, so that small work goes on after a refusal.
@@ -52,6 +55,37 @@ pub fn claim(bytes: usize, allocations: usize) -> Result<Claim> {
         UNCHECKED.store(0, Relaxed);
     }
     Ok(claim)
+}
+
+/// A [`claim`] that ends at once: for a step of a loop that goes on allocating.
+pub fn check(bytes: usize, allocations: usize) -> Result<()> {
+    claim(bytes, allocations).map(drop)
+}
+
+/// Claims room for a new thread's stack and thread-local values.
+pub fn claim_for_thread(stack_bytes: usize) -> Result<Claim> {
+    claim(stack_bytes, 64)
+}
+
+/// Claims room for so many copies of some layers' definitions, or for as much that is made from them.
+/// The values of their blobs count once.
+pub fn claim_for_layers<'a>(layers: impl IntoIterator<Item = &'a LayerParameter>, copies: usize) -> Result<Claim> {
+    // A name or a small message takes this many times its size in a file, at most.
+    const GROWTH: usize = 24;
+    let (mut bytes, mut allocations) = (0, 0);
+    for layer in layers {
+        let values: usize = layer.blobs.iter().map(Message::encoded_len).sum();
+        bytes += values + copies * (size_of::<LayerParameter>() + GROWTH * (layer.encoded_len() - values));
+        allocations += copies * (6 + 3 * (layer.bottom.len() + layer.top.len() + layer.param.len()));
+    }
+    claim(bytes, allocations)
+}
+
+/// [`claim_for_layers`] for a definition that may have to be upgraded.
+pub fn claim_for_net(net: &NetParameter, copies: usize) -> Result<[Claim; 2]> {
+    let old_values: usize = net.layers.iter().map(Message::encoded_len).sum();
+    let old = copies * (2 * net.layers.len() + net.input.len() / 8);
+    Ok([claim_for_layers(&net.layer, copies)?, claim(old_values + old * size_of::<LayerParameter>(), 12 * old)?])
 }
 
 /// The error for an allocation that the system refused.

@@ -1,5 +1,8 @@
 //! The limits on input. Each is checked before the memory that it guards is allocated.
 
+use crate::headroom::{self, Claim};
+use crate::schema::LayerParameter;
+
 /// Bytes in a binary protobuf file: protobuf's own limit.
 pub const MAX_BINARY_BYTES: u64 = i32::MAX as u64;
 /// Bytes in a prototxt.
@@ -26,15 +29,6 @@ pub fn element_count(shape: &[usize]) -> Result<usize, String> {
     Ok(shape.iter().product())
 }
 
-/// An empty vector with room for `count` items, or an error in place of the allocator's abort.
-pub fn try_with_capacity<T>(count: usize) -> Result<Vec<T>, String> {
-    let mut items = Vec::new();
-    match items.try_reserve_exact(count) {
-        Ok(()) => Ok(items),
-        Err(_) => Err(format!("out of memory: {} bytes wanted", count.saturating_mul(size_of::<T>()))),
-    }
-}
-
 /// Counts what one file holds against [`MAX_LAYERS`] and [`MAX_ENTRIES`].
 #[derive(Default)]
 pub(crate) struct Budget {
@@ -43,6 +37,13 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// Claims room for decoding a message of so many bytes that has what was counted. Vectors grow by doubling.
+    pub fn claim(&self, bytes: usize) -> crate::Result<Claim> {
+        const ENTRY_BYTES: usize = 384;
+        let layers = self.layers * size_of::<LayerParameter>();
+        headroom::claim(3 * (bytes + layers) + ENTRY_BYTES * self.entries, 2 * self.entries)
+    }
+
     pub fn add_layer(&mut self) -> Result<(), String> {
         self.layers += 1;
         if self.layers > MAX_LAYERS { Err(format!("beyond the limit of {MAX_LAYERS} layers")) } else { Ok(()) }

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
+use prost::Name;
+
 use crate::hdf5::{self, Reader, Writer};
 use crate::schema::SolverState;
-use crate::weights::StoredBlob;
-use crate::{Error, Result, files, sniff};
+use crate::weights::{self, StoredBlob};
+use crate::wire::{self, Value};
+use crate::{Error, Result, files, headroom, sniff};
 
 /// Reads a solver state in either format.
 pub fn read_state(path: &Path) -> Result<SolverState> {
@@ -21,11 +24,33 @@ pub fn read_state(path: &Path) -> Result<SolverState> {
         (None, Some(sniff::WEIGHTS)) => return Err(weights_given(&source)),
         (Some(actual), _) | (_, Some(actual)) => return Err(sniff::mistaken(&source, sniff::SOLVER_STATE, actual)),
     }
-    let state: SolverState = crate::decode(&bytes, &source)?;
+    let state = decode(&bytes, &source)?;
     if state.iter.is_none() {
         return Err(sniff::mistaken(&source, sniff::SOLVER_STATE, "a file without an iteration count"));
     }
     Ok(state)
+}
+
+/// Takes the history apart itself, since prost would need up to twice its size, and could not fail.
+fn decode(bytes: &[u8], source: &str) -> Result<SolverState> {
+    const HISTORY: u32 = 3;
+    crate::validate(SolverState::NAME, bytes, source)?;
+    let (mut reader, mut history, mut rest) = (wire::Reader(bytes), Vec::new(), Vec::new());
+    let mut unread = bytes;
+    while let Some(field) = reader.field().map_err(|cause| Error::format(source, cause))? {
+        let encoded = &unread[..unread.len() - reader.0.len()];
+        unread = reader.0;
+        if let (HISTORY, Value::Bytes(blob)) = field {
+            let blame = |cause| Error::format(source, format_args!("history {}: {cause}", history.len()));
+            let blob = weights::decode_blob(blob).map_err(|error| error.restate(blame))?;
+            headroom::try_reserve(&mut history, 1)?;
+            history.push(blob.into_proto());
+        } else {
+            headroom::try_reserve(&mut rest, encoded.len())?;
+            rest.extend_from_slice(encoded);
+        }
+    }
+    Ok(SolverState { history, ..crate::decode(&rest, source)? })
 }
 
 fn weights_given(source: &str) -> Error {
@@ -60,6 +85,7 @@ fn read_hdf5(file: &Reader) -> Result<SolverState> {
 
 /// Writes a solver state as Caffe's HDF5 snapshots hold it.
 pub fn write_state_hdf5(state: &SolverState, path: &Path) -> Result<()> {
+    let _room = Writer::claim_for(state.history.len())?;
     let mut file = Writer::new(path);
     file.add_integer("iter", state.iter())?;
     file.add_integer("current_step", state.current_step())?;

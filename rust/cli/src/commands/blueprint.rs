@@ -5,6 +5,7 @@ use std::path::Path;
 
 use ferrocaffe_engine::{ErrorKind, Net, NetOptions, Phase, Result, Shape, ensure, error, layers_in_state};
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, NetState};
 
 use super::options::{self, MODEL};
@@ -38,6 +39,7 @@ impl<'a> Blueprint<'a> {
         let (model, mut net) = (self.model, files::read_net(Path::new(self.model))?);
         options::merge_state(&mut net.state, self.state.clone());
         let state = net.state.clone().unwrap_or_default();
+        headroom::check(size_of_val(&net.layer[..]), 1)?;
         net.layer = layers_in_state(net.layer, &state).map_err(|error| error.within(model))?;
         ensure!(!net.layer.is_empty(), Definition, "{model}: the net has no layers in this phase, level and stages");
         for layer in net.layer.iter_mut().filter(|layer| layer.r#type() == "MemoryData" && layer.top.len() == 2) {
@@ -51,7 +53,7 @@ impl<'a> Blueprint<'a> {
 
     /// A net that is only to be looked at: it writes no file, and its largest weights are not drawn at random.
     pub fn build(&self, definition: &NetParameter, options: NetOptions) -> Result<Net> {
-        let mut definition = definition.clone();
+        let mut definition = headroom::claim_for_net(definition, 1).map(|_room| definition.clone())?;
         for layer in &mut definition.layer {
             layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
             layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);

@@ -1,5 +1,6 @@
 use ferrocaffe_engine::{Device, Result, ensure};
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::headroom;
 
 use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, PHASE, STAGE};
@@ -37,6 +38,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         let definition = blueprint.read()?;
         let net = blueprint.build(&definition, options::usable(Device::Cpu)?);
         let net = net.inspect_err(|cause| log::warn!("The drawing has no shapes: {cause}")).ok();
+        let _room = headroom::claim_for_net(&definition, 2)?;
         files::write_atomically(path, drawing::render(&definition, net.as_ref(), columns).as_bytes())?;
         log::info!("Wrote {}", path.display());
         Ok(())

@@ -3,6 +3,7 @@ use std::path::Path;
 use ferrocaffe_data::db::Backend;
 use ferrocaffe_engine::shape::{self, describe};
 use ferrocaffe_engine::{Blob, Net, Phase, Result, ensure, error};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::Datum;
 
 use super::new_database::{NewDatabase, backend_named};
@@ -73,7 +74,7 @@ fn store(blob: &Blob, database: &mut NewDatabase) -> Result<()> {
     let sample_shape = [1, 2, 3].map(|axis| sizes.get(axis).copied().unwrap_or(1));
     let [channels, height, width] = sample_shape.map(|size| Some(size as i32));
     for sample in blob.data().to_vec()?.chunks(shape::count(&sample_shape).max(1)) {
-        let datum = Datum { channels, height, width, float_data: sample.to_vec(), ..Datum::default() };
+        let datum = Datum { channels, height, width, float_data: headroom::try_copy(sample)?, ..Datum::default() };
         database.put(format!("{:010}", database.count()), &datum)?;
     }
     Ok(())

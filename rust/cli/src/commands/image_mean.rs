@@ -9,7 +9,7 @@ use ferrocaffe_engine::{Error, Result, ensure, error};
 use ferrocaffe_proto::schema::Datum;
 
 use ferrocaffe_proto::weights::StoredBlob;
-use ferrocaffe_proto::{files, limits};
+use ferrocaffe_proto::{files, headroom};
 
 use super::new_database::backend_named;
 use super::{Command, Work};
@@ -67,7 +67,7 @@ fn mean_image(database: &Path) -> Result<StoredBlob> {
         let first = *first_shape.get_or_insert(shape);
         ensure!(shape == first, Shape, "{name} is {}, but those before it are {}", describe(&shape), describe(&first));
         if sums.is_empty() {
-            sums = limits::try_with_capacity(shape::count(&shape)).map_err(|cause| error!(OutOfMemory, "{cause}"))?;
+            sums = headroom::try_with_capacity(shape::count(&shape))?;
             sums.resize(shape::count(&shape), 0.0);
         }
         match datum.data() {
@@ -84,7 +84,8 @@ fn mean_image(database: &Path) -> Result<StoredBlob> {
     if !count.is_multiple_of(10_000) {
         log::info!("Processed {count} files.");
     }
-    let data = sums.iter().map(|sum| (sum / count as f64) as f32).collect();
+    let mut data = headroom::try_with_capacity(sums.len())?;
+    data.extend(sums.iter().map(|sum| (sum / count as f64) as f32));
     Ok(StoredBlob { shape: [&[1], &shape[..]].concat(), legacy_shape: true, data, diff: Vec::new() })
 }
 

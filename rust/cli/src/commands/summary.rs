@@ -1,4 +1,5 @@
 use ferrocaffe_engine::{Device, Result, context, ensure};
+use ferrocaffe_proto::headroom;
 
 use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, PHASE, STAGE};
@@ -38,7 +39,9 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         let device = gpu.map_or(Device::Cpu, Device::Gpu);
         let backend = arguments.is_on(&PLAN).then(|| context::backend_or_fallback(device)).transpose()?;
         let planned = backend.map(|backend| Rehearsal::on(backend, build)).transpose()?;
-        console::print_output(&summary::render(&definition, &Rehearsal::unfused(build)?, planned.as_ref()));
+        let unfused = Rehearsal::unfused(build)?;
+        let _room = headroom::claim_for_net(&definition, 1)?;
+        console::print_output(&summary::render(&definition, &unfused, planned.as_ref()));
         Ok(())
     }))
 }

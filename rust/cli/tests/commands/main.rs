@@ -10,6 +10,7 @@ mod gpu_host;
 mod images;
 mod inspection;
 mod interrupts;
+mod memory_limits;
 mod models;
 mod onnx_runtime;
 mod photos;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         ("gpu_host", &[Need::Gpu], gpu_host::TESTS),
         ("gpu_alone", &[Need::GpuAlone], gpu_host::TESTS_ALONE),
         ("interrupts", &[], interrupts::TESTS),
+        ("memory_limits", &[], memory_limits::TESTS),
         ("quotas", &[Need::PrivateMounts], quotas::TESTS),
         ("export", &[], export::TESTS),
         ("export", &[Need::OnnxRuntime], export::RUNTIME_TESTS),

@@ -13,7 +13,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use ferrocaffe_proto::limits;
+use ferrocaffe_proto::headroom;
 
 pub use ferrocaffe_proto::schema::data_parameter::Db as Backend;
 
@@ -155,6 +155,9 @@ impl Writer {
 
     /// Stores all of `records` or none, and returns once they are on disk. A record replaces one with the same key.
     pub fn commit(&mut self, records: &[Record]) -> Result<()> {
+        // The libraries copy the records into a batch and again into pages or a table, which grow by doubling.
+        let bytes: usize = records.iter().map(|record| record.key.len() + record.value.len() + 128).sum();
+        let _room = headroom::claim(4 * bytes, 4 * records.len())?;
         match &mut self.0 {
             Sink::Lmdb(writer) => writer.commit(records),
             Sink::Leveldb(writer) => writer.commit(records),
@@ -191,7 +194,7 @@ impl DataFile {
         if offset.saturating_add(length) > self.size {
             return Err(missing());
         }
-        let mut bytes = limits::try_with_capacity(length as usize).map_err(|cause| self.damaged(cause))?;
+        let mut bytes = headroom::try_with_capacity(length as usize)?;
         (&self.file).seek(io::SeekFrom::Start(offset)).map_err(Error::io(&self.path))?;
         (&self.file).take(length).read_to_end(&mut bytes).map_err(Error::io(&self.path))?;
         if bytes.len() as u64 == length { Ok(bytes) } else { Err(missing()) }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ferrocaffe_engine::solver::Share;
 use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
 use prost::Message;
 
@@ -26,6 +27,7 @@ struct Stored<'a> {
 
 impl Sample for Stored<'_> {
     fn read(&self) -> Result<Datum> {
+        let _room = headroom::claim(3 * self.record.value.len(), 2)?;
         Datum::decode(&self.record.value[..]).map_err(|cause| error!(File, "{} is not a Datum: {cause}", self.name()))
     }
 

@@ -12,7 +12,7 @@ use std::sync::{Arc, Once};
 
 use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup, registry};
 use ferrocaffe_engine::{Result, error};
-use ferrocaffe_proto::limits;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::LayerParameter;
 
 use prefetch::{Prefetcher, Source};
@@ -98,5 +98,5 @@ fn warn_of_ignored<const N: usize>(layer: &LayerParameter, holder: &str, fields:
 }
 
 fn reserve<T>(count: usize) -> Result<Vec<T>> {
-    limits::try_with_capacity(count).map_err(|cause| error!(OutOfMemory, "{cause}"))
+    Ok(headroom::try_with_capacity(count)?)
 }

@@ -1,13 +1,32 @@
 //! Grows a graph, and checks the shapes of every node on the way in. Backends trust those checks.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use ferrocaffe_proto::headroom::{self, Claim};
 
 use super::algebra::Notes;
 use super::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, Tensor, Term, ValueId, Var};
 use crate::shape::{self, Shape};
 use crate::{Error, Result, error};
+
+/// What a node and its value take, at most, and in how many allocations.
+const NODE_BYTES: usize = 768;
+const NODE_ALLOCATIONS: usize = 5;
+
+/// Claims room for so many nodes, or for as much that is made from them.
+pub(crate) fn claim_for_nodes(count: usize) -> Result<Claim> {
+    Ok(headroom::claim(count * NODE_BYTES, count * NODE_ALLOCATIONS)?)
+}
+
+/// The memory for a graph's growth.
+enum Room {
+    /// Until the graph has this many values.
+    Claimed { values: usize, _claim: Option<Claim> },
+    /// There is none. Nodes are no longer kept, and values of one shape are one value.
+    Exhausted(HashMap<Shape, ValueId>),
+}
 
 /// A graph under construction.
 ///
@@ -17,6 +36,7 @@ pub struct Builder {
     zeros: RefCell<HashSet<ValueId>>,
     pub(super) notes: RefCell<Notes>,
     misfit: RefCell<Option<Error>>,
+    room: RefCell<Room>,
     stage: Cell<Stage>,
     layer: RefCell<Arc<str>>,
 }
@@ -28,6 +48,7 @@ impl Default for Builder {
             zeros: RefCell::default(),
             notes: RefCell::default(),
             misfit: RefCell::default(),
+            room: RefCell::new(Room::Claimed { values: 0, _claim: None }),
             stage: Cell::new(Stage::Main),
             layer: RefCell::new("".into()),
         }
@@ -37,7 +58,9 @@ impl Default for Builder {
 impl Builder {
     /// Goes on with a graph, so that a pass can write nodes in the notation of [`Var`].
     pub(crate) fn continuing(graph: Graph) -> Self {
-        Self { graph: RefCell::new(graph), ..Self::default() }
+        // The planner has claimed the room.
+        let room = RefCell::new(Room::Claimed { values: usize::MAX, _claim: None });
+        Self { graph: RefCell::new(graph), room, ..Self::default() }
     }
 
     /// Adds a node of that graph as it is.
@@ -59,7 +82,7 @@ impl Builder {
         self.stage.get()
     }
 
-    /// Fails if any node so far was given shapes that do not fit.
+    /// Fails if any node so far was given shapes that do not fit, or found no memory.
     pub fn check(&self) -> Result<()> {
         self.misfit.borrow().clone().map_or(Ok(()), Err)
     }
@@ -166,6 +189,21 @@ impl Builder {
         output
     }
 
+    /// Claims room for as many values again whenever the last claim is used up.
+    fn room_for(&self, present: usize) -> RefMut<'_, Room> {
+        let mut room = self.room.borrow_mut();
+        if matches!(*room, Room::Claimed { values, .. } if values <= present) {
+            *room = Room::Exhausted(HashMap::new());
+            let more = present.max(8);
+            // The vectors of the present nodes may double meanwhile.
+            match claim_for_nodes(more + present) {
+                Ok(claim) => *room = Room::Claimed { values: present + more, _claim: Some(claim) },
+                Err(error) => drop(self.misfit.borrow_mut().get_or_insert(error)),
+            }
+        }
+        room
+    }
+
     pub(super) fn push<const N: usize>(
         &self,
         op: Op,
@@ -174,6 +212,10 @@ impl Builder {
         shapes: [Shape; N],
     ) -> [Var<'_>; N] {
         let mut graph = self.graph.borrow_mut();
+        if let Room::Exhausted(known) = &mut *self.room_for(graph.values.len()) {
+            let mut add = |shape: &Shape| graph.add_value(Tensor::plain(shape.clone()));
+            return shapes.map(|shape| Var::new(self, *known.entry(shape).or_insert_with_key(&mut add)));
+        }
         let outputs = shapes.map(|shape| graph.add_value(Tensor::plain(shape)));
         graph.nodes.push(Node {
             op,

@@ -11,6 +11,7 @@ mod var;
 mod walk;
 
 pub use builder::Builder;
+pub(crate) use builder::claim_for_nodes;
 pub use formula::{Binary, Formula, Term, Unary};
 pub use graph::{BlobId, Epilogue, Graph, Node, Output, Slot, Source, Stage, ValueId};
 pub use op::{Axis, Convolution, IndexRange, Lrn, MatMul, Op, PoolMethod, Pooling, Reduction};

@@ -1,6 +1,7 @@
 //! DetectionOutput, from SSD: turns offsets, scores and prior boxes into rows of
 //! (image, label, score, left, top, right, bottom). How many there are depends on the values.
 
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::DetectionOutputParameter;
 use ferrocaffe_proto::schema::prior_box_parameter::CodeType;
 
@@ -150,6 +151,10 @@ impl HostLayer for DetectionOutput {
     fn forward(&mut self, io: &HostIo) -> Result<()> {
         let ([images, boxes], bounds) = (self.counts(io)?, self.bounds(io)?);
         let (scores_each, offsets_each) = (boxes * self.classes(), 4 * self.locations());
+        // Each may be kept as a candidate, a box and a row, in vectors that grow by doubling.
+        let most = images * (self.classes() * boxes.min(self.per_class) + boxes);
+        let _room =
+            headroom::claim(2 * most * (2 * size_of::<Candidate>() + size_of::<(Corners, [f32; ROW])>()), images)?;
         let candidates: Vec<Vec<Candidate>> = io.bottoms[1].data().read(|scores| {
             scores.chunks_exact(scores_each.max(1)).take(images).map(|scores| self.candidates(scores)).collect()
         })?;

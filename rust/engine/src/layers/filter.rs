@@ -1,5 +1,7 @@
 //! Filter: passes on the items whose selector, the last bottom, is not zero. Its shapes depend on those values.
 
+use ferrocaffe_proto::headroom;
+
 use super::{HostIo, HostLayer, Logic, Setup, axes};
 use crate::shape::describe;
 use crate::{Blob, Result, ensure};
@@ -48,6 +50,7 @@ impl HostLayer for Filter {
 
     fn forward(&mut self, io: &HostIo) -> Result<()> {
         let selector = io.bottoms[io.tops.len()].data().to_vec()?;
+        headroom::check(2 * selector.len() * size_of::<usize>(), 1)?;
         (self.chosen, self.items) =
             ((0..selector.len()).filter(|&item| selector[item] != 0.0).collect(), selector.len());
         for (top, bottom) in io.tops.iter().zip(&io.bottoms) {

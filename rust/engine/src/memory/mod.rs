@@ -13,6 +13,7 @@ pub use buffer::{
     Buffer, DeviceMemory, HostBuffer, Place, allocated_host_bytes, live_device_bytes, live_host_bytes, try_zeros,
 };
 pub use derived::{Derived, Fingerprint, Lineage};
+pub use ferrocaffe_proto::headroom;
 pub(crate) use memo::{Memo, Watcher, Watchers};
 pub(crate) use snapshot::{Recompute, Snapshot};
 pub use storage::Storage;

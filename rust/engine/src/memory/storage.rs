@@ -223,6 +223,15 @@ impl Storage {
         self.replace(Head::Promised(Arc::new(writer), self.count), None)
     }
 
+    /// Takes the memory that replacing the values on the host will need, so that several can change all or none.
+    pub(crate) fn reserve(&self) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        let capacity = self.capacity(&state)?;
+        let (buffer, _) = state.buffer(None, capacity)?;
+        state.watchers.alert();
+        state.before_overwriting(&buffer)
+    }
+
     fn write_as<T>(&self, usage: Use, writer: impl FnOnce(&mut [f32]) -> T) -> Result<T> {
         let (_state, buffer) = self.locked(None, usage, self.count)?;
         // SAFETY: the buffer has at least `count` initialised elements, and the lock keeps other Rust users out.

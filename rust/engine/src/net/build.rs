@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::param_spec::DimCheckMode;
 use ferrocaffe_proto::schema::{BlobProto, FillerParameter, LayerParameter, NetParameter, ParamSpec};
 use ferrocaffe_proto::upgrade;
@@ -18,6 +19,7 @@ use crate::shape::describe;
 use crate::{Blob, Result, ensure, error, filler};
 
 pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
+    let _room = headroom::claim_for_net(definition, 5)?;
     let mut definition = definition.clone();
     upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
     let state = definition.state.take().unwrap_or_default();

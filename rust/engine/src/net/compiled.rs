@@ -11,6 +11,7 @@ use super::steady::Steady;
 use super::structure::Structure;
 use super::table::Table;
 use crate::Result;
+use crate::ir::claim_for_nodes;
 use crate::ir::{Graph, IndexRange, Op, Slot, Stage};
 use crate::plan::prune;
 
@@ -54,6 +55,7 @@ pub(super) struct Handover {
 impl Compiled {
     pub fn new(net: &Structure, table: &mut Table, machine: &mut Machine, request: &Request) -> Result<Self> {
         let mut lowered = Lowered::new(net, table, request)?;
+        let room_for_copies = claim_for_nodes(3 * lowered.graph.values.len())?;
         prune(&mut lowered.graph);
         let host_checks = take_host_checks(&mut lowered.graph);
         let graph = &lowered.graph;
@@ -76,7 +78,9 @@ impl Compiled {
 
         let mut planned = graph.clone();
         planned.outputs.retain(|output| stored.contains(&output.slot));
+        drop(room_for_copies);
         let executable = machine.compile(planned)?;
+        let _room = claim_for_nodes(lowered.graph.values.len())?;
         let steady = Steady::new(&lowered, &executable);
         let updated: HashSet<Slot> =
             net.params.iter().filter(|_| request.update.is_some()).map(|param| Slot::Data(param.id)).collect();

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use ferrocaffe_proto::headroom;
+
 use super::genealogy::Genealogy;
 use crate::ir::{Graph, Slot, Stage};
 use crate::memory::{Buffer, Derived, DeviceMemory, Fingerprint, Lineage, Place, Use};
 use crate::plan::{Location, Plan, SlotUse};
-use crate::{Address, Backend, Bindings, Precision, Program, Result, Session, Storage, ensure, error};
+use crate::{
+    Address, Backend, Bindings, Precision, Program, Result, Session, Storage, ensure, error, ir::claim_for_nodes,
+};
 
 /// A session, with the one arena that all its plans share.
 pub(super) struct Machine {
@@ -24,6 +28,7 @@ impl Machine {
 
     pub fn compile(&mut self, graph: Graph) -> Result<Executable> {
         let plan = Arc::new(Plan::new(graph, &self.backend.target().at(self.precision))?);
+        let _room = claim_for_nodes(plan.values.len() + 3 * plan.steps.len())?;
         log::debug!("Plan for {}: {plan}", self.backend.device());
         let mut stable = vec![false; plan.slots.len()];
         for value in plan.values.iter().filter(|value| value.stable) {
@@ -94,6 +99,7 @@ impl Constants {
         self.for_deferred = None;
         let is_first = self.sources.is_none();
         if self.sources.as_deref() != Some(sources) {
+            let _room = headroom::claim(4 * plan.values.len() * size_of::<Lineage>(), 4)?;
             let (values, lineage) = self.genealogy.trace(sources.to_vec());
             program.note_lineages(&values);
             (self.sources, self.lineage) = (Some(sources.to_vec()), lineage);

@@ -9,7 +9,7 @@ use super::executable::Machine;
 use crate::ir::{Graph, Op, Slot, Stage};
 use crate::memory::Snapshot;
 use crate::plan::prune;
-use crate::{Backend, Precision, Result, Storage, error};
+use crate::{Backend, Precision, Result, Storage, error, ir::claim_for_nodes};
 
 /// What a slot held when the pass began.
 #[derive(Clone)]
@@ -70,6 +70,7 @@ impl Replay {
         if !results.contains_key(&slot) {
             // Who reads one blob often reads them all, so all data, or all diffs, are recomputed at once.
             let same_kind = |other: Slot, _| matches!(other, Slot::Diff(_)) == matches!(slot, Slot::Diff(_));
+            drop(claim_for_nodes(2 * self.graph.values.len())?);
             results.extend(self.run(subgraph(&self.graph, same_kind))?);
         }
         results.get(&slot).cloned().ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
 use ferrocaffe_proto::weights::{StoredBlob, StoredLayer};
-use ferrocaffe_proto::{files, weights};
+use ferrocaffe_proto::{files, headroom, weights};
 
 use super::{Net, NetLayer};
 use crate::layers::batch_norm;
@@ -102,7 +102,10 @@ impl Net {
             self.params()[layer.param_indices[position]].set_lacks_weights(false);
             Result::<()>::Ok(())
         };
-        self.exclusively(|| loads.into_iter().try_for_each(load))?;
+        self.exclusively(|| {
+            loads.iter().try_for_each(|load| load.layer.params()[load.position].data().reserve())?;
+            loads.into_iter().try_for_each(load)
+        })?;
         unscaled.into_iter().for_each(|param| self.params()[param].set_lacks_weights(false));
         if !untouched.is_empty() {
             log::warn!("{source} has no weights for these layers, which keep theirs: {}", untouched.join(", "));
@@ -170,6 +173,7 @@ impl Net {
 
     /// The net with its weights, as a `.caffemodel` holds it.
     pub fn to_proto(&self, with_diff: bool) -> Result<NetParameter> {
+        let _room = headroom::claim_for_layers(self.layers().iter().map(|layer| &layer.definition), 2)?;
         let with_weights = |layer: &NetLayer| {
             let blobs = layer.params().iter().map(|blob| Ok(blob.to_stored(with_diff)?.into_proto()));
             Ok(LayerParameter { blobs: blobs.collect::<Result<_>>()?, ..layer.definition.clone() })
@@ -185,6 +189,7 @@ impl Net {
 
     /// Writes the weights in Caffe's HDF5 layout, atomically.
     pub fn save_hdf5(&self, path: &Path, with_diff: bool) -> Result<()> {
+        let _room = headroom::claim(self.params().len() * 512, self.params().len() * 3)?;
         let stored = |(index, layer): (usize, &NetLayer)| {
             let owned = |(position, blob): (usize, &Blob)| {
                 self.owns(index, position).then(|| blob.to_stored(with_diff)).transpose()

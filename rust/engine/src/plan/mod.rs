@@ -27,7 +27,7 @@ use std::ops::Range;
 
 pub use crate::ir::Stage;
 use crate::ir::{Convolution, Graph, Layout, Lrn, Node, Op, Pooling, Slot, Tensor, ValueId};
-use crate::{Precision, Result, shape};
+use crate::{Precision, Result, ir::claim_for_nodes, shape};
 pub use chains::{Chaining, MAX_CHAIN};
 pub use parts::Parting;
 pub(crate) use prune::prune;
@@ -182,6 +182,7 @@ pub struct Plan {
 impl Plan {
     /// Plans the computation of the graph's outputs.
     pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
+        let _room = claim_for_nodes(3 * graph.values.len())?;
         prune(&mut graph);
         let graph = covariance::rewrite(graph, target.normalises_by_covariance)?;
         let mut graph = moments::expand(graph, target.has_moments)?;
@@ -222,7 +223,7 @@ impl Plan {
         }
         layout::choose(&mut graph, target);
         if let Some(parting) = target.parting {
-            parts::cut(&mut graph, parting);
+            parts::cut(&mut graph, parting)?;
         }
         if target.byte_winners {
             elements::narrow_winners(&mut graph);

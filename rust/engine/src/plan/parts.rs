@@ -7,6 +7,8 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use crate::Result;
+use crate::ir::claim_for_nodes;
 use crate::ir::{Binary, Epilogue, Formula, Graph, Node, Op, Reduction, Term, ValueId};
 
 /// Each part adds its steps to the plan.
@@ -39,8 +41,8 @@ struct Form {
 }
 
 /// Call it once the layouts are chosen, while all elements are f32.
-pub(super) fn cut(graph: &mut Graph, Parting { cached_bytes, least_gain }: Parting) {
-    let Some(batch) = graph.nodes.iter().find_map(|node| batch_of(&node.op)) else { return };
+pub(super) fn cut(graph: &mut Graph, Parting { cached_bytes, least_gain }: Parting) -> Result<()> {
+    let Some(batch) = graph.nodes.iter().find_map(|node| batch_of(&node.op)) else { return Ok(()) };
     let schedule = Schedule::new(graph, batch);
     let repeated = schedule.repeated(graph).count();
     let images = schedule.peak_bytes(graph);
@@ -52,8 +54,10 @@ pub(super) fn cut(graph: &mut Graph, Parting { cached_bytes, least_gain }: Parti
         && least_gain * schedule.joined_bytes(graph) <= images
         && !graph.nodes.iter().zip(&schedule.nodes).any(is_check)
     {
+        let _room = claim_for_nodes(4 * parts * repeated)?;
         schedule.repeat(graph, batch, parts);
     }
+    Ok(())
 }
 
 fn batch_of(op: &Op) -> Option<usize> {

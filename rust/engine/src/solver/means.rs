@@ -1,5 +1,7 @@
 //! A test net's loss and outputs, averaged over its passes.
 
+use ferrocaffe_proto::headroom;
+
 use super::report::{Score, scores};
 use crate::{Net, Result};
 
@@ -41,6 +43,8 @@ impl Means {
             self.loss.add(net.forward()?, 1.0);
             let scores = scores(net)?;
             if self.outputs.is_empty() {
+                let count: usize = scores.iter().map(|score| score.values.len()).sum();
+                let _room = headroom::claim(count * size_of::<Mean>(), 2 * scores.len())?;
                 self.outputs.extend(scores.iter().map(|score| Output {
                     name: score.name.clone(),
                     loss_weight: score.loss_weight,

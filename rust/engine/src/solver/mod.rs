@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use exchange::Membership;
 pub use exchange::{Bucket, Exchange, OnHost, last_uses};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::upgrade;
 pub use means::Means;
@@ -74,7 +75,9 @@ impl Solver {
 
     /// A solver whose training net reads only a share of the data.
     fn sharing(param: &SolverParameter, options: NetOptions, share: Share) -> Result<Self> {
-        let mut param = param.clone();
+        let inline = param.net_param.iter().chain(&param.train_net_param).chain(&param.test_net_param);
+        let room: Result<Vec<_>, _> = inline.map(|net| headroom::claim_for_net(net, 1)).collect();
+        let mut param = room.map(|_room| param.clone())?;
         upgrade::solver(&mut param).map_err(|cause| error!(Definition, "{cause}"))?;
         let algorithm = Algorithm::named(param.r#type())?;
         check(algorithm, &param)?;
@@ -85,6 +88,7 @@ impl Solver {
         let test_nets = nets::test_nets(&param, &options)?;
         test_nets.iter().try_for_each(|test_net| test_net.share_weights_with(&net))?;
 
+        let _room = headroom::claim(net.params().len() * 2048, net.params().len() * 12)?;
         let shapes = (0..algorithm.histories()).flat_map(|_| net.params()).map(|param| param.blob.shape());
         let history = shapes.map(|shape| Blob::new(&shape)).collect::<Result<Vec<_>>>()?;
         let ids = history.iter().map(|blob| net.attach(blob.clone())).collect::<Result<Vec<_>>>()?;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{NetParameter, NetState, Phase, SolverParameter};
 
 use crate::{Net, NetOptions, Result, context, ensure, error};
@@ -56,7 +57,7 @@ fn build(
     options: &NetOptions,
 ) -> Result<Net> {
     let mut definition = match origin {
-        Origin::Inline(definition) => definition.clone(),
+        Origin::Inline(definition) => headroom::claim_for_net(definition, 1).map(|_room| definition.clone())?,
         Origin::File(path) => files::read_net(Path::new(path))?,
     };
     // The solver's state wins over the net's own, which wins over the default phase.

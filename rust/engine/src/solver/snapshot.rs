@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use ferrocaffe_proto::schema::SolverState;
 use ferrocaffe_proto::schema::solver_parameter::SnapshotFormat;
+use ferrocaffe_proto::schema::{BlobProto, SolverState};
 use ferrocaffe_proto::weights::StoredBlob;
-use ferrocaffe_proto::{files, snapshot};
+use ferrocaffe_proto::{files, headroom, snapshot};
 
 use super::Solver;
 use super::report::Meter;
@@ -36,26 +36,33 @@ impl Solver {
     pub fn snapshot(&self) -> Result<SnapshotFiles> {
         let _turn = self.0.turn.lock();
         let (param, paths) = (self.param(), self.snapshot_files());
-        let history = self.history().iter().map(|blob| Ok(blob.to_stored(false)?.into_proto()));
         let whole =
             |number: usize| i32::try_from(number).map_err(|_| error!(State, "a snapshot cannot count to {number}"));
-        let state = SolverState {
+        let counters = SolverState {
             iter: Some(whole(self.iteration())?),
             learned_net: Some(paths.weights.display().to_string()),
-            history: history.collect::<Result<_>>()?,
+            history: Vec::new(),
             current_step: Some(whole(self.0.state.lock().current_step)?),
+        };
+        // The history is copied only when the copy of the weights is gone.
+        let state = || {
+            let mut history = headroom::try_with_capacity(self.history().len())?;
+            for blob in self.history() {
+                history.push(blob.to_stored(false)?.into_proto());
+            }
+            Result::<_>::Ok(SolverState { history, ..counters })
         };
         let (weights_file, state_file) = (paths.weights.display(), paths.state.display());
         if param.snapshot_format() == SnapshotFormat::Hdf5 {
             log::info!("Snapshotting to HDF5 file {weights_file}");
             self.net().save_hdf5(&paths.weights, param.snapshot_diff())?;
             log::info!("Snapshotting solver state to HDF5 file {state_file}");
-            snapshot::write_state_hdf5(&state, &paths.state)?;
+            snapshot::write_state_hdf5(&state()?, &paths.state)?;
         } else {
             log::info!("Snapshotting to binary proto file {weights_file}");
             files::write_binary(&self.net().to_proto(param.snapshot_diff())?, &paths.weights)?;
             log::info!("Snapshotting solver state to binary proto file {state_file}");
-            files::write_binary(&state, &paths.state)?;
+            files::write_binary(&state()?, &paths.state)?;
         }
         Ok(paths)
     }
@@ -63,12 +70,14 @@ impl Solver {
     /// Resumes from a `.solverstate` of either format. After an error the solver is as it was.
     pub fn restore(&self, path: &Path) -> Result<()> {
         let _turn = self.0.turn.lock();
-        let state = snapshot::read_state(path)?;
-        let history = self.checked_history(&state).map_err(|error| error.within(path.display()))?;
+        let mut state = snapshot::read_state(path)?;
+        let history =
+            self.checked_history(std::mem::take(&mut state.history)).map_err(|error| error.within(path.display()))?;
         let count = |name: &str, number: i32| {
             usize::try_from(number).map_err(|_| error!(File, "{}: its {name} is {number}", path.display()))
         };
         let (iteration, current_step) = (count("iter", state.iter())?, count("current_step", state.current_step())?);
+        self.history().iter().try_for_each(|blob| blob.data().reserve())?;
         if let Some(weights) = &state.learned_net {
             self.net().load_weights(&locate(Path::new(weights), path))?;
         }
@@ -78,15 +87,16 @@ impl Solver {
         Ok(())
     }
 
-    fn checked_history(&self, state: &SolverState) -> Result<Vec<StoredBlob>> {
-        let (given, needed, name) = (state.history.len(), self.history().len(), self.algorithm().name());
+    fn checked_history(&self, history: Vec<BlobProto>) -> Result<Vec<StoredBlob>> {
+        let (given, needed, name) = (history.len(), self.history().len(), self.algorithm().name());
         ensure!(given == needed, Shape, "it has {given} blobs of history, but {name} on this net has {needed}");
         let checked = |(index, (proto, blob)): (usize, (_, &crate::Blob))| {
-            let stored = StoredBlob::from_proto(proto)?;
+            let stored = StoredBlob::from_proto(&proto)?;
             blob.check_fits(&stored).map_err(|error| error.within(format_args!("history {index}")))?;
             Ok(stored)
         };
-        state.history.iter().zip(self.history()).enumerate().map(checked).collect()
+        let _room = headroom::claim(2 * given * size_of::<StoredBlob>(), given)?;
+        history.into_iter().zip(self.history()).enumerate().map(checked).collect()
     }
 }
 

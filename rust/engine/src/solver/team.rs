@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::thread;
 
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::SolverParameter;
 use parking_lot::{Condvar, Mutex, RwLock};
 
@@ -104,6 +105,7 @@ pub fn connect_on_host(size: usize) -> Connect {
     Box::new(move |rank, meeting| {
         let posted = posted.clone();
         Ok(Box::new(OnHost(move |values: &mut [f32]| {
+            headroom::check(size_of_val(values), 1)?;
             values.clone_into(&mut posted[rank].write());
             meeting.attend()?;
             // All add in one order, so that their weights stay equal to the last bit.

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::{Blob, Storage, ensure};
 use ferrocaffe_proto::weights::StoredBlob;
-use prost::Message;
 
-use super::engine::decode;
+use super::engine::{decode, encode};
 use crate::convert::Stateless;
 
 pub(super) fn part(blob: &Blob, diff: bool) -> Storage {
@@ -36,7 +35,7 @@ natives! {
     }
 
     fn toProto(_this: Stateless, blob: Arc<Blob>, with_diff: bool) -> Vec<u8> {
-        Ok(blob.to_stored(with_diff)?.into_proto().encode_to_vec())
+        encode(&blob.to_stored(with_diff)?.into_proto())
     }
 
     fn fromProto(_this: Stateless, blob: Arc<Blob>, wire: Vec<u8>, reshape: bool) {

@@ -12,11 +12,12 @@ use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::{count, describe};
 use ferrocaffe_engine::{Blob, Phase, Result, context, ensure, error};
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::Datum;
 use parking_lot::Mutex;
 use prost::Message;
 
-use super::engine::decode;
+use super::engine::{decode, encode};
 use crate::convert::Stateless;
 
 struct DataTransformer {
@@ -31,6 +32,7 @@ struct DatabasePart(Mutex<Cursor>);
 
 /// A record in the layout that `DataOps.nextSample` describes.
 fn sample(record: &Record) -> Result<Vec<u8>> {
+    let _room = headroom::claim(4 * record.value.len(), 4)?;
     let datum = Datum::decode(&record.value[..]).map_err(|cause| error!(File, "it is not a Datum: {cause}"))?;
     let (form, values) = if datum.encoded() {
         (2, datum.data().to_vec())
@@ -81,16 +83,16 @@ natives! {
             size: (height > 0 && width > 0).then_some((height as usize, width as usize)),
             encoding: (!encoding.is_empty()).then(|| Encoding::named(&encoding)).transpose()?,
         };
-        Ok(datum::from_image_file(Path::new(&path), label, options)?.encode_to_vec())
+        encode(&datum::from_image_file(Path::new(&path), label, options)?)
     }
 
     fn readFile(_this: Stateless, path: String, label: i32) -> Vec<u8> {
-        Ok(datum::encoded(files::read_bytes(Path::new(&path))?, label).encode_to_vec())
+        encode(&datum::encoded(files::read_bytes(Path::new(&path))?, label))
     }
 
     fn decodeDatum(_this: Stateless, wire: Vec<u8>, native: bool, color: bool) -> Vec<u8> {
         let mode = if native { ColorMode::Native } else { ColorMode::color_if(color) };
-        Ok(datum::decoded(&decode(&wire)?, mode, "the encoded Datum")?.encode_to_vec())
+        encode(&*datum::decoded(&decode(&wire)?, mode, "the encoded Datum")?)
     }
 
     fn newTransformer(_this: Stateless, wire: Vec<u8>, phase: i32) -> Arc<DataTransformer> {
@@ -148,11 +150,14 @@ natives! {
     }
 
     fn firstShape(_this: Stateless, path: String) -> Vec<usize> {
-        let shape = |record: Record| {
-            let stored = Datum::decode(&record.value[..]).ok()?;
-            datum::shape(&*datum::decoded(&stored, ColorMode::Native, "").ok()?).ok()
-        };
-        Ok(Cursor::open(Path::new(&path))?.next_record()?.and_then(shape).map(Vec::from).unwrap_or_default())
+        let Some(record) = Cursor::open(Path::new(&path))?.next_record()? else { return Ok(Vec::new()) };
+        let _room = headroom::claim(3 * record.value.len(), 2)?;
+        let Ok(stored) = Datum::decode(&record.value[..]) else { return Ok(Vec::new()) };
+        match datum::decoded(&stored, ColorMode::Native, "") {
+            Ok(decoded) => Ok(datum::shape(&decoded).map(Vec::from).unwrap_or_default()),
+            Err(cause @ ferrocaffe_proto::Error::OutOfMemory(_)) => Err(cause.into()),
+            Err(_) => Ok(Vec::new()),
+        }
     }
 
     fn advance(_this: Stateless, cursor: Arc<DatabaseCursor>, rewind: bool) {
@@ -172,7 +177,7 @@ natives! {
     fn record(_this: Stateless, cursor: Arc<DatabaseCursor>, key: bool) -> Vec<u8> {
         let (_, record) = &*cursor.0.lock();
         let record = record.as_ref().ok_or_else(|| error!(State, "the cursor is past the last record"))?;
-        Ok(if key { record.key.clone() } else { record.value.clone() })
+        Ok(headroom::try_copy(if key { &record.key } else { &record.value })?)
     }
 
     fn newWriter(_this: Stateless, path: String, backend: String, create: bool) -> Arc<DatabaseWriter> {
@@ -181,7 +186,9 @@ natives! {
     }
 
     fn stage(_this: Stateless, writer: Arc<DatabaseWriter>, key: Vec<u8>, value: Vec<u8>) {
-        writer.0.lock().1.push(Record { key, value });
+        let (_, staged) = &mut *writer.0.lock();
+        headroom::try_reserve(staged, 1)?;
+        staged.push(Record { key, value });
         Ok(())
     }
 

@@ -4,16 +4,17 @@ use std::collections::HashSet;
 
 use ferrocaffe_engine::{Phase, Result, ensure, error, layers_in_state, solver};
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, SolverParameter};
-use ferrocaffe_proto::{text, upgrade};
-use prost::{Message, Name};
+use ferrocaffe_proto::{headroom, text, upgrade};
+use prost::Name;
 
-use super::engine::decode;
+use super::engine::{decode, encode, malformed};
 use crate::convert::Stateless;
 
 const READERS: [&str; 4] = ["Data", "HDF5Data", "ImageData", "WindowData"];
 
 /// Only the layers of the phase, under the state that a solver gives it.
 fn in_phase(mut net: NetParameter, solver: &SolverParameter, test: bool) -> Result<NetParameter> {
+    let _room = headroom::claim_for_net(&net, 2)?;
     upgrade::net(&mut net).map_err(|cause| error!(Definition, "{cause}"))?;
     let mut state = net.state.take().unwrap_or_default();
     let given = if test { solver.test_state.first() } else { solver.train_state.as_ref() };
@@ -124,9 +125,9 @@ natives! {
 
     fn parseSolver(_this: Stateless, contents: Vec<u8>, source: String) -> Vec<u8> {
         let wire = text::to_binary(SolverParameter::NAME, &contents, &source);
-        let mut solver: SolverParameter = decode(&wire.map_err(|cause| error!(Definition, "{cause}"))?)?;
+        let mut solver: SolverParameter = decode(&wire.map_err(malformed)?)?;
         upgrade::solver(&mut solver).map_err(|cause| error!(Definition, "{source}: {cause}"))?;
-        Ok(solver.encode_to_vec())
+        encode(&solver)
     }
 
     fn setting(_this: Stateless, wire: Vec<u8>, name: String) -> String {
@@ -151,13 +152,13 @@ natives! {
     fn inlineNet(_this: Stateless, wire: Vec<u8>, test: bool) -> Vec<u8> {
         let solver: SolverParameter = decode(&wire)?;
         let net = if test { solver.test_net_param.into_iter().next() } else { solver.train_net_param.or(solver.net_param) };
-        Ok(net.unwrap_or_default().encode_to_vec())
+        encode(&net.unwrap_or_default())
     }
 
     fn fedNet(_this: Stateless, net: Vec<u8>, solver: Vec<u8>, test: bool, sample: Vec<usize>) -> Vec<u8> {
         let mut net = in_phase(decode(&net)?, &decode(&solver)?, test)?;
         net.layer.iter_mut().try_for_each(|layer| as_input(layer, &sample))?;
-        Ok(net.encode_to_vec())
+        encode(&net)
     }
 
     fn imageLayer(_this: Stateless, net: Vec<u8>, solver: Vec<u8>, test: bool) -> Vec<String> {
@@ -178,7 +179,7 @@ natives! {
         let mut solver = solver::silenced(&decode(&solver)?);
         (solver.net, solver.train_net, solver.train_net_param, solver.train_state) = (None, None, None, None);
         (solver.net_param, solver.snapshot_prefix) = (Some(decode(&net)?), Some(snapshot_prefix));
-        Ok(solver.encode_to_vec())
+        encode(&solver)
     }
 
     fn predictions(_this: Stateless, net: Vec<u8>) -> Vec<String> {
@@ -187,6 +188,7 @@ natives! {
 
     fn prune(_this: Stateless, net: Vec<u8>, blobs: Vec<String>) -> Vec<u8> {
         let net: NetParameter = decode(&net)?;
-        Ok(NetParameter { layer: needed_for(net.layer, blobs)?, ..net }.encode_to_vec())
+        let _room = headroom::claim_for_net(&net, 2)?;
+        encode(&NetParameter { layer: needed_for(net.layer, blobs)?, ..net })
     }
 }

@@ -7,7 +7,7 @@ use ferrocaffe_engine::context::{self, Mode};
 use ferrocaffe_engine::{Blob, Error, Net, NetOptions, Result, Solver, ensure, error, memory, settings};
 use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
 use ferrocaffe_proto::schema::{NetParameter, Phase, SolverParameter};
-use ferrocaffe_proto::{SchemaMessage, files, text, upgrade};
+use ferrocaffe_proto::{SchemaMessage, files, headroom, text, upgrade};
 use prost::Message;
 
 use super::{FOLLOW_THREAD, device_code, device_from};
@@ -18,11 +18,15 @@ use crate::handles::HANDLES;
 use crate::reclaimer::Reclaimer;
 
 /// Java tells a message that is wrong from a file that cannot be read.
-fn malformed(error: ferrocaffe_proto::Error) -> Error {
+pub(super) fn malformed(error: ferrocaffe_proto::Error) -> Error {
     match error {
         ferrocaffe_proto::Error::Format(cause) => error!(Definition, "{cause}"),
         other => other.into(),
     }
+}
+
+pub(super) fn encode(message: &impl Message) -> Result<Vec<u8>> {
+    Ok(ferrocaffe_proto::encode(message)?)
 }
 
 pub(super) fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
@@ -110,7 +114,7 @@ natives! {
     }
 
     fn readSolver(_this: Stateless, path: String) -> Vec<u8> {
-        Ok(files::read_solver(Path::new(&path)).map_err(malformed)?.encode_to_vec())
+        encode(&files::read_solver(Path::new(&path)).map_err(malformed)?)
     }
 
     fn writeFile(_this: Stateless, path: String, contents: Vec<u8>) {
@@ -119,14 +123,15 @@ natives! {
 
     fn upgradeNet(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
         let mut net = decode(&wire)?;
+        let _room = headroom::claim_for_net(&net, 1)?;
         upgrade::net(&mut net).map_err(malformed)?;
-        Ok(net.encode_to_vec())
+        encode(&net)
     }
 
     fn upgradeSolver(_this: Stateless, wire: Vec<u8>) -> Vec<u8> {
         let mut solver = decode(&wire)?;
         upgrade::solver(&mut solver).map_err(malformed)?;
-        Ok(solver.encode_to_vec())
+        encode(&solver)
     }
 
     fn withState(_this: Stateless, wire: Vec<u8>, phase: i32, level: i32, stages: Vec<String>) -> Vec<u8> {
@@ -135,7 +140,7 @@ natives! {
         let state = net.state.get_or_insert_default();
         (state.phase, state.level) = (Some(phase), Some(level));
         state.stage.extend(stages);
-        Ok(net.encode_to_vec())
+        encode(&net)
     }
 
     fn newBlob(_this: Stateless, shape: Vec<usize>) -> Arc<Blob> {

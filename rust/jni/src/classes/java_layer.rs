@@ -4,12 +4,14 @@ use std::iter;
 use std::sync::Arc;
 
 use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup, registry};
-use ferrocaffe_engine::{Blob, Result, Shape, error};
+use ferrocaffe_engine::{Blob, Result, Shape};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::FillerParameter;
 use ferrocaffe_proto::text;
 use jni::objects::{JIntArray, JString, JValue};
 use jni::{jni_sig, jni_str};
 
+use super::engine::malformed;
 use crate::callback::{JavaObject, KeptByJava};
 use crate::convert::{FromJava, IntoJava, Stateless};
 
@@ -29,6 +31,7 @@ struct JavaLayer {
 
 fn create(factory: &JavaObject, setup: &mut Setup<'_>) -> Result<Logic> {
     let definition = setup.definition;
+    let _room = headroom::claim_for_layers([definition], 4)?;
     let argument = definition.python_param.as_ref().map_or("", |param| param.param_str());
     let texts = vec![definition.name().to_owned(), argument.to_owned(), text::print(definition)];
     let shapes: Vec<usize> =
@@ -59,8 +62,8 @@ impl JavaLayer {
         }
         for index in 0..count {
             let (shape, filler) = self.parameter(index)?;
-            let filler: FillerParameter = text::parse(filler.as_bytes(), &format!("the filler of parameter {index}"))
-                .map_err(|cause| error!(Definition, "{cause}"))?;
+            let filler: FillerParameter =
+                text::parse(filler.as_bytes(), &format!("the filler of parameter {index}")).map_err(malformed)?;
             setup.add_param(shape, Some(&filler));
         }
         Ok(())

@@ -4,16 +4,24 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferrocaffe_engine::{Blob, Net, NetLayer, Result, error};
-use prost::Message;
+use ferrocaffe_proto::headroom;
 
 use super::device_code;
+use super::engine::encode;
 
 pub(super) fn layer(net: &Net, index: usize) -> Result<&NetLayer> {
     net.layers().get(index).ok_or_else(|| error!(InvalidArgument, "the net has no layer {index}"))
 }
 
-fn handles<'a>(blobs: impl IntoIterator<Item = &'a Blob>) -> Result<Vec<Arc<Blob>>> {
-    Ok(blobs.into_iter().cloned().map(Arc::new).collect())
+/// A list for Java, of names or handles.
+fn list<T, U>(items: impl Iterator<Item = T> + Clone, make: impl Fn(T) -> U) -> Result<Vec<U>> {
+    let count = items.clone().count();
+    let _room = headroom::claim(count * 256, count)?;
+    Ok(items.map(make).collect())
+}
+
+pub(super) fn handles<'a>(blobs: impl Iterator<Item = &'a Blob> + Clone) -> Result<Vec<Arc<Blob>>> {
+    list(blobs, |blob| Arc::new(blob.clone()))
 }
 
 natives! {
@@ -74,7 +82,7 @@ natives! {
     }
 
     fn toProto(net: Arc<Net>, with_diff: bool) -> Vec<u8> {
-        Ok(net.to_proto(with_diff)?.encode_to_vec())
+        encode(&net.to_proto(with_diff)?)
     }
 
     fn save(net: Arc<Net>, path: String) {
@@ -110,7 +118,7 @@ natives! {
     }
 
     fn layerNames(net: Arc<Net>) -> Vec<String> {
-        Ok(net.layers().iter().map(|layer| layer.name().to_owned()).collect())
+        list(net.layers().iter(), |layer| layer.name().to_owned())
     }
 
     fn layerType(net: Arc<Net>, index: usize) -> String {
@@ -118,11 +126,11 @@ natives! {
     }
 
     fn layerDefinition(net: Arc<Net>, index: usize) -> Vec<u8> {
-        Ok(layer(&net, index)?.definition.encode_to_vec())
+        encode(&layer(&net, index)?.definition)
     }
 
     fn fetchBlobNames(net: Arc<Net>) -> Vec<String> {
-        Ok(net.blobs().iter().map(|named| named.name.clone()).collect())
+        list(net.blobs().iter(), |named| named.name.clone())
     }
 
     fn fetchBlobs(net: Arc<Net>) -> Vec<Arc<Blob>> {

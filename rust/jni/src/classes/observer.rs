@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::solver::{Action, Observer, Progress, TestResult};
 use ferrocaffe_engine::{Error, Result, Solver};
+use ferrocaffe_proto::headroom;
 use jni::objects::{JFloatArray, JValue};
 use jni::strings::JNIStr;
 use jni::{jni_sig, jni_str};
@@ -62,7 +63,8 @@ impl Observer for JavaObserver {
     fn on_test(&mut self, result: &TestResult) -> Result<()> {
         let names: Vec<String> = result.scores.iter().map(|score| score.name.clone()).collect();
         let counts: Vec<usize> = result.scores.iter().map(|score| score.values.len()).collect();
-        let values: Vec<f32> = result.scores.iter().flat_map(|score| &score.values).copied().collect();
+        let mut values: Vec<f32> = headroom::try_with_capacity(counts.iter().sum())?;
+        values.extend(result.scores.iter().flat_map(|score| &score.values));
         self.observer.call(|env, this| {
             let (names, counts) = (names.into_java(env)?, counts.into_java(env)?);
             values.len().into_java(env)?;

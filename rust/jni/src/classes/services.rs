@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::Signals;
 use ferrocaffe_data::mean;
-use ferrocaffe_engine::{Blob, Net, Solver, error, memory, strip_weights};
+use ferrocaffe_engine::{Blob, Net, Solver, memory, strip_weights};
 use ferrocaffe_proto::schema::NetParameter;
 use ferrocaffe_proto::{text, upgrade};
-use prost::{Message, Name};
+use prost::Name;
 
-use super::engine::decode;
+use super::engine::{decode, encode, malformed};
 use crate::convert::Stateless;
 
 static SIGNALS: Signals = Signals { interrupt: AtomicBool::new(false), hangup: AtomicBool::new(false) };
@@ -37,11 +37,11 @@ natives! {
         let mut net: NetParameter = decode(&wire)?;
         upgrade::net(&mut net)?;
         strip_weights(&mut net);
-        Ok(net.encode_to_vec())
+        encode(&net)
     }
 
     fn parseNet(_this: Stateless, contents: Vec<u8>, source: String) -> Vec<u8> {
-        text::to_binary(NetParameter::NAME, &contents, &source).map_err(|cause| error!(Definition, "{cause}"))
+        text::to_binary(NetParameter::NAME, &contents, &source).map_err(malformed)
     }
 
     fn loadWeights(_this: Stateless, net: Arc<Net>, path: String) -> Vec<String> {

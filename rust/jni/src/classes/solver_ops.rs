@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::solver::Algorithm;
 use ferrocaffe_engine::{Blob, Solver};
-use prost::Message;
 
-use super::engine::decode;
+use super::engine::{decode, encode};
+use super::net::handles;
 use crate::convert::Stateless;
 
 natives! {
@@ -21,7 +21,7 @@ natives! {
     }
 
     fn param(_this: Stateless, solver: Arc<Solver>) -> Vec<u8> {
-        Ok(solver.param().encode_to_vec())
+        encode(&*solver.param())
     }
 
     fn setParam(_this: Stateless, solver: Arc<Solver>, wire: Vec<u8>) {
@@ -42,6 +42,6 @@ natives! {
     }
 
     fn fetchHistory(_this: Stateless, solver: Arc<Solver>) -> Vec<Arc<Blob>> {
-        Ok(solver.history().iter().cloned().map(Arc::new).collect())
+        handles(solver.history().iter())
     }
 }

@@ -1,6 +1,7 @@
 //! SSD's PriorBox and DetectionOutput.
 
 use ferrocaffe_engine::{Device, Net, NetOptions, Result};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::prior_box_parameter::CodeType;
 use ferrocaffe_proto::schema::{DetectionOutputParameter, NetParameter, PriorBoxParameter};
 use ferrocaffe_proto::text;
@@ -127,6 +128,7 @@ pub fn detection_output<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
         [param.nms_param.and_then(|nms| nms.top_k).filter(|&count| count > 0), param.keep_top_k]
             .map(|limit| limit.filter(|&count| count >= 0).unwrap_or(i32::MAX) as usize);
 
+    let _room = headroom::claim(2 * classes * size_of::<f32>(), 2)?;
     let handicap = |label: usize| if label as i64 == i64::from(param.background_label_id()) { LOWEST } else { 0.0 };
     let handicaps = graph.floats("background", &[classes], &(0..classes).map(handicap).collect::<Vec<_>>());
     let all_scores = (io.bottoms[1].reshape(&[0, -1, classes as i64]) + handicaps).transpose([0, 2, 1]);

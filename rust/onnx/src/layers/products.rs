@@ -1,6 +1,7 @@
 //! Convolutions, matrix products and look-ups.
 
 use ferrocaffe_engine::{Result, shape};
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::ConvolutionParameter;
 
 use super::Tops;
@@ -75,6 +76,7 @@ pub fn im2col<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     let (channels, taps) = (io.pin(&io.shape()[window.channel_axis]), shape::count(&window.kernel));
     let shape = [&[channels * taps, 1], &window.kernel[..]].concat();
     shape::check(&shape)?;
+    let _room = headroom::claim(3 * shape::count(&shape) * size_of::<f32>(), 3)?;
     let identity: Vec<f32> = (0..taps * taps).map(|index| u8::from(index / taps == index % taps).into()).collect();
     Ok(window.apply(io, "Conv", &[io.graph.floats("taps", &shape, &identity.repeat(channels))], channels))
 }

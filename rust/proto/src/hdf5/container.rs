@@ -9,7 +9,6 @@ use hdf5_core::jenkins_lookup3;
 use hdf5_pure::{FormatError, Source};
 
 use super::SIGNATURE;
-use crate::limits;
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -48,7 +47,9 @@ impl Bytes {
 
     pub fn read(&self, offset: u64, length: u64) -> Parsed<Vec<u8>> {
         self.check_range(offset, length)?;
-        let mut bytes = limits::try_with_capacity(length as usize)?;
+        // Headers are small, unless the file is damaged.
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(length as usize).map_err(|_| format!("a header claims {length} bytes"))?;
         bytes.resize(length as usize, 0);
         self.read_at(offset, &mut bytes).map_err(|cause| cause.to_string())?;
         Ok(bytes)

@@ -10,7 +10,7 @@ use hdf5_pure::Source;
 
 use super::container::{Bytes, Container, Parsed};
 use super::object::{self, Link, Object};
-use crate::{Error, Result, encoding, limits, sniff};
+use crate::{Error, Result, encoding, headroom, sniff};
 
 /// Soft and external links on the way to one object: the HDF5 library's limit.
 const MAX_LINKS: usize = 16;
@@ -49,9 +49,7 @@ impl OpenFile {
     }
 
     pub fn from_bytes(bytes: &[u8], source: &str) -> Result<Arc<OpenFile>> {
-        let mut copy = limits::try_with_capacity(bytes.len()).map_err(|cause| Error::format(source, cause))?;
-        copy.extend_from_slice(bytes);
-        OpenFile::new(Bytes::Memory(copy), None, source)
+        OpenFile::new(Bytes::Memory(headroom::try_copy(bytes)?), None, source)
     }
 
     fn new(bytes: Bytes, path: Option<PathBuf>, source: &str) -> Result<Arc<OpenFile>> {

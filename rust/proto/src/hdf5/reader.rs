@@ -7,7 +7,11 @@ use hdf5_pure::{Datatype, DatatypeByteOrder, Layout, Source};
 
 use super::links::{self, Node, OpenFile};
 use super::object::Object;
-use crate::{Error, Result, limits, wire};
+use crate::{
+    Error, Result,
+    headroom::{self, Claim},
+    limits, wire,
+};
 
 /// How deep groups may nest. Links can form a cycle, which this ends.
 const MAX_DEPTH: usize = 32;
@@ -15,6 +19,8 @@ const MAX_DEPTH: usize = 32;
 const MAX_COMPRESSION: u64 = 1100;
 /// Below this many bytes, a dataset may be larger than its file explains: unwritten parts take no room.
 const SMALL_DATASET: u64 = 64 << 20;
+/// What an open group or dataset holds, at most.
+const MEMBER_BYTES: usize = 4096;
 
 /// An HDF5 file open for reading. Datasets are read on demand.
 pub struct Reader {
@@ -65,6 +71,7 @@ impl Place {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader> {
+        headroom::check(MEMBER_BYTES, 256)?;
         Reader::new(OpenFile::open(path)?, &path.to_string_lossy())
     }
 
@@ -102,6 +109,8 @@ impl Group {
     }
 
     fn members<T>(&self, open: fn(&Group, &str) -> Result<Option<T>>) -> Result<Vec<(String, T)>> {
+        let count = self.node.names().count();
+        let _room = headroom::claim(count * MEMBER_BYTES, count * 16)?;
         let member = |name: &String| Ok(open(self, name)?.map(|member| (name.clone(), member)));
         self.node.names().map(member).filter_map(Result::transpose).collect()
     }
@@ -144,7 +153,7 @@ impl Dataset {
 
     /// All values, of any numeric type.
     pub fn read(&self) -> Result<Vec<f32>> {
-        let count = self.check_size()?;
+        let (count, _room) = self.check_size()?;
         let values = match self.place.call(|| self.dataset.datatype())? {
             // The library converts every number but a half.
             Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, layout }
@@ -158,17 +167,18 @@ impl Dataset {
     }
 
     pub(crate) fn read_integer(&self) -> Result<i32> {
-        self.check_size()?;
+        let _room = self.check_size()?;
         Ok(self.check_count(self.place.call(|| self.dataset.read_i32())?, 1)?[0])
     }
 
     pub(crate) fn read_string(&self) -> Result<String> {
-        self.check_size()?;
+        let _room = self.check_size()?;
         Ok(self.check_count(self.place.call(|| self.dataset.read_string())?, 1)?.swap_remove(0))
     }
 
-    /// Refuses a dataset that no blob can hold, that the file cannot, or that memory cannot.
-    fn check_size(&self) -> Result<usize> {
+    /// Refuses a dataset that no blob can hold, that the file cannot, or that memory cannot. Returns the number of
+    /// its values, and the room for reading them.
+    fn check_size(&self) -> Result<(usize, Claim)> {
         let count = limits::element_count(&self.shape()?).map_err(|cause| self.place.error(cause))?;
         let element_size = self.place.call(|| self.dataset.element_size())?;
         let (chunk, compression) = match self.place.call(|| self.dataset.layout())? {
@@ -183,10 +193,12 @@ impl Dataset {
             let size = self.file_size;
             return Err(self.place.error(format_args!("claims {bytes} bytes, in a file of {size}: it is damaged")));
         }
-        // The library allocates infallibly, so try the allocation first.
-        let wanted = usize::try_from(bytes).unwrap_or(usize::MAX).saturating_add(4 * count);
-        limits::try_with_capacity::<u8>(wanted).map_err(|cause| self.place.error(cause))?;
-        Ok(count)
+        // The library holds the stored bytes and the floats, and a chunk before, within and after its filters.
+        let chunk_bytes = chunk.saturating_mul(element_size);
+        let wanted = bytes.saturating_add(chunk_bytes.saturating_mul(4)).saturating_add(4 * count as u64);
+        let chunks = (count as u64).checked_div(chunk).unwrap_or(0) as usize;
+        let wanted = usize::try_from(wanted).unwrap_or(usize::MAX).saturating_add(256 * chunks);
+        Ok((count, headroom::claim(wanted, 16 + chunks)?))
     }
 
     /// The library makes room for a chunk before it looks whether the file has that many bytes.

@@ -1,7 +1,11 @@
 use std::path::Path;
 
 use super::headers::{self, Array, Element, MAX_NAME_BYTES, Member, Members};
-use crate::{Error, Result, encoding, files, limits};
+use crate::{
+    Error, Result, encoding, files,
+    headroom::{self, Claim},
+    limits,
+};
 
 /// Collects datasets under slash-separated names, then writes them atomically, without a copy of their values.
 pub struct Writer<'a> {
@@ -22,6 +26,11 @@ const MAX_NAME_PARTS: usize = 32;
 impl<'a> Writer<'a> {
     pub fn new(path: &'a Path) -> Self {
         Writer { path, root: Members::new(), contents: Vec::new(), value_bytes: 0 }
+    }
+
+    /// Claims room for the names and headers of so many groups and datasets. Their values are not copied.
+    pub(crate) fn claim_for(members: usize) -> Result<Claim> {
+        headroom::claim(members * 2048, members * 4)
     }
 
     pub fn add_floats(&mut self, name: &str, shape: &'a [usize], values: &'a [f32]) -> Result<()> {

@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use crate::descriptor::MessageType;
 use crate::limits::{Budget, MAX_TEXT_BYTES};
 use crate::schema::LayerParameter;
-use crate::{Error, Result, SchemaMessage, binary, encoding};
+use crate::{Error, Result, SchemaMessage, binary, encoding, headroom};
 
 pub use diagnostic::intended;
 pub use printer::general as with_significant_digits;
@@ -31,7 +31,7 @@ pub fn set_type_check(check: TypeCheck) {
 
 /// Parses a message, without upgrading it. `source` names the text in errors, which read `source:line:column: ...`.
 pub fn parse<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
-    M::decode(to_binary(M::NAME, bytes, source)?.as_slice()).map_err(|cause| Error::format(source, cause))
+    binary::decode(&to_binary(M::NAME, bytes, source)?, source)
 }
 
 /// Prints a message in the layout of protobuf's `DebugString`.
@@ -48,12 +48,17 @@ pub fn to_binary(message_name: &str, text: &[u8], source: &str) -> Result<Vec<u8
         return Err(Error::format(source, cause));
     }
     let text = encoding::decode(text, source)?;
+    // A message is copied into the one around it, in vectors that grow by doubling. In a list, `0,` can be 10 bytes.
+    let listed = text.iter().filter(|&&byte| byte == b',').count();
+    let _room = headroom::claim(4 * (text.len() + 8 * listed), 16)?;
     parser::parse(message, &text).map_err(|fault| diagnostic::report(&text, source, message, fault))
 }
 
 /// Prints the wire format of the message called `message_name`.
 pub fn from_binary(message_name: &str, wire: &[u8]) -> Result<String> {
     let message = MessageType::named(message_name)?;
+    // A float of 4 bytes takes a line of up to 32, in a string that grows by doubling.
+    let _room = headroom::claim(16 * wire.len(), 16)?;
     binary::check(message, wire, &mut Budget::default())
         .and_then(|()| printer::print(message, wire))
         .map_err(|cause| Error::format(message_name, cause))

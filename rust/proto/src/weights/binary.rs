@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use super::{StoredBlob, StoredLayer};
-use crate::encoding;
 use crate::limits::{Budget, MAX_AXES, MAX_BINARY_BYTES};
 use crate::wire::{Reader, Value, half};
+use crate::{Error, Result, encoding, headroom};
 
 /// The field numbers of a layer's name and blobs, in one version of the schema.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +20,7 @@ const CURRENT: Numbers = Numbers { name: 1, blobs: 7 };
 const V1: Numbers = Numbers { name: 4, blobs: 6 };
 const V0: Numbers = Numbers { name: 1, blobs: 50 };
 
-pub fn layers(bytes: &[u8]) -> Result<Vec<StoredLayer>, String> {
+pub fn layers(bytes: &[u8]) -> Result<Vec<StoredLayer>> {
     // A first pass refuses a truncated or overlong file before anything is copied.
     let mut budget = Budget::default();
     let mut records = Vec::new();
@@ -32,10 +32,12 @@ pub fn layers(bytes: &[u8]) -> Result<Vec<StoredLayer>, String> {
             _ => continue,
         }
         budget.add_layer()?;
+        headroom::try_reserve(&mut records, 1)?;
     }
     if records.is_empty() {
-        return Err("it holds no layers".into());
+        return Err(Error::Format("it holds no layers".into()));
     }
+    headroom::check(2 * records.len() * size_of::<StoredLayer>(), 1)?;
     records.into_iter().map(|(record, numbers)| layer(record, numbers, &mut budget)).collect()
 }
 
@@ -56,10 +58,14 @@ pub fn stream_layers(path: &Path) -> Option<Vec<StoredLayer>> {
         };
         let length = stream_varint(&mut file).filter(|&length| length <= size)?;
         record.clear();
-        record.try_reserve_exact(length as usize).ok()?;
+        if record.capacity() < length as usize {
+            drop(record);
+            record = headroom::try_with_capacity(length as usize).ok()?;
+        }
         (&mut file).take(length).read_to_end(&mut record).ok().filter(|&read| read as u64 == length)?;
         if let Some(numbers) = numbers {
             budget.add_layer().ok()?;
+            headroom::try_reserve(&mut layers, 1).ok()?;
             layers.push(layer(&record, numbers, &mut budget).ok()?);
         }
     }
@@ -73,7 +79,7 @@ fn stream_varint(file: &mut impl BufRead) -> Option<u64> {
     Reader(&bytes).varint().ok()
 }
 
-fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLayer, String> {
+fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLayer> {
     let (mut name, mut records) = (&[][..], Vec::new());
     let mut reader = Reader(bytes);
     while let Some(field) = reader.field()? {
@@ -82,19 +88,23 @@ fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLa
             (number, Value::Bytes(text)) if number == numbers.name => name = text,
             (number, Value::Bytes(record)) if number == numbers.blobs => {
                 budget.add_entries(1)?;
+                headroom::try_reserve(&mut records, 1)?;
                 records.push(record);
             }
             _ => {}
         }
     }
+    let _room = headroom::claim(4 * name.len() + 4 * records.len() * size_of::<StoredBlob>(), 2 + records.len())?;
     let name = encoding::string(name);
     let blobs = records.into_iter().enumerate().map(|(index, record)| {
-        blob(record).map(Some).map_err(|cause| format!("blob {index} of layer \"{name}\": {cause}"))
+        blob(record)
+            .map(Some)
+            .map_err(|error| error.restate(|cause| Error::Format(format!("blob {index} of layer \"{name}\": {cause}"))))
     });
-    Ok(StoredLayer { blobs: blobs.collect::<Result<_, _>>()?, name })
+    Ok(StoredLayer { blobs: blobs.collect::<Result<_>>()?, name })
 }
 
-pub fn blob(bytes: &[u8]) -> Result<StoredBlob, String> {
+pub fn blob(bytes: &[u8]) -> Result<StoredBlob> {
     let (mut legacy, mut dims) = ([None; 4], Vec::new());
     let (mut data, mut diff) = (Values::default(), Values::default());
     let mut reader = Reader(bytes);
@@ -113,7 +123,7 @@ pub fn blob(bytes: &[u8]) -> Result<StoredBlob, String> {
             _ => {}
         }
     }
-    StoredBlob::checked(legacy, &dims, data.finish()?, diff.finish()?)
+    Ok(StoredBlob::checked(legacy, &dims, data.finish()?, diff.finish()?)?)
 }
 
 /// The three ways to store a blob's data or diff. The raw one is from NVIDIA's fork, and OpenCV writes it too.
@@ -126,7 +136,7 @@ struct Values<'a> {
 }
 
 impl Values<'_> {
-    fn finish(mut self) -> Result<Vec<f32>, String> {
+    fn finish(mut self) -> Result<Vec<f32>> {
         if !self.doubles.is_empty() {
             return Ok(self.doubles);
         }
@@ -135,14 +145,16 @@ impl Values<'_> {
                 0 => append(self.raw, double, &mut self.singles)?,
                 1 => append(self.raw, f32::from_le_bytes, &mut self.singles)?,
                 2 => append(self.raw, half, &mut self.singles)?,
-                other => return Err(format!("its raw data has type {other}, not double (0), float (1) or half (2)")),
+                other => {
+                    return Err(format!("its raw data has type {other}, not double (0), float (1) or half (2)").into());
+                }
             }
         }
         Ok(self.singles)
     }
 }
 
-fn append_singles(value: Value, out: &mut Vec<f32>) -> Result<(), String> {
+fn append_singles(value: Value, out: &mut Vec<f32>) -> Result<()> {
     match value {
         Value::Bytes(packed) => append(packed, f32::from_le_bytes, out),
         Value::Fixed32(bytes) => append(&bytes, f32::from_le_bytes, out),
@@ -150,7 +162,7 @@ fn append_singles(value: Value, out: &mut Vec<f32>) -> Result<(), String> {
     }
 }
 
-fn append_doubles(value: Value, out: &mut Vec<f32>) -> Result<(), String> {
+fn append_doubles(value: Value, out: &mut Vec<f32>) -> Result<()> {
     match value {
         Value::Bytes(packed) => append(packed, double, out),
         Value::Fixed64(bytes) => append(&bytes, double, out),
@@ -158,11 +170,11 @@ fn append_doubles(value: Value, out: &mut Vec<f32>) -> Result<(), String> {
     }
 }
 
-fn append<const N: usize>(bytes: &[u8], convert: impl Fn([u8; N]) -> f32, out: &mut Vec<f32>) -> Result<(), String> {
+fn append<const N: usize>(bytes: &[u8], convert: impl Fn([u8; N]) -> f32, out: &mut Vec<f32>) -> Result<()> {
     let (values, []) = bytes.as_chunks::<N>() else {
-        return Err(format!("{} bytes are not a whole number of {N}-byte values", bytes.len()));
+        return Err(format!("{} bytes are not a whole number of {N}-byte values", bytes.len()).into());
     };
-    out.try_reserve(values.len()).map_err(|_| format!("out of memory: {} bytes wanted", 4 * values.len()))?;
+    headroom::try_reserve(out, values.len())?;
     out.extend(values.iter().map(|&value| convert(value)));
     Ok(())
 }

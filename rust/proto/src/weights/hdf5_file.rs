@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{StoredBlob, StoredLayer};
 use crate::hdf5::{Group, Reader, Writer};
 use crate::limits::Budget;
-use crate::{Error, Result, sniff};
+use crate::{Error, Result, headroom, sniff};
 
 /// More parameters than any layer has; it bounds what a dataset's name can make us allocate.
 const MAX_BLOB_INDEX: usize = 255;
@@ -37,6 +37,7 @@ pub fn read(file: &Reader) -> Result<Vec<StoredLayer>> {
         let Some(name) = name else { continue };
         let blobs = read_blobs(&data, diff.as_ref(), file.source(), &name)?;
         if is_leaf || !blobs.is_empty() {
+            headroom::try_reserve(&mut layers, 1)?;
             layers.push(StoredLayer { name, blobs });
         }
     }
@@ -65,6 +66,7 @@ fn read_blobs(data: &Group, diff: Option<&Group>, source: &str, layer: &str) -> 
 
 /// Writes weights as Caffe's HDF5 snapshots hold them, with the diffs of the blobs that have one.
 pub fn write_hdf5(layers: &[StoredLayer], path: &Path) -> Result<()> {
+    let _room = Writer::claim_for(layers.iter().map(|layer| 2 * (1 + layer.blobs.len())).sum())?;
     let mut file = Writer::new(path);
     file.add_group("data")?;
     for layer in layers.iter().filter(|layer| !layer.blobs.is_empty()) {

@@ -6,8 +6,9 @@ mod hdf5_file;
 use std::path::Path;
 
 use crate::schema::{BlobProto, BlobShape};
-use crate::{Error, Result, files, hdf5, limits, sniff};
+use crate::{Error, Result, files, hdf5, headroom, limits, sniff};
 
+pub(crate) use binary::blob as decode_blob;
 pub use hdf5_file::write_hdf5;
 
 /// A blob as a file holds it, in single precision.
@@ -32,12 +33,16 @@ impl StoredBlob {
     /// Checks the shape and that the values fill it.
     pub fn from_proto(proto: &BlobProto) -> Result<Self> {
         let values = |single: &[f32], double: &[f64]| match double {
-            [] => single.to_vec(),
-            _ => double.iter().map(|&value| value as f32).collect(),
+            [] => headroom::try_copy(single),
+            _ => {
+                let mut values = headroom::try_with_capacity(double.len())?;
+                values.extend(double.iter().map(|&value| value as f32));
+                Ok(values)
+            }
         };
         let legacy = [proto.num, proto.channels, proto.height, proto.width];
         let dims = proto.shape.as_ref().map_or(&[][..], |shape| &shape.dim);
-        let (data, diff) = (values(&proto.data, &proto.double_data), values(&proto.diff, &proto.double_diff));
+        let (data, diff) = (values(&proto.data, &proto.double_data)?, values(&proto.diff, &proto.double_diff)?);
         Self::checked(legacy, dims, data, diff).map_err(Error::Format)
     }
 
@@ -101,11 +106,12 @@ pub fn read_blob(path: &Path) -> Result<StoredBlob> {
     decode_as(sniff::BLOB, &files::read_bytes(path)?, &path.to_string_lossy(), binary::blob)
 }
 
-fn decode_as<T>(wanted: &str, bytes: &[u8], source: &str, decode: fn(&[u8]) -> Result<T, String>) -> Result<T> {
+fn decode_as<T>(wanted: &str, bytes: &[u8], source: &str, decode: fn(&[u8]) -> Result<T>) -> Result<T> {
     if let Some(actual) = sniff::binary_kind(bytes).filter(|&actual| actual != wanted) {
         return Err(sniff::mistaken(source, wanted, sniff::identify(bytes).unwrap_or(actual)));
     }
     crate::binary::check_size(bytes)
+        .map_err(Error::Format)
         .and_then(|()| decode(bytes))
-        .map_err(|cause| sniff::explain(bytes, source, wanted, cause))
+        .map_err(|error| error.restate(|cause| sniff::explain(bytes, source, wanted, cause)))
 }

@@ -1,5 +1,6 @@
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Result, ensure};
+use ferrocaffe_proto::headroom;
 
 use super::preparation::{CROP, HEIGHT, MEAN, RESIZE_HEIGHT, RESIZE_WIDTH, RGB, SCALE, WIDTH};
 use super::{LABELS, OUTPUT, Request, Run, json};
@@ -60,6 +61,7 @@ fn classify(run: &Run<'_>, count: usize, as_json: bool) -> Result<()> {
     ensure!(names == classes, InvalidArgument, "-labels names {names} classes, but '{name}' has {classes}");
 
     run.each_photo(as_json, |photo, _| {
+        let _room = headroom::claim(2 * scores.count() * size_of::<(usize, f32)>(), 2)?;
         let mut ranked: Vec<(usize, f32)> = scores.data().to_vec()?.into_iter().enumerate().collect();
         ranked.sort_by(|(_, a), (_, b)| a.is_nan().cmp(&b.is_nan()).then(b.total_cmp(a)));
         let best = ranked.into_iter().take(count).map(|(class, score)| (class, run.label(class), score));

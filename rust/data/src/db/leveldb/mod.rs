@@ -14,6 +14,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ferrocaffe_proto::headroom;
+
 use super::{DataFile, Record, damaged, number};
 use crate::{Error, Result};
 use manifest::{Manifest, TableFile};
@@ -129,6 +131,8 @@ impl Files {
         let manifest = Manifest::read(directory)?;
         let mut entries = Vec::new();
         for log in log_files(directory, &manifest)? {
+            let size = fs::metadata(&log).map_err(Error::io(&log))?.len() as usize;
+            let _room = headroom::claim(4 * size, size / 16)?;
             journal::read(&log, |batch| read_batch(batch, &mut entries))?;
         }
         entries.sort_by(|left, right| left.order().cmp(&right.order()));
@@ -179,7 +183,12 @@ impl Files {
 impl Run {
     fn next_entry(&mut self) -> Result<Option<Entry>> {
         match self {
-            Run::Logged { entries, next } => Ok(entries.get(*next).cloned().inspect(|_| *next += 1)),
+            Run::Logged { entries, next } => {
+                let Some(entry) = entries.get(*next) else { return Ok(None) };
+                let _room = headroom::claim(entry.key.len() + entry.value.as_ref().map_or(0, Vec::len), 2)?;
+                *next += 1;
+                Ok(Some(entry.clone()))
+            }
             Run::Tables { files, next, open } => loop {
                 if let Some(entry) = open.as_mut().map(Table::next_entry).transpose()?.flatten() {
                     return Ok(Some(entry));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_proto::limits;
+use ferrocaffe_proto::headroom;
 
 use super::manifest::TableFile;
 use super::{Entry, Input, checksum};
@@ -51,6 +51,7 @@ impl Table {
         }
         let (key, value) = self.block.advance().ok_or_else(malformed)?;
         let (key, tag) = split_key(key).ok_or_else(malformed)?;
+        let _room = headroom::claim(key.len() + value.len(), 2)?;
         Ok(Some(Entry { key: key.to_vec(), sequence: tag >> 8, value: (tag & 0xff != 0).then(|| value.to_vec()) }))
     }
 }
@@ -76,7 +77,7 @@ fn read_block(file: &DataFile, (offset, size): (u64, u64)) -> Result<Block> {
     bytes.truncate(size);
     let mut entries = match compression {
         0 => bytes,
-        1 => decompress(&bytes).ok_or_else(|| fail("cannot be decompressed"))?,
+        1 => decompress(&bytes)?.ok_or_else(|| fail("cannot be decompressed"))?,
         _ => return Err(fail("is compressed, but not with Snappy")),
     };
     // The block ends with the offsets of its restart points, and their number; reading in order needs neither.
@@ -85,11 +86,13 @@ fn read_block(file: &DataFile, (offset, size): (u64, u64)) -> Result<Block> {
     Ok(Block { entries, ..Block::default() })
 }
 
-fn decompress(compressed: &[u8]) -> Option<Vec<u8>> {
-    let size = snap::raw::decompress_len(compressed).ok().filter(|size| size / MAX_EXPANSION <= compressed.len())?;
-    let mut bytes = limits::try_with_capacity(size).ok()?;
+/// `None` if it is malformed.
+fn decompress(compressed: &[u8]) -> Result<Option<Vec<u8>>> {
+    let size = snap::raw::decompress_len(compressed).ok().filter(|size| size / MAX_EXPANSION <= compressed.len());
+    let Some(size) = size else { return Ok(None) };
+    let mut bytes = headroom::try_with_capacity(size)?;
     bytes.resize(size, 0);
-    snap::raw::Decoder::new().decompress(compressed, &mut bytes).ok().map(|_| bytes)
+    Ok(snap::raw::Decoder::new().decompress(compressed, &mut bytes).ok().map(|_| bytes))
 }
 
 impl Block {

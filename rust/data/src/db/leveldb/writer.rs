@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
+use ferrocaffe_proto::headroom;
 use rusty_leveldb::compressor::NoneCompressor;
 use rusty_leveldb::{CompressorId, DB, Options, Status, WriteBatch};
 
@@ -28,13 +29,18 @@ pub struct Writer {
 impl Writer {
     pub fn open(path: &Path) -> Result<Writer> {
         let ((batches, batch_queue), (outcome_queue, outcomes)) = (channel(), channel());
+        // Opening replays a log of up to this size into a table in memory.
+        let replayed = if path.join(super::CURRENT_FILE).exists() { 2 * TABLE_SIZE } else { 0 };
+        let _room = headroom::claim(replayed, replayed / 64)?;
         let directory = path.to_owned();
         let serve = move || {
             if let Err(error) = serve(&directory, &batch_queue, &outcome_queue) {
                 let _ = outcome_queue.send(Err(error));
             }
         };
-        let thread = thread::Builder::new().name("ferrocaffe-leveldb".into()).spawn(serve).map_err(Error::io(path))?;
+        let thread = thread::Builder::new().name("ferrocaffe-leveldb".into()).spawn(serve);
+        let thread =
+            thread.map_err(|cause| Error::OutOfMemory(format!("cannot start a thread for LevelDB: {cause}")))?;
         let writer = Writer { path: path.to_owned(), outcomes, owner: Some((batches, thread)) };
         writer.outcome().map(|()| writer)
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ferrocaffe_proto::headroom;
 use lmdb::{DatabaseFlags, Environment, EnvironmentFlags, Transaction, WriteFlags};
 
 use super::DATA_FILE;
@@ -28,6 +29,9 @@ pub struct Writer {
 impl Writer {
     /// The library trusts the file, so it must be new or have just been read through.
     pub fn open(path: &Path) -> Result<Writer> {
+        // The whole file is mapped.
+        let size = path.join(DATA_FILE).metadata().map_or(0, |file| file.len() as usize);
+        let _room = headroom::claim(size.max(FIRST_MAP_SIZE), 16)?;
         let mut options = Environment::new();
         options.set_flags(EnvironmentFlags::NO_TLS).set_map_size(FIRST_MAP_SIZE);
         let environment =
@@ -45,7 +49,11 @@ impl Writer {
             let environment = self.environment.as_ref().ok_or_else(stopped)?;
             match try_commit(environment, records) {
                 Err(lmdb::Error::MapFull | lmdb::Error::MapResized) => {
-                    grow(environment)
+                    let mapped = environment.info().map_err(|cause| error(&self.path, cause))?.map_size();
+                    let size = (2 * mapped).next_multiple_of(FIRST_MAP_SIZE);
+                    let _room = headroom::claim(size - mapped, 0)?;
+                    environment
+                        .set_map_size(size)
                         .inspect_err(|_| self.environment = None)
                         .map_err(|cause| error(&self.path, cause))?;
                 }
@@ -62,10 +70,6 @@ fn try_commit(environment: &Environment, records: &[Record]) -> lmdb::Result<()>
         transaction.put(database, &record.key, &record.value, WriteFlags::empty())?;
     }
     transaction.commit()
-}
-
-fn grow(environment: &Environment) -> lmdb::Result<()> {
-    environment.set_map_size((2 * environment.info()?.map_size()).next_multiple_of(FIRST_MAP_SIZE))
 }
 
 fn error(path: &Path, cause: lmdb::Error) -> Error {

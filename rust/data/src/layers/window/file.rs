@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use ferrocaffe_proto::encoding;
+use ferrocaffe_proto::headroom;
 
 use crate::lists::{for_each_line, line_error};
 use crate::{Error, Result};
@@ -44,6 +45,8 @@ impl WindowFile {
             // A path on a line of its own may hold spaces.
             let is_path = expected == Expected::Path && !line.last().is_some_and(u8::is_ascii_digit);
             for word in line.split(|byte| byte.is_ascii_whitespace() && !is_path).filter(|word| !word.is_empty()) {
+                headroom::try_reserve(&mut file.images, 1)?;
+                headroom::try_reserve(&mut file.windows, 1)?;
                 let next = file.take(word, expected, &mut numbers);
                 expected = next.map_err(|wanted| line_error(path, line_number, word, wanted))?;
             }

@@ -9,6 +9,7 @@ use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Blob, Result, Shape, context, ensure, error};
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{LayerParameter, WindowDataParameter};
 
 use super::prefetch::Source;
@@ -58,6 +59,8 @@ impl Windows {
         ensure!((0.0..=1.0).contains(&fraction), Definition, "fg_fraction is {fraction}, not between 0 and 1");
         let (warp, batch_size) = (Warp::new(layer, &parameter)?, checked_batch_size(parameter.batch_size())?);
         let file = WindowFile::read(Path::new(source))?;
+        let names = file.images.iter().map(|name| name.as_os_str().len() + parameter.root_folder().len() + 64);
+        let _room = headroom::claim(2 * (names.sum::<usize>() + size_of_val(&file.windows[..])), file.images.len())?;
         let images: Vec<_> = file.images.iter().map(|name| lists::locate(parameter.root_folder(), name)).collect();
         let (mut background, mut foreground) = (Vec::new(), Vec::new());
         for window in file.windows {

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, ParamSpec};
 use ferrocaffe_proto::weights::StoredLayer;
-use ferrocaffe_proto::{upgrade, weights};
+use ferrocaffe_proto::{headroom, upgrade, weights};
 pub use inputs::ModelInput;
 use parking_lot::Mutex;
 
@@ -138,7 +138,7 @@ impl Model {
         let Weights::Waiting { files, .. } = &mut state.weights else { return Ok(()) };
         let (given, needed) = (shapes.len(), self.inputs.len());
         ensure!(given == needed, InvalidArgument, "{given} shapes were given, but the model has {needed} inputs");
-        let mut definition = state.definition.clone();
+        let mut definition = copy_of(&state.definition)?;
         inputs::set_shapes(&mut definition.layer, shapes);
         let built = Net::new(&definition, self.options.clone()).and_then(|net| check_fit(&net, files).map(|()| net));
         let net = built.map_err(|error| {
@@ -173,7 +173,7 @@ impl Model {
     /// A further net, which shares the weights.
     pub fn new_net(&self, options: NetOptions) -> Result<Net> {
         let owner = self.net()?;
-        let definition = self.state.lock().definition.clone();
+        let definition = copy_of(&self.state.lock().definition)?;
         let net = Net::new(&definition, options)?;
         net.share_weights_with(&owner)?;
         Ok(net)
@@ -206,12 +206,15 @@ pub fn strip_weights(definition: &mut NetParameter) {
 
 /// The definition with only the layers of its state, checked as far as that needs no shapes, and its outputs.
 fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
+    let _room = headroom::claim_for_net(definition, 5)?;
     let mut definition = definition.clone();
     upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
     let state = definition.state.clone().unwrap_or_default();
     definition.layer = definition::filter(definition.layer, &state)?;
     registry::constructors(&definition.layer)?;
     let mut unread = BTreeSet::new();
+    // The values of any blobs are copied a second time.
+    let _room_for_values = headroom::claim_for_net(&definition, 0)?;
     for layer in definition::insert_splits(definition.layer.clone(), &state)? {
         for bottom in &layer.bottom {
             unread.remove(bottom);
@@ -219,6 +222,11 @@ fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
         unread.extend(layer.top);
     }
     Ok((definition, unread.into_iter().collect()))
+}
+
+fn copy_of(definition: &NetParameter) -> Result<NetParameter> {
+    let _room = headroom::claim_for_net(definition, 1)?;
+    Ok(definition.clone())
 }
 
 fn check_fit(net: &Net, files: &mut [WeightsFile]) -> Result<()> {

@@ -4,6 +4,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.FloatBuffer;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.ferrocaffe.OutOfMemoryException;
 
 /**
  * Checked access to a blob's host memory.
@@ -60,10 +61,19 @@ public final class HostBuffer {
 
     /** A few values that belong to no blob. */
     public static HostBuffer copyOf(float[] values) {
-        ByteBuffer memory = ByteBuffer.allocateDirect(values.length * Float.BYTES).order(ByteOrder.nativeOrder());
+        ByteBuffer memory = allocateDirect(values.length * Float.BYTES).order(ByteOrder.nativeOrder());
         memory.asFloatBuffer().put(values);
         long address = Engine.get().addressOf(memory);
         return new HostBuffer(null, address, values.length, new ByteBuffer[] {memory}, ALWAYS_WRITABLE);
+    }
+
+    /** A direct buffer. It fails as the engine's memory does. */
+    public static ByteBuffer allocateDirect(int bytes) {
+        try {
+            return ByteBuffer.allocateDirect(bytes);
+        } catch (OutOfMemoryError e) {
+            throw new OutOfMemoryException("out of host memory: " + e.getMessage());
+        }
     }
 
     private static ByteBuffer constantState(int state) {

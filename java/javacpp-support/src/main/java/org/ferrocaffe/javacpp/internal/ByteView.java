@@ -5,6 +5,7 @@ import java.nio.charset.StandardCharsets;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.HostBuffer;
 
 /** A checked pointer to a copy of a string. A zero follows it, for native code that expects one. */
 public final class ByteView extends BytePointer implements View {
@@ -21,7 +22,7 @@ public final class ByteView extends BytePointer implements View {
     }
 
     public static BytePointer of(byte[] bytes) {
-        ByteBuffer memory = ByteBuffer.allocateDirect(bytes.length + 1);
+        ByteBuffer memory = HostBuffer.allocateDirect(bytes.length + 1);
         memory.duplicate().put(bytes);
         return new ByteView(memory, Engine.get().addressOf(memory));
     }

@@ -5,6 +5,7 @@ import java.nio.ByteOrder;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.HostBuffer;
 
 /** A checked pointer to a copy of some integers. */
 public final class IntView extends IntPointer implements View {
@@ -21,7 +22,7 @@ public final class IntView extends IntPointer implements View {
     }
 
     public static IntPointer of(int[] values) {
-        ByteBuffer memory = ByteBuffer.allocateDirect(values.length * Integer.BYTES).order(ByteOrder.nativeOrder());
+        ByteBuffer memory = HostBuffer.allocateDirect(values.length * Integer.BYTES).order(ByteOrder.nativeOrder());
         memory.asIntBuffer().put(values);
         return new IntView(memory, Engine.get().addressOf(memory));
     }
