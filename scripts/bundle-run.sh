@@ -13,7 +13,7 @@ usage: run COMMAND
   test [rust [ARGS] | jvm [ARGS]]   run the Rust tests and the JUnit tests, or one kind; ARGS go to the runner
   demo [DATA_FOLDER [ITERATIONS]]   train LeNet on Fashion-MNIST, whose four .gz files are in the folder
   founding [WHEN...]                time cifar10_quick from Scala; WHEN is before, after, thread or cpu
-  bench [gpu | cpu | jvm] [FLAGS]   time Ferrocaffe beside PyTorch; --help lists the flags
+  bench [KIND] [FLAGS]              as ./run bench does; KIND is gpu, cpu, accuracy or jvm
   sanitize [founding | rust [ARGS]] run the founding case and the Rust tests, or one of them, under
                                     compute-sanitizer; SANITIZER_TOOL chooses its tool (memcheck)
   java ARGS                         the bundle's Java, with every JAR on the class path
@@ -62,7 +62,7 @@ founding) run_founding "$@" ;;
 bench)
     case ${1:-} in
     jvm) run_java org.ferrocaffe.bench.TimeBinding ;;
-    gpu | cpu) python3 "bench/$1.py" "${@:2}" ;;
+    gpu | cpu | accuracy) python3 "bench/$1.py" "${@:2}" ;;
     *) python3 bench/compare.py "$@" ;;
     esac
     ;;

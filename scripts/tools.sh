@@ -202,7 +202,7 @@ use_open_nsfw() {
 # OpenCV 5 reads no Caffe models.
 inference_peers() { install_once inference-peers-1 pip_install 'opencv-python-headless>=4.8,<5' 'onnxruntime>=1.20,<2'; }
 
-install_torch() { conda create "$1" pytorch-cpu; }
+install_torch() { conda create "$1" pytorch-cpu h5py; }
 
 torch_python() {
     local folder
@@ -211,6 +211,6 @@ torch_python() {
     elif python3 -c 'import torch' 2>/dev/null; then
         echo python3
     else
-        has micromamba && folder=$(install_once pytorch install_torch) && echo "$folder/bin/python"
+        has micromamba && folder=$(install_once pytorch-2 install_torch) && echo "$folder/bin/python"
     fi
 }

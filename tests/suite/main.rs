@@ -1,7 +1,6 @@
 //! The tests of the whole engine, in one executable. Select them by name, as in `conformance::layers` or `gpu`.
 
 mod conformance;
-mod covariance;
 mod faults;
 mod feeding;
 mod forks;
@@ -32,7 +31,6 @@ fn main() -> ExitCode {
         return status;
     }
     conformance::register(&mut suite);
-    covariance::register(&mut suite);
     faults::register(&mut suite);
     feeding::register(&mut suite);
     forks::register(&mut suite);

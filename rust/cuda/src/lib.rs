@@ -22,9 +22,9 @@ mod ways;
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::ir::{Convolution, Layout, Op};
+use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::plan::Target;
-use ferrocaffe_engine::{Backend, Result, ensure, shape};
+use ferrocaffe_engine::{Backend, Result, ensure};
 pub use libraries::{Installed, Obstacle, Part};
 pub use nvrtc::Nvrtc;
 pub use ways::Kind;
@@ -39,7 +39,6 @@ pub const TARGET: Target = Target {
     merges_siblings: true,
     widens_thin_inputs: true,
     convolves_planes: kernels::can_convolve_planes,
-    normalises_by_covariance: gains_by_covariance,
     joins_lrn_and_pooling: kernels::can_join_lrn,
     takes_epilogue: |op| {
         use Op::*;
@@ -68,14 +67,6 @@ pub const TARGET: Target = Target {
     parting: None,
     lanes: session::LANES,
 };
-
-/// It spares five passes over the output. They must outweigh as many over the input, a dozen short steps, and a sum of
-/// filters x channels x channels terms.
-fn gains_by_covariance(geometry: &Convolution) -> bool {
-    let Convolution { channels, filters, .. } = *geometry;
-    let outputs = shape::count(&geometry.output_shape());
-    filters >= 3 * channels && outputs >= (1 << 24).max(shape::count(&[256, channels, filters]))
-}
 
 /// The number of GPUs, or what is missing for any to be used. No card is touched.
 pub fn gpu_count() -> Result<usize> {

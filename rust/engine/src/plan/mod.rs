@@ -6,7 +6,6 @@ mod affine;
 mod arena;
 mod chains;
 mod constants;
-mod covariance;
 mod display;
 mod elements;
 mod epilogue;
@@ -51,8 +50,6 @@ pub struct Target {
     pub widens_thin_inputs: bool,
     /// Whether such a convolution becomes [`Op::ConvolvePlanes`] instead, in TF32 and with no filter gradient.
     pub convolves_planes: fn(&Convolution) -> bool,
-    /// Whether the BatchNorm after a 1x1 convolution is done on that convolution's input side, in TF32.
-    pub normalises_by_covariance: fn(&Convolution) -> bool,
     /// Whether LRN and the pooling after it become [`Op::LrnPool`], and their gradients [`Op::LrnPoolGradient`].
     pub joins_lrn_and_pooling: fn(&Lrn, &Pooling) -> bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
@@ -68,7 +65,7 @@ pub struct Target {
     /// Whether the winners of small pooling windows are bytes.
     pub byte_winners: bool,
     /// Whether two-dimensional convolutions work on bf16. Formulas, copies, pooling and LRN then meet either type in
-    /// any operand; all other operations see only f32.
+    /// any operand, and a convolution in its bias; all other operations see only f32.
     pub bf16_images: bool,
     /// Which steps form [`Plan::chains`], if any do.
     pub chaining: Option<Chaining>,
@@ -89,7 +86,6 @@ impl Target {
         merges_siblings: false,
         widens_thin_inputs: false,
         convolves_planes: |_| false,
-        normalises_by_covariance: |_| false,
         joins_lrn_and_pooling: |_, _| false,
         takes_epilogue: |_| false,
         image_layout: Layout::Plain,
@@ -107,7 +103,7 @@ impl Target {
     pub fn at(self, precision: Precision) -> Self {
         match precision {
             Precision::Tf32 => self,
-            Precision::Fp32 => Self { convolves_planes: |_| false, normalises_by_covariance: |_| false, ..self },
+            Precision::Fp32 => Self { convolves_planes: |_| false, ..self },
             // Alignment is in bytes, and the elements are half as large.
             Precision::Bf16 => {
                 Self { bf16_images: true, channel_multiple: 2 * self.channel_multiple, ..self.at(Precision::Fp32) }
@@ -184,7 +180,6 @@ impl Plan {
     pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
         let _room = claim_for_nodes(3 * graph.values.len())?;
         prune(&mut graph);
-        let graph = covariance::rewrite(graph, target.normalises_by_covariance)?;
         let mut graph = moments::expand(graph, target.has_moments)?;
         if target.selects_pixels {
             pooled::select_pixels(&mut graph);
