@@ -83,7 +83,7 @@ DEVICE void multiply(const PlanesParams& p, const float* patch, const float* wei
     UNROLLED(half, 2) {
       const u32 tap = first + half * PACK + lane % 4, offset = offsets[tap];
       // A weight of zero would turn an infinite pixel into NaN.
-      UNROLLED(group, 4) image.at[half][group] = is_whole || tap < p.depth.value ? centred_for_tf32(pixels[group][offset]) : 0;
+      UNROLLED(group, 4) image.at[half][group] = is_whole || tap < p.depth.value ? rounded_to_tf32(pixels[group][offset]) : 0;
       UNROLLED(chunk, CHUNKS) {
         const Pack<4> pack = load<4>(weights + tap * WEIGHT_PITCH + chunk * 32 + lane / 4 * 4);
         UNROLLED(group, 4) filters[chunk].at[half][group] = __float_as_uint(pack.at[group]);
@@ -131,7 +131,7 @@ EAGER_KERNEL(convolve_planes, PlanesParams, BLOCK, 2) {
   await_copies<1>();
   for (u32 at = threadIdx.x; at < padded_depth * FILTERS; at += BLOCK) {
     float& weight = weights[at / FILTERS * WEIGHT_PITCH + at % FILTERS];
-    weight = __uint_as_float(centred_for_tf32(__float_as_uint(weight)));
+    weight = __uint_as_float(rounded_to_tf32(__float_as_uint(weight)));
   }
 
 #pragma unroll 1

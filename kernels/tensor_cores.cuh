@@ -25,9 +25,16 @@ DEVICE void await_copies() {
 
 DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// Tensor cores cut off the low 13 bits, which would shrink every product. This adds half of the last bit that stays, on
-// average, and unlike an integer addition it keeps NaN. A number that already fits is cut back to itself.
-DEVICE u32 centred_for_tf32(u32 bits) { return __float_as_uint(__uint_as_float(bits) * (1.0f + 0.72f / 2048)); }
+// Tensor cores cut off the low 13 bits, which would shrink every product.
+DEVICE u32 rounded_to_tf32(u32 bits) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+#else
+  // Half of the last bit that stays. Unlike an integer addition, this keeps NaN.
+  return __float_as_uint(fmaf(__uint_as_float(bits & 0xff800000), 1.0f / 2048, __uint_as_float(bits)));
+#endif
+}
 
 // Reads a thread's share of four matrices of eight packs. Each lane gives the address of one pack.
 template <bool TRANSPOSED>
@@ -80,7 +87,7 @@ struct Tile {
         UNROLLED(matrix, 4) result.at[half_of(matrix)][group_of(matrix)] = m[matrix];
       }
     }
-    if (IS_TF32) UNROLLED(half, 2) UNROLLED(group, 4) result.at[half][group] = centred_for_tf32(result.at[half][group]);
+    if (IS_TF32) UNROLLED(half, 2) UNROLLED(group, 4) result.at[half][group] = rounded_to_tf32(result.at[half][group]);
     return result;
   }
 };

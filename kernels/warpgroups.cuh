@@ -16,7 +16,7 @@ DEVICE float* shared_tiles() {
 // Stores `bits` of 0 to 3 as one pack of a row.
 template <typename Bits>
 DEVICE void store_in_tile(float* tile, u32 row, u32 pack, Bits bits) {
-  const auto at = [&](u32 index) { return centred_for_tf32(bits(index)); };
+  const auto at = [&](u32 index) { return rounded_to_tf32(bits(index)); };
   const u32 address = shared_address(tile + row * TILE_DEPTH + (pack ^ row % 8) * 4);
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(at(0)), "r"(at(1)), "r"(at(2)),
                "r"(at(3)));
@@ -48,7 +48,7 @@ DEVICE void pin(float (&sums)[PIECES][FILTERS / 2]) {
 template <int COUNT, typename Multiply>
 DEVICE void start_products(u32 (&rows)[COUNT][4], Multiply multiply) {
   UNROLLED(index, COUNT) UNROLLED(i, 4) {
-    rows[index][i] = centred_for_tf32(rows[index][i]);
+    rows[index][i] = rounded_to_tf32(rows[index][i]);
     asm volatile("" : "+r"(rows[index][i])::"memory");
   }
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

@@ -1,6 +1,7 @@
 //! The tests of the whole engine, in one executable. Select them by name, as in `conformance::layers` or `gpu`.
 
 mod conformance;
+mod extremes;
 mod faults;
 mod feeding;
 mod forks;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         return status;
     }
     conformance::register(&mut suite);
+    extremes::register(&mut suite);
     faults::register(&mut suite);
     feeding::register(&mut suite);
     forks::register(&mut suite);

@@ -1,20 +1,35 @@
 //! The floating-point mode in which kernels run.
 
-/// While it lives, this thread rounds to nearest and takes denormal numbers as zero. Gradients and momentum decay
-/// into that range, where some processors are a hundred times slower. The caller's mode and flags come back after.
-pub struct FlushDenormals {
+/// What arithmetic does with numbers below `f32::MIN_POSITIVE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denormals {
+    Keep,
+    /// They count as zero. It is for convolutions and matrix products, where each operand is used many times, and some
+    /// processors take a hundred times as long over a denormal one.
+    Flush,
+}
+
+impl Denormals {
+    /// Those of this thread.
+    pub fn current() -> Self {
+        if control::read() & control::FLUSH_BITS == 0 { Self::Keep } else { Self::Flush }
+    }
+}
+
+/// While it lives, this thread rounds to nearest and traps nothing. The caller's mode and flags come back after.
+pub struct FloatMode {
     saved: control::Word,
 }
 
-impl FlushDenormals {
-    pub fn new() -> Self {
+impl FloatMode {
+    pub fn new(denormals: Denormals) -> Self {
         let saved = control::read();
-        control::write(control::FLUSHING);
+        control::write(control::DEFAULT | if denormals == Denormals::Flush { control::FLUSH_BITS } else { 0 });
         Self { saved }
     }
 }
 
-impl Drop for FlushDenormals {
+impl Drop for FloatMode {
     fn drop(&mut self) {
         control::write(self.saved);
     }
@@ -27,9 +42,10 @@ mod control {
     pub type Word = u32;
 
     const FLUSH_TO_ZERO: Word = 1 << 15;
-    const EXCEPTIONS_MASKED: Word = 0x3F << 7;
     const DENORMALS_ARE_ZERO: Word = 1 << 6;
-    pub const FLUSHING: Word = FLUSH_TO_ZERO | EXCEPTIONS_MASKED | DENORMALS_ARE_ZERO;
+    pub const FLUSH_BITS: Word = FLUSH_TO_ZERO | DENORMALS_ARE_ZERO;
+    /// Rounding to nearest, with all exceptions masked.
+    pub const DEFAULT: Word = 0x3F << 7;
 
     pub fn read() -> Word {
         let mut word = 0;
@@ -39,8 +55,8 @@ mod control {
     }
 
     pub fn write(word: Word) {
-        // SAFETY: the word is `FLUSHING` or came from `read`, so no reserved bit is set. No address is ever computed
-        // from floating-point arithmetic without a check, so the mode can change numbers only.
+        // SAFETY: the word is made of these constants or came from `read`, so no reserved bit is set. No address is ever
+        // computed from floating-point arithmetic without a check, so the mode can change numbers only.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
     }
 }
@@ -50,10 +66,11 @@ mod control {
 mod control {
     pub type Word = u32;
 
-    pub const FLUSHING: Word = 0;
+    pub const FLUSH_BITS: Word = 0;
+    pub const DEFAULT: Word = 0;
 
     pub fn read() -> Word {
-        FLUSHING
+        DEFAULT
     }
 
     pub fn write(_: Word) {}
@@ -69,7 +86,8 @@ mod tests {
     fn denormals_vanish_only_while_the_guard_lives() {
         let half_of_the_least = || black_box(black_box(f32::MIN_POSITIVE) * black_box(0.5)).to_bits();
         let before = control::read();
-        let guard = FlushDenormals::new();
+        let guard = FloatMode::new(Denormals::Flush);
+        assert_eq!(Denormals::current(), Denormals::Flush);
         assert_eq!(half_of_the_least(), 0);
         drop(guard);
         assert_eq!(control::read(), before);

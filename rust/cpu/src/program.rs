@@ -12,7 +12,7 @@ use ferrocaffe_engine::{Address, Bindings, Program, Result, Session, error};
 use parking_lot::Mutex;
 
 use crate::chain::Chain;
-use crate::float_mode::FlushDenormals;
+use crate::float_mode::{Denormals, FloatMode};
 use crate::kernel::{Kernel, Ptr, Site};
 use crate::simd::{self, InstructionSet, Vector};
 use crate::step::{Step, Surroundings};
@@ -131,14 +131,16 @@ impl Program for CpuProgram {
             if let Some(chain) = self.chains.iter().find(|chain| chain.steps.contains(&index)) {
                 if index + 1 == chain.steps.end {
                     // SAFETY: as below.
-                    guarded(index, node, || unsafe { run_chain(chain, &mut self.steps, surroundings) })?;
+                    guarded(&self.plan, chain.steps.clone(), || unsafe {
+                        run_chain(chain, &mut self.steps, surroundings)
+                    })?;
                 }
                 continue;
             }
             let (earlier, rest) = self.steps.split_at_mut(index);
             // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop. The scratch is as large as any
             // step asked for, and locked.
-            guarded(index, node, || unsafe { rest[0].run(node, earlier, surroundings) })?;
+            guarded(&self.plan, index..index + 1, || unsafe { rest[0].run(node, earlier, surroundings) })?;
         }
         Ok(loss)
     }
@@ -166,11 +168,14 @@ unsafe fn run_chain(chain: &Chain, steps: &mut [Step], around: Surroundings<'_>)
     Ok(())
 }
 
-/// Runs a step in the kernels' floating-point mode, turns a panic into an error, and logs the time if that is asked for.
-fn guarded(index: usize, node: &Node, step: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Runs a step or a chain in its floating-point mode, turns a panic into an error, and logs the time if that is asked for.
+fn guarded(plan: &Plan, steps: Range<usize>, run: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (index, node) = (steps.end - 1, &plan.steps[steps.end - 1].node);
+    let is_product = |node: &Node| node.op.convolution().is_some() || matches!(node.op, Op::MatMul(_));
+    let has_product = plan.steps[steps].iter().any(|step| is_product(&step.node));
     let start = log::log_enabled!(log::Level::Trace).then(Instant::now);
-    let mode = FlushDenormals::new();
-    let outcome = panic::catch_unwind(AssertUnwindSafe(step));
+    let mode = FloatMode::new(if has_product { Denormals::Flush } else { Denormals::Keep });
+    let outcome = panic::catch_unwind(AssertUnwindSafe(run));
     drop(mode);
     if let Some(elapsed) = start.map(|start| start.elapsed()) {
         log::trace!("step {index} {} {} {} ns", node.layer, node.summary(), elapsed.as_nanos());

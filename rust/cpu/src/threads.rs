@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use ferrocaffe_engine::memory::headroom;
 use parking_lot::{Condvar, Mutex};
 
-use crate::float_mode::FlushDenormals;
+use crate::float_mode::{Denormals, FloatMode};
 
 /// How long a waiting thread keeps its core to itself, and how long it then offers it to others before it sleeps.
 const SPIN: Duration = Duration::from_micros(30);
@@ -40,6 +40,8 @@ struct Job<'a> {
     work: Work<'a>,
     tasks: usize,
     seats: usize,
+    /// The caller's, which the workers adopt.
+    denormals: Denormals,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -84,7 +86,7 @@ impl Pool {
         };
         self.started.call_once(|| self.start());
         let shared = &*self.shared;
-        let job = Job { work, tasks, seats, panic: Mutex::new(None) };
+        let job = Job { work, tasks, seats, denormals: Denormals::current(), panic: Mutex::new(None) };
         for seat in 0..seats {
             shared.cursors[seat].0.store(share(tasks, seats, seat).start, Relaxed);
         }
@@ -127,7 +129,6 @@ impl Shared {
     }
 
     fn serve(&self, seat: usize) {
-        let _mode = FlushDenormals::new();
         let mut served = 0;
         while !self.stopping.load(SeqCst) {
             let is_called = || self.door.0.load(SeqCst) / SERIAL != served || self.stopping.load(SeqCst);
@@ -143,6 +144,7 @@ impl Shared {
                 // SAFETY: the job was stored before the door opened, and `run` keeps it until nobody is inside.
                 let job = unsafe { &*self.job.load(Relaxed) };
                 if seat < job.seats {
+                    let _mode = FloatMode::new(job.denormals);
                     self.work_on(job, seat);
                 }
                 self.door.0.fetch_sub(1, Release);

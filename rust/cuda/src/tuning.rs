@@ -88,7 +88,8 @@ impl Choice<'_> {
     }
 
     fn problem(&self) -> String {
-        format!("{} {} {:?}", self.resources.precision, self.node().summary(), self.node().op)
+        let bias = if self.ways().has_wide_bias() { " with an f32 bias" } else { "" };
+        format!("{} {} {:?}{bias}", self.resources.precision, self.node().summary(), self.node().op)
     }
 
     fn ways(&self) -> Ways<'_> {

@@ -2,7 +2,7 @@
 //!
 //! A tile is then one pixel high, so each multiply-add loads its own weights, from a block that stays in the first cache.
 //! The terms keep their order, so the sums have the bits of a dense product, to which pixels with few zeros fall back.
-//! Only a weight that is not finite differs: where it meets a zero, it gives no NaN.
+//! So do blocks with a weight that is not finite, since its product with zero is NaN.
 
 use std::ops::Range;
 
@@ -68,7 +68,8 @@ impl<V: Vector> Kernel for Sparse<V> {
     }
 
     fn packing(&self) -> Option<Packing> {
-        Some(self.filter.packing())
+        let elements = self.filter.packing().elements + self.filter.geometry.filters / WIDTH;
+        Some(Packing { form: "panels, then a finiteness check for each block", elements })
     }
 
     fn by_rows(&self) -> Option<&dyn RowKernel> {
@@ -77,7 +78,15 @@ impl<V: Vector> Kernel for Sparse<V> {
 
     unsafe fn pack(&self, call: &Call<'_>, to: Ptr) {
         // SAFETY: by the caller.
-        unsafe { self.filter.pack_all(call, to) }
+        unsafe { self.filter.pack_all(call, to) };
+        let Geometry { channels, filters, .. } = self.filter.geometry;
+        let (block_size, checks) = (channels * WIDTH, to + self.filter.packing().elements);
+        call.each_part::<V>(filters / WIDTH, block_size / V::LANES, |blocks, _| {
+            for block in blocks {
+                // SAFETY: the block was just packed, and its check is the task's own.
+                unsafe { (checks + block).write(nan_unless_finite::<V>(to + block * block_size, block_size)) };
+            }
+        });
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
@@ -111,7 +120,8 @@ impl<V: Vector> Sparse<V> {
                 let masks = std::slice::from_raw_parts_mut(place, pixels.len() * channels / DEPTH);
                 let present = find_nonzeros::<V>(call.inputs[0] + pixels.start * channels, masks);
                 for block in blocks.clone() {
-                    match 100 * present <= MAX_DENSITY * pixels.len() * channels {
+                    let is_finite = (call.inputs[1] + self.filter.packing().elements + block).read() == 0.0;
+                    match is_finite && 100 * present <= MAX_DENSITY * pixels.len() * channels {
                         true => self.multiply_sparsely(call, pixels.start, masks, block, scratch),
                         false => self.multiply_densely(call, pixels.clone(), block),
                     }
@@ -172,6 +182,21 @@ impl<V: Vector> Sparse<V> {
             },
         );
     }
+}
+
+/// Zero if all of so many whole vectors' elements are finite.
+unsafe fn nan_unless_finite<V: Vector>(values: Ptr, count: usize) -> f32 {
+    V::enter(
+        #[inline(always)]
+        move || {
+            let mut check = V::zero();
+            for start in (0..count).step_by(V::LANES) {
+                // SAFETY: the caller vouches for the elements.
+                check = check | (unsafe { V::load(values + start) } * V::zero());
+            }
+            check.sum()
+        },
+    )
 }
 
 /// Sets a bit for each element that is not zero, and counts them.

@@ -69,12 +69,14 @@ pub fn tanh<V: Vector>(x: V) -> V {
     (exp_minus_one / (exp_minus_one + V::splat(2.0))) | (x & bits(0x8000_0000))
 }
 
-/// A denormal number counts as zero.
 #[inline(always)]
 pub fn ln<V: Vector>(x: V) -> V {
-    let (one, whole) = (V::splat(1.0), (1 << 23) as f32);
-    let exponent = (x.exponent_to_mantissa() | V::splat(whole)) - V::splat(whole + 127.0);
-    let mantissa = (x & bits(0x007F_FFFF)) | one;
+    let (one, whole, least) = (V::splat(1.0), (1 << 23) as f32, V::splat(f32::MIN_POSITIVE));
+    // A denormal number is scaled into the normal range first.
+    let normal = x * x.if_at_least(least, one, V::splat(whole));
+    let bias = x.if_at_least(least, V::splat(whole + 127.0), V::splat(whole + 127.0 + 23.0));
+    let exponent = (normal.exponent_to_mantissa() | V::splat(whole)) - bias;
+    let mantissa = (normal & bits(0x007F_FFFF)) | one;
     let exponent = mantissa.if_greater(V::splat(SQRT_2), exponent + one, exponent);
     let f = mantissa.if_greater(V::splat(SQRT_2), mantissa * V::splat(0.5), mantissa) - one;
     // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
@@ -82,9 +84,8 @@ pub fn ln<V: Vector>(x: V) -> V {
     let tail = s * s * polynomial(s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
     let small = s.mul_add(tail - f, exponent * V::splat(LN_2_LOW));
     let finite = exponent.mul_add(V::splat(LN_2_HIGH), f + small);
-    let least = V::splat(f32::MIN_POSITIVE);
-    let outside = least.if_greater(abs(x), V::splat(f32::NEG_INFINITY), V::splat(f32::NAN));
-    x.if_at_least(least, x.if_equal(V::splat(f32::INFINITY), x, finite), outside)
+    let outside = x.if_equal(V::zero(), V::splat(f32::NEG_INFINITY), V::splat(f32::NAN));
+    x.if_greater(V::zero(), x.if_equal(V::splat(f32::INFINITY), x, finite), outside)
 }
 
 /// `pow(x, 0.5)`, which differs from the square root at minus zero and minus infinity.

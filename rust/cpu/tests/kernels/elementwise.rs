@@ -90,7 +90,7 @@ pub fn functions_are_accurate(bench: &mut Bench) {
     const COUNT: usize = 20_000;
     let special =
         [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, 88.7, 88.8, -87.3, -104.0, f32::MAX, f32::MIN, f32::MIN_POSITIVE];
-    let special = [&special[..], &[f32::INFINITY, f32::NEG_INFINITY, f32::NAN]].concat();
+    let special = [&special[..], &[1e-40, -1e-40, 1e-45, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]].concat();
     let build = |case: &Case| {
         let scaled = |scale: f32| case.numbers(COUNT).into_iter().map(move |value| value * scale);
         let given = |values: Vec<f32>| case.given(&[values.len()], values);
