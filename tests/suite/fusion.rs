@@ -213,8 +213,8 @@ fn solver_step() -> Outcome {
     let solver =
         nets::solver("type: 'Adam' base_lr: 0.1 momentum: 0.9 weight_decay: 0.1", &definition, Executor::Fused)?;
     solver.step(1)?;
-    // The weights, their diff and both histories come from one formula.
-    assert_eq!(steps(solver.net(), 300)?, ["matmul+bias 1", "matmul 1", "map 4"]);
+    // The new and the old weights, their diff and both histories come from one formula.
+    assert_eq!(steps(solver.net(), 300)?, ["matmul+bias 1", "matmul 1", "map 5"]);
     // The gradient waits for that formula in the diff.
     let plan = solver.net().latest_plan()?.ok_or("no pass has run")?;
     let is_in_arena = |value: &Value| value.tensor.count() == 300 && matches!(value.location, Location::Arena(_));

@@ -1,5 +1,7 @@
 //! The tests of the whole engine, in one executable. Select them by name, as in `conformance::layers` or `gpu`.
 
+mod after_steps;
+mod aliases;
 mod conformance;
 mod extremes;
 mod faults;
@@ -31,6 +33,8 @@ fn main() -> ExitCode {
     if let Some(status) = teams::as_peer() {
         return status;
     }
+    after_steps::register(&mut suite);
+    aliases::register(&mut suite);
     conformance::register(&mut suite);
     extremes::register(&mut suite);
     faults::register(&mut suite);

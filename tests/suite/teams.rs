@@ -30,7 +30,6 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::DEVICES, "teams::half_batches_give_the_weights_of_a_whole_one", half_batches);
     suite.add_on(&Executor::DEVICES, "teams::statistics_are_averaged", statistics);
     suite.add("teams::buckets_are_ready_before_the_pass_ends", early_buckets);
-    suite.add("teams::a_step_copies_no_weights", no_copies);
     suite.add("teams::hdf5_rows_are_dealt_out_in_turn", hdf5_shares);
     suite.add("teams::seeking_gives_the_rate_of_stepping", seeking);
     suite.add_needing(&[Need::Gpu], "teams::nccl_gives_the_weights_of_one_worker::gpu", || {
@@ -156,18 +155,6 @@ fn early_buckets() -> Outcome {
     (0..2).try_for_each(|_| step(&solver, 0, 1))?;
     let shares = shares.lock();
     assert!(shares.len() == 3 && shares[..2].iter().all(|&share| share < 0.8), "buckets are ready at {shares:?}");
-    Ok(())
-}
-
-fn no_copies() -> Outcome {
-    let solver = new_solver(SGD, BATCH, true, Executor::Cpu)?;
-    solver.set_exchange(Some(solver::connect_on_host(1)(0, Meeting::new(1))?));
-    step(&solver, 0, 1)?;
-    // A blob that could still be recomputed would be holding the old weights.
-    let inner = nets::blob(solver.net(), "hidden")?;
-    for values in [inner.data(), inner.diff()] {
-        assert!(values.to_vec()?.iter().all(|&value| value == 0.0));
-    }
     Ok(())
 }
 

@@ -19,6 +19,8 @@ struct Parts {
     shape: Shape,
     data: Storage,
     diff: Storage,
+    /// The diff is what [`Blob::share_diff`] was given.
+    has_foreign_diff: bool,
     /// They hear of a new shape or storage.
     watchers: Watchers,
 }
@@ -38,7 +40,7 @@ impl Blob {
 
     fn from_parts(shape: Shape, count: usize) -> Self {
         let (data, diff) = (Storage::new(count), Storage::new(count));
-        Self(Arc::new(Mutex::new(Parts { shape, data, diff, watchers: Watchers::default() })))
+        Self(Arc::new(Mutex::new(Parts { shape, data, diff, has_foreign_diff: false, watchers: Watchers::default() })))
     }
 
     pub fn shape(&self) -> Shape {
@@ -89,6 +91,7 @@ impl Blob {
         shape::check(shape)?;
         parts.watchers.alert();
         parts.shape = shape.to_vec();
+        parts.has_foreign_diff &= parts.diff.can_hold(count);
         for storage in [&mut parts.data, &mut parts.diff] {
             let resized = storage.resized(count);
             if !resized.is_same(storage) {
@@ -118,7 +121,19 @@ impl Blob {
 
     /// Uses the memory of another blob's diff from now on.
     pub fn share_diff(&self, owner: &Self) -> Result<()> {
+        self.alias_diff(owner)?;
+        self.0.lock().has_foreign_diff = true;
+        Ok(())
+    }
+
+    /// [`Blob::share_diff`] on a net's behalf.
+    pub(crate) fn alias_diff(&self, owner: &Self) -> Result<()> {
         self.share(owner.diff(), |parts| &mut parts.diff)
+    }
+
+    /// Whether the user has chosen the diff's memory, which a net then leaves alone.
+    pub(crate) fn has_foreign_diff(&self) -> bool {
+        self.0.lock().has_foreign_diff
     }
 
     fn share(&self, storage: Storage, part: fn(&mut Parts) -> &mut Storage) -> Result<()> {

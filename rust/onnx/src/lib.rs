@@ -165,10 +165,17 @@ fn translate(net: &Net, outputs: &[usize], sizes: &Sizes) -> Result<Translation>
     let mut values = vec![graph.omitted(); net.blobs().len()];
     net.input_indices().iter().zip(&inputs).for_each(|(&blob, &input)| values[blob] = input);
 
+    let mut is_made = vec![false; net.blobs().len()];
     let mut layers = net.layers().iter().peekable();
     while let Some(layer) = layers.next() {
         let blame = |error: Error| error.within(format_args!("layer '{}' ({})", layer.name(), layer.type_name()));
-        let is_hidden = |next: &NetLayer| next.tops == layer.tops || !outputs.contains(&layer.tops[0]);
+        let aliases_of = |blob: usize| {
+            let root = net.blobs()[blob].root;
+            (root..net.blobs().len()).filter(move |&other| other != blob && net.blobs()[other].root == root)
+        };
+        let is_hidden = |next: &NetLayer| {
+            next.tops == layer.tops || !outputs.contains(&layer.tops[0]) && aliases_of(layer.tops[0]).next().is_none()
+        };
         let absorbed = layers.next_if(|next| layers::absorbs(layer, next) && is_hidden(next));
         let [bottom_shapes, top_shapes] =
             [&layer.bottoms, &layer.tops].map(|blobs| blobs.iter().map(|&blob| sizes.of(blob)).collect());
@@ -184,6 +191,12 @@ fn translate(net: &Net, outputs: &[usize], sizes: &Sizes) -> Result<Translation>
             return Ok(Translation::Pinned { freedom, cause });
         }
         absorbed.unwrap_or(layer).tops.iter().zip(tops).for_each(|(&blob, top)| values[blob] = top);
+        for blob in absorbed.unwrap_or(layer).overwritten() {
+            for alias in aliases_of(blob).filter(|&alias| is_made[alias]) {
+                values[alias] = values[blob].with("Reshape", values[alias].apply("Shape"));
+            }
+        }
+        absorbed.unwrap_or(layer).tops.iter().for_each(|&blob| is_made[blob] = true);
     }
 
     let mut signature = Signature::new(sizes);

@@ -1,6 +1,5 @@
 //! A definition as the commands that describe or translate a net need it: its layers in one state, at chosen shapes.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use ferrocaffe_engine::{ErrorKind, Net, NetOptions, Phase, Result, Shape, ensure, error, layers_in_state};
@@ -105,20 +104,4 @@ fn make_input(layer: &mut LayerParameter, shapes: Vec<Shape>) {
     let signed = |shape: Shape| BlobShape { dim: shape.into_iter().map(|size| size as i64).collect() };
     layer.r#type = Some("Input".to_owned());
     layer.input_param = Some(InputParameter { shape: shapes.into_iter().map(signed).collect() });
-}
-
-/// Drops the layers that these blobs do not depend on.
-pub fn keep_what_makes(layers: &mut Vec<LayerParameter>, blobs: &[String]) -> Result<()> {
-    for blob in blobs {
-        ensure!(layers.iter().any(|layer| layer.top.contains(blob)), InvalidArgument, "the net has no blob '{blob}'");
-    }
-    let mut needed: HashSet<String> = blobs.iter().cloned().collect();
-    layers.reverse();
-    layers.retain(|layer| {
-        let is_needed = layer.top.iter().any(|top| needed.contains(top));
-        needed.extend(layer.bottom.iter().filter(|_| is_needed).cloned());
-        is_needed
-    });
-    layers.reverse();
-    Ok(())
 }

@@ -1,7 +1,7 @@
-use ferrocaffe_engine::{Device, Net, Phase, Result, error};
+use ferrocaffe_engine::{Device, Net, Phase, Result, error, layers_needed_for};
 use ferrocaffe_onnx::{Export, Free};
 
-use super::blueprint::{self, Blueprint, SHAPE};
+use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, STAGE, WEIGHTS};
 use super::{Command, Work};
 use crate::flags::{Arguments, Flag, output_path};
@@ -40,7 +40,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     Ok(Box::new(move |_| {
         let (model, mut definition) = (blueprint.model, blueprint.read()?);
         if !names.is_empty() {
-            blueprint::keep_what_makes(&mut definition.layer, &names).map_err(|error| error.within(model))?;
+            definition.layer = layers_needed_for(definition.layer, &names).map_err(|error| error.within(model))?;
         }
         let advice =
             "Export a deploy definition, or use -outputs to leave layers out and -shape to replace data layers";

@@ -274,6 +274,12 @@ fn rare_settings_agree() {
         (layer("relu", "ReLU", "x", "x", ""), ""),
         (layer("copies", "Split", "x", "a b", ""), ""),
         (
+            layer("flat", "Flatten", "x", "f", "")
+                + &layer("relu", "ReLU", "f", "f", "")
+                + &layer("y", "TanH", "x", "y", ""),
+            "-outputs y",
+        ),
+        (
             format!("layer {{ name: '' type: 'TanH' bottom: 'x' top: '{AWKWARD_NAME}' }}")
                 + &layer("", "ELU", "x", "/Elu", ""),
             "",

@@ -60,8 +60,7 @@ fn every_kind_of_photo_decodes_as_in_opencv() {
             .map(|file| Image::read(&folder.join(file), ColorMode::Color).unwrap());
         assert_eq!(ours.shape(), theirs.shape(), "{name}");
         let worst = ours.pixels().iter().zip(theirs.pixels()).map(|(a, b)| a.abs_diff(*b)).max();
-        let rounds_its_own_way = name.contains("CMYK") || name == "16_bit.tif";
-        assert!(worst <= Some(rounds_its_own_way.into()), "{name} is off by {worst:?}");
+        assert_eq!(worst, Some(0), "{name}");
         assert_eq!(
             Image::read(&folder.join("kinds").join(name), ColorMode::Gray).unwrap().shape()[1..],
             ours.shape()[1..]

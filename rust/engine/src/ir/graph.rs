@@ -21,6 +21,12 @@ pub enum Slot {
     Loss,
 }
 
+impl Slot {
+    pub fn blob(self) -> Option<BlobId> {
+        if let Self::Data(id) | Self::Diff(id) = self { Some(id) } else { None }
+    }
+}
+
 /// A part of a plan that runs by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Stage {
@@ -71,6 +77,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// A copy that belongs to no layer.
+    pub fn copy(from: ValueId, to: ValueId, stage: Stage) -> Self {
+        let (op, epilogue) = (Op::Map(Formula::identity()), Epilogue::default());
+        Self { op, inputs: vec![from], epilogue, outputs: vec![to], stage, layer: "".into() }
+    }
+
     /// Every value that the node reads.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> {
         let Epilogue { bias, addend, gate, .. } = self.epilogue;

@@ -23,12 +23,12 @@ fn factors<'g>(io: &LayerIo<'_, 'g>, factors: Var<'g>) -> Result<Var<'g>> {
 
 impl Layer for Axpy {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, io.bottom(1) * factors(io, io.keep_input())? + io.bottom(2));
+        io.set_top(0, io.bottom(1) * factors(io, io.bottom(0))? + io.bottom(2));
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (a, dy) = (factors(io, io.kept_input())?, io.top_diff(0));
+        let (a, dy) = (factors(io, io.bottom(0))?, io.top_diff(0));
         io.set_bottom_diff(0, || (dy * io.bottom(1)).sum_to(&a.shape()));
         io.set_bottom_diff(1, || dy * a);
         io.set_bottom_diff(2, || dy);

@@ -23,6 +23,7 @@ struct BatchNorm {
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
+    setup.backward_ignores_bottoms();
     let param = setup.definition.batch_norm_param.clone().unwrap_or_default();
     let (channels, is_nvidias) = (channels_of(&setup.bottoms[0]), param.has_scale_and_bias());
     let uses_stored = param.use_global_stats.unwrap_or(setup.phase() == Phase::Test);

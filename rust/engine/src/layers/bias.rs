@@ -10,6 +10,7 @@ struct Bias {
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=2, 1..=1)?;
+    setup.backward_ignores_bottoms();
     let param = setup.definition.bias_param.clone().unwrap_or_default();
     if let [bottom] = &setup.bottoms[..] {
         let shape = axes::span(bottom, shape::axis_index(bottom, param.axis())?, param.num_axes())?.to_vec();

@@ -13,6 +13,7 @@ struct Dropout {
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
+    setup.backward_ignores_bottoms();
     let param = setup.definition.dropout_param.unwrap_or_default();
     let ratio = if setup.phase() == Phase::Train { param.dropout_ratio() } else { 0.0 };
     ensure!((0.0..1.0).contains(&ratio), Definition, "dropout_ratio is {ratio}, but must be at least 0 and below 1");

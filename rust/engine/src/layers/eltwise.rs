@@ -59,14 +59,14 @@ impl Layer for Sum {
 
 impl Layer for Product {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, operands(io)?[1..].iter().fold(io.keep_input(), |product, &factor| product * factor));
+        io.set_top(0, operands(io)?[1..].iter().fold(io.bottom(0), |product, &factor| product * factor));
         Ok(())
     }
 
     /// Products from both ends need no division, so a zero factor does no harm.
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let mut factors = io.bottoms();
-        factors[0] = io.kept_input();
+        factors[0] = io.bottom(0);
         let mut before = vec![io.top_diff(0)];
         (1..factors.len()).for_each(|index| before.push(before[index - 1] * factors[index - 1]));
         let mut after: Option<Var<'_>> = None;

@@ -33,13 +33,13 @@ impl AcrossChannels {
 
 impl Layer for AcrossChannels {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.keep_input();
+        let x = io.bottom(0);
         io.set_top(0, x.lrn(self.fitted(x)));
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.kept_input();
+        let x = io.bottom(0);
         io.set_bottom_diff(0, || x.lrn_gradient(io.top_diff(0), self.fitted(x)));
         Ok(())
     }
@@ -55,14 +55,14 @@ impl WithinChannel {
 
 impl Layer for WithinChannel {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.keep_input();
+        let x = io.bottom(0);
         let energy = io.save("energy", x.square().pool(&self.neighbourhood(x)?, None).0);
         io.set_top(0, x * (1.0 + self.0.alpha * energy).pow(-self.0.beta));
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (x, dy, Lrn { alpha, beta, .. }) = (io.kept_input(), io.top_diff(0), self.0);
+        let (x, dy, Lrn { alpha, beta, .. }) = (io.bottom(0), io.top_diff(0), self.0);
         let scale = 1.0 + alpha * io.saved("energy");
         let direct = dy * scale.pow(-beta);
         let through_energy = (direct * x / scale).pool_gradient(&self.neighbourhood(x)?, None);

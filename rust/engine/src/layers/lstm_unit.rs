@@ -96,7 +96,7 @@ fn cell<'g>(io: &LayerIo<'_, 'g>, previous: Var<'g>) -> Result<Cell<'g>> {
 
 impl Layer for LstmUnit {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (cell, shape) = (cell(io, io.keep_input())?, io.bottom(0).shape());
+        let (cell, shape) = (cell(io, io.bottom(0))?, io.bottom(0).shape());
         io.set_top(0, cell.state.reshape(&shape));
         io.set_top(1, cell.hidden().reshape(&shape));
         Ok(())
@@ -104,7 +104,7 @@ impl Layer for LstmUnit {
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         io.refuse_bottom_diff(2, "sequence indicators")?;
-        let cell = cell(io, io.kept_input())?;
+        let cell = cell(io, io.bottom(0))?;
         let [state_diff, hidden_diff] = [0, 1].map(|top| io.top_diff(top).reshape(&cell.state.shape()));
         let (previous_diff, gates_diff) = cell.slopes().backward(state_diff, hidden_diff);
         io.set_bottom_diff(0, || previous_diff);

@@ -95,8 +95,8 @@ pub trait Layer: Send + Sync {
 
     /// Sets the diffs of the bottoms that need them, and adds to those of the parameters.
     ///
-    /// As in Caffe it sees each blob as the forward pass left it, so after an in-place layer the bottom is the top.
-    /// What else it needs, `forward` must [`LayerIo::save`].
+    /// It sees its blobs as `forward` did, whatever has worked in place on them since. What else it needs, `forward`
+    /// must [`LayerIo::save`].
     fn backward(&self, _io: &LayerIo<'_, '_>) -> Result<()> {
         Ok(())
     }

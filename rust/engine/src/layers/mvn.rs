@@ -11,6 +11,8 @@ struct Mvn(MvnParameter);
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
+    setup.backward_ignores_bottoms();
+    setup.backward_needs_tops();
     Logic::lowered(Mvn(setup.definition.mvn_param.unwrap_or_default()))
 }
 

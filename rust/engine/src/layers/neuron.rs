@@ -17,11 +17,12 @@ struct Neuron<F, G> {
 }
 
 pub(super) fn create(
-    setup: &Setup<'_>,
+    setup: &mut Setup<'_>,
     function: impl for<'g> Fn(Var<'g>) -> Var<'g> + Send + Sync + 'static,
     gradient: impl for<'g> Fn(Point<'g>) -> Var<'g> + Send + Sync + 'static,
 ) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
+    setup.backward_needs_tops();
     Logic::lowered(Neuron { function, gradient })
 }
 
@@ -31,12 +32,12 @@ where
     G: for<'g> Fn(Point<'g>) -> Var<'g> + Send + Sync,
 {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, (self.function)(io.keep_input()));
+        io.set_top(0, (self.function)(io.bottom(0)));
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_bottom_diff(0, || (self.gradient)(Point { x: io.kept_input(), y: io.top(0), dy: io.top_diff(0) }));
+        io.set_bottom_diff(0, || (self.gradient)(Point { x: io.bottom(0), y: io.top(0), dy: io.top_diff(0) }));
         Ok(())
     }
 }

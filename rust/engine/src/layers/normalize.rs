@@ -45,14 +45,14 @@ fn scales<'g>(io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
 
 impl Layer for Normalize {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.keep_input();
+        let x = io.bottom(0);
         io.set_top(0, x * io.save("inverse norms", self.inverse_norms(x)) * scales(io)?);
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (dy, scales, inverse_norms) = (io.top_diff(0), scales(io)?, io.saved("inverse norms"));
-        let (unit, scaled) = (io.kept_input() * inverse_norms, dy * scales);
+        let (unit, scaled) = (io.bottom(0) * inverse_norms, dy * scales);
         io.add_param_diff(0, || (dy * unit).sum_to(&scales.shape()));
         io.set_bottom_diff(0, || (scaled - unit * self.sum(scaled * unit)) * inverse_norms);
         Ok(())

@@ -21,13 +21,13 @@ fn slopes<'g>(io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
 
 impl Layer for Prelu {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.keep_input();
+        let x = io.bottom(0);
         io.set_top(0, x.greater(0.0).select(x, x * slopes(io)?));
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (x, dy, slopes) = (io.kept_input(), io.top_diff(0), slopes(io)?);
+        let (x, dy, slopes) = (io.bottom(0), io.top_diff(0), slopes(io)?);
         io.add_param_diff(0, || (dy * x.min(0.0)).sum_to(&slopes.shape()));
         io.set_bottom_diff(0, || x.greater(0.0).select(dy, dy * slopes));
         Ok(())

@@ -101,7 +101,7 @@ impl Recurrent {
 
     /// What the inputs add to the gates, for all steps in one product.
     pub fn drive<'g>(&self, io: &LayerIo<'_, 'g>, time: Timeline) -> Result<Var<'g>> {
-        let drive = time.rows(io.keep_input()).matmul(false, io.param(INPUT_WEIGHTS), true, Some(io.param(BIAS)));
+        let drive = time.rows(io.bottom(0)).matmul(false, io.param(INPUT_WEIGHTS), true, Some(io.param(BIAS)));
         let with_static = self.static_input(io, time)?.map(|input| {
             let constant = input.matmul(false, io.param(STATIC_WEIGHTS), true, None);
             time.rows(time.blob(drive) + constant.reshape(&[&[1], &constant.shape()[..]].concat()))
@@ -138,7 +138,7 @@ impl Recurrent {
         gates_diffs.reverse();
         let diff = io.builder().concat(&gates_diffs, 0);
         io.set_bottom_diff(0, || diff.matmul(false, io.param(INPUT_WEIGHTS), false, None));
-        io.add_param_diff(INPUT_WEIGHTS, || diff.matmul(true, time.rows(io.kept_input()), false, None));
+        io.add_param_diff(INPUT_WEIGHTS, || diff.matmul(true, time.rows(io.bottom(0)), false, None));
         io.add_param_diff(BIAS, || diff.sum_per_channel());
         io.add_param_diff(self.hidden_weights(), || diff.matmul(true, io.saved("recalled"), false, None));
         if let Some(input) = self.static_input(io, time)? {

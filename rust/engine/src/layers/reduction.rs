@@ -27,7 +27,7 @@ impl Reduction {
 
 impl Layer for Reduction {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.keep_input();
+        let x = io.bottom(0);
         let (axis, folded, factor) = self.folding(&x.shape())?;
         let terms = match self.0.operation() {
             ReductionOp::Sum | ReductionOp::Mean => x,
@@ -39,7 +39,7 @@ impl Layer for Reduction {
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let x = io.kept_input();
+        let x = io.bottom(0);
         let (_, folded, factor) = self.folding(&x.shape())?;
         let dy = io.top_diff(0).reshape(&folded) * factor;
         io.set_bottom_diff(0, || match self.0.operation() {

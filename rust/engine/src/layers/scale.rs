@@ -43,7 +43,7 @@ impl Scale {
 
 impl Layer for Scale {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let scaled = io.keep_input() * self.factors(io)?;
+        let scaled = io.bottom(0) * self.factors(io)?;
         io.set_top(0, self.bias(io)?.map_or(scaled, |bias| scaled + bias));
         Ok(())
     }
@@ -53,7 +53,7 @@ impl Layer for Scale {
         if let Some(bias) = self.bias(io)? {
             io.add_param_diff(self.bias, || dy.shared_sum(None, &bias.shape()));
         }
-        let gradient = || dy.shared_sum(Some(io.kept_input()), &factors.shape());
+        let gradient = || dy.shared_sum(Some(io.bottom(0)), &factors.shape());
         match io.bottom_count() {
             1 => io.add_param_diff(0, gradient),
             _ => io.set_bottom_diff(1, gradient),

@@ -40,6 +40,8 @@ pub struct Setup<'a> {
     pub(crate) top_shapes: Vec<(usize, Shape)>,
     pub(crate) unforced_bottoms: Vec<usize>,
     pub(crate) is_loss: bool,
+    pub(crate) backward_reads_bottoms: bool,
+    pub(crate) backward_reads_tops: bool,
 }
 
 impl<'a> Setup<'a> {
@@ -52,6 +54,8 @@ impl<'a> Setup<'a> {
             top_shapes: Vec::new(),
             unforced_bottoms: Vec::new(),
             is_loss: false,
+            backward_reads_bottoms: true,
+            backward_reads_tops: false,
         }
     }
 
@@ -110,6 +114,16 @@ impl<'a> Setup<'a> {
     pub fn set_forced_backward(&mut self, bottom: usize, allowed: bool) {
         self.unforced_bottoms.retain(|&other| other != bottom);
         self.unforced_bottoms.extend((!allowed).then_some(bottom));
+    }
+
+    /// Says that the backward pass needs only the bottoms' shapes, so that no copy is kept of one that is overwritten.
+    pub fn backward_ignores_bottoms(&mut self) {
+        self.backward_reads_bottoms = false;
+    }
+
+    /// Allows the backward pass to call [`super::LayerIo::top`].
+    pub fn backward_needs_tops(&mut self) {
+        self.backward_reads_tops = true;
     }
 }
 

@@ -9,6 +9,8 @@ struct Softmax {
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
+    setup.backward_ignores_bottoms();
+    setup.backward_needs_tops();
     Logic::lowered(Softmax { axis: setup.definition.softmax_param.unwrap_or_default().axis() })
 }
 

@@ -24,8 +24,6 @@ struct Shared {
     identity: u64,
     /// No buffer is smaller. It only shrinks, under the lock, when memory for it cannot be had.
     capacity: AtomicUsize,
-    /// What a host view may do without asking; see [`HostView::state_ptr`].
-    view_state: Arc<AtomicU32>,
     /// Someone has asked for a value that a plan dropped, so later plans store it.
     wanted: AtomicBool,
     state: Mutex<State>,
@@ -71,6 +69,8 @@ struct State {
     origin: Option<(u64, usize)>,
     /// Snapshots that may share the buffers.
     snapshots: Vec<Weak<Snapshot>>,
+    /// What the present host views may do without asking; see [`HostView::state_ptr`].
+    view_state: Arc<AtomicU32>,
     /// The most elements that any host view covers.
     viewed: usize,
     /// Views whose memory is read and written without a look at the state word.
@@ -99,6 +99,10 @@ impl State {
             writer(unsafe { std::slice::from_raw_parts_mut(buffer.address() as *mut f32, *count) });
             self.head = Head::Held { side: HOST, synced: 0 };
         }
+    }
+
+    fn restrict_views(&self, state: u32) {
+        self.view_state.fetch_max(state, Ordering::AcqRel);
     }
 
     fn has_escaped(&mut self) -> bool {
@@ -177,13 +181,14 @@ impl Storage {
             version: new_version(),
             origin: None,
             snapshots: Vec::new(),
+            view_state: Arc::new(view::STALE.into()),
             viewed: 0,
             escaped: Vec::new(),
             watchers: Watchers::default(),
         };
-        let (view_state, wanted) = (Arc::new(AtomicU32::new(view::STALE)), AtomicBool::new(false));
+        let wanted = AtomicBool::new(false);
         let (identity, capacity, state) = (state.version, count.into(), Mutex::new(state));
-        Self { shared: Arc::new(Shared { identity, capacity, view_state, wanted, state }), count }
+        Self { shared: Arc::new(Shared { identity, capacity, wanted, state }), count }
     }
 
     pub fn len(&self) -> usize {
@@ -282,7 +287,8 @@ impl Storage {
 
     /// The host memory itself, for a binding that must not call in for each element.
     pub fn host_view(&self, access: Access) -> Result<HostView> {
-        Ok(HostView::new(self.clone(), self.open_to_views(access)?))
+        let (state, buffer) = self.open_to_views(access)?;
+        Ok(HostView::new(self.clone(), buffer, state.view_state.clone()))
     }
 
     /// The device that has a buffer for these elements, if any.
@@ -295,7 +301,7 @@ impl Storage {
         let mut state = self.shared.state.lock();
         let capacity = self.capacity(&state)?;
         if let (Head::Held { side: HOST, synced: 0 }, Some(host)) = (&state.head, state.buffers[HOST].clone()) {
-            self.restrict_views(view::READABLE);
+            state.restrict_views(view::READABLE);
             let (buffer, _) = state.buffer(Some(device), capacity)?;
             state.before_overwriting(&buffer)?;
             buffer.copy_aside(&host, self.count)?;
@@ -306,7 +312,11 @@ impl Storage {
 
     // For host views.
 
-    pub(super) fn open_to_views(&self, access: Access) -> Result<Buffer> {
+    pub(super) fn refresh_views(&self, access: Access) -> Result<()> {
+        self.open_to_views(access).map(drop)
+    }
+
+    fn open_to_views(&self, access: Access) -> Result<(MutexGuard<'_, State>, Buffer)> {
         let viewed = {
             let mut state = self.shared.state.lock();
             state.viewed = state.viewed.max(self.count);
@@ -316,14 +326,9 @@ impl Storage {
             Access::Read => (Use::Read, view::READABLE),
             Access::Write => (Use::Modify, view::WRITABLE),
         };
-        let (_state, buffer) = self.locked(None, usage, viewed)?;
-        let unless_retired = |current| (current != view::RETIRED).then_some(granted);
-        let _ = self.shared.view_state.fetch_update(Ordering::AcqRel, Ordering::Acquire, unless_retired);
-        Ok(buffer)
-    }
-
-    pub(super) fn view_state(&self) -> &Arc<AtomicU32> {
-        &self.shared.view_state
+        let (state, buffer) = self.locked(None, usage, viewed)?;
+        state.view_state.store(granted, Ordering::Release);
+        Ok((state, buffer))
     }
 
     pub(super) fn add_escaped(&self, view: Weak<()>) {
@@ -335,15 +340,15 @@ impl Storage {
         self.shared.wanted.store(true, Ordering::Relaxed);
     }
 
-    fn restrict_views(&self, state: u32) {
-        self.shared.view_state.fetch_max(state, Ordering::AcqRel);
-    }
-
     // For blobs.
+
+    pub(crate) fn can_hold(&self, count: usize) -> bool {
+        count <= self.shared.capacity.load(Ordering::Relaxed)
+    }
 
     /// This storage with another count, or new zeros if that is beyond its capacity.
     pub(crate) fn resized(&self, count: usize) -> Self {
-        if count <= self.shared.capacity.load(Ordering::Relaxed) {
+        if self.can_hold(count) {
             return Self { shared: self.shared.clone(), count };
         }
         let grown = Self::new(count);
@@ -351,9 +356,11 @@ impl Storage {
         grown
     }
 
-    /// Makes its host views unusable.
+    /// Makes the host views so far unusable. Another blob that has this storage can take new ones.
     pub(crate) fn retire(&self) {
-        self.restrict_views(view::RETIRED);
+        let mut state = self.shared.state.lock();
+        state.restrict_views(view::RETIRED);
+        state.view_state = Arc::new(view::STALE.into());
     }
 
     // For passes.
@@ -370,7 +377,7 @@ impl Storage {
     pub(crate) fn version(&self) -> u64 {
         let mut state = self.shared.state.lock();
         state.distrust_if_escaped();
-        self.restrict_views(view::READABLE);
+        state.restrict_views(view::READABLE);
         state.version
     }
 
@@ -378,7 +385,7 @@ impl Storage {
     pub(crate) fn watch(&self, watcher: Weak<dyn Watcher>) {
         let mut state = self.shared.state.lock();
         state.watchers.add(watcher);
-        self.restrict_views(view::READABLE);
+        state.restrict_views(view::READABLE);
         if state.has_escaped() {
             state.watchers.alert();
         }
@@ -407,7 +414,7 @@ impl Storage {
     /// Brings new values to views that will not ask for them.
     pub(crate) fn publish(&self) -> Result<()> {
         if self.shared.state.lock().has_escaped() {
-            self.open_to_views(Access::Write)?;
+            self.refresh_views(Access::Write)?;
         }
         Ok(())
     }
@@ -422,7 +429,7 @@ impl Storage {
         let mut state = self.shared.state.lock();
         state.changed(Head::Dropped(pass, slot));
         state.watchers.add(watcher);
-        self.restrict_views(view::STALE);
+        state.restrict_views(view::STALE);
     }
 
     /// Recomputes dropped values for this once; later plans may drop them again.
@@ -441,7 +448,7 @@ impl Storage {
         let mut state = self.recovered(true)?;
         let capacity = self.capacity(&state)?;
         state.distrust_if_escaped();
-        self.restrict_views(view::READABLE);
+        state.restrict_views(view::READABLE);
         let mut copies = match &state.head {
             Head::Borrowed(snapshot) if snapshot.count == self.count => return Ok(snapshot.clone()),
             Head::Borrowed(_) => vec![state.make_current(None, self.count, capacity)?],
@@ -471,7 +478,7 @@ impl Storage {
         let mut state = self.shared.state.lock();
         state.changed(head);
         state.origin = origin;
-        self.restrict_views(view::STALE);
+        state.restrict_views(view::STALE);
     }
 
     /// The state, once its values are neither promised nor dropped. No lock is held while they are recomputed.
@@ -524,7 +531,7 @@ impl Storage {
             state.changed(Head::Held { side: side_of(place), synced: 0 });
         }
         if place.is_some() {
-            self.restrict_views(if usage == Use::Read { view::READABLE } else { view::STALE });
+            state.restrict_views(if usage == Use::Read { view::READABLE } else { view::STALE });
         }
         Ok((state, buffer))
     }

@@ -40,6 +40,7 @@ impl DeviceView {
 pub struct HostView {
     storage: Storage,
     buffer: Buffer,
+    state: Arc<AtomicU32>,
     /// Tells the storage when the last clone of an escaped view is gone.
     alive: Arc<()>,
 }
@@ -52,8 +53,8 @@ pub struct ViewAddresses {
 }
 
 impl HostView {
-    pub(super) fn new(storage: Storage, buffer: Buffer) -> Self {
-        Self { storage, buffer, alive: Arc::new(()) }
+    pub(super) fn new(storage: Storage, buffer: Buffer, state: Arc<AtomicU32>) -> Self {
+        Self { storage, buffer, state, alive: Arc::new(()) }
     }
 
     pub fn data_ptr(&self) -> *mut f32 {
@@ -78,18 +79,18 @@ impl HostView {
     /// | 2 | Refresh before any access |
     /// | 3 | The blob has grown out of this memory |
     pub fn state_ptr(&self) -> *const u32 {
-        self.storage.view_state().as_ptr()
+        self.state.as_ptr()
     }
 
     pub fn addresses(&self) -> ViewAddresses {
-        ViewAddresses { _memory: self.buffer.host_allocation(), _state: self.storage.view_state().clone() }
+        ViewAddresses { _memory: self.buffer.host_allocation(), _state: self.state.clone() }
     }
 
     /// Brings the values up to date, and allows that access until the state word changes again.
     pub fn refresh(&self, access: Access) -> Result<()> {
-        let retired = self.storage.view_state().load(Ordering::Acquire) == RETIRED;
+        let retired = self.state.load(Ordering::Acquire) == RETIRED;
         ensure!(!retired, State, "the blob was reshaped beyond its capacity; take a new pointer from it");
-        self.storage.open_to_views(access).map(drop)
+        self.storage.refresh_views(access)
     }
 
     /// Says that the memory will be used with no look at the state word. While this view lives, the values are fetched

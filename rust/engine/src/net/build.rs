@@ -10,6 +10,7 @@ use ferrocaffe_proto::upgrade;
 use ferrocaffe_proto::weights::StoredBlob;
 use parking_lot::Mutex;
 
+use super::aliasing::{self, MemoryUse, Sharing};
 use super::structure::{Body, NetBlob, NetLayer, Param, Structure, blame};
 use super::table::{Hidden, Table};
 use super::{definition, lowering};
@@ -40,11 +41,13 @@ pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
         blob_indices: HashMap::new(),
         layer_indices: HashMap::new(),
         host_layers: Vec::new(),
+        alias_groups: HashMap::new(),
     });
     for (constructor, mut layer) in registry::constructors(&layers)?.into_iter().zip(layers) {
         let stored = std::mem::take(&mut layer.blobs);
         builder.add_layer(&layer, &stored, &constructor).map_err(|error| blame(&layer, error))?;
     }
+    builder.settle_memory()?;
     builder.fill_blobs()?;
     builder.settle_backward();
     builder.net.outputs = builder.unread.iter().map(|name| builder.net.blob_indices[name]).collect();
@@ -56,7 +59,7 @@ struct NetBuilder {
     table: Table,
     /// Tops that no layer has read yet. At the end they are the outputs, in Caffe's alphabetical order.
     unread: BTreeSet<String>,
-    /// For each blob, whether a parameter that learns lies beneath it.
+    /// For each blob that is a root, whether a parameter that learns lies beneath it.
     above_learning: Vec<bool>,
     /// For each layer, the bottoms that `force_backward` does not reach.
     unforced: Vec<Vec<usize>>,
@@ -107,12 +110,16 @@ impl NetBuilder {
         let specs = param_specs(&setup)?;
         let (params, param_indices) = self.add_params(&setup, &specs, stored)?;
 
-        let inherited: Vec<bool> = bottoms.iter().map(|&blob| self.above_learning[blob]).collect();
+        let sharing = Sharing::of(definition).filter(|_| matches!(body, Body::Lowered(_)));
+        if let (Some(_), Some(&bottom)) = (sharing, bottoms.first()) {
+            tops.iter().for_each(|&top| self.net.blobs[top].root = self.net.blobs[bottom].root);
+        }
+        let inherited: Vec<bool> = bottoms.iter().map(|&blob| self.above_learning[self.net.blobs[blob].root]).collect();
         let (flags, count) = (definition.propagate_down.len(), bottoms.len());
         ensure!(flags == 0 || flags == count, Definition, "propagate_down is given {flags} times for {count} bottoms");
         let param_needs_diff: Vec<bool> = specs.iter().map(|spec| spec.lr_mult() != 0.0).collect();
         let needs_backward = inherited.contains(&true) || param_needs_diff.contains(&true);
-        tops.iter().for_each(|&top| self.above_learning[top] |= needs_backward);
+        tops.iter().for_each(|&top| self.above_learning[self.net.blobs[top].root] |= needs_backward);
 
         let handles = |indices: &[usize]| indices.iter().map(|&blob| self.net.blobs[blob].blob.clone()).collect();
         let bottom_needs_diff = if flags == 0 { inherited } else { definition.propagate_down.clone() };
@@ -134,6 +141,12 @@ impl NetBuilder {
             param_overrides: Default::default(),
             param_indices,
             body,
+            memory: MemoryUse {
+                sharing,
+                reads_bottoms: setup.backward_reads_bottoms && sharing.is_none(),
+                reads_tops: setup.backward_reads_tops,
+                ..MemoryUse::default()
+            },
         });
         self.unforced.push(setup.unforced_bottoms);
         self.finish_layer(index)
@@ -172,6 +185,14 @@ impl NetBuilder {
         Ok(())
     }
 
+    fn settle_memory(&mut self) -> Result<()> {
+        aliasing::analyse(&mut self.net);
+        for (index, layer) in self.net.layers.iter().enumerate().filter(|(_, layer)| layer.memory.has_more_blobs()) {
+            lowering::reshape_layer(&self.net, &mut self.table, index).map_err(|error| layer.blame(error))?;
+        }
+        Ok(())
+    }
+
     /// Nothing is allocated before this, so an absurd shape anywhere in the net is refused at once.
     fn fill_blobs(&mut self) -> Result<()> {
         for (index, filler) in &self.unfilled {
@@ -201,7 +222,8 @@ impl NetBuilder {
             );
         }
         let (name, blob) = (name.map_or("(automatic)", String::as_str).to_owned(), Blob::empty());
-        self.net.blobs.push(NetBlob { name, id: self.table.add(blob.clone()), blob, loss_weight: 0.0 });
+        let (id, root) = (self.table.add(blob.clone()), self.net.blobs.len());
+        self.net.blobs.push(NetBlob { name, id, blob, root, loss_weight: 0.0 });
         self.above_learning.push(false);
         Ok(self.net.blobs.len() - 1)
     }
@@ -264,9 +286,11 @@ impl NetBuilder {
         let mut beneath_loss = vec![false; self.net.blobs.len()];
         let mut blocked = vec![false; self.net.blobs.len()];
         for (layer, unforced) in self.net.layers.iter_mut().zip(&self.unforced).rev() {
-            let contributes =
-                layer.tops.iter().zip(&layer.loss_weights).any(|(&top, &weight)| weight != 0.0 || beneath_loss[top]);
-            let cut_off = layer.needs_backward && layer.tops.iter().all(|&top| blocked[top]);
+            let diverted = layer.memory.diversions.iter().map(|diversion| diversion.blob);
+            let mut written = layer.tops.iter().copied().chain(diverted);
+            let contributes = layer.loss_weights.iter().any(|&weight| weight != 0.0)
+                || written.clone().any(|blob| beneath_loss[blob]);
+            let cut_off = layer.needs_backward && written.all(|blob| blocked[blob]);
             if cut_off || !contributes {
                 layer.needs_backward = false;
                 layer.io.bottom_needs_diff.fill(false);

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::checkpoints;
 use super::dropped::Dropped;
 use super::executable::{Executable, Machine, StableSlots};
 use super::lowering::{Lowered, Request};
-use super::replay::{Origin, Origins, Replay, subgraph};
+use super::replay::{Origins, Replay, subgraph};
 use super::steady::Steady;
 use super::structure::Structure;
 use super::table::Table;
@@ -26,9 +27,9 @@ struct HostCheck {
 /// The slots of one stage.
 struct Effects {
     dropped: Dropped,
-    /// The slots whose present values a later replay would need: parameters that the pass updates, and the rest.
-    recorded_updated: Vec<Slot>,
+    /// The slots whose values a later replay would need: from before the stage, and from after it.
     recorded: Vec<Slot>,
+    checkpoints: Vec<Slot>,
 }
 
 pub(super) struct Compiled {
@@ -61,37 +62,46 @@ impl Compiled {
         let graph = &lowered.graph;
 
         let sources: HashSet<Slot> = graph.sources.iter().map(|source| source.slot).collect();
-        let always = always_stored(net);
+        let always: HashSet<Slot> =
+            always_stored(net).map(|slot| lowered.homes.get(&slot).copied().unwrap_or(slot)).collect();
         let is_stored = |slot: Slot| {
             always.contains(&slot)
                 || sources.contains(&slot)
                 || lowered.carried.contains(&slot)
                 || table.storage(slot).is_ok_and(|storage| storage.is_wanted())
         };
-        let stored: HashSet<Slot> =
+        let mut stored: HashSet<Slot> =
             graph.outputs.iter().map(|output| output.slot).filter(|&slot| is_stored(slot)).collect();
-        let mut effects = [Stage::Main, Stage::Deferred].map(|stage| Effects {
-            dropped: Dropped::new(&lowered, stage, subgraph(graph, |slot, at| at == stage && !stored.contains(&slot))),
-            recorded_updated: Vec::new(),
-            recorded: Vec::new(),
-        });
+        let [mut main, deferred] = [Stage::Main, Stage::Deferred]
+            .map(|stage| subgraph(graph, |slot, at| at == stage && !stored.contains(&slot)));
+        let mut checkpoints = Vec::new();
+        if request.update.is_some() || request.precedes_update {
+            let updated = net.params.iter().map(|param| Slot::Data(param.id)).collect();
+            checkpoints = checkpoints::add(&mut lowered, &mut main, &updated, table);
+        }
+        let kept: HashSet<Slot> = checkpoints.iter().copied().collect();
+        stored.extend(&kept);
 
+        let graph = &lowered.graph;
         let mut planned = graph.clone();
         planned.outputs.retain(|output| stored.contains(&output.slot));
         drop(room_for_copies);
         let executable = machine.compile(planned)?;
         let _room = claim_for_nodes(lowered.graph.values.len())?;
         let steady = Steady::new(&lowered, &executable);
-        let updated: HashSet<Slot> =
-            net.params.iter().filter(|_| request.update.is_some()).map(|param| Slot::Data(param.id)).collect();
         // The forward pass records the data for both stages, since it may overwrite some.
-        let [main, deferred] = effects.each_ref().map(|effects| effects.dropped.graph.sources.iter().map(|s| s.slot));
-        let (data, diffs): (Vec<Slot>, Vec<Slot>) = deferred.partition(is_data);
-        let (recorded_weights, others): (Vec<Slot>, Vec<Slot>) =
-            main.chain(data).partition(|&slot| steady.covers(slot) && !updated.contains(&slot));
-        for (effects, slots) in effects.iter_mut().zip([others, diffs]) {
-            (effects.recorded_updated, effects.recorded) = slots.into_iter().partition(|slot| updated.contains(slot));
-        }
+        let (data, diffs): (Vec<Slot>, Vec<Slot>) =
+            deferred.sources.iter().map(|source| source.slot).partition(is_data);
+        let needed = main.sources.iter().map(|source| source.slot).filter(|slot| !kept.contains(slot));
+        let (recorded_weights, others) = needed.chain(data).partition(|&slot| steady.covers(slot));
+        let effects = [
+            Effects { dropped: Dropped::new(&lowered, Stage::Main, main), recorded: others, checkpoints },
+            Effects {
+                dropped: Dropped::new(&lowered, Stage::Deferred, deferred),
+                recorded: diffs,
+                checkpoints: Vec::new(),
+            },
+        ];
         Ok(Self {
             request: request.clone(),
             checks_while_running: graph.nodes.iter().any(|node| matches!(node.op, Op::CheckIndices(_))),
@@ -120,6 +130,7 @@ impl Compiled {
         let reshaped = |id| new_shapes.binary_search_by_key(id, |(id, _)| *id).is_ok();
         let mut shapes = assumed_shapes.iter().filter(|(id, _)| !reshaped(id)).chain(new_shapes);
         shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
+            && self.lowered.aliases_hold(table)
             && handover
                 .versions
                 .iter()
@@ -170,17 +181,15 @@ impl Compiled {
         mut origins: Origins,
     ) -> Result<(f32, Origins)> {
         let effects = &mut self.effects[usize::from(stage == Stage::Deferred)];
-        let snapshot = |slot| table.storage(slot)?.snapshot();
-        let loss = self.executable.run(machine, stage, stable, &|slot| table.storage(slot), &mut || {
-            let record = |&slot| snapshot(slot).map(|values| origins.others.push((slot, Origin::Values(values))));
-            effects.recorded.iter().try_for_each(record)
-        })?;
-        for &slot in &effects.recorded_updated {
-            let Slot::Data(id) = slot else { continue };
-            origins
-                .others
-                .push((slot, Origin::Updated { weights: snapshot(slot)?, update: snapshot(Slot::Diff(id))? }));
-        }
+        let mut record = |slots: &[Slot]| {
+            for &slot in slots {
+                origins.others.push((slot, table.storage(slot)?.snapshot()?));
+            }
+            Ok(())
+        };
+        let storage_of = |slot| table.storage(slot);
+        let loss = self.executable.run(machine, stage, stable, &storage_of, &mut || record(&effects.recorded))?;
+        record(&effects.checkpoints)?;
 
         if !effects.dropped.graph.outputs.is_empty() {
             let replay = Replay {
@@ -201,11 +210,11 @@ fn is_data(slot: &Slot) -> bool {
 }
 
 /// What users are sure to read: the outputs, the parameters, and the gradients that they forced.
-fn always_stored(net: &Structure) -> HashSet<Slot> {
+fn always_stored(net: &Structure) -> impl Iterator<Item = Slot> {
     let params = net.params.iter().flat_map(|param| [Slot::Data(param.id), Slot::Diff(param.id)]);
     let outputs = net.outputs.iter().map(|&blob| Slot::Data(net.blobs[blob].id));
     let forced = net.inputs.iter().filter(|_| net.force_backward).map(|&blob| Slot::Diff(net.blobs[blob].id));
-    params.chain(outputs).chain(forced).chain([Slot::Loss]).collect()
+    params.chain(outputs).chain(forced).chain([Slot::Loss])
 }
 
 /// Takes the checks of indices that exist before the pass out of the graph.

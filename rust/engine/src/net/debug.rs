@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use super::{Net, NetLayer};
-use crate::solver::{Rule, six_digits};
+use super::{Net, NetLayer, Update};
+use crate::solver::six_digits;
 use crate::{Result, Storage};
 
 /// The sum of the absolute values, and that of the squares.
@@ -31,19 +31,14 @@ impl Net {
         self.0.debug_info.load(Ordering::Relaxed)
     }
 
-    pub(super) fn run_logged(
-        &self,
-        forward: Range<usize>,
-        backward: Range<usize>,
-        update: Option<(&Rule, f32)>,
-    ) -> Result<f32> {
+    pub(super) fn run_logged(&self, forward: Range<usize>, backward: Range<usize>, update: Update<'_>) -> Result<f32> {
         let mut loss = 0.0;
         for index in forward {
-            loss += self.run_fused(index..index + 1, 0..0, None)?;
+            loss += self.run_fused(index..index + 1, 0..0, Update::None)?;
             self.log_forward(&self.layers()[index])?;
         }
         for index in backward.clone().rev().filter(|&index| self.layers()[index].needs_backward) {
-            self.run_fused(0..0, index..index + 1, None)?;
+            self.run_fused(0..0, index..index + 1, Update::None)?;
             self.log_backward(&self.layers()[index])?;
         }
         if !backward.is_empty() && backward == self.all_layers() {

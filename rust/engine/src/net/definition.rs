@@ -1,9 +1,10 @@
 //! Rewrites a net's definition into the layers that run: those of its state, with Splits between them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ferrocaffe_proto::schema::{LayerParameter, NetState, NetStateRule};
 
+use super::aliasing::Sharing;
 use crate::{Result, ensure, error};
 
 /// The layers whose rules admit the state, each with its phase set.
@@ -27,6 +28,44 @@ fn meets(state: &NetState, rule: &NetStateRule) -> bool {
         && rule.max_level.is_none_or(|most| state.level() <= most)
         && rule.stage.iter().all(|stage| state.stage.contains(stage))
         && !rule.not_stage.iter().any(|stage| state.stage.contains(stage))
+}
+
+/// Only the layers, and the tops of Input layers, that these blobs depend on.
+pub fn needed_for(layers: Vec<LayerParameter>, blobs: &[String]) -> Result<Vec<LayerParameter>> {
+    let mut names: Vec<&String> = layers.iter().flat_map(|layer| &layer.top).collect();
+    names.dedup();
+    if let Some(unknown) = blobs.iter().find(|blob| !names.contains(blob)) {
+        return Err(error!(InvalidArgument, "the net has no blob '{unknown}'; it has {names:?}"));
+    }
+    let mut roots: HashMap<String, String> = HashMap::new();
+    for layer in layers.iter().filter(|layer| Sharing::of(layer).is_some()) {
+        let root = layer.bottom.first().map(|bottom| roots.get(bottom).unwrap_or(bottom).clone());
+        roots.extend(layer.top.iter().filter_map(|top| Some((top.clone(), root.clone()?))));
+    }
+    let root = |blob: &String| roots.get(blob).unwrap_or(blob).clone();
+
+    let (mut needed, mut kept) = (HashSet::<String>::from_iter(blobs.iter().cloned()), Vec::new());
+    let mut needed_roots: HashSet<String> = blobs.iter().map(root).collect();
+    for mut layer in layers.into_iter().rev() {
+        // An in-place layer changes every blob that shares its memory.
+        let overwrites = |(top, bottom)| top == bottom && needed_roots.contains(&root(top));
+        if !layer.top.iter().any(|top| needed.contains(top)) && !layer.top.iter().zip(&layer.bottom).any(overwrites) {
+            continue;
+        }
+        if layer.r#type() == "Input" {
+            let mut is_needed = layer.top.iter().map(|top| needed.contains(top));
+            let shapes = &mut layer.input_param.get_or_insert_default().shape;
+            if shapes.len() > 1 {
+                shapes.retain(|_| is_needed.next() == Some(true));
+            }
+            layer.top.retain(|top| needed.contains(top));
+        }
+        needed_roots.extend(layer.bottom.iter().map(root));
+        needed.extend(layer.bottom.iter().cloned());
+        kept.push(layer);
+    }
+    kept.reverse();
+    Ok(kept)
 }
 
 /// One top of one layer.

@@ -44,13 +44,11 @@ pub(super) struct Dropped {
     pub graph: Arc<Graph>,
     /// The slots that the stage writes without reading: first the stored ones, and so many of those.
     replaced: (Vec<Slot>, usize),
-    /// Where the new shapes are of the blobs that have a dropped slot, and of the others.
+    /// The blobs that have a dropped slot or share memory.
+    watched: HashSet<BlobId>,
+    /// Where the new shapes are of those blobs, and of the others.
     shapes: [Vec<usize>; 2],
     untouched: Option<Arc<Memo<LatestPass>>>,
-}
-
-fn blob_of(slot: Slot) -> Option<BlobId> {
-    if let Slot::Data(id) | Slot::Diff(id) = slot { Some(id) } else { None }
 }
 
 impl Dropped {
@@ -61,10 +59,11 @@ impl Dropped {
         let mut replaced: Vec<Slot> = written.filter(|slot| *slot != Slot::Loss && !sources.contains(slot)).collect();
         replaced.sort_by_key(|slot| dropped.contains(slot));
         let stored = replaced.partition_point(|slot| !dropped.contains(slot));
-        let blobs: HashSet<BlobId> = dropped.into_iter().filter_map(blob_of).collect();
+        let aliased = lowered.new_aliases.iter().flat_map(|alias| [alias.slot, alias.of]).filter_map(Slot::blob);
+        let blobs: HashSet<BlobId> = dropped.into_iter().filter_map(Slot::blob).chain(aliased).collect();
         let shapes = (0..lowered.new_shapes.len()).partition(|&at| blobs.contains(&lowered.new_shapes[at].0));
         let shapes = <[Vec<usize>; 2]>::from(shapes);
-        Self { graph: Arc::new(graph), replaced: (replaced, stored), shapes, untouched: None }
+        Self { graph: Arc::new(graph), replaced: (replaced, stored), watched: blobs, shapes, untouched: None }
     }
 
     fn untouched(&self) -> Option<Arc<LatestPass>> {
@@ -78,14 +77,15 @@ impl Dropped {
     }
 
     /// Forgets what the stage will replace, which spares copying the inputs that only the previous pass still needed,
-    /// and gives the blobs their shapes.
+    /// and gives the blobs their shapes and their memory.
     pub fn before_pass(&self, lowered: &Lowered, table: &Table) -> Result<()> {
         let (latest, (replaced, stored)) = (self.untouched().inspect(|latest| latest.forget()), &self.replaced);
         for &slot in if latest.is_some() { &replaced[..*stored] } else { replaced } {
             table.storage(slot)?.discard();
         }
         let due = self.shapes[usize::from(latest.is_some())..].iter().flatten();
-        due.map(|&at| &lowered.new_shapes[at]).try_for_each(|(id, shape)| table.reshape(*id, shape))
+        due.map(|&at| &lowered.new_shapes[at]).try_for_each(|(id, shape)| table.reshape(*id, shape))?;
+        if latest.is_some() { Ok(()) } else { lowered.apply_aliases(table) }
     }
 
     pub fn after_pass(&mut self, lowered: &Lowered, table: &Table, replay: Replay) -> Result<()> {
@@ -102,12 +102,13 @@ impl Dropped {
         let (latest, memo) = (Arc::new(LatestPass { graph: self.graph.clone(), replay: replay.into() }), Memo::new());
         table.note_pass(&latest);
         let watcher: Weak<dyn Watcher> = Arc::<Memo<LatestPass>>::downgrade(&memo);
+        self.watched.iter().for_each(|&id| table.blob(id).watch(&watcher));
         for output in &self.graph.outputs {
-            blob_of(output.slot).into_iter().for_each(|id| table.blob(id).watch(&watcher));
             table.storage(output.slot)?.mark_dropped(latest.clone(), output.slot, watcher.clone());
         }
         // Another thread may have reshaped one during the pass.
         if self.shapes[0].iter().map(|&at| &lowered.new_shapes[at]).all(|(id, shape)| table.blob(*id).has_shape(shape))
+            && lowered.aliases_hold(table)
         {
             memo.set(latest);
         }

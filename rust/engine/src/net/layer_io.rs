@@ -15,13 +15,18 @@ pub struct LayerIo<'a, 'g> {
     lowering: &'a Lowering<'g>,
     layer: &'g NetLayer,
     index: usize,
+    is_backward: bool,
     /// By position: the tops in a forward pass, the bottom diffs in a backward pass.
     results: RefCell<Vec<(usize, Var<'g>)>>,
 }
 
 impl<'a, 'g> LayerIo<'a, 'g> {
-    pub(super) fn new(lowering: &'a Lowering<'g>, index: usize) -> Self {
-        Self { lowering, layer: &lowering.net.layers[index], index, results: RefCell::default() }
+    pub(super) fn forward(lowering: &'a Lowering<'g>, index: usize) -> Self {
+        Self { lowering, layer: &lowering.net.layers[index], index, is_backward: false, results: RefCell::default() }
+    }
+
+    pub(super) fn backward(lowering: &'a Lowering<'g>, index: usize) -> Self {
+        Self { is_backward: true, ..Self::forward(lowering, index) }
     }
 
     pub(super) fn into_results(self) -> Vec<(usize, Var<'g>)> {
@@ -53,16 +58,14 @@ impl<'a, 'g> LayerIo<'a, 'g> {
     }
 
     pub fn bottom(&self, index: usize) -> Var<'g> {
-        self.lowering.data(self.blob_id(self.layer.bottoms[index]))
+        self.lowering.data(match self.is_backward && self.layer.memory.saved_bottoms.contains(&index) {
+            true => self.lowering.hidden(Hidden::Bottom { layer: self.index, position: index }),
+            false => self.blob_id(self.layer.bottoms[index]),
+        })
     }
 
     pub fn bottoms(&self) -> Vec<Var<'g>> {
         (0..self.bottom_count()).map(|index| self.bottom(index)).collect()
-    }
-
-    /// Whether the first top is the first bottom.
-    pub fn is_in_place(&self) -> bool {
-        !self.layer.tops.is_empty() && self.layer.bottoms.first() == self.layer.tops.first()
     }
 
     pub fn param(&self, index: usize) -> Var<'g> {
@@ -97,11 +100,6 @@ impl<'a, 'g> LayerIo<'a, 'g> {
         value
     }
 
-    /// The first bottom, which [`LayerIo::kept_input`] gives again even if the layer works in place.
-    pub fn keep_input(&self) -> Var<'g> {
-        if self.is_in_place() { self.save("input", self.bottom(0)) } else { self.bottom(0) }
-    }
-
     /// What [`LayerIo::carry`] kept in the previous forward pass, or zeros if that had another shape.
     pub fn carried(&self, name: &'static str, shape: &[usize]) -> Var<'g> {
         let id = self.hidden_id(name);
@@ -121,20 +119,28 @@ impl<'a, 'g> LayerIo<'a, 'g> {
 
     // Backward.
 
+    /// For a layer that has called [`crate::layers::Setup::backward_needs_tops`].
     pub fn top(&self, index: usize) -> Var<'g> {
-        self.lowering.data(self.blob_id(self.layer.tops[index]))
+        debug_assert!(self.layer.memory.reads_tops, "layer '{}' has not asked for its tops", self.layer.name);
+        self.lowering.data(match self.layer.memory.saved_tops.contains(&index) {
+            true => self.lowering.hidden(Hidden::Top { layer: self.index, position: index }),
+            false => self.blob_id(self.layer.tops[index]),
+        })
     }
 
+    /// The gradient of what this layer wrote, through whichever alias it was read.
     pub fn top_diff(&self, index: usize) -> Var<'g> {
-        self.lowering.diff(self.blob_id(self.layer.tops[index]))
+        let (id, memory) = (self.blob_id(self.layer.tops[index]), &self.layer.memory);
+        let own = match memory.diverted_tops.contains(&index) {
+            true => self.builder().filled(&self.lowering.shape(id), 0.0),
+            false => self.lowering.diff(id),
+        };
+        let diverted = memory.diversions.iter().filter(|diversion| diversion.top == index);
+        diverted.fold(own, |sum, other| sum + self.lowering.diff(self.blob_id(other.blob)).reshape(&own.shape()))
     }
 
     pub fn saved(&self, name: &'static str) -> Var<'g> {
         self.lowering.data(self.hidden_id(name))
-    }
-
-    pub fn kept_input(&self) -> Var<'g> {
-        if self.is_in_place() { self.saved("input") } else { self.bottom(0) }
     }
 
     /// Fails if the net wants the gradient of a bottom that has none. `plural` says what the bottom holds.

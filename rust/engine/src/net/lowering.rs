@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::aliasing::{self, Alias};
 use super::layer_io::LayerIo;
 use super::structure::{Body, Structure};
 use super::table::{Hidden, Table};
-use crate::ir::{BlobId, Builder, Graph, Slot, Stage, Var};
+use crate::ir::{BlobId, Builder, Graph, Slot, Stage, ValueId, Var};
 use crate::shape::{self, Shape, describe};
 use crate::solver::{Rule, UpdateIo};
 use crate::{Result, ensure, error};
@@ -20,6 +22,25 @@ pub(super) struct Request {
     /// The backward pass is a stage of its own, which the caller may never ask for.
     pub deferred: bool,
     pub update: Option<Rule>,
+    /// A later plan is sure to update the weights.
+    pub precedes_update: bool,
+}
+
+/// What a graph assumed about the memory of an alias.
+pub(super) enum AssumedMemory {
+    /// Its layer is not in the pass, and of its group this slot is the first to have its memory.
+    Home { slot: Slot, group: Arc<[Slot]>, home: Slot },
+    /// Whether the user has chosen its diff's memory.
+    ForeignDiff(BlobId, bool),
+}
+
+impl AssumedMemory {
+    fn holds(&self, table: &Table) -> bool {
+        match self {
+            Self::Home { slot, group, home } => aliasing::present_home(group, *slot, table) == *home,
+            Self::ForeignDiff(id, is_foreign) => table.blob(*id).has_foreign_diff() == *is_foreign,
+        }
+    }
 }
 
 /// A request as a graph, and what it assumed about the blobs.
@@ -30,8 +51,13 @@ pub(super) struct Lowered {
     pub assumed_shapes: Vec<(BlobId, Shape)>,
     /// For each diff that it read, whether it was known to be zeros.
     pub assumed_zeros: Vec<(BlobId, bool)>,
-    /// The shapes that it gives.
+    pub assumed_memory: Vec<AssumedMemory>,
+    /// The shapes that it gives, by ascending blob.
     pub new_shapes: Vec<(BlobId, Shape)>,
+    /// The memory that it shares once those shapes are given, in this order.
+    pub new_aliases: Vec<Alias>,
+    /// For each alias that it touches, the slot that stands for it in the graph.
+    pub homes: HashMap<Slot, Slot>,
     /// Slots that a later pass will read.
     pub carried: HashSet<Slot>,
     pub draws_random: bool,
@@ -74,10 +100,21 @@ impl Lowered {
     pub fn applies_given<'a>(&self, mut shapes: impl Iterator<Item = &'a (BlobId, Shape)>, table: &Table) -> bool {
         shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
             && self.assumed_zeros.iter().all(|&(id, zeros)| table.blob(id).diff().is_zeros() == zeros)
+            && self.assumed_memory.iter().all(|assumed| assumed.holds(table))
+    }
+
+    /// Whether the aliases are as the pass leaves them.
+    pub fn aliases_hold(&self, table: &Table) -> bool {
+        self.new_aliases.iter().all(|&alias| table.is_shared(alias))
+    }
+
+    pub fn apply_aliases(&self, table: &Table) -> Result<()> {
+        self.new_aliases.iter().try_for_each(|&alias| table.share(alias))
     }
 
     pub fn apply_shapes(&self, table: &Table) -> Result<()> {
-        self.new_shapes.iter().try_for_each(|(id, shape)| table.reshape(*id, shape))
+        self.new_shapes.iter().try_for_each(|(id, shape)| table.reshape(*id, shape))?;
+        self.apply_aliases(table)
     }
 }
 
@@ -119,7 +156,13 @@ pub(super) struct Lowering<'g> {
 
 struct State<'g> {
     table: &'g mut Table,
+    /// Like `written`, it has no slot whose home is another.
     current: HashMap<Slot, Var<'g>>,
+    /// Values under the shapes of the aliases that read them.
+    views: HashMap<(ValueId, Shape), Var<'g>>,
+    homes: HashMap<Slot, Slot>,
+    new_aliases: Vec<Alias>,
+    assumed_memory: Vec<AssumedMemory>,
     written: BTreeMap<Slot, Stage>,
     assumed_shapes: BTreeMap<BlobId, Shape>,
     assumed_zeros: Vec<(BlobId, bool)>,
@@ -133,6 +176,10 @@ impl<'g> Lowering<'g> {
         let state = State {
             table,
             current: HashMap::new(),
+            views: HashMap::new(),
+            homes: HashMap::new(),
+            new_aliases: Vec::new(),
+            assumed_memory: Vec::new(),
             written: BTreeMap::new(),
             assumed_shapes: BTreeMap::new(),
             assumed_zeros: Vec::new(),
@@ -147,9 +194,13 @@ impl<'g> Lowering<'g> {
         let layer = &self.net.layers[index];
         self.builder.enter(layer.name.clone(), Stage::Main);
         let Body::Lowered(body) = &layer.body else { return Ok(()) };
-        let io = LayerIo::new(self, index);
+        let io = LayerIo::forward(self, index);
         body.forward(&io)?;
         self.builder.check()?;
+        for &position in &layer.memory.saved_bottoms {
+            self.define(self.hidden(Hidden::Bottom { layer: index, position }), io.bottom(position));
+        }
+        layer.memory.aliases.iter().for_each(|&alias| self.share(alias));
         for (top, value) in io.into_results() {
             let (blob, shape) = (&self.net.blobs[layer.tops[top]], value.shape());
             shape::check(&shape).map_err(|error| error.within(format_args!("blob '{}'", blob.name)))?;
@@ -157,9 +208,41 @@ impl<'g> Lowering<'g> {
                 let (from, to) = (describe(&self.shape(blob.id)), describe(&shape));
                 return Err(error!(Definition, "it changes shape {from} to {to}, so it cannot work in place"));
             }
-            self.define(blob.id, value);
+            if layer.memory.saved_tops.contains(&top) {
+                self.define(self.hidden(Hidden::Top { layer: index, position: top }), value);
+            }
+            match layer.memory.sharing {
+                Some(_) => drop(self.state.borrow_mut().new_shapes.insert(blob.id, shape)),
+                None => self.define(blob.id, value),
+            }
         }
         Ok(())
+    }
+
+    fn share(&self, alias: Alias) {
+        if let Slot::Diff(id) = alias.slot {
+            let state = &mut *self.state.borrow_mut();
+            let is_foreign = state.table.blob(id).has_foreign_diff();
+            state.assumed_memory.push(AssumedMemory::ForeignDiff(id, is_foreign));
+            if is_foreign {
+                return;
+            }
+        }
+        let home = self.home(alias.of);
+        let mut state = self.state.borrow_mut();
+        state.homes.insert(alias.slot, home);
+        state.new_aliases.push(alias);
+    }
+
+    /// The slot that stands for all that have this one's memory.
+    fn home(&self, slot: Slot) -> Slot {
+        let Some(group) = self.net.alias_groups.get(&slot) else { return slot };
+        let state = &mut *self.state.borrow_mut();
+        *state.homes.entry(slot).or_insert_with(|| {
+            let home = aliasing::present_home(group, slot, state.table);
+            state.assumed_memory.push(AssumedMemory::Home { slot, group: group.clone(), home });
+            home
+        })
     }
 
     fn add_losses(&self, index: usize, mut total: Option<Var<'g>>) -> Option<Var<'g>> {
@@ -176,7 +259,12 @@ impl<'g> Lowering<'g> {
         let layer = &self.net.layers[index];
         self.builder.enter(layer.name.clone(), stage);
         let Body::Lowered(body) = &layer.body else { return Ok(()) };
-        let io = LayerIo::new(self, index);
+        let is_shared =
+            |alias: &Alias| matches!(alias.slot, Slot::Diff(_)) && self.home(alias.slot) == self.home(alias.of);
+        if layer.memory.aliases.iter().any(is_shared) {
+            return Ok(());
+        }
+        let io = LayerIo::backward(self, index);
         body.backward(&io)?;
         for (bottom, value) in io.into_results() {
             let id = self.net.blobs[layer.bottoms[bottom]].id;
@@ -194,7 +282,10 @@ impl<'g> Lowering<'g> {
             graph: self.builder.finish()?,
             assumed_shapes: state.assumed_shapes.into_iter().collect(),
             assumed_zeros: state.assumed_zeros,
+            assumed_memory: state.assumed_memory,
             new_shapes: state.new_shapes.into_iter().collect(),
+            new_aliases: state.new_aliases,
+            homes: state.homes,
             carried: state.carried,
             draws_random: state.draws_random,
         })
@@ -220,35 +311,46 @@ impl<'g> Lowering<'g> {
         })
     }
 
+    /// A blob's data or diff, under its own shape. `first_read` is given the blob that stands for it, and that shape.
+    fn view(&self, slot: Slot, id: BlobId, first_read: impl FnOnce(BlobId, Shape) -> Var<'g>) -> Var<'g> {
+        let (home, shape) = (self.home(slot), self.shape(id));
+        let owner = home.blob().unwrap_or(id);
+        let value = self.read(home, || first_read(owner, self.shape(owner)));
+        if value.shape() == shape {
+            return value;
+        }
+        *self.state.borrow_mut().views.entry((value.id(), shape.clone())).or_insert_with(|| value.reshape(&shape))
+    }
+
     pub fn data(&self, id: BlobId) -> Var<'g> {
-        self.read(Slot::Data(id), || self.builder.source(Slot::Data(id), self.shape(id), false))
+        self.view(Slot::Data(id), id, |owner, shape| self.builder.source(Slot::Data(owner), shape, false))
     }
 
     /// The data of a parameter, which seldom changes.
     pub fn weights(&self, id: BlobId) -> Var<'g> {
-        self.read(Slot::Data(id), || self.builder.source(Slot::Data(id), self.shape(id), true))
+        self.view(Slot::Data(id), id, |owner, shape| self.builder.source(Slot::Data(owner), shape, true))
     }
 
     pub fn diff(&self, id: BlobId) -> Var<'g> {
-        self.read(Slot::Diff(id), || {
-            let shape = self.shape(id);
+        self.view(Slot::Diff(id), id, |owner, shape| {
             let state = &mut *self.state.borrow_mut();
-            if self.folds_zeros && !state.table.is_loss(id) {
-                let zeros = state.table.blob(id).diff().is_zeros();
-                state.assumed_zeros.push((id, zeros));
+            if self.folds_zeros && !state.table.is_loss(owner) {
+                let zeros = state.table.blob(owner).diff().is_zeros();
+                state.assumed_zeros.push((owner, zeros));
                 if zeros {
                     return self.builder.filled(&shape, 0.0);
                 }
             }
-            self.builder.source(Slot::Diff(id), shape, false)
+            self.builder.source(Slot::Diff(owner), shape, false)
         })
     }
 
     /// Gives a slot a new value with as many elements as it has.
     pub fn write(&self, slot: Slot, value: Var<'g>) {
+        let home = self.home(slot);
         let mut state = self.state.borrow_mut();
-        state.current.insert(slot, value);
-        state.written.insert(slot, self.builder.stage());
+        state.current.insert(home, value);
+        state.written.insert(home, self.builder.stage());
     }
 
     /// Gives a blob new data, and its shape.

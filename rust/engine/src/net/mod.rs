@@ -1,6 +1,8 @@
 //! Caffe's net: named layers and blobs, with passes that run as compiled plans.
 
+mod aliasing;
 mod build;
+mod checkpoints;
 mod compiled;
 mod counts;
 mod debug;
@@ -23,10 +25,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use definition::filter as layers_in_state;
+pub use definition::{filter as layers_in_state, needed_for as layers_needed_for};
 use ferrocaffe_proto::schema::{NetParameter, Phase};
 pub use layer_io::LayerIo;
 pub use model::{Model, ModelInput, WeightsFile, strip_weights};
+pub(crate) use runner::Update;
 use runner::{Placement, Runner};
 use structure::Structure;
 pub use structure::{NetBlob, NetLayer, Param};
@@ -215,16 +218,21 @@ impl Net {
 
     /// Both passes as one plan.
     pub fn forward_backward(&self) -> Result<f32> {
-        self.run(self.all_layers(), self.all_layers(), None)
+        self.run(self.all_layers(), self.all_layers(), Update::None)
+    }
+
+    /// [`Net::forward_backward`] for a caller that goes on to update the weights.
+    pub(crate) fn gradients_for_update(&self) -> Result<f32> {
+        self.run(self.all_layers(), self.all_layers(), Update::Follows)
     }
 
     pub fn forward_range(&self, layers: Range<usize>) -> Result<f32> {
-        self.run(layers, 0..0, None)
+        self.run(layers, 0..0, Update::None)
     }
 
     /// Runs these layers from the last to the first.
     pub fn backward_range(&self, layers: Range<usize>) -> Result<()> {
-        self.run(0..0, layers, None).map(drop)
+        self.run(0..0, layers, Update::None).map(drop)
     }
 
     /// Caffe's `set_param_propagate_down`.
@@ -249,7 +257,7 @@ impl Net {
 
     /// Subtracts each parameter's diff from its data.
     pub fn update(&self) -> Result<()> {
-        self.run(0..0, 0..0, Some((&Rule::Subtract, 1.0))).map(drop)
+        self.run(0..0, 0..0, Update::Fused { rule: &Rule::Subtract, rate: 1.0 }).map(drop)
     }
 
     pub(crate) fn all_layers(&self) -> Range<usize> {
@@ -264,12 +272,7 @@ impl Net {
     }
 
     /// Forward, backward, and an update at some learning rate, fused as far as they can be.
-    pub(crate) fn run(
-        &self,
-        forward: Range<usize>,
-        backward: Range<usize>,
-        update: Option<(&Rule, f32)>,
-    ) -> Result<f32> {
+    pub(crate) fn run(&self, forward: Range<usize>, backward: Range<usize>, update: Update<'_>) -> Result<f32> {
         self.check_range(&forward)?;
         self.check_range(&backward)?;
         if self.debug_info() {
@@ -278,12 +281,12 @@ impl Net {
         self.run_fused(forward, backward, update)
     }
 
-    fn run_fused(&self, forward: Range<usize>, backward: Range<usize>, update: Option<(&Rule, f32)>) -> Result<f32> {
+    fn run_fused(&self, forward: Range<usize>, backward: Range<usize>, update: Update<'_>) -> Result<f32> {
         self.0.runner.with(|runner| {
-            if let Some((_, rate)) = update {
+            if let Update::Fused { rate, .. } = update {
                 runner.table.set_hidden(Hidden::LearningRate, &[rate])?;
             }
-            runner.run(&self.0.structure, forward, backward, update.map(|(rule, _)| rule))
+            runner.run(&self.0.structure, forward, backward, update)
         })
     }
 

@@ -11,38 +11,11 @@ use crate::memory::Snapshot;
 use crate::plan::prune;
 use crate::{Backend, Precision, Result, Storage, error, ir::claim_for_nodes};
 
-/// What a slot held when the pass began.
-#[derive(Clone)]
-pub(super) enum Origin {
-    Values(Arc<Snapshot>),
-    /// Weights that the pass went on to update. The update is still in their diff, so no step need copy them.
-    Updated {
-        weights: Arc<Snapshot>,
-        update: Arc<Snapshot>,
-    },
-}
-
-impl Origin {
-    fn storage(&self) -> Result<Storage> {
-        match self {
-            Self::Values(values) => Ok(Storage::from_snapshot(values.clone())),
-            Self::Updated { weights, update } => {
-                let (weights, update) =
-                    (Storage::from_snapshot(weights.clone()), Storage::from_snapshot(update.clone()));
-                let update = update.to_vec()?;
-                weights
-                    .write(|weights| weights.iter_mut().zip(update).for_each(|(weight, update)| *weight += update))?;
-                Ok(weights)
-            }
-        }
-    }
-}
-
-/// The origins of a pass's sources. Those of unchanged weights serve many passes.
+/// What a pass's sources held when it began, and its checkpoints. Those of unchanged weights serve many passes.
 #[derive(Clone)]
 pub(super) struct Origins {
-    pub weights: Arc<Vec<(Slot, Origin)>>,
-    pub others: Vec<(Slot, Origin)>,
+    pub weights: Arc<Vec<(Slot, Arc<Snapshot>)>>,
+    pub others: Vec<(Slot, Arc<Snapshot>)>,
 }
 
 /// The part of a pass that computes these of its outputs.
@@ -83,7 +56,7 @@ impl Replay {
         let blank = |output: &crate::ir::Output| (output.slot, Storage::new(graph.values[output.value].count()));
         let mut storages: HashMap<Slot, Storage> = graph.outputs.iter().map(blank).collect();
         for (slot, origin) in self.origins.weights.iter().chain(&self.origins.others) {
-            storages.insert(*slot, origin.storage()?);
+            storages.insert(*slot, Storage::from_snapshot(origin.clone()));
         }
         let storage_of =
             |slot| storages.get(&slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} was not recorded"));

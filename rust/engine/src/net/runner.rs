@@ -28,6 +28,24 @@ pub(super) enum Placement {
     Fixed(Arc<dyn Backend>),
 }
 
+/// What happens to the weights after a pass.
+#[derive(Clone, Copy)]
+pub(crate) enum Update<'a> {
+    None,
+    /// The caller updates them, once it has seen the gradients.
+    Follows,
+    Fused {
+        rule: &'a Rule,
+        rate: f32,
+    },
+}
+
+impl<'a> Update<'a> {
+    fn rule(self) -> Option<&'a Rule> {
+        if let Self::Fused { rule, .. } = self { Some(rule) } else { None }
+    }
+}
+
 /// The layers of a pass, whether its backward part is deferred, and whether it updates.
 type PassKind = (Range<usize>, Range<usize>, bool, bool);
 
@@ -112,8 +130,9 @@ impl Runner {
         net: &Structure,
         forward: Range<usize>,
         backward: Range<usize>,
-        update: Option<&Rule>,
+        update: Update<'_>,
     ) -> Result<f32> {
+        let (precedes_update, update) = (matches!(update, Update::Follows), update.rule());
         self.move_to_requested_device()?;
         let handover = self.handover.take();
         let all = 0..net.layers.len();
@@ -121,7 +140,7 @@ impl Runner {
         // A forward and a backward call share one plan, and its arena, unless a host layer comes between.
         let can_defer =
             update.is_none() && !net.host_layers.iter().any(|index| is_cut(index) || net.layers[*index].needs_backward);
-        let deferring = Request { forward: all.clone(), backward: all.clone(), deferred: true, update: None };
+        let deferring = Request { forward: all.clone(), backward: all.clone(), deferred: true, ..Request::default() };
 
         if can_defer && forward.is_empty() && backward == all {
             if let Some(handover) = handover
@@ -147,7 +166,7 @@ impl Runner {
         }
 
         let mut loss = 0.0;
-        let mut rest = Request { forward, backward, deferred: false, update: update.cloned() };
+        let mut rest = Request { forward, backward, deferred: false, update: update.cloned(), precedes_update };
         for index in cuts {
             loss += self.run_plan(net, &Request { forward: rest.forward.start..index, ..Request::default() })?;
             self.forward_on_host(net, index)?;
@@ -208,7 +227,7 @@ impl Runner {
 
         if compiled.checks_while_running && request.update.is_some() {
             // A bad label must stop the pass before it reaches the weights.
-            let loss = self.run_plan(net, &Request { update: None, ..request.clone() })?;
+            let loss = self.run_plan(net, &Request { update: None, precedes_update: true, ..request.clone() })?;
             self.run_plan(net, &Request { update: request.update.clone(), ..Request::default() })?;
             return Ok(loss);
         }

@@ -4,17 +4,16 @@ use std::sync::{Arc, Weak};
 
 use super::executable::{Executable, Machine, StableSlots};
 use super::lowering::Lowered;
-use super::replay::Origin;
 use super::table::Table;
 use crate::Result;
 use crate::ir::{BlobId, Slot};
-use crate::memory::{Memo, Watcher};
+use crate::memory::{Memo, Snapshot, Watcher};
 use crate::plan::Location;
 
 pub(super) struct Weights {
     pub slots: StableSlots,
     /// Of the weights that a replay would need.
-    pub origins: Arc<Vec<(Slot, Origin)>>,
+    pub origins: Arc<Vec<(Slot, Arc<Snapshot>)>>,
 }
 
 pub(super) struct Steady {
@@ -86,7 +85,7 @@ impl Steady {
         }
         let slots = executable.bind_stable(machine, &|slot| table.storage(slot))?;
         self.were_unchanged = executable.last_ran_on(&slots);
-        let origin = |&slot: &Slot| Ok((slot, Origin::Values(table.storage(slot)?.snapshot()?)));
+        let origin = |&slot: &Slot| Ok((slot, table.storage(slot)?.snapshot()?));
         let weights =
             Arc::new(Weights { slots, origins: Arc::new(recorded.iter().map(origin).collect::<Result<_>>()?) });
         self.memo.iter().for_each(|memo| memo.set(weights.clone()));

@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicBool;
 use ferrocaffe_proto::schema::{LayerParameter, Phase};
 use parking_lot::Mutex;
 
-use crate::ir::BlobId;
+use super::aliasing::MemoryUse;
+use crate::ir::{BlobId, Slot};
 use crate::layers::{HostIo, HostLayer, Layer};
 use crate::{Blob, Error, Result, Shape, error};
 
@@ -18,6 +19,8 @@ pub struct NetBlob {
     pub name: String,
     pub blob: Blob,
     pub loss_weight: f32,
+    /// The index of the first blob with this one's data, which is its own unless a layer such as Split made it.
+    pub root: usize,
     pub(super) id: BlobId,
 }
 
@@ -56,6 +59,7 @@ pub struct NetLayer {
     pub(super) name: Arc<str>,
     pub(super) param_shapes: Vec<Shape>,
     pub(super) body: Body,
+    pub(super) memory: MemoryUse,
     /// What the user has said since, in place of `io.param_needs_diff`.
     pub(super) param_overrides: Mutex<HashMap<usize, bool>>,
 }
@@ -72,6 +76,12 @@ impl NetLayer {
     /// Whether it works on the host, between plans.
     pub fn is_on_host(&self) -> bool {
         matches!(self.body, Body::Host(_))
+    }
+
+    /// The tops, as indices into [`crate::Net::blobs`], whose old values it replaces in every blob with their root.
+    pub fn overwritten(&self) -> impl Iterator<Item = usize> {
+        let in_place = self.tops.iter().zip(&self.bottoms).filter(|(top, bottom)| top == bottom);
+        in_place.map(|(&top, _)| top).filter(|_| self.memory.sharing.is_none())
     }
 
     /// Its parameters, in Caffe's order.
@@ -117,4 +127,6 @@ pub(super) struct Structure {
     pub layer_indices: HashMap<String, usize>,
     /// The indices of the host layers, ascending.
     pub host_layers: Vec<usize>,
+    /// For each slot that takes another's memory, all slots with that memory, the owner first.
+    pub alias_groups: HashMap<Slot, Arc<[Slot]>>,
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::aliasing::Alias;
 use super::dropped::LatestPass;
 use crate::ir::{BlobId, Slot};
 use crate::{Blob, Result, Storage, error};
@@ -14,6 +15,17 @@ use crate::{Blob, Result, Storage, error};
 pub(crate) enum Hidden {
     /// What a layer keeps for its backward pass, or for its next forward pass.
     OfLayer(usize, &'static str),
+    /// A layer's bottom or top, by position, from before an in-place layer overwrote it.
+    Bottom {
+        layer: usize,
+        position: usize,
+    },
+    Top {
+        layer: usize,
+        position: usize,
+    },
+    /// What recomputing a pass needs in place of the weights from before its update.
+    Checkpoint(usize),
     RandomKey,
     LearningRate,
 }
@@ -62,6 +74,20 @@ impl Table {
             Slot::Data(id) => Ok(self.blobs[id].data()),
             Slot::Diff(id) => Ok(self.blobs[id].diff()),
             Slot::Loss => Err(error!(Internal, "the loss has no storage")),
+        }
+    }
+
+    /// Whether both slots are the same elements.
+    pub(super) fn is_shared(&self, alias: Alias) -> bool {
+        let (Ok(own), Ok(other)) = (self.storage(alias.slot), self.storage(alias.of)) else { return false };
+        own.is_same(&other) && own.len() == other.len()
+    }
+
+    pub(super) fn share(&self, alias: Alias) -> Result<()> {
+        match (alias.slot, alias.of) {
+            (Slot::Data(id), Slot::Data(owner)) => self.blobs[id].share_data(&self.blobs[owner]),
+            (Slot::Diff(id), Slot::Diff(owner)) => self.blobs[id].alias_diff(&self.blobs[owner]),
+            _ => Err(error!(Internal, "{alias:?} mixes data and diffs")),
         }
     }
 

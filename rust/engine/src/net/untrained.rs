@@ -46,12 +46,14 @@ impl Net {
 
     /// The layers that a blob's values come from, in order.
     fn layers_beneath(&self, blob: usize) -> Vec<&NetLayer> {
+        let root = |blob: usize| self.blobs()[blob].root;
+        // By root, since an in-place layer changes every blob that shares its memory.
         let mut needed = vec![false; self.blobs().len()];
-        needed[blob] = true;
+        needed[root(blob)] = true;
         let mut layers = Vec::new();
         for layer in self.layers().iter().rev() {
-            if layer.tops.iter().any(|&top| needed[top]) {
-                bottoms_read(layer).iter().for_each(|&bottom| needed[bottom] = true);
+            if layer.tops.iter().any(|&top| needed[root(top)]) {
+                bottoms_read(layer).iter().for_each(|&bottom| needed[root(bottom)] = true);
                 layers.push(layer);
             }
         }

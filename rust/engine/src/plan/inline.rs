@@ -10,7 +10,7 @@ use crate::shape;
 /// Bounds on one formula. They keep kernels within their registers and planning linear.
 const MAX_TERMS: usize = 64;
 const MAX_INPUTS: usize = 16;
-const MAX_OUTPUTS: usize = 4;
+const MAX_OUTPUTS: usize = 5;
 
 /// A formula is evaluated again by each of its readers if it is this short and reads so few full-size values.
 const MAX_REPEATED_TERMS: usize = 24;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Location, Plan, SlotUse, Step, Value};
-use crate::ir::{Epilogue, Formula, Graph, Node, Op, Output, Slot, Source, Stage, ValueId};
+use crate::ir::{Graph, Node, Op, Output, Slot, Source, Stage, ValueId};
 
 /// The plan's steps and slots, and the owner of each value's memory. Only values in slots are placed yet.
 pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
@@ -42,15 +42,10 @@ fn rescue_overwritten_sources(graph: &mut Graph) {
         let Source { slot, value, .. } = graph.sources[index];
         if replaced.contains(&slot) && needed_later.contains(&value) {
             graph.sources[index].value = graph.add_value(graph.values[value].clone());
-            copies.push(copy_node(graph.sources[index].value, value, Stage::Main));
+            copies.push(Node::copy(graph.sources[index].value, value, Stage::Main));
         }
     }
     graph.nodes.splice(..0, copies);
-}
-
-fn copy_node(from: ValueId, to: ValueId, stage: Stage) -> Node {
-    let (op, epilogue) = (Op::Map(Formula::identity()), Epilogue::default());
-    Node { op, inputs: vec![from], epilogue, outputs: vec![to], stage, layer: "".into() }
 }
 
 /// Lets each output's producer write straight into the slot, or else adds a copy at the end of the stage.
@@ -132,7 +127,7 @@ fn add_copies(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>, mut copies:
     let copy = |graph: &mut Graph, from: ValueId, stage| {
         // The owner's layout, not the output's: a reshape may have come between.
         let to = graph.add_value(graph.values[from].clone());
-        graph.nodes.push(copy_node(from, to, stage));
+        graph.nodes.push(Node::copy(from, to, stage));
         to
     };
     // What one copy reads, another may overwrite: such values take a detour through the arena.

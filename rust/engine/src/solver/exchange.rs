@@ -87,11 +87,11 @@ impl Membership {
         if let Some(buckets) = &self.buckets
             && runs_as_one_plan(net)
         {
-            return self.exchange.average_during(&|| net.forward_backward(), buckets);
+            return self.exchange.average_during(&|| net.gradients_for_update(), buckets);
         }
         let version = |param: &Param| param.blob.data().version();
         let before: Vec<u64> = net.params().iter().map(version).collect();
-        let loss = net.forward_backward()?;
+        let loss = net.gradients_for_update()?;
         // Statistics, such as BatchNorm's, are the parameters that a pass changes by itself.
         let changed = net.params().iter().zip(before).filter(|&(param, before)| version(param) != before);
         let statistics = changed.map(|(param, _)| param).filter(|param| param.lr_mult == 0.0);
@@ -126,7 +126,7 @@ fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bu
 
 impl Solver {
     /// From now on every iteration averages with the exchange's other solvers, whose weights, history and iteration
-    /// must equal this one's. `None` leaves the group. Within one, inner blobs cannot be read after a step.
+    /// must equal this one's. `None` leaves the group.
     pub fn set_exchange(&self, exchange: Option<Box<dyn Exchange>>) {
         let _turn = self.0.turn.lock();
         *self.0.membership.lock() = exchange.map(|exchange| Membership { exchange, buckets: None });

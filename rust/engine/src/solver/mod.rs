@@ -26,6 +26,7 @@ pub use snapshot::SnapshotFiles;
 pub use team::{Connect, Meeting, Share, Team, connect_on_host, silenced};
 
 use crate::ir::BlobId;
+use crate::net::Update;
 use crate::random::Rng;
 use crate::{Blob, Net, NetOptions, Result, context, ensure, error};
 
@@ -74,7 +75,7 @@ impl Solver {
     }
 
     /// A solver whose training net reads only a share of the data.
-    fn sharing(param: &SolverParameter, options: NetOptions, share: Share) -> Result<Self> {
+    pub fn sharing(param: &SolverParameter, options: NetOptions, share: Share) -> Result<Self> {
         let inline = param.net_param.iter().chain(&param.train_net_param).chain(&param.test_net_param);
         let room: Result<Vec<_>, _> = inline.map(|net| headroom::claim_for_net(net, 1)).collect();
         let mut param = room.map(|_room| param.clone())?;
@@ -215,13 +216,11 @@ impl Solver {
         let net = self.net();
         // It is out of its lock meanwhile, since a layer may call back in.
         let Some(mut membership) = self.0.membership.lock().take() else {
-            return if updates { self.update_after(net.all_layers()) } else { net.forward_backward() };
+            return if updates { self.update_after(net.all_layers()) } else { net.gradients_for_update() };
         };
         let loss = membership.pass(net);
         *self.0.membership.lock() = Some(membership);
         if loss.is_ok() && updates {
-            // To keep the pass's inner blobs readable, the update would first copy all the weights.
-            net.forget_pass()?;
             self.update_after(0..0)?;
         }
         loss
@@ -245,7 +244,7 @@ impl Solver {
         let correction =
             if self.algorithm() == Algorithm::Adam { schedule::adam_correction(&param, iteration) } else { 1.0 };
         let rule = Rule::new(self.algorithm(), &param, self.0.first_history)?;
-        let loss = self.net().run(layers.clone(), layers, Some((&rule, rate * correction)))?;
+        let loss = self.net().run(layers.clone(), layers, Update::Fused { rule: &rule, rate: rate * correction })?;
         let mut state = self.0.state.lock();
         (state.learning_rate, state.current_step) = (rate, current_step);
         Ok(loss)

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread;
 
 use ferrocaffe_proto::headroom;
-use ferrocaffe_proto::schema::SolverParameter;
+use ferrocaffe_proto::schema::{NetParameter, Phase, SolverParameter};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::{Exchange, Observer, OnHost, Solver};
-use crate::{Blob, Error, NetOptions, Result, error};
+use crate::{Blob, Error, Net, NetOptions, Result, ensure, error};
 
 /// That of the main thread, for which plans and kernels are otherwise compiled.
 const STACK_BYTES: usize = 8 << 20;
@@ -27,6 +27,18 @@ thread_local! {
 
 impl Share {
     pub const ALL: Self = Self { offset: 0, stride: 1 };
+
+    /// That of one among so many solvers.
+    pub fn of_rank(rank: usize, count: usize) -> Result<Self> {
+        ensure!(rank < count, InvalidArgument, "the solver's rank is {rank}, but must be below their count, {count}");
+        Ok(Self { offset: rank, stride: count })
+    }
+
+    /// Builds a net that reads this share if it is in the TRAIN phase, and else all samples.
+    pub fn net(self, definition: &NetParameter, options: NetOptions) -> Result<Net> {
+        let trains = definition.state.as_ref().is_some_and(|state| state.phase() == Phase::Train);
+        if trains { self } else { Self::ALL }.applies_to(|| Net::new(definition, options))
+    }
 
     /// That of the net which this thread is building.
     pub fn current() -> Self {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ferrocaffe_engine::{Phase, Result, ensure, error, layers_in_state, solver};
+use ferrocaffe_engine::{Phase, Result, ensure, error, layers_in_state, layers_needed_for, solver};
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, SolverParameter};
 use ferrocaffe_proto::{headroom, text, upgrade};
 use prost::Name;
@@ -93,33 +93,6 @@ fn unjudged_outputs(layers: &[LayerParameter]) -> Vec<String> {
     unread
 }
 
-/// Only the layers, and the tops of Input layers, that these blobs depend on.
-fn needed_for(layers: Vec<LayerParameter>, blobs: Vec<String>) -> Result<Vec<LayerParameter>> {
-    let mut names: Vec<&String> = layers.iter().flat_map(|layer| &layer.top).collect();
-    names.dedup();
-    if let Some(unknown) = blobs.iter().find(|blob| !names.contains(blob)) {
-        return Err(error!(InvalidArgument, "the net has no blob '{unknown}'; it has {names:?}"));
-    }
-    let (mut needed, mut kept) = (HashSet::<String>::from_iter(blobs), Vec::new());
-    for mut layer in layers.into_iter().rev() {
-        if !layer.top.iter().any(|top| needed.contains(top)) {
-            continue;
-        }
-        if layer.r#type() == "Input" {
-            let mut is_needed = layer.top.iter().map(|top| needed.contains(top));
-            let shapes = &mut layer.input_param.get_or_insert_default().shape;
-            if shapes.len() > 1 {
-                shapes.retain(|_| is_needed.next() == Some(true));
-            }
-            layer.top.retain(|top| needed.contains(top));
-        }
-        needed.extend(layer.bottom.iter().cloned());
-        kept.push(layer);
-    }
-    kept.reverse();
-    Ok(kept)
-}
-
 natives! {
     "DefinitionOps":
 
@@ -189,6 +162,6 @@ natives! {
     fn prune(_this: Stateless, net: Vec<u8>, blobs: Vec<String>) -> Vec<u8> {
         let net: NetParameter = decode(&net)?;
         let _room = headroom::claim_for_net(&net, 2)?;
-        encode(&NetParameter { layer: needed_for(net.layer, blobs)?, ..net })
+        encode(&NetParameter { layer: layers_needed_for(net.layer, &blobs)?, ..net })
     }
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferrocaffe_engine::context::{self, Mode};
+use ferrocaffe_engine::solver::Share;
 use ferrocaffe_engine::{Blob, Error, Net, NetOptions, Result, Solver, ensure, error, memory, settings};
 use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
-use ferrocaffe_proto::schema::{NetParameter, Phase, SolverParameter};
+use ferrocaffe_proto::schema::{NetParameter, Phase};
 use ferrocaffe_proto::{SchemaMessage, files, headroom, text, upgrade};
 use prost::Message;
 
@@ -151,12 +152,16 @@ natives! {
         Ok(Arc::default())
     }
 
-    fn newNet(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>) -> Arc<Net> {
-        Net::new(&decode(&wire)?, options(device, precision)?).map(Arc::new)
+    fn newNet(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>, rank: usize, ranks: usize)
+        -> Arc<Net>
+    {
+        Share::of_rank(rank, ranks)?.net(&decode(&wire)?, options(device, precision)?).map(Arc::new)
     }
 
-    fn newSolver(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>) -> Arc<Solver> {
-        Solver::new(&decode::<SolverParameter>(&wire)?, options(device, precision)?).map(Arc::new)
+    fn newSolver(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>, rank: usize, ranks: usize)
+        -> Arc<Solver>
+    {
+        Solver::sharing(&decode(&wire)?, options(device, precision)?, Share::of_rank(rank, ranks)?).map(Arc::new)
     }
 
     fn release(_this: Stateless, id: i64) {

@@ -30,6 +30,20 @@ fn copy_whole(to: &Blob, from: &Blob) -> Result<()> {
     to.copy_from(from, true, false)
 }
 
+fn share_whole(blob: &Blob, owner: &Blob) -> Result<()> {
+    blob.reshape(&owner.shape())?;
+    blob.share_data(owner)?;
+    blob.share_diff(owner)
+}
+
+/// Returns a blob's memory and leaves it a copy, so that the blobs which share that memory see nothing of what follows.
+fn set_aside(blob: &Blob) -> Result<Blob> {
+    let (saved, copy) = (Blob::default(), Blob::default());
+    share_whole(&saved, blob)?;
+    copy_whole(&copy, blob)?;
+    share_whole(blob, &copy).map(|()| saved)
+}
+
 /// Runs `work` on the layer's own blobs, and then gives back their contents to those that had a stand-in.
 fn with_stand_ins<T>(
     net: &Net,
@@ -40,15 +54,11 @@ fn with_stand_ins<T>(
     let layer = layer(net, index)?;
     let bottoms = stand_ins(layer.name(), "bottom", &layer.io.bottoms, bottoms)?;
     let tops = stand_ins(layer.name(), "top", &layer.io.tops, tops)?;
-    let save = |blob: &StandIn| {
-        let copy = Blob::default();
-        copy_whole(&copy, blob.own).map(|()| copy)
-    };
     net.exclusively(|| {
-        let saved = bottoms.iter().chain(&tops).map(save).collect::<Result<Vec<_>>>()?;
+        let saved = bottoms.iter().chain(&tops).map(|blob| set_aside(blob.own)).collect::<Result<Vec<_>>>()?;
         let outcome =
             bottoms.iter().try_for_each(|blob| copy_whole(blob.own, blob.given)).and_then(|()| work(&bottoms, &tops));
-        bottoms.iter().chain(&tops).zip(&saved).try_for_each(|(blob, copy)| copy_whole(blob.own, copy))?;
+        bottoms.iter().chain(&tops).zip(&saved).try_for_each(|(blob, saved)| share_whole(blob.own, saved))?;
         outcome
     })
 }

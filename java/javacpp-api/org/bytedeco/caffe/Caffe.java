@@ -81,7 +81,7 @@ public class Caffe extends Proxy {
         return SOLVER_COUNT.get();
     }
 
-    /** The count and the rank are only kept for the caller: data layers do not divide their samples by them. */
+    /** The training nets that this thread builds from now on read every {@code count}th sample, from its rank on. */
     public static void set_solver_count(int count) {
         SOLVER_COUNT.set(count);
     }

@@ -34,7 +34,7 @@ public class FloatNet extends Proxy {
 
     /** Builds a net in the phase of the message's state, and leaves the message as it is. */
     public FloatNet(NetParameter param) {
-        super(NativeNet.create(Fields.of(param).toBytes(), Engine.FOLLOW_THREAD, null));
+        super(create(Fields.of(param).toBytes()));
     }
 
     public FloatNet(String paramFile, int phase) {
@@ -42,7 +42,11 @@ public class FloatNet extends Proxy {
     }
 
     public FloatNet(String paramFile, int phase, int level, StringVector stages) {
-        super(NativeNet.create(readDefinition(paramFile, phase, level, stages), Engine.FOLLOW_THREAD, null));
+        super(create(readDefinition(paramFile, phase, level, stages)));
+    }
+
+    private static NativeNet create(byte[] definition) {
+        return NativeNet.create(definition, Engine.FOLLOW_THREAD, null, Caffe.solver_rank(), Caffe.solver_count());
     }
 
     private static byte[] readDefinition(String file, int phase, int level, StringVector stages) {

@@ -20,7 +20,7 @@ public class FloatSolver extends Proxy {
 
     /** The subclass decides the algorithm, whatever the message says. */
     FloatSolver(SolverParameter param, String type) {
-        this(NativeSolver.create(withType(param, type), Engine.FOLLOW_THREAD, null));
+        this(create(withType(param, type)));
     }
 
     @SuppressWarnings("this-escape")
@@ -43,6 +43,10 @@ public class FloatSolver extends Proxy {
             throw new ClassCastException("the solver is of type " + actual + ", not " + type);
         }
         return p;
+    }
+
+    static NativeSolver create(byte[] definition) {
+        return NativeSolver.create(definition, Engine.FOLLOW_THREAD, null, Caffe.solver_rank(), Caffe.solver_count());
     }
 
     private static byte[] withType(SolverParameter param, String type) {

@@ -1,8 +1,6 @@
 package org.bytedeco.caffe;
 
 import org.bytedeco.javacpp.Pointer;
-import org.ferrocaffe.internal.Engine;
-import org.ferrocaffe.internal.NativeSolver;
 import org.ferrocaffe.internal.SolverOps;
 import org.ferrocaffe.javacpp.internal.Fields;
 import org.ferrocaffe.javacpp.internal.Proxy;
@@ -14,7 +12,7 @@ public class FloatSolverRegistry extends Proxy {
     }
 
     public static FloatSolver CreateSolver(SolverParameter param) {
-        return new FloatSolver(NativeSolver.create(Fields.of(param).toBytes(), Engine.FOLLOW_THREAD, null));
+        return new FloatSolver(FloatSolver.create(Fields.of(param).toBytes()));
     }
 
     public static StringVector SolverTypeList() {

@@ -183,9 +183,9 @@ public final class Engine {
 
     native long newEmptyBlob();
 
-    native long newNet(byte[] definition, int device, String precision);
+    native long newNet(byte[] definition, int device, String precision, int rank, int ranks);
 
-    native long newSolver(byte[] definition, int device, String precision);
+    native long newSolver(byte[] definition, int device, String precision, int rank, int ranks);
 
     /** Removes an entry of the handle table, if it is still there. */
     native void release(long id);

@@ -238,9 +238,13 @@ public final class HostBuffer {
         }
     }
 
+    boolean isRetired() {
+        return state.getInt(0) == RETIRED;
+    }
+
     /** Closes it if the blob has grown out of this memory, and says so. It must be open. */
     boolean closeIfRetired() {
-        boolean retired = state.getInt(0) == RETIRED;
+        boolean retired = isRetired();
         if (retired) {
             close("the blob was reshaped beyond its capacity; take a new pointer from it");
         }

@@ -42,7 +42,8 @@ public final class NativeBlob extends Handle {
     /** Brings the host copy up to date and returns it; with {@code write}, also marks it as the newest. */
     public synchronized HostBuffer host(Part part, boolean write) {
         HostBuffer known = buffers[part.ordinal()];
-        long id = known == null
+        // A blob that shares its memory keeps it when another outgrows it, but needs a new view.
+        long id = known == null || known.isRetired()
             ? hostView(part == Part.DIFF, write, 0, -1)
             : hostView(part == Part.DIFF, write, known.address(), known.capacity());
         if (id != 0) {

@@ -17,9 +17,14 @@ public final class NativeNet extends Handle {
     }
 
     public static NativeNet create(byte[] definition, int device, String precision) {
+        return create(definition, device, precision, 0, 1);
+    }
+
+    /** In training, its data layers read one in every {@code ranks} samples, from number {@code rank} on. */
+    public static NativeNet create(byte[] definition, int device, String precision, int rank, int ranks) {
         Engine engine = Engine.get();
         Reclaimer.relievePressure();
-        return new NativeNet(engine.newNet(definition, device, precision), null);
+        return new NativeNet(engine.newNet(definition, device, precision, rank, ranks), null);
     }
 
     // Passes.

@@ -13,9 +13,14 @@ public final class NativeSolver extends Handle {
     }
 
     public static NativeSolver create(byte[] definition, int device, String precision) {
+        return create(definition, device, precision, 0, 1);
+    }
+
+    /** In training, its data layers read one in every {@code ranks} samples, from number {@code rank} on. */
+    public static NativeSolver create(byte[] definition, int device, String precision, int rank, int ranks) {
         Engine engine = Engine.get();
         Reclaimer.relievePressure();
-        return new NativeSolver(engine.newSolver(definition, device, precision));
+        return new NativeSolver(engine.newSolver(definition, device, precision, rank, ranks));
     }
 
     public NativeNet net() {

@@ -17,6 +17,7 @@ import org.bytedeco.javacpp.caffe.DB;
 import org.bytedeco.javacpp.caffe.Datum;
 import org.bytedeco.javacpp.caffe.FloatBlob;
 import org.bytedeco.javacpp.caffe.FloatDataTransformer;
+import org.bytedeco.javacpp.caffe.FloatNet;
 import org.bytedeco.javacpp.caffe.NetParameter;
 import org.bytedeco.javacpp.caffe.SolverParameter;
 import org.bytedeco.javacpp.caffe.Transaction;
@@ -69,6 +70,35 @@ class JavaCppDataTest {
         assertEquals("a", cursor.key().getString());
         db.Close();
         assertFails(IllegalStateException.class, cursor::Next, "closed");
+    }
+
+    @Test
+    void aSolversRankChoosesItsTrainingSamples(@TempDir Path folder) {
+        String path = folder.resolve("db").toString();
+        try (DB db = caffe.GetDB("lmdb")) {
+            db.Open(path, caffe.NEW);
+            Transaction transaction = db.NewTransaction();
+            for (int label = 0; label < 6; label++) {
+                Datum datum = pixels();
+                datum.set_label(label);
+                transaction.Put(new BytePointer("key" + label), datum.SerializeAsString());
+            }
+            transaction.Commit();
+        }
+        String layer = "layer { name: 'in' type: 'Data' top: 'x' top: 'label' data_param { batch_size: 3 source: '"
+            + path + "' } }";
+        caffe.Caffe.set_solver_count(2);
+        caffe.Caffe.set_solver_rank(1);
+        try (FloatNet training = new FloatNet(Line.parse("state { phase: TRAIN } " + layer, new NetParameter()));
+                FloatNet testing = new FloatNet(Line.parse(layer, new NetParameter()))) {
+            training.Forward();
+            testing.Forward();
+            assertArrayEquals(new float[] {1, 3, 5}, read(training.blob_by_name("label").cpu_data()));
+            assertArrayEquals(new float[] {0, 1, 2}, read(testing.blob_by_name("label").cpu_data()));
+        } finally {
+            caffe.Caffe.set_solver_rank(0);
+            caffe.Caffe.set_solver_count(1);
+        }
     }
 
     @Test

@@ -80,6 +80,27 @@ class JavaCppLayersTest extends OnBestDevice {
     }
 
     @Test
+    void topsThatShareMemoryOutlastOtherBottomsAndGrowth() {
+        FloatNet net = netOf("force_backward: true input: 'x' input_shape { dim: [1, 2, 1] }"
+            + "layer { name: 'flat' type: 'Flatten' bottom: 'x' top: 'flat' }");
+        FloatBlob x = net.blob_by_name("x");
+        FloatBlob flat = net.blob_by_name("flat");
+        FloatBlob other = new FloatBlob(new int[] {1, 2, 1});
+        x.mutable_cpu_data().put(new float[] {1, 2});
+        assertArrayEquals(new float[] {1, 2}, read(flat.cpu_data()));
+
+        other.mutable_cpu_data().put(new float[] {3, 4});
+        net.layer_by_name("flat").Forward(new FloatBlobVector(other), new FloatBlobVector(flat));
+        assertArrayEquals(new float[] {3, 4}, read(flat.cpu_data()));
+        assertArrayEquals(new float[] {1, 2}, read(x.cpu_data()));
+
+        net.Forward();
+        assertArrayEquals(new float[] {1, 2}, read(flat.cpu_data()));
+        x.Reshape(new int[] {2, 2, 1});
+        assertArrayEquals(new float[] {1, 2}, read(flat.cpu_data()));
+    }
+
+    @Test
     void aParameterCanBeFrozenAndThawed() {
         FloatNet net = Line.floatNet();
         net.ForwardBackward();
