@@ -1,7 +1,7 @@
 //! At their full size on a GPU, the benchmark nets have the gradients of the unfused plan, and any blob can be read.
 //!
 //! Plain loops would take hours, so the unfused plan runs on the GPU too, on the libraries' kernels. These nets amplify
-//! rounding, which tips ReLUs and the winners of pooling, so each tolerance is a multiple of what rounding alone does to
+//! rounding, which tips ReLUs and the argmax of pooling, so each tolerance is a multiple of what rounding alone does to
 //! the unfused plan.
 
 use std::sync::Arc;

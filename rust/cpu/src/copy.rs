@@ -17,7 +17,8 @@ pub fn window<V: Vector>(site: Site<'_>, offsets: &[isize]) -> Box<dyn Kernel> {
     let (input, output) = (site.input(0), site.output(0));
     if input.shape == output.shape && input.layout != output.layout && offsets.iter().all(|&offset| offset == 0) {
         let (images, channels, pixels) = (input.shape[0], input.shape[1], input.shape[2] * input.shape[3]);
-        let sizes = if input.layout == Layout::Plain { [images, channels, pixels] } else { [images, pixels, channels] };
+        let sizes =
+            if input.layout == Layout::RowMajor { [images, channels, pixels] } else { [images, pixels, channels] };
         return Box::new(ChangeLayout::<V> { sizes, vector: PhantomData });
     }
     strided::<V>(&input.shape, &input.strides(), offsets, output)

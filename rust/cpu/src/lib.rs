@@ -100,7 +100,7 @@ impl Backend for Cpu {
             takes_epilogue,
             image_layout: Layout::ChannelsLast,
             packs_filters: true,
-            byte_winners: true,
+            byte_argmax: true,
             chaining: Some(chain::chaining(self.pool.threads())),
             parting: Some(Parting {
                 cached_bytes: LEAST_CACHED_BYTES.max(self.pool.threads() * CACHED_BYTES_PER_THREAD),

@@ -129,17 +129,17 @@ impl<V: Vector> PoolRegions<V> {
                 self.geometry.bin(region, bin / columns % rows, bin % columns, [count, height, width]);
             let least = if rows.is_empty() || columns.is_empty() { 0.0 } else { f32::MIN };
             for some in pieces(0..channels, V::LANES) {
-                let (mut best, mut winners) = (V::splat(least), V::splat(-1.0));
+                let (mut best, mut argmax) = (V::splat(least), V::splat(-1.0));
                 for row in rows.clone() {
                     for column in columns.clone() {
                         let pixel = (image * height + row) * width + column;
                         let values = V::load_up_to(call.inputs[0] + pixel * channels + some.start, some.len());
-                        winners = values.if_greater(best, V::splat(pixel as f32), winners);
+                        argmax = values.if_greater(best, V::splat(pixel as f32), argmax);
                         best = values.if_greater(best, values, best);
                     }
                 }
                 best.store_up_to(call.outputs[0] + bin * channels + some.start, some.len());
-                winners.store_up_to(call.outputs[1] + bin * channels + some.start, some.len());
+                argmax.store_up_to(call.outputs[1] + bin * channels + some.start, some.len());
             }
         }
     }

@@ -11,7 +11,7 @@ use cudarc::cublaslt::sys::{
     cublasLtMatrixLayout_t as Matrix, cublasLtReductionScheme_t as Scheme, cudaDataType_t,
 };
 use cudarc::driver::sys::CUstream;
-use ferrocaffe_engine::ir::{Element, Epilogue, MatMul};
+use ferrocaffe_engine::ir::{DType, Epilogue, MatMul};
 use ferrocaffe_engine::{Address, Precision, Result, error};
 
 use crate::driver::{self, Stream};
@@ -139,17 +139,17 @@ impl Product {
         library: &'static Library,
         product: &MatMul,
         epilogue: &Epilogue,
-        element: Element,
+        dtype: DType,
         precision: Precision,
     ) -> Result<Self> {
         let &MatMul { rows, columns, depth, left_transposed, right_transposed } = product;
         let api = &library.0;
         let compute = match precision {
             Precision::Fp32 => Compute::CUBLAS_COMPUTE_32F_PEDANTIC,
-            _ if element == Element::Bf16 => Compute::CUBLAS_COMPUTE_32F,
+            _ if dtype == DType::Bf16 => Compute::CUBLAS_COMPUTE_32F,
             Precision::Tf32 | Precision::Bf16 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
         };
-        let data_type = if element == Element::Bf16 { cudaDataType_t::CUDA_R_16BF } else { FLOAT };
+        let data_type = if dtype == DType::Bf16 { cudaDataType_t::CUDA_R_16BF } else { FLOAT };
         let matrix = |[height, width]: [usize; 2], transposed: bool| {
             let [fast, slow] = if transposed { [height, width] } else { [width, height] };
             // SAFETY: the two functions are a pair.

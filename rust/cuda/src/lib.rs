@@ -61,11 +61,11 @@ pub const TARGET: Target = Target {
     filter_layout: Layout::ChannelsLast,
     packs_filters: false,
     channel_multiple: 4,
-    byte_winners: true,
+    byte_argmax: true,
     bf16_images: false,
     chaining: None,
     parting: None,
-    lanes: session::LANES,
+    streams: session::LANES,
 };
 
 /// The number of GPUs, or what is missing for any to be used. No card is touched.

@@ -133,7 +133,7 @@ impl GpuProgram {
         is_captured: bool,
     ) -> Result<()> {
         let (plan, trunk) = (&self.plan, &resources.lanes[0].stream);
-        let is_used = |lane: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.lane == *lane);
+        let is_used = |lane: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.stream == *lane);
         let branches: Vec<_> = (1..LANES).filter(is_used).map(|lane| &resources.lanes[lane].stream).collect();
         let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
         let event_of = |step: usize| self.signals[step].map(|event| &resources.events[event]);
@@ -141,10 +141,15 @@ impl GpuProgram {
         branches.iter().try_for_each(|branch| branch.follow(trunk, &resources.fence))?;
         let enqueued = plan.stage(stage).try_for_each(|index| {
             let step = &plan.steps[index];
-            let lane = &resources.lanes[step.lane];
+            let lane = &resources.lanes[step.stream];
             step.waits.iter().filter_map(|&earlier| event_of(earlier)).try_for_each(|event| lane.stream.wait(event))?;
-            let site =
-                Site { resources, lane: step.lane, workspace: lane.workspace(), address_of: &address_of, is_captured };
+            let site = Site {
+                resources,
+                lane: step.stream,
+                workspace: lane.workspace(),
+                address_of: &address_of,
+                is_captured,
+            };
             // SAFETY: the routine is this step's, and the caller vouches for the memory.
             let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
             launched.map_err(|error| error.within(format_args!("layer '{}'", step.node.layer)))?;
@@ -172,9 +177,9 @@ impl GpuProgram {
                 unsafe { self.tune(resources, stage, bindings)? };
             }
             for index in self.plan.stage(stage) {
-                resources.reserve_workspace(self.plan.steps[index].lane, self.routines[index].workspace_bytes())?;
+                resources.reserve_workspace(self.plan.steps[index].stream, self.routines[index].workspace_bytes())?;
                 if self.plan.steps[index].node.op.convolution().is_some() {
-                    resources.cudnn(self.plan.steps[index].lane)?;
+                    resources.cudnn(self.plan.steps[index].stream)?;
                 }
             }
             // Capturing pays only if the addresses stay, so they must have been seen twice.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
+use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result, shape};
 
@@ -24,7 +24,7 @@ pub(crate) enum Call {
         fused: bool,
         /// It runs so many times, each for one group of channels.
         runs: usize,
-        element: Element,
+        dtype: DType,
     },
     Product {
         product: Product,
@@ -88,13 +88,13 @@ impl Routine {
             self.is_cold.set(false);
         }
         match &self.call {
-            Some(Call::Convolution { engine, fused, runs, element }) => {
+            Some(Call::Convolution { engine, fused, runs, dtype }) => {
                 let roles = [Role::First, Role::Second, Role::Result, Role::Bias, Role::Addend];
                 let addresses = operands().map(Some).into_iter().chain([bias, addend].map(|at| at.filter(|_| *fused)));
                 let whole = roles.into_iter().zip(addresses).zip(group_spacing(node, *runs));
                 for run in 0..*runs {
                     let of_group = |((role, at), spacing): ((Role, Option<Address>), usize)| {
-                        Some((role, at? + run * spacing * element.bytes()))
+                        Some((role, at? + run * spacing * dtype.bytes()))
                     };
                     let tensors: Vec<_> = whole.clone().filter_map(of_group).collect();
                     // SAFETY: the caller vouches for the memory, within which each group lies.

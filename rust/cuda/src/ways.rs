@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use ferrocaffe_engine::ir::{Axis, Element, Epilogue, MatMul, Node, Op};
+use ferrocaffe_engine::ir::{Axis, DType, Epilogue, MatMul, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Precision, Result, shape};
 
 use crate::cublas::{Algorithm, Product};
-use crate::cudnn::{Elements, Engines};
+use crate::cudnn::{DTypes, Engines};
 use crate::kernels::{self, Launch};
 use crate::routine::{Call, Routine};
 use crate::session::Resources;
@@ -139,13 +139,13 @@ impl<'a> Ways<'a> {
         &self.plan.steps[self.step].node
     }
 
-    fn element(&self) -> Element {
-        self.plan.tensor(self.node().outputs[0]).element
+    fn dtype(&self) -> DType {
+        self.plan.tensor(self.node().outputs[0]).dtype
     }
 
     /// Whether the bias is f32 although the images are not.
     pub fn has_wide_bias(&self) -> bool {
-        self.node().epilogue.bias.is_some_and(|bias| self.plan.tensor(bias).element != self.element())
+        self.node().epilogue.bias.is_some_and(|bias| self.plan.tensor(bias).dtype != self.dtype())
     }
 
     /// The part of the epilogue that the library does.
@@ -192,7 +192,7 @@ impl<'a> Ways<'a> {
         let (Some(geometry), false) = (op.convolution(), kind == Kind::Product) else {
             return kind == Kind::Product && as_product(op).is_some();
         };
-        let is_aligned = |channels: usize| (channels / geometry.groups * self.element().bytes()).is_multiple_of(16);
+        let is_aligned = |channels: usize| (channels / geometry.groups * self.dtype().bytes()).is_multiple_of(16);
         let separable = geometry.axes.len() == 2
             && (2..=MAX_SEPARATE_GROUPS).contains(&geometry.groups)
             && [geometry.channels, geometry.filters].into_iter().all(is_aligned);
@@ -205,14 +205,13 @@ impl<'a> Ways<'a> {
     /// The engines of one kind; none where cuDNN refuses the graph.
     fn engines(&mut self, kind: Kind) -> Result<&Engines> {
         let (op, epilogue, handle) = (&self.node().op, self.fused_part(kind), self.resources.cudnn(0)?);
-        let images = self.element();
-        let elements = Elements { images, bias: if self.has_wide_bias() { Element::F32 } else { images } };
+        let images = self.dtype();
+        let dtypes = DTypes { images, bias: if self.has_wide_bias() { DType::F32 } else { images } };
         if !self.engines.contains_key(&kind) {
             self.resources.gpu.memory.make_headroom()?;
         }
         Ok(self.engines.entry(kind).or_insert_with(|| {
-            let found =
-                Engines::find(handle, op, &epilogue, kind.separates_groups(), elements, self.resources.precision);
+            let found = Engines::find(handle, op, &epilogue, kind.separates_groups(), dtypes, self.resources.precision);
             found.inspect_err(|cause| log::debug!("{cause}")).unwrap_or_default()
         }))
     }
@@ -220,7 +219,7 @@ impl<'a> Ways<'a> {
     fn product(&self) -> Result<Option<(Product, bool)>> {
         let (library, epilogue) = (self.resources.gpu.libraries.cublas, self.fused_part(Kind::Product));
         let new = |(shape, swapped)| {
-            Ok((Product::new(library, &shape, &epilogue, self.element(), self.resources.precision)?, swapped))
+            Ok((Product::new(library, &shape, &epilogue, self.dtype(), self.resources.precision)?, swapped))
         };
         as_product(&self.node().op).map(new).transpose()
     }
@@ -249,8 +248,8 @@ impl<'a> Ways<'a> {
         let engine = engines.build(handle, index).ok();
         let engine = engine.filter(|engine| engine.workspace_bytes <= operands + GENEROUS_WORKSPACE_BYTES);
         let runs = node.op.convolution().filter(|_| kind.separates_groups()).map_or(1, |geometry| geometry.groups);
-        let element = self.element();
-        Ok(engine.map(|engine| Call::Convolution { engine, fused: kind.is_fused(), runs, element }))
+        let dtype = self.dtype();
+        Ok(engine.map(|engine| Call::Convolution { engine, fused: kind.is_fused(), runs, dtype }))
     }
 
     /// The routine of a way, or `None` if it turns out not to serve.

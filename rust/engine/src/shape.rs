@@ -39,7 +39,7 @@ pub fn axis_index(shape: &[usize], axis: i32) -> Result<usize> {
     Ok(axis.rem_euclid(axes) as usize)
 }
 
-/// The shape of one number for each position along axis 1, which stretches over this one.
+/// The shape of one number for each position along axis 1, which broadcasts over this one.
 pub fn per_channel(shape: &[usize]) -> Shape {
     shape.iter().enumerate().map(|(axis, &size)| if axis == 1 { size } else { 1 }).collect()
 }

@@ -216,7 +216,7 @@ fn the_cases_reach_every_operation_and_kernel_file() {
         definitions.lines().filter_map(|line| line.split_once(" => \"")?.1.strip_suffix("\",")).collect();
     let mut unreached: Vec<_> =
         names.iter().filter(|name| !operations.contains(**name)).map(|name| name.to_string()).collect();
-    for file in checkout.join("kernels").read_dir().unwrap().map(|file| file.unwrap().path()) {
+    for file in checkout.join("kernels/cuda").read_dir().unwrap().map(|file| file.unwrap().path()) {
         let text = std::fs::read_to_string(&file).unwrap();
         unreached.extend((!sources.iter().any(|source| source.contains(&text))).then(|| file.display().to_string()));
     }

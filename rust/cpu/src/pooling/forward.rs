@@ -1,23 +1,23 @@
-//! The pooled values and their winners.
+//! The pooled values and their argmax.
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Element, PoolMethod, Pooling};
+use ferrocaffe_engine::ir::{DType, PoolMethod, Pooling};
 
-use super::Winners;
+use super::Argmax;
 use crate::kernel::{Call, Kernel, Ptr, RowKernel, Site, pieces};
 use crate::simd::{Vector, for_each_strip, load_strip};
 
 pub fn forward<V: Vector>(site: Site<'_>, geometry: Pooling) -> Box<dyn Kernel> {
-    let winners = (site.node.outputs.len() > 1).then(|| site.output(1).element);
-    Box::new(Forward::<V> { geometry, winners, vector: PhantomData })
+    let argmax = (site.node.outputs.len() > 1).then(|| site.output(1).dtype);
+    Box::new(Forward::<V> { geometry, argmax, vector: PhantomData })
 }
 
 struct Forward<V> {
     geometry: Pooling,
-    winners: Option<Element>,
+    argmax: Option<DType>,
     vector: PhantomData<V>,
 }
 
@@ -27,7 +27,7 @@ struct Strip {
     row: usize,
     first: usize,
     last: usize,
-    /// Where the task's own winners end, or 0 if others have channels of the row.
+    /// Where the task's own argmax end, or 0 if others have channels of the row.
     spare: usize,
 }
 
@@ -66,7 +66,7 @@ impl<V: Vector> Kernel for Forward<V> {
         call.each_part::<V>(batch * rows.output * blocks, cycles, |part, _| {
             for (row, first) in part.map(|index| (index / blocks, index % blocks * width)) {
                 let spare = if blocks == 1 { (row + 1) * columns.output * channels } else { 0 };
-                // Only the last strip spoils winners beyond itself, and those are written after it.
+                // Only the last strip spoils argmax beyond itself, and those are written after it.
                 for_each_strip!(V, first..channels.min(first + width), |N, first, last| {
                     // SAFETY: by the caller; these channels of this row are the task's own.
                     unsafe { self.strip::<N>(call, Strip { row, first, last, spare }) }
@@ -77,7 +77,7 @@ impl<V: Vector> Kernel for Forward<V> {
     }
 
     fn by_rows(&self) -> Option<&dyn RowKernel> {
-        self.winners.is_none().then_some(self)
+        self.argmax.is_none().then_some(self)
     }
 }
 
@@ -96,10 +96,10 @@ impl<V: Vector> Forward<V> {
     unsafe fn strip<const N: usize>(&self, call: &Call<'_>, strip: Strip) {
         let geometry = self.geometry;
         let count = geometry.batch * geometry.rows.output * geometry.columns.output * geometry.channels;
-        let winners = self.winners.map(|element| Winners { start: call.outputs[1], element, count });
+        let argmax = self.argmax.map(|dtype| Argmax { start: call.outputs[1], dtype, count });
         // SAFETY: the caller vouches for the strip, and windows are clipped to the input.
         unsafe {
-            match (geometry.method, winners) {
+            match (geometry.method, argmax) {
                 (PoolMethod::Average, _) => self.each_window(
                     call,
                     strip,
@@ -112,20 +112,20 @@ impl<V: Vector> Forward<V> {
                     #[inline(always)]
                     move |window| greatest::<V, N>(&geometry, window).0,
                 ),
-                (PoolMethod::Max, Some(winners)) => self.each_window(
+                (PoolMethod::Max, Some(argmax)) => self.each_window(
                     call,
                     strip,
                     #[inline(always)]
                     move |window| {
                         let (values, taps) = greatest::<V, N>(&geometry, window);
-                        winners.store(window.offset, taps, strip.last, strip.spare);
+                        argmax.store(window.offset, taps, strip.last, strip.spare);
                         values
                     },
                 ),
                 (PoolMethod::Stochastic, _) => {
                     for vector in 0..N {
                         let last = if vector + 1 < N { V::LANES } else { strip.last };
-                        self.draw(call, Strip { first: strip.first + vector * V::LANES, last, ..strip }, winners);
+                        self.draw(call, Strip { first: strip.first + vector * V::LANES, last, ..strip }, argmax);
                     }
                 }
             }
@@ -133,7 +133,7 @@ impl<V: Vector> Forward<V> {
     }
 
     #[inline(never)]
-    unsafe fn draw(&self, call: &Call<'_>, strip: Strip, winners: Option<Winners>) {
+    unsafe fn draw(&self, call: &Call<'_>, strip: Strip, argmax: Option<Argmax>) {
         // SAFETY: by the caller; the fractions have the output's shape.
         unsafe {
             self.each_window(
@@ -143,8 +143,8 @@ impl<V: Vector> Forward<V> {
                 |window| {
                     let (value, tap) =
                         drawn::<V>(&self.geometry, window, V::load_up_to(call.inputs[1] + window.offset, strip.last));
-                    if let Some(winners) = winners {
-                        winners.store(window.offset, [tap], strip.last, 0);
+                    if let Some(argmax) = argmax {
+                        argmax.store(window.offset, [tap], strip.last, 0);
                     }
                     [value]
                 },

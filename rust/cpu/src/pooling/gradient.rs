@@ -4,22 +4,22 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Axis, Element, Pooling};
+use ferrocaffe_engine::ir::{Axis, DType, Pooling};
 use ferrocaffe_engine::memory::try_zeros;
 
-use super::Winners;
+use super::Argmax;
 use crate::kernel::{Call, Kernel, Site};
 use crate::simd::{Vector, for_each_strip, load_strip};
 
 pub fn gradient<V: Vector>(site: Site<'_>, geometry: Pooling) -> Result<Box<dyn Kernel>> {
-    let winners = (site.node.inputs.len() > 1).then(|| site.input(1).element);
+    let argmax = (site.node.inputs.len() > 1).then(|| site.input(1).dtype);
     let (rows, columns) = (Covers::new(geometry.rows)?, Covers::new(geometry.columns)?);
-    Ok(Box::new(Gradient::<V> { geometry, winners, rows, columns, vector: PhantomData }))
+    Ok(Box::new(Gradient::<V> { geometry, argmax, rows, columns, vector: PhantomData }))
 }
 
 struct Gradient<V> {
     geometry: Pooling,
-    winners: Option<Element>,
+    argmax: Option<DType>,
     rows: Covers,
     columns: Covers,
     vector: PhantomData<V>,
@@ -73,9 +73,9 @@ impl<V: Vector> Gradient<V> {
     unsafe fn strip<const N: usize>(&self, call: &Call<'_>, row: usize, first: usize, last: usize) {
         let Pooling { batch, channels, rows, columns, .. } = self.geometry;
         let (gradient, count) = (call.inputs[0], batch * rows.output * columns.output * channels);
-        // SAFETY: the windows lie within the output. Winners are only compared, never followed.
+        // SAFETY: the windows lie within the output. Argmax are only compared, never followed.
         unsafe {
-            let Some(element) = self.winners else {
+            let Some(dtype) = self.argmax else {
                 let (down, across) = (&self.rows.shares[..], &self.columns.shares[..]);
                 return self.gather(
                     call,
@@ -90,14 +90,14 @@ impl<V: Vector> Gradient<V> {
                     },
                 );
             };
-            let winners = Winners { start: call.inputs[1], element, count };
+            let argmax = Argmax { start: call.inputs[1], dtype, count };
             self.gather(
                 call,
                 [row, first, last],
                 #[inline(always)]
                 move |cover, sums: &mut [V; N]| {
                     let gradients = load_strip::<V, N>(gradient + cover.offset, last);
-                    let taps = winners.load::<V, N>(cover.offset, last);
+                    let taps = argmax.load::<V, N>(cover.offset, last);
                     for j in 0..N {
                         sums[j] = sums[j] + taps[j].if_equal(cover.tap, gradients[j], V::zero());
                     }

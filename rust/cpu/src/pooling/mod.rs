@@ -5,34 +5,34 @@ mod gradient;
 
 use std::mem::MaybeUninit;
 
-use ferrocaffe_engine::ir::Element;
+use ferrocaffe_engine::ir::DType;
 
 use crate::kernel::Ptr;
 use crate::simd::{MAX_LANES, Vector, load_strip, store_strip};
 pub use forward::forward;
 pub use gradient::gradient;
 
-/// The winners of a step.
+/// The argmax of a step.
 #[derive(Clone, Copy)]
-struct Winners {
+struct Argmax {
     start: Ptr,
-    element: Element,
+    dtype: DType,
     count: usize,
 }
 
-impl Winners {
+impl Argmax {
     #[inline(always)]
     unsafe fn load<V: Vector, const N: usize>(&self, offset: usize, last: usize) -> [V; N] {
         let mut strip = [V::zero(); N];
         // SAFETY: the caller vouches for the strip. Whole vectors are read only where the tensor has them.
         unsafe {
-            if self.element == Element::U8 && offset + N * V::LANES <= self.count {
+            if self.dtype == DType::U8 && offset + N * V::LANES <= self.count {
                 for j in 0..N {
                     strip[j] = V::load_bytes(self.start.0.cast::<u8>().add(offset + j * V::LANES));
                 }
                 return strip;
             }
-            if self.element == Element::F32 {
+            if self.dtype == DType::F32 {
                 return load_strip(self.start + offset, last);
             }
             let mut widened = MaybeUninit::<[V; N]>::uninit();
@@ -47,7 +47,7 @@ impl Winners {
         let bytes = self.start.0.cast::<u8>().wrapping_add(offset);
         // SAFETY: by the caller.
         unsafe {
-            if self.element == Element::F32 {
+            if self.dtype == DType::F32 {
                 return store_strip(strip, self.start + offset, last);
             }
             let (mut padded, fits) = ([0; MAX_LANES], last == V::LANES || offset + N * V::LANES <= spare);

@@ -11,7 +11,7 @@ fn narrowed(case: &Case, shape: &[usize]) -> Vec<usize> {
     shape.iter().map(|&size| if case.flip() { size } else { 1 }).collect()
 }
 
-/// Values made by exact operations from each other, from `values`, and from operands that stretch to the shape.
+/// Values made by exact operations from each other, from `values`, and from operands that broadcast to the shape.
 fn grow<'g>(case: &'g Case, shape: &[usize], mut values: Vec<Var<'g>>) -> Vec<Var<'g>> {
     for _ in 0..case.size(1, 12) {
         let operand = || match case.size(0, 7) {
@@ -36,7 +36,7 @@ fn grow<'g>(case: &'g Case, shape: &[usize], mut values: Vec<Var<'g>>) -> Vec<Va
             10 => a.relu().select(b, operand()),
             11 => a.abs().sqrt(),
             12 => a.greater(0.0).select(a, a * b),
-            _ => b.stretch(shape),
+            _ => b.broadcast(shape),
         };
         values.push(next);
     }

@@ -37,7 +37,7 @@ fn main() -> ExitCode {
         windows::gathering_and_scattering,
         windows::ranking,
         windows::pooling,
-        windows::pooling_gradients_with_any_winners,
+        windows::pooling_gradients_with_any_argmax,
         windows::normalisation,
         windows::softmax,
         windows::copies,

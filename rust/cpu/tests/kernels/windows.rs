@@ -24,24 +24,24 @@ pub fn pooling(bench: &mut Bench) {
             let input = case.given(&shape, (0..shape::count(&shape)).map(|_| case.choose(values)).collect());
             let fractions =
                 (geometry.method == PoolMethod::Stochastic).then(|| case.source(&geometry.output_shape()).abs());
-            let (pooled, winners) = input.pool(&geometry, fractions);
+            let (pooled, argmax) = input.pool(&geometry, fractions);
             case.output_with_epilogue(pooled);
             if case.size(0, 3) > 0 {
-                case.output_with_epilogue(case.source(&pooled.shape()).pool_gradient(&geometry, winners));
+                case.output_with_epilogue(case.source(&pooled.shape()).pool_gradient(&geometry, argmax));
             }
-            winners.filter(|_| case.size(0, 3) == 0).map(|winners| case.output(winners));
+            argmax.filter(|_| case.size(0, 3) == 0).map(|argmax| case.output(argmax));
         },
         |actual, expected, _| (actual - expected).abs() <= 3e-6,
     );
 }
 
-pub fn pooling_gradients_with_any_winners(bench: &mut Bench) {
+pub fn pooling_gradients_with_any_argmax(bench: &mut Bench) {
     bench.compare(40, 1e-6, |case| {
         let geometry = geometry(case, PoolMethod::Max);
         let shape = geometry.output_shape();
         let values = [0.0, 1.0, 2.0, 7.0, 0.5, -1.0, 1e30, f32::NAN];
-        let winners = case.given(&shape, (0..shape::count(&shape)).map(|_| case.choose(&values)).collect());
-        case.output(case.source(&shape).pool_gradient(&geometry, Some(winners)));
+        let argmax = case.given(&shape, (0..shape::count(&shape)).map(|_| case.choose(&values)).collect());
+        case.output(case.source(&shape).pool_gradient(&geometry, Some(argmax)));
     });
 }
 

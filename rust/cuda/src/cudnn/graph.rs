@@ -8,7 +8,7 @@ use cudarc::cudnn::sys::{
     cudnnBackendBehaviorNote_t as Behaviour, cudnnBackendHeurMode_t as Heuristic, cudnnBackendNumericalNote_t as Note,
     cudnnConvolutionMode_t, cudnnDataType_t, cudnnPointwiseMode_t as Pointwise,
 };
-use ferrocaffe_engine::ir::{Axis, Convolution, Element, Epilogue, Layout, Op, Tensor};
+use ferrocaffe_engine::ir::{Axis, Convolution, DType, Epilogue, Layout, Op, Tensor};
 use ferrocaffe_engine::{Address, Precision, Result, Shape, error, shape};
 
 use super::{Attribute, Descriptor, Handle, Library, Setting, Type};
@@ -35,16 +35,16 @@ const FIRST_VIRTUAL_ID: i64 = 100;
 
 /// The types of the tensors in memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Elements {
+pub(crate) struct DTypes {
     /// Of the filter too.
-    pub images: Element,
-    pub bias: Element,
+    pub images: DType,
+    pub bias: DType,
 }
 
 struct GraphBuilder {
     library: &'static Library,
     layout: Layout,
-    elements: Elements,
+    dtypes: DTypes,
     /// The images in memory have so many times the channels that the graph sees.
     groups_apart: usize,
     operations: Vec<Arc<Descriptor>>,
@@ -57,11 +57,10 @@ impl GraphBuilder {
         whole[1] *= if is_image && role.is_some() { self.groups_apart } else { 1 };
         let signed = |values: &[usize]| values.iter().map(|&value| value as i64).collect::<Vec<_>>();
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
-        let strides = Tensor { layout: self.layout, ..Tensor::plain(whole) }.strides();
+        let strides = Tensor { layout: self.layout, ..Tensor::row_major(whole) }.strides();
         let id = role.map_or(FIRST_VIRTUAL_ID + self.operations.len() as i64, |role| role as i64);
-        let element =
-            role.map(|role| if matches!(role, Role::Bias) { self.elements.bias } else { self.elements.images });
-        let data_type = if element == Some(Element::Bf16) { BFLOAT16 } else { FLOAT };
+        let dtype = role.map(|role| if matches!(role, Role::Bias) { self.dtypes.bias } else { self.dtypes.images });
+        let data_type = if dtype == Some(DType::Bf16) { BFLOAT16 } else { FLOAT };
         let settings = [
             (CUDNN_ATTR_TENSOR_DATA_TYPE, data_type),
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Setting::Integers(&signed(shape))),
@@ -192,17 +191,17 @@ impl Engines {
         op: &Op,
         epilogue: &Epilogue,
         one_group: bool,
-        elements: Elements,
+        dtypes: DTypes,
         precision: Precision,
     ) -> Result<Self> {
         let geometry = op.convolution().ok_or_else(|| error!(Internal, "{} is not a convolution", op.name()))?;
-        let layout = if geometry.axes.len() == 2 { Layout::ChannelsLast } else { Layout::Plain };
+        let layout = if geometry.axes.len() == 2 { Layout::ChannelsLast } else { Layout::RowMajor };
         let groups_apart = if one_group { geometry.groups } else { 1 };
         let [channels, filters, groups] =
             [geometry.channels, geometry.filters, geometry.groups].map(|count| count / groups_apart);
         let geometry = &Convolution { channels, filters, groups, ..geometry.clone() };
         let mut builder =
-            GraphBuilder { library: handle.library, layout, elements, groups_apart, operations: Vec::new() };
+            GraphBuilder { library: handle.library, layout, dtypes, groups_apart, operations: Vec::new() };
         // The precompiled engines know this order: the addend, the bias, the activation.
         let sums = [epilogue.addend.map(|_| Role::Addend), epilogue.bias.map(|_| Role::Bias)];
         let stages: Vec<Option<Role>> =

@@ -84,7 +84,7 @@ impl Packed {
     fn column_batch(&self, plan: &Plan, node: &Node) -> usize {
         let Some(fixed) = self.channel_inputs else { return 0 };
         let images = node.inputs.iter().enumerate().filter(|(index, _)| fixed >> index & 1 == 0);
-        let bytes: usize = images.map(|(_, &value)| COLUMN_PACK * plan.tensor(value).element.bytes()).sum();
+        let bytes: usize = images.map(|(_, &value)| COLUMN_PACK * plan.tensor(value).dtype.bytes()).sum();
         let in_flight = if let Op::Map(_) = node.op { MAP_BYTES_IN_FLIGHT } else { 2 * MAP_BYTES_IN_FLIGHT };
         (in_flight / bytes).clamp(2, 8)
     }

@@ -11,7 +11,7 @@ mod tiled;
 mod warpgroups;
 mod windows;
 
-use ferrocaffe_engine::ir::{Element, Epilogue, Node, Op, ValueId};
+use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Result, error, shape};
 pub(crate) use formulas::ARRIVAL_COUNTERS;
@@ -49,7 +49,7 @@ impl Card {
     pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_warpgroups: true };
 }
 
-/// A file of `kernels/`, with the generated text that goes before it, if any.
+/// A file of `kernels/cuda`, with the generated text that goes before it, if any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     file: File,
@@ -87,11 +87,16 @@ enum File {
 
 macro_rules! kernel_files {
     ($($name:literal),+) => {
-        concat!($(include_str!(concat!("../../../../kernels/", $name))),+)
+        concat!($(include_str!(concat!("../../../../kernels/cuda/", $name))),+)
     };
 }
 
 impl Source {
+    /// The part that is not in a file.
+    pub fn generated(&self) -> &str {
+        &self.generated
+    }
+
     /// A whole translation unit.
     pub fn text(&self) -> String {
         let body = match self.file {
@@ -167,7 +172,7 @@ impl Launch {
 }
 
 fn is_bf16(plan: &Plan, value: ValueId) -> bool {
-    plan.tensor(value).element == Element::Bf16
+    plan.tensor(value).dtype == DType::Bf16
 }
 
 /// Whether no kernel that may still be running when this node's starts writes the value.
@@ -177,7 +182,7 @@ fn is_settled(plan: &Plan, node: &Node, value: ValueId) -> bool {
 
 fn widest_pack(plan: &Plan, node: &Node) -> usize {
     let is_narrow = node.inputs.iter().chain(&node.outputs).any(|&value| is_bf16(plan, value));
-    PACK_BYTES / if is_narrow { Element::Bf16 } else { Element::F32 }.bytes()
+    PACK_BYTES / if is_narrow { DType::Bf16 } else { DType::F32 }.bytes()
 }
 
 /// `wide` if it divides all these sizes, or else 1.

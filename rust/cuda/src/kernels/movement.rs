@@ -97,7 +97,7 @@ pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {
         let params = params.words(ends).words([count / width]).divisor(end - start).words([output_run, start]);
         Launch::packed(File::Copy, "join", width, count, params).typed(plan, node, Some(inputs[0]))
     };
-    let of_one_type = node.inputs.chunk_by(|&a, &b| plan.tensor(a).element == plan.tensor(b).element);
+    let of_one_type = node.inputs.chunk_by(|&a, &b| plan.tensor(a).dtype == plan.tensor(b).dtype);
     of_one_type.flat_map(|inputs| inputs.chunks(JOINED_INPUTS)).map(join).collect()
 }
 

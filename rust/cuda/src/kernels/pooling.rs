@@ -1,6 +1,6 @@
 //! Launches for pooling and its gradient.
 
-use ferrocaffe_engine::ir::{Axis, Element, Lrn, Node, Op, PoolMethod, Pooling, ValueId};
+use ferrocaffe_engine::ir::{Axis, DType, Lrn, Node, Op, PoolMethod, Pooling, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
@@ -27,12 +27,12 @@ struct Step<'a> {
     pooling: &'a Pooling,
     is_forward: bool,
     fractions: Option<ValueId>,
-    winners: Option<ValueId>,
+    argmax: Option<ValueId>,
 }
 
 impl Step<'_> {
-    fn has_byte_winners(&self) -> bool {
-        self.winners.is_some_and(|winners| self.plan.tensor(winners).element == Element::U8)
+    fn has_byte_argmax(&self) -> bool {
+        self.argmax.is_some_and(|argmax| self.plan.tensor(argmax).dtype == DType::U8)
     }
 
     /// What `pool.cuh` expects to be defined.
@@ -42,13 +42,13 @@ impl Step<'_> {
             PoolMethod::Average => 1,
             PoolMethod::Stochastic => 2,
         };
-        format!("constexpr u32 METHOD = {method};\nconstexpr bool WINNERS_ARE_BYTES = {};\n", self.has_byte_winners())
+        format!("constexpr u32 METHOD = {method};\nconstexpr bool ARGMAX_ARE_BYTES = {};\n", self.has_byte_argmax())
     }
 
     /// The `PoolParams` of `pool.cuh`.
     fn params(&self, packs: usize) -> Params {
-        let Self { plan, node, pooling, fractions, winners, .. } = *self;
-        let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(winners);
+        let Self { plan, node, pooling, fractions, argmax, .. } = *self;
+        let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(argmax);
         params.words([packs]).divisor(pooling.channels).axis(&pooling.rows).axis(&pooling.columns)
     }
 
@@ -89,13 +89,13 @@ fn suits_patches(pooling: &Pooling, is_forward: bool) -> bool {
 
 pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let (is_forward, axes) = (matches!(node.op, Op::Pool(_)), [pooling.rows, pooling.columns]);
-    let (fractions, winners) = match is_forward {
+    let (fractions, argmax) = match is_forward {
         true => (node.inputs.get(1).copied(), node.outputs.get(1).copied()),
         false => (None, node.inputs.get(1).copied()),
     };
-    let step = Step { plan, node, pooling, is_forward, fractions, winners };
+    let step = Step { plan, node, pooling, is_forward, fractions, argmax };
     let takes_patches = suits_patches(pooling, is_forward)
-        && (step.has_byte_winners() || winners.is_none())
+        && (step.has_byte_argmax() || argmax.is_none())
         && (!is_forward || (pooling.method == PoolMethod::Max && axes.iter().all(|axis| axis.stride == 1)));
     if takes_patches {
         let (width, count) = (pack_width(REGISTER_PACK, &[pooling.channels]), patches(pooling, is_forward).1);
@@ -127,8 +127,8 @@ pub(crate) fn can_join_lrn(lrn: &Lrn, pooling: &Pooling) -> bool {
 
 pub(super) fn with_lrn(plan: &Plan, node: &Node, lrn: &Lrn, pooling: &Pooling) -> Launch {
     let is_forward = matches!(node.op, Op::LrnPool(..));
-    let winners = if is_forward { node.outputs.get(1) } else { node.inputs.get(2) }.copied();
-    let step = Step { plan, node, pooling, is_forward, fractions: None, winners };
+    let argmax = if is_forward { node.outputs.get(1) } else { node.inputs.get(2) }.copied();
+    let step = Step { plan, node, pooling, is_forward, fractions: None, argmax };
     let (params, definitions) = step.by_patches(REGISTER_PACK);
     let params = params.optional(node.inputs.get(1).copied()).floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k]);
     let warps = (patches(pooling, is_forward).1 / REGISTER_PACK).div_ceil(WRITERS_PER_WARP);

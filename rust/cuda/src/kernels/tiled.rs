@@ -96,7 +96,7 @@ impl Problem {
             _ => return None,
         };
         let [channels, filters] = [geometry.channels, geometry.filters].map(|count| count / geometry.groups);
-        let element_bytes = plan.tensor(node.outputs[0]).element.bytes();
+        let element_bytes = plan.tensor(node.outputs[0]).dtype.bytes();
         let suits = |axis: &Axis| {
             let extent = shape::count(&[axis.kernel, axis.dilation]).max(axis.input + 2 * axis.pad);
             extent < MAX_EXTENT && (pass != Pass::InputGradient || axis.stride == 1)

@@ -1,7 +1,7 @@
 //! Launches of our own kernels on warpgroup instructions, for convolutions in TF32 that the libraries run at half their
 //! usual rate: filter gradients, and passes with few filters or with groups.
 
-use ferrocaffe_engine::ir::{Axis, Convolution, Element, Node, Op};
+use ferrocaffe_engine::ir::{Axis, Convolution, DType, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
@@ -52,7 +52,7 @@ impl<'a> Flat<'a> {
         let [channels, filters] = [geometry.channels, geometry.filters].map(|count| count / geometry.groups);
         let (taps, mut result_rows) = (columns.kernel, rows.output);
         let suits = card.has_warpgroups
-            && plan.tensor(node.outputs[0]).element == Element::F32
+            && plan.tensor(node.outputs[0]).dtype == DType::F32
             && [channels, filters].iter().all(|count| count.is_multiple_of(4))
             && (taps == 1 || (columns.stride, columns.dilation) == (1, 1))
             && geometry.axes.iter().all(|axis| axis.input + 2 * axis.pad < MAX_EXTENT);

@@ -19,7 +19,7 @@ pub(super) struct Notes {
 }
 
 impl<'g> Var<'g> {
-    /// The operation and the operands, if this is a value combined with a smaller one that stretches over it.
+    /// The operation and the operands, if this is a value combined with a smaller one that broadcasts over it.
     fn as_adjustment(self) -> Option<(Binary, Self, Self)> {
         let (function, operands) = *self.builder().notes.borrow().arithmetic.get(&self.id())?;
         let [whole, small] = operands.map(|id| Self::new(self.builder(), id));

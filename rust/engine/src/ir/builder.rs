@@ -95,7 +95,7 @@ impl Builder {
     /// What a slot holds when the pass begins.
     pub fn source(&self, slot: Slot, shape: Shape, stable: bool) -> Var<'_> {
         let mut graph = self.graph.borrow_mut();
-        let value = graph.add_value(Tensor::plain(shape));
+        let value = graph.add_value(Tensor::row_major(shape));
         graph.sources.push(Source { slot, value, stable });
         Var::new(self, value)
     }
@@ -105,7 +105,7 @@ impl Builder {
         self.graph.borrow_mut().outputs.push(Output { slot, value: value.id(), stage });
     }
 
-    /// A scalar, which stretches to any shape.
+    /// A scalar, which broadcasts to any shape.
     pub fn constant(&self, value: f32) -> Var<'_> {
         self.filled(&[], value)
     }
@@ -213,10 +213,10 @@ impl Builder {
     ) -> [Var<'_>; N] {
         let mut graph = self.graph.borrow_mut();
         if let Room::Exhausted(known) = &mut *self.room_for(graph.values.len()) {
-            let mut add = |shape: &Shape| graph.add_value(Tensor::plain(shape.clone()));
+            let mut add = |shape: &Shape| graph.add_value(Tensor::row_major(shape.clone()));
             return shapes.map(|shape| Var::new(self, *known.entry(shape).or_insert_with_key(&mut add)));
         }
-        let outputs = shapes.map(|shape| graph.add_value(Tensor::plain(shape)));
+        let outputs = shapes.map(|shape| graph.add_value(Tensor::row_major(shape)));
         graph.nodes.push(Node {
             op,
             inputs: inputs.iter().map(Var::id).collect(),

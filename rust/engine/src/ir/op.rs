@@ -187,7 +187,7 @@ impl IndexRange {
 /// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else plain.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
-    /// A formula for each element. The outputs have one shape and layout. An input has any layout, and is stretched
+    /// A formula for each element. The outputs have one shape and layout. An input has any layout, and is broadcast
     /// along its axes of size 1. An output may be the very memory of an input of the same shape and layout, so all of
     /// an element's inputs must be read before any of its outputs is written.
     Map(Formula),
@@ -219,20 +219,20 @@ pub enum Op {
     Repack(Convolution),
     /// The transpose of a `Repack` with no padding, whose windows tile the input.
     RepackGradient(Convolution),
-    /// (input, and fractions if stochastic) -> (output, and winners if wanted), in the spatial layout.
+    /// (input, and fractions if stochastic) -> (output, and argmax if wanted), in the spatial layout.
     /// A winner is the tap `row * kernel columns + column` within the unclipped window, as f32 or u8.
     /// A window with no winner gives [`Pooling::taps`], and the output `f32::MIN` for `Max` and 0 otherwise.
     Pool(Pooling),
-    /// (output gradient, and winners unless averaging) -> input gradient, in the spatial layout.
-    /// Winners may hold any value; one that names no position in the input passes nothing on.
+    /// (output gradient, and argmax unless averaging) -> input gradient, in the spatial layout.
+    /// Argmax may hold any value; one that names no position in the input passes nothing on.
     PoolGradient(Pooling),
     /// (input) -> output, with four axes, in the spatial layout.
     Lrn(Lrn),
     /// (input, output gradient) -> input gradient, in the spatial layout.
     LrnGradient(Lrn),
-    /// `Pool` of `Lrn`, with winners as bytes. Only a target that joins the two gets it.
+    /// `Pool` of `Lrn`, with argmax as bytes. Only a target that joins the two gets it.
     LrnPool(Lrn, Pooling),
-    /// (output gradient, input, winners) -> input gradient, for `LrnPool`.
+    /// (output gradient, input, argmax) -> input gradient, for `LrnPool`.
     LrnPoolGradient(Lrn, Pooling),
     /// (input) -> probabilities along an axis.
     Softmax { axis: usize },

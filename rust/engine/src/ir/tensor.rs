@@ -8,21 +8,21 @@ use crate::shape::{self, Shape};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Layout {
     /// Row-major: NCHW.
-    Plain,
+    RowMajor,
     /// Axis 1 varies fastest: NHWC. Only for four axes.
     ChannelsLast,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Element {
+pub enum DType {
     F32,
     /// The upper half of an f32, rounded to the nearest.
     Bf16,
-    /// Only for the winners of pooling windows.
+    /// Only for the argmax of pooling windows.
     U8,
 }
 
-impl Element {
+impl DType {
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -37,17 +37,17 @@ impl Element {
 pub struct Tensor {
     pub shape: Shape,
     pub layout: Layout,
-    pub element: Element,
+    pub dtype: DType,
 }
 
 impl Tensor {
-    pub fn plain(shape: Shape) -> Self {
-        Self { shape, layout: Layout::Plain, element: Element::F32 }
+    pub fn row_major(shape: Shape) -> Self {
+        Self { shape, layout: Layout::RowMajor, dtype: DType::F32 }
     }
 
     /// The same values in another layout. A shape for which the layouts coincide is always called plain.
     pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { layout: if self.layouts_differ() { layout } else { Layout::Plain }, ..self.clone() }
+        Self { layout: if self.layouts_differ() { layout } else { Layout::RowMajor }, ..self.clone() }
     }
 
     /// Whether the elements lie in memory as that layout would have them.
@@ -64,13 +64,13 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> usize {
-        self.count() * self.element.bytes()
+        self.count() * self.dtype.bytes()
     }
 
     /// The axes from the slowest to the fastest in memory.
     pub fn axis_order(&self) -> Vec<usize> {
         match self.layout {
-            Layout::Plain => (0..self.shape.len()).collect(),
+            Layout::RowMajor => (0..self.shape.len()).collect(),
             Layout::ChannelsLast => vec![0, 2, 3, 1],
         }
     }
@@ -92,7 +92,7 @@ impl Tensor {
         order.iter().map(|&axis| strides[axis]).collect()
     }
 
-    /// The strides when stretched to a shape with that many axes: 0 along each axis of size 1.
+    /// The strides when broadcast to a shape with that many axes: 0 along each axis of size 1.
     pub fn broadcast_strides(&self, axes: usize) -> Vec<usize> {
         if self.shape.len() != axes {
             return vec![0; axes];
@@ -104,11 +104,11 @@ impl Tensor {
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layout = if self.layout == Layout::ChannelsLast { " nhwc" } else { "" };
-        let element = match self.element {
-            Element::F32 => "",
-            Element::Bf16 => " bf16",
-            Element::U8 => " u8",
+        let dtype = match self.dtype {
+            DType::F32 => "",
+            DType::Bf16 => " bf16",
+            DType::U8 => " u8",
         };
-        write!(f, "{}{layout}{element}", shape::describe(&self.shape))
+        write!(f, "{}{layout}{dtype}", shape::describe(&self.shape))
     }
 }

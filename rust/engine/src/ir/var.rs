@@ -10,7 +10,7 @@ use crate::shape::{self, Shape, describe};
 
 /// A value in a graph under construction. Each method adds a node; the planner fuses them later.
 ///
-/// Elementwise operands have the same number of axes, or one element. An axis of size 1 stretches.
+/// Elementwise operands have the same number of axes, or one element. An axis of size 1 broadcasts.
 #[derive(Clone, Copy)]
 pub struct Var<'g> {
     builder: &'g Builder,
@@ -146,12 +146,12 @@ impl<'g> Var<'g> {
     }
 
     fn map(self, term: Term, inputs: &[Self]) -> Self {
-        let shape = inputs.iter().fold(Shape::new(), |shape, input| self.stretched(shape, input.shape()));
+        let shape = inputs.iter().fold(Shape::new(), |shape, input| self.broadcast_shape(shape, input.shape()));
         self.builder.node(Op::Map(Formula::of_inputs(inputs.len(), term)), inputs, shape)
     }
 
-    /// The shape that both stretch to.
-    fn stretched(&self, a: Shape, b: Shape) -> Shape {
+    /// The shape that both broadcast to.
+    fn broadcast_shape(&self, a: Shape, b: Shape) -> Shape {
         let (short, long) = if a.len() <= b.len() { (&a, &b) } else { (&b, &a) };
         let misfit = || format!("shapes {} and {} do not fit together", describe(&a), describe(&b));
         if short.len() < long.len() {
@@ -165,7 +165,7 @@ impl<'g> Var<'g> {
 
     // Reductions.
 
-    /// Folds the axes where `shape` has size 1. It is the transpose of [`Var::stretch`].
+    /// Folds the axes where `shape` has size 1. It is the transpose of [`Var::broadcast`].
     pub fn reduce_to(self, reduction: Reduction, shape: &[usize]) -> Self {
         let domain = self.shape();
         if shape::count(shape) == 1 && shape.len() != domain.len() {
@@ -174,7 +174,7 @@ impl<'g> Var<'g> {
         if domain == shape {
             return self;
         }
-        self.require_shape(&self.stretched(domain.clone(), shape.to_vec()));
+        self.require_shape(&self.broadcast_shape(domain.clone(), shape.to_vec()));
         self.builder.require(domain.len() == shape.len(), || format!("cannot reduce to {}", describe(shape)));
         self.builder.node(Op::Reduce { reduction, formula: Formula::identity(), domain }, &[self], shape.to_vec())
     }
@@ -224,12 +224,12 @@ impl<'g> Var<'g> {
     }
 
     /// Repeats the elements along each axis of size 1.
-    pub fn stretch(self, shape: &[usize]) -> Self {
+    pub fn broadcast(self, shape: &[usize]) -> Self {
         if self.shape() == shape {
             return self;
         }
-        let fits = self.count() == 1 || self.stretched(self.shape(), shape.to_vec()) == shape;
-        self.builder.require(fits, || format!("cannot stretch {} to {}", describe(&self.shape()), describe(shape)));
+        let fits = self.count() == 1 || self.broadcast_shape(self.shape(), shape.to_vec()) == shape;
+        self.builder.require(fits, || format!("cannot broadcast {} to {}", describe(&self.shape()), describe(shape)));
         self.builder.node(Op::Map(Formula::identity()), &[self], shape.to_vec())
     }
 
@@ -323,7 +323,7 @@ impl<'g> Var<'g> {
         self.builder.node(Op::Fold(geometry.clone()), &[self], geometry.input_shape())
     }
 
-    /// The pooled values and, unless averaging, the winners. Stochastic pooling takes one fraction for each output.
+    /// The pooled values and, unless averaging, the argmax. Stochastic pooling takes one fraction for each output.
     pub fn pool(self, geometry: &Pooling, fractions: Option<Self>) -> (Self, Option<Self>) {
         let shape = geometry.output_shape();
         self.require_shape(&geometry.input_shape());
@@ -334,14 +334,14 @@ impl<'g> Var<'g> {
             return (self.builder.node(Op::Pool(*geometry), &inputs, shape), None);
         }
         let shapes = [shape.clone(), shape];
-        let [pooled, winners] = self.builder.push(Op::Pool(*geometry), &inputs, Epilogue::default(), shapes);
-        (pooled, Some(winners))
+        let [pooled, argmax] = self.builder.push(Op::Pool(*geometry), &inputs, Epilogue::default(), shapes);
+        (pooled, Some(argmax))
     }
 
-    pub fn pool_gradient(self, geometry: &Pooling, winners: Option<Self>) -> Self {
+    pub fn pool_gradient(self, geometry: &Pooling, argmax: Option<Self>) -> Self {
         self.require_shape(&geometry.output_shape());
-        self.require_companion(winners, geometry.method != PoolMethod::Average, &geometry.output_shape());
-        let inputs: Vec<Self> = [self].into_iter().chain(winners).collect();
+        self.require_companion(argmax, geometry.method != PoolMethod::Average, &geometry.output_shape());
+        let inputs: Vec<Self> = [self].into_iter().chain(argmax).collect();
         self.builder.node(Op::PoolGradient(*geometry), &inputs, geometry.input_shape())
     }
 

@@ -57,8 +57,8 @@ mod tests {
 
     #[test]
     fn a_channel_operand_splits_the_loops_only_where_it_must() {
-        let image = Tensor::plain(vec![2, 3, 4, 5]);
-        let channel = Tensor::plain(vec![1, 3, 1, 1]);
+        let image = Tensor::row_major(vec![2, 3, 4, 5]);
+        let channel = Tensor::row_major(vec![1, 3, 1, 1]);
         let walk = |image: &Tensor| Walk::new(image, &[image.broadcast_strides(4), channel.broadcast_strides(4)]);
         assert_eq!(walk(&image), Walk { sizes: vec![2, 3, 20], strides: vec![vec![60, 20, 1], vec![0, 1, 0]] });
         assert_eq!(

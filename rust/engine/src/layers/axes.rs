@@ -17,7 +17,7 @@ pub(super) fn span(shape: &[usize], start: usize, count: i32) -> Result<&[usize]
     Ok(&rest[..length])
 }
 
-/// The shape under which an operand that matches the axes from `axis` on stretches over the whole.
+/// The shape under which an operand that matches the axes from `axis` on broadcasts over the whole.
 pub(super) fn aligned(operand: &[usize], whole: &[usize], axis: i32) -> Result<Shape> {
     if operand.is_empty() {
         return Ok(Shape::new());

@@ -12,7 +12,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     Logic::lowered(Axpy)
 }
 
-/// The factors, shaped to stretch over the second bottom.
+/// The factors, shaped to broadcast over the second bottom.
 fn factors<'g>(io: &LayerIo<'_, 'g>, factors: Var<'g>) -> Result<Var<'g>> {
     let [a, x, y] = [factors, io.bottom(1), io.bottom(2)].map(|operand| operand.shape());
     ensure!(x == y, Shape, "its second and third bottoms differ in shape: {} and {}", describe(&x), describe(&y));

@@ -76,7 +76,7 @@ impl Pooling {
         sane.then_some(Axis { input, output, kernel, stride, pad, dilation: 1 })
     }
 
-    /// The pooled values, and the winners if any are chosen. Stochastic pooling asks for fractions in training.
+    /// The pooled values, and the argmax if any are chosen. Stochastic pooling asks for fractions in training.
     pub fn apply<'g>(
         &self,
         x: Var<'g>,
@@ -93,23 +93,23 @@ impl Pooling {
         &self,
         dy: Var<'g>,
         geometry: &ir::Pooling,
-        winners: impl FnOnce() -> Var<'g>,
+        argmax: impl FnOnce() -> Var<'g>,
     ) -> Result<Var<'g>> {
         let drawn = self.method != PoolMethod::Stochastic || self.phase == Phase::Train;
         ensure!(drawn, Definition, "stochastic pooling has no gradient in the TEST phase");
-        Ok(dy.pool_gradient(geometry, (self.method != PoolMethod::Average).then(winners)))
+        Ok(dy.pool_gradient(geometry, (self.method != PoolMethod::Average).then(argmax)))
     }
 }
 
 impl Layer for Pooling {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let geometry = self.geometry(&io.bottom(0).shape())?;
-        let (pooled, winners) = self.apply(io.bottom(0), &geometry, || io.random(&geometry.output_shape()));
+        let (pooled, argmax) = self.apply(io.bottom(0), &geometry, || io.random(&geometry.output_shape()));
         io.set_top(0, pooled);
-        if let Some(winners) = winners {
-            io.save("winners", winners);
+        if let Some(argmax) = argmax {
+            io.save("argmax", argmax);
             if io.top_count() > 1 {
-                io.set_top(1, positions_in_plane(winners, &geometry));
+                io.set_top(1, positions_in_plane(argmax, &geometry));
             }
         }
         Ok(())
@@ -117,7 +117,7 @@ impl Layer for Pooling {
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         if io.needs_bottom_diff(0) {
-            let dx = self.gradient(io.top_diff(0), &self.geometry(&io.bottom(0).shape())?, || io.saved("winners"))?;
+            let dx = self.gradient(io.top_diff(0), &self.geometry(&io.bottom(0).shape())?, || io.saved("argmax"))?;
             io.set_bottom_diff(0, || dx);
         }
         Ok(())
@@ -131,13 +131,12 @@ fn expected_draw<'g>(x: Var<'g>, geometry: &ir::Pooling) -> Var<'g> {
 }
 
 /// Each winner as an index into its input plane, or -1 for none.
-fn positions_in_plane<'g>(winners: Var<'g>, geometry: &ir::Pooling) -> Var<'g> {
+fn positions_in_plane<'g>(argmax: Var<'g>, geometry: &ir::Pooling) -> Var<'g> {
     let ir::Pooling { rows, columns, .. } = *geometry;
-    let start = |axis: Axis, index| {
-        winners.builder().coordinate(&winners.shape(), index) * axis.stride as f32 - axis.pad as f32
-    };
-    let tap_row = ((winners + 0.5) / columns.kernel as f32).trunc();
-    let tap_column = winners - tap_row * columns.kernel as f32;
+    let start =
+        |axis: Axis, index| argmax.builder().coordinate(&argmax.shape(), index) * axis.stride as f32 - axis.pad as f32;
+    let tap_row = ((argmax + 0.5) / columns.kernel as f32).trunc();
+    let tap_column = argmax - tap_row * columns.kernel as f32;
     let position = (start(rows, 2) + tap_row) * columns.input as f32 + start(columns, 3) + tap_column;
-    winners.equal(geometry.taps() as f32).select(-1.0, position)
+    argmax.equal(geometry.taps() as f32).select(-1.0, position)
 }

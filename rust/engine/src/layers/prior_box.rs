@@ -129,7 +129,7 @@ impl Layer for PriorBox {
         let pixel = is_y.select(builder.coordinate(&grid, 0), builder.coordinate(&grid, 1));
         let boxes = ((pixel + offsets) * is_y.select(step[0], step[1]) + reaches) / is_y.select(image[0], image[1]);
         let boxes = if self.clip { boxes.max(0.0).min(1.0) } else { boxes };
-        let rows = [boxes, variances.stretch(&grid)].map(|row| row.reshape(&[1, 1, shape::count(&grid)]));
+        let rows = [boxes, variances.broadcast(&grid)].map(|row| row.reshape(&[1, 1, shape::count(&grid)]));
         io.set_top(0, builder.concat(&rows, 1));
         Ok(())
     }

@@ -43,7 +43,7 @@ impl Layer for Reduction {
         let (_, folded, factor) = self.folding(&x.shape())?;
         let dy = io.top_diff(0).reshape(&folded) * factor;
         io.set_bottom_diff(0, || match self.0.operation() {
-            ReductionOp::Sum | ReductionOp::Mean => dy.stretch(&x.shape()),
+            ReductionOp::Sum | ReductionOp::Mean => dy.broadcast(&x.shape()),
             ReductionOp::Asum => dy * x.sign(),
             ReductionOp::Sumsq => dy * 2.0 * x,
         });

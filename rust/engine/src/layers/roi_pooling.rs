@@ -32,8 +32,8 @@ impl Layer for RoiPooling {
         ensure!(has_rows_of_five, Shape, "shape {} is not rows of (image, left, top, right, bottom)", describe(&shape));
         let regions = regions.reshape(&[regions.count() / 5, 5]);
         regions.slice(1, 0, 1).check_indices(IndexRange { noun: "a region's image", limit: images, ignored: None });
-        let (pooled, winners) = x.permute(&CHANNELS_LAST).pool_regions(regions, self.0);
-        io.save("winners", winners);
+        let (pooled, argmax) = x.permute(&CHANNELS_LAST).pool_regions(regions, self.0);
+        io.save("argmax", argmax);
         io.set_top(0, pooled.permute(&CHANNELS_FIRST));
         Ok(())
     }
@@ -41,10 +41,10 @@ impl Layer for RoiPooling {
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let [images, channels, height, width] = axes::as_images(&io.bottom(0).shape())?;
         io.set_bottom_diff(0, || {
-            let (dy, winners) = (io.top_diff(0).permute(&CHANNELS_LAST), io.saved("winners"));
+            let (dy, argmax) = (io.top_diff(0).permute(&CHANNELS_LAST), io.saved("argmax"));
             let rows = [channels, shape::count(&dy.shape()[..3])];
-            let [dy, winners] = [dy, winners].map(|bins| bins.permute(&[3, 0, 1, 2]).reshape(&rows));
-            let sums = dy.place(winners, images * height * width, true);
+            let [dy, argmax] = [dy, argmax].map(|bins| bins.permute(&[3, 0, 1, 2]).reshape(&rows));
+            let sums = dy.place(argmax, images * height * width, true);
             sums.reshape(&[channels, images, height, width]).permute(&[1, 0, 2, 3])
         });
         io.set_bottom_diff(1, || io.bottom(1).zeros_like());

@@ -66,15 +66,15 @@ impl Layer for Pyramid {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let x = io.bottom(0);
         let (levels, all @ [items, _]) = self.levels(&x.shape())?;
-        let (mut bins, mut winners) = (Vec::new(), Vec::new());
+        let (mut bins, mut argmax) = (Vec::new(), Vec::new());
         for level in &levels {
             let (pooled, winner) = level.pooling.apply(x, &level.geometry, || level.part_of(io.random(&all)));
             // As in Caffe, a single level stays an image.
             bins.push(if self.height == 1 { pooled } else { pooled.reshape(&[items, level.width]) });
-            winners.extend(winner.map(|winner| winner.reshape(&[items, level.width])));
+            argmax.extend(winner.map(|winner| winner.reshape(&[items, level.width])));
         }
-        if !winners.is_empty() {
-            io.save("winners", io.builder().concat(&winners, 1));
+        if !argmax.is_empty() {
+            io.save("argmax", io.builder().concat(&argmax, 1));
         }
         io.set_top(0, io.builder().concat(&bins, 1));
         Ok(())
@@ -87,8 +87,8 @@ impl Layer for Pyramid {
         let (levels, all) = self.levels(&io.bottom(0).shape())?;
         let (dy, mut sum) = (io.top_diff(0).reshape(&all), io.bottom(0).zeros_like());
         for level in &levels {
-            let winners = || level.part_of(io.saved("winners"));
-            sum = sum + level.pooling.gradient(level.part_of(dy), &level.geometry, winners)?;
+            let argmax = || level.part_of(io.saved("argmax"));
+            sum = sum + level.pooling.gradient(level.part_of(dy), &level.geometry, argmax)?;
         }
         io.set_bottom_diff(0, || sum);
         Ok(())

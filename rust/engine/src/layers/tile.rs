@@ -23,8 +23,8 @@ impl Layer for Tile {
         shape[axis] *= self.tiles;
         let tiled = match size {
             // An image keeps its layout this way.
-            1 => x.stretch(&shape),
-            _ => x.reshape(&[outer, 1, size * inner]).stretch(&[outer, self.tiles, size * inner]).reshape(&shape),
+            1 => x.broadcast(&shape),
+            _ => x.reshape(&[outer, 1, size * inner]).broadcast(&[outer, self.tiles, size * inner]).reshape(&shape),
         };
         io.set_top(0, tiled);
         Ok(())

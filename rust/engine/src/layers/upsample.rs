@@ -69,7 +69,7 @@ impl Layer for Nearest {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let x = io.bottom(0);
         let ([small, large], top) = (self.shapes(&x.shape())?, self.0.top(&x.shape())?);
-        let repeated = x.permute(&CHANNELS_LAST).reshape(&small).stretch(&large);
+        let repeated = x.permute(&CHANNELS_LAST).reshape(&small).broadcast(&large);
         io.set_top(0, repeated.reshape(&CHANNELS_LAST.map(|axis| top[axis])).permute(&CHANNELS_FIRST));
         Ok(())
     }

@@ -48,7 +48,7 @@ pub(super) fn fold_into_convolutions(graph: &mut Graph) {
 /// The convolution whose output is that of `map`.
 fn fold(graph: &mut Graph, mut convolution: Node, map: &Node, function: Binary) -> Node {
     let mut add = |op: Op, inputs: Vec<ValueId>, shape: Shape| {
-        let value = graph.add_value(Tensor::plain(shape));
+        let value = graph.add_value(Tensor::row_major(shape));
         graph.nodes.push(convolution.sibling(op, inputs, value));
         value
     };

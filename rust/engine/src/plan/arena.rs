@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::lanes::Order;
+use super::streams::Order;
 use super::{ALIGNMENT, Location, Plan, Step};
 use crate::ir::ValueId;
 
-/// For so many steps after its last use, memory that another lane may still be reading is not reused.
+/// For so many steps after its last use, memory that another stream may still be reading is not reused.
 const QUARANTINE_STEPS: usize = 16;
 
-/// With several lanes, a value up to this size keeps its memory: waiting for it would cost more than it saves.
+/// With several streams, a value up to this size keeps its memory: waiting for it would cost more than it saves.
 const NEVER_REUSED_BYTES: usize = 16 << 10;
 
 /// So many values of neighbouring sizes share a part of the arena, which keeps planning linear.
@@ -22,7 +22,7 @@ struct Block {
     /// The steps that write it and that touch it last.
     first: usize,
     last: usize,
-    /// The last step of each lane that touches it.
+    /// The last step of each stream that touches it.
     users: Vec<Option<usize>>,
 }
 
@@ -40,9 +40,9 @@ impl Block {
 
 /// Places every value that has no location yet, and gives the steps their waits.
 pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
-    let mut blocks = blocks(plan, owners, order.lanes());
+    let mut blocks = blocks(plan, owners, order.streams());
     blocks.sort_by_key(|block| Reverse(block.bytes));
-    let reused = blocks.partition_point(|block| order.lanes() == 1 || block.bytes > NEVER_REUSED_BYTES);
+    let reused = blocks.partition_point(|block| order.streams() == 1 || block.bytes > NEVER_REUSED_BYTES);
     let (reused, never_reused) = blocks.split_at_mut(reused);
 
     // What is known without the waits that reusing memory adds.
@@ -50,7 +50,7 @@ pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
     (0..plan.steps.len()).for_each(|index| by_operands.schedule(&mut plan.steps, index));
     plan.steps.iter_mut().for_each(|step| step.waits.clear());
 
-    let mut predecessors = vec![vec![None; order.lanes()]; plan.steps.len()];
+    let mut predecessors = vec![vec![None; order.streams()]; plan.steps.len()];
     for part in reused.chunks_mut(VALUES_PER_PART).chain(never_reused.chunks_mut(1)) {
         place(part, plan.arena_bytes, |earlier, later| earlier.is_free_for(later, &by_operands, &plan.steps));
         for block in &*part {
@@ -73,16 +73,16 @@ pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
 }
 
 /// One for each value that needs a place, in the order of their steps.
-fn blocks(plan: &Plan, owners: &[ValueId], lanes: usize) -> Vec<Block> {
+fn blocks(plan: &Plan, owners: &[ValueId], streams: usize) -> Vec<Block> {
     let (mut blocks, mut indices) = (Vec::new(), vec![None; plan.values.len()]);
-    for (index, Step { node, lane, .. }) in plan.steps.iter().enumerate() {
+    for (index, Step { node, stream, .. }) in plan.steps.iter().enumerate() {
         for &value in node.outputs.iter().filter(|&&value| plan.values[value].location == Location::Nowhere) {
             let bytes = plan.tensor(value).bytes().next_multiple_of(ALIGNMENT);
             indices[value] = Some(blocks.len());
-            blocks.push(Block { value, offset: 0, bytes, first: index, last: index, users: vec![None; lanes] });
+            blocks.push(Block { value, offset: 0, bytes, first: index, last: index, users: vec![None; streams] });
         }
         for at in node.operands().chain(node.outputs.iter().copied()).filter_map(|value| indices[owners[value]]) {
-            (blocks[at].last, blocks[at].users[*lane]) = (index, Some(index));
+            (blocks[at].last, blocks[at].users[*stream]) = (index, Some(index));
         }
     }
     for chain in &plan.chains {

@@ -50,7 +50,7 @@ impl fmt::Display for Plan {
             let operands: Vec<String> = node.operands().map(|value| format!("%{value}")).collect();
             let results: Vec<String> = node.outputs.iter().map(|&value| self.describe_result(value)).collect();
             let stage = format!("{:?}", node.stage).to_lowercase();
-            write!(f, "{index:4} {stage:8} lane {} {:16} {}", step.lane, node.layer, node.summary())?;
+            write!(f, "{index:4} {stage:8} stream {} {:16} {}", step.stream, node.layer, node.summary())?;
             write!(f, "({}) -> {}", operands.join(", "), results.join(", "))?;
             if !step.waits.is_empty() {
                 write!(f, " after {:?}", step.waits)?;

@@ -1,34 +1,34 @@
-//! Stores values in fewer bits where that is allowed: pooling's winners as bytes, and images as bf16.
+//! Stores values in fewer bits where that is allowed: pooling's argmax as bytes, and images as bf16.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Element, Graph, Node, Op, Tensor, ValueId};
+use crate::ir::{DType, Graph, Node, Op, Tensor, ValueId};
 
-/// Stores winners as bytes where they go straight from pooling to its gradient.
-pub(super) fn narrow_winners(graph: &mut Graph) {
+/// Stores argmax as bytes where they go straight from pooling to its gradient.
+pub(super) fn narrow_argmax(graph: &mut Graph) {
     let (readers, kept) = (graph.readers(), graph.kept());
     for node in &graph.nodes {
-        let (Op::Pool(pooling), &[_, winners]) = (&node.op, &node.outputs[..]) else { continue };
-        let only_as_winners = |&reader: &usize| {
+        let (Op::Pool(pooling), &[_, argmax]) = (&node.op, &node.outputs[..]) else { continue };
+        let only_as_argmax = |&reader: &usize| {
             let reader = &graph.nodes[reader];
             matches!(reader.op, Op::PoolGradient(_))
-                && reader.operands().enumerate().all(|(position, value)| (value == winners) == (position == 1))
+                && reader.operands().enumerate().all(|(position, value)| (value == argmax) == (position == 1))
         };
-        if pooling.taps() <= usize::from(u8::MAX) && !kept[winners] && readers[winners].iter().all(only_as_winners) {
-            graph.values[winners].element = Element::U8;
+        if pooling.taps() <= usize::from(u8::MAX) && !kept[argmax] && readers[argmax].iter().all(only_as_argmax) {
+            graph.values[argmax].dtype = DType::U8;
         }
     }
 }
 
 /// The element type of all of an operation's operands and results, where it has no choice.
-fn fixed_element(op: &Op) -> Option<Element> {
+fn fixed_dtype(op: &Op) -> Option<DType> {
     match op {
-        _ if op.convolution().is_some_and(|geometry| geometry.axes.len() == 2) => Some(Element::Bf16),
+        _ if op.convolution().is_some_and(|geometry| geometry.axes.len() == 2) => Some(DType::Bf16),
         Op::Map(_) | Op::Reduce { .. } | Op::Moments | Op::Copy { .. } | Op::Concat { .. } => None,
         Op::Repack(_) | Op::RepackGradient(_) | Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => {
             None
         }
-        _ => Some(Element::F32),
+        _ => Some(DType::F32),
     }
 }
 
@@ -37,19 +37,19 @@ fn fixed_element(op: &Op) -> Option<Element> {
 pub(super) fn narrow_images(graph: &mut Graph) {
     let (kept, mut wishes) = (graph.kept(), vec![None; graph.values.len()]);
     let folded = folded_biases(graph);
-    let needed = |value: ValueId, element| if folded.contains(&value) { Element::F32 } else { element };
+    let needed = |value: ValueId, dtype| if folded.contains(&value) { DType::F32 } else { dtype };
     for node in graph.nodes.iter().rev() {
-        if let Some(element) = fixed_element(&node.op) {
-            node.operands().for_each(|value| wishes[value] = Some(needed(value, element)));
+        if let Some(dtype) = fixed_dtype(&node.op) {
+            node.operands().for_each(|value| wishes[value] = Some(needed(value, dtype)));
         }
     }
     let mut converted: HashMap<ValueId, ValueId> = HashMap::new();
-    let mut convert = |graph: &mut Graph, neighbour: &Node, value: ValueId, element: Element| {
-        if graph.values[value].element == element {
+    let mut convert = |graph: &mut Graph, neighbour: &Node, value: ValueId, dtype: DType| {
+        if graph.values[value].dtype == dtype {
             return value;
         }
         *converted.entry(value).or_insert_with(|| {
-            let tensor = Tensor { element, ..graph.values[value].clone() };
+            let tensor = Tensor { dtype, ..graph.values[value].clone() };
             let copy = Op::Copy { offsets: vec![0; tensor.shape.len()] };
             let result = graph.add_value(tensor);
             graph.nodes.push(neighbour.sibling(copy, vec![value], result));
@@ -59,22 +59,22 @@ pub(super) fn narrow_images(graph: &mut Graph) {
 
     let mut widened = HashMap::new();
     for mut node in std::mem::take(&mut graph.nodes) {
-        let fixed = fixed_element(&node.op);
-        if let Some(element) = fixed {
+        let fixed = fixed_dtype(&node.op);
+        if let Some(dtype) = fixed {
             let neighbour = node.clone();
-            node.operands_mut().for_each(|value| *value = convert(graph, &neighbour, *value, needed(*value, element)));
+            node.operands_mut().for_each(|value| *value = convert(graph, &neighbour, *value, needed(*value, dtype)));
         }
-        let inherited = inherited_element(graph, &node);
-        // The second output of pooling is its winners.
+        let inherited = inherited_dtype(graph, &node);
+        // The second output of pooling is its argmax.
         let results = if let Op::Pool(_) = node.op { &node.outputs[..1] } else { &node.outputs };
         for &value in results {
             let is_exact = kept[value] || matches!(node.op, Op::Reduce { .. } | Op::Moments);
-            let free_choice = if is_exact { Element::F32 } else { wishes[value].unwrap_or(inherited) };
-            graph.values[value].element = fixed.unwrap_or(free_choice);
+            let free_choice = if is_exact { DType::F32 } else { wishes[value].unwrap_or(inherited) };
+            graph.values[value].dtype = fixed.unwrap_or(free_choice);
         }
         graph.nodes.push(node.clone());
         for &value in results.iter().filter(|&&value| kept[value]) {
-            widened.insert(value, convert(graph, &node, value, Element::F32));
+            widened.insert(value, convert(graph, &node, value, DType::F32));
         }
     }
     graph
@@ -94,13 +94,13 @@ fn folded_biases(graph: &Graph) -> HashSet<ValueId> {
 }
 
 /// Bf16 if every value that the node mainly works on is.
-fn inherited_element(graph: &Graph, node: &Node) -> Element {
+fn inherited_dtype(graph: &Graph, node: &Node) -> DType {
     let count = |&value: &ValueId| graph.values[value].count();
     let main: Vec<ValueId> = match node.op {
         Op::Map(_) => node.inputs.iter().copied().filter(|input| count(input) == count(&node.outputs[0])).collect(),
         Op::Concat { .. } => node.inputs.clone(),
         _ => node.inputs.iter().copied().take(1).chain(node.epilogue.addend).collect(),
     };
-    let is_narrow = |&value: &ValueId| graph.values[value].element == Element::Bf16;
-    if !main.is_empty() && main.iter().all(is_narrow) { Element::Bf16 } else { Element::F32 }
+    let is_narrow = |&value: &ValueId| graph.values[value].dtype == DType::Bf16;
+    if !main.is_empty() && main.iter().all(is_narrow) { DType::Bf16 } else { DType::F32 }
 }

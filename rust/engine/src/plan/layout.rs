@@ -17,7 +17,7 @@ pub(super) fn choose(graph: &mut Graph, target: &Target) {
         // Slots are always plain.
         for &value in &node.outputs {
             for &index in &outputs_of[value] {
-                chooser.graph.outputs[index].value = chooser.convert(&node, value, Layout::Plain);
+                chooser.graph.outputs[index].value = chooser.convert(&node, value, Layout::RowMajor);
             }
         }
     }
@@ -26,27 +26,27 @@ pub(super) fn choose(graph: &mut Graph, target: &Target) {
 /// The layouts of an operation's inputs and outputs, where it has no choice.
 fn fixed_layouts(op: &Op, target: &Target) -> Option<([Layout; 2], Layout)> {
     let (image, filter) = match op.convolution() {
-        Some(geometry) if geometry.axes.len() != 2 => (Layout::Plain, Layout::Plain),
+        Some(geometry) if geometry.axes.len() != 2 => (Layout::RowMajor, Layout::RowMajor),
         _ => (target.image_layout, target.filter_layout),
     };
     match op {
         Op::Map(_) | Op::Reduce { .. } | Op::Copy { .. } | Op::Concat { .. } | Op::CheckIndices(_) => None,
         Op::Convolve(_) | Op::ConvolveInputGradient(_) => Some(([image, filter], image)),
         Op::ConvolveFilterGradient(_) => Some(([image; 2], filter)),
-        Op::Moments => Some(([image; 2], Layout::Plain)),
-        Op::Repack(_) | Op::ConvolvePlanes(_) => Some(([Layout::Plain; 2], image)),
-        Op::RepackGradient(_) => Some(([image; 2], Layout::Plain)),
+        Op::Moments => Some(([image; 2], Layout::RowMajor)),
+        Op::Repack(_) | Op::ConvolvePlanes(_) => Some(([Layout::RowMajor; 2], image)),
+        Op::RepackGradient(_) => Some(([image; 2], Layout::RowMajor)),
         Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => Some(([image; 2], image)),
-        Op::Permute { order } if *order == CHANNELS_LAST => Some(([image; 2], Layout::Plain)),
-        Op::Permute { order } if *order == CHANNELS_FIRST => Some(([Layout::Plain; 2], image)),
-        _ => Some(([Layout::Plain; 2], Layout::Plain)),
+        Op::Permute { order } if *order == CHANNELS_LAST => Some(([image; 2], Layout::RowMajor)),
+        Op::Permute { order } if *order == CHANNELS_FIRST => Some(([Layout::RowMajor; 2], image)),
+        _ => Some(([Layout::RowMajor; 2], Layout::RowMajor)),
     }
 }
 
 /// For each value, the layout that its first reader with no choice needs.
 fn wishes(graph: &Graph, target: &Target) -> Vec<Option<Layout>> {
     let mut wishes = vec![None; graph.values.len()];
-    graph.outputs.iter().for_each(|output| wishes[output.value] = Some(Layout::Plain));
+    graph.outputs.iter().for_each(|output| wishes[output.value] = Some(Layout::RowMajor));
     for node in graph.nodes.iter().rev() {
         if let Some((layouts, _)) = fixed_layouts(&node.op, target) {
             node.inputs.iter().zip(layouts).for_each(|(&value, layout)| wishes[value] = Some(layout));
@@ -83,7 +83,7 @@ impl Chooser<'_> {
             self.graph.values[value] = self.graph.values[value].with_layout(layout);
         }
         // Between an image that is kept channels-last and its plain NHWC, no element moves.
-        if matches!(node.op, Op::Permute { .. }) && fixed != Some(([Layout::Plain; 2], Layout::Plain)) {
+        if matches!(node.op, Op::Permute { .. }) && fixed != Some(([Layout::RowMajor; 2], Layout::RowMajor)) {
             node.op = Op::Reshape;
         }
         self.graph.nodes.push(node.clone());
@@ -92,10 +92,10 @@ impl Chooser<'_> {
 
     /// The layout of the outputs of a node that can write either.
     fn free_choice(&self, node: &Node) -> Layout {
-        let Some(&output) = node.outputs.first() else { return Layout::Plain };
+        let Some(&output) = node.outputs.first() else { return Layout::RowMajor };
         let layout_of = |value: ValueId| self.graph.values[value].layout;
-        let any_channels_last = |values: &[ValueId]| values.iter().any(|&value| layout_of(value) != Layout::Plain);
-        let inherited = if any_channels_last(&node.inputs) { Layout::ChannelsLast } else { Layout::Plain };
+        let any_channels_last = |values: &[ValueId]| values.iter().any(|&value| layout_of(value) != Layout::RowMajor);
+        let inherited = if any_channels_last(&node.inputs) { Layout::ChannelsLast } else { Layout::RowMajor };
         match node.op {
             Op::Copy { .. } => {
                 let companion = node.epilogue.addend.or(node.epilogue.gate).map(layout_of);
@@ -106,17 +106,17 @@ impl Chooser<'_> {
                 let shape = &self.graph.values[output].shape;
                 let whole: Vec<ValueId> =
                     node.inputs.iter().copied().filter(|&value| self.graph.values[value].shape == *shape).collect();
-                let mixed = whole.iter().any(|&value| layout_of(value) == Layout::Plain);
+                let mixed = whole.iter().any(|&value| layout_of(value) == Layout::RowMajor);
                 if whole.is_empty() {
                     self.wishes[output].unwrap_or(inherited)
                 } else if !any_channels_last(&whole) || (mixed && node.outputs.iter().any(|&value| self.kept[value])) {
                     // A gradient on its way into a slot changes its layout as it is read.
-                    Layout::Plain
+                    Layout::RowMajor
                 } else {
                     Layout::ChannelsLast
                 }
             }
-            _ => Layout::Plain,
+            _ => Layout::RowMajor,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Joins LRN with the pooling after it, and their gradients, so that the large image between them never reaches memory.
 
-use crate::ir::{Element, Graph, Lrn, Node, Op, Pooling};
+use crate::ir::{DType, Graph, Lrn, Node, Op, Pooling};
 
 /// Runs when layouts and element types are settled, since the joint steps keep them.
 pub(super) fn join(graph: &mut Graph, can_join: fn(&Lrn, &Pooling) -> bool) {
@@ -15,17 +15,17 @@ pub(super) fn join(graph: &mut Graph, can_join: fn(&Lrn, &Pooling) -> bool) {
         };
         let Some(at) = producers[between].filter(|_| readers[between].len() == 1 && !kept[between]) else { continue };
         let first = &graph.nodes[at];
-        let (op, inputs, winners) = match (&first.op, &second.op, &first.inputs[..]) {
+        let (op, inputs, argmax) = match (&first.op, &second.op, &first.inputs[..]) {
             (&Op::Lrn(lrn), &Op::Pool(pooling), &[image]) if can_join(&lrn, &pooling) => {
                 (Op::LrnPool(lrn, pooling), vec![image], second.outputs.get(1).copied())
             }
-            (&Op::PoolGradient(pooling), &Op::LrnGradient(lrn), &[gradient, winners]) if can_join(&lrn, &pooling) => {
-                (Op::LrnPoolGradient(lrn, pooling), vec![gradient, second.inputs[0], winners], Some(winners))
+            (&Op::PoolGradient(pooling), &Op::LrnGradient(lrn), &[gradient, argmax]) if can_join(&lrn, &pooling) => {
+                (Op::LrnPoolGradient(lrn, pooling), vec![gradient, second.inputs[0], argmax], Some(argmax))
             }
             _ => continue,
         };
-        let has_byte_winners = winners.is_none_or(|winners| graph.values[winners].element == Element::U8);
-        if has_byte_winners && first.epilogue.is_empty() && first.stage == second.stage {
+        let has_byte_argmax = argmax.is_none_or(|argmax| graph.values[argmax].dtype == DType::U8);
+        if has_byte_argmax && first.epilogue.is_empty() && first.stage == second.stage {
             graph.nodes[index] = Node { op, inputs, ..second.clone() };
             is_absorbed[at] = true;
         }

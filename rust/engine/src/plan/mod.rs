@@ -10,7 +10,6 @@ mod display;
 mod elements;
 mod epilogue;
 mod inline;
-mod lanes;
 mod layout;
 mod lrn_pooling;
 mod moments;
@@ -20,6 +19,7 @@ mod pooled;
 mod prune;
 mod siblings;
 mod slots;
+mod streams;
 mod thin_inputs;
 
 use std::ops::Range;
@@ -62,8 +62,8 @@ pub struct Target {
     pub packs_filters: bool,
     /// The channels of ungrouped two-dimensional convolutions are padded with zeros to a multiple of this.
     pub channel_multiple: usize,
-    /// Whether the winners of small pooling windows are bytes.
-    pub byte_winners: bool,
+    /// Whether the argmax of small pooling windows are bytes.
+    pub byte_argmax: bool,
     /// Whether two-dimensional convolutions work on bf16. Formulas, copies, pooling and LRN then meet either type in
     /// any operand, and a convolution in its bias; all other operations see only f32.
     pub bf16_images: bool,
@@ -72,7 +72,7 @@ pub struct Target {
     /// When a batch is taken in parts, if ever.
     pub parting: Option<Parting>,
     /// How many steps may run side by side.
-    pub lanes: usize,
+    pub streams: usize,
 }
 
 impl Target {
@@ -88,15 +88,15 @@ impl Target {
         convolves_planes: |_| false,
         joins_lrn_and_pooling: |_, _| false,
         takes_epilogue: |_| false,
-        image_layout: Layout::Plain,
-        filter_layout: Layout::Plain,
+        image_layout: Layout::RowMajor,
+        filter_layout: Layout::RowMajor,
         packs_filters: false,
         channel_multiple: 1,
-        byte_winners: false,
+        byte_argmax: false,
         bf16_images: false,
         chaining: None,
         parting: None,
-        lanes: 1,
+        streams: 1,
     };
 
     /// This target for a precision that its backend has granted.
@@ -143,9 +143,9 @@ pub struct Value {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub node: Node,
-    /// Steps of one lane run in order.
-    pub lane: usize,
-    /// Earlier steps of this stage, on other lanes, that must have finished.
+    /// Steps of one stream run in order.
+    pub stream: usize,
+    /// Earlier steps of this stage, on other streams, that must have finished.
     pub waits: Vec<usize>,
 }
 
@@ -220,8 +220,8 @@ impl Plan {
         if let Some(parting) = target.parting {
             parts::cut(&mut graph, parting)?;
         }
-        if target.byte_winners {
-            elements::narrow_winners(&mut graph);
+        if target.byte_argmax {
+            elements::narrow_argmax(&mut graph);
         }
         if target.bf16_images {
             elements::narrow_images(&mut graph);
@@ -231,7 +231,7 @@ impl Plan {
         let (mut plan, owners) = slots::bind(graph);
         constants::place(&mut plan, &owners, target);
         plan.chains = target.chaining.map_or_else(Vec::new, |chaining| chains::find(&plan, &owners, chaining));
-        let order = lanes::assign(&mut plan, &owners, target.lanes);
+        let order = streams::assign(&mut plan, &owners, target.streams);
         arena::lay_out(&mut plan, &owners, order);
         Ok(plan)
     }

@@ -66,12 +66,12 @@ impl Padder<'_> {
 
     /// The gradient of such pooling comes out padded with zeros, as the convolution's gradients need it.
     fn spread(&mut self, node: Node, pooling: Pooling) {
-        let winners = self.uncropped[&node.inputs[1]];
-        let wide = Pooling { channels: self.graph.values[winners].shape[1], ..pooling };
-        if self.graph.values[winners].shape != wide.output_shape() || shape::check(&wide.input_shape()).is_err() {
+        let argmax = self.uncropped[&node.inputs[1]];
+        let wide = Pooling { channels: self.graph.values[argmax].shape[1], ..pooling };
+        if self.graph.values[argmax].shape != wide.output_shape() || shape::check(&wide.input_shape()).is_err() {
             return self.graph.nodes.push(node);
         }
-        let inputs = vec![self.pad(&node, node.inputs[0], wide.output_shape()), winners];
+        let inputs = vec![self.pad(&node, node.inputs[0], wide.output_shape()), argmax];
         self.add_cropped(Node { op: Op::PoolGradient(wide), inputs, ..node }, wide.input_shape());
     }
 
@@ -80,7 +80,7 @@ impl Padder<'_> {
         let mut crops = Vec::new();
         for (index, narrow) in node.outputs.clone().into_iter().enumerate() {
             if self.graph.values[narrow].shape != shape {
-                let wide = self.graph.add_value(Tensor::plain(shape.clone()));
+                let wide = self.graph.add_value(Tensor::row_major(shape.clone()));
                 crops.push(node.sibling(Op::Copy { offsets: vec![0; 4] }, vec![wide], narrow));
                 self.uncropped.insert(narrow, wide);
                 node.outputs[index] = wide;
@@ -96,7 +96,7 @@ impl Padder<'_> {
         }
         *self.padded.entry((value, shape.clone())).or_insert_with(|| {
             let copy = Op::Copy { offsets: vec![0; shape.len()] };
-            let wide = self.graph.add_value(Tensor::plain(shape));
+            let wide = self.graph.add_value(Tensor::row_major(shape));
             self.graph.nodes.push(reader.sibling(copy, vec![value], wide));
             wide
         })

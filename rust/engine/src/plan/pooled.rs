@@ -37,7 +37,7 @@ pub(super) fn select_pixels(graph: &mut Graph) {
             (Some((pooling, dense)), Op::Convolve(geometry) | Op::ConvolveFilterGradient(geometry)) => {
                 *geometry = dense;
                 node.inputs[0] = *selected.entry((node.inputs[0], pooling)).or_insert_with(|| {
-                    let pixels = graph.add_value(Tensor::plain(pooling.output_shape()));
+                    let pixels = graph.add_value(Tensor::row_major(pooling.output_shape()));
                     graph.nodes.push(node.sibling(Op::Pool(pooling), vec![node.inputs[0]], pixels));
                     pixels
                 });
@@ -45,7 +45,7 @@ pub(super) fn select_pixels(graph: &mut Graph) {
             // A deconvolution's bias goes to the pixels between the selected ones too.
             (Some((pooling, dense)), Op::ConvolveInputGradient(geometry)) if node.epilogue.is_empty() => {
                 *geometry = dense;
-                let pixels = graph.add_value(Tensor::plain(pooling.output_shape()));
+                let pixels = graph.add_value(Tensor::row_major(pooling.output_shape()));
                 spreading = Some(node.sibling(Op::PoolGradient(pooling), vec![pixels], node.outputs[0]));
                 node.outputs[0] = pixels;
             }
@@ -65,7 +65,7 @@ pub(super) fn hoist_before_gradients(graph: &mut Graph) {
         if let (Some(Term::Binary(function, ..)), &[first, second]) = (node.single_term(), &node.inputs[..])
             && let Some((pooling, inputs)) = gradients.get(&first)
         {
-            // The second operand on the small side, if it goes by the same winners.
+            // The second operand on the small side, if it goes by the same argmax.
             let counterpart = match function {
                 Binary::Add => gradients.get(&second).filter(|(other, _)| other == pooling).map(|(_, inputs)| inputs),
                 // A pooled value is the one input that its gradient reaches, unless it is a mean of several.
@@ -75,7 +75,7 @@ pub(super) fn hoist_before_gradients(graph: &mut Graph) {
                 _ => None,
             };
             if let Some(counterpart) = counterpart.filter(|counterpart| counterpart[1..] == inputs[1..]) {
-                let small = graph.add_value(Tensor::plain(pooling.output_shape()));
+                let small = graph.add_value(Tensor::row_major(pooling.output_shape()));
                 graph.nodes.push(node.sibling(node.op.clone(), vec![inputs[0], counterpart[0]], small));
                 node = Node { op: Op::PoolGradient(*pooling), inputs: [&[small], &inputs[1..]].concat(), ..node };
             }
@@ -99,8 +99,8 @@ pub(super) fn sum_before_gradients(graph: &mut Graph) {
         let sums_channels = node.sums_channels(|value| graph.values[value].shape.clone());
         let Some(spreading) = sums_channels.then(|| producers[node.inputs[0]]).flatten() else { continue };
         let Node { op: Op::PoolGradient(pooling), inputs, .. } = &graph.nodes[spreading] else { continue };
-        // Winners that the user may have written, and empty windows, can drop a number.
-        let is_own = |&winners: &ValueId| producers[winners].is_some_and(|at| graph.nodes[at].op == Op::Pool(*pooling));
+        // Argmax that the user may have written, and empty windows, can drop a number.
+        let is_own = |&argmax: &ValueId| producers[argmax].is_some_and(|at| graph.nodes[at].op == Op::Pool(*pooling));
         let is_covered = |axis: &Axis| [0, axis.output - 1].iter().all(|&output| !axis.covered(output).is_empty());
         if pooling.method == PoolMethod::Max
             && inputs.get(1).is_some_and(is_own)

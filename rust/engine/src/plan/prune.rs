@@ -29,7 +29,7 @@ fn drop_dead_outputs(node: &mut Node, live: &[bool]) {
             let pairs = node.outputs.iter().copied().zip(formula.results.iter().copied());
             (node.outputs, formula.results) = pairs.filter(|&(value, _)| live[value]).unzip();
         }
-        Op::Pool(_) if node.outputs.get(1).is_some_and(|&winners| !live[winners]) => node.outputs.truncate(1),
+        Op::Pool(_) if node.outputs.get(1).is_some_and(|&argmax| !live[argmax]) => node.outputs.truncate(1),
         _ => {}
     }
 }

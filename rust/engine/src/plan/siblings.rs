@@ -94,7 +94,7 @@ fn merged(graph: &mut Graph, sum: &Node, siblings: &[Sibling], twins: &[Node], o
     let joint = Convolution { filters, ..siblings[0].geometry.clone() };
     let mut nodes = Vec::new();
     let mut add = |op: Op, inputs: Vec<ValueId>, shape| {
-        let value = graph.add_value(Tensor::plain(shape));
+        let value = graph.add_value(Tensor::row_major(shape));
         nodes.push(sum.sibling(op, inputs, value));
         value
     };

@@ -19,7 +19,7 @@ pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
         values: values
             .map(|(tensor, &owner)| Value { tensor, location: Location::Nowhere, stable: stable[owner] })
             .collect(),
-        steps: graph.nodes.into_iter().map(|node| Step { node, lane: 0, waits: Vec::new() }).collect(),
+        steps: graph.nodes.into_iter().map(|node| Step { node, stream: 0, waits: Vec::new() }).collect(),
         chains: Vec::new(),
         slots: Vec::new(),
         arena_bytes: 0,

@@ -72,7 +72,7 @@ pub(super) fn widen(graph: &mut Graph, convolves_planes: fn(&Convolution) -> boo
     let mut repacked: HashMap<(ValueId, Convolution), ValueId> = HashMap::new();
     let mut repack = |graph: &mut Graph, reader: &Node, value: ValueId, unfolding: Convolution| {
         *repacked.entry((value, unfolding.clone())).or_insert_with(|| {
-            let wide = graph.add_value(Tensor::plain(unfolding.output_shape()));
+            let wide = graph.add_value(Tensor::row_major(unfolding.output_shape()));
             graph.nodes.push(reader.sibling(Op::Repack(unfolding), vec![value], wide));
             wide
         })
@@ -96,7 +96,7 @@ pub(super) fn widen(graph: &mut Graph, convolves_planes: fn(&Convolution) -> boo
             node.inputs[1] = repack(graph, &node, node.inputs[1], filter);
             graph.nodes.push(Node { op: Op::Convolve(convolution), ..node });
         } else {
-            let wide = graph.add_value(Tensor::plain(convolution.filter_shape()));
+            let wide = graph.add_value(Tensor::row_major(convolution.filter_shape()));
             let restore = node.sibling(Op::RepackGradient(filter), vec![wide], node.outputs[0]);
             graph
                 .nodes

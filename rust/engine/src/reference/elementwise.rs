@@ -6,7 +6,7 @@ use crate::memory::try_zeros;
 use crate::{Result, random, shape};
 
 fn stretched_strides(array: &Array, domain: &[usize]) -> Vec<usize> {
-    Tensor::plain(array.shape.clone()).broadcast_strides(domain.len())
+    Tensor::row_major(array.shape.clone()).broadcast_strides(domain.len())
 }
 
 /// Calls `visit` with the index, the position and the value of every term, for each element of the domain.

@@ -11,7 +11,7 @@ mod windows;
 
 use std::sync::Arc;
 
-use crate::ir::{Binary, Element, Node, Op, Tensor, Unary, ValueId};
+use crate::ir::{Binary, DType, Node, Op, Tensor, Unary, ValueId};
 use crate::memory::try_zeros;
 use crate::plan::{Plan, Stage, Target};
 use crate::shape::{self, Shape};
@@ -71,20 +71,20 @@ impl Program for Interpreter {
     }
 }
 
-/// The steps in the order furthest from the plan's that lanes and waits allow, so that a missing wait shows.
+/// The steps in the order furthest from the plan's that streams and waits allow, so that a missing wait shows.
 fn hostile_order(plan: &Plan, stage: Stage) -> Vec<usize> {
-    let mut lanes: Vec<Vec<usize>> = Vec::new();
+    let mut streams: Vec<Vec<usize>> = Vec::new();
     for index in plan.stage(stage).rev() {
-        let lane = plan.steps[index].lane;
-        lanes.resize(lanes.len().max(lane + 1), Vec::new());
-        lanes[lane].push(index);
+        let stream = plan.steps[index].stream;
+        streams.resize(streams.len().max(stream + 1), Vec::new());
+        streams[stream].push(index);
     }
     let mut done = vec![false; plan.steps.len()];
     std::iter::from_fn(|| {
-        let heads = lanes.iter().filter_map(|lane| lane.last().copied());
+        let heads = streams.iter().filter_map(|stream| stream.last().copied());
         let next = heads.filter(|&index| plan.steps[index].waits.iter().all(|&earlier| done[earlier])).max()?;
         done[next] = true;
-        lanes[plan.steps[next].lane].pop()
+        streams[plan.steps[next].stream].pop()
     })
     .collect()
 }
@@ -215,10 +215,10 @@ unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
         let at = offset(position, &strides);
         // SAFETY: a position of the shape lies within the tensor.
         values[index] = unsafe {
-            match tensor.element {
-                Element::F32 => *(address as *const f32).add(at),
-                Element::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
-                Element::U8 => f32::from(*(address as *const u8).add(at)),
+            match tensor.dtype {
+                DType::F32 => *(address as *const f32).add(at),
+                DType::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
+                DType::U8 => f32::from(*(address as *const u8).add(at)),
             }
         };
     });
@@ -233,10 +233,10 @@ unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
         let at = offset(position, &strides);
         // SAFETY: a position of the shape lies within the tensor.
         unsafe {
-            match tensor.element {
-                Element::F32 => *(address as *mut f32).add(at) = array.values[index],
-                Element::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
-                Element::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
+            match tensor.dtype {
+                DType::F32 => *(address as *mut f32).add(at) = array.values[index],
+                DType::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
+                DType::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
             }
         }
     });

@@ -5,7 +5,7 @@ use crate::ir::{Regions, Resampling, Tensor};
 use crate::shape;
 
 pub(super) fn permute(order: &[usize], input: &Array, output: &mut Array) {
-    let strides = Tensor::plain(input.shape.clone()).permuted_strides(order);
+    let strides = Tensor::row_major(input.shape.clone()).permuted_strides(order);
     for_each_position(&output.shape, |index, position| output.values[index] = input.values[offset(position, &strides)]);
 }
 

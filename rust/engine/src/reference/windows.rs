@@ -37,19 +37,19 @@ pub(super) fn pool(pooling: &Pooling, inputs: &[Array], outputs: &mut [Array]) {
             }
         };
         outputs[0].values[output] = value;
-        if let Some(winners) = outputs.get_mut(1) {
-            winners.values[output] = winner as f32;
+        if let Some(argmax) = outputs.get_mut(1) {
+            argmax.values[output] = winner as f32;
         }
     }
 }
 
-pub(super) fn pool_gradient(pooling: &Pooling, gradients: &Array, winners: Option<&Array>, result: &mut Array) {
+pub(super) fn pool_gradient(pooling: &Pooling, gradients: &Array, argmax: Option<&Array>, result: &mut Array) {
     for (output, &gradient) in gradients.values.iter().enumerate() {
         let (divisor, elements) = window(pooling, output);
         for (tap, index) in elements {
-            result.values[index] += match winners {
+            result.values[index] += match argmax {
                 None => gradient / divisor,
-                Some(winners) if winners.values[output] == tap as f32 => gradient,
+                Some(argmax) if argmax.values[output] == tap as f32 => gradient,
                 Some(_) => 0.0,
             };
         }

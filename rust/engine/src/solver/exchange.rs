@@ -29,14 +29,14 @@ impl Bucket {
     }
 }
 
-/// For each lane that writes or reads any of these slots, its last step of the main stage that does.
+/// For each stream that writes or reads any of these slots, its last step of the main stage that does.
 pub fn last_uses(plan: &Plan, slots: &[usize]) -> Vec<usize> {
     let is_listed = |value: usize| matches!(plan.values[value].location, Location::Slot(slot) if slots.contains(&slot));
     let mut last: Vec<usize> = Vec::new();
     for index in plan.stage(Stage::Main).rev() {
         let step = &plan.steps[index];
         let is_use = step.node.operands().chain(step.node.outputs.iter().copied()).any(is_listed);
-        if is_use && last.iter().all(|&later| plan.steps[later].lane != step.lane) {
+        if is_use && last.iter().all(|&later| plan.steps[later].stream != step.stream) {
             last.push(index);
         }
     }

@@ -71,7 +71,7 @@ KERNEL(place_last, PositionParams) {
 
 struct RegionParams {
   float* output;
-  float* winners;
+  float* argmax;
   const float* input;
   const float* regions;
   u32 count, images, height, width;
@@ -113,5 +113,5 @@ KERNEL(pool_regions, RegionParams) {
     }
   }
   p.output[thread_index()] = best;
-  p.winners[thread_index()] = winner;
+  p.argmax[thread_index()] = winner;
 }

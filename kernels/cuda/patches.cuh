@@ -33,18 +33,18 @@ DEVICE void gather_gradient(const PoolParams& p, const Patch& patch, Pack<N> (&t
     const bool exists = y < p.rows.output.value && x < p.columns.output.value;
     const u32 index = patch.index(p, p.rows.output.value, p.columns.output.value, y, x);
     Pack<N> gradient = exists ? load<N>(p.input + index) : splat<N>(0.0f);
-    u32 winners = 0;
+    u32 argmax = 0;
     if constexpr (METHOD == AVERAGE) {
       const float share = __frcp_rn(averaged(p.rows, y) * averaged(p.columns, x));
       EACH(i) gradient.at[i] *= share;
     } else if (exists) {
-      const u8* bytes = static_cast<const u8*>(p.winners) + index;
-      winners = N == 1 ? *bytes : *reinterpret_cast<const u32*>(bytes);
+      const u8* bytes = static_cast<const u8*>(p.argmax) + index;
+      argmax = N == 1 ? *bytes : *reinterpret_cast<const u32*>(bytes);
     }
     UNROLLED(row, PATCH_HEIGHT) UNROLLED(column, PATCH_WIDTH) {
       const u32 tap_row = row + (ABOVE - down) * ROW_STRIDE, tap_column = column + (BEFORE - across) * COLUMN_STRIDE;
       if (tap_row >= HEIGHT || tap_column >= WIDTH) continue;
-      const u32 differences = winners ^ (tap_row * WIDTH + tap_column) * 0x01010101;
+      const u32 differences = argmax ^ (tap_row * WIDTH + tap_column) * 0x01010101;
       EACH(i) if (METHOD == AVERAGE || (differences & 0xffu << 8 * i) == 0) totals[row][column].at[i] += gradient.at[i];
     }
   }

@@ -1,4 +1,4 @@
-// What the kernels for pooling share. The host defines METHOD and WINNERS_ARE_BYTES.
+// What the kernels for pooling share. The host defines METHOD and ARGMAX_ARE_BYTES.
 
 constexpr u32 MAXIMUM = 0, AVERAGE = 1, STOCHASTIC = 2;
 
@@ -8,7 +8,7 @@ struct PoolParams {
   const First* input;
   const Second* fractions;
   // May be null.
-  void* winners;
+  void* argmax;
   u32 packs;
   Divisor channels;
   Axis rows, columns;

@@ -81,13 +81,13 @@ DEVICE void pool(const PoolParams& p) {
   };
 
   const u32 none = p.rows.kernel.value * p.columns.kernel.value;
-  u32 winners[N];
-  EACH(i) winners[i] = none;
+  u32 argmax[N];
+  EACH(i) argmax[i] = none;
   Pack<N> result = splat<N>(METHOD == MAXIMUM ? LOWEST : 0.0f);
   if constexpr (METHOD == MAXIMUM) {
     // A repeated element is never greater.
     for_each_tap([&](u32 tap, Pack<N> values, bool) {
-      EACH(i) if (values.at[i] > result.at[i]) result.at[i] = values.at[i], winners[i] = tap;
+      EACH(i) if (values.at[i] > result.at[i]) result.at[i] = values.at[i], argmax[i] = tap;
     });
   } else {
     for_each_tap([&](u32, Pack<N> values, bool is_real) { EACH(i) result.at[i] += is_real ? values.at[i] : 0.0f; });
@@ -101,20 +101,20 @@ DEVICE void pool(const PoolParams& p) {
     for_each_tap([&](u32 tap, Pack<N> values, bool is_real) {
       if (is_real) EACH(i) {
         running.at[i] += values.at[i];
-        if (winners[i] == none && running.at[i] >= thresholds.at[i]) result.at[i] = values.at[i], winners[i] = tap;
+        if (argmax[i] == none && running.at[i] >= thresholds.at[i]) result.at[i] = values.at[i], argmax[i] = tap;
       }
     });
   }
 
   p.output.finish(pack * N, result);
-  if constexpr (WINNERS_ARE_BYTES) {
+  if constexpr (ARGMAX_ARE_BYTES) {
     Pack<N, u8> bytes;
-    EACH(i) bytes.at[i] = winners[i];
-    store(static_cast<u8*>(p.winners) + pack * N, bytes);
-  } else if (p.winners) {
+    EACH(i) bytes.at[i] = argmax[i];
+    store(static_cast<u8*>(p.argmax) + pack * N, bytes);
+  } else if (p.argmax) {
     Pack<N> numbers;
-    EACH(i) numbers.at[i] = winners[i];
-    store(static_cast<float*>(p.winners) + pack * N, numbers);
+    EACH(i) numbers.at[i] = argmax[i];
+    store(static_cast<float*>(p.argmax) + pack * N, numbers);
   }
 }
 
@@ -164,13 +164,13 @@ DEVICE void pool_gradient(const PoolParams& p) {
     if constexpr (METHOD == AVERAGE) {
       const float share = __frcp_rn(averaged(p.rows, rows.begin + down) * averaged(p.columns, columns.begin + across));
       EACH(i) if (is_real) total.at[i] += gradient.at[i] * share;
-    } else if constexpr (WINNERS_ARE_BYTES) {
-      const Pack<N, u8> winners = load<N>(static_cast<const u8*>(p.winners) + index);
+    } else if constexpr (ARGMAX_ARE_BYTES) {
+      const Pack<N, u8> argmax = load<N>(static_cast<const u8*>(p.argmax) + index);
       const u32 wanted = is_real ? tap : ~0u;
-      EACH(i) if (winners.at[i] == wanted) total.at[i] += gradient.at[i];
+      EACH(i) if (argmax.at[i] == wanted) total.at[i] += gradient.at[i];
     } else {
-      const Pack<N> winners = load<N>(static_cast<const float*>(p.winners) + index);
-      EACH(i) if (is_real && winners.at[i] == float(tap)) total.at[i] += gradient.at[i];
+      const Pack<N> argmax = load<N>(static_cast<const float*>(p.argmax) + index);
+      EACH(i) if (is_real && argmax.at[i] == float(tap)) total.at[i] += gradient.at[i];
     }
   });
   p.output.finish(pack * N, total);

@@ -60,9 +60,9 @@ BOUNDED_KERNEL(lrn_pool, LrnPoolParams, BLOCK, 2) {
   const u32 top = patch.row * PATCH_HEIGHT, left = patch.column * PATCH_WIDTH;
   const u32 height = pool.rows.input.value, width = pool.columns.input.value;
   Pack<N> best[PATCH_HEIGHT][PATCH_WIDTH];
-  u32 winners[PATCH_HEIGHT][PATCH_WIDTH][N];
+  u32 argmax[PATCH_HEIGHT][PATCH_WIDTH][N];
   UNROLLED(row, PATCH_HEIGHT) UNROLLED(column, PATCH_WIDTH)
-    EACH(i) best[row][column].at[i] = LOWEST, winners[row][column][i] = HEIGHT * WIDTH;
+    EACH(i) best[row][column].at[i] = LOWEST, argmax[row][column][i] = HEIGHT * WIDTH;
 
   UNROLLED(down, ROWS) {
     const u32 y = top * ROW_STRIDE + down - pool.rows.pad, first = left * COLUMN_STRIDE - pool.columns.pad;
@@ -80,7 +80,7 @@ BOUNDED_KERNEL(lrn_pool, LrnPoolParams, BLOCK, 2) {
         const u32 tap_row = down - row * ROW_STRIDE, tap_column = across - column * COLUMN_STRIDE;
         if (tap_row >= HEIGHT || tap_column >= WIDTH) continue;
         EACH(i) if (line[across].at[i] > best[row][column].at[i]) {
-          best[row][column].at[i] = line[across].at[i], winners[row][column][i] = tap_row * WIDTH + tap_column;
+          best[row][column].at[i] = line[across].at[i], argmax[row][column][i] = tap_row * WIDTH + tap_column;
         }
       }
     }
@@ -91,8 +91,8 @@ BOUNDED_KERNEL(lrn_pool, LrnPoolParams, BLOCK, 2) {
     const u32 index = patch.index(pool, pool.rows.output.value, pool.columns.output.value, top + row, left + column);
     pool.output.finish(index, best[row][column]);
     Pack<N, u8> bytes;
-    EACH(i) bytes.at[i] = winners[row][column][i];
-    if (WINNERS_ARE_BYTES) store(static_cast<u8*>(pool.winners) + index, bytes);
+    EACH(i) bytes.at[i] = argmax[row][column][i];
+    if (ARGMAX_ARE_BYTES) store(static_cast<u8*>(pool.argmax) + index, bytes);
   }
 }
 

@@ -1,4 +1,4 @@
-//! Spreads steps over lanes, so that independent branches run side by side.
+//! Spreads steps over streams, so that independent branches run side by side.
 
 use super::{Location, Plan, Stage, Step};
 use crate::ir::{Op, ValueId};
@@ -6,25 +6,25 @@ use crate::ir::{Op, ValueId};
 /// Which steps are known to have finished when each step starts, and the waits that make it so.
 #[derive(Clone)]
 pub(super) struct Order {
-    lanes: usize,
+    streams: usize,
     /// For each step, the earlier steps of its stage whose results or reads it depends on.
     needs: Vec<Vec<usize>>,
-    /// For each step scheduled so far, the latest step of each lane that precedes it or is it.
+    /// For each step scheduled so far, the latest step of each stream that precedes it or is it.
     clocks: Vec<Vec<Option<usize>>>,
     latest: Vec<Option<usize>>,
 }
 
 impl Order {
-    pub fn lanes(&self) -> usize {
-        self.lanes
+    pub fn streams(&self) -> usize {
+        self.streams
     }
 
-    /// Orders the next step after its lane's last one and after everything that it needs.
+    /// Orders the next step after its stream's last one and after everything that it needs.
     pub fn schedule(&mut self, steps: &mut [Step], index: usize) {
-        let lane = steps[index].lane;
-        let mut clock = self.latest[lane].map_or_else(|| vec![None; self.lanes], |last| self.clocks[last].clone());
-        clock[lane] = Some(index);
-        self.latest[lane] = Some(index);
+        let stream = steps[index].stream;
+        let mut clock = self.latest[stream].map_or_else(|| vec![None; self.streams], |last| self.clocks[last].clone());
+        clock[stream] = Some(index);
+        self.latest[stream] = Some(index);
         self.clocks.push(clock);
         for earlier in std::mem::take(&mut self.needs[index]).into_iter().rev() {
             self.wait(steps, index, earlier);
@@ -32,24 +32,25 @@ impl Order {
     }
 
     pub fn precedes(&self, steps: &[Step], earlier: usize, index: usize) -> bool {
-        steps[earlier].node.stage != steps[index].node.stage || self.clocks[index][steps[earlier].lane] >= Some(earlier)
+        steps[earlier].node.stage != steps[index].node.stage
+            || self.clocks[index][steps[earlier].stream] >= Some(earlier)
     }
 
     /// Makes the latest scheduled step wait for an earlier one, unless it does already.
     pub fn wait(&mut self, steps: &mut [Step], index: usize, earlier: usize) {
         if !self.precedes(steps, earlier, index) {
             steps[index].waits.push(earlier);
-            for lane in 0..self.lanes {
-                self.clocks[index][lane] = self.clocks[index][lane].max(self.clocks[earlier][lane]);
+            for stream in 0..self.streams {
+                self.clocks[index][stream] = self.clocks[index][stream].max(self.clocks[earlier][stream]);
             }
         }
     }
 }
 
-/// List scheduling on estimated times. The first lane has each stage's longest chain to itself, so that nothing
-/// queues before it. Any other chain keeps its lane along its longest continuation, and a branch takes the lane that lets it
+/// List scheduling on estimated times. The first stream has each stage's longest chain to itself, so that nothing
+/// queues before it. Any other chain keeps its stream along its longest continuation, and a branch takes the stream that lets it
 /// start soonest.
-pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], lanes: usize) -> Order {
+pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], streams: usize) -> Order {
     let needs = dependencies(plan, owners);
     let costs: Vec<f64> = plan.steps.iter().map(|step| microseconds(plan, step)).collect();
 
@@ -64,32 +65,32 @@ pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], lanes: usize) -> Order
         }
     }
 
-    let mut is_critical = vec![lanes == 1; plan.steps.len()];
+    let mut is_critical = vec![streams == 1; plan.steps.len()];
     for stage in Stage::ALL {
         let start = plan.stage(stage).max_by(|&a, &b| remaining[a].total_cmp(&remaining[b]));
         std::iter::successors(start, |&step| heirs[step]).for_each(|step| is_critical[step] = true);
     }
 
     let mut finish = vec![0.0_f64; plan.steps.len()];
-    let mut last: Vec<Option<usize>> = vec![None; lanes];
+    let mut last: Vec<Option<usize>> = vec![None; streams];
     for index in 0..plan.steps.len() {
         let ready = needs[index].iter().map(|&earlier| finish[earlier]).fold(0.0, f64::max);
-        let free_at = |lane: usize| last[lane].map_or(0.0, |step| finish[step]);
-        let heir_of = |lane: usize| last[lane].and_then(|step| heirs[step]);
-        // A lane whose chain goes on later is taken only when all are, and then that of the shortest chain.
-        let reserved = |lane: usize| heir_of(lane).filter(|&heir| heir > index).map_or(0.0, |heir| remaining[heir]);
-        let merit = |lane: usize| (reserved(lane), free_at(lane).max(ready), -free_at(lane));
-        let allowed = if is_critical[index] { 0..1 } else { 1..lanes };
-        let continued = allowed.clone().filter(|&lane| heir_of(lane) == Some(index));
-        let lane = continued
+        let free_at = |stream: usize| last[stream].map_or(0.0, |step| finish[step]);
+        let heir_of = |stream: usize| last[stream].and_then(|step| heirs[step]);
+        // A stream whose chain goes on later is taken only when all are, and then that of the shortest chain.
+        let reserved = |stream: usize| heir_of(stream).filter(|&heir| heir > index).map_or(0.0, |heir| remaining[heir]);
+        let merit = |stream: usize| (reserved(stream), free_at(stream).max(ready), -free_at(stream));
+        let allowed = if is_critical[index] { 0..1 } else { 1..streams };
+        let continued = allowed.clone().filter(|&stream| heir_of(stream) == Some(index));
+        let stream = continued
             .max_by(|&a, &b| free_at(a).total_cmp(&free_at(b)))
-            .or_else(|| allowed.reduce(|best, lane| if merit(lane) < merit(best) { lane } else { best }))
+            .or_else(|| allowed.reduce(|best, stream| if merit(stream) < merit(best) { stream } else { best }))
             .unwrap_or(0);
-        finish[index] = free_at(lane).max(ready) + costs[index];
-        last[lane] = Some(index);
-        plan.steps[index].lane = lane;
+        finish[index] = free_at(stream).max(ready) + costs[index];
+        last[stream] = Some(index);
+        plan.steps[index].stream = stream;
     }
-    Order { lanes, needs, clocks: Vec::new(), latest: vec![None; lanes] }
+    Order { streams, needs, clocks: Vec::new(), latest: vec![None; streams] }
 }
 
 /// For each step, in ascending order, the producers of its operands and the readers of the slots that it overwrites.

@@ -29,17 +29,17 @@ DEVICE void pool_patches(const PatchParams& patches) {
     UNROLLED(down, PATCH_HEIGHT) {
       if (top + down >= p.rows.output.value || left + across >= p.columns.output.value) continue;
       Pack<N> result = splat<N>(LOWEST);
-      Pack<N, u8> winners;
+      Pack<N, u8> argmax;
       EACH(i) {
         u32 winner = HEIGHT * WIDTH;
         UNROLLED(tap, HEIGHT) if (of_rows[down + tap].at[i] > result.at[i]) {
           result.at[i] = of_rows[down + tap].at[i], winner = tap * WIDTH + columns[down + tap][i];
         }
-        winners.at[i] = winner;
+        argmax.at[i] = winner;
       }
       const u32 index = patch.index(p, p.rows.output.value, p.columns.output.value, top + down, left + across);
       p.output.finish(index, result);
-      if (WINNERS_ARE_BYTES) store(static_cast<u8*>(p.winners) + index, winners);
+      if (ARGMAX_ARE_BYTES) store(static_cast<u8*>(p.argmax) + index, argmax);
     }
   }
 }
