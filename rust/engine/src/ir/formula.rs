@@ -1,5 +1,7 @@
 //! Arithmetic on single elements, as straight-line code.
 
+use std::hash::{Hash, Hasher};
+
 /// A function of one number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
@@ -82,6 +84,19 @@ pub enum Term {
     Select(usize, usize, usize),
 }
 
+impl Hash for Term {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        match *self {
+            Self::Input(index) | Self::Coordinate(index) => index.hash(state),
+            Self::Constant(value) => value.to_bits().hash(state),
+            Self::Unary(function, x) => (function, x).hash(state),
+            Self::Binary(function, a, b) => (function, a, b).hash(state),
+            Self::Select(test, yes, no) => (test, yes, no).hash(state),
+        }
+    }
+}
+
 impl Term {
     /// The same term with its operands renumbered.
     pub fn renumbered(self, new_index: impl Fn(usize) -> usize) -> Self {
@@ -95,7 +110,7 @@ impl Term {
 }
 
 /// Terms in evaluation order, and the term that gives each output of the node.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Formula {
     pub terms: Vec<Term>,
     pub results: Vec<usize>,

@@ -42,7 +42,7 @@ impl Stage {
 }
 
 /// Work on a node's first output before it is stored, in the order of these fields.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epilogue {
     /// One number to add for each position along axis 1.
     pub bias: Option<ValueId>,

@@ -1,5 +1,6 @@
 //! The operations. Each variant's comment is its contract with the backends.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use super::{Formula, Regions, Resampling};
@@ -146,6 +147,13 @@ pub struct Lrn {
     pub k: f32,
 }
 
+impl Hash for Lrn {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { size, alpha, beta, k } = *self;
+        (size, [alpha, beta, k].map(f32::to_bits)).hash(state);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
     Sum,
@@ -154,7 +162,7 @@ pub enum Reduction {
 }
 
 /// The values that may serve as labels or indices, once truncated.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct IndexRange {
     /// What they are called in an error, such as `label`.
     pub noun: &'static str,
@@ -185,7 +193,9 @@ impl IndexRange {
 /// no output overlaps an input.
 ///
 /// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else plain.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// Its hash covers every field, floats by their bits, and so can key a cache.
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Op {
     /// A formula for each element. The outputs have one shape and layout. An input has any layout, and is broadcast
     /// along its axes of size 1. An output may be the very memory of an input of the same shape and layout, so all of

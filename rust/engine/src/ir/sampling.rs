@@ -1,5 +1,6 @@
 //! Operations that reorder, resize and sample images: their geometry, and their notation.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use super::{Epilogue, Op, Var};
@@ -58,6 +59,13 @@ pub struct Regions {
     pub columns: usize,
     /// From a region's coordinates to pixels.
     pub scale: f32,
+}
+
+impl Hash for Regions {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { rows, columns, scale } = *self;
+        (rows, columns, scale.to_bits()).hash(state);
+    }
 }
 
 impl Regions {

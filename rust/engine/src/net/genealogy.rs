@@ -31,8 +31,7 @@ impl Genealogy {
             let tensors: Vec<_> = node.operands().chain(node.outputs.clone()).map(|value| plan.tensor(value)).collect();
             let mut work = node.clone();
             work.operands_mut().for_each(|value| *value = 0);
-            // Operations hold floating-point numbers, which have no hash but print exactly.
-            let method = Fingerprint::of((executor, format!("{:?} {:?}", work.op, work.epilogue), tensors));
+            let method = Fingerprint::of((executor, work.op, work.epilogue, tensors));
             for (position, &value) in node.outputs.iter().enumerate() {
                 let index = plan.slots.len() + results.len();
                 results.push((Fingerprint::of((method, position)), operands.clone()));
