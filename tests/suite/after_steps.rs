@@ -2,7 +2,7 @@
 
 use ferrocaffe_engine::Solver;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::solver::OnHost;
+use ferrocaffe_engine::solver::HostAllReduce;
 use ferrocaffe_tests::nets::{self, TRAIN, input, layer, noise};
 use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
 
@@ -58,7 +58,7 @@ fn new_solver(settings: &str, width: usize, executor: Executor) -> Outcome<Solve
 fn diverge(settings: &str, width: usize, in_team: bool, steps: usize, executor: Executor) -> Outcome {
     let solver = new_solver(settings, width, executor)?;
     if in_team {
-        solver.set_exchange(Some(Box::new(OnHost(|_: &mut [f32]| Ok(())))));
+        solver.set_all_reduce(Some(Box::new(HostAllReduce(|_: &mut [f32]| Ok(())))));
     }
     solver.step(steps - 1)?;
     let oracle = new_solver(settings, width, Executor::Reference)?.net().clone();

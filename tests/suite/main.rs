@@ -3,6 +3,7 @@
 mod after_steps;
 mod aliases;
 mod conformance;
+mod data_parallel;
 mod extremes;
 mod faults;
 mod feeding;
@@ -22,7 +23,6 @@ mod pretrained;
 mod random;
 mod samples;
 mod sharing;
-mod teams;
 
 use std::process::ExitCode;
 
@@ -30,7 +30,7 @@ use ferrocaffe_tests::Suite;
 
 fn main() -> ExitCode {
     let mut suite = Suite::default();
-    if let Some(status) = teams::as_peer() {
+    if let Some(status) = data_parallel::as_peer() {
         return status;
     }
     after_steps::register(&mut suite);
@@ -53,6 +53,6 @@ fn main() -> ExitCode {
     pretrained::register(&mut suite);
     random::register(&mut suite);
     sharing::register(&mut suite);
-    teams::register(&mut suite);
+    data_parallel::register(&mut suite);
     suite.run()
 }

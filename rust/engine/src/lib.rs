@@ -5,6 +5,7 @@
 mod backend;
 mod blob;
 pub mod context;
+mod digits;
 mod error;
 mod exclusive;
 pub mod filler;
@@ -21,6 +22,7 @@ pub mod solver;
 
 pub use backend::{Address, Backend, Bindings, Device, Precision, Program, Session};
 pub use blob::Blob;
+pub use digits::six_digits;
 pub use error::{Error, ErrorKind, Result};
 pub use ferrocaffe_proto::schema::Phase;
 pub use memory::{Access, HostView, Storage};

@@ -118,7 +118,8 @@ fn short_script(graph: &Graph, executor: Executor) -> Vec<Action> {
 /// The named blobs, then the parameters.
 fn blobs(solver: &Solver) -> Vec<(String, Blob)> {
     let net = solver.net();
-    let params = net.params().iter().map(|param| (format!("parameter {:?}", param.owner), param.blob.clone()));
+    let params =
+        net.params().iter().map(|param| (format!("parameter {:?}", (param.layer, param.position)), param.blob.clone()));
     net.blobs().iter().map(|named| (named.name.clone(), named.blob.clone())).chain(params).collect()
 }
 

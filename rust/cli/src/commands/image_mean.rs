@@ -4,7 +4,7 @@ use ferrocaffe_data::datum;
 use ferrocaffe_data::db::Cursor;
 use ferrocaffe_data::image::ColorMode;
 use ferrocaffe_engine::shape::{self, describe};
-use ferrocaffe_engine::solver::six_digits;
+use ferrocaffe_engine::six_digits;
 use ferrocaffe_engine::{Error, Result, ensure, error};
 use ferrocaffe_proto::schema::Datum;
 

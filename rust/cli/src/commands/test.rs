@@ -1,4 +1,5 @@
-use ferrocaffe_engine::solver::{Means, six_digits};
+use ferrocaffe_engine::six_digits;
+use ferrocaffe_engine::solver::Means;
 use ferrocaffe_engine::{Net, Phase, Result};
 
 use super::options::{self, GPU, Gpus, ITERATIONS, LEVEL, MODEL, STAGE, WEIGHTS};

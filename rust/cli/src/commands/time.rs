@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use ferrocaffe_engine::solver::six_digits;
+use ferrocaffe_engine::six_digits;
 use ferrocaffe_engine::{Net, Result};
 
 use super::options::{self, GPU, Gpus, ITERATIONS, LEVEL, MODEL, STAGE, WEIGHTS};

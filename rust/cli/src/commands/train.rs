@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrocaffe_engine::solver::{self, Action, Observer, Team};
+use ferrocaffe_engine::solver::{self, Action, DataParallel, Observer};
 use ferrocaffe_engine::{Device, NetOptions, Result, ensure, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::SolverParameter;
@@ -93,7 +93,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         }
         let options = choose_devices(gpus, &definition, path)?;
         let (replicas, connect) = (options.len(), team::connection(&options)?);
-        let team = Team::new(&definition, options).map_err(|error| error.within(path))?;
+        let team = DataParallel::new(&definition, options).map_err(|error| error.within(path))?;
         let solver = team.leader();
         if let Some(snapshot) = snapshot {
             log::info!("Resuming from {snapshot}");

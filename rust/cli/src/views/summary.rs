@@ -79,7 +79,7 @@ impl Cost {
     fn of_storage(unfused: &Rehearsal, layer: &NetLayer) -> Cost {
         let params = layer.param_indices.iter().map(|&index| &unfused.net.params()[index]).enumerate();
         let owned = params.filter(|(position, param)| {
-            std::ptr::eq(&unfused.net.layers()[param.owner.0], layer) && param.owner.1 == *position
+            std::ptr::eq(&unfused.net.layers()[param.layer], layer) && param.position == *position
         });
         let new_tops = layer.tops.iter().filter(|top| !layer.bottoms.contains(top));
         Cost {

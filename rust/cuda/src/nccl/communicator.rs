@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use cudarc::driver::sys::CUstream;
-use ferrocaffe_engine::solver::Meeting;
+use ferrocaffe_engine::solver::Barrier;
 use ferrocaffe_engine::{Address, Result, ensure, error};
 use once_cell::sync::Lazy;
 
@@ -111,12 +111,12 @@ pub(super) struct Communicator {
     handle: usize,
     context: Context,
     timeout: Duration,
-    pub meeting: Arc<Meeting>,
+    pub barrier: Arc<Barrier>,
 }
 
 impl Communicator {
     /// Returns when all ranks have joined.
-    pub fn new(group: &Group, rank: usize, context: Context, meeting: Arc<Meeting>) -> Result<Self> {
+    pub fn new(group: &Group, rank: usize, context: Context, barrier: Arc<Barrier>) -> Result<Self> {
         const DOING: &str = "joining the group";
         let mut config = Config {
             size: size_of::<Config>(),
@@ -132,7 +132,7 @@ impl Communicator {
         let status =
             unsafe { (nccl.ncclCommInitRankConfig)(&mut handle, group.size as c_int, id, rank as c_int, &mut config) };
         nccl.check(status, DOING)?;
-        let mut joined = Self { nccl, handle: handle as usize, context, timeout: group.timeout, meeting };
+        let mut joined = Self { nccl, handle: handle as usize, context, timeout: group.timeout, barrier };
         joined.wait(DOING, &|| Ok(true))?;
         Ok(joined)
     }
@@ -167,7 +167,7 @@ impl Communicator {
             if self.nccl.check(status, doing)? && condition()? {
                 return Ok(());
             }
-            self.meeting.check()?;
+            self.barrier.check()?;
             let (waited, seconds) = (start.elapsed(), self.timeout.as_secs());
             ensure!(waited < self.timeout, Device, "another worker did not answer within {seconds} s while {doing}");
             if waited < SPIN { thread::yield_now() } else { thread::sleep(Duration::from_millis(1)) }
@@ -194,7 +194,7 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         let Ok(raw) = self.context.bind().and_then(|()| self.raw()) else { return };
-        if self.meeting.check().is_err() {
+        if self.barrier.check().is_err() {
             return self.abort();
         }
         // A peer may still need what this rank has sent, which an abort would throw away.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use communicator::Communicator;
 pub(crate) use communicator::installed;
 use ferrocaffe_engine::memory::{DeviceMemory, DeviceView};
-use ferrocaffe_engine::solver::{Bucket, Exchange, Meeting};
+use ferrocaffe_engine::solver::{AllReduce, Barrier, Bucket};
 use ferrocaffe_engine::{Access, Address, Backend, Device, Result, ensure, error};
 use parking_lot::Mutex;
 
@@ -38,8 +38,8 @@ pub fn new_id() -> Result<[u8; 128]> {
 }
 
 impl Group {
-    /// Returns when all have joined. The meeting is that of the ranks in this process; breaking it up ends any wait.
-    pub fn join(&self, rank: usize, backend: &dyn Backend, meeting: Arc<Meeting>) -> Result<Box<dyn Exchange>> {
+    /// Returns when all have joined. The barrier is that of the ranks in this process; aborting it ends any wait.
+    pub fn join(&self, rank: usize, backend: &dyn Backend, barrier: Arc<Barrier>) -> Result<Box<dyn AllReduce>> {
         ensure!(rank < self.size, InvalidArgument, "a group of {} has no rank {rank}", self.size);
         let (Device::Gpu(ordinal), Some(memory)) = (backend.device(), backend.memory()) else {
             return Err(error!(Device, "NCCL needs a GPU, but the net runs on the CPU"));
@@ -50,7 +50,7 @@ impl Group {
             streams: [Stream::urgent(context)?, Stream::urgent(context)?, Stream::urgent(context)?],
             events: Vec::new(),
             staging: None,
-            communicator: Communicator::new(self, rank, context, meeting)?,
+            communicator: Communicator::new(self, rank, context, barrier)?,
             context,
         };
         Ok(Box::new(Nccl { link: Arc::new(Mutex::new(link)), memory }))
@@ -62,7 +62,7 @@ struct Nccl {
     memory: Arc<dyn DeviceMemory>,
 }
 
-impl Exchange for Nccl {
+impl AllReduce for Nccl {
     fn average(&mut self, buckets: &[Bucket]) -> Result<()> {
         let (mut views, mut parcels) = (Vec::new(), Vec::new());
         for bucket in buckets {
@@ -101,14 +101,14 @@ impl Link {
     /// The parcels' memory must be allocated. It is no longer in use when this returns, even with an error.
     fn average(&mut self, parcels: &[Parcel<'_>]) -> Result<()> {
         self.context.bind()?;
-        let meeting = self.communicator.meeting.clone();
-        let places = self.reserve(parcels).and_then(|places| meeting.attend().map(|()| places));
+        let barrier = self.communicator.barrier.clone();
+        let places = self.reserve(parcels).and_then(|places| barrier.wait().map(|()| places));
         // The ranks of this process have all stopped allocating, and the gate stops its other threads.
-        let _closure = (places.is_ok() && meeting.size() > 1).then(gate::close);
+        let _closure = (places.is_ok() && barrier.size() > 1).then(gate::close);
         let outcome = places.and_then(|places| self.exchange(parcels, &places));
         if let Err(cause) = &outcome {
             // The others keep the gate closed until they hear of it, and this rank has memory to free.
-            meeting.break_up(cause.clone());
+            barrier.abort(cause.clone());
             self.communicator.abort();
             // Should the abort have hung, a kernel still has this memory.
             std::mem::forget(self.staging.take());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ferrocaffe_engine::solver::Share;
+use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
@@ -17,7 +17,7 @@ pub struct Database {
     cursor: Cursor,
     assembler: Assembler,
     is_encoded: bool,
-    share: Share,
+    shard: Shard,
 }
 
 struct Stored<'a> {
@@ -60,7 +60,7 @@ impl Database {
             cursor,
             assembler,
             is_encoded: false,
-            share: Share::current(),
+            shard: Shard::current(),
         })
     }
 }
@@ -84,7 +84,7 @@ impl Source for Database {
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
         let mut samples = super::reserve(self.assembler.batch_size)?;
         for _ in 0..self.assembler.batch_size {
-            (0..self.share.next_gap()).try_for_each(|_| next_record(&mut self.cursor).map(drop))?;
+            (0..self.shard.next_gap()).try_for_each(|_| next_record(&mut self.cursor).map(drop))?;
             samples.push(Stored { source: &self.source, record: next_record(&mut self.cursor)? });
         }
         self.assembler.assemble(&samples, self.is_encoded, batch)

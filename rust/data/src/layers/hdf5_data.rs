@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::{count, describe};
-use ferrocaffe_engine::solver::Share;
+use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
 use ferrocaffe_proto::hdf5::{Dataset, Reader};
 use ferrocaffe_proto::schema::{Hdf5DataParameter, LayerParameter};
@@ -57,8 +57,8 @@ impl Hdf5Files {
             shuffler,
             values: Vec::new(),
             row_order: Vec::new(),
-            next_row: Share::current().offset,
-            stride: Share::current().stride,
+            next_row: Shard::current().offset,
+            stride: Shard::current().stride,
         })
     }
 

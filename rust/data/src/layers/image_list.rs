@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::solver::Share;
+use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
 use ferrocaffe_proto::schema::{Datum, ImageDataParameter, LayerParameter};
 
@@ -21,7 +21,7 @@ pub struct ImageList {
     /// Present if the order is shuffled for each epoch.
     shuffler: Option<Rng>,
     assembler: Assembler,
-    share: Share,
+    shard: Shard,
 }
 
 struct ImageFile {
@@ -73,7 +73,7 @@ impl ImageList {
             },
             shuffler: parameter.shuffle().then_some(rng),
             assembler: Assembler::new(layer, parameter.batch_size())?,
-            share: Share::current(),
+            shard: Shard::current(),
         })
     }
 
@@ -98,7 +98,7 @@ impl Source for ImageList {
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
         let mut samples = super::reserve(self.assembler.batch_size)?;
         for _ in 0..self.assembler.batch_size {
-            (0..self.share.next_gap()).for_each(|_| self.advance());
+            (0..self.shard.next_gap()).for_each(|_| self.advance());
             samples.push(self.upcoming());
             self.advance();
         }

@@ -196,7 +196,7 @@ impl NetBuilder {
     /// Nothing is allocated before this, so an absurd shape anywhere in the net is refused at once.
     fn fill_blobs(&mut self) -> Result<()> {
         for (index, filler) in &self.unfilled {
-            let Param { blob, owner: (layer, _), .. } = &self.net.params[*index];
+            let Param { blob, layer, .. } = &self.net.params[*index];
             filler::fill_when_read(blob, filler).map_err(|error| self.net.layers[*layer].blame(error))?;
         }
         self.net.blobs.iter().try_for_each(|named| self.table.set_loss_weight(named.id, named.loss_weight))
@@ -271,7 +271,8 @@ impl NetBuilder {
             blob: blob.clone(),
             lr_mult: spec.lr_mult(),
             decay_mult: spec.decay_mult(),
-            owner: (self.net.layers.len(), position),
+            layer: self.net.layers.len(),
+            position,
             id: self.table.add(blob.clone()),
             lacks_weights: Arc::new((*needs_weights && stored.is_none()).into()),
         });

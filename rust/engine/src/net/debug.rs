@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use super::{Net, NetLayer, Update};
-use crate::solver::six_digits;
-use crate::{Result, Storage};
+use crate::{Result, Storage, six_digits};
 
 /// The sum of the absolute values, and that of the squares.
 fn sums(storage: &Storage) -> Result<[f64; 2]> {

@@ -30,8 +30,10 @@ pub struct Param {
     pub blob: Blob,
     pub lr_mult: f32,
     pub decay_mult: f32,
-    /// The index of the layer that owns it, and its index there.
-    pub owner: (usize, usize),
+    /// The index of the layer that owns it.
+    pub layer: usize,
+    /// Its index among that layer's parameters.
+    pub position: usize,
     pub(crate) id: BlobId,
     /// It has had no stored values, and its filler is random or absent.
     pub(super) lacks_weights: Arc<AtomicBool>,

@@ -121,7 +121,8 @@ impl Net {
     }
 
     fn owns(&self, layer: usize, position: usize) -> bool {
-        self.params()[self.layers()[layer].param_indices[position]].owner == (layer, position)
+        let param = &self.params()[self.layers()[layer].param_indices[position]];
+        param.layer == layer && param.position == position
     }
 
     /// The stored blobs with their positions, if they suit the layer. Only shared parameters may be missing.

@@ -1,34 +1,34 @@
 //! Caffe's solver: the training loop around a net, its test nets and an update rule.
 
-mod exchange;
+mod all_reduce;
+mod data_parallel;
 mod means;
 mod nets;
 mod report;
 mod rule;
 mod schedule;
 mod snapshot;
-mod team;
 
 use std::sync::Arc;
 
-use exchange::Membership;
-pub use exchange::{Bucket, Exchange, OnHost, last_uses};
+use all_reduce::Reducer;
+pub use all_reduce::{AllReduce, Bucket, HostAllReduce, last_uses};
+pub use data_parallel::{Barrier, Connect, DataParallel, Shard, connect_on_host, silenced};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::upgrade;
 pub use means::Means;
 use parking_lot::{Mutex, ReentrantMutex};
 use report::Meter;
-pub use report::{Action, Observer, Progress, Score, TestResult, scores, six_digits};
+pub use report::{Action, Observer, Progress, Score, TestResult, scores};
 pub use rule::Algorithm;
 pub(crate) use rule::{Rule, UpdateIo};
 pub use snapshot::SnapshotFiles;
-pub use team::{Connect, Meeting, Share, Team, connect_on_host, silenced};
 
 use crate::ir::BlobId;
 use crate::net::Update;
 use crate::random::Rng;
-use crate::{Blob, Net, NetOptions, Result, context, ensure, error};
+use crate::{Blob, Net, NetOptions, Result, context, ensure, error, six_digits};
 
 /// A handle to a solver. Clones are the same solver; any thread may use them, and calls take turns.
 ///
@@ -46,7 +46,7 @@ struct Inner {
     turn: ReentrantMutex<()>,
     /// Held only for moments, so that other threads can ask how far training is.
     state: Mutex<State>,
-    membership: Mutex<Option<Membership>>,
+    reducer: Mutex<Option<Reducer>>,
 }
 
 struct State {
@@ -71,11 +71,11 @@ fn check(algorithm: Algorithm, param: &SolverParameter) -> Result<()> {
 
 impl Solver {
     pub fn new(param: &SolverParameter, options: NetOptions) -> Result<Self> {
-        Self::sharing(param, options, Share::ALL)
+        Self::sharded(param, options, Shard::ALL)
     }
 
-    /// A solver whose training net reads only a share of the data.
-    pub fn sharing(param: &SolverParameter, options: NetOptions, share: Share) -> Result<Self> {
+    /// A solver whose training net reads only one shard of the data.
+    pub fn sharded(param: &SolverParameter, options: NetOptions, shard: Shard) -> Result<Self> {
         let inline = param.net_param.iter().chain(&param.train_net_param).chain(&param.test_net_param);
         let room: Result<Vec<_>, _> = inline.map(|net| headroom::claim_for_net(net, 1)).collect();
         let mut param = room.map(|_room| param.clone())?;
@@ -85,7 +85,7 @@ impl Solver {
         if let Ok(seed) = u64::try_from(param.random_seed()) {
             context::set_random_seed(seed);
         }
-        let net = share.applies_to(|| nets::train_net(&param, &options))?;
+        let net = shard.applies_to(|| nets::train_net(&param, &options))?;
         let test_nets = nets::test_nets(&param, &options)?;
         test_nets.iter().try_for_each(|test_net| test_net.share_weights_with(&net))?;
 
@@ -98,9 +98,8 @@ impl Solver {
         let writes_snapshots = param.snapshot() > 0;
         let state =
             State { param: Arc::new(param), iteration: 0, current_step: 0, learning_rate: 0.0, meter: Meter::new(0) };
-        let (turn, state, membership) = (ReentrantMutex::new(()), Mutex::new(state), Mutex::default());
-        let solver =
-            Self(Arc::new(Inner { algorithm, net, test_nets, history, first_history, turn, state, membership }));
+        let (turn, state, reducer) = (ReentrantMutex::new(()), Mutex::new(state), Mutex::default());
+        let solver = Self(Arc::new(Inner { algorithm, net, test_nets, history, first_history, turn, state, reducer }));
         if writes_snapshots {
             solver.check_snapshot_path()?;
         }
@@ -215,11 +214,11 @@ impl Solver {
     fn last_pass(&self, updates: bool) -> Result<f32> {
         let net = self.net();
         // It is out of its lock meanwhile, since a layer may call back in.
-        let Some(mut membership) = self.0.membership.lock().take() else {
+        let Some(mut reducer) = self.0.reducer.lock().take() else {
             return if updates { self.update_after(net.all_layers()) } else { net.gradients_for_update() };
         };
-        let loss = membership.pass(net);
-        *self.0.membership.lock() = Some(membership);
+        let loss = reducer.pass(net);
+        *self.0.reducer.lock() = Some(reducer);
         if loss.is_ok() && updates {
             self.update_after(0..0)?;
         }

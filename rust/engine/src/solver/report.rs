@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::Solver;
-use crate::{Net, Result};
+use crate::{Net, Result, six_digits};
 
 /// What the caller wants a running solver to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,11 +107,6 @@ pub(super) fn log_scores(phase: &str, scores: &[Score]) {
     lines.enumerate().for_each(|(index, line)| log::info!("    {phase} net output #{index}: {line}"));
 }
 
-/// A number as C++ streams print it: six significant digits, and an exponent only if it is very small or large.
-pub fn six_digits(value: f32) -> String {
-    ferrocaffe_proto::text::with_significant_digits(value.into(), 6)
-}
-
 /// The recent losses and the pace of training.
 pub(super) struct Meter {
     losses: VecDeque<f32>,
@@ -136,17 +131,5 @@ impl Meter {
         let pace = iteration.saturating_sub(before) as f32 / seconds.max(f32::MIN_POSITIVE);
         let [pace, seconds, loss] = [pace, seconds, loss].map(six_digits);
         format!("Iteration {iteration} ({pace} iter/s, {seconds}s/{interval} iters), loss = {loss}")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::six_digits;
-
-    #[test]
-    fn numbers_print_as_in_caffes_log() {
-        let printed =
-            [0.0, 1.0, 0.009_925_651, 2.402_584, 1e-5, 120_000.0, 1_234_567.0, -0.5, f32::NAN].map(six_digits);
-        assert_eq!(printed, ["0", "1", "0.00992565", "2.40258", "1e-05", "120000", "1.23457e+06", "-0.5", "nan"]);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrocaffe::nccl;
-use ferrocaffe_engine::solver::{Meeting, OnHost};
+use ferrocaffe_engine::solver::{Barrier, HostAllReduce};
 use ferrocaffe_engine::{Solver, error};
 use jni::objects::JValue;
 use jni::{jni_sig, jni_str};
@@ -23,26 +23,26 @@ natives! {
         Ok(nccl::new_id()?.into())
     }
 
-    fn newMeeting(_this: Stateless) -> Arc<Meeting> {
-        Ok(Meeting::new(1))
+    fn newBarrier(_this: Stateless) -> Arc<Barrier> {
+        Ok(Barrier::new(1))
     }
 
-    fn breakUp(_this: Stateless, meeting: Arc<Meeting>, cause: String) {
-        meeting.break_up(error!(State, "{cause}"));
+    fn abort(_this: Stateless, barrier: Arc<Barrier>, cause: String) {
+        barrier.abort(error!(State, "{cause}"));
         Ok(())
     }
 
     fn join(_this: Stateless, solver: Arc<Solver>, id: Vec<u8>, rank: usize, size: usize, seconds: usize,
-        meeting: Arc<Meeting>)
+        barrier: Arc<Barrier>)
     {
         let id = id.try_into().map_err(|_| error!(InvalidArgument, "that is not the id of a group"))?;
         let group = nccl::Group { id, size, timeout: Duration::from_secs(seconds as u64) };
-        solver.set_exchange(Some(group.join(rank, &*solver.net().backend()?, meeting)?));
+        solver.set_all_reduce(Some(group.join(rank, &*solver.net().backend()?, barrier)?));
         Ok(())
     }
 
     fn joinOnHost(_this: Stateless, solver: Arc<Solver>, averager: JavaObject) {
-        solver.set_exchange(Some(Box::new(OnHost(move |values: &mut [f32]| {
+        solver.set_all_reduce(Some(Box::new(HostAllReduce(move |values: &mut [f32]| {
             averager.call(|env, this| {
                 // SAFETY: an averager does not keep the buffer beyond the call.
                 let buffer = unsafe { DirectBuffer::over(values.as_mut_ptr(), values.len()) }.into_java(env)?;
@@ -54,7 +54,7 @@ natives! {
     }
 
     fn leave(_this: Stateless, solver: Arc<Solver>) {
-        solver.set_exchange(None);
+        solver.set_all_reduce(None);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferrocaffe_engine::context::{self, Mode};
-use ferrocaffe_engine::solver::Share;
+use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Error, Net, NetOptions, Result, Solver, ensure, error, memory, settings};
 use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
 use ferrocaffe_proto::schema::{NetParameter, Phase};
@@ -155,13 +155,13 @@ natives! {
     fn newNet(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>, rank: usize, ranks: usize)
         -> Arc<Net>
     {
-        Share::of_rank(rank, ranks)?.net(&decode(&wire)?, options(device, precision)?).map(Arc::new)
+        Shard::of_rank(rank, ranks)?.net(&decode(&wire)?, options(device, precision)?).map(Arc::new)
     }
 
     fn newSolver(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>, rank: usize, ranks: usize)
         -> Arc<Solver>
     {
-        Solver::sharing(&decode(&wire)?, options(device, precision)?, Share::of_rank(rank, ranks)?).map(Arc::new)
+        Solver::sharded(&decode(&wire)?, options(device, precision)?, Shard::of_rank(rank, ranks)?).map(Arc::new)
     }
 
     fn release(_this: Stateless, id: i64) {

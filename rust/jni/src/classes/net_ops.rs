@@ -40,7 +40,7 @@ natives! {
 
     fn learnableIndices(_this: Stateless, net: Arc<Net>) -> Vec<usize> {
         let before = |layer: usize| net.layers()[..layer].iter().map(|layer| layer.params().len()).sum::<usize>();
-        Ok(net.params().iter().map(|param| before(param.owner.0) + param.owner.1).collect())
+        Ok(net.params().iter().map(|param| before(param.layer) + param.position).collect())
     }
 
     fn multiplier(_this: Stateless, net: Arc<Net>, index: usize, decay: bool) -> f32 {

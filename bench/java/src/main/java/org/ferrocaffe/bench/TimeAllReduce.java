@@ -31,10 +31,10 @@ public final class TimeAllReduce {
         for (String net : nets) {
             String text = "base_lr: 1e-6 momentum: 0.9 lr_policy: 'fixed' net: '" + net + "'";
             byte[] definition = Engine.get().parseText(Engine.SOLVER, text.getBytes(StandardCharsets.UTF_8));
-            try (NativeSolver solver = NativeSolver.create(definition, 0, null); Resource meeting = cluster.meeting()) {
+            try (NativeSolver solver = NativeSolver.create(definition, 0, null); Resource barrier = cluster.barrier()) {
                 fill(solver.net().blobs().get(solver.net().inputIndices()[0]));
                 double alone = medianMs(solver);
-                cluster.join(solver, cluster.newGroupId(), 0, 1, TIMEOUT_SECONDS, meeting);
+                cluster.join(solver, cluster.newGroupId(), 0, 1, TIMEOUT_SECONDS, barrier);
                 double grouped = medianMs(solver);
                 cluster.leave(solver);
                 long values = Arrays.stream(NetOps.get().learnableIndices(solver.net()))

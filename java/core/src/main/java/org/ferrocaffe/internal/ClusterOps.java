@@ -26,18 +26,18 @@ public final class ClusterOps {
     public native byte[] newGroupId();
 
     /** Through it another thread can end a solver's waiting for its group. */
-    public Resource meeting() {
-        return new Resource(newMeeting());
+    public Resource barrier() {
+        return new Resource(newBarrier());
     }
 
-    public native void breakUp(Resource meeting, String cause);
+    public native void abort(Resource barrier, String cause);
 
     /** Returns when all have joined. No wait for them, now or later, is longer than {@code seconds}. */
-    public native void join(NativeSolver solver, byte[] id, int rank, int size, int seconds, Resource meeting);
+    public native void join(NativeSolver solver, byte[] id, int rank, int size, int seconds, Resource barrier);
 
     public native void joinOnHost(NativeSolver solver, Averager averager);
 
     public native void leave(NativeSolver solver);
 
-    private native long newMeeting();
+    private native long newBarrier();
 }

@@ -64,14 +64,14 @@ final class AllReduce {
         if (Arrays.stream(offers).anyMatch(offer -> ON_CPU.equals(offer) != onCpu)) {
             throw new DeviceException("some workers have a GPU and some have none; allreduce cannot mix them");
         }
-        try (Resource meeting = cluster.meeting()) {
+        try (Resource barrier = cluster.barrier()) {
             // When a task or an executor is lost, Spark kills the stage's other tasks, which may be waiting in NCCL.
-            Thread watcher = Background.start("ferrocaffe-watcher", () -> watch(task, meeting));
+            Thread watcher = Background.start("ferrocaffe-watcher", () -> watch(task, barrier));
             try {
                 if (onCpu) {
                     cluster.joinOnHost(solver, values -> averageThroughDriver(task, values));
                 } else {
-                    cluster.join(solver, decode(offers[0]), task.partitionId(), workers, timeout, meeting);
+                    cluster.join(solver, decode(offers[0]), task.partitionId(), workers, timeout, barrier);
                 }
                 steps.run();
             } finally {
@@ -83,12 +83,12 @@ final class AllReduce {
         }
     }
 
-    private static void watch(BarrierTaskContext task, Resource meeting) {
+    private static void watch(BarrierTaskContext task, Resource barrier) {
         while (Background.pause(WATCH_MILLIS)) {
-            // The meeting is open until this thread has been interrupted.
+            // The barrier is open until this thread has been interrupted.
             synchronized (Thread.currentThread()) {
                 if (task.isInterrupted() && !Thread.currentThread().isInterrupted()) {
-                    ClusterOps.get().breakUp(meeting, "Spark has killed the task");
+                    ClusterOps.get().abort(barrier, "Spark has killed the task");
                 }
             }
         }

@@ -43,8 +43,8 @@ pub fn last_uses(plan: &Plan, slots: &[usize]) -> Vec<usize> {
     last
 }
 
-/// One solver's link to the others. All of them make the same calls, with buckets of the same sizes.
-pub trait Exchange: Send {
+/// One rank's end of an all-reduce. All ranks make the same calls, with buckets of the same sizes.
+pub trait AllReduce: Send {
     /// Replaces each value by its mean over all solvers.
     fn average(&mut self, buckets: &[Bucket]) -> Result<()>;
 
@@ -56,10 +56,10 @@ pub trait Exchange: Send {
     }
 }
 
-/// An exchange by way of host memory. The function replaces all values, laid end to end, by their means.
-pub struct OnHost<F>(pub F);
+/// An all-reduce by way of host memory. The function replaces all values, laid end to end, by their means.
+pub struct HostAllReduce<F>(pub F);
 
-impl<F: FnMut(&mut [f32]) -> Result<()> + Send> Exchange for OnHost<F> {
+impl<F: FnMut(&mut [f32]) -> Result<()> + Send> AllReduce for HostAllReduce<F> {
     fn average(&mut self, buckets: &[Bucket]) -> Result<()> {
         let mut count = 0;
         let place = |(_, values): &(Slot, Storage)| {
@@ -74,20 +74,20 @@ impl<F: FnMut(&mut [f32]) -> Result<()> + Send> Exchange for OnHost<F> {
     }
 }
 
-/// A solver's place in a group.
-pub(super) struct Membership {
-    exchange: Box<dyn Exchange>,
+/// Averages one solver's gradients with its group's, in buckets.
+pub(super) struct Reducer {
+    all_reduce: Box<dyn AllReduce>,
     /// Known after the first pass.
     buckets: Option<Vec<Bucket>>,
 }
 
-impl Membership {
+impl Reducer {
     /// Runs the last pass of an iteration, and averages the gradients and the statistics.
     pub fn pass(&mut self, net: &Net) -> Result<f32> {
         if let Some(buckets) = &self.buckets
             && runs_as_one_plan(net)
         {
-            return self.exchange.average_during(&|| net.gradients_for_update(), buckets);
+            return self.all_reduce.average_during(&|| net.gradients_for_update(), buckets);
         }
         let version = |param: &Param| param.blob.data().version();
         let before: Vec<u64> = net.params().iter().map(version).collect();
@@ -95,7 +95,7 @@ impl Membership {
         // Statistics, such as BatchNorm's, are the parameters that a pass changes by itself.
         let changed = net.params().iter().zip(before).filter(|&(param, before)| version(param) != before);
         let statistics = changed.map(|(param, _)| param).filter(|param| param.lr_mult == 0.0);
-        self.exchange.average(self.buckets.get_or_insert_with(|| buckets(net, statistics))).map(|()| loss)
+        self.all_reduce.average(self.buckets.get_or_insert_with(|| buckets(net, statistics))).map(|()| loss)
     }
 }
 
@@ -125,10 +125,10 @@ fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bu
 }
 
 impl Solver {
-    /// From now on every iteration averages with the exchange's other solvers, whose weights, history and iteration
+    /// From now on every iteration averages with the group's other solvers, whose weights, history and iteration
     /// must equal this one's. `None` leaves the group.
-    pub fn set_exchange(&self, exchange: Option<Box<dyn Exchange>>) {
+    pub fn set_all_reduce(&self, all_reduce: Option<Box<dyn AllReduce>>) {
         let _turn = self.0.turn.lock();
-        *self.0.membership.lock() = exchange.map(|exchange| Membership { exchange, buckets: None });
+        *self.0.reducer.lock() = all_reduce.map(|all_reduce| Reducer { all_reduce, buckets: None });
     }
 }

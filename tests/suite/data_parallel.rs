@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use ferrocaffe_cuda::nccl;
 use ferrocaffe_engine::plan::Stage;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::solver::{self, Bucket, Exchange, Meeting, Team};
+use ferrocaffe_engine::solver::{self, AllReduce, Barrier, Bucket, DataParallel};
 use ferrocaffe_engine::{Result, Solver};
 use ferrocaffe_tests::nets::{self, input, layer, refused};
 use ferrocaffe_tests::{Executor, Need, Outcome, Suite, environment, relative_error};
@@ -27,19 +27,21 @@ const TOLERANCE: f64 = 1e-4;
 const TIMEOUT: Duration = Duration::from_secs(12);
 
 pub fn register(suite: &mut Suite) {
-    suite.add_on(&Executor::DEVICES, "teams::half_batches_give_the_weights_of_a_whole_one", half_batches);
-    suite.add_on(&Executor::DEVICES, "teams::statistics_are_averaged", statistics);
-    suite.add("teams::buckets_are_ready_before_the_pass_ends", early_buckets);
-    suite.add("teams::hdf5_rows_are_dealt_out_in_turn", hdf5_shares);
-    suite.add("teams::seeking_gives_the_rate_of_stepping", seeking);
-    suite.add_needing(&[Need::Gpu], "teams::nccl_gives_the_weights_of_one_worker::gpu", || {
+    suite.add_on(&Executor::DEVICES, "data_parallel::half_batches_give_the_weights_of_a_whole_one", half_batches);
+    suite.add_on(&Executor::DEVICES, "data_parallel::statistics_are_averaged", statistics);
+    suite.add("data_parallel::buckets_are_ready_before_the_pass_ends", early_buckets);
+    suite.add("data_parallel::hdf5_rows_are_dealt_out_in_turn", hdf5_shares);
+    suite.add("data_parallel::seeking_gives_the_rate_of_stepping", seeking);
+    suite.add_needing(&[Need::Gpu], "data_parallel::nccl_gives_the_weights_of_one_worker::gpu", || {
         agree(&through_nccl("plain")?, &alone(SGD, Executor::Gpu)?)
     });
-    suite.add_needing(&[Need::Gpu], "teams::nccl_averages_statistics::gpu", || {
+    suite.add_needing(&[Need::Gpu], "data_parallel::nccl_averages_statistics::gpu", || {
         agree(&through_nccl("normalised")?, &on_threads(2, SGD, true, Executor::Gpu)?[0])
     });
     for fate in ["absent", "dead", "hung"] {
-        suite.add_needing(&[Need::Gpu], &format!("teams::nccl_reports_a_peer_that_is_{fate}::gpu"), || lost_peer(fate));
+        suite.add_needing(&[Need::Gpu], &format!("data_parallel::nccl_reports_a_peer_that_is_{fate}::gpu"), || {
+            lost_peer(fate)
+        });
     }
 }
 
@@ -87,14 +89,13 @@ fn alone(settings: &str, executor: Executor) -> Outcome<Vec<Vec<f32>>> {
 
 /// The weights of each rank.
 fn on_threads(size: usize, settings: &str, normalised: bool, executor: Executor) -> Outcome<Vec<Vec<Vec<f32>>>> {
-    let (connect, meeting) = (solver::connect_on_host(size), Meeting::new(size));
+    let (connect, barrier) = (solver::connect_on_host(size), Barrier::new(size));
     let work = |rank| {
         let solver = new_solver(settings, BATCH / size, normalised, executor)?;
-        solver.set_exchange(Some(connect(rank, meeting.clone())?));
+        solver.set_all_reduce(Some(connect(rank, barrier.clone())?));
         train(&solver, rank, size)
     };
-    let guarded =
-        |rank| work(rank).inspect_err(|cause| meeting.break_up(ferrocaffe_engine::error!(State, "{cause:?}")));
+    let guarded = |rank| work(rank).inspect_err(|cause| barrier.abort(ferrocaffe_engine::error!(State, "{cause:?}")));
     thread::scope(|scope| {
         let threads: Vec<_> = (0..size).map(|rank| scope.spawn(move || guarded(rank))).collect();
         threads.into_iter().map(|thread| thread.join().map_err(|_| "a solver panicked")?).collect()
@@ -135,7 +136,7 @@ fn statistics(executor: Executor) -> Outcome {
 /// Notes after which share of a GPU's plan each bucket could leave.
 struct Probe(ferrocaffe_engine::Net, Arc<Mutex<Vec<f32>>>);
 
-impl Exchange for Probe {
+impl AllReduce for Probe {
     fn average(&mut self, buckets: &[Bucket]) -> Result<()> {
         let plan = self.0.latest_plan()?.expect("a pass has run");
         let steps = plan.stage(Stage::Main);
@@ -151,7 +152,7 @@ impl Exchange for Probe {
 
 fn early_buckets() -> Outcome {
     let (solver, shares) = (new_solver(SGD, BATCH, true, Executor::Fused)?, Arc::<Mutex<Vec<f32>>>::default());
-    solver.set_exchange(Some(Box::new(Probe(solver.net().clone(), shares.clone()))));
+    solver.set_all_reduce(Some(Box::new(Probe(solver.net().clone(), shares.clone()))));
     (0..2).try_for_each(|_| step(&solver, 0, 1))?;
     let shares = shares.lock();
     assert!(shares.len() == 3 && shares[..2].iter().all(|&share| share < 0.8), "buckets are ready at {shares:?}");
@@ -172,7 +173,7 @@ fn hdf5_shares() -> Outcome {
             let text =
                 format!("{SGD} lr_policy: 'fixed' max_iter: 9 snapshot_after_train: false net_param {{ {net} }}");
             let param = ferrocaffe_proto::text::parse(text.as_bytes(), "solver")?;
-            let team = Team::new(&param, vec![Executor::Cpu.options(); size])?;
+            let team = DataParallel::new(&param, vec![Executor::Cpu.options(); size])?;
             team.solve(&solver::connect_on_host(size), &mut ())?;
             nets::weights(team.leader().net())
         };
@@ -268,7 +269,7 @@ fn play(rank: usize, scenario: &str, folder: &Path) -> Outcome {
     let build = || new_solver(SGD, BATCH / 2, scenario == "normalised", Executor::Gpu);
     // The kernels are compiled before anybody is kept waiting.
     let (rehearsal, solver) = (build()?, build()?);
-    rehearsal.set_exchange(Some(solver::connect_on_host(1)(0, Meeting::new(1))?));
+    rehearsal.set_all_reduce(Some(solver::connect_on_host(1)(0, Barrier::new(1))?));
     train(&rehearsal, rank, 2)?;
     let [ready, id] = ["ready", "id"].map(|name| folder.join(name));
     if rank == 1 {
@@ -278,16 +279,16 @@ fn play(rank: usize, scenario: &str, folder: &Path) -> Outcome {
         ferrocaffe_proto::files::write_atomically(&id, &nccl::new_id()?)?;
     }
     let group = nccl::Group { id: eventually(|| fs::read(&id).ok()?.try_into().ok())?, size: 2, timeout: TIMEOUT };
-    let join = || group.join(rank, &*solver.net().backend()?, Meeting::new(1));
+    let join = || group.join(rank, &*solver.net().backend()?, Barrier::new(1));
     if scenario == "absent" {
         return fails_in_time(scenario, || Ok(join().map(drop)?));
     }
-    solver.set_exchange(Some(join()?));
+    solver.set_all_reduce(Some(join()?));
     let weights = train(&solver, rank, 2)?;
     match (scenario, rank) {
         ("dead" | "hung", 0) => {
             fails_in_time(scenario, || step(&solver, 0, 2))?;
-            solver.set_exchange(None);
+            solver.set_all_reduce(None);
             assert!(nets::weights(solver.net())? == weights, "the failed step changed the weights");
             step(&solver, 0, 2)
         }

@@ -8,41 +8,41 @@ use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{NetParameter, Phase, SolverParameter};
 use parking_lot::{Condvar, Mutex, RwLock};
 
-use super::{Exchange, Observer, OnHost, Solver};
+use super::{AllReduce, HostAllReduce, Observer, Solver};
 use crate::{Blob, Error, Net, NetOptions, Result, ensure, error};
 
-/// That of the main thread, for which plans and kernels are otherwise compiled.
+/// As large as the main thread's stack, on which plans and kernels are otherwise compiled.
 const STACK_BYTES: usize = 8 << 20;
 
 /// The samples that a data layer reads: of every `stride`, the one at `offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Share {
+pub struct Shard {
     pub offset: usize,
     pub stride: usize,
 }
 
 thread_local! {
-    static SHARE: Cell<Share> = const { Cell::new(Share::ALL) };
+    static SHARD: Cell<Shard> = const { Cell::new(Shard::ALL) };
 }
 
-impl Share {
+impl Shard {
     pub const ALL: Self = Self { offset: 0, stride: 1 };
 
-    /// That of one among so many solvers.
+    /// The shard of one rank among `count`.
     pub fn of_rank(rank: usize, count: usize) -> Result<Self> {
         ensure!(rank < count, InvalidArgument, "the solver's rank is {rank}, but must be below their count, {count}");
         Ok(Self { offset: rank, stride: count })
     }
 
-    /// Builds a net that reads this share if it is in the TRAIN phase, and else all samples.
+    /// Builds a net that reads this shard if it is in the TRAIN phase, and else all samples.
     pub fn net(self, definition: &NetParameter, options: NetOptions) -> Result<Net> {
         let trains = definition.state.as_ref().is_some_and(|state| state.phase() == Phase::Train);
         if trains { self } else { Self::ALL }.applies_to(|| Net::new(definition, options))
     }
 
-    /// That of the net which this thread is building.
+    /// The shard of the net that this thread is building.
     pub fn current() -> Self {
-        SHARE.get()
+        SHARD.get()
     }
 
     /// How many samples to pass over before the next one is read.
@@ -51,22 +51,22 @@ impl Share {
     }
 
     pub(super) fn applies_to<T>(self, build: impl FnOnce() -> T) -> T {
-        let outer = SHARE.replace(self);
+        let outer = SHARD.replace(self);
         let built = build();
-        SHARE.set(outer);
+        SHARD.set(outer);
         built
     }
 }
 
-/// A barrier for the solvers of one process. Any thread can break it, for good, with a cause.
-pub struct Meeting {
+/// A barrier for the solvers of one process. Any thread can abort it, for good, with a cause.
+pub struct Barrier {
     size: usize,
-    /// The number of arrivals so far, or why it is broken.
+    /// The number of arrivals so far, or why it was aborted.
     arrivals: Mutex<Result<usize>>,
     changed: Condvar,
 }
 
-impl Meeting {
+impl Barrier {
     pub fn new(size: usize) -> Arc<Self> {
         Arc::new(Self { size, arrivals: Mutex::new(Ok(0)), changed: Condvar::new() })
     }
@@ -76,7 +76,7 @@ impl Meeting {
     }
 
     /// Waits until all have arrived.
-    pub fn attend(&self) -> Result<()> {
+    pub fn wait(&self) -> Result<()> {
         let mut arrivals = self.arrivals.lock();
         let arrived = arrivals.clone()? + 1;
         *arrivals = Ok(arrived);
@@ -92,48 +92,48 @@ impl Meeting {
     }
 
     /// The first cause stays.
-    pub fn break_up(&self, cause: Error) {
+    pub fn abort(&self, cause: Error) {
         let mut arrivals = self.arrivals.lock();
         *arrivals = arrivals.clone().and(Err(cause));
         self.changed.notify_all();
     }
 }
 
-/// Breaks up the meeting however its thread ends, so that nobody is left waiting after a panic.
-struct Leaving<'a>(&'a Meeting);
+/// Aborts the barrier however its thread ends, so that nobody is left waiting after a panic.
+struct AbortOnDrop<'a>(&'a Barrier);
 
-impl Drop for Leaving<'_> {
+impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.break_up(error!(Internal, "a solver of the team has stopped"));
+        self.0.abort(error!(Internal, "a solver of the team has stopped"));
     }
 }
 
-/// Makes the exchange of the solver with this rank. It is called on that solver's thread, for all at once.
-pub type Connect = Box<dyn Fn(usize, Arc<Meeting>) -> Result<Box<dyn Exchange>> + Sync>;
+/// Makes the all-reduce of the solver with this rank. It is called on that solver's thread, for all at once.
+pub type Connect = Box<dyn Fn(usize, Arc<Barrier>) -> Result<Box<dyn AllReduce>> + Sync>;
 
 /// Connects solvers through host memory.
 pub fn connect_on_host(size: usize) -> Connect {
     let posted: Arc<Vec<RwLock<Vec<f32>>>> = Arc::new((0..size).map(|_| RwLock::default()).collect());
-    Box::new(move |rank, meeting| {
+    Box::new(move |rank, barrier| {
         let posted = posted.clone();
-        Ok(Box::new(OnHost(move |values: &mut [f32]| {
+        Ok(Box::new(HostAllReduce(move |values: &mut [f32]| {
             headroom::check(size_of_val(values), 1)?;
             values.clone_into(&mut posted[rank].write());
-            meeting.attend()?;
+            barrier.wait()?;
             // All add in one order, so that their weights stay equal to the last bit.
             values.fill(0.0);
             for other in posted.iter() {
                 values.iter_mut().zip(other.read().iter()).for_each(|(mean, value)| *mean += value / size as f32);
             }
-            meeting.attend()
+            barrier.wait()
         })))
     })
 }
 
 /// As in Caffe, each solver reads batches of the definition's size, so together they have that many times the batch.
-pub struct Team(Vec<Solver>);
+pub struct DataParallel(Vec<Solver>);
 
-impl Team {
+impl DataParallel {
     /// One solver for each of the options, of which there must be at least one.
     pub fn new(param: &SolverParameter, options: Vec<NetOptions>) -> Result<Self> {
         let stride = options.len();
@@ -141,7 +141,7 @@ impl Team {
             let mut own = if rank == 0 { param.clone() } else { silenced(param) };
             own.random_seed =
                 param.random_seed.map(|seed| if seed < 0 { seed } else { seed.saturating_add(rank as i64) });
-            Solver::sharing(&own, options, Share { offset: rank, stride })
+            Solver::sharded(&own, options, Shard { offset: rank, stride })
         };
         options.into_iter().enumerate().map(member).collect::<Result<_>>().map(Self)
     }
@@ -151,36 +151,36 @@ impl Team {
         &self.0[0]
     }
 
-    /// [`Solver::solve`] for the whole team. The first error of any solver ends it.
+    /// [`Solver::solve`] on all ranks. The first error of any solver ends it.
     pub fn solve(&self, connect: &Connect, observer: &mut dyn Observer) -> Result<()> {
-        let (leader, meeting) = (self.leader(), &Meeting::new(self.0.len()));
+        let (leader, barrier) = (self.leader(), &Barrier::new(self.0.len()));
         if self.0.len() == 1 {
             return leader.solve(observer);
         }
         self.0[1..].iter().try_for_each(|follower| follower.copy_state(leader))?;
-        let take_part = |rank: usize, work: &mut dyn FnMut() -> Result<()>| {
-            let leaving = Leaving(meeting);
-            let outcome = connect(rank, meeting.clone()).and_then(|exchange| {
-                self.0[rank].set_exchange(Some(exchange));
+        let run_rank = |rank: usize, work: &mut dyn FnMut() -> Result<()>| {
+            let guard = AbortOnDrop(barrier);
+            let outcome = connect(rank, barrier.clone()).and_then(|all_reduce| {
+                self.0[rank].set_all_reduce(Some(all_reduce));
                 work()
             });
             if let Err(cause) = &outcome {
-                meeting.break_up(cause.clone().within(format_args!("solver {rank}")));
+                barrier.abort(cause.clone().within(format_args!("solver {rank}")));
             }
-            drop(leaving);
-            self.0[rank].set_exchange(None);
+            drop(guard);
+            self.0[rank].set_all_reduce(None);
             outcome
         };
         thread::scope(|scope| {
             for (rank, follower) in self.0.iter().enumerate().skip(1) {
-                // It goes on until the leader's end breaks up the meeting.
-                let follow = move || take_part(rank, &mut || follower.step(usize::MAX).map(drop));
+                // It goes on until the leader's end aborts the barrier.
+                let follow = move || run_rank(rank, &mut || follower.step(usize::MAX).map(drop));
                 let thread = thread::Builder::new().name("ferrocaffe-solver".into()).stack_size(STACK_BYTES);
                 if let Err(cause) = thread.spawn_scoped(scope, follow) {
-                    meeting.break_up(error!(OutOfMemory, "the thread of solver {rank} cannot start: {cause}"));
+                    barrier.abort(error!(OutOfMemory, "the thread of solver {rank} cannot start: {cause}"));
                 }
             }
-            take_part(0, &mut || leader.solve(observer))
+            run_rank(0, &mut || leader.solve(observer))
         })
     }
 }
