@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrocaffe::Signals;
 use ferrocaffe::doctor::Launcher;
+use ferrocaffe_cli::Signals;
 
 static SIGNALS: Signals = Signals { interrupt: AtomicBool::new(false), hangup: AtomicBool::new(false) };
 
@@ -29,9 +29,10 @@ fn main() -> ExitCode {
     let mut words = std::env::args_os().map(|word| word.into_string());
     let program = words.next().and_then(Result::ok).unwrap_or_default();
     // Through a link named `convert_imageset` or `convert_imageset.bin`, this program is that tool.
-    let tool = Path::new(&program).file_stem().and_then(|name| name.to_str()).filter(|name| ferrocaffe::is_tool(name));
+    let tool =
+        Path::new(&program).file_stem().and_then(|name| name.to_str()).filter(|name| ferrocaffe_cli::is_tool(name));
     match tool.map(|name| Ok(name.to_owned())).into_iter().chain(words).collect() {
-        Ok(words) => ExitCode::from(ferrocaffe::run_with_signals(words, watch_signals) as u8),
+        Ok(words) => ExitCode::from(ferrocaffe_cli::run_with_signals(words, watch_signals) as u8),
         Err(word) => {
             eprintln!("ferrocaffe: the argument {word:?} is not UTF-8");
             ExitCode::FAILURE

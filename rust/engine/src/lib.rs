@@ -26,7 +26,6 @@ pub use digits::six_digits;
 pub use error::{Error, ErrorKind, Result};
 pub use ferrocaffe_proto::schema::Phase;
 pub use memory::{Access, HostView, Storage};
-pub use net::{Model, ModelInput, WeightsFile, strip_weights};
-pub use net::{Net, NetBlob, NetLayer, NetOptions, Param, layers_in_state, layers_needed_for};
+pub use net::{Net, NetBlob, NetLayer, NetOptions, Param, layers_in_state, layers_needed_for, output_names};
 pub use shape::Shape;
 pub use solver::Solver;

@@ -1,9 +1,9 @@
+use ferrocaffe::doctor::{self, mebibytes};
 use ferrocaffe_cuda::cache::{SECTION_LIMIT_BYTES, SECTIONS};
 use ferrocaffe_engine::{Result, error};
 
 use super::{Command, Work};
 use crate::console;
-use crate::doctor::{self, mebibytes};
 use crate::flags::Arguments;
 
 pub const COMMAND: Command = Command {

@@ -1,11 +1,11 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use ferrocaffe::doctor::{self, Launcher, Options};
 use ferrocaffe_engine::{Result, ensure, error};
 
 use super::{Command, Work};
 use crate::console;
-use crate::doctor::{self, Launcher, Options};
 use crate::flags::{Arguments, Flag, whole_number};
 
 const JSON: Flag = Flag::switch("json", "Print the report as JSON.");

@@ -1,4 +1,5 @@
 use ferrocaffe_engine::{Device, Result, ensure};
+use ferrocaffe_inspect::drawing;
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::headroom;
 
@@ -6,7 +7,6 @@ use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, PHASE, STAGE};
 use super::{Command, Work};
 use crate::flags::{Arguments, Flag, output_path};
-use crate::views::drawing;
 
 const COLUMNS: Flag =
     Flag::new("columns", "N", "", "Fold the net into this many columns. Without it, as suits a screen.");

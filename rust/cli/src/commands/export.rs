@@ -1,11 +1,11 @@
 use ferrocaffe_engine::{Device, Net, Phase, Result, error, layers_needed_for};
+use ferrocaffe_inspect::printable;
 use ferrocaffe_onnx::{Export, Free};
 
 use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, STAGE, WEIGHTS};
 use super::{Command, Work};
 use crate::flags::{Arguments, Flag, output_path};
-use crate::views::printable;
 
 const OUTPUTS: Flag =
     Flag::new("outputs", "BLOBS", "", "Export these blobs, separated by commas, and only the layers that they need.");

@@ -131,7 +131,7 @@ fn execute(command: &Command, arguments: &Arguments, watch_signals: Option<Watch
         Ok(work) => work,
         Err(mistake) => return help::refuse(Some(command), &mistake),
     };
-    crate::init();
+    ferrocaffe::init();
     let outcome = catch_unwind(AssertUnwindSafe(|| work(watch_signals)));
     match outcome.unwrap_or_else(|_| Err(error!(Internal, "{} stopped on a fault in Ferrocaffe", command.name))) {
         Ok(()) => SUCCESS,

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use ferrocaffe_engine::{Device, Model, Net, NetOptions, Phase, Result, WeightsFile, context, ensure, error};
+use ferrocaffe::{Model, WeightsFile};
+use ferrocaffe_engine::{Device, Net, NetOptions, Phase, Result, context, ensure, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::{NetParameter, NetState};
 

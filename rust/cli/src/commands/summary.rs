@@ -1,4 +1,6 @@
 use ferrocaffe_engine::{Device, Result, context, ensure};
+use ferrocaffe_inspect::dry_run::DryRun;
+use ferrocaffe_inspect::summary;
 use ferrocaffe_proto::headroom;
 
 use super::blueprint::{Blueprint, SHAPE};
@@ -6,8 +8,6 @@ use super::options::{self, LEVEL, MODEL, PHASE, STAGE};
 use super::{Command, Work};
 use crate::console;
 use crate::flags::{Arguments, Flag};
-use crate::views::rehearsal::Rehearsal;
-use crate::views::summary;
 
 const PLAN: Flag = Flag::switch("plan", "Also show the steps that the layers become, and which layers are fused.");
 const GPU: Flag = Flag { help: "Show the plan for this GPU. Without it, the CPU's.", ..options::GPU };
@@ -38,8 +38,8 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         let build = |options| blueprint.build(&definition, options);
         let device = gpu.map_or(Device::Cpu, Device::Gpu);
         let backend = arguments.is_on(&PLAN).then(|| context::backend_or_fallback(device)).transpose()?;
-        let planned = backend.map(|backend| Rehearsal::on(backend, build)).transpose()?;
-        let unfused = Rehearsal::unfused(build)?;
+        let planned = backend.map(|backend| DryRun::on(backend, build)).transpose()?;
+        let unfused = DryRun::unfused(build)?;
         let _room = headroom::claim_for_net(&definition, 1)?;
         console::print_output(&summary::render(&definition, &unfused, planned.as_ref()));
         Ok(())

@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe_engine::solver::{self, Action, DataParallel, Observer};
 use ferrocaffe_engine::{Device, NetOptions, Result, ensure, error};
+use ferrocaffe_inspect::report::Report;
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::schema::solver_parameter::SolverMode;
@@ -11,7 +12,6 @@ use super::options::{self, Gpus, LEVEL, STAGE};
 use super::{Command, Work, team};
 use crate::console::Progress;
 use crate::flags::{Arguments, Flag, output_path};
-use crate::views::report::Report;
 
 const SOLVER: Flag = Flag::new("solver", "FILE", "", "The solver's definition (.prototxt), which names the net.");
 const SNAPSHOT: Flag = Flag::new("snapshot", "FILE", "", "Resume from this .solverstate.");

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::Path;
 
 use ferrocaffe_engine::{Result, error};
+use jiff::Zoned;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
-use super::clock::LocalTime;
 use crate::flags::{Arguments, Flag, whole_number};
 
 const LOG_DIR: Flag = Flag::new("log_dir", "FOLDER", "", "Also write the log to a new file in this folder.");
@@ -58,9 +58,7 @@ pub fn start_logging(arguments: &Arguments) -> Result<()> {
 }
 
 fn create_log_file(folder: &Path) -> Result<File> {
-    let LocalTime { year, month, day, hour, minute, second, .. } = LocalTime::now();
-    let stamp = format!("{year}{month:02}{day:02}-{hour:02}{minute:02}{second:02}.{}", std::process::id());
-    let name = format!("ferrocaffe.log.INFO.{stamp}");
+    let name = format!("ferrocaffe.log.INFO.{}.{}", Zoned::now().strftime("%Y%m%d-%H%M%S"), std::process::id());
     let file = File::options().append(true).create(true).open(folder.join(&name));
     let file = file.map_err(|cause| error!(File, "cannot write a log in {}: {cause}", folder.display()))?;
     // The link to the latest log is a convenience that some file systems cannot offer.
@@ -83,8 +81,7 @@ impl Log for Glog {
             Level::Warn => 'W',
             _ => 'I',
         };
-        let LocalTime { month, day, hour, minute, second, microsecond, .. } = LocalTime::now();
-        let time = format!("{month:02}{day:02} {hour:02}:{minute:02}:{second:02}.{microsecond:06}");
+        let time = Zoned::now().strftime("%m%d %H:%M:%S%.6f");
         let file = record.file().and_then(|path| path.rsplit('/').next()).unwrap_or("ferrocaffe");
         let (process, line) = (std::process::id(), record.line().unwrap_or(0));
         let text = format!("{severity}{time} {process:5} {file}:{line}] {}", record.args());

@@ -1,6 +1,5 @@
 //! Standard error as the commands use it: glog's lines, and below them a progress bar if it is a terminal.
 
-mod clock;
 mod glog;
 mod progress;
 
@@ -8,7 +7,6 @@ use std::io::{self, Write};
 
 use parking_lot::Mutex;
 
-pub use clock::LocalTime;
 pub use glog::{FLAGS as LOG_FLAGS, start_logging};
 pub use progress::Progress;
 

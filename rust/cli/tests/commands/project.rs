@@ -60,7 +60,7 @@ impl Project {
         let mut command = Command::new(match program {
             Program::Ours => our_binary(),
             Program::RealCaffe => {
-                let name = if ferrocaffe::is_tool(words[0]) { words.remove(0) } else { "caffe" };
+                let name = if ferrocaffe_cli::is_tool(words[0]) { words.remove(0) } else { "caffe" };
                 environment::real_caffe().unwrap().join("bin").join(name)
             }
         });

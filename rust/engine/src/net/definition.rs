@@ -1,10 +1,12 @@
 //! Rewrites a net's definition into the layers that run: those of its state, with Splits between them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use ferrocaffe_proto::schema::{LayerParameter, NetState, NetStateRule};
+use ferrocaffe_proto::headroom;
+use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, NetStateRule};
 
 use super::aliasing::Sharing;
+use crate::layers::registry;
 use crate::{Result, ensure, error};
 
 /// The layers whose rules admit the state, each with its phase set.
@@ -66,6 +68,21 @@ pub fn needed_for(layers: Vec<LayerParameter>, blobs: &[String]) -> Result<Vec<L
     }
     kept.reverse();
     Ok(kept)
+}
+
+/// The sorted names of the blobs that no layer of a filtered definition reads. It checks all that needs no shapes.
+pub fn output_names(definition: &NetParameter) -> Result<Vec<String>> {
+    registry::constructors(&definition.layer)?;
+    let mut unread = BTreeSet::new();
+    // For a copy of the values of any blobs.
+    let _room = headroom::claim_for_net(definition, 0)?;
+    for layer in insert_splits(definition.layer.clone(), &definition.state.clone().unwrap_or_default())? {
+        for bottom in &layer.bottom {
+            unread.remove(bottom);
+        }
+        unread.extend(layer.top);
+    }
+    Ok(unread.into_iter().collect())
 }
 
 /// One top of one layer.

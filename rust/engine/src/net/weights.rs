@@ -14,7 +14,7 @@ use crate::shape::describe;
 use crate::{Blob, Result, ensure};
 
 /// What a weights file holds for a net.
-pub(super) struct Matches<'a> {
+struct Matches<'a> {
     source: &'a str,
     loads: Vec<Load<'a>>,
     /// The scales of Normalize layers that were trained without one, as indices into [`Net::params`].
@@ -49,8 +49,19 @@ impl Net {
         self.load_matches(matches, |record, position| stored[record].blobs[position].take())
     }
 
+    /// [`Net::load_stored`] that leaves the caller its values.
+    pub fn copy_stored(&self, stored: &mut [StoredLayer], source: &str) -> Result<Vec<String>> {
+        let matches = self.match_stored(stored, source)?;
+        self.load_matches(matches, |record, position| stored[record].blobs[position].as_ref())
+    }
+
+    /// Fails where loading would. The net does not change.
+    pub fn check_stored(&self, stored: &mut [StoredLayer], source: &str) -> Result<()> {
+        self.match_stored(stored, source).map(drop)
+    }
+
     /// Finds the parameter for each stored blob, and checks that it fits. The net does not change.
-    pub(super) fn match_stored<'a>(&'a self, stored: &mut [StoredLayer], source: &'a str) -> Result<Matches<'a>> {
+    fn match_stored<'a>(&'a self, stored: &mut [StoredLayer], source: &'a str) -> Result<Matches<'a>> {
         let targets = self.layers_by_weights_name();
         for StoredLayer { name, blobs } in stored.iter_mut() {
             if targets.get(name.as_str()).is_some_and(|&index| self.layers()[index].type_name() == "BatchNorm") {
@@ -92,7 +103,7 @@ impl Net {
     }
 
     /// `values` gives a stored blob by its record and its position there. Returns the layers that got no weights.
-    pub(super) fn load_matches<B: Borrow<StoredBlob>>(
+    fn load_matches<B: Borrow<StoredBlob>>(
         &self,
         Matches { source, loads, unscaled, untouched }: Matches<'_>,
         mut values: impl FnMut(usize, usize) -> Option<B>,

@@ -45,7 +45,7 @@ natives! {
     "Probe":
 
     fn run(_this: Stateless, words: Vec<String>) -> i32 {
-        Ok(ferrocaffe::run(words))
+        Ok(ferrocaffe_cli::run(words))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrocaffe_engine::{Model, Net, Phase, Result, Shape, WeightsFile, error};
+use ferrocaffe::{Model, WeightsFile};
+use ferrocaffe_engine::{Net, Phase, Result, Shape, error};
 use ferrocaffe_proto::schema::NetParameter;
 
 use super::device_code;

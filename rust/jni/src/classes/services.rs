@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrocaffe::Signals;
+use ferrocaffe::definition::strip_weights;
+use ferrocaffe_cli::Signals;
 use ferrocaffe_data::mean;
-use ferrocaffe_engine::{Blob, Net, Solver, memory, strip_weights};
+use ferrocaffe_engine::{Blob, Net, Solver, memory};
 use ferrocaffe_proto::schema::NetParameter;
 use ferrocaffe_proto::{text, upgrade};
 use prost::Name;
@@ -63,7 +64,7 @@ natives! {
     }
 
     fn runCommand(_this: Stateless, words: Vec<String>) -> i32 {
-        Ok(ferrocaffe::run_with_signals(words, watch_signals))
+        Ok(ferrocaffe_cli::run_with_signals(words, watch_signals))
     }
 
     fn interruptCommand(_this: Stateless) -> bool {

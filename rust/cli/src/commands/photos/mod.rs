@@ -9,8 +9,9 @@ mod sources;
 use std::path::Path;
 use std::thread;
 
+use ferrocaffe::Model;
 use ferrocaffe_data::labels;
-use ferrocaffe_engine::{Blob, Error, Model, Net, Phase, Result, ensure, error, settings};
+use ferrocaffe_engine::{Blob, Error, Net, Phase, Result, ensure, error, settings};
 use ferrocaffe_proto::files;
 
 use super::options::{self, Gpus, MODEL, WEIGHTS};

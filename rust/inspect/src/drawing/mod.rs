@@ -8,8 +8,9 @@ use boxes::{Family, LayerBox, shortened};
 use ferrocaffe_engine::Net;
 use ferrocaffe_proto::schema::NetParameter;
 use layout::{Fold, Frame, LANE, Layout};
+use unicode_width::UnicodeWidthChar;
 
-use super::markup::{cells, escaped};
+use super::markup::escaped;
 use super::units::abbreviated;
 
 const MARGIN: f64 = 24.0;
@@ -46,7 +47,7 @@ fn text_width(text: &str, size: f64) -> f64 {
         'i' | 'l' | 'j' | 't' | 'f' | 'r' | '/' | ' ' | '.' | ',' => 0.38,
         'm' | 'w' | 'M' | 'W' | '…' => 0.95,
         'A'..='Z' => 0.74,
-        _ => 0.6 * cells(character.encode_utf8(&mut [0; 4])) as f64,
+        _ => 0.6 * character.width().unwrap_or(1) as f64,
     };
     size * text.chars().map(ems).sum::<f64>()
 }

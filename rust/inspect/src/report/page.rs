@@ -1,10 +1,11 @@
 //! The report as HTML. It runs no script and loads nothing.
 
+use jiff::Zoned;
+
 use super::history::{Curve, History, Measure};
 use super::{Ending, Run, WRITE_INTERVAL, chart};
-use crate::console::LocalTime;
-use crate::views::markup::{embedded, escaped};
-use crate::views::units::{duration, grouped};
+use crate::markup::{embedded, escaped};
+use crate::units::{duration, grouped};
 
 const HISTORY_TAG: &str = "<script type='application/json' id='history'>";
 
@@ -27,7 +28,7 @@ pub fn render(run: &Run) -> String {
         (!curves.is_empty()).then(|| chart::figure(measure, &curves, [start, run.done as f64]))
     };
     let setting = |(name, value): &(&str, String)| format!("<div><dt>{name}</dt> <dd>{}</dd></div>", escaped(value));
-    let LocalTime { year, month, day, hour, minute, second, .. } = LocalTime::now();
+    let now = Zoned::now().strftime("%Y-%m-%d at %H:%M:%S");
     format!(
         "<!DOCTYPE html>\n<html lang='en'>\n<head>\n<meta charset='utf-8'>\n\
          <meta name='viewport' content='width=device-width, initial-scale=1'>\n\
@@ -36,8 +37,8 @@ pub fn render(run: &Run) -> String {
          <header><h1>{name}</h1><span class='status {tone}'>{status}</span><p>{device}</p></header>\n\
          <div class='bar {tone}'><div style='width: {percent:.1}%'></div></div>\n{notices}\
          <dl class='tiles'>\n{tiles}</dl>\n<main>\n{figures}</main>\n\
-         <footer><dl>{settings}</dl>Written by Ferrocaffe {version} on {year}-{month:02}-{day:02} at \
-         {hour:02}:{minute:02}:{second:02}. Curves run over iterations; a band is the range of the values \
+         <footer><dl>{settings}</dl>Written by Ferrocaffe {version} on {now}. \
+         Curves run over iterations; a band is the range of the values \
          that a line averages.</footer>\n{HISTORY_TAG}{history}</script>\n</body>\n</html>\n",
         name = escaped(&run.name),
         style = include_str!("page.css"),

@@ -11,11 +11,6 @@ pub fn printable(name: &str) -> String {
     text
 }
 
-/// About how many cells a text takes: East Asian scripts and emoji take two for each character.
-pub fn cells(text: &str) -> usize {
-    text.chars().map(|character| if character >= '\u{2e80}' { 2 } else { 1 }).sum()
-}
-
 /// For the content of an element, or a quoted attribute.
 pub fn escaped(name: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];

@@ -2,8 +2,8 @@
 
 use super::history::{Curve, Measure, Point};
 use super::scale::Scale;
-use crate::views::markup::escaped;
-use crate::views::units::{grouped, rounded};
+use crate::markup::escaped;
+use crate::units::{grouped, rounded};
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 250.0;

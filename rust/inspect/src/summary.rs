@@ -7,9 +7,10 @@ use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::shape::{self, describe};
 use ferrocaffe_engine::{NetLayer, Phase};
 use ferrocaffe_proto::schema::NetParameter;
+use unicode_width::UnicodeWidthStr;
 
-use super::markup::{cells, printable};
-use super::rehearsal::Rehearsal;
+use super::dry_run::DryRun;
+use super::markup::printable;
 use super::units::{abbreviated, bytes, grouped};
 use super::{defined_layers, settings};
 
@@ -76,7 +77,7 @@ impl Cost {
     }
 
     /// Shared parameters count for their owner, and a top that is a bottom takes no memory.
-    fn of_storage(unfused: &Rehearsal, layer: &NetLayer) -> Cost {
+    fn of_storage(unfused: &DryRun, layer: &NetLayer) -> Cost {
         let params = layer.param_indices.iter().map(|&index| &unfused.net.params()[index]).enumerate();
         let owned = params.filter(|(position, param)| {
             std::ptr::eq(&unfused.net.layers()[param.layer], layer) && param.position == *position
@@ -101,7 +102,7 @@ impl Cost {
 }
 
 /// `planned` adds a column of steps.
-pub fn render(definition: &NetParameter, unfused: &Rehearsal, planned: Option<&Rehearsal>) -> String {
+pub fn render(definition: &NetParameter, unfused: &DryRun, planned: Option<&DryRun>) -> String {
     let mut work: HashMap<&str, Cost> = HashMap::new();
     for (plan, step) in unfused.steps(Stage::Main) {
         let cost = work.entry(&step.node.layer).or_default();
@@ -137,7 +138,7 @@ pub fn render(definition: &NetParameter, unfused: &Rehearsal, planned: Option<&R
 }
 
 /// Such as `convolve+bias+relu, 2 map`.
-fn steps_of(planned: &Rehearsal, layer: &NetLayer) -> String {
+fn steps_of(planned: &DryRun, layer: &NetLayer) -> String {
     let own = |stage| planned.steps(stage).map(|(_, step)| &step.node).filter(|node| *node.layer == *layer.name());
     let mut counts: Vec<(String, usize)> = Vec::new();
     for summary in own(Stage::Main).map(Node::summary) {
@@ -150,7 +151,7 @@ fn steps_of(planned: &Rehearsal, layer: &NetLayer) -> String {
     counts.into_iter().map(counted).collect::<Vec<_>>().join(", ")
 }
 
-fn plan_totals(planned: &Rehearsal, fused: usize) -> String {
+fn plan_totals(planned: &DryRun, fused: usize) -> String {
     let pass = if planned.net.phase() == Phase::Train { "forward and backward" } else { "forward" };
     let [main, setup] = [Stage::Main, Stage::Setup].map(|stage| planned.steps(stage).count());
     let arena = planned.plans.iter().map(|plan| plan.arena_bytes as u64).max().unwrap_or(0);
@@ -168,11 +169,11 @@ fn plan_totals(planned: &Rehearsal, fused: usize) -> String {
 /// The first row is the header, and the last the totals.
 fn table(rows: &[Vec<String>]) -> String {
     let width =
-        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|text| cells(text)).max().unwrap_or(0);
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|text| text.width()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
     let line = |row: &Vec<String>| {
         let cell = |(column, text): (usize, &String)| {
-            let gap = " ".repeat(widths[column] - cells(text));
+            let gap = " ".repeat(widths[column] - text.width());
             if NUMBERS.contains(&column) { gap + text } else { text.clone() + &gap }
         };
         row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"

@@ -1,8 +1,8 @@
 //! Nets and training runs for people to look at.
 
 pub mod drawing;
+pub mod dry_run;
 mod markup;
-pub mod rehearsal;
 pub mod report;
 mod settings;
 pub mod summary;

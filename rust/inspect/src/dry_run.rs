@@ -10,7 +10,7 @@ use ferrocaffe_engine::{
 };
 use parking_lot::Mutex;
 
-pub struct Rehearsal {
+pub struct DryRun {
     pub net: Net,
     /// Of the net's blobs. Those that depend on values are as they were before any pass.
     pub shapes: Vec<Shape>,
@@ -34,18 +34,18 @@ struct Idle(Arc<Plan>, Plans);
 /// Memory that holds nothing and reads as zeros, so that a net too large for this machine can be planned on it.
 struct Void;
 
-impl Rehearsal {
+impl DryRun {
     /// A forward pass in which each layer has its own steps.
-    pub fn unfused(build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<Rehearsal> {
+    pub fn unfused(build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<DryRun> {
         Self::new(None, build)
     }
 
     /// The pass of the net's phase, as this backend would have it planned: training goes backward too.
-    pub fn on(backend: Arc<dyn Backend>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<Rehearsal> {
+    pub fn on(backend: Arc<dyn Backend>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<DryRun> {
         Self::new(Some(backend), build)
     }
 
-    fn new(real: Option<Arc<dyn Backend>>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<Rehearsal> {
+    fn new(real: Option<Arc<dyn Backend>>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<DryRun> {
         let stand_in = StandIn { real, performed: Plans::default() };
         let net = build(NetOptions { backend: Some(Arc::new(stand_in.clone())), ..NetOptions::default() })?;
         let shapes = net.blobs().iter().map(|named| named.blob.shape()).collect();
@@ -60,7 +60,7 @@ impl Rehearsal {
             stand_in.real.as_ref().map(|real| real.description()).unwrap_or_default(),
             net.precision()?
         );
-        Ok(Rehearsal { net, shapes, plans: std::mem::take(&mut stand_in.performed.lock()), purpose })
+        Ok(DryRun { net, shapes, plans: std::mem::take(&mut stand_in.performed.lock()), purpose })
     }
 
     pub fn steps(&self, stage: Stage) -> impl Iterator<Item = (&Plan, &Step)> {

@@ -6,10 +6,11 @@ use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Net, NetLayer};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
 use ferrocaffe_proto::text;
+use unicode_width::UnicodeWidthStr;
 
-use crate::views::markup::{cells, printable};
-use crate::views::units::grouped;
-use crate::views::{defined_layers, settings};
+use crate::markup::printable;
+use crate::units::grouped;
+use crate::{defined_layers, settings};
 
 /// Longer texts lose their middle.
 const MAX_CELLS: usize = 44;
@@ -138,10 +139,10 @@ fn details(layer: &LayerParameter, built: Option<&NetLayer>) -> Vec<String> {
 
 pub fn shortened(text: &str) -> String {
     let text = printable(text);
-    if cells(&text) <= MAX_CELLS {
+    if text.width() <= MAX_CELLS {
         return text;
     }
     let characters: Vec<char> = text.chars().collect();
-    let end = characters.len() * (MAX_CELLS / 2 - 1) / cells(&text);
+    let end = characters.len() * (MAX_CELLS / 2 - 1) / text.width();
     characters[..end].iter().chain(&['…']).chain(&characters[characters.len() - end..]).collect()
 }

@@ -5,7 +5,7 @@
 
 mod cases;
 mod host;
-pub(crate) mod probe;
+pub mod probe;
 mod report;
 pub mod self_test;
 mod supervisor;
@@ -47,7 +47,7 @@ impl Launcher {
         *LAUNCHER.lock() = Some(self);
     }
 
-    pub(crate) fn installed() -> Option<Self> {
+    pub fn installed() -> Option<Self> {
         LAUNCHER.lock().clone()
     }
 }
@@ -71,6 +71,6 @@ fn describe_seeds(seeds: &RangeInclusive<u64>) -> String {
     if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
-pub(crate) fn mebibytes(bytes: u64) -> String {
+pub fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }

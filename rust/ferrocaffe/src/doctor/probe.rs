@@ -1,6 +1,6 @@
 //! The child process, which does all that may crash or hang.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use ferrocaffe_cpu::InstructionSet;
@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::self_test::{self, Fit, Outcome, PRECISIONS, SelfTest, Variant};
 use super::{Finding, Options, describe_seeds, mebibytes};
-use crate::console;
 
 /// Sets the probe's lines apart from whatever a library prints.
 const MARK: &str = "ferrocaffe-probe ";
@@ -40,7 +39,7 @@ impl Message {
             Self::Done => Value::Null,
         };
         // A library may have left a line open.
-        console::print_output(&format!("\n{MARK}{json}\n"));
+        let _ = io::stdout().write_all(format!("\n{MARK}{json}\n").as_bytes());
     }
 
     pub fn parse(line: &str) -> Option<Self> {
@@ -61,7 +60,8 @@ fn report(finding: Finding) {
     Message::Finding(finding).send();
 }
 
-pub(crate) fn run(options: &Options) {
+/// Makes this process the probe.
+pub fn run(options: &Options) {
     // SAFETY: the pointer is to a temporary. A crash is an expected result here, not worth a core file.
     unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
     std::thread::spawn(|| {

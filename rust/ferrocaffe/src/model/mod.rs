@@ -5,20 +5,19 @@
 
 mod inputs;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
+use ferrocaffe_engine::shape::describe;
+use ferrocaffe_engine::{Device, Error, ErrorKind, Net, NetOptions, Precision, Result, Shape};
+use ferrocaffe_engine::{context, ensure, error, layers_in_state, output_names, settings};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, ParamSpec};
 use ferrocaffe_proto::weights::StoredLayer;
 use ferrocaffe_proto::{headroom, upgrade, weights};
 pub use inputs::ModelInput;
 use parking_lot::Mutex;
 
-use super::weights::distinct;
-use super::{Net, NetOptions, definition};
-use crate::layers::registry;
-use crate::shape::describe;
-use crate::{Device, Error, ErrorKind, Precision, Result, Shape, context, ensure, error, settings};
+use crate::definition::strip_weights;
 
 /// A decoded `.caffemodel`.
 pub struct WeightsFile {
@@ -148,10 +147,7 @@ impl Model {
             error.within(format_args!("with {}", given.join(" and ")))
         })?;
         // The files stay whole until all is loaded, in case memory runs out.
-        let load = |WeightsFile { source, layers }: &mut WeightsFile| {
-            let matches = net.match_stored(layers, source)?;
-            net.load_matches(matches, |record, position| layers[record].blobs[position].as_ref())
-        };
+        let load = |file: &mut WeightsFile| net.copy_stored(&mut file.layers, &file.source);
         let untouched = files.iter_mut().map(load).collect::<Result<_>>()?;
         *state = State::loaded(definition, net, untouched);
         Ok(())
@@ -193,35 +189,15 @@ impl State {
     }
 }
 
-/// Makes the large parameters of an upgraded definition start as zeros, which take neither time nor memory.
-pub fn strip_weights(definition: &mut NetParameter) {
-    for layer in &mut definition.layer {
-        layer.blobs.clear();
-        layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
-        layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);
-        layer.embed_param.iter_mut().for_each(|param| param.weight_filler = None);
-        layer.recurrent_param.iter_mut().for_each(|param| param.weight_filler = None);
-    }
-}
-
 /// The definition with only the layers of its state, checked as far as that needs no shapes, and its outputs.
 fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
     let _room = headroom::claim_for_net(definition, 5)?;
     let mut definition = definition.clone();
     upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
     let state = definition.state.clone().unwrap_or_default();
-    definition.layer = definition::filter(definition.layer, &state)?;
-    registry::constructors(&definition.layer)?;
-    let mut unread = BTreeSet::new();
-    // The values of any blobs are copied a second time.
-    let _room_for_values = headroom::claim_for_net(&definition, 0)?;
-    for layer in definition::insert_splits(definition.layer.clone(), &state)? {
-        for bottom in &layer.bottom {
-            unread.remove(bottom);
-        }
-        unread.extend(layer.top);
-    }
-    Ok((definition, unread.into_iter().collect()))
+    definition.layer = layers_in_state(definition.layer, &state)?;
+    let outputs = output_names(&definition)?;
+    Ok((definition, outputs))
 }
 
 fn copy_of(definition: &NetParameter) -> Result<NetParameter> {
@@ -230,7 +206,7 @@ fn copy_of(definition: &NetParameter) -> Result<NetParameter> {
 }
 
 fn check_fit(net: &Net, files: &mut [WeightsFile]) -> Result<()> {
-    files.iter_mut().try_for_each(|file| net.match_stored(&mut file.layers, &file.source).map(drop))
+    files.iter_mut().try_for_each(|file| net.check_stored(&mut file.layers, &file.source))
 }
 
 /// The built-in layers that will get no weights, as far as names and types tell before there is a net.
@@ -251,5 +227,7 @@ fn absent_from(files: &[WeightsFile], layers: &[LayerParameter]) -> Vec<String> 
         let shares = !layer.param.is_empty() && layer.param.iter().all(|spec| shared.contains(spec.name()));
         has_params && !shares && !stored.contains(layer.name())
     };
-    distinct(layers.iter().filter(is_absent).map(LayerParameter::name))
+    let mut seen = HashSet::new();
+    let names = layers.iter().filter(is_absent).map(LayerParameter::name);
+    names.filter(|name| seen.insert(*name)).map(str::to_owned).collect()
 }

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use ferrocaffe_engine::Shape;
 use ferrocaffe_proto::schema::{BlobShape, LayerParameter};
-
-use crate::Shape;
 
 /// An input of a [`super::Model`].
 #[derive(Clone, Debug)]
