@@ -10,8 +10,8 @@ use std::sync::Arc;
 use ferrocaffe_proto::schema::LayerParameter;
 
 use super::structure::Structure;
-use super::table::Table;
 use crate::ir::{BlobId, Slot};
+use crate::runtime::Alias;
 
 /// What a layer's tops share with its first bottom, or without one, with its first parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +32,6 @@ impl Sharing {
             _ => None,
         }
     }
-}
-
-/// A slot that takes the memory of another whenever its layer runs or is reshaped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Alias {
-    pub slot: Slot,
-    pub of: Slot,
 }
 
 /// The gradient of an alias that was read after an in-place layer had overwritten it.
@@ -162,9 +155,4 @@ fn groups(net: &Structure) -> HashMap<Slot, Arc<[Slot]>> {
     }
     let members: HashMap<Slot, Arc<[Slot]>> = members.into_iter().map(|(root, all)| (root, all.into())).collect();
     roots.into_iter().map(|(slot, root)| (slot, members[&root].clone())).collect()
-}
-
-/// The first slot of a group that has this slot's memory now. A user may have reshaped or re-pointed any of them.
-pub(super) fn present_home(group: &[Slot], slot: Slot, table: &Table) -> Slot {
-    group.iter().copied().find(|&other| table.is_shared(Alias { slot, of: other })).unwrap_or(slot)
 }

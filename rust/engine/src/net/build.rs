@@ -11,13 +11,13 @@ use ferrocaffe_proto::weights::StoredBlob;
 use parking_lot::Mutex;
 
 use super::aliasing::{self, MemoryUse, Sharing};
-use super::structure::{Body, NetBlob, NetLayer, Param, Structure, blame};
-use super::table::{Hidden, Table};
+use super::structure::{Body, NetBlob, NetLayer, Structure, blame};
 use super::{definition, lowering};
 use crate::layers::registry::{self, Constructor};
 use crate::layers::{DeclaredParam, HostIo, Logic, Setup};
+use crate::runtime::{Hidden, Table};
 use crate::shape::describe;
-use crate::{Blob, Result, ensure, error, filler};
+use crate::{Blob, Param, Result, ensure, error, filler};
 
 pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
     let _room = headroom::claim_for_net(definition, 5)?;

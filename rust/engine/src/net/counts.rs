@@ -1,9 +1,9 @@
 //! How many labels stand behind the values of an Accuracy layer.
 
 use super::Net;
-use super::table::Hidden;
 use crate::Result;
 use crate::layers::accuracy::WEIGHTS_IN_MEAN;
+use crate::runtime::Hidden;
 
 impl Net {
     /// The weight that each value of a blob has, after the latest pass, in a mean over passes. `None` if all are 1.

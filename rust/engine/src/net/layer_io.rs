@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use super::lowering::Lowering;
 use super::structure::NetLayer;
-use super::table::Hidden;
 use crate::ir::{BlobId, Builder, Slot, Var};
+use crate::runtime::Hidden;
 use crate::{Result, ensure};
 
 /// The blobs of one layer, as values of the graph.

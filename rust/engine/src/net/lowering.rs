@@ -2,119 +2,52 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ops::Range;
-use std::sync::Arc;
 
-use super::aliasing::{self, Alias};
 use super::layer_io::LayerIo;
 use super::structure::{Body, Structure};
-use super::table::{Hidden, Table};
-use crate::ir::{BlobId, Builder, Graph, Slot, Stage, ValueId, Var};
+use crate::ir::{BlobId, Builder, Slot, Stage, ValueId, Var};
+use crate::runtime::{Alias, AssumedMemory, Hidden, Lower, Lowered, Request, Table};
 use crate::shape::{self, Shape, describe};
-use crate::solver::{Rule, UpdateIo};
-use crate::{Result, ensure, error};
+use crate::update_rule::UpdateIo;
+use crate::{Param, Result, ensure, error};
 
-/// What one plan is to do.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Request {
-    pub forward: Range<usize>,
-    pub backward: Range<usize>,
-    /// The backward pass is a stage of its own, which the caller may never ask for.
-    pub deferred: bool,
-    pub update: Option<Rule>,
-    /// A later plan is sure to update the weights.
-    pub precedes_update: bool,
-}
-
-/// What a graph assumed about the memory of an alias.
-pub(super) enum AssumedMemory {
-    /// Its layer is not in the pass, and of its group this slot is the first to have its memory.
-    Home { slot: Slot, group: Arc<[Slot]>, home: Slot },
-    /// Whether the user has chosen its diff's memory.
-    ForeignDiff(BlobId, bool),
-}
-
-impl AssumedMemory {
-    fn holds(&self, table: &Table) -> bool {
-        match self {
-            Self::Home { slot, group, home } => aliasing::present_home(group, *slot, table) == *home,
-            Self::ForeignDiff(id, is_foreign) => table.blob(*id).has_foreign_diff() == *is_foreign,
-        }
-    }
-}
-
-/// A request as a graph, and what it assumed about the blobs.
-pub(super) struct Lowered {
-    /// Its outputs are every slot that Caffe would have written.
-    pub graph: Graph,
-    /// The shapes that it read.
-    pub assumed_shapes: Vec<(BlobId, Shape)>,
-    /// For each diff that it read, whether it was known to be zeros.
-    pub assumed_zeros: Vec<(BlobId, bool)>,
-    pub assumed_memory: Vec<AssumedMemory>,
-    /// The shapes that it gives, by ascending blob.
-    pub new_shapes: Vec<(BlobId, Shape)>,
-    /// The memory that it shares once those shapes are given, in this order.
-    pub new_aliases: Vec<Alias>,
-    /// For each alias that it touches, the slot that stands for it in the graph.
-    pub homes: HashMap<Slot, Slot>,
-    /// Slots that a later pass will read.
-    pub carried: HashSet<Slot>,
-    pub draws_random: bool,
-}
-
-impl Lowered {
-    pub fn new(net: &Structure, table: &mut Table, request: &Request) -> Result<Self> {
+impl Lower for Structure {
+    fn lower(&self, table: &mut Table, request: &Request) -> Result<Lowered> {
         if request.forward.is_empty() {
-            for index in request.backward.clone().filter(|&index| net.layers[index].needs_backward) {
-                check_unchanged(net, table, index).map_err(|error| net.layers[index].blame(error))?;
+            for index in request.backward.clone().filter(|&index| self.layers[index].needs_backward) {
+                check_unchanged(self, table, index).map_err(|error| self.layers[index].blame(error))?;
             }
         }
         let builder = Builder::default();
-        let lowering = Lowering::new(&builder, net, table, !request.deferred);
+        let lowering = Lowering::new(&builder, self, table, !request.deferred);
         let mut loss = None;
         for index in request.forward.clone() {
-            lowering.forward(index).map_err(|error| net.layers[index].blame(error))?;
+            lowering.forward(index).map_err(|error| self.layers[index].blame(error))?;
             loss = lowering.add_losses(index, loss);
         }
         if let Some(loss) = loss {
             builder.output(Slot::Loss, loss, Stage::Main);
         }
         let stage = if request.deferred { Stage::Deferred } else { Stage::Main };
-        for index in request.backward.clone().rev().filter(|&index| net.layers[index].needs_backward) {
-            lowering.backward(index, stage).map_err(|error| net.layers[index].blame(error))?;
+        for index in request.backward.clone().rev().filter(|&index| self.layers[index].needs_backward) {
+            lowering.backward(index, stage).map_err(|error| self.layers[index].blame(error))?;
         }
         if let Some(rule) = &request.update {
             builder.enter("(update)".into(), stage);
-            rule.lower(&net.params, &lowering);
+            rule.lower(&self.params, &lowering);
         }
         lowering.finish()
     }
 
-    /// Whether the blobs are still as this graph assumed.
-    pub fn applies(&self, table: &Table) -> bool {
-        self.applies_given(self.assumed_shapes.iter(), table)
+    fn always_stored(&self) -> impl Iterator<Item = Slot> {
+        let params = self.params.iter().flat_map(|param| [Slot::Data(param.id), Slot::Diff(param.id)]);
+        let outputs = self.outputs.iter().map(|&blob| Slot::Data(self.blobs[blob].id));
+        let forced = self.inputs.iter().filter(|_| self.force_backward).map(|&blob| Slot::Diff(self.blobs[blob].id));
+        params.chain(outputs).chain(forced).chain([Slot::Loss])
     }
 
-    /// As [`Lowered::applies`], if only these of the assumed shapes are in doubt.
-    pub fn applies_given<'a>(&self, mut shapes: impl Iterator<Item = &'a (BlobId, Shape)>, table: &Table) -> bool {
-        shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
-            && self.assumed_zeros.iter().all(|&(id, zeros)| table.blob(id).diff().is_zeros() == zeros)
-            && self.assumed_memory.iter().all(|assumed| assumed.holds(table))
-    }
-
-    /// Whether the aliases are as the pass leaves them.
-    pub fn aliases_hold(&self, table: &Table) -> bool {
-        self.new_aliases.iter().all(|&alias| table.is_shared(alias))
-    }
-
-    pub fn apply_aliases(&self, table: &Table) -> Result<()> {
-        self.new_aliases.iter().try_for_each(|&alias| table.share(alias))
-    }
-
-    pub fn apply_shapes(&self, table: &Table) -> Result<()> {
-        self.new_shapes.iter().try_for_each(|(id, shape)| table.reshape(*id, shape))?;
-        self.apply_aliases(table)
+    fn params(&self) -> &[Param] {
+        &self.params
     }
 }
 
@@ -239,7 +172,7 @@ impl<'g> Lowering<'g> {
         let Some(group) = self.net.alias_groups.get(&slot) else { return slot };
         let state = &mut *self.state.borrow_mut();
         *state.homes.entry(slot).or_insert_with(|| {
-            let home = aliasing::present_home(group, slot, state.table);
+            let home = state.table.present_home(group, slot);
             state.assumed_memory.push(AssumedMemory::Home { slot, group: group.clone(), home });
             home
         })

@@ -2,21 +2,13 @@
 
 mod aliasing;
 mod build;
-mod checkpoints;
-mod compiled;
 mod counts;
 mod debug;
 mod definition;
-mod dropped;
-mod executable;
-mod genealogy;
 mod layer_io;
 mod lowering;
-mod replay;
-mod runner;
-mod steady;
+mod pass;
 mod structure;
-mod table;
 mod untrained;
 mod weights;
 
@@ -27,19 +19,18 @@ use std::sync::atomic::AtomicBool;
 pub use definition::{filter as layers_in_state, needed_for as layers_needed_for, output_names};
 use ferrocaffe_proto::schema::{NetParameter, Phase};
 pub use layer_io::LayerIo;
-pub(crate) use runner::Update;
-use runner::{Placement, Runner};
+pub(crate) use pass::Update;
 use structure::Structure;
-pub use structure::{NetBlob, NetLayer, Param};
-use table::Hidden;
+pub use structure::{NetBlob, NetLayer};
 
 use crate::exclusive::Exclusive;
 use crate::ir::BlobId;
 use crate::plan::Plan;
 use crate::random::Rng;
+use crate::runtime::{Hidden, Placement, Runner};
 use crate::shape::describe;
-use crate::solver::Rule;
-use crate::{Backend, Blob, Device, Precision, Result, context, ensure};
+use crate::update_rule::Rule;
+use crate::{Backend, Blob, Device, Param, Precision, Result, context, ensure};
 
 /// Where and how a net runs.
 #[derive(Clone, Default)]
@@ -71,7 +62,9 @@ impl Net {
             (None, None) => Placement::FollowsThread,
         };
         let (structure, table) = build::build(definition)?;
-        let runner = Exclusive::new("net", Runner::new(&structure, table, placement, options.precision)?);
+        let mut runner = Runner::new(table, structure.layers.len(), placement, options.precision)?;
+        runner.expects_backward = structure.phase == Phase::Train || structure.force_backward;
+        let runner = Exclusive::new("net", runner);
         Ok(Self(Arc::new(Inner { structure, runner, debug_info: definition.debug_info().into() })))
     }
 
@@ -284,7 +277,7 @@ impl Net {
             if let Update::Fused { rate, .. } = update {
                 runner.table.set_hidden(Hidden::LearningRate, &[rate])?;
             }
-            runner.run(&self.0.structure, forward, backward, update)
+            pass::run(&self.0.structure, runner, forward, backward, update)
         })
     }
 

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use ferrocaffe_proto::schema::{LayerParameter, Phase};
 use parking_lot::Mutex;
@@ -11,7 +10,7 @@ use parking_lot::Mutex;
 use super::aliasing::MemoryUse;
 use crate::ir::{BlobId, Slot};
 use crate::layers::{HostIo, HostLayer, Layer};
-use crate::{Blob, Error, Result, Shape, error};
+use crate::{Blob, Error, Param, Result, Shape, error};
 
 /// A named blob of a net.
 #[derive(Clone, Debug)]
@@ -22,21 +21,6 @@ pub struct NetBlob {
     /// The index of the first blob with this one's data, which is its own unless a layer such as Split made it.
     pub root: usize,
     pub(super) id: BlobId,
-}
-
-/// A parameter that a solver updates. One that several layers share appears once.
-#[derive(Clone, Debug)]
-pub struct Param {
-    pub blob: Blob,
-    pub lr_mult: f32,
-    pub decay_mult: f32,
-    /// The index of the layer that owns it.
-    pub layer: usize,
-    /// Its index among that layer's parameters.
-    pub position: usize,
-    pub(crate) id: BlobId,
-    /// It has had no stored values, and its filler is random or absent.
-    pub(super) lacks_weights: Arc<AtomicBool>,
 }
 
 pub(super) enum Body {

@@ -1,20 +1,8 @@
 //! Keeps predictions from coming out of layers that got no weights.
 
-use std::sync::atomic::Ordering;
-
 use super::weights::distinct;
-use super::{Net, NetLayer, Param};
-use crate::{Result, error};
-
-impl Param {
-    pub(super) fn lacks_weights(&self) -> bool {
-        self.lacks_weights.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn set_lacks_weights(&self, lacks: bool) {
-        self.lacks_weights.store(lacks, Ordering::Relaxed);
-    }
-}
+use super::{Net, NetLayer};
+use crate::{Param, Result, error};
 
 impl Net {
     /// Fails if any of these blobs, indices into [`Net::blobs`], depends on a parameter that neither a weights file

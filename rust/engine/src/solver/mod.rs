@@ -5,7 +5,6 @@ mod data_parallel;
 mod means;
 mod nets;
 mod report;
-mod rule;
 mod schedule;
 mod snapshot;
 
@@ -21,13 +20,13 @@ pub use means::Means;
 use parking_lot::{Mutex, ReentrantMutex};
 use report::Meter;
 pub use report::{Action, Observer, Progress, Score, TestResult, scores};
-pub use rule::Algorithm;
-pub(crate) use rule::{Rule, UpdateIo};
 pub use snapshot::SnapshotFiles;
 
 use crate::ir::BlobId;
 use crate::net::Update;
 use crate::random::Rng;
+pub use crate::update_rule::Algorithm;
+use crate::update_rule::Rule;
 use crate::{Blob, Net, NetOptions, Result, context, ensure, error, six_digits};
 
 /// A handle to a solver. Clones are the same solver; any thread may use them, and calls take turns.

@@ -5,8 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::aliasing::Alias;
-use super::dropped::LatestPass;
+use super::replay::LatestPass;
 use crate::ir::{BlobId, Slot};
 use crate::{Blob, Result, Storage, error};
 
@@ -30,13 +29,20 @@ pub(crate) enum Hidden {
     LearningRate,
 }
 
+/// A slot that takes the memory of another whenever its layer runs or is reshaped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Alias {
+    pub slot: Slot,
+    pub of: Slot,
+}
+
 #[derive(Default)]
 pub(crate) struct Table {
     blobs: Vec<Blob>,
     /// The loss weight that each blob's diff is filled with, if any.
     loss_weights: Vec<f32>,
     hidden: HashMap<Hidden, BlobId>,
-    /// Those that dropped values still come from.
+    /// The passes that dropped values still refer to.
     passes: Mutex<Vec<Weak<LatestPass>>>,
 }
 
@@ -81,6 +87,11 @@ impl Table {
     pub(super) fn is_shared(&self, alias: Alias) -> bool {
         let (Ok(own), Ok(other)) = (self.storage(alias.slot), self.storage(alias.of)) else { return false };
         own.is_same(&other) && own.len() == other.len()
+    }
+
+    /// The first slot of a group that has this slot's memory now. A user may have reshaped or re-pointed any of them.
+    pub fn present_home(&self, group: &[Slot], slot: Slot) -> Slot {
+        group.iter().copied().find(|&other| self.is_shared(Alias { slot, of: other })).unwrap_or(slot)
     }
 
     pub(super) fn share(&self, alias: Alias) -> Result<()> {

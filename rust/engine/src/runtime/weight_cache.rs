@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use super::executable::{Executable, Machine, StableSlots};
-use super::lowering::Lowered;
+use super::executable::{DeviceSession, Executable, StableSlots};
+use super::lowered::Lowered;
 use super::table::Table;
 use crate::Result;
 use crate::ir::{BlobId, Slot};
@@ -16,7 +16,7 @@ pub(super) struct Weights {
     pub origins: Arc<Vec<(Slot, Arc<Snapshot>)>>,
 }
 
-pub(super) struct Steady {
+pub(super) struct WeightCache {
     /// The blobs whose data the pass reads as weights and does not write, in ascending order.
     blobs: Vec<BlobId>,
     /// Where the other blobs are among the assumed shapes.
@@ -26,7 +26,7 @@ pub(super) struct Steady {
     memo: Option<Arc<Memo<Weights>>>,
 }
 
-impl Steady {
+impl WeightCache {
     pub fn new(lowered: &Lowered, executable: &Executable) -> Self {
         let (graph, plan) = (&lowered.graph, &executable.plan);
         let is_stable = graph.stable_sources();
@@ -68,7 +68,7 @@ impl Steady {
         (lowered, executable): (&Lowered, &Executable),
         recorded: &[Slot],
         table: &Table,
-        machine: &Machine,
+        session: &DeviceSession,
     ) -> Result<Arc<Weights>> {
         if let Some(weights) = self.remembered() {
             return Ok(weights);
@@ -83,7 +83,7 @@ impl Steady {
                 memo.alert();
             }
         }
-        let slots = executable.bind_stable(machine, &|slot| table.storage(slot))?;
+        let slots = executable.bind_stable(session, &|slot| table.storage(slot))?;
         self.were_unchanged = executable.last_ran_on(&slots);
         let origin = |&slot: &Slot| Ok((slot, table.storage(slot)?.snapshot()?));
         let weights =

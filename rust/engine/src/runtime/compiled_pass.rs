@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use super::checkpoints;
 use super::dropped::Dropped;
-use super::executable::{Executable, Machine, StableSlots};
-use super::lowering::{Lowered, Request};
+use super::executable::{DeviceSession, Executable, StableSlots};
+use super::lowered::{Lower, Lowered, Request};
 use super::replay::{Origins, Replay, subgraph};
-use super::steady::Steady;
-use super::structure::Structure;
 use super::table::Table;
+use super::weight_cache::WeightCache;
 use crate::Result;
 use crate::ir::claim_for_nodes;
 use crate::ir::{Graph, IndexRange, Op, Slot, Stage};
@@ -32,7 +31,7 @@ struct Effects {
     checkpoints: Vec<Slot>,
 }
 
-pub(super) struct Compiled {
+pub(super) struct CompiledPass {
     pub request: Request,
     pub lowered: Lowered,
     pub executable: Executable,
@@ -41,21 +40,21 @@ pub(super) struct Compiled {
     host_checks: Vec<HostCheck>,
     /// Of the main and the deferred stage.
     effects: [Effects; 2],
-    steady: Steady,
+    weight_cache: WeightCache,
     /// The weights that a later replay of either stage would need.
     recorded_weights: Vec<Slot>,
 }
 
 /// What a forward pass leaves for its deferred backward pass.
-pub(super) struct Handover {
+pub(crate) struct Handover {
     origins: Origins,
     /// Every data slot that the forward pass read or wrote, with its version afterwards.
     versions: Vec<(Slot, u64)>,
 }
 
-impl Compiled {
-    pub fn new(net: &Structure, table: &mut Table, machine: &mut Machine, request: &Request) -> Result<Self> {
-        let mut lowered = Lowered::new(net, table, request)?;
+impl CompiledPass {
+    pub fn new(net: &impl Lower, table: &mut Table, session: &mut DeviceSession, request: &Request) -> Result<Self> {
+        let mut lowered = net.lower(table, request)?;
         let room_for_copies = claim_for_nodes(3 * lowered.graph.values.len())?;
         prune(&mut lowered.graph);
         let host_checks = take_host_checks(&mut lowered.graph);
@@ -63,7 +62,7 @@ impl Compiled {
 
         let sources: HashSet<Slot> = graph.sources.iter().map(|source| source.slot).collect();
         let always: HashSet<Slot> =
-            always_stored(net).map(|slot| lowered.homes.get(&slot).copied().unwrap_or(slot)).collect();
+            net.always_stored().map(|slot| lowered.homes.get(&slot).copied().unwrap_or(slot)).collect();
         let is_stored = |slot: Slot| {
             always.contains(&slot)
                 || sources.contains(&slot)
@@ -76,7 +75,7 @@ impl Compiled {
             .map(|stage| subgraph(graph, |slot, at| at == stage && !stored.contains(&slot)));
         let mut checkpoints = Vec::new();
         if request.update.is_some() || request.precedes_update {
-            let updated = net.params.iter().map(|param| Slot::Data(param.id)).collect();
+            let updated = net.params().iter().map(|param| Slot::Data(param.id)).collect();
             checkpoints = checkpoints::add(&mut lowered, &mut main, &updated, table);
         }
         let kept: HashSet<Slot> = checkpoints.iter().copied().collect();
@@ -86,14 +85,14 @@ impl Compiled {
         let mut planned = graph.clone();
         planned.outputs.retain(|output| stored.contains(&output.slot));
         drop(room_for_copies);
-        let executable = machine.compile(planned)?;
+        let executable = session.compile(planned)?;
         let _room = claim_for_nodes(lowered.graph.values.len())?;
-        let steady = Steady::new(&lowered, &executable);
+        let weight_cache = WeightCache::new(&lowered, &executable);
         // The forward pass records the data for both stages, since it may overwrite some.
         let (data, diffs): (Vec<Slot>, Vec<Slot>) =
             deferred.sources.iter().map(|source| source.slot).partition(is_data);
         let needed = main.sources.iter().map(|source| source.slot).filter(|slot| !kept.contains(slot));
-        let (recorded_weights, others) = needed.chain(data).partition(|&slot| steady.covers(slot));
+        let (recorded_weights, others) = needed.chain(data).partition(|&slot| weight_cache.covers(slot));
         let effects = [
             Effects { dropped: Dropped::new(&lowered, Stage::Main, main), recorded: others, checkpoints },
             Effects {
@@ -106,7 +105,7 @@ impl Compiled {
             request: request.clone(),
             checks_while_running: graph.nodes.iter().any(|node| matches!(node.op, Op::CheckIndices(_))),
             executable,
-            steady,
+            weight_cache,
             recorded_weights,
             lowered,
             host_checks,
@@ -116,7 +115,7 @@ impl Compiled {
 
     /// Whether the blobs are still as the plan assumed.
     pub fn applies(&self, table: &Table) -> bool {
-        self.steady.applies(&self.lowered, table)
+        self.weight_cache.applies(&self.lowered, table)
     }
 
     /// Whether someone has since asked for a value that this plan drops.
@@ -138,7 +137,7 @@ impl Compiled {
     }
 
     /// Runs the main stage. Returns the loss, and what a deferred stage will need if there is one.
-    pub fn run(&mut self, table: &Table, machine: &mut Machine) -> Result<(f32, Option<Handover>)> {
+    pub fn run(&mut self, table: &Table, session: &mut DeviceSession) -> Result<(f32, Option<Handover>)> {
         for check in &mut self.host_checks {
             let labels = table.storage(check.slot)?;
             let version = Some(labels.version());
@@ -148,9 +147,10 @@ impl Compiled {
             }
         }
         self.begin(table, Stage::Main)?;
-        let weights = self.steady.weights((&self.lowered, &self.executable), &self.recorded_weights, table, machine)?;
+        let weights =
+            self.weight_cache.weights((&self.lowered, &self.executable), &self.recorded_weights, table, session)?;
         let origins = Origins { weights: weights.origins.clone(), others: Vec::new() };
-        let (loss, origins) = self.run_stage(table, machine, Stage::Main, &weights.slots, origins)?;
+        let (loss, origins) = self.run_stage(table, session, Stage::Main, &weights.slots, origins)?;
         if !self.request.deferred {
             return Ok((loss, None));
         }
@@ -161,11 +161,11 @@ impl Compiled {
     }
 
     /// Runs the deferred stage.
-    pub fn resume(&mut self, table: &Table, machine: &mut Machine, mut handover: Handover) -> Result<()> {
+    pub fn resume(&mut self, table: &Table, session: &mut DeviceSession, mut handover: Handover) -> Result<()> {
         handover.origins.others.retain(|(slot, _)| is_data(slot));
         self.begin(table, Stage::Deferred)?;
-        let stable = self.executable.bind_stable(machine, &|slot| table.storage(slot))?;
-        self.run_stage(table, machine, Stage::Deferred, &stable, handover.origins).map(drop)
+        let stable = self.executable.bind_stable(session, &|slot| table.storage(slot))?;
+        self.run_stage(table, session, Stage::Deferred, &stable, handover.origins).map(drop)
     }
 
     fn begin(&self, table: &Table, stage: Stage) -> Result<()> {
@@ -175,7 +175,7 @@ impl Compiled {
     fn run_stage(
         &mut self,
         table: &Table,
-        machine: &mut Machine,
+        session: &mut DeviceSession,
         stage: Stage,
         stable: &StableSlots,
         mut origins: Origins,
@@ -188,15 +188,15 @@ impl Compiled {
             Ok(())
         };
         let storage_of = |slot| table.storage(slot);
-        let loss = self.executable.run(machine, stage, stable, &storage_of, &mut || record(&effects.recorded))?;
+        let loss = self.executable.run(session, stage, stable, &storage_of, &mut || record(&effects.recorded))?;
         record(&effects.checkpoints)?;
 
         if !effects.dropped.graph.outputs.is_empty() {
             let replay = Replay {
                 graph: effects.dropped.graph.clone(),
                 origins: origins.clone(),
-                backend: machine.backend.clone(),
-                precision: machine.precision,
+                backend: session.backend.clone(),
+                precision: session.precision,
                 results: Default::default(),
             };
             effects.dropped.after_pass(&self.lowered, table, replay)?;
@@ -207,14 +207,6 @@ impl Compiled {
 
 fn is_data(slot: &Slot) -> bool {
     matches!(slot, Slot::Data(_))
-}
-
-/// What users are sure to read: the outputs, the parameters, and the gradients that they forced.
-fn always_stored(net: &Structure) -> impl Iterator<Item = Slot> {
-    let params = net.params.iter().flat_map(|param| [Slot::Data(param.id), Slot::Diff(param.id)]);
-    let outputs = net.outputs.iter().map(|&blob| Slot::Data(net.blobs[blob].id));
-    let forced = net.inputs.iter().filter(|_| net.force_backward).map(|&blob| Slot::Diff(net.blobs[blob].id));
-    params.chain(outputs).chain(forced).chain([Slot::Loss])
 }
 
 /// Takes the checks of indices that exist before the pass out of the graph.

@@ -3,8 +3,7 @@
 use ferrocaffe_proto::schema::SolverParameter;
 
 use crate::ir::{BlobId, Slot, Var};
-use crate::net::Param;
-use crate::{Result, ensure, error};
+use crate::{Param, Result, ensure, error};
 
 /// Caffe's solver types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,14 +32,14 @@ impl Algorithm {
         }
     }
 
-    pub(super) fn named(name: &str) -> Result<Self> {
+    pub(crate) fn named(name: &str) -> Result<Self> {
         let unknown =
             || error!(Definition, "unknown solver type '{name}'; there are {}", Self::ALL.map(Self::name).join(", "));
         Self::ALL.into_iter().find(|algorithm| algorithm.name() == name).ok_or_else(unknown)
     }
 
     /// How many blobs of history it keeps for each parameter.
-    pub(super) fn histories(self) -> usize {
+    pub(crate) fn histories(self) -> usize {
         if matches!(self, Self::AdaDelta | Self::Adam) { 2 } else { 1 }
     }
 }

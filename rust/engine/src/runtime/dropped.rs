@@ -5,39 +5,12 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
-use super::lowering::Lowered;
-use super::replay::Replay;
+use super::lowered::Lowered;
+use super::replay::{LatestPass, Replay};
 use super::table::Table;
+use crate::Result;
 use crate::ir::{BlobId, Graph, Slot, Stage};
-use crate::memory::{Memo, Recompute, Snapshot, Watcher};
-use crate::{Result, error};
-
-/// Where dropped values come from. With no pass they are zeros.
-pub(super) struct LatestPass {
-    graph: Arc<Graph>,
-    replay: Mutex<Option<Arc<Replay>>>,
-}
-
-impl LatestPass {
-    /// Lets go of the pass, and so of the inputs that only it still needed.
-    pub fn forget(&self) {
-        *self.replay.lock() = None;
-    }
-}
-
-impl Recompute for LatestPass {
-    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
-        let replay = self.replay.lock().clone();
-        if let Some(replay) = replay {
-            return replay.value(slot);
-        }
-        let output = self.graph.outputs.iter().find(|output| output.slot == slot);
-        let output = output.ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))?;
-        crate::Storage::new(self.graph.values[output.value].count()).snapshot()
-    }
-}
+use crate::memory::{Memo, Watcher};
 
 pub(super) struct Dropped {
     /// Its outputs are the dropped slots.

@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::lowering::Lowered;
+use super::lowered::Lowered;
 use super::table::{Hidden, Table};
 use crate::ir::{Graph, Node, Op, Output, Slot, Source, Stage, Term, ValueId};
 use crate::plan::prune;

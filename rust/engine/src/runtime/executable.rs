@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrocaffe_proto::headroom;
 
-use super::genealogy::Genealogy;
+use super::lineage::LineageTracer;
 use crate::ir::{Graph, Slot, Stage};
 use crate::memory::{Buffer, Derived, DeviceMemory, Fingerprint, Lineage, Place, Use};
 use crate::plan::{Location, Plan, SlotUse};
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A session, with the one arena that all its plans share.
-pub(super) struct Machine {
+pub(super) struct DeviceSession {
     pub backend: Arc<dyn Backend>,
     pub precision: Precision,
     memory: Option<Arc<dyn DeviceMemory>>,
@@ -21,7 +21,7 @@ pub(super) struct Machine {
     arena: Option<Buffer>,
 }
 
-impl Machine {
+impl DeviceSession {
     pub fn open(backend: Arc<dyn Backend>, precision: Precision) -> Result<Self> {
         Ok(Self { memory: backend.memory(), session: backend.open(precision)?, arena: None, backend, precision })
     }
@@ -42,7 +42,7 @@ impl Machine {
         let lent = plan.slots.iter().zip(&stable).map(is_lent).collect();
         let executor = Fingerprint::of((Arc::as_ptr(&self.backend).addr(), self.precision));
         let constants = Constants {
-            genealogy: Genealogy::new(&plan, executor),
+            tracer: LineageTracer::new(&plan, executor),
             sources: None,
             lineage: Lineage::default(),
             claim: Derived::default(),
@@ -73,7 +73,7 @@ pub(super) struct Executable {
 
 /// The results of the set-up stage, which all plans that would compute the same ones share.
 struct Constants {
-    genealogy: Genealogy,
+    tracer: LineageTracer,
     /// The lineages of the slots in the latest main stage, and what follows from them for the constants.
     sources: Option<Vec<Lineage>>,
     lineage: Lineage,
@@ -100,7 +100,7 @@ impl Constants {
         let is_first = self.sources.is_none();
         if self.sources.as_deref() != Some(sources) {
             let _room = headroom::claim(4 * plan.values.len() * size_of::<Lineage>(), 4)?;
-            let (values, lineage) = self.genealogy.trace(sources.to_vec());
+            let (values, lineage) = self.tracer.trace(sources.to_vec());
             program.note_lineages(&values);
             (self.sources, self.lineage) = (Some(sources.to_vec()), lineage);
         }
@@ -132,7 +132,7 @@ fn storage_for(used: &SlotUse, storage_of: StorageOf<'_>) -> Result<Storage> {
 }
 
 impl Executable {
-    pub fn bind_stable(&self, machine: &Machine, storage_of: StorageOf<'_>) -> Result<StableSlots> {
+    pub fn bind_stable(&self, session: &DeviceSession, storage_of: StorageOf<'_>) -> Result<StableSlots> {
         let (mut addresses, mut lineages) = (vec![0; self.stable.len()], vec![Lineage::default(); self.stable.len()]);
         let mut buffers = Vec::new();
         for (index, used) in self.plan.slots.iter().enumerate().filter(|&(index, _)| self.stable[index]) {
@@ -141,7 +141,7 @@ impl Executable {
             if self.lent[index] {
                 continue;
             }
-            let buffer = storage.acquire(machine.memory.as_ref(), Use::Read)?;
+            let buffer = storage.acquire(session.memory.as_ref(), Use::Read)?;
             addresses[index] = buffer.address();
             buffers.push(buffer);
         }
@@ -157,15 +157,15 @@ impl Executable {
     /// nothing has been overwritten.
     pub fn run(
         &mut self,
-        machine: &mut Machine,
+        session: &mut DeviceSession,
         stage: Stage,
         stable: &StableSlots,
         storage_of: StorageOf<'_>,
         before_writing: &mut dyn FnMut() -> Result<()>,
     ) -> Result<f32> {
-        let arena = machine.reserve(&self.plan)?.address();
+        let arena = session.reserve(&self.plan)?.address();
         let mut bindings = Bindings { slots: stable.addresses.clone(), arena, constants: 0 };
-        let place = machine.memory.as_ref();
+        let place = session.memory.as_ref();
         // Held for the same reason as those of the stable slots.
         let mut buffers = Vec::new();
         let mut written = Vec::new();

@@ -7,7 +7,7 @@ use crate::memory::{Fingerprint, Lineage};
 use crate::plan::{Location, Plan};
 
 /// Lineages are kept in a list of those of the plan's slots, and then those of the set-up stage's results.
-pub(super) struct Genealogy {
+pub(super) struct LineageTracer {
     /// For each result, all about its step but the operands, and where those are in the list.
     results: Vec<(Fingerprint, Vec<usize>)>,
     /// Where in the list each stable value is that a later stage reads.
@@ -17,7 +17,7 @@ pub(super) struct Genealogy {
     values: usize,
 }
 
-impl Genealogy {
+impl LineageTracer {
     /// `executor` stands for whatever runs the plan, since another may round differently.
     pub fn new(plan: &Plan, executor: Fingerprint) -> Self {
         // A value that is another under a new shape is known only by its location.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::executable::Machine;
+use super::executable::DeviceSession;
 use crate::ir::{Graph, Op, Slot, Stage};
-use crate::memory::Snapshot;
+use crate::memory::{Recompute, Snapshot};
 use crate::plan::prune;
 use crate::{Backend, Precision, Result, Storage, error, ir::claim_for_nodes};
 
@@ -61,10 +61,35 @@ impl Replay {
         let storage_of =
             |slot| storages.get(&slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} was not recorded"));
 
-        let mut machine = Machine::open(self.backend.clone(), self.precision)?;
-        let mut executable = machine.compile(graph)?;
-        let stable = executable.bind_stable(&machine, &storage_of)?;
-        executable.run(&mut machine, Stage::Main, &stable, &storage_of, &mut || Ok(()))?;
+        let mut session = DeviceSession::open(self.backend.clone(), self.precision)?;
+        let mut executable = session.compile(graph)?;
+        let stable = executable.bind_stable(&session, &storage_of)?;
+        executable.run(&mut session, Stage::Main, &stable, &storage_of, &mut || Ok(()))?;
         outputs.into_iter().map(|slot| Ok((slot, storage_of(slot)?.snapshot()?))).collect()
+    }
+}
+
+/// Where dropped values come from. With no pass they are zeros.
+pub(super) struct LatestPass {
+    pub graph: Arc<Graph>,
+    pub replay: Mutex<Option<Arc<Replay>>>,
+}
+
+impl LatestPass {
+    /// Lets go of the pass, and so of the inputs that only it still needed.
+    pub fn forget(&self) {
+        *self.replay.lock() = None;
+    }
+}
+
+impl Recompute for LatestPass {
+    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
+        let replay = self.replay.lock().clone();
+        if let Some(replay) = replay {
+            return replay.value(slot);
+        }
+        let output = self.graph.outputs.iter().find(|output| output.slot == slot);
+        let output = output.ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))?;
+        Storage::new(self.graph.values[output.value].count()).snapshot()
     }
 }

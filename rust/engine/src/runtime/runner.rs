@@ -1,0 +1,187 @@
+//! Runs a net's passes: picks the device, and finds each request's plan in a cache or compiles it.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use super::compiled_pass::{CompiledPass, Handover};
+use super::executable::DeviceSession;
+use super::lowered::{Lower, Request};
+use super::table::{Hidden, Table};
+use crate::plan::Plan;
+use crate::random::{self, Rng};
+use crate::{Backend, Device, Precision, Result, context, error, settings};
+
+/// How many plans, for different shapes, one kind of pass keeps.
+const PLANS_PER_PASS: usize = 8;
+
+/// Where a net runs.
+#[derive(Clone)]
+pub(crate) enum Placement {
+    /// Wherever the calling thread's mode says.
+    FollowsThread,
+    Fixed(Arc<dyn Backend>),
+}
+
+/// The key of the plan cache.
+#[derive(PartialEq, Eq, Hash)]
+struct PassKind {
+    forward: Range<usize>,
+    backward: Range<usize>,
+    deferred: bool,
+    updates: bool,
+}
+
+impl PassKind {
+    fn of(request: &Request) -> Self {
+        Self {
+            forward: request.forward.clone(),
+            backward: request.backward.clone(),
+            deferred: request.deferred,
+            updates: request.update.is_some(),
+        }
+    }
+}
+
+pub(crate) struct Runner {
+    pub table: Table,
+    /// A solver's own random state. Without one, random layers draw from the calling thread's.
+    pub rng: Option<Rng>,
+    /// Whether a forward pass is likely to be followed by a backward pass.
+    pub expects_backward: bool,
+    placement: Placement,
+    precision: Option<Precision>,
+    /// For each kind of pass, the most recently used plan first.
+    plans: HashMap<PassKind, Vec<CompiledPass>>,
+    /// With more kinds than this, the cache starts afresh.
+    max_kinds: usize,
+    /// The device that was asked for, and what runs there.
+    session: Option<(Device, DeviceSession)>,
+    latest_plan: Option<Arc<Plan>>,
+    /// Set if the latest pass was a forward pass whose backward stage can still run.
+    handover: Option<Handover>,
+}
+
+impl Runner {
+    pub fn new(table: Table, layers: usize, placement: Placement, precision: Option<Precision>) -> Result<Self> {
+        Ok(Self {
+            table,
+            rng: None,
+            expects_backward: false,
+            placement,
+            precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
+            plans: HashMap::new(),
+            // Room for each layer alone in both directions, as timing needs, but not for every range.
+            max_kinds: 2 * layers + 16,
+            session: None,
+            latest_plan: None,
+            handover: None,
+        })
+    }
+
+    fn requested_device(&self) -> Device {
+        match &self.placement {
+            Placement::FollowsThread => context::device(),
+            Placement::Fixed(backend) => backend.device(),
+        }
+    }
+
+    /// The backend and precision of a pass that this thread would start now.
+    pub fn destination(&self) -> Result<(Arc<dyn Backend>, Precision)> {
+        let backend = match (&self.placement, &self.session) {
+            (_, Some((device, session))) if *device == self.requested_device() => session.backend.clone(),
+            (Placement::FollowsThread, _) => context::backend_or_fallback(context::device())?,
+            (Placement::Fixed(backend), _) => backend.clone(),
+        };
+        let precision = backend.precision(self.precision);
+        Ok((backend, precision))
+    }
+
+    pub fn latest_plan(&self) -> Option<Arc<Plan>> {
+        self.latest_plan.clone()
+    }
+
+    pub fn forget_plans(&mut self) {
+        self.handover = None;
+        self.plans.clear();
+    }
+
+    fn move_to_requested_device(&mut self) -> Result<()> {
+        let requested = self.requested_device();
+        if self.session.as_ref().is_none_or(|(device, _)| *device != requested) {
+            let (backend, precision) = self.destination()?;
+            self.handover = None;
+            self.session = None;
+            self.plans.clear();
+            announce(&*backend, precision);
+            self.session = Some((requested, DeviceSession::open(backend, precision)?));
+        }
+        Ok(())
+    }
+
+    /// Begins a pass on the requested device. Returns what the pass before left for its deferred stage, if anything.
+    pub fn begin(&mut self) -> Result<Option<Handover>> {
+        self.move_to_requested_device()?;
+        Ok(self.handover.take())
+    }
+
+    /// Runs the deferred stage of the latest pass, unless a blob has changed since. Returns whether it did.
+    pub fn try_to_resume(&mut self, request: &Request, handover: Handover) -> Result<bool> {
+        let latest = self.plans.get_mut(&PassKind::of(request)).and_then(|plans| plans.first_mut());
+        match (latest, &mut self.session) {
+            (Some(compiled), Some((_, session))) if compiled.can_resume(&self.table, &handover) => {
+                compiled.resume(&self.table, session, handover).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Finds or compiles the plan of a request, and runs its main stage. Returns the loss.
+    pub fn run(&mut self, net: &impl Lower, request: &Request) -> Result<f32> {
+        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() {
+            return Ok(0.0);
+        }
+        let (_, session) = self.session.as_mut().ok_or_else(|| error!(Internal, "a pass has no device"))?;
+        if self.plans.len() > self.max_kinds {
+            self.plans.clear();
+        }
+        let plans = self.plans.entry(PassKind::of(request)).or_default();
+        let found = plans.iter().position(|plan| plan.request == *request && plan.applies(&self.table));
+        let compiled = match found.map(|position| plans.remove(position)) {
+            Some(compiled) if !compiled.is_outdated(&self.table) => compiled,
+            _ => {
+                plans.truncate(PLANS_PER_PASS - 1);
+                CompiledPass::new(net, &mut self.table, session, request)?
+            }
+        };
+        plans.insert(0, compiled);
+        let compiled = &mut plans[0];
+
+        if compiled.checks_while_running && request.update.is_some() {
+            // A bad label must stop the pass before it reaches the weights.
+            let loss = self.run(net, &Request { update: None, precedes_update: true, ..request.clone() })?;
+            self.run(net, &Request { update: request.update.clone(), ..Request::default() })?;
+            return Ok(loss);
+        }
+        if compiled.lowered.draws_random {
+            let key = self.rng.as_mut().map_or_else(|| context::fork_rng().next_u64(), Rng::next_u64);
+            self.table.set_hidden(Hidden::RandomKey, &random::key_to_elements(key))?;
+        }
+        self.latest_plan = Some(compiled.executable.plan.clone());
+        let loss;
+        (loss, self.handover) = compiled.run(&self.table, session)?;
+        Ok(loss)
+    }
+}
+
+/// Logs each device and precision the first time that the process uses it.
+fn announce(backend: &dyn Backend, precision: Precision) {
+    static ANNOUNCED: Lazy<Mutex<HashSet<(Device, Precision)>>> = Lazy::new(Mutex::default);
+    let is_news = ANNOUNCED.lock().insert((backend.device(), precision));
+    if is_news {
+        log::info!("Running on {}, precision {precision}", backend.description());
+    }
+}
