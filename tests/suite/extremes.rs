@@ -11,37 +11,12 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&all, "extremes::denormal_probabilities_have_logarithms", denormal_probabilities);
     suite.add_on(&all, "extremes::a_weight_that_is_not_finite_meets_zeros", weight_meets_zeros);
     suite.add_needing(&[Need::Gpu], "extremes::batch_norm_of_correlated_channels::gpu_tf32", correlated_channels);
-    suite.add_on(
-        &[Executor::Fused, Executor::Gpu],
-        "extremes::a_folded_offset_keeps_its_digits_in_bf16",
-        folded_offset,
-    );
     suite.add_needing(&[Need::Gpu], "extremes::own_kernels_round_to_the_nearest::gpu_tf32", rounding_to_tf32);
 }
 
 fn pointwise(name: &str, bottom: &str, filters: usize, weight: f32) -> String {
     let settings = format!("num_output: {filters} kernel_size: 1 weight_filler {{ value: {weight} }} bias_term: false");
     layer(name, "Convolution", bottom, name, &format!("convolution_param {{ {settings} }}"))
-}
-
-/// The convolution gives 256 exactly, from which a mean is taken that bf16 cannot hold.
-fn folded_offset(executor: Executor) -> Outcome {
-    let normalised = layer("norm", "BatchNorm", "y", "y", "batch_norm_param { eps: 0 }");
-    let text = [input("x", &[2, 16, 8, 8]), pointwise("y", "x", 16, 1.0), normalised].concat();
-    let mut options = NetOptions { precision: Some(Precision::Bf16), ..executor.options() };
-    if executor.is_gpu() {
-        options.backend = Some(backend_preferring(0, Some(Kind::Tiled))?);
-    }
-    let net = nets::net_with(&text, options)?;
-    nets::blob(&net, "x")?.data().fill(16.0)?;
-    for (statistic, value) in net.params()[1..].iter().zip([256.75, 1.0, 1.0]) {
-        statistic.blob.data().fill(value)?;
-    }
-    for _ in 0..3 {
-        net.forward()?;
-        assert_eq!(nets::data(&net, "y")?, [-0.75; 2 * 16 * 8 * 8]);
-    }
-    Ok(())
 }
 
 /// A rounding that is only right on average would shift a channel whose values all lie close together.

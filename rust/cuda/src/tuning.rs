@@ -88,8 +88,7 @@ impl Choice<'_> {
     }
 
     fn problem(&self) -> String {
-        let bias = if self.ways().has_wide_bias() { " with an f32 bias" } else { "" };
-        format!("{} {} {:?}{bias}", self.resources.precision, self.node().summary(), self.node().op)
+        format!("{} {} {:?}", self.resources.precision, self.node().summary(), self.node().op)
     }
 
     fn ways(&self) -> Ways<'_> {

@@ -7,7 +7,7 @@ use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Precision, Result, shape};
 
 use crate::cublas::{Algorithm, Product};
-use crate::cudnn::{Elements, Engines};
+use crate::cudnn::Engines;
 use crate::kernels::{self, Launch};
 use crate::routine::{Call, Routine};
 use crate::session::Resources;
@@ -143,11 +143,6 @@ impl<'a> Ways<'a> {
         self.plan.tensor(self.node().outputs[0]).element
     }
 
-    /// Whether the bias is f32 although the images are not.
-    pub fn has_wide_bias(&self) -> bool {
-        self.node().epilogue.bias.is_some_and(|bias| self.plan.tensor(bias).element != self.element())
-    }
-
     /// The part of the epilogue that the library does.
     fn fused_part(&self, kind: Kind) -> Epilogue {
         if kind.is_fused() { Epilogue { gate: None, ..self.node().epilogue } } else { Epilogue::default() }
@@ -185,10 +180,6 @@ impl<'a> Ways<'a> {
         if self.resources.gpu.shuns_libraries && (op.convolution().is_some() || !self.own_launches().is_empty()) {
             return false;
         }
-        // cuBLASLt wants the result's type, and a group's bias is found by the images' element size.
-        if self.has_wide_bias() && kind.is_fused() && (kind == Kind::Product || kind.separates_groups()) {
-            return false;
-        }
         let (Some(geometry), false) = (op.convolution(), kind == Kind::Product) else {
             return kind == Kind::Product && as_product(op).is_some();
         };
@@ -205,14 +196,13 @@ impl<'a> Ways<'a> {
     /// The engines of one kind; none where cuDNN refuses the graph.
     fn engines(&mut self, kind: Kind) -> Result<&Engines> {
         let (op, epilogue, handle) = (&self.node().op, self.fused_part(kind), self.resources.cudnn(0)?);
-        let images = self.element();
-        let elements = Elements { images, bias: if self.has_wide_bias() { Element::F32 } else { images } };
+        let element = self.element();
         if !self.engines.contains_key(&kind) {
             self.resources.gpu.memory.make_headroom()?;
         }
         Ok(self.engines.entry(kind).or_insert_with(|| {
             let found =
-                Engines::find(handle, op, &epilogue, kind.separates_groups(), elements, self.resources.precision);
+                Engines::find(handle, op, &epilogue, kind.separates_groups(), element, self.resources.precision);
             found.inspect_err(|cause| log::debug!("{cause}")).unwrap_or_default()
         }))
     }

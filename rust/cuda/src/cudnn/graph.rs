@@ -33,18 +33,11 @@ pub(crate) enum Role {
 
 const FIRST_VIRTUAL_ID: i64 = 100;
 
-/// The types of the tensors in memory.
-#[derive(Clone, Copy)]
-pub(crate) struct Elements {
-    /// Of the filter too.
-    pub images: Element,
-    pub bias: Element,
-}
-
 struct GraphBuilder {
     library: &'static Library,
     layout: Layout,
-    elements: Elements,
+    /// Of the tensors in memory.
+    element: Element,
     /// The images in memory have so many times the channels that the graph sees.
     groups_apart: usize,
     operations: Vec<Arc<Descriptor>>,
@@ -59,9 +52,7 @@ impl GraphBuilder {
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
         let strides = Tensor { layout: self.layout, ..Tensor::plain(whole) }.strides();
         let id = role.map_or(FIRST_VIRTUAL_ID + self.operations.len() as i64, |role| role as i64);
-        let element =
-            role.map(|role| if matches!(role, Role::Bias) { self.elements.bias } else { self.elements.images });
-        let data_type = if element == Some(Element::Bf16) { BFLOAT16 } else { FLOAT };
+        let data_type = if self.element == Element::Bf16 && role.is_some() { BFLOAT16 } else { FLOAT };
         let settings = [
             (CUDNN_ATTR_TENSOR_DATA_TYPE, data_type),
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Setting::Integers(&signed(shape))),
@@ -192,7 +183,7 @@ impl Engines {
         op: &Op,
         epilogue: &Epilogue,
         one_group: bool,
-        elements: Elements,
+        element: Element,
         precision: Precision,
     ) -> Result<Self> {
         let geometry = op.convolution().ok_or_else(|| error!(Internal, "{} is not a convolution", op.name()))?;
@@ -202,7 +193,7 @@ impl Engines {
             [geometry.channels, geometry.filters, geometry.groups].map(|count| count / groups_apart);
         let geometry = &Convolution { channels, filters, groups, ..geometry.clone() };
         let mut builder =
-            GraphBuilder { library: handle.library, layout, elements, groups_apart, operations: Vec::new() };
+            GraphBuilder { library: handle.library, layout, element, groups_apart, operations: Vec::new() };
         // The precompiled engines know this order: the addend, the bias, the activation.
         let sums = [epilogue.addend.map(|_| Role::Addend), epilogue.bias.map(|_| Role::Bias)];
         let stages: Vec<Option<Role>> =

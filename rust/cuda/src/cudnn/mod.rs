@@ -12,7 +12,7 @@ use cudarc::cudnn::sys::{
 };
 use cudarc::driver::sys::CUstream;
 use ferrocaffe_engine::{Result, ensure, error};
-pub(crate) use graph::{Elements, Engines, ExecutionPlan, Role};
+pub(crate) use graph::{Engines, ExecutionPlan, Role};
 
 use crate::driver::{self, Stream};
 use crate::libraries::search::Loaded;

@@ -1,6 +1,6 @@
 //! Stores values in fewer bits where that is allowed: pooling's winners as bytes, and images as bf16.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use crate::ir::{Element, Graph, Node, Op, Tensor, ValueId};
 
@@ -33,14 +33,12 @@ fn fixed_element(op: &Op) -> Option<Element> {
 }
 
 /// Makes the operands and results of two-dimensional convolutions bf16, and all that is computed from those alone.
-/// Sums, slots and so the weights stay f32, and so do folded biases.
+/// Sums, slots and so the weights stay f32.
 pub(super) fn narrow_images(graph: &mut Graph) {
     let (kept, mut wishes) = (graph.kept(), vec![None; graph.values.len()]);
-    let folded = folded_biases(graph);
-    let needed = |value: ValueId, element| if folded.contains(&value) { Element::F32 } else { element };
     for node in graph.nodes.iter().rev() {
         if let Some(element) = fixed_element(&node.op) {
-            node.operands().for_each(|value| wishes[value] = Some(needed(value, element)));
+            node.operands().for_each(|value| wishes[value] = Some(element));
         }
     }
     let mut converted: HashMap<ValueId, ValueId> = HashMap::new();
@@ -62,7 +60,7 @@ pub(super) fn narrow_images(graph: &mut Graph) {
         let fixed = fixed_element(&node.op);
         if let Some(element) = fixed {
             let neighbour = node.clone();
-            node.operands_mut().for_each(|value| *value = convert(graph, &neighbour, *value, needed(*value, element)));
+            node.operands_mut().for_each(|value| *value = convert(graph, &neighbour, *value, element));
         }
         let inherited = inherited_element(graph, &node);
         // The second output of pooling is its winners.
@@ -81,16 +79,6 @@ pub(super) fn narrow_images(graph: &mut Graph) {
         .outputs
         .iter_mut()
         .for_each(|output| output.value = widened.get(&output.value).copied().unwrap_or(output.value));
-}
-
-/// The biases that hold a BatchNorm's offsets. They can dwarf the results, and their rounding shifts a whole channel.
-fn folded_biases(graph: &Graph) -> HashSet<ValueId> {
-    let producers = graph.producers();
-    let is_computed = |&bias: &ValueId| {
-        let mut makers = std::iter::successors(producers[bias], |&at| producers[*graph.nodes[at].inputs.first()?]);
-        makers.any(|at| !matches!(graph.nodes[at].op, Op::Reshape | Op::Copy { .. }))
-    };
-    graph.nodes.iter().filter_map(|node| node.epilogue.bias).filter(is_computed).collect()
 }
 
 /// Bf16 if every value that the node mainly works on is.

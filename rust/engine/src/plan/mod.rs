@@ -65,7 +65,7 @@ pub struct Target {
     /// Whether the winners of small pooling windows are bytes.
     pub byte_winners: bool,
     /// Whether two-dimensional convolutions work on bf16. Formulas, copies, pooling and LRN then meet either type in
-    /// any operand, and a convolution in its bias; all other operations see only f32.
+    /// any operand; all other operations see only f32.
     pub bf16_images: bool,
     /// Which steps form [`Plan::chains`], if any do.
     pub chaining: Option<Chaining>,
