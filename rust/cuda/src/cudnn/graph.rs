@@ -33,18 +33,11 @@ pub(crate) enum Role {
 
 const FIRST_VIRTUAL_ID: i64 = 100;
 
-/// The types of the tensors in memory.
-#[derive(Clone, Copy)]
-pub(crate) struct DTypes {
-    /// Of the filter too.
-    pub images: DType,
-    pub bias: DType,
-}
-
 struct GraphBuilder {
     library: &'static Library,
     layout: Layout,
-    dtypes: DTypes,
+    /// Of the tensors in memory.
+    dtype: DType,
     /// The images in memory have so many times the channels that the graph sees.
     groups_apart: usize,
     operations: Vec<Arc<Descriptor>>,
@@ -59,8 +52,7 @@ impl GraphBuilder {
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
         let strides = Tensor { layout: self.layout, ..Tensor::row_major(whole) }.strides();
         let id = role.map_or(FIRST_VIRTUAL_ID + self.operations.len() as i64, |role| role as i64);
-        let dtype = role.map(|role| if matches!(role, Role::Bias) { self.dtypes.bias } else { self.dtypes.images });
-        let data_type = if dtype == Some(DType::Bf16) { BFLOAT16 } else { FLOAT };
+        let data_type = if self.dtype == DType::Bf16 && role.is_some() { BFLOAT16 } else { FLOAT };
         let settings = [
             (CUDNN_ATTR_TENSOR_DATA_TYPE, data_type),
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Setting::Integers(&signed(shape))),
@@ -191,7 +183,7 @@ impl Engines {
         op: &Op,
         epilogue: &Epilogue,
         one_group: bool,
-        dtypes: DTypes,
+        dtype: DType,
         precision: Precision,
     ) -> Result<Self> {
         let geometry = op.convolution().ok_or_else(|| error!(Internal, "{} is not a convolution", op.name()))?;
@@ -200,8 +192,7 @@ impl Engines {
         let [channels, filters, groups] =
             [geometry.channels, geometry.filters, geometry.groups].map(|count| count / groups_apart);
         let geometry = &Convolution { channels, filters, groups, ..geometry.clone() };
-        let mut builder =
-            GraphBuilder { library: handle.library, layout, dtypes, groups_apart, operations: Vec::new() };
+        let mut builder = GraphBuilder { library: handle.library, layout, dtype, groups_apart, operations: Vec::new() };
         // The precompiled engines know this order: the addend, the bias, the activation.
         let sums = [epilogue.addend.map(|_| Role::Addend), epilogue.bias.map(|_| Role::Bias)];
         let stages: Vec<Option<Role>> =
