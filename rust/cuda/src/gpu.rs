@@ -7,7 +7,7 @@ use std::thread;
 
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Target;
-use ferrocaffe_engine::{Backend, Device, Precision, Result, Session, error, settings};
+use ferrocaffe_engine::{Backend, Device, Precision, Properties, Result, Session, error, settings};
 use parking_lot::Mutex;
 
 use crate::cache::Cache;
@@ -185,10 +185,11 @@ impl Backend for GpuBackend {
         self.0.context.free_and_total_bytes().map(Some)
     }
 
-    fn properties(&self) -> Result<Vec<(&'static str, String)>> {
-        let mut properties = self.0.context.properties()?;
-        properties.push(("CUDA version of the driver", driver::describe_version(self.0.libraries.driver_version)));
-        Ok(properties)
+    fn properties(&self) -> Result<Properties> {
+        let mut listing = self.0.context.properties()?;
+        listing.push(("CUDA version of the driver", driver::describe_version(self.0.libraries.driver_version)));
+        let version = format!("{}.{}", self.0.architecture / 10, self.0.architecture % 10);
+        Ok(Properties { name: self.0.name.clone(), version_label: "compute capability", version, listing })
     }
 
     fn precision(&self, requested: Option<Precision>) -> Precision {

@@ -14,6 +14,7 @@ pub mod nccl;
 mod nvrtc;
 mod overlap;
 mod program;
+mod provider;
 mod routine;
 mod session;
 mod trial;
@@ -25,8 +26,8 @@ use std::sync::Arc;
 use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::{Backend, Result, ensure};
-pub use libraries::{Installed, Obstacle, Part};
 pub use nvrtc::Nvrtc;
+pub use provider::Cuda;
 pub use ways::Kind;
 
 /// How plans for a GPU are made.

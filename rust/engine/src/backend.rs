@@ -12,7 +12,7 @@ use crate::{Error, Result, error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Device {
     Cpu,
-    /// A GPU, by CUDA's ordinal.
+    /// A GPU, by its ordinal among those of the [provider in use](crate::context::gpu_provider).
     Gpu(usize),
 }
 
@@ -35,6 +35,10 @@ pub enum Precision {
     /// Two-dimensional convolutions, and the images between them, have 7 bits of mantissa. Their sums, the weights and
     /// the solver stay f32, and other products are as in `Tf32`.
     Bf16,
+}
+
+impl Precision {
+    pub const ALL: &[Self] = &[Self::Fp32, Self::Tf32, Self::Bf16];
 }
 
 impl fmt::Display for Precision {
@@ -60,6 +64,18 @@ impl FromStr for Precision {
     }
 }
 
+/// What a GPU says of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Properties {
+    pub name: String,
+    /// What the vendor calls [`Properties::version`], such as `compute capability`.
+    pub version_label: &'static str,
+    /// The device's feature level, such as `9.0`.
+    pub version: String,
+    /// The labels and values that `device_query` prints.
+    pub listing: Vec<(&'static str, String)>,
+}
+
 /// The place of a buffer: a pointer on the host, a device address on a GPU. It is aligned to 64 bytes.
 pub type Address = usize;
 
@@ -80,9 +96,8 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
-    /// Labelled facts about the device, as `device_query` prints them.
-    fn properties(&self) -> Result<Vec<(&'static str, String)>> {
-        Ok(Vec::new())
+    fn properties(&self) -> Result<Properties> {
+        Ok(Properties::default())
     }
 
     /// The precision in effect when this one, or none, is asked for.

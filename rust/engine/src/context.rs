@@ -11,6 +11,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 
 use crate::backend::{Backend, Device};
+use crate::provider::{Need, Provider};
 use crate::random::Rng;
 use crate::{Result, error, settings};
 
@@ -22,15 +23,12 @@ pub enum Mode {
 }
 
 /// The backends of this build. The engine cannot name them itself, because they depend on it.
-#[derive(Clone, Copy)]
-pub struct Providers {
-    pub cpu: fn() -> Result<Arc<dyn Backend>>,
-    /// The number of GPUs, at least 1, or why none is usable. It takes nothing on any card.
-    pub gpu_count: fn() -> Result<usize>,
-    pub gpu: fn(usize) -> Result<Arc<dyn Backend>>,
+struct Registry {
+    cpu: fn() -> Result<Arc<dyn Backend>>,
+    gpus: &'static [&'static dyn Provider],
 }
 
-static PROVIDERS: OnceCell<Providers> = OnceCell::new();
+static REGISTRY: OnceCell<Registry> = OnceCell::new();
 static BACKENDS: Lazy<Mutex<HashMap<Device, Arc<dyn Backend>>>> = Lazy::new(Mutex::default);
 static LATEST_MODE: Mutex<Mode> = Mutex::new(Mode::Cpu);
 static LATEST_ORDINAL: Mutex<usize> = Mutex::new(0);
@@ -58,9 +56,9 @@ pub fn set_thread_state(state: ThreadState) {
     THREAD.set(state);
 }
 
-/// Installs the backends. Later calls change nothing.
-pub fn install(providers: Providers) {
-    PROVIDERS.get_or_init(|| providers);
+/// Registers the CPU's backend and the providers of GPUs, the preferred first. Later calls change nothing.
+pub fn install(cpu: fn() -> Result<Arc<dyn Backend>>, gpus: &'static [&'static dyn Provider]) {
+    REGISTRY.get_or_init(|| Registry { cpu, gpus });
 }
 
 /// Lets go of the backends. Each ends, with its threads, once its nets have.
@@ -69,13 +67,33 @@ pub fn release_backends() {
     drop(backends);
 }
 
-fn providers() -> Result<&'static Providers> {
-    PROVIDERS.get().ok_or_else(|| error!(Internal, "no backend is installed: call ferrocaffe::init() first"))
+fn registry() -> Result<&'static Registry> {
+    REGISTRY.get().ok_or_else(|| error!(Internal, "no backend is installed: call ferrocaffe::init() first"))
+}
+
+/// All providers of GPUs in this build. It loads nothing.
+pub fn gpu_providers() -> &'static [&'static dyn Provider] {
+    REGISTRY.get().map_or(&[], |registry| registry.gpus)
+}
+
+/// The provider whose devices [`Device::Gpu`] counts: the first that has a driver here, or else the last.
+pub fn gpu_provider() -> Result<&'static dyn Provider> {
+    choose(registry()?.gpus).ok_or_else(|| error!(Device, "no usable GPU: this build has no GPU back end"))
+}
+
+fn choose(providers: &[&'static dyn Provider]) -> Option<&'static dyn Provider> {
+    let (last, preferred) = providers.split_last()?;
+    // A broken driver counts as one, so that its fault is reported.
+    let has_driver = |provider: &&&dyn Provider| {
+        let mut drivers = provider.components().iter().filter(|component| component.need == Need::Driver);
+        !drivers.any(|driver| (driver.inspect)().is_err_and(|obstacle| obstacle.is_absence))
+    };
+    Some(*preferred.iter().find(has_driver).unwrap_or(last))
 }
 
 /// The number of usable GPUs, or an error that says what is missing.
 pub fn gpu_count() -> Result<usize> {
-    (providers()?.gpu_count)()
+    gpu_provider()?.device_count()
 }
 
 /// The backend of a device, which is initialised and checked on the first call. After a fatal error it is refused.
@@ -90,8 +108,8 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
         return Ok(backend.clone());
     }
     let backend = match device {
-        Device::Cpu => (providers()?.cpu)()?,
-        Device::Gpu(ordinal) => (providers()?.gpu)(ordinal)?,
+        Device::Cpu => (registry()?.cpu)()?,
+        Device::Gpu(ordinal) => gpu_provider()?.open(ordinal)?,
     };
     Ok(BACKENDS.lock().entry(device).or_insert(backend).clone())
 }

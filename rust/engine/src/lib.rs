@@ -15,6 +15,7 @@ pub mod memory;
 mod net;
 mod param;
 pub mod plan;
+pub mod provider;
 pub mod random;
 pub mod reference;
 mod runtime;
@@ -23,7 +24,7 @@ pub mod shape;
 pub mod solver;
 mod update_rule;
 
-pub use backend::{Address, Backend, Bindings, Device, Precision, Program, Session};
+pub use backend::{Address, Backend, Bindings, Device, Precision, Program, Properties, Session};
 pub use blob::Blob;
 pub use digits::six_digits;
 pub use error::{Error, ErrorKind, Result};

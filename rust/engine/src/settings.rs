@@ -13,7 +13,7 @@ pub const NAMES: [&str; 5] = ["precision", "cache_dir", "threads", "cuda_path", 
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
-/// Overrides the environment, as a Java system property does.
+/// Overrides the environment.
 pub fn set(name: &str, value: &str) -> Result<()> {
     ensure!(NAMES.contains(&name), InvalidArgument, "unknown setting '{name}'; there are {}", NAMES.join(", "));
     OVERRIDES.write().insert(name.to_owned(), value.to_owned());
@@ -30,7 +30,8 @@ pub fn overrides_as_variables() -> Vec<(String, String)> {
     OVERRIDES.read().iter().map(|(name, value)| (variable(name), value.clone())).collect()
 }
 
-fn variable(name: &str) -> String {
+/// The environment variable of a setting.
+pub fn variable(name: &str) -> String {
     format!("FERROCAFFE_{}", name.to_uppercase())
 }
 
@@ -61,22 +62,22 @@ pub fn cpu_fallback() -> Result<bool> {
     Ok(parsed("cpu_fallback", "true or false", switch)?.unwrap_or(false))
 }
 
-/// The folders to search first for CUDA's libraries.
-pub fn cuda_path() -> Vec<PathBuf> {
-    get("cuda_path").map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
+/// The folders that a setting lists, in the manner of `PATH`.
+pub fn folders(name: &str) -> Vec<PathBuf> {
+    get(name).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
 }
 
 type Unpack = Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>;
 
 static UNPACK: OnceCell<Unpack> = OnceCell::new();
 
-/// Lets a JVM offer the CUDA libraries on its class path. `unpack` is called at most once, and only if they are needed.
-pub fn offer_class_path_libraries(unpack: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) {
+/// Lets a front end offer the GPU libraries that it ships. `unpack` is called at most once, and only if they are needed.
+pub fn offer_bundled_libraries(unpack: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) {
     UNPACK.get_or_init(|| Box::new(unpack));
 }
 
-/// The folders with the class path's CUDA libraries, which are searched after [`cuda_path`].
-pub fn class_path_libraries() -> Vec<PathBuf> {
+/// The folders with those libraries, which a provider searches after the ones that the user named.
+pub fn bundled_libraries() -> Vec<PathBuf> {
     static FOLDERS: OnceCell<Vec<PathBuf>> = OnceCell::new();
     UNPACK.get().map(|unpack| FOLDERS.get_or_init(unpack).clone()).unwrap_or_default()
 }

@@ -7,19 +7,14 @@ mod model;
 use std::sync::Arc;
 
 pub use ferrocaffe_cuda::nccl;
-use ferrocaffe_engine::context::{self, Providers};
-use ferrocaffe_engine::{Backend, Result};
+use ferrocaffe_engine::{Backend, Result, context};
 pub use model::{Model, ModelInput, WeightsFile};
 
 /// Installs the backends and the data layers. It loads no CUDA library, and later calls change nothing.
 pub fn init() {
     ferrocaffe_data::register_layers();
     ferrocaffe_proto::text::set_type_check(ferrocaffe_engine::layers::registry::complaint);
-    context::install(Providers {
-        cpu: ferrocaffe_cpu::backend,
-        gpu_count: ferrocaffe_cuda::gpu_count,
-        gpu: ferrocaffe_cuda::backend,
-    });
+    context::install(ferrocaffe_cpu::backend, &[&ferrocaffe_cuda::Cuda]);
 }
 
 /// The CPU with a pool of its own, in which so many threads work, the caller included.

@@ -37,7 +37,7 @@ fn describe_gpu(ordinal: usize) -> Result<()> {
     let backend = context::backend(Device::Gpu(ordinal))?;
     let precision = ("Precision", backend.precision(settings::precision()?).to_string());
     for (label, value) in
-        [("Device id", ordinal.to_string())].into_iter().chain(backend.properties()?).chain([precision])
+        [("Device id", ordinal.to_string())].into_iter().chain(backend.properties()?.listing).chain([precision])
     {
         log::info!("{:31}{value}", format!("{label}:"));
     }

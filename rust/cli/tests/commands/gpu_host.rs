@@ -132,7 +132,7 @@ fn with_training(test: impl FnOnce(Job<'_>)) {
 
 fn a_cache_in_any_state_gives_the_right_answer() {
     let properties = context::backend(Device::Gpu(0)).unwrap().properties().unwrap();
-    let other_card = if properties.contains(&("Major revision number", "8".to_owned())) { 90 } else { 80 };
+    let other_card = if properties.version.starts_with("8.") { 90 } else { 80 };
     with_training(|job| job.run_in_every_state(&compile("__global__ void stale() {}", other_card)));
 }
 

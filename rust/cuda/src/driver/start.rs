@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use cudarc::driver::sys::CUresult;
+use ferrocaffe_engine::provider::{Installed, Obstacle};
 use libloading::Library;
 
 use super::{describe_version, faults, functions};
 use crate::libraries::search::{self, Loaded};
-use crate::libraries::{Installed, Obstacle};
 
 /// The name that every driver has, and by which NVIDIA's libraries ask for it.
 const LIBRARY: &str = "libcuda.so.1";

@@ -6,14 +6,16 @@ pub(crate) mod cudnn_family;
 pub(crate) mod search;
 
 use std::ops::Range;
-use std::path::PathBuf;
 
-use ferrocaffe_engine::{Error, Result, ensure, error};
+use ferrocaffe_engine::provider::{Installed, Obstacle};
+use ferrocaffe_engine::{Result, ensure};
 use once_cell::sync::Lazy;
 
 use crate::driver::{self, Driver};
 use crate::nvrtc::Nvrtc;
 use crate::{cublas, cudnn, nccl};
+
+pub(crate) const PATH_SETTING: &str = "cuda_path";
 
 /// The CUDA generations that one binary serves, the preferred first.
 pub(crate) const CUDA_MAJORS: [usize; 2] = [13, 12];
@@ -49,24 +51,9 @@ impl Libraries {
     }
 }
 
-/// Why no GPU can be used, and what to do about it.
-#[derive(Clone, Debug)]
-pub struct Obstacle {
-    pub cause: String,
-    pub remedy: String,
-    /// Nothing is broken: this process is shown no card.
-    pub is_absence: bool,
-}
-
-impl From<Obstacle> for Error {
-    fn from(Obstacle { cause, remedy, .. }: Obstacle) -> Self {
-        error!(Device, "no usable GPU: {cause}; {remedy}")
-    }
-}
-
 /// What a GPU needs, in the order of loading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub(crate) enum Part {
     Driver,
     Cudnn,
     CublasLt,
@@ -75,18 +62,8 @@ pub enum Part {
     Nccl,
 }
 
-/// A part that is loaded and fit for use.
-#[derive(Clone, Debug)]
-pub struct Installed {
-    pub version: String,
-    pub path: PathBuf,
-}
-
 impl Part {
-    /// Those without which no GPU can be used.
-    pub const LIBRARIES: [Self; 3] = [Self::Cudnn, Self::CublasLt, Self::Nvrtc];
-
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Driver => "NVIDIA driver",
             Self::Cudnn => "cuDNN",

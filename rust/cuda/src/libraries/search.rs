@@ -112,11 +112,11 @@ fn unloadable(path: &Path, cause: &libloading::Error) -> Error {
 
 /// The folders to search, in order, grouped by what was installed together.
 pub(crate) fn installations() -> impl Iterator<Item = Vec<PathBuf>> {
-    let named = settings::cuda_path().into_iter().map(|root| {
+    let named = settings::folders(super::PATH_SETTING).into_iter().map(|root| {
         [root.clone(), root.join("lib"), root.join("lib64")].into_iter().chain(wheel_folders(&root)).collect()
     });
     // The class path's libraries are unpacked only if the search comes this far.
-    named.chain(iter::once_with(settings::class_path_libraries)).chain(iter::once_with(usual_places).flatten())
+    named.chain(iter::once_with(settings::bundled_libraries)).chain(iter::once_with(usual_places).flatten())
 }
 
 fn usual_places() -> Vec<Vec<PathBuf>> {

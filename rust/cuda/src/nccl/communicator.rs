@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use cudarc::driver::sys::CUstream;
+use ferrocaffe_engine::provider::Installed;
 use ferrocaffe_engine::solver::Barrier;
 use ferrocaffe_engine::{Address, Result, ensure, error};
 use once_cell::sync::Lazy;
 
 use super::Group;
 use crate::driver::{Context, Stream};
-use crate::libraries::{Installed, describe_version, function_table, search};
+use crate::libraries::{describe_version, function_table, search};
 
 const SUCCESS: c_int = 0;
 const IN_PROGRESS: c_int = 7;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ferrocaffe_cpu::InstructionSet;
 use ferrocaffe_cuda::cache::{self, Usage};
-use ferrocaffe_engine::{Result, settings};
+use ferrocaffe_engine::{Result, context, settings};
 use serde_json::{Map, json};
 
 use super::{Finding, mebibytes};
@@ -17,9 +17,11 @@ pub(super) fn findings() -> Vec<Finding> {
     let refusals = [settings::precision().err(), settings::threads().err(), settings::cpu_fallback().err()];
     let refusals =
         refusals.into_iter().flatten().map(|cause| Finding::problem("Settings", cause, "correct or unset it"));
-    let absent = settings::cuda_path().into_iter().filter(|folder| !folder.is_dir()).map(|folder| {
-        let message = format!("FERROCAFFE_CUDA_PATH names {}, which is not a folder", folder.display());
-        Finding::note("Settings", message, "correct or unset it")
+    let absent = context::gpu_providers().iter().filter_map(|provider| provider.path_setting()).flat_map(|setting| {
+        settings::folders(setting).into_iter().filter(|folder| !folder.is_dir()).map(move |folder| {
+            let message = format!("{} names {}, which is not a folder", settings::variable(setting), folder.display());
+            Finding::note("Settings", message, "correct or unset it")
+        })
     });
     [processor()].into_iter().chain(refusals).chain(absent).chain([cache()]).collect()
 }

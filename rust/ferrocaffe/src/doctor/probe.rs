@@ -4,25 +4,15 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use ferrocaffe_cpu::InstructionSet;
-use ferrocaffe_cuda::{Kind, Obstacle, Part};
-use ferrocaffe_engine::{Backend, Device, Error, ErrorKind, Precision, Result, context, settings};
+use ferrocaffe_engine::provider::{Advice, Component, KernelVariant, Need, Obstacle, Provider};
+use ferrocaffe_engine::{Backend, Device, Error, ErrorKind, Properties, Result, context, settings};
 use serde_json::{Value, json};
 
-use super::self_test::{self, Fit, Outcome, PRECISIONS, SelfTest, Variant};
+use super::self_test::{self, Fit, Outcome, SelfTest, Variant};
 use super::{Finding, Options, describe_seeds, mebibytes};
 
 /// Sets the probe's lines apart from whatever a library prints.
 const MARK: &str = "ferrocaffe-probe ";
-
-const SUSPECT_THE_CARD: &str = "look for Xid errors in dmesg and ECC errors in nvidia-smi -q; the card may be failing";
-
-/// Kernels of ours that no net is sure to reach, with the precisions in which they differ.
-const CHOSEN_ONLY_BY_TIMING: [(Kind, &[Precision]); 4] = [
-    (Kind::Tiled, &[Precision::Tf32, Precision::Bf16]),
-    (Kind::FilterGradient, &[Precision::Tf32]),
-    (Kind::Shifted, &[Precision::Tf32]),
-    (Kind::SmallProduct, &[Precision::Tf32]),
-];
 
 pub(super) enum Message {
     /// What the probe is about to do, as it reads after "while".
@@ -70,10 +60,12 @@ pub fn run(options: &Options) {
         unsafe { libc::_exit(1) }
     });
     examine_cpu(options);
-    if examine_software(options) {
-        let count = context::gpu_count().unwrap_or(0);
-        let cards: Vec<_> = (0..count).filter_map(|ordinal| examine_card(ordinal, options)).collect();
-        examine_copies(&cards, options);
+    if let Ok(provider) = context::gpu_provider()
+        && examine_software(provider, options)
+    {
+        let count = provider.device_count().unwrap_or(0);
+        let cards: Vec<_> = (0..count).filter_map(|ordinal| examine_card(provider, ordinal, options)).collect();
+        examine_copies(&cards, provider.advice(), options);
     }
     Message::Done.send();
 }
@@ -84,100 +76,97 @@ fn examine_cpu(options: &Options) {
     let others = InstructionSet::ALL.into_iter().filter(|&set| options.full && set != InstructionSet::best());
     let others = others.filter_map(|set| Some(Variant::new(set, ferrocaffe_cpu::backend_with(set, 2).ok()?)));
     let variants: Vec<_> = [Variant::new(InstructionSet::best(), backend)].into_iter().chain(others).collect();
-    test_kernels(&variants, Fit::to(None, options.full), options);
+    let remedy = "the processor or its memory may be failing; if other hosts agree, report it";
+    test_kernels(&variants, Fit::to(None, options.full), remedy, options);
 }
 
 /// Reports the driver and the libraries, and tells whether all are fit for use.
-fn examine_software(options: &Options) -> bool {
-    let inspect = |part: &Part| {
-        step(format!("loading {}", if *part == Part::Driver { "the NVIDIA driver" } else { part.name() }));
-        let outcome = part.inspect();
+fn examine_software(provider: &dyn Provider, options: &Options) -> bool {
+    let inspect = |&Component { name, need, inspect }: &Component| {
+        step(format!("loading {}{name}", if need == Need::Driver { "the " } else { "" }));
+        let outcome = inspect();
         report(match &outcome {
-            Ok(found) => Finding::ok(part.name(), format!("{} ({})", found.version, found.path.display()))
+            Ok(found) => Finding::ok(name, format!("{} ({})", found.version, found.path.display()))
                 .with("version", &*found.version)
                 .with("path", found.path.to_string_lossy()),
             Err(Obstacle { cause, remedy, is_absence: true }) if !options.require_gpu => {
-                Finding::note(part.name(), format!("there is no GPU: {cause}"), remedy)
+                Finding::note(name, format!("there is no GPU: {cause}"), remedy)
             }
-            Err(Obstacle { cause, remedy, .. }) if *part == Part::Nccl => Finding::note(part.name(), cause, remedy),
-            Err(Obstacle { cause, remedy, .. }) => Finding::problem(part.name(), cause, remedy),
+            Err(Obstacle { cause, remedy, .. }) if need == Need::Optional => Finding::note(name, cause, remedy),
+            Err(Obstacle { cause, remedy, .. }) => Finding::problem(name, cause, remedy),
         });
         outcome.is_ok()
     };
     // All that is missing is named at once.
-    let is_fit = inspect(&Part::Driver) && Part::LIBRARIES.iter().filter(|part| !inspect(part)).count() == 0;
+    let are_fit = |need| provider.components().iter().filter(|part| part.need == need && !inspect(part)).count() == 0;
+    let is_fit = are_fit(Need::Driver) && are_fit(Need::Library);
     if is_fit {
-        inspect(&Part::Nccl);
+        are_fit(Need::Optional);
     }
     is_fit
 }
 
-fn device_problem(subject: impl ToString, cause: &Error, remedy: &str) -> Finding {
+fn device_problem(subject: impl ToString, cause: &Error, advice: &Advice, remedy: &str) -> Finding {
     let is_full = cause.kind() == ErrorKind::OutOfMemory;
-    Finding::problem(subject, cause, if is_full { "end some of the processes that nvidia-smi lists" } else { remedy })
+    Finding::problem(subject, cause, if is_full { advice.out_of_memory } else { remedy })
 }
 
 /// Returns the card unless it has failed outright.
-fn examine_card(ordinal: usize, options: &Options) -> Option<Arc<dyn Backend>> {
+fn examine_card(provider: &dyn Provider, ordinal: usize, options: &Options) -> Option<Arc<dyn Backend>> {
     let device = Device::Gpu(ordinal);
+    let advice = provider.advice();
     let examine = || -> Result<_> {
-        step(format!("starting {device}, with cuDNN and cuBLASLt"));
+        step(format!("starting {device}, with {}", advice.started_with));
         let backend = context::backend(device)?;
         let (free, total) = backend.free_and_total_bytes()?.unwrap_or_default();
         report(describe_card(&*backend, free, total)?);
         let fit = Fit::to(Some(free), options.full);
         step(format!("testing the memory of {device}"));
-        report(transfer(format!("{device} memory"), &[&backend], fit.memory_bytes, options));
+        report(transfer(format!("{device} memory"), &[&backend], fit.memory_bytes, advice, options));
 
         let mut variants = vec![Variant::new("", backend.clone())];
-        let ways = if options.full { &Kind::ALL.map(|kind| (kind, PRECISIONS))[..] } else { &CHOSEN_ONLY_BY_TIMING };
-        for &(kind, precisions) in ways {
-            let preferring = ferrocaffe_cuda::backend_preferring(ordinal, Some(kind))?;
-            variants.push(Variant { products_only: true, precisions, ..Variant::new(format!("{kind:?}"), preferring) });
+        for KernelVariant { name, backend, precisions } in provider.variants(ordinal, options.full)? {
+            variants.push(Variant { name, backend, products_only: true, precisions });
         }
-        test_kernels(&variants, fit, options);
+        let remedy =
+            format!("run `ferrocaffe cache clear`, and the doctor again. If it stays, {}", advice.wrong_results);
+        test_kernels(&variants, fit, &remedy, options);
         Ok(backend)
     };
-    let remedy = "do what the message advises, if anything; else see that nvidia-smi shows the card in the default \
-                  compute mode, run `ferrocaffe cache clear`, and install the newest driver and libraries";
-    let backend = examine().inspect_err(|cause| report(device_problem(device, cause, remedy))).ok()?;
+    let problem = |cause: &Error| report(device_problem(device, cause, advice, advice.failed_start));
+    let backend = examine().inspect_err(problem).ok()?;
     backend.check().is_ok().then_some(backend)
 }
 
 fn describe_card(backend: &dyn Backend, free: usize, total: usize) -> Result<Finding> {
-    let properties = backend.properties()?;
-    let property = |label| properties.iter().find(|(name, _)| *name == label).map_or("", |(_, value)| value);
-    let (name, capability) =
-        (property("Name"), ["Major revision number", "Minor revision number"].map(property).join("."));
+    let Properties { name, version_label, version, .. } = backend.properties()?;
     let precision = backend.precision(settings::precision().unwrap_or_default()).to_string();
-    let message = format!(
-        "{name}, compute capability {capability}, {} of {} MiB free, precision {precision}",
-        free >> 20,
-        total >> 20
-    );
-    let finding = Finding::ok(backend.device(), message).with("name", name).with("compute_capability", capability);
+    let message =
+        format!("{name}, {version_label} {version}, {} of {} MiB free, precision {precision}", free >> 20, total >> 20);
+    let finding =
+        Finding::ok(backend.device(), message).with("name", name).with(&version_label.replace(' ', "_"), version);
     Ok(finding.with("free_bytes", free).with("total_bytes", total).with("precision", precision))
 }
 
-fn transfer(subject: String, route: &[&Arc<dyn Backend>], bytes: usize, options: &Options) -> Finding {
+fn transfer(subject: String, route: &[&Arc<dyn Backend>], bytes: usize, advice: &Advice, options: &Options) -> Finding {
     match self_test::transfer(route, bytes, *options.seeds.start()) {
         Ok(()) => Finding::ok(subject, format!("{} arrived intact", mebibytes(bytes as u64))).with("bytes", bytes),
-        Err(cause) => device_problem(subject, &cause, SUSPECT_THE_CARD),
+        Err(cause) => device_problem(subject, &cause, advice, advice.wrong_results),
     }
 }
 
-fn examine_copies(cards: &[Arc<dyn Backend>], options: &Options) {
+fn examine_copies(cards: &[Arc<dyn Backend>], advice: &Advice, options: &Options) {
     const BYTES: usize = 1 << 20;
     for from in cards {
         for to in cards.iter().filter(|to| to.device() != from.device()) {
             let route = format!("{} to {}", from.device(), to.device());
             step(format!("copying from {route}"));
-            report(transfer(route, &[from, to], BYTES, options));
+            report(transfer(route, &[from, to], BYTES, advice, options));
         }
     }
 }
 
-fn test_kernels(variants: &[Variant], fit: Fit, options: &Options) {
+fn test_kernels(variants: &[Variant], fit: Fit, remedy: &str, options: &Options) {
     let (device, seeds) = (variants[0].backend.device(), describe_seeds(&options.seeds));
     let announce = |family: &str| step(format!("testing {family} on {device}"));
     let outcomes = SelfTest { variants, seeds: options.seeds.clone(), fit, announce: &announce }.run();
@@ -197,13 +186,8 @@ fn test_kernels(variants: &[Variant], fit: Fit, options: &Options) {
         let mut lines: Vec<_> = failures.iter().map(ToString::to_string).collect();
         lines.insert(0, format!("{} of {} tests failed:", failures.len(), outcomes.len()));
         let is_full = |outcome: &&Outcome| outcome.is_out_of_memory();
-        let remedy = match device {
-            _ if failures.iter().all(is_full) => "end other processes that hold this device's memory".to_owned(),
-            Device::Cpu => "the processor or its memory may be failing; if other hosts agree, report it".to_owned(),
-            Device::Gpu(_) => {
-                format!("run `ferrocaffe cache clear`, and the doctor again. If it stays, {SUSPECT_THE_CARD}")
-            }
-        };
+        let remedy =
+            if failures.iter().all(is_full) { "end other processes that hold this device's memory" } else { remedy };
         Finding::problem(subject, lines.join("\n"), remedy)
     };
     report(finding.with("batch", fit.batch).with("tests", outcomes.iter().map(Outcome::to_json).collect::<Value>()));

@@ -24,8 +24,6 @@ const PASSES_UNTIL_WARM: usize = 3;
 /// So many seeds are one thread's piece of work, and share one net.
 const SEEDS_PER_NET: u64 = 25;
 
-pub const PRECISIONS: &[Precision] = &[Precision::Fp32, Precision::Tf32, Precision::Bf16];
-
 /// cuDNN needs more than a thread's usual stack.
 const STACK_BYTES: usize = 32 * MIB;
 
@@ -67,7 +65,7 @@ pub struct Variant {
 
 impl Variant {
     pub fn new(name: impl ToString, backend: Arc<dyn Backend>) -> Self {
-        Self { name: name.to_string(), backend, products_only: false, precisions: PRECISIONS }
+        Self { name: name.to_string(), backend, products_only: false, precisions: Precision::ALL }
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use ferrocaffe_engine::settings;
+use ferrocaffe_engine::{context, settings};
 
 use super::probe::Message;
 use super::{Finding, Launcher, Options, describe_seeds};
@@ -70,8 +70,10 @@ fn start(options: &Options, launcher: &Launcher) -> io::Result<(Child, Receiver<
     command.args([format!("-full={}", options.full), format!("-require_gpu={}", options.require_gpu)]);
     command.args(if log::log_enabled!(log::Level::Debug) { ["-v", "1"] } else { ["-minloglevel", "1"] });
     command.envs(settings::overrides_as_variables());
-    let folders = settings::cuda_path().into_iter().chain(settings::class_path_libraries());
-    command.env("FERROCAFFE_CUDA_PATH", env::join_paths(folders).map_err(io::Error::other)?);
+    for setting in context::gpu_providers().iter().filter_map(|provider| provider.path_setting()) {
+        let folders = settings::folders(setting).into_iter().chain(settings::bundled_libraries());
+        command.env(settings::variable(setting), env::join_paths(folders).map_err(io::Error::other)?);
+    }
     // Agents and ports that are meant for the caller's JVM would fail in a second one.
     for variable in ["GLOG_log_dir", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"] {
         command.env_remove(variable);

@@ -18,7 +18,7 @@ natives! {
 
     fn properties(_this: Stateless) -> Vec<String> {
         let ordinal = context::gpu_ordinal();
-        let facts = context::backend(Device::Gpu(ordinal))?.properties()?;
+        let facts = context::backend(Device::Gpu(ordinal))?.properties()?.listing;
         let line = |(label, value)| format!("{:31}{value}", format!("{label}:"));
         Ok([("Device id", ordinal.to_string())].into_iter().chain(facts).map(line).collect())
     }

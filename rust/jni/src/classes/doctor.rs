@@ -32,7 +32,7 @@ natives! {
     "Engine":
 
     fn offerLibraries(_this: Stateless, libraries: KeptByJava) {
-        settings::offer_class_path_libraries(move || {
+        settings::offer_bundled_libraries(move || {
             let warn = |cause: &_| log::warn!("The class path was not searched: {cause}");
             let folders = unpack(&libraries.0).inspect_err(warn);
             folders.unwrap_or_default().into_iter().map(PathBuf::from).collect()
