@@ -14,7 +14,7 @@ DEVICE void epilogue(const EpilogueParams& p) {
 
 PACKED_KERNELS(epilogue, EpilogueParams)
 
-struct PartsParams {
+struct SplitKParams {
   Output output;
   const float* partial_sums;
   u32 packs, parts;
@@ -23,7 +23,7 @@ struct PartsParams {
 };
 
 // After a product whose depth was cut into parts.
-BOUNDED_KERNEL(add_parts, PartsParams, BLOCK, 4) {
+BOUNDED_KERNEL(split_k_reduce, SplitKParams, BLOCK, 4) {
   constexpr u32 N = 4, BATCH = 8;
   __shared__ Pack<N> totals[BLOCK];
   const u32 breadth = BLOCK / p.lanes, lane = threadIdx.x / breadth,

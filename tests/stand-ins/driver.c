@@ -1,4 +1,4 @@
-// A driver with two small cards, whose memory is the host's. Of all kernels it runs only the trial.
+// A driver with two small cards, whose memory is the host's. Of all kernels it runs only the smoke test.
 
 #include <stdatomic.h>
 #include <stdint.h>
@@ -8,7 +8,7 @@
 
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, NO_BINARY = 209, DESTROYED = 709, LAUNCH_FAILED = 719 };
 enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, TEGRA = 101 };
-enum { CARDS = 2, MEMORY = 256 << 20, ALIGNMENT = 256, TRIAL = 1, OTHER_KERNEL = 2 };
+enum { CARDS = 2, MEMORY = 256 << 20, ALIGNMENT = 256, SMOKE_TEST = 1, OTHER_KERNEL = 2 };
 
 static _Thread_local int card;
 static atomic_size_t used[CARDS];
@@ -116,14 +116,14 @@ int cuModuleLoadData(void** module, const char* image) {
 }
 
 int cuModuleGetFunction(intptr_t* function, void* module, const char* name) {
-  return *function = strcmp(name, "trial") ? OTHER_KERNEL : TRIAL, 0;
+  return *function = strcmp(name, "smoke_test") ? OTHER_KERNEL : SMOKE_TEST, 0;
 }
 
 int cuLaunchKernel(intptr_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
                    unsigned z, unsigned shared_bytes, void* stream, void** arguments, void** extra) {
-  struct { float *answer, given; }* trial = arguments[0];
-  if (function == TRIAL && !plays("idle_card")) *trial->answer = trial->given;
-  if (function != TRIAL && plays("trap") && card == 0 && !trapped[card]) trapped[card] = 1;
+  struct { float *answer, given; }* params = arguments[0];
+  if (function == SMOKE_TEST && !plays("idle_card")) *params->answer = params->given;
+  if (function != SMOKE_TEST && plays("trap") && card == 0 && !trapped[card]) trapped[card] = 1;
   return 0;
 }
 

@@ -1,6 +1,6 @@
 //! Numbers at the ends of f32's range, and inputs whose digits cancel.
 
-use ferrocaffe_cuda::{Kind, backend_preferring};
+use ferrocaffe_cuda::{AlgoFamily, backend_preferring};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions, Precision};
 use ferrocaffe_tests::nets::{self, TRAIN, input, layer};
@@ -22,7 +22,7 @@ fn pointwise(name: &str, bottom: &str, filters: usize, weight: f32) -> String {
 /// A rounding that is only right on average would shift a channel whose values all lie close together.
 fn rounding_to_tf32() -> Outcome {
     const LAST_BIT: f32 = 1.0 / 1024.0;
-    let backend = Some(backend_preferring(0, Some(Kind::Tiled))?);
+    let backend = Some(backend_preferring(0, Some(AlgoFamily::ImplicitGemm))?);
     let options = NetOptions { backend, precision: Some(Precision::Tf32), device: None };
     let net = nets::net_with(&(input("x", &[2, 16, 8, 8]) + &pointwise("y", "x", 16, 1.0 / 16.0)), options)?;
     for (value, rounded) in [(1.0 + 0.6 * LAST_BIT, 1.0 + LAST_BIT), (1.875 + 0.4 * LAST_BIT, 1.875)] {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_cuda::{Kind, TARGET, backend, backend_preferring};
+use ferrocaffe_cuda::{AlgoFamily, TARGET, backend, backend_preferring};
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Backend, Net, NetOptions, Phase, Precision, context};
@@ -64,7 +64,8 @@ fn results(
 }
 
 fn check(name: &str) -> Outcome {
-    let (fused, unfused) = (backend(0)?, Arc::new(Retargeted(backend_preferring(0, Some(Kind::Engine))?, UNFUSED)));
+    let (fused, unfused) =
+        (backend(0)?, Arc::new(Retargeted(backend_preferring(0, Some(AlgoFamily::Cudnn))?, UNFUSED)));
     let expected = results(name, unfused.clone(), Precision::Fp32, 1, 0.0)?;
     let errors = |actual: Vec<Vec<f32>>| -> Vec<f64> {
         actual.iter().zip(&expected).map(|(actual, expected)| relative_error(actual, expected, 1e-30)).collect()

@@ -1,6 +1,6 @@
 //! What the planner makes of typical blocks for a GPU, and that each rewriting and each way to run them is right.
 
-use ferrocaffe_cuda::{Kind, backend_preferring};
+use ferrocaffe_cuda::{AlgoFamily, backend_preferring};
 use ferrocaffe_engine::ir::Stage;
 use ferrocaffe_engine::plan::{Location, Value};
 use ferrocaffe_engine::random::Rng;
@@ -25,7 +25,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::pooling_keeps_padded_channels", padded_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::bf16", bf16);
-    for kind in Kind::ALL {
+    for kind in AlgoFamily::ALL {
         for (precision, tolerance) in
             [(Precision::Fp32, 1e-4), (Precision::Tf32, 5e-3), (Precision::Bf16, BF16_TOLERANCE)]
         {

@@ -5,23 +5,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Once};
 use std::thread;
 
-use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::plan::Target;
-use ferrocaffe_engine::{Backend, Device, Precision, Properties, Result, Session, error, settings};
+use ferrocaffe_engine::{Result, error, settings};
+use ferrocaffe_gpu::autotune::TuneCache;
+use ferrocaffe_gpu::cache::Cache;
 use parking_lot::Mutex;
 
-use crate::cache::Cache;
+use crate::algo::AlgoFamily;
 use crate::driver::{self, Context, Function, Memory, Module};
 use crate::kernels::{Card, Launch, Source};
 use crate::libraries::Libraries;
-use crate::nvrtc::WARPGROUP_ARCHITECTURE;
-use crate::session::{GpuSession, Resources};
-use crate::trial;
-use crate::tuning::Verdicts;
-use crate::ways::Kind;
-
-/// The first compute capability whose tensor cores take TF32 and bf16.
-const TF32_ARCHITECTURE: usize = 80;
+use crate::nvrtc::WGMMA_ARCHITECTURE;
 
 /// The first compute capability, and the first driver, with programmatic dependent launches in graphs.
 const EARLY_START_ARCHITECTURE: usize = 90;
@@ -45,65 +38,55 @@ pub(crate) struct Gpu {
     pub starts_early: bool,
     /// Whether its launch can also choose between cache and shared memory.
     pub chooses_cache: bool,
-    pub verdicts: Verdicts,
+    pub tune_cache: TuneCache<AlgoFamily>,
     /// Whether a step that we have a kernel for never goes to a library; see [`OWN_KERNELS_VARIABLE`].
-    pub shuns_libraries: bool,
-    pub preferred: Option<Kind>,
-    /// Counts the steps that ran in the preferred way, which take its variants in turn.
-    pub preferences: AtomicUsize,
+    pub own_kernels_only: bool,
+    pub preferred: Option<AlgoFamily>,
+    /// Counts the steps that were given to the preferred family, which take its variants in turn.
+    pub preferred_steps: AtomicUsize,
     /// For the one warning that cuDNN has no engine for a convolution.
     pub lacks_engine: Once,
-    /// What closed sessions left for later ones.
-    pub idle: Mutex<Vec<Arc<Mutex<Resources>>>>,
-    name: String,
-    architecture: usize,
+    pub name: String,
+    pub architecture: usize,
     /// The architecture of its cubins, which is older if NVRTC does not know the card's.
     compiled_for: usize,
     modules: Mutex<HashMap<Source, Module>>,
 }
 
 impl Gpu {
-    /// Initialises a card and tries it, so that a fault shows where the device is chosen and not in some later pass.
-    pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<Kind>) -> Result<Arc<Self>> {
-        let _pass = driver::gate::pass();
-        let open = || {
-            let context = Context::new(ordinal)?;
-            context.bind()?;
-            let (name, cudnn, cublas) = (context.name()?, &libraries.cudnn.origin, libraries.cublas.version());
-            let shuns_libraries = std::env::var_os(OWN_KERNELS_VARIABLE).is_some_and(|value| value == "1");
-            let rivals = if shuns_libraries { "no library".to_owned() } else { format!("{cudnn}, cuBLASLt {cublas}") };
-            let setting = format!("{name}, {rivals}, Ferrocaffe {}", env!("CARGO_PKG_VERSION"));
-            let architecture = driver::architecture_of(ordinal)?;
-            libraries.check_card(architecture)?;
-            let compiled_for = libraries.nvrtc.architecture_for(architecture)?;
-            let gpu = Arc::new(Self {
-                context,
-                libraries,
-                compiled_for,
-                memory: Arc::new(Memory::new(context)?),
-                card: Card {
-                    multiprocessors: context.multiprocessors()?,
-                    shared_bytes: context.shared_bytes()?,
-                    has_warpgroups: compiled_for == WARPGROUP_ARCHITECTURE,
-                },
-                starts_early: compiled_for >= EARLY_START_ARCHITECTURE
-                    && libraries.driver_version >= EARLY_START_DRIVER,
-                chooses_cache: compiled_for >= EARLY_START_ARCHITECTURE
-                    && libraries.driver_version >= CACHE_CHOICE_DRIVER,
-                verdicts: Verdicts::new(setting),
-                shuns_libraries,
-                preferred,
-                preferences: AtomicUsize::new(0),
-                lacks_engine: Once::new(),
-                idle: Mutex::default(),
-                name,
-                architecture,
-                modules: Mutex::default(),
-            });
-            // Idle sessions hold the card, and would keep one that failed alive.
-            trial::run(&gpu).inspect_err(|_| gpu.idle.lock().clear()).map(|()| gpu)
-        };
-        open().map_err(|error: ferrocaffe_engine::Error| error.within(format_args!("GPU {ordinal} cannot be used")))
+    pub fn open(ordinal: usize, libraries: &'static Libraries, preferred: Option<AlgoFamily>) -> Result<Self> {
+        let context = Context::new(ordinal)?;
+        context.bind()?;
+        let name = context.name()?;
+        let own_kernels_only = std::env::var_os(OWN_KERNELS_VARIABLE).is_some_and(|value| value == "1");
+        let library_versions = (!own_kernels_only).then(|| (&libraries.cudnn.origin, libraries.cublas.version()));
+        // An algorithm of ours is known by its position among the variants.
+        let variants = AlgoFamily::ALL.map(AlgoFamily::variants);
+        let environment = (&name, library_versions, env!("CARGO_PKG_VERSION"), variants);
+        let architecture = driver::architecture_of(ordinal)?;
+        libraries.check_card(architecture)?;
+        let compiled_for = libraries.nvrtc.architecture_for(architecture)?;
+        Ok(Self {
+            context,
+            libraries,
+            compiled_for,
+            memory: Arc::new(Memory::new(context)?),
+            card: Card {
+                multiprocessors: context.multiprocessors()?,
+                shared_bytes: context.shared_bytes()?,
+                has_wgmma: compiled_for == WGMMA_ARCHITECTURE,
+            },
+            starts_early: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= EARLY_START_DRIVER,
+            chooses_cache: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= CACHE_CHOICE_DRIVER,
+            tune_cache: TuneCache::new(&AlgoFamily::ALL, environment),
+            own_kernels_only,
+            preferred,
+            preferred_steps: AtomicUsize::new(0),
+            lacks_engine: Once::new(),
+            name,
+            architecture,
+            modules: Mutex::default(),
+        })
     }
 
     /// Loads the kernels of these launches, compiling side by side those that no cache has.
@@ -164,47 +147,4 @@ pub(crate) fn on_compiler_threads(threads: usize, work: impl Fn() -> Result<()> 
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     })
-}
-
-pub(crate) struct GpuBackend(pub Arc<Gpu>);
-
-impl Backend for GpuBackend {
-    fn device(&self) -> Device {
-        Device::Gpu(self.0.context.ordinal)
-    }
-
-    fn description(&self) -> String {
-        format!("{}: {}", self.device(), self.0.name)
-    }
-
-    fn check(&self) -> Result<()> {
-        driver::check_alive(self.0.context.ordinal)
-    }
-
-    fn free_and_total_bytes(&self) -> Result<Option<(usize, usize)>> {
-        self.0.context.free_and_total_bytes().map(Some)
-    }
-
-    fn properties(&self) -> Result<Properties> {
-        let mut listing = self.0.context.properties()?;
-        listing.push(("CUDA version of the driver", driver::describe_version(self.0.libraries.driver_version)));
-        let version = format!("{}.{}", self.0.architecture / 10, self.0.architecture % 10);
-        Ok(Properties { name: self.0.name.clone(), version_label: "compute capability", version, listing })
-    }
-
-    fn precision(&self, requested: Option<Precision>) -> Precision {
-        if self.0.architecture >= TF32_ARCHITECTURE { requested.unwrap_or(Precision::Tf32) } else { Precision::Fp32 }
-    }
-
-    fn target(&self) -> Target {
-        crate::TARGET
-    }
-
-    fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
-        Some(self.0.memory.clone())
-    }
-
-    fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
-        Ok(Box::new(GpuSession::new(self.0.clone(), precision)?))
-    }
 }

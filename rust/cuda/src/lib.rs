@@ -2,8 +2,13 @@
 //! CUDA graph for each warm plan.
 //!
 //! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
+//!
+//! Each module uses only those after it: `backend`, `session`, `program`, `autotune`, `routine`, `resources`, `gpu`,
+//! `algo`, `kernels`.
 
-pub mod cache;
+mod algo;
+mod autotune;
+mod backend;
 mod cublas;
 mod cudnn;
 mod driver;
@@ -15,20 +20,20 @@ mod nvrtc;
 mod overlap;
 mod program;
 mod provider;
+mod resources;
 mod routine;
 mod session;
-mod trial;
-mod tuning;
-mod ways;
+mod smoke_test;
 
 use std::sync::Arc;
 
+pub use algo::AlgoFamily;
+pub use backend::GpuBackend;
 use ferrocaffe_engine::ir::{Layout, Op};
 use ferrocaffe_engine::plan::Target;
-use ferrocaffe_engine::{Backend, Result, ensure};
+use ferrocaffe_engine::{Backend, Result};
 pub use nvrtc::Nvrtc;
 pub use provider::Cuda;
-pub use ways::Kind;
 
 /// How plans for a GPU are made.
 pub const TARGET: Target = Target {
@@ -66,7 +71,7 @@ pub const TARGET: Target = Target {
     bf16_images: false,
     chaining: None,
     parting: None,
-    streams: session::LANES,
+    streams: resources::STREAMS,
 };
 
 /// The number of GPUs, or what is missing for any to be used. No card is touched.
@@ -79,11 +84,7 @@ pub fn backend(ordinal: usize) -> Result<Arc<dyn Backend>> {
     backend_preferring(ordinal, None)
 }
 
-/// A backend of its own that runs products in one kind of way wherever that is possible, however slow. Timing chooses
-/// otherwise, so only thus can a test be sure to reach each kind.
-pub fn backend_preferring(ordinal: usize, preferred: Option<Kind>) -> Result<Arc<dyn Backend>> {
-    let libraries = libraries::load()?;
-    let count = libraries.gpu_count;
-    ensure!(ordinal < count, Device, "there is no GPU {ordinal}: this host has {count}, numbered from 0");
-    Ok(Arc::new(gpu::GpuBackend(gpu::Gpu::open(ordinal, libraries, preferred)?)))
+/// A backend of its own that prefers one family of algorithms; see [`GpuBackend::new`].
+pub fn backend_preferring(ordinal: usize, preferred: Option<AlgoFamily>) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(GpuBackend::new(ordinal, preferred)?))
 }

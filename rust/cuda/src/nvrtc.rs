@@ -27,8 +27,8 @@ function_table!(Functions {
 /// The first compute capability with all that our kernels use.
 const OLDEST_ARCHITECTURE: usize = 70;
 
-/// The one architecture with warpgroup instructions, which a suffix to its name unlocks.
-pub(crate) const WARPGROUP_ARCHITECTURE: usize = 90;
+/// The one architecture with `wgmma` instructions, which a suffix to its name unlocks.
+pub(crate) const WGMMA_ARCHITECTURE: usize = 90;
 
 /// NVIDIA's run-time compiler. It needs neither a driver nor a card.
 pub struct Nvrtc {
@@ -90,12 +90,13 @@ impl Nvrtc {
 
     /// All that a cubin depends on.
     pub(crate) fn cache_key(&self, source: &str, architecture: usize) -> String {
-        format!("NVRTC {} of {} bytes {:?}\n{source}", self.version, self.file_size, self.options(architecture))
+        let options = self.options(architecture).join(" ");
+        format!("NVRTC {} of {} bytes {options}\n{source}", self.version, self.file_size)
     }
 
     /// The options for a compute capability such as 90.
     fn options(&self, architecture: usize) -> Vec<String> {
-        let suffix = if architecture == WARPGROUP_ARCHITECTURE { "a" } else { "" };
+        let suffix = if architecture == WGMMA_ARCHITECTURE { "a" } else { "" };
         let target = format!("--gpu-architecture=sm_{architecture}{suffix}");
         let options = [&target, "--std=c++17", "--device-as-default-execution-space"].into_iter();
         options.chain(self.would_use_drivers_cache.then_some("--no-cache")).map(String::from).collect()

@@ -70,9 +70,9 @@ impl Milestones {
         Ok((OFFERED.take().map(|(_, work)| work), is_new))
     }
 
-    /// Follows a step on its lane.
-    pub fn mark(&self, step: usize, lane: &Stream) -> Result<()> {
-        self.events.get(&step).map_or(Ok(()), |event| lane.announce(event))
+    /// Follows a step on its stream.
+    pub fn mark(&self, step: usize, stream: &Stream) -> Result<()> {
+        self.events.get(&step).map_or(Ok(()), |event| stream.announce(event))
     }
 
     /// Does the work, once the stage has been enqueued.

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use ferrocaffe_engine::ir::Op;
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
+use ferrocaffe_gpu::autotune::is_tunable;
 use parking_lot::Mutex;
 
+use crate::autotune::Tuner;
 use crate::driver::{Graph, gate};
 use crate::kernels::{self, Launch};
 use crate::overlap::Milestones;
+use crate::resources::{Resources, STREAMS, StreamState};
 use crate::routine::{Routine, Site};
-use crate::session::{LANES, Lane, Resources};
-use crate::tuning::{Choice, has_choice};
-use crate::ways::Ways;
 
 pub(crate) struct GpuProgram {
     plan: Arc<Plan>,
     stages: [StageState; 3],
     routines: Vec<Routine>,
-    /// The steps that still run on the library's guess.
+    /// The steps that still run as the heuristic chose.
     untuned: Vec<usize>,
-    /// For each step that another lane waits for, the index of its event.
+    /// For each step that another stream waits for, the index of its event.
     signals: Vec<Option<usize>>,
     milestones: Milestones,
     resources: Arc<Mutex<Resources>>,
@@ -49,7 +49,7 @@ impl GpuProgram {
         gpu.context.bind()?;
         // The libraries allocate and load kernels whenever they like.
         let _pass = gate::pass();
-        let own_kernels = |index: usize| match has_choice(&plan.steps[index].node) {
+        let own_kernels = |index: usize| match is_tunable(&plan.steps[index].node) {
             true => Ok(Vec::new()),
             false => kernels::launches(&plan, index, &gpu.card),
         };
@@ -58,14 +58,15 @@ impl GpuProgram {
 
         let (mut routines, mut untuned) = (Vec::new(), Vec::new());
         for (step, launches) in launches.into_iter().enumerate() {
-            let (node, choice) = (&plan.steps[step].node, Choice { resources: &resources, plan: &plan, step });
+            let node = &plan.steps[step].node;
+            let tuner = Tuner { resources: &resources, plan: &plan, step };
             let choose = || {
-                choice.proven().transpose().unwrap_or_else(|| {
+                tuner.cached().transpose().unwrap_or_else(|| {
                     untuned.push(step);
-                    choice.guess()
+                    tuner.heuristic()
                 })
             };
-            let routine = has_choice(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, None, launches));
+            let routine = is_tunable(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, None, launches));
             routines.push(routine.map_err(|error| error.within(format_args!("layer '{}'", node.layer)))?);
         }
 
@@ -94,34 +95,38 @@ impl GpuProgram {
     unsafe fn tune(&mut self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
         let (plan, steps) = (&self.plan, self.plan.stage(stage));
         let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
-        // Compiled ahead, our own contestants compile side by side.
+        // Loaded together, our own candidates compile in parallel.
         let due = self.untuned.iter().filter(|step| steps.contains(step));
-        let launches: Vec<Launch> = due.flat_map(|&step| Ways::new(resources, plan, step).own_launches()).collect();
+        let launches: Vec<Launch> =
+            due.flat_map(|&step| Tuner { resources, plan, step }.candidates().own_launches()).collect();
         resources.gpu.load(launches.iter())?;
         for step in self.untuned.extract_if(.., |step| steps.contains(step)) {
-            let choice = Choice { resources, plan, step };
+            let tuner = Tuner { resources, plan, step };
             // SAFETY: the caller vouches for the bindings, and the previous run has finished.
-            let contest = || unsafe { choice.contest(&address_of) };
-            match choice.proven().and_then(|proven| proven.map_or_else(contest, |proven| Ok(Some(proven)))) {
-                Ok(Some(winner)) => self.routines[step] = winner,
+            let autotune = || unsafe { tuner.autotune(&address_of) };
+            match tuner.cached().and_then(|cached| cached.map_or_else(autotune, |cached| Ok(Some(cached)))) {
+                Ok(Some(fastest)) => self.routines[step] = fastest,
                 Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
-                // The guess needs nothing more.
+                // The heuristic's routine stays, and needs no more memory.
                 _ => {}
             }
         }
-        let is_timed =
-            |&step: &usize| log::log_enabled!(log::Level::Debug) && !plan.steps[step].node.outputs.is_empty();
-        for step in steps.filter(is_timed) {
+        for step in steps.filter(|_| log::log_enabled!(log::Level::Debug)) {
             let node = &plan.steps[step].node;
+            let Some(&output) = node.outputs.first() else { continue };
             // SAFETY: as above.
-            let time = unsafe { Choice { resources, plan, step }.profile(&self.routines[step], &address_of)? };
-            let (layer, output) = (&node.layer, plan.tensor(node.outputs[0]));
-            log::debug!("Step {step} of {layer}, {} to {output}: {:.1} us", node.summary(), time.as_secs_f64() * 1e6);
+            let time = match unsafe { Tuner { resources, plan, step }.profile(&self.routines[step], &address_of) } {
+                Ok(time) => format!("{:.1} us", time.as_secs_f64() * 1e6),
+                // The pass needs none of that memory.
+                Err(cause) if cause.kind() == ErrorKind::OutOfMemory => format!("not timed: {cause}"),
+                Err(cause) => return Err(cause),
+            };
+            log::debug!("Step {step} of {}, {} to {}: {time}", node.layer, node.summary(), plan.tensor(output));
         }
         Ok(())
     }
 
-    /// Gives the stage's steps to their lanes, which fork from the first and join it again.
+    /// Gives the stage's steps to their streams, which fork from the main one and join it again.
     ///
     /// # Safety
     /// As for [`Program::run`], and the workspaces must be reserved.
@@ -132,32 +137,36 @@ impl GpuProgram {
         bindings: &Bindings,
         is_captured: bool,
     ) -> Result<()> {
-        let (plan, trunk) = (&self.plan, &resources.lanes[0].stream);
-        let is_used = |lane: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.stream == *lane);
-        let branches: Vec<_> = (1..LANES).filter(is_used).map(|lane| &resources.lanes[lane].stream).collect();
+        let plan = &self.plan;
+        let main = resources.main_stream();
+        let is_used = |stream: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.stream == *stream);
+        let branches: Vec<_> = (1..STREAMS).filter(is_used).map(|stream| &resources.streams[stream].stream).collect();
         let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
         let event_of = |step: usize| self.signals[step].map(|event| &resources.events[event]);
 
-        branches.iter().try_for_each(|branch| branch.follow(trunk, &resources.fence))?;
+        branches.iter().try_for_each(|branch| branch.follow(main, &resources.fence))?;
         let enqueued = plan.stage(stage).try_for_each(|index| {
             let step = &plan.steps[index];
-            let lane = &resources.lanes[step.stream];
-            step.waits.iter().filter_map(|&earlier| event_of(earlier)).try_for_each(|event| lane.stream.wait(event))?;
+            let state = &resources.streams[step.stream];
+            step.waits
+                .iter()
+                .filter_map(|&earlier| event_of(earlier))
+                .try_for_each(|event| state.stream.wait(event))?;
             let site = Site {
                 resources,
-                lane: step.stream,
-                workspace: lane.workspace(),
+                stream: step.stream,
+                workspace: state.workspace(),
                 address_of: &address_of,
                 is_captured,
             };
             // SAFETY: the routine is this step's, and the caller vouches for the memory.
             let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
             launched.map_err(|error| error.within(format_args!("layer '{}'", step.node.layer)))?;
-            self.milestones.mark(index, &lane.stream)?;
-            event_of(index).map_or(Ok(()), |event| lane.stream.record(event))
+            self.milestones.mark(index, &state.stream)?;
+            event_of(index).map_or(Ok(()), |event| state.stream.record(event))
         });
-        // Even after a failure, so that waiting for the first lane waits for them all.
-        enqueued.and(branches.iter().try_for_each(|branch| trunk.follow(branch, &resources.fence)))
+        // Even after a failure, so that waiting for the main stream waits for them all.
+        enqueued.and(branches.iter().try_for_each(|branch| main.follow(branch, &resources.fence)))
     }
 
     /// # Safety
@@ -166,7 +175,7 @@ impl GpuProgram {
         let _pass = gate::pass();
         let is_current = |resources: &Resources, addresses: &Addresses| {
             addresses.bindings == *bindings
-                && resources.lanes.iter().map(Lane::workspace).eq(addresses.workspaces.iter().copied())
+                && resources.streams.iter().map(StreamState::workspace).eq(addresses.workspaces.iter().copied())
         };
         let state = &self.stages[stage as usize];
         if state.graph.is_none() || !state.addresses.as_ref().is_some_and(|addresses| is_current(resources, addresses))
@@ -183,15 +192,15 @@ impl GpuProgram {
                 }
             }
             // Capturing pays only if the addresses stay, so they must have been seen twice.
-            let is_steady = previous.is_some_and(|previous| previous.bindings == *bindings);
+            let is_repeated = previous.is_some_and(|previous| previous.bindings == *bindings);
             // SAFETY: the caller vouches for the bindings, and the workspaces were just reserved.
             let capture =
-                || resources.lanes[0].stream.capture(|| unsafe { self.enqueue(resources, stage, bindings, true) });
+                || resources.main_stream().capture(|| unsafe { self.enqueue(resources, stage, bindings, true) });
             // Another thread can spoil a capture by waiting for the whole card. This run then goes step by step, which
             // also reports any real fault, and the next one tries again.
             let spoiled = |cause: &_| log::debug!("A plan was not captured: {cause}");
-            let graph = is_steady.then(capture).and_then(|graph| graph.inspect_err(spoiled).ok());
-            let workspaces = resources.lanes.iter().map(Lane::workspace).collect();
+            let graph = is_repeated.then(capture).and_then(|graph| graph.inspect_err(spoiled).ok());
+            let workspaces = resources.streams.iter().map(StreamState::workspace).collect();
             self.stages[stage as usize] =
                 StageState { addresses: Some(Addresses { bindings: bindings.clone(), workspaces }), graph };
         }
@@ -199,7 +208,7 @@ impl GpuProgram {
         // SAFETY: the caller vouches for the bindings, and a graph was captured for these very addresses.
         unsafe {
             match &self.stages[stage as usize].graph {
-                Some(graph) => resources.lanes[0].stream.replay(graph),
+                Some(graph) => resources.main_stream().replay(graph),
                 None => self.enqueue(resources, stage, bindings, false),
             }
         }
@@ -230,7 +239,7 @@ impl Program for GpuProgram {
         let started = unsafe { self.start(resources, stage, bindings) };
         let serve = |work| self.milestones.serve(work, &self.plan, bindings);
         let started = started.and_then(|()| overlapping.map_or(Ok(()), serve));
-        let finished = resources.lanes[0].stream.synchronise();
+        let finished = resources.main_stream().synchronise();
         let letters = resources.mailbox.take();
         // After a fatal error a library fails too, but only the driver tells why.
         finished.and(started)?;

@@ -8,14 +8,14 @@ use ferrocaffe_engine::solver::Connect;
 use ferrocaffe_engine::{Backend, Precision, Result};
 
 use crate::libraries::{PATH_SETTING, Part};
-use crate::{Kind, nccl};
+use crate::{AlgoFamily, nccl};
 
 /// Kernels of ours that no net is sure to reach, with the precisions in which they differ.
-const CHOSEN_ONLY_BY_TIMING: [(Kind, &[Precision]); 4] = [
-    (Kind::Tiled, &[Precision::Tf32, Precision::Bf16]),
-    (Kind::FilterGradient, &[Precision::Tf32]),
-    (Kind::Shifted, &[Precision::Tf32]),
-    (Kind::SmallProduct, &[Precision::Tf32]),
+const CHOSEN_ONLY_BY_TIMING: [(AlgoFamily, &[Precision]); 4] = [
+    (AlgoFamily::ImplicitGemm, &[Precision::Tf32, Precision::Bf16]),
+    (AlgoFamily::WgradWgmma, &[Precision::Tf32]),
+    (AlgoFamily::ConvWgmma, &[Precision::Tf32]),
+    (AlgoFamily::SmallGemm, &[Precision::Tf32]),
 ];
 
 const COMPONENTS: [Component; 5] = [
@@ -66,7 +66,8 @@ impl Provider for Cuda {
     }
 
     fn variants(&self, ordinal: usize, all: bool) -> Result<Vec<KernelVariant>> {
-        let families = if all { &Kind::ALL.map(|family| (family, Precision::ALL))[..] } else { &CHOSEN_ONLY_BY_TIMING };
+        let families =
+            if all { &AlgoFamily::ALL.map(|family| (family, Precision::ALL))[..] } else { &CHOSEN_ONLY_BY_TIMING };
         let variant = |&(family, precisions)| {
             let backend = crate::backend_preferring(ordinal, Some(family))?;
             Ok(KernelVariant { name: format!("{family:?}"), backend, precisions })

@@ -11,7 +11,7 @@ use crate::cudnn::{ExecutionPlan, Role};
 use crate::driver::{Function, Grid};
 use crate::gpu::Gpu;
 use crate::kernels::{self, BLOCK, Launch, Pointer};
-use crate::session::Resources;
+use crate::resources::{Resources, StreamState};
 
 /// A kernel cannot start early beside one that divides cache and shared memory in another way. So all divide them alike
 /// that have up to so many blocks for each multiprocessor, and gain more from the start than from the cache.
@@ -45,7 +45,7 @@ pub(crate) struct Routine {
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
     pub resources: &'a Resources,
-    pub lane: usize,
+    pub stream: usize,
     pub workspace: Address,
     pub address_of: &'a dyn Fn(ValueId) -> Address,
     /// The work goes into a graph.
@@ -80,7 +80,7 @@ impl Routine {
     /// addresses until the work has finished.
     pub unsafe fn enqueue(&self, node: &Node, site: &Site<'_>) -> Result<()> {
         let Site { resources, workspace, address_of, .. } = *site;
-        let lane = &resources.lanes[site.lane];
+        let StreamState { stream, arrivals, .. } = &resources.streams[site.stream];
         let (bias, addend) = (node.epilogue.bias.map(address_of), node.epilogue.addend.map(address_of));
         let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
         if self.is_cold.get() {
@@ -98,7 +98,7 @@ impl Routine {
                     };
                     let tensors: Vec<_> = whole.clone().filter_map(of_group).collect();
                     // SAFETY: the caller vouches for the memory, within which each group lies.
-                    unsafe { engine.execute(resources.cudnn(site.lane)?, &tensors, workspace)? };
+                    unsafe { engine.execute(resources.cudnn(site.stream)?, &tensors, workspace)? };
                 }
             }
             Some(Call::Product { product, algorithm, swapped }) => {
@@ -106,7 +106,7 @@ impl Routine {
                 let (left, right) = if *swapped { (second, first) } else { (first, second) };
                 let operands = Operands { left, right, bias, addend, result };
                 // SAFETY: the caller vouches for the memory.
-                unsafe { product.enqueue(resources.cublas()?, algorithm, &operands, workspace, &lane.stream)? };
+                unsafe { product.enqueue(resources.cublas()?, algorithm, &operands, workspace, stream)? };
             }
             None => {}
         }
@@ -114,7 +114,7 @@ impl Routine {
             let mut params = launch.params.resolve(|pointer| match pointer {
                 Pointer::Value(value) => address_of(value),
                 Pointer::Workspace => workspace,
-                Pointer::Arrivals => lane.arrivals.address,
+                Pointer::Arrivals => arrivals.address,
                 Pointer::Fault => resources.mailbox.fault_address(),
             });
             let (gpu, [x, y]) = (&resources.gpu, launch.grid);
@@ -129,7 +129,7 @@ impl Routine {
                     && x as usize * y as usize <= SHORT_KERNEL_BLOCKS * gpu.card.multiprocessors,
             };
             // SAFETY: the launch packed these parameters for this kernel, and the caller vouches for the memory.
-            unsafe { lane.stream.launch(*function, grid, &mut params)? };
+            unsafe { stream.launch(*function, grid, &mut params)? };
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use ferrocaffe_cuda::kernels::{self, Card, Launch};
-use ferrocaffe_cuda::{Nvrtc, TARGET};
+use ferrocaffe_cuda::{AlgoFamily, Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::ir::{
     Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var,
@@ -26,10 +26,10 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let lrn = Lrn { size: 5, alpha: 1.0, beta: 0.75, k: 1.0 };
 
     let features = image.convolve(filter, None, &convolution).relu();
-    let (pooled, winners) = image.pool(&pooling, None);
+    let (pooled, argmax) = image.pool(&pooling, None);
     let halving = Axis { input: 6, output: 3, stride: 2, ..axis };
     let halving = Pooling { rows: halving, columns: halving, ..pooling };
-    let (halved, lrn_winners) = image.lrn(lrn).pool(&halving, None);
+    let (halved, lrn_argmax) = image.lrn(lrn).pool(&halving, None);
     let table = image.reshape(&[2 * channels, 36]);
     let unary = image.abs().exp().ln().sqrt().tanh().trunc().relu();
     let binary = ((unary + image - 1.0) * image / 3.0).pow(2.0).max(image).min(image).gate(image);
@@ -51,10 +51,10 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         (features.lrn_gradient(features.lrn(lrn), lrn) * features).convolve_input_gradient(filter, None, &convolution),
         features.pool(&Pooling { rows: smaller, columns: smaller, ..pooling }, None).0.sum(),
         image.unfold(&convolution).fold(&convolution),
-        pooled.pool_gradient(&pooling, winners),
+        pooled.pool_gradient(&pooling, argmax),
         image.pool(&Pooling { method: PoolMethod::Average, ..pooling }, None).0,
         image.lrn_gradient(image.lrn(lrn), lrn),
-        image.lrn_gradient(halved.pool_gradient(&halving, lrn_winners), lrn),
+        image.lrn_gradient(halved.pool_gradient(&halving, lrn_argmax), lrn),
         binary.greater(image).select(image.greater_or_equal(0.0), image.equal(builder.coordinate(&image.shape(), 1))),
         image.sum_per_channel(),
         indices.reduce_to(Reduction::Max, &[1]),
@@ -70,30 +70,20 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
 
 fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
     let mut launches = Vec::new();
-    let first_layer = if architecture >= 80 { Precision::Tf32 } else { Precision::Fp32 };
-    for (channels, precision) in [(3, first_layer), (8, Precision::Fp32), (8, Precision::Bf16)] {
+    let card = &Card { has_wgmma: architecture == 90, ..Card::H100 };
+    let tf32 = if architecture >= 80 { Precision::Tf32 } else { Precision::Fp32 };
+    for (channels, precision) in [(3, tf32), (8, Precision::Fp32), (8, Precision::Bf16)] {
         let builder = Builder::default();
         for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
             builder.output(Slot::Diff(index), value, Stage::Main);
         }
         let plan = Plan::new(builder.finish()?, &TARGET.at(precision))?;
         for (index, step) in plan.steps.iter().enumerate() {
-            let (node, card) = (&step.node, &Card { has_warpgroups: architecture == 90, ..Card::H100 });
+            let node = &step.node;
             launches.extend(kernels::launches(&plan, index, card)?);
-            launches.extend(
-                (0..kernels::DEPTHWISE_VARIANTS).filter_map(|variant| kernels::depthwise(&plan, node, variant)),
-            );
-            let variants = 0..kernels::FILTER_GRADIENT_VARIANTS;
-            launches
-                .extend(variants.filter_map(|variant| kernels::filter_gradient(&plan, node, variant, card)).flatten());
-            launches.extend(
-                (0..kernels::SHIFTED_VARIANTS).filter_map(|variant| kernels::shifted(&plan, node, variant, card)),
-            );
-            launches.extend(kernels::small_product(&plan, node));
-            launches.extend(kernels::moments(&plan, node, card));
-            let tiled = (0..kernels::TILED_VARIANTS).filter_map(|variant| kernels::tiled(&plan, node, variant, card));
-            launches.extend(tiled.flatten().filter(|_| architecture >= 80));
-            launches.extend((!step.node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, &step.node)));
+            // Tensor cores take the shapes that are planned for fp32 too.
+            launches.extend(AlgoFamily::ALL.iter().flat_map(|family| family.all_launches(&plan, index, tf32, card)));
+            launches.extend((!node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, node)));
         }
     }
     Ok(launches)
@@ -115,10 +105,10 @@ fn compile_all(architecture: usize) -> Result<(), Failed> {
 }
 
 fn main() {
-    let absent = Nvrtc::find().is_err();
+    let is_skipped = Nvrtc::find().is_err() && std::env::var("CI").as_deref() != Ok("true");
     let trial = |architecture| {
         Trial::test(format!("kernels_compile_for_sm_{architecture}"), move || compile_all(architecture))
-            .with_ignored_flag(absent)
+            .with_ignored_flag(is_skipped)
     };
     libtest_mimic::run(&Arguments::from_args(), [75, 90].map(trial).into()).exit();
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrocaffe_cuda::{Kind, backend_preferring, gpu_count};
+use ferrocaffe_cuda::{AlgoFamily, backend_preferring, gpu_count};
 use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Slot, Stage, Var};
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory};
 use ferrocaffe_engine::plan::Plan;
@@ -304,18 +304,18 @@ fn check(family: Family, seed: u64, backend: &dyn Backend, precision: Precision)
 
 fn main() {
     let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let families: [(&str, Family, Kind, &[Precision], u64); 11] = [
-        ("convolution", Case::convolution, Kind::Tiled, &[Precision::Tf32, Precision::Bf16], 24),
-        ("filter_gradient", Case::filter_gradient, Kind::FilterGradient, &[Precision::Tf32], 40),
-        ("shifted", Case::shifted, Kind::Shifted, &[Precision::Tf32], 30),
-        ("product", Case::product, Kind::Tiled, &[Precision::Tf32], 8),
-        ("product", Case::product, Kind::SmallProduct, &[Precision::Fp32], 12),
-        ("depthwise", Case::depthwise, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 8),
-        ("first_layer", Case::first_layer, Kind::Depthwise, &[Precision::Tf32], 24),
-        ("joined_averages", Case::joined_averages, Kind::Depthwise, &[Precision::Fp32], 16),
-        ("pooling", Case::pooling, Kind::Depthwise, &[Precision::Fp32], 24),
-        ("lrn_pooling", Case::lrn_pooling, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 24),
-        ("columns", Case::columns, Kind::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
+    let families: [(&str, Family, AlgoFamily, &[Precision], u64); 11] = [
+        ("convolution", Case::convolution, AlgoFamily::ImplicitGemm, &[Precision::Tf32, Precision::Bf16], 24),
+        ("filter_gradient", Case::filter_gradient, AlgoFamily::WgradWgmma, &[Precision::Tf32], 40),
+        ("shifted", Case::shifted, AlgoFamily::ConvWgmma, &[Precision::Tf32], 30),
+        ("product", Case::product, AlgoFamily::ImplicitGemm, &[Precision::Tf32], 8),
+        ("product", Case::product, AlgoFamily::SmallGemm, &[Precision::Fp32], 12),
+        ("depthwise", Case::depthwise, AlgoFamily::Depthwise, &[Precision::Fp32, Precision::Bf16], 8),
+        ("first_layer", Case::first_layer, AlgoFamily::Depthwise, &[Precision::Tf32], 24),
+        ("joined_averages", Case::joined_averages, AlgoFamily::Depthwise, &[Precision::Fp32], 16),
+        ("pooling", Case::pooling, AlgoFamily::Depthwise, &[Precision::Fp32], 24),
+        ("lrn_pooling", Case::lrn_pooling, AlgoFamily::Depthwise, &[Precision::Fp32, Precision::Bf16], 24),
+        ("columns", Case::columns, AlgoFamily::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
     ];
     // A sanitizer is a hundred times slower.
     let most_seeds =

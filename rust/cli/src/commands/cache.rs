@@ -1,6 +1,6 @@
 use ferrocaffe::doctor::{self, mebibytes};
-use ferrocaffe_cuda::cache::{SECTION_LIMIT_BYTES, SECTIONS};
 use ferrocaffe_engine::{Result, error};
+use ferrocaffe_gpu::cache::{SECTION_LIMIT_BYTES, SECTIONS};
 
 use super::{Command, Work};
 use crate::console;

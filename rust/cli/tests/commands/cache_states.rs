@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use ferrocaffe_cuda::cache::{self, Cache, SECTIONS};
+use ferrocaffe_gpu::cache::{self, Cache, SECTIONS};
 
 use crate::project::{Log, Project, finish};
 
@@ -82,11 +82,11 @@ impl Job<'_> {
     pub fn run_in_every_state(&self, foreign_cubin: &[u8]) {
         let healthy = self.project.path("absent");
         self.run_in(&healthy, |_| {});
-        let [kernels, verdicts] = SECTIONS.map(|name| section(&healthy, name).keys());
-        assert!(kernels.len() > 3 && !verdicts.is_empty());
+        let [kernels, choices] = SECTIONS.map(|name| section(&healthy, name).keys());
+        assert!(kernels.len() > 3 && !choices.is_empty());
         let outdate = |root: &Path| {
             kernels.iter().for_each(|key| section(root, "kernels").put(key, foreign_cubin));
-            verdicts.iter().for_each(|key| section(root, "tuning").put(key, b"Engine 9999"));
+            choices.iter().for_each(|key| section(root, "tuning").put(key, &[2, u8::MAX]));
         };
         let states: [(&str, Spoil<'_>); 6] = [
             ("truncated", &|root| rewrite(root, |bytes| bytes.truncate(bytes.len() - 5))),
@@ -104,7 +104,7 @@ impl Job<'_> {
                 set_mode(&root, 0o555);
                 self.run_in(&root, give_up_privileges);
                 set_mode(&root, 0o755);
-                assert_eq!(cache::damaged(&root), kernels.len() + verdicts.len(), "the folder was written to");
+                assert_eq!(cache::damaged(&root), kernels.len() + choices.len(), "the folder was written to");
             } else {
                 self.run_in(&root, |_| {});
                 let is_healed =

@@ -5,11 +5,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use ferrocaffe::doctor::self_test::{Fit, Outcome, SelfTest, Variant};
-use ferrocaffe_cuda::cache::Cache;
-use ferrocaffe_cuda::{TARGET, kernels};
+use ferrocaffe_cuda::{AlgoFamily, TARGET, kernels};
 use ferrocaffe_engine::plan::{Plan, Target};
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Device, Precision, Program, Result, Session};
+use ferrocaffe_gpu::cache::Cache;
 use ferrocaffe_tests::{Executor, environment};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -195,14 +195,9 @@ fn the_cases_reach_every_operation_and_kernel_file() {
             let is_ours = node.op.convolution().is_none_or(|geometry| geometry.axes.len() > 3);
             launches.extend(kernels::launches(plan, index, card).unwrap().into_iter().filter(|_| is_ours));
             launches.extend((!is_ours && !node.epilogue.is_empty()).then(|| kernels::epilogue(plan, node)));
-            launches.extend(kernels::depthwise(plan, node, 0));
-            // The probe has a backend that prefers each of these.
-            let tiled = (0..kernels::TILED_VARIANTS).find_map(|variant| kernels::tiled(plan, node, variant, card));
-            let gradient = (0..kernels::FILTER_GRADIENT_VARIANTS)
-                .find_map(|variant| kernels::filter_gradient(plan, node, variant, card));
-            launches.extend(tiled.into_iter().chain(gradient).flatten().chain(kernels::small_product(plan, node)));
-            launches
-                .extend((0..kernels::SHIFTED_VARIANTS).find_map(|variant| kernels::shifted(plan, node, variant, card)));
+            // The probe has a backend that prefers each family that the heuristic would not choose.
+            let families = AlgoFamily::ALL.into_iter().filter(|&family| family != AlgoFamily::Direct);
+            launches.extend(families.flat_map(|family| family.all_launches(plan, index, Precision::Tf32, card)));
         }
     }
 

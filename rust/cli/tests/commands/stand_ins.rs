@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use ferrocaffe_cuda::cache;
+use ferrocaffe_gpu::cache;
 use ferrocaffe_tests::environment;
 use ferrocaffe_tests::nets::{input, layer};
 
@@ -162,9 +162,9 @@ fn wrong_kernels_and_bad_memory_are_found_on_each_card() {
         "problem",
         &[
             "convolution (bf16)",
-            "(Tiled bf16)",
-            "(FilterGradient tf32)",
-            "(SmallProduct tf32)",
+            "(ImplicitGemm bf16)",
+            "(WgradWgmma tf32)",
+            "(SmallGemm tf32)",
             "top-k (fp32)",
             "at seed 1",
             "cache clear",

@@ -1,38 +1,34 @@
 //! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
 
+mod first_layer_conv;
 mod formulas;
+mod implicit_gemm;
 mod moments;
 mod movement;
 mod params;
-mod planes;
 mod pooling;
 mod sampling;
-mod tiled;
-mod warpgroups;
+mod wgmma;
 mod windows;
 
 use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Result, error, shape};
+use ferrocaffe_gpu::packs::{PACK_BYTES, float_dtype, pack_width, widest_pack};
+pub(crate) use first_layer_conv::can_convolve_planes;
 pub(crate) use formulas::ARRIVAL_COUNTERS;
-pub use moments::launches as moments;
+pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, small_gemm};
+pub(crate) use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
-pub(crate) use planes::can_convolve_planes;
 pub(crate) use pooling::can_join_lrn;
-pub use tiled::{TILED_VARIANTS, small_product, tiled};
-pub use warpgroups::{FILTER_GRADIENT_VARIANTS, SHIFTED_VARIANTS, filter_gradient, shifted};
-pub use windows::{DEPTHWISE_VARIANTS, depthwise};
+pub(crate) use wgmma::{CONV_WGMMA_VARIANTS, WGRAD_WGMMA_VARIANTS, conv_wgmma, wgrad_wgmma};
+pub(crate) use windows::DEPTHWISE_VARIANTS;
+pub use windows::depthwise;
 
 /// The threads of every block, as in `common.cuh`.
 pub(crate) const BLOCK: usize = 256;
 const WARP: usize = 32;
-
-/// What one thread moves in one access.
-const PACK_BYTES: usize = 16;
-
-/// The names by which `common.cuh` knows the element types of a step's operands.
-const OPERAND_TYPES: [&str; 6] = ["First", "Second", "Result", "Bias", "Addend", "Gate"];
 
 /// What launches must know of a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -40,13 +36,13 @@ pub struct Card {
     pub multiprocessors: usize,
     /// The most shared memory that a block can ask for.
     pub shared_bytes: usize,
-    /// Whether it has the warpgroup instructions of compute capability 9.0, which later cards lack, and its clusters.
-    pub has_warpgroups: bool,
+    /// Whether it has the `wgmma` instructions of compute capability 9.0, which later cards lack, and its clusters.
+    pub has_wgmma: bool,
 }
 
 impl Card {
     /// For planning launches without a GPU.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_warpgroups: true };
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_wgmma: true };
 }
 
 /// A file of `kernels/cuda`, with the generated text that goes before it, if any.
@@ -54,35 +50,62 @@ impl Card {
 pub struct Source {
     file: File,
     generated: String,
-    /// Those of [`OPERAND_TYPES`] that are bf16.
-    narrow: [bool; OPERAND_TYPES.len()],
+    dtypes: OperandDTypes,
     /// The elements of a pack.
     wide: usize,
 }
 
+/// The element types of a step's operands, which `common.cuh` knows by these names. Absent ones are f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct OperandDTypes {
+    first: DType,
+    second: DType,
+    result: DType,
+    bias: DType,
+    addend: DType,
+    gate: DType,
+}
+
+impl OperandDTypes {
+    fn all(dtype: DType) -> Self {
+        Self { first: dtype, second: dtype, result: dtype, bias: dtype, addend: dtype, gate: dtype }
+    }
+
+    fn typedefs(&self) -> String {
+        let Self { first, second, result, bias, addend, gate } = *self;
+        let typedef = |(name, dtype)| match dtype {
+            DType::Bf16 => format!("typedef struct bf16 {name};\n"),
+            DType::F32 | DType::U8 => format!("typedef float {name};\n"),
+        };
+        [("First", first), ("Second", second), ("Result", result), ("Bias", bias), ("Addend", addend), ("Gate", gate)]
+            .map(typedef)
+            .concat()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum File {
+    ConvWgmma,
     Copy,
     Depthwise,
     DirectConvolution,
     Epilogue,
-    FilterGradient,
+    FirstLayerConv,
+    ImplicitGemm,
     Indices,
-    Lines,
     Lrn,
     LrnPool,
     Map,
     Moments,
-    Planes,
     Pool,
     PoolPatches,
     Random,
     Reduce,
     Repack,
     Sampling,
-    Shifted,
-    SmallProduct,
-    Tiled,
+    SmallGemm,
+    SoftmaxTopK,
+    WgradWgmma,
 }
 
 macro_rules! kernel_files {
@@ -105,17 +128,19 @@ impl Source {
             File::DirectConvolution => kernel_files!("direct_convolution.cu"),
             File::Epilogue => kernel_files!("epilogue.cu"),
             File::Indices => kernel_files!("indices.cu"),
-            File::Lines => kernel_files!("lines.cu"),
+            File::SoftmaxTopK => kernel_files!("softmax_topk.cu"),
             File::Lrn => kernel_files!("lrn.cu"),
             File::Map => kernel_files!("formula.cuh", "map.cu"),
             File::Moments => kernel_files!("moments.cuh", "moments.cu"),
-            File::SmallProduct => kernel_files!("small_product.cu"),
-            File::Tiled => kernel_files!("tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "tiled.cu"),
-            File::FilterGradient => {
-                kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "filter_gradient.cu")
+            File::SmallGemm => kernel_files!("small_gemm.cu"),
+            File::ImplicitGemm => {
+                kernel_files!("tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "implicit_gemm.cu")
             }
-            File::Shifted => kernel_files!("tensor_cores.cuh", "warpgroups.cuh", "gather.cuh", "shifted.cu"),
-            File::Planes => kernel_files!("tensor_cores.cuh", "planes.cu"),
+            File::WgradWgmma => {
+                kernel_files!("tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "wgrad_wgmma.cu")
+            }
+            File::ConvWgmma => kernel_files!("tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "conv_wgmma.cu"),
+            File::FirstLayerConv => kernel_files!("tensor_cores.cuh", "first_layer_conv.cu"),
             File::Pool => kernel_files!("pool.cuh", "pool.cu"),
             File::PoolPatches => kernel_files!("pool.cuh", "patches.cuh", "pool_patches.cu"),
             File::LrnPool => kernel_files!("pool.cuh", "patches.cuh", "lrn_pool.cu"),
@@ -124,10 +149,8 @@ impl Source {
             File::Random => kernel_files!("random.cu"),
             File::Reduce => kernel_files!("formula.cuh", "reduce.cu"),
         };
-        let define = |(name, narrow)| format!("typedef {} {name};\n", if narrow { "struct bf16" } else { "float" });
-        let types: String = OPERAND_TYPES.into_iter().zip(self.narrow).map(define).collect();
         let wide = format!("constexpr int WIDE = {};\n", self.wide);
-        [&types, &wide, kernel_files!("common.cuh"), &self.generated, body].concat()
+        [&self.dtypes.typedefs(), &wide, kernel_files!("common.cuh"), &self.generated, body].concat()
     }
 }
 
@@ -147,10 +170,8 @@ pub struct Launch {
 
 impl Launch {
     fn new(file: File, entry: impl Into<String>, threads: usize, params: Params) -> Self {
-        let (source, grid) = (
-            Source { file, generated: String::new(), narrow: Default::default(), wide: 1 },
-            [threads.div_ceil(BLOCK) as u32, 1],
-        );
+        let source = Source { file, generated: String::new(), dtypes: OperandDTypes::all(DType::F32), wide: 1 };
+        let grid = [threads.div_ceil(BLOCK) as u32, 1];
         Self { source, entry: entry.into(), params, grid, cluster: 1, workspace_bytes: 0, shared_bytes: 0 }
     }
 
@@ -158,8 +179,15 @@ impl Launch {
     fn typed(mut self, plan: &Plan, node: &Node, first: Option<ValueId>) -> Self {
         let Epilogue { bias, addend, gate, .. } = node.epilogue;
         let second = node.inputs.get(1).copied().filter(|_| !matches!(node.op, Op::Concat { .. }));
-        let operands = [first, second, node.outputs.first().copied(), bias, addend, gate];
-        self.source.narrow = operands.map(|operand| operand.is_some_and(|value| is_bf16(plan, value)));
+        let of = |operand: Option<ValueId>| operand.map_or(DType::F32, |value| float_dtype(plan.tensor(value).dtype));
+        self.source.dtypes = OperandDTypes {
+            first: of(first),
+            second: of(second),
+            result: of(node.outputs.first().copied()),
+            bias: of(bias),
+            addend: of(addend),
+            gate: of(gate),
+        };
         self.source.wide = widest_pack(plan, node);
         self
     }
@@ -171,26 +199,13 @@ impl Launch {
     }
 }
 
-fn is_bf16(plan: &Plan, value: ValueId) -> bool {
-    plan.tensor(value).dtype == DType::Bf16
-}
-
 /// Whether no kernel that may still be running when this node's starts writes the value.
 fn is_settled(plan: &Plan, node: &Node, value: ValueId) -> bool {
     plan.values[value].stable && node.stage != Stage::Setup
 }
 
-fn widest_pack(plan: &Plan, node: &Node) -> usize {
-    let is_narrow = node.inputs.iter().chain(&node.outputs).any(|&value| is_bf16(plan, value));
-    PACK_BYTES / if is_narrow { DType::Bf16 } else { DType::F32 }.bytes()
-}
-
-/// `wide` if it divides all these sizes, or else 1.
-fn pack_width(wide: usize, sizes: &[usize]) -> usize {
-    if sizes.iter().all(|size| size.is_multiple_of(wide)) { wide } else { 1 }
-}
-
-/// The launches of the step with this index that need no library. For a product they are a last resort, if any.
+/// The launches of the step with this index that need no library. For a convolution they are the last resort, and
+/// a matrix product has none.
 pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
     let (node, multiprocessors) = (&plan.steps[index].node, card.multiprocessors);
     let launch = match &node.op {
@@ -213,12 +228,12 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         | Op::ConvolveFilterGradient(geometry)
         | Op::Unfold(geometry)
         | Op::Fold(geometry) => windows::direct_convolution(plan, node, geometry),
-        Op::ConvolvePlanes(geometry) => planes::convolve(plan, node, geometry, multiprocessors),
+        Op::ConvolvePlanes(geometry) => first_layer_conv::convolve(plan, node, geometry, multiprocessors),
         Op::Repack(geometry) | Op::RepackGradient(geometry) => windows::repack(plan, node, geometry),
         Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::pool(plan, node, pooling),
         Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),
         Op::LrnPool(lrn, pooling) | Op::LrnPoolGradient(lrn, pooling) => pooling::with_lrn(plan, node, lrn, pooling),
-        Op::Softmax { axis } | Op::TopK { axis } => lines(plan, node, *axis),
+        Op::Softmax { axis } | Op::TopK { axis } => softmax_or_top_k(plan, node, *axis),
         Op::Random { stream } => {
             let count = plan.tensor(node.outputs[0]).count();
             let params =
@@ -242,7 +257,7 @@ pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
     Launch::packed(File::Epilogue, "epilogue", width, output.count(), params).typed(plan, node, None)
 }
 
-fn lines(plan: &Plan, node: &Node, axis: usize) -> Launch {
+fn softmax_or_top_k(plan: &Plan, node: &Node, axis: usize) -> Launch {
     let [outer, length, inner] = shape::around(&plan.tensor(node.inputs[0]).shape, axis);
     let (lines, k) = (outer * inner, plan.tensor(node.outputs[0]).shape[axis]);
     // Neighbouring threads must read neighbouring elements.
@@ -253,5 +268,5 @@ fn lines(plan: &Plan, node: &Node, axis: usize) -> Launch {
         _ => ("softmax_by_thread", 1),
     };
     let params = Params::default().value(node.outputs[0]).optional(node.outputs.get(1).copied()).value(node.inputs[0]);
-    Launch::new(File::Lines, entry, lines * team, params.words([lines, length, k]).divisor(inner))
+    Launch::new(File::SoftmaxTopK, entry, lines * team, params.words([lines, length, k]).divisor(inner))
 }

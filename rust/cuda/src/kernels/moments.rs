@@ -1,9 +1,9 @@
 //! Launches that take the mean and the variance of each channel.
 
-use ferrocaffe_engine::ir::Node;
+use ferrocaffe_engine::ir::{DType, Node, ValueId};
 use ferrocaffe_engine::plan::Plan;
 
-use super::{BLOCK, Card, File, Launch, Params, Pointer, WARP, pack_width, widest_pack};
+use super::{BLOCK, Card, File, Launch, OperandDTypes, Params, Pointer, WARP, pack_width, widest_pack};
 
 const BLOCKS_PER_MULTIPROCESSOR: usize = 3;
 const ROWS_PER_THREAD: usize = 8;
@@ -11,7 +11,16 @@ const ROWS_PER_THREAD: usize = 8;
 /// The channels of a block of `merge_moments`.
 const MERGED_CHANNELS: usize = 4;
 
-/// Those for the moments of a node, which read its image from memory; none if it has no moments.
+impl Launch {
+    /// These kernels read only the image, so the other operands' types must not make a new source.
+    fn reading(mut self, plan: &Plan, node: &Node, image: ValueId) -> Self {
+        self.source.dtypes = OperandDTypes { first: plan.tensor(image).dtype, ..OperandDTypes::all(DType::F32) };
+        self.source.wide = widest_pack(plan, node);
+        self
+    }
+}
+
+/// The launches for the moments of a node, which read its image from memory; none if it has no moments.
 pub fn launches(plan: &Plan, node: &Node, card: &Card) -> Vec<Launch> {
     let Some([image, mean, _]) = node.moments() else { return Vec::new() };
     let channels = plan.tensor(mean).count();
@@ -22,8 +31,7 @@ pub fn launches(plan: &Plan, node: &Node, card: &Card) -> Vec<Launch> {
     let parts = (card.multiprocessors * BLOCKS_PER_MULTIPROCESSOR / columns).min(useful).max(1);
     let params =
         Params::default().pointer(Pointer::Workspace).words([parts, channels]).value(image).words([rows, breadth]);
-    let mut launch = Launch::packed(File::Moments, "part_moments", width, 0, params).typed(plan, node, Some(image));
-    launch.source.narrow[1..].fill(false);
+    let mut launch = Launch::packed(File::Moments, "part_moments", width, 0, params).reading(plan, node, image);
     launch.grid = [columns as u32, parts as u32];
     [launch].into_iter().chain(merge(plan, node, parts)).collect()
 }
@@ -35,8 +43,7 @@ pub(super) fn merge(plan: &Plan, node: &Node, parts: usize) -> Option<Launch> {
     let params = Params::default().pointer(Pointer::Workspace).words([parts, channels]).value(mean).value(variance);
     let params = params.floats([(plan.tensor(image).count() / channels) as f32]);
     let threads = channels.div_ceil(MERGED_CHANNELS) * BLOCK;
-    let mut launch = Launch::new(File::Moments, "merge_moments", threads, params).typed(plan, node, Some(image));
-    launch.source.narrow[1..].fill(false);
+    let mut launch = Launch::new(File::Moments, "merge_moments", threads, params).reading(plan, node, image);
     launch.workspace_bytes = parts * (2 * channels + 1) * size_of::<f32>();
     Some(launch)
 }

@@ -3,14 +3,15 @@
 use ferrocaffe_engine::Address;
 use ferrocaffe_engine::ir::{Axis, Node, ValueId};
 use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_gpu::Divisor;
 
 /// Memory whose address is known only when a step runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pointer {
     Value(ValueId),
-    /// The lane's scratch memory.
+    /// The stream's scratch memory.
     Workspace,
-    /// The lane's counters, which are zero between kernels.
+    /// The stream's counters, which are zero between kernels.
     Arrivals,
     Fault,
 }
@@ -89,30 +90,8 @@ impl Params {
     }
 }
 
-/// The fields of `Divisor`: Granlund and Montgomery's multiplier, rounded up, and its shift.
+/// The fields of the `Divisor` of `common.cuh`.
 fn divisor(value: usize) -> [usize; 3] {
-    let shift = value.next_power_of_two().trailing_zeros() as usize;
-    [value, (((1 << shift) - value) << 32) / value + 1, shift]
-}
-
-#[cfg(test)]
-mod tests {
-    use ferrocaffe_engine::random::Rng;
-    use ferrocaffe_engine::shape::MAX_COUNT;
-
-    use super::divisor;
-
-    #[test]
-    fn the_multiplier_divides_exactly() {
-        let mut rng = Rng::new(1);
-        for _ in 0..20_000 {
-            let bits = rng.below(31);
-            let value = 1 + rng.below(MAX_COUNT >> bits);
-            let [_, multiplier, shift] = divisor(value);
-            assert!(u32::try_from(multiplier).is_ok());
-            for number in [0, value - 1, value, MAX_COUNT, MAX_COUNT / value * value - 1, rng.below(MAX_COUNT)] {
-                assert_eq!((((number * multiplier) >> 32) + number) >> shift, number / value, "{number} / {value}");
-            }
-        }
-    }
+    let Divisor { value, multiplier, shift } = Divisor::new(value);
+    [value, multiplier, shift]
 }

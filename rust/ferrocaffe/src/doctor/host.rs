@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use ferrocaffe_cpu::InstructionSet;
-use ferrocaffe_cuda::cache::{self, Usage};
 use ferrocaffe_engine::{Result, context, settings};
+use ferrocaffe_gpu::cache::{self, Usage};
 use serde_json::{Map, json};
 
 use super::{Finding, mebibytes};

@@ -8,7 +8,7 @@ constexpr u32 SIDE = 16, SLICE = 8, CHUNKS = FILTERS / 32;
 // The padding spreads a warp's reads over all banks.
 constexpr u32 WEIGHT_PITCH = FILTERS + SLICE;
 
-struct PlanesParams {
+struct FirstLayerParams {
   Output output;
   const float *image, *filter;
   // No kernel that may still be running writes the filter.
@@ -22,7 +22,7 @@ struct PlanesParams {
 struct Corner {
   u32 item, row, column;
 
-  DEVICE Corner(const PlanesParams& p, u32 tile) : item(tile) {
+  DEVICE Corner(const FirstLayerParams& p, u32 tile) : item(tile) {
     column = p.column_tiles.pop(item) * SIDE;
     row = p.row_tiles.pop(item) * SIDE;
   }
@@ -37,7 +37,7 @@ DEVICE void start_element(float* to, const float* from, bool exists) {
 DEVICE u32 place_of(u32 filter) { return filter / 32 * 32 + filter % 16 / 4 * 8 + filter / 16 % 2 * 4 + filter % 4; }
 
 // One row of weights, and one offset within a patch, for each channel and tap. Rows beyond the last are zeros.
-DEVICE void start_weights(const PlanesParams& p, u32 padded_depth, float* weights, u32* offsets) {
+DEVICE void start_weights(const FirstLayerParams& p, u32 padded_depth, float* weights, u32* offsets) {
   const u32 first = blockIdx.y * FILTERS;
   for (u32 at = threadIdx.x; at < padded_depth * FILTERS; at += BLOCK) {
     const u32 tap = at / (SLICE * FILTERS) * SLICE + at % SLICE, filter = at / SLICE % FILTERS;
@@ -52,7 +52,7 @@ DEVICE void start_weights(const PlanesParams& p, u32 padded_depth, float* weight
   }
 }
 
-DEVICE void start_patch(const PlanesParams& p, u32 tile, float* patch) {
+DEVICE void start_patch(const FirstLayerParams& p, u32 tile, float* patch) {
   const Corner corner(p, tile);
   const u32 top = corner.row * p.rows.stride.value - p.rows.pad, height = p.rows.input.value;
   const u32 left = corner.column * p.columns.stride.value - p.columns.pad, width = p.columns.input.value;
@@ -70,7 +70,7 @@ DEVICE u32 row_of(u32 group) { return threadIdx.x / WARP * 2 + group / 2; }
 
 DEVICE u32 column_of(u32 group) { return group % 2 * 8 + threadIdx.x % WARP / 4; }
 
-DEVICE void multiply(const PlanesParams& p, const float* patch, const float* weights, const u32* offsets,
+DEVICE void multiply(const FirstLayerParams& p, const float* patch, const float* weights, const u32* offsets,
                      Sums (&sums)[CHUNKS]) {
   const u32 lane = threadIdx.x % WARP;
   const u32* pixels[4];
@@ -98,7 +98,7 @@ DEVICE void multiply(const PlanesParams& p, const float* patch, const float* wei
   for (; first < p.depth.value; first += SLICE) add_slice(first, false);
 }
 
-DEVICE void write_results(const PlanesParams& p, u32 tile, const Sums (&sums)[CHUNKS]) {
+DEVICE void write_results(const FirstLayerParams& p, u32 tile, const Sums (&sums)[CHUNKS]) {
   const Corner corner(p, tile);
   UNROLLED(chunk, CHUNKS) UNROLLED(half, 2) {
     const u32 filter = blockIdx.y * FILTERS + chunk * 32 + half * 16 + threadIdx.x % 4 * 4;
@@ -115,7 +115,7 @@ DEVICE void write_results(const PlanesParams& p, u32 tile, const Sums (&sums)[CH
   }
 }
 
-EAGER_KERNEL(convolve_planes, PlanesParams, BLOCK, 2) {
+EAGER_KERNEL(first_layer_conv, FirstLayerParams, BLOCK, 2) {
   extern __shared__ Pack<4> memory[];
   const u32 padded_depth = (p.depth.value + SLICE - 1) / SLICE * SLICE;
   float* const weights = memory[0].at;

@@ -20,8 +20,8 @@ constexpr u32 GRADIENT_SIZE = FILTERS * PIXELS, GRADIENT_STAGES = 3;
 static_assert(SHARED_BYTES >= SWIZZLE_BYTES + 4 * (GRADIENT_STAGES * GRADIENT_SIZE + STAGES * PATCH_SIZE),
               "shared memory");
 
-struct FilterGradientParams {
-  // The result, or the partial sums for `add_parts`.
+struct WgradParams {
+  // The result, or the partial sums for `split_k_reduce`.
   float* sums;
   const float *image_values, *gradient;
   // Its columns are the padded ones, and have one tap.
@@ -38,11 +38,11 @@ struct FilterGradientParams {
 struct PatchLoader {
   static constexpr u32 BREADTH = LINES / 4, STEP = BLOCK / BREADTH, TURNS = (PATCH_ROWS + STEP - 1) / STEP;
 
-  const FilterGradientParams& p;
+  const WgradParams& p;
   const float* values;
   const Spot tap;
 
-  DEVICE PatchLoader(const FilterGradientParams& p, u32 group, u32 first_line)
+  DEVICE PatchLoader(const WgradParams& p, u32 group, u32 first_line)
       : p(p), values(p.image_values + group * p.image.channels.value),
         tap(p.image.tap(first_line + threadIdx.x % BREADTH * 4, p.lines)) {}
 
@@ -62,13 +62,13 @@ DEVICE u32 filter_of_row(u32 row) { return row / 32 * 32 + row % 8 * 4 + row / 8
 
 // Transposes the gradient through registers. A thread takes four filters of the even or the odd pixels of a slice.
 struct GradientLoader {
-  const FilterGradientParams& p;
+  const WgradParams& p;
   const u32 pack = threadIdx.x % 8, quad = threadIdx.x / 8 % 8, first_row = threadIdx.x / 64 * 32;
   const float* values;
   bool has_filters;
   Loading<4> pixels[4];
 
-  DEVICE GradientLoader(const FilterGradientParams& p, u32 group, u32 first_filter) : p(p) {
+  DEVICE GradientLoader(const WgradParams& p, u32 group, u32 first_filter) : p(p) {
     const u32 filter = first_filter + first_row + pack * 4;
     values = p.gradient + group * p.filters + filter, has_filters = first_row < FILTERS && filter < p.filters;
   }
@@ -101,7 +101,7 @@ struct GradientLoader {
   }
 };
 
-EAGER_KERNEL(filter_gradient, FilterGradientParams, BLOCK, 1) {
+EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
   float* const tiles = shared_tiles();
   float* const patches = tiles + GRADIENT_STAGES * GRADIENT_SIZE;
   u32 filter_tile = blockIdx.x, part = blockIdx.y;

@@ -1,10 +1,9 @@
-//! Compiled kernels and tuning verdicts on disk. No state of the cache can fail a job: whatever is wrong with an entry,
-//! it is a miss.
+//! Compiled kernels and autotuning results on disk. No state of the cache can fail a job: whatever is wrong with an
+//! entry, it is a miss.
 //!
 //! Processes share the folder without locks. Entries appear whole, by renaming, and any of them may vanish at any time.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -13,6 +12,7 @@ use ferrocaffe_engine::{Result, error};
 use ferrocaffe_proto::files;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
+use twox_hash::XxHash64;
 
 /// The subfolders with entries.
 pub const SECTIONS: [&str; 2] = ["kernels", "tuning"];
@@ -43,9 +43,7 @@ pub struct Cache {
 }
 
 fn digest(bytes: &[u8]) -> [u8; 8] {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(bytes);
-    hasher.finish().to_le_bytes()
+    XxHash64::oneshot(0, bytes).to_le_bytes()
 }
 
 fn age(time: SystemTime) -> Duration {
@@ -196,7 +194,7 @@ pub struct Usage {
     pub bytes: u64,
 }
 
-/// What the kernels, the tuning verdicts and the unpacked libraries take.
+/// What the kernels, the autotuning results and the unpacked libraries take.
 pub fn usage(root: &Path) -> [Usage; 3] {
     subfolders(root).map(|(name, items)| Usage {
         name,

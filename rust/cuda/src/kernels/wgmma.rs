@@ -5,26 +5,26 @@ use ferrocaffe_engine::ir::{Axis, Convolution, DType, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
-use super::tiled::{MAX_EXTENT, add_backward_sweep, add_parts, add_sweep, cut_depth};
+use super::implicit_gemm::{MAX_EXTENT, add_backward_sweep, add_sweep, cut_depth, split_k_reduce};
 use super::{BLOCK, Card, File, Launch, Params, Pointer};
 
 /// For a filter gradient: the filters of a block, and how many blocks to aim at for each multiprocessor.
-const GRADIENT_BREADTHS: [usize; 4] = [128, 96, 64, 32];
+const WGRAD_BREADTHS: [usize; 4] = [128, 96, 64, 32];
 const FILLINGS: [usize; 2] = [1, 2];
 
 /// For the other passes: the filters of a block, and its pieces of pixels.
-const SHIFTED_BREADTHS: [usize; 5] = [128, 96, 64, 48, 32];
-const SHIFTED_PIECES: [usize; 2] = [2, 1];
+const CONV_BREADTHS: [usize; 5] = [128, 96, 64, 48, 32];
+const CONV_PIECES: [usize; 2] = [2, 1];
 
-/// How many variants [`filter_gradient`] and [`shifted`] have.
-pub const FILTER_GRADIENT_VARIANTS: usize = GRADIENT_BREADTHS.len() * FILLINGS.len();
-pub const SHIFTED_VARIANTS: usize = SHIFTED_BREADTHS.len() * SHIFTED_PIECES.len();
+/// How many variants [`wgrad_wgmma`] and [`conv_wgmma`] have.
+pub const WGRAD_WGMMA_VARIANTS: usize = WGRAD_BREADTHS.len() * FILLINGS.len();
+pub const CONV_WGMMA_VARIANTS: usize = CONV_BREADTHS.len() * CONV_PIECES.len();
 
 /// The registers of a thread that can hold sums, and those for weights on their way to shared memory.
 const MAX_SUMS: usize = 192;
 const MAX_WEIGHTS: usize = 48;
 
-/// As in `warpgroups.cuh`.
+/// As in `wgmma.cuh`.
 const TILE_DEPTH: usize = 32;
 const SWIZZLE_BYTES: usize = 1024;
 
@@ -51,7 +51,7 @@ impl<'a> Flat<'a> {
         let &[rows, mut columns] = &geometry.axes[..] else { return None };
         let [channels, filters] = [geometry.channels, geometry.filters].map(|count| count / geometry.groups);
         let (taps, mut result_rows) = (columns.kernel, rows.output);
-        let suits = card.has_warpgroups
+        let suits = card.has_wgmma
             && plan.tensor(node.outputs[0]).dtype == DType::F32
             && [channels, filters].iter().all(|count| count.is_multiple_of(4))
             && (taps == 1 || (columns.stride, columns.dilation) == (1, 1))
@@ -87,13 +87,13 @@ fn with_definitions(mut launch: Launch, shared_floats: usize, filters: usize, co
 }
 
 /// The launches of one variant for a filter gradient, unless it cannot do this step or has no chance to be the fastest.
-pub fn filter_gradient(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
+pub fn wgrad_wgmma(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
     const STAGES: usize = 4;
     let flat = Flat::new(plan, node, card).filter(|_| matches!(node.op, Op::ConvolveFilterGradient(_)))?;
     let Flat { geometry, rows, channels, filters, taps, columns, pixels } = flat;
-    let (breadth, filling) = (*GRADIENT_BREADTHS.get(variant / FILLINGS.len())?, FILLINGS[variant % FILLINGS.len()]);
+    let (breadth, filling) = (*WGRAD_BREADTHS.get(variant / FILLINGS.len())?, FILLINGS[variant % FILLINGS.len()]);
     let (pieces, block_lines) = if taps > 1 { (taps, PIECE) } else { (2, 2 * PIECE) };
-    let fitting = GRADIENT_BREADTHS.into_iter().filter(|breadth| pieces * breadth / 2 <= MAX_SUMS);
+    let fitting = WGRAD_BREADTHS.into_iter().filter(|breadth| pieces * breadth / 2 <= MAX_SUMS);
     if !node.epilogue.is_empty() || !is_promising(breadth, fitting, filters) {
         return None;
     }
@@ -113,26 +113,26 @@ pub fn filter_gradient(plan: &Plan, node: &Node, variant: usize, card: &Card) ->
     let params = params.words([geometry.axes[1].output, geometry.filters, count]).divisor(line_tiles).divisor(groups);
     let launch = Launch {
         grid: [tiles as u32, (parts * groups) as u32],
-        ..Launch::new(File::FilterGradient, "filter_gradient", 0, params)
+        ..Launch::new(File::WgradWgmma, "wgrad_wgmma", 0, params)
     };
     let shared_floats = 3 * breadth * TILE_DEPTH + STAGES * (TILE_DEPTH + taps - 1) * (block_lines + 4);
     let constants = format!("TAPS = {taps}, PIECES = {pieces}, LINES = {block_lines}, STAGES = {STAGES}");
     let launch = with_definitions(launch, shared_floats, breadth, &constants);
-    Some([launch].into_iter().chain((parts > 1).then(|| add_parts(plan, node, parts, card))).collect())
+    Some([launch].into_iter().chain((parts > 1).then(|| split_k_reduce(plan, node, parts, card))).collect())
 }
 
 /// The launch of one variant for a convolution or its input gradient, unless it cannot do this step or has no chance to be
 /// the fastest.
-pub fn shifted(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Launch> {
+pub fn conv_wgmma(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Launch> {
     const STAGES: usize = 3;
     let flat = Flat::new(plan, node, card)
         .filter(|flat| flat.taps > 1 && !matches!(node.op, Op::ConvolveFilterGradient(_)))?;
     let Flat { geometry, rows, taps, columns, pixels, .. } = flat;
     let (breadth, pieces) =
-        (*SHIFTED_BREADTHS.get(variant / SHIFTED_PIECES.len())?, SHIFTED_PIECES[variant % SHIFTED_PIECES.len()]);
+        (*CONV_BREADTHS.get(variant / CONV_PIECES.len())?, CONV_PIECES[variant % CONV_PIECES.len()]);
     let (is_gradient, groups) = (matches!(node.op, Op::ConvolveInputGradient(_)), geometry.groups);
     let (channels, filters) = if is_gradient { (flat.filters, flat.channels) } else { (flat.channels, flat.filters) };
-    let fitting = SHIFTED_BREADTHS.into_iter().filter(|breadth| taps * breadth * TILE_DEPTH <= MAX_WEIGHTS * BLOCK);
+    let fitting = CONV_BREADTHS.into_iter().filter(|breadth| taps * breadth * TILE_DEPTH <= MAX_WEIGHTS * BLOCK);
     let filter_tiles = filters.div_ceil(breadth);
     let tiles = pixels.div_ceil(pieces * PIECE) * filter_tiles;
     // Small blocks only serve to fill the card.
@@ -152,7 +152,8 @@ pub fn shifted(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<
     let (weights, output_columns) = (shape::count(&geometry.filter_shape()), plan.tensor(node.outputs[0]).shape[3]);
     let params = params.words([rows.kernel * channels, filters, weights / groups, weights / geometry.filters]);
     let params = params.words([pixels, output_columns, filters * groups]).divisor(filter_tiles);
-    let launch = Launch { grid: [tiles as u32, groups as u32], ..Launch::new(File::Shifted, "shifted", 0, params) };
+    let launch =
+        Launch { grid: [tiles as u32, groups as u32], ..Launch::new(File::ConvWgmma, "conv_wgmma", 0, params) };
     let shared_floats = 2 * taps * breadth * TILE_DEPTH + STAGES * (pieces * PIECE + taps - 1) * (TILE_DEPTH + 4);
     let constants = format!("IS_GRADIENT = {is_gradient}, TAPS = {taps}, PIECES = {pieces}, STAGES = {STAGES}");
     Some(with_definitions(launch, shared_floats, breadth, &constants))

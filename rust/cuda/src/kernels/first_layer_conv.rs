@@ -4,10 +4,10 @@ use ferrocaffe_engine::ir::{Axis, Convolution, Node};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
-use super::tiled::MAX_EXTENT;
+use super::implicit_gemm::MAX_EXTENT;
 use super::{File, Launch, Params};
 
-/// As in `planes.cu`.
+/// As in `first_layer_conv.cu`.
 const SIDE: usize = 16;
 const SLICE: usize = 8;
 
@@ -61,7 +61,7 @@ pub(super) fn convolve(plan: &Plan, node: &Node, geometry: &Convolution, multipr
     let params = params.words([tiles, patch_size(geometry)]).divisor(depth(geometry));
     let params = params.divisor(row_tiles).divisor(column_tiles);
     let params = axes.iter().fold(params, |params, axis| params.divisor(patch_side(axis)));
-    let mut launch = Launch::new(File::Planes, "convolve_planes", 0, axes.iter().fold(params, Params::axis));
+    let mut launch = Launch::new(File::FirstLayerConv, "first_layer_conv", 0, axes.iter().fold(params, Params::axis));
     // Only as many blocks as are resident at once, since each starts by arranging its weights.
     launch.grid = [tiles.min((2 * multiprocessors / filter_tiles).max(1)) as u32, filter_tiles as u32];
     launch.shared_bytes = shared_bytes(geometry, breadth);

@@ -1,6 +1,6 @@
 // A channels-last convolution in TF32, or with IS_GRADIENT its input gradient, on warpgroup instructions.
 //
-// As in filter_gradient.cu, rows of pixels are laid end to end with their padding between them, so that one copy of the
+// As in wgrad_wgmma.cu, rows of pixels are laid end to end with their padding between them, so that one copy of the
 // image serves all TAPS of a kernel row. That spares the traffic which holds the libraries back on few filters, and the
 // whole epilogue is done here. A block takes FILTERS filters and PIECES pieces of 128 pixels. A stage takes 32 lines,
 // which are pairs of a kernel row and a channel. The host defines these, and the STAGES in flight.
@@ -14,7 +14,7 @@ constexpr u32 TAP_SIZE = FILTERS * TILE_DEPTH, FILTER_SIZE = TAPS * TAP_SIZE;
 static_assert(SHARED_BYTES >= SWIZZLE_BYTES + 4 * (2 * FILTER_SIZE + STAGES * PATCH_SIZE), "shared memory");
 
 // For the gradient, "filters" are the convolution's channels, and the image's channels are its filters.
-struct ShiftedParams {
+struct ConvParams {
   Output output;
   const float *image_values, *filter;
   // Its columns are the padded ones, and have one tap.
@@ -31,11 +31,11 @@ struct ShiftedParams {
 struct PatchLoader {
   static constexpr u32 BREADTH = TILE_DEPTH / 4, STEP = BLOCK / BREADTH, TURNS = (PATCH_ROWS + STEP - 1) / STEP;
 
-  const ShiftedParams& p;
+  const ConvParams& p;
   const float* values;
   Spot pixels[TURNS];
 
-  DEVICE PatchLoader(const ShiftedParams& p, u32 first_pixel)
+  DEVICE PatchLoader(const ConvParams& p, u32 first_pixel)
       : p(p), values(p.image_values + blockIdx.y * p.image.channels.value) {
     UNROLLED(turn, TURNS) {
       Spot& pixel = pixels[turn] = p.image.pixel(first_pixel + threadIdx.x / BREADTH + turn * STEP, p.padded_pixels);
@@ -63,11 +63,11 @@ struct FilterLoader {
   static constexpr u32 UNIT_FILTERS = IS_GRADIENT ? 4 : 1, TAP_UNITS = 8 * FILTERS / UNIT_FILTERS;
   static constexpr u32 TURNS = (TAPS * TAP_UNITS + BLOCK - 1) / BLOCK;
 
-  const ShiftedParams& p;
+  const ConvParams& p;
   const u32 first_filter, quad = IS_GRADIENT ? threadIdx.x / 4 % 8 : threadIdx.x % 8;
   Loading<4> packs[TURNS][UNIT_FILTERS];
 
-  DEVICE FilterLoader(const ShiftedParams& p, u32 first_filter) : p(p), first_filter(first_filter) {}
+  DEVICE FilterLoader(const ConvParams& p, u32 first_filter) : p(p), first_filter(first_filter) {}
 
   // Calls `visit` with the turn, the tap and the first filter of each of the thread's units.
   template <typename Visit>
@@ -109,7 +109,7 @@ struct FilterLoader {
   }
 };
 
-DEVICE void write_results(const ShiftedParams& p, u32 first_pixel, u32 first_filter,
+DEVICE void write_results(const ConvParams& p, u32 first_pixel, u32 first_filter,
                           const float (&sums)[PIECES][FILTERS / 2]) {
   constexpr u32 PACKS = FILTERS / 16;
   const u32 lane = threadIdx.x % WARP, filter = first_filter + lane % 4 * 4, channel = blockIdx.y * p.filters + filter;
@@ -134,7 +134,7 @@ DEVICE void write_results(const ShiftedParams& p, u32 first_pixel, u32 first_fil
   }
 }
 
-EAGER_KERNEL(shifted, ShiftedParams, BLOCK, 1) {
+EAGER_KERNEL(conv_wgmma, ConvParams, BLOCK, 1) {
   float* const tiles = shared_tiles();
   float* const patches = tiles + 2 * FILTER_SIZE;
   u32 pixel_tile = blockIdx.x;

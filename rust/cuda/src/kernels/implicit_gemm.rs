@@ -4,7 +4,9 @@ use ferrocaffe_engine::ir::{Axis, Convolution, MatMul, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
-use super::{BLOCK, Card, File, Launch, PACK_BYTES, Params, Pointer, WARP, is_settled, moments, pack_width};
+use super::{
+    BLOCK, Card, File, Launch, OperandDTypes, PACK_BYTES, Params, Pointer, WARP, is_settled, moments, pack_width,
+};
 
 /// The elements that a thread writes at once.
 const RESULT_PACK: usize = 4;
@@ -16,9 +18,9 @@ pub(super) const MAX_EXTENT: usize = 1 << 28;
 const MAX_PARTIAL_BYTES: usize = 32 << 20;
 const MAX_GRID_ROWS: usize = 65_535;
 
-const SMALL_PRODUCTS: usize = 1 << 23;
+const SMALL_GEMM_MULTIPLY_ADDS: usize = 1 << 23;
 
-/// The shape of a block's work, as `tiled.cu` describes it.
+/// The shape of a block's work, as `implicit_gemm.cu` describes it.
 #[derive(Clone, Copy)]
 struct Tile {
     rows: usize,
@@ -56,8 +58,8 @@ const CUTS: [Cut; 6] = [
     Cut { filling: 2, cluster: Some(16) },
 ];
 
-/// How many variants [`tiled`] has.
-pub const TILED_VARIANTS: usize = TILES.len() * CUTS.len();
+/// How many variants [`implicit_gemm`] has.
+pub const IMPLICIT_GEMM_VARIANTS: usize = TILES.len() * CUTS.len();
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -66,7 +68,7 @@ enum Pass {
     FilterGradient,
 }
 
-/// A product or a convolution as `tiled.cu` sees it.
+/// A product or a convolution as `implicit_gemm.cu` sees it.
 struct Problem {
     pass: Pass,
     geometry: Convolution,
@@ -198,7 +200,7 @@ impl Tile {
 }
 
 /// The launches of one variant of our tensor-core kernel, unless it cannot do this step or has no chance to be the fastest.
-pub fn tiled(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
+pub fn implicit_gemm(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
     let problem = Problem::new(plan, node)?;
     let (tile, cut_index) = (TILES.get(variant / CUTS.len())?.oriented(&problem), variant % CUTS.len());
     let (cut, is_cluster) = (CUTS[cut_index], CUTS[cut_index].cluster.is_some());
@@ -221,7 +223,7 @@ pub fn tiled(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Ve
         || overhangs(problem.columns, tile.columns)
         || CUTS[..cut_index].iter().any(is_same)
         || (cut.filling == 0 && parts_for(CUTS[1]) > Some(16));
-    if is_hopeless || shared_bytes > card.shared_bytes || (is_cluster && !card.has_warpgroups) {
+    if is_hopeless || shared_bytes > card.shared_bytes || (is_cluster && !card.has_wgmma) {
         return None;
     }
 
@@ -237,15 +239,15 @@ pub fn tiled(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Ve
     let params = problem.add_image(params.words([row_tiles, problem.geometry.filters]));
     let params = params.words([problem.rows, problem.columns, problem.depth, part_steps * tile_depth, output_count]);
     let params = params.divisor(column_tiles).divisor(parts).words([is_settled(plan, node, node.inputs[1]).into()]);
-    let mut launch = Launch::new(File::Tiled, "tiled", 0, params.words(problem.distances()));
+    let mut launch = Launch::new(File::ImplicitGemm, "implicit_gemm", 0, params.words(problem.distances()));
     launch.cluster = if is_cluster { parts as u32 } else { 1 };
     launch.grid = [(row_tiles * column_tiles) as u32, (parts * groups) as u32];
     (launch.shared_bytes, launch.source.generated) = (shared_bytes, tile.definitions(&problem));
     // All operands have one type, and naming it for absent ones too spares compilations.
-    launch.source.narrow.fill(problem.element_bytes < size_of::<f32>());
+    launch.source.dtypes = OperandDTypes::all(plan.tensor(node.outputs[0]).dtype);
 
     let mut launches = vec![launch];
-    launches.extend(leaves_parts.then(|| add_parts(plan, node, parts, card)));
+    launches.extend(leaves_parts.then(|| split_k_reduce(plan, node, parts, card)));
     match takes_moments {
         true => launches.push(moments::merge(plan, node, row_tiles)?),
         false => launches.extend(moments::launches(plan, node, card)),
@@ -254,21 +256,21 @@ pub fn tiled(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Ve
 }
 
 /// The launch that sums the parts of a product in the workspace, and finishes its result.
-pub(super) fn add_parts(plan: &Plan, node: &Node, parts: usize, card: &Card) -> Launch {
+pub(super) fn split_k_reduce(plan: &Plan, node: &Node, parts: usize, card: &Card) -> Launch {
     let count = plan.tensor(node.outputs[0]).count();
     let packs = count / RESULT_PACK;
     let lanes = (2 * card.multiprocessors * BLOCK / packs).min(parts.div_ceil(4)).next_power_of_two().min(BLOCK / WARP);
     let params = Params::default().output(plan, node).pointer(Pointer::Workspace).words([packs, parts, lanes]);
-    let mut launch = Launch::new(File::Epilogue, "add_parts", packs * lanes, params).typed(plan, node, None);
+    let mut launch = Launch::new(File::Epilogue, "split_k_reduce", packs * lanes, params).typed(plan, node, None);
     launch.workspace_bytes = parts * count * size_of::<f32>();
     launch
 }
 
 /// The launch of a matrix product in exact f32, if it is small.
-pub fn small_product(plan: &Plan, node: &Node) -> Option<Launch> {
+pub fn small_gemm(plan: &Plan, node: &Node) -> Option<Launch> {
     let Op::MatMul(MatMul { rows, columns, depth, left_transposed, right_transposed }) = node.op else { return None };
     let count = rows * columns;
-    if count * depth > SMALL_PRODUCTS {
+    if count * depth > SMALL_GEMM_MULTIPLY_ADDS {
         return None;
     }
     let left = if left_transposed { [1, rows] } else { [depth, 1] };
@@ -278,8 +280,5 @@ pub fn small_product(plan: &Plan, node: &Node) -> Option<Launch> {
     let team = depth.div_ceil(8 * width).next_power_of_two().min(if right_transposed { WARP } else { 8 });
     let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]).divisor(columns);
     let params = params.words([count, depth, team]).words(left).words(right);
-    Some(
-        Launch::packed(File::SmallProduct, "small_product", width, count * team * width, params)
-            .typed(plan, node, None),
-    )
+    Some(Launch::packed(File::SmallGemm, "small_gemm", width, count * team * width, params).typed(plan, node, None))
 }

@@ -11,10 +11,10 @@
 
 constexpr u32 FORWARD = 0, INPUT_GRADIENT = 1, FILTER_GRADIENT = 2;
 
-struct TiledParams {
+struct GemmParams {
   Output output;
   const First *left, *right;
-  // If the depth is cut into parts that are no cluster, their sums go here, for `add_parts`.
+  // If the depth is cut into parts that are no cluster, their sums go here, for `split_k_reduce`.
   float* partial_sums;
   // Null unless they are wanted.
   Parts moments;
@@ -42,12 +42,12 @@ struct Loader {
   static constexpr u32 BREADTH = Shape::INNER / PACK, STEP = BLOCK / BREADTH;
   static constexpr u32 TURNS = (Shape::OUTER + STEP - 1) / STEP;
 
-  const TiledParams& p;
+  const GemmParams& p;
   const First* values;
   const u32 outer = threadIdx.x / BREADTH, inner = threadIdx.x % BREADTH * PACK;
   Spot lines[ALONG_DEPTH ? TURNS : 1];
 
-  DEVICE Loader(const TiledParams& p, u32 group, u32 first_line)
+  DEVICE Loader(const GemmParams& p, u32 group, u32 first_line)
       : p(p), values(IS_LEFT ? p.left + group * p.left_step : p.right + group * p.right_step) {
     const u32 end = IS_LEFT ? p.rows : p.columns;
     if constexpr (ALONG_DEPTH) UNROLLED(turn, TURNS) lines[turn] = outer_spot(first_line + outer + turn * STEP, end);
@@ -144,7 +144,7 @@ DEVICE Pack<N> unstage(const float* staged, u32 row, u32 column) {
 }
 
 // A thread keeps its pack of columns, and takes every few rows.
-DEVICE void write_results(const TiledParams& p, const Place& place, float* staged) {
+DEVICE void write_results(const GemmParams& p, const Place& place, float* staged) {
   constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, TURNS = ROWS / STEP,
                 BATCH = TURNS < 8 ? TURNS : 8;
   const u32 first_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, rows = min(p.rows - place.row, ROWS);
@@ -188,7 +188,7 @@ DEVICE void write_results(const TiledParams& p, const Place& place, float* stage
 }
 
 // The parts of a tile are one cluster. Each of its blocks adds up every few rows.
-DEVICE void write_joint_results(const TiledParams& p, const Place& place, float* staged) {
+DEVICE void write_joint_results(const GemmParams& p, const Place& place, float* staged) {
 #if __CUDA_ARCH__ >= 900
   constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, BATCH = 8;
   const u32 own_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, parts = p.parts.value;
@@ -231,7 +231,7 @@ DEVICE void prefetch_block(const First* corner, u32 pitch, u32 rows, u32 length)
   }
 }
 
-EAGER_KERNEL(tiled, TiledParams, BLOCK, 2) {
+EAGER_KERNEL(implicit_gemm, GemmParams, BLOCK, 2) {
   extern __shared__ Pack<4> memory[];
   u32 row_tile = blockIdx.x, group = blockIdx.y;
   const u32 column_tile = p.column_tiles.pop(row_tile), part = p.parts.pop(group);

@@ -1,6 +1,6 @@
 // A matrix product with little arithmetic, where the time to start is all that counts. Up to a warp takes each result.
 
-struct SmallProductParams {
+struct SmallGemmParams {
   Output output;
   const float *left, *right;
   Divisor columns;
@@ -13,7 +13,7 @@ struct SmallProductParams {
 
 // With packs, both steps are 1.
 template <int N>
-DEVICE void small_product(const SmallProductParams& p) {
+DEVICE void small_gemm(const SmallGemmParams& p) {
   constexpr u32 BATCH = 8;
   const u32 index = thread_index() / p.team, member = threadIdx.x % p.team, step = p.team * N;
   u32 row = min(index, p.count - 1);
@@ -34,6 +34,6 @@ DEVICE void small_product(const SmallProductParams& p) {
   if (member == 0 && index < p.count) p.output.finish(index, splat<1>(total));
 }
 
-BOUNDED_KERNEL(small_product_1, SmallProductParams, BLOCK, 4) { small_product<1>(p); }
+BOUNDED_KERNEL(small_gemm_1, SmallGemmParams, BLOCK, 4) { small_gemm<1>(p); }
 
-BOUNDED_KERNEL(small_product_wide, SmallProductParams, BLOCK, 2) { small_product<WIDE>(p); }
+BOUNDED_KERNEL(small_gemm_wide, SmallGemmParams, BLOCK, 2) { small_gemm<WIDE>(p); }

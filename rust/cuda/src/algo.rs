@@ -1,0 +1,106 @@
+//! The families of algorithms for convolutions and matrix products. Nothing here needs a GPU.
+
+use ferrocaffe_engine::Precision;
+use ferrocaffe_engine::plan::Plan;
+
+use crate::kernels::{self, Card, Launch};
+
+pub(crate) type Algo = ferrocaffe_gpu::autotune::Algo<AlgoFamily>;
+
+/// A library's algorithms of one kind, or the variants of one kernel of ours. Where a library does not do the
+/// epilogue, or its gate, a kernel of ours follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AlgoFamily {
+    /// `depthwise.cu`, for one filter for each channel.
+    Depthwise,
+    /// A cuDNN engine for each group in turn: its engines for a few wide groups can be a hundred times slower.
+    CudnnPerGroup,
+    Cudnn,
+    /// As those two, with the epilogue in cuDNN's graph.
+    CudnnFusedPerGroup,
+    CudnnFused,
+    /// For matrix products, and for 1x1 convolutions as GEMMs.
+    CublasLt,
+    /// `direct_convolution.cu`, for what cuDNN cannot do.
+    Direct,
+    /// `implicit_gemm.cu`, on tensor cores. Each variant must be compiled, so only autotuning chooses it.
+    ImplicitGemm,
+    /// `wgrad_wgmma.cu`, for filter gradients in TF32 on Hopper.
+    WgradWgmma,
+    /// `conv_wgmma.cu`, for the forward pass and dgrad in TF32 on Hopper, where a window is more than one pixel wide.
+    ConvWgmma,
+    /// `small_gemm.cu`, for a matrix product of little arithmetic.
+    SmallGemm,
+}
+
+impl AlgoFamily {
+    /// In the order in which the heuristic tries them.
+    pub const ALL: [Self; 11] = [
+        Self::Depthwise,
+        Self::CudnnPerGroup,
+        Self::Cudnn,
+        Self::CudnnFusedPerGroup,
+        Self::CudnnFused,
+        Self::CublasLt,
+        Self::Direct,
+        Self::ImplicitGemm,
+        Self::WgradWgmma,
+        Self::ConvWgmma,
+        Self::SmallGemm,
+    ];
+
+    /// How many variants our own kernel has; 0 for a library's family.
+    pub(crate) fn variants(self) -> usize {
+        match self {
+            Self::Depthwise => kernels::DEPTHWISE_VARIANTS,
+            Self::ImplicitGemm => kernels::IMPLICIT_GEMM_VARIANTS,
+            Self::WgradWgmma => kernels::WGRAD_WGMMA_VARIANTS,
+            Self::ConvWgmma => kernels::CONV_WGMMA_VARIANTS,
+            Self::Direct | Self::SmallGemm => 1,
+            _ => 0,
+        }
+    }
+
+    /// Whether it is a kernel of ours, and not a library's.
+    pub fn is_ours(self) -> bool {
+        self.variants() > 0
+    }
+
+    pub(crate) fn is_fused(self) -> bool {
+        matches!(self, Self::CudnnFusedPerGroup | Self::CudnnFused | Self::CublasLt)
+    }
+
+    pub(crate) fn separates_groups(self) -> bool {
+        matches!(self, Self::CudnnPerGroup | Self::CudnnFusedPerGroup)
+    }
+
+    /// The launches of one variant of our own kernel, if it can do the step.
+    pub(crate) fn launches(
+        self,
+        variant: usize,
+        plan: &Plan,
+        step: usize,
+        precision: Precision,
+        card: &Card,
+    ) -> Option<Vec<Launch>> {
+        let node = &plan.steps[step].node;
+        let mut launches = match self {
+            Self::ImplicitGemm | Self::WgradWgmma | Self::ConvWgmma if precision == Precision::Fp32 => return None,
+            Self::ImplicitGemm => return kernels::implicit_gemm(plan, node, variant, card),
+            Self::WgradWgmma => kernels::wgrad_wgmma(plan, node, variant, card)?,
+            Self::ConvWgmma => vec![kernels::conv_wgmma(plan, node, variant, card)?],
+            Self::Depthwise => vec![kernels::depthwise(plan, node, variant)?],
+            Self::SmallGemm => vec![kernels::small_gemm(plan, node)?],
+            Self::Direct if node.op.convolution().is_some() => kernels::launches(plan, step, card).ok()?,
+            _ => return None,
+        };
+        launches.extend(kernels::moments(plan, node, card));
+        Some(launches)
+    }
+
+    /// The launches of all variants of our own kernel that can do the step.
+    pub fn all_launches(self, plan: &Plan, step: usize, precision: Precision, card: &Card) -> Vec<Launch> {
+        let of_variant = |variant| self.launches(variant, plan, step, precision, card);
+        (0..self.variants()).filter_map(of_variant).flatten().collect()
+    }
+}

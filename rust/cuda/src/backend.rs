@@ -1,0 +1,95 @@
+//! A card as the engine sees it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ferrocaffe_engine::memory::DeviceMemory;
+use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::{Backend, Device, Precision, Properties, Result, Session, ensure};
+use parking_lot::Mutex;
+
+use crate::algo::AlgoFamily;
+use crate::driver::{self, gate};
+use crate::gpu::Gpu;
+use crate::kernels::Card;
+use crate::session::{GpuSession, IdleResources};
+use crate::{libraries, smoke_test};
+
+/// The first compute capability whose tensor cores take TF32 and bf16.
+const TF32_ARCHITECTURE: usize = 80;
+
+/// One card.
+pub struct GpuBackend {
+    gpu: Arc<Gpu>,
+    /// Like the card's context and modules, they are kept until the process ends.
+    idle: &'static IdleResources,
+}
+
+impl GpuBackend {
+    /// Initialises a card and tries it, so that a fault shows where the device is chosen and not in some later pass.
+    ///
+    /// A preferred family runs every step that it can, however slowly. Autotuning chooses otherwise, so only thus can
+    /// a test be sure to reach each family.
+    pub fn new(ordinal: usize, preferred: Option<AlgoFamily>) -> Result<Self> {
+        let libraries = libraries::load()?;
+        let count = libraries.gpu_count;
+        ensure!(ordinal < count, Device, "there is no GPU {ordinal}: this host has {count}, numbered from 0");
+        let _pass = gate::pass();
+        let open = || -> Result<Self> {
+            let gpu = Arc::new(Gpu::open(ordinal, libraries, preferred)?);
+            let resources = smoke_test::run(&gpu)?;
+            Ok(Self { gpu, idle: Box::leak(Box::new(Mutex::new(vec![Arc::new(Mutex::new(resources))]))) })
+        };
+        open().map_err(|error| error.within(format_args!("GPU {ordinal} cannot be used")))
+    }
+
+    pub fn card(&self) -> Card {
+        self.gpu.card
+    }
+
+    /// How many steps have been compiled to an algorithm of the preferred family.
+    pub fn preferred_steps(&self) -> usize {
+        self.gpu.preferred_steps.load(Ordering::Relaxed)
+    }
+}
+
+impl Backend for GpuBackend {
+    fn device(&self) -> Device {
+        Device::Gpu(self.gpu.context.ordinal)
+    }
+
+    fn description(&self) -> String {
+        format!("{}: {}", self.device(), self.gpu.name)
+    }
+
+    fn check(&self) -> Result<()> {
+        driver::check_alive(self.gpu.context.ordinal)
+    }
+
+    fn free_and_total_bytes(&self) -> Result<Option<(usize, usize)>> {
+        self.gpu.context.free_and_total_bytes().map(Some)
+    }
+
+    fn properties(&self) -> Result<Properties> {
+        let mut listing = self.gpu.context.properties()?;
+        listing.push(("CUDA version of the driver", driver::describe_version(self.gpu.libraries.driver_version)));
+        let version = format!("{}.{}", self.gpu.architecture / 10, self.gpu.architecture % 10);
+        Ok(Properties { name: self.gpu.name.clone(), version_label: "compute capability", version, listing })
+    }
+
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        if self.gpu.architecture >= TF32_ARCHITECTURE { requested.unwrap_or(Precision::Tf32) } else { Precision::Fp32 }
+    }
+
+    fn target(&self) -> Target {
+        crate::TARGET
+    }
+
+    fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
+        Some(self.gpu.memory.clone())
+    }
+
+    fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
+        Ok(Box::new(GpuSession::new(&self.gpu, self.idle, precision)?))
+    }
+}

@@ -1,0 +1,13 @@
+//! What GPU backends share. Nothing here knows a driver or needs a device.
+
+#![forbid(unsafe_code)]
+
+pub mod autotune;
+pub mod cache;
+mod divisor;
+pub mod formula;
+mod gemm;
+pub mod packs;
+
+pub use divisor::Divisor;
+pub use gemm::Gemm;
