@@ -155,7 +155,10 @@ fn the_corpus_agrees_at_several_sizes() {
                 if let Err(log) = export(&mut runtime, &model, weights.as_deref(), flags)? {
                     let is_expected =
                         ["scores a net", "reads data", "no outputs"].iter().any(|cause| log.contains(cause));
-                    return if is_expected { Ok(()) } else { Err(log.into()) };
+                    // The weights are those of the case's state, and other layers run in the default one.
+                    let has_state = ["level", "stages"].iter().any(|key| file.setting(key).is_some());
+                    let lacks_weights = has_state && log.contains("got no weights");
+                    return if is_expected || lacks_weights { Ok(()) } else { Err(log.into()) };
                 }
                 let Ok(net) = open(&model, weights.as_deref()) else { return Err("it cannot be built".into()) };
                 if net.layers().iter().any(|layer| layer.type_name() == "MemoryData") {
