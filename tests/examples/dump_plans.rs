@@ -27,7 +27,8 @@ struct Recorder {
     plans: Arc<Mutex<Vec<Arc<Plan>>>>,
 }
 
-impl Backend for Recorder {
+// SAFETY: its programs touch no memory.
+unsafe impl Backend for Recorder {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -49,14 +50,16 @@ impl Backend for Recorder {
     }
 }
 
-impl Session for Recorder {
+// SAFETY: as above.
+unsafe impl Session for Recorder {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         self.plans.lock().push(plan);
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Program for Recorder {
+// SAFETY: it touches no memory.
+unsafe impl Program for Recorder {
     unsafe fn run(&mut self, _: ferrocaffe_engine::plan::Stage, _: &Bindings) -> Result<f32> {
         Ok(0.0)
     }

@@ -6,39 +6,50 @@ use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::{Parting, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session};
 
-pub struct Retargeted(pub Arc<dyn Backend>, pub Target);
+pub struct Retargeted {
+    backend: Arc<dyn Backend>,
+    target: Target,
+}
 
 impl Retargeted {
+    /// # Safety
+    /// The backend must be able to run every plan for the target.
+    pub unsafe fn new(backend: Arc<dyn Backend>, target: Target) -> Self {
+        Self { backend, target }
+    }
+
     /// The CPU, cutting a batch into parts of so many bytes even where that gains nothing.
     pub fn parting_at(cached_bytes: usize) -> Arc<dyn Backend> {
         let cpu = ferrocaffe_cpu::backend().expect("every host should have a CPU");
         let target = Target { parting: Some(Parting { cached_bytes, least_gain: 0 }), ..cpu.target() };
-        Arc::new(Self(cpu, target))
+        // SAFETY: it is the CPU's own target but for the size of micro-batches.
+        Arc::new(unsafe { Self::new(cpu, target) })
     }
 }
 
-impl Backend for Retargeted {
+// SAFETY: the memory and the sessions are one backend's, and `new`'s caller vouches for the target.
+unsafe impl Backend for Retargeted {
     fn device(&self) -> Device {
-        self.0.device()
+        self.backend.device()
     }
 
     fn description(&self) -> String {
-        self.0.description()
+        self.backend.description()
     }
 
     fn precision(&self, requested: Option<Precision>) -> Precision {
-        self.0.precision(requested)
+        self.backend.precision(requested)
     }
 
     fn target(&self) -> Target {
-        self.1
+        self.target
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
-        self.0.memory()
+        self.backend.memory()
     }
 
     fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
-        self.0.open(precision)
+        self.backend.open(precision)
     }
 }

@@ -64,8 +64,9 @@ fn results(
 }
 
 fn check(name: &str) -> Outcome {
-    let (fused, unfused) =
-        (backend(0)?, Arc::new(Retargeted(backend_preferring(0, Some(AlgoFamily::Cudnn))?, UNFUSED)));
+    let fused = backend(0)?;
+    // SAFETY: it is the GPU's own target with fewer fusions.
+    let unfused = Arc::new(unsafe { Retargeted::new(backend_preferring(0, Some(AlgoFamily::Cudnn))?, UNFUSED) });
     let expected = results(name, unfused.clone(), Precision::Fp32, 1, 0.0)?;
     let errors = |actual: Vec<Vec<f32>>| -> Vec<f64> {
         actual.iter().zip(&expected).map(|(actual, expected)| relative_error(actual, expected, 1e-30)).collect()

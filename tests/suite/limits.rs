@@ -112,7 +112,8 @@ fn sequence(layers: usize) -> String {
 #[derive(Clone, Copy)]
 struct Idle(Target);
 
-impl Backend for Idle {
+// SAFETY: its programs touch no memory.
+unsafe impl Backend for Idle {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -130,13 +131,15 @@ impl Backend for Idle {
     }
 }
 
-impl Session for Idle {
+// SAFETY: as above.
+unsafe impl Session for Idle {
     fn compile(&mut self, _: Arc<Plan>) -> Result<Box<dyn Program>> {
         Ok(Box::new(*self))
     }
 }
 
-impl Program for Idle {
+// SAFETY: it touches no memory.
+unsafe impl Program for Idle {
     unsafe fn run(&mut self, _: Stage, _: &Bindings) -> Result<f32> {
         Ok(0.0)
     }

@@ -151,7 +151,8 @@ fn a_pyramid_takes_bounded_memory(executor: Executor) -> Outcome {
 #[derive(Clone, Default)]
 struct KernelCensus(Arc<Mutex<HashSet<Source>>>);
 
-impl Backend for KernelCensus {
+// SAFETY: its programs touch no memory.
+unsafe impl Backend for KernelCensus {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -169,7 +170,8 @@ impl Backend for KernelCensus {
     }
 }
 
-impl Session for KernelCensus {
+// SAFETY: as above.
+unsafe impl Session for KernelCensus {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         for (index, step) in plan.steps.iter().enumerate() {
             let mut launches = kernels::launches(&plan, index, &kernels::Card::H100)?;
@@ -181,7 +183,8 @@ impl Session for KernelCensus {
     }
 }
 
-impl Program for KernelCensus {
+// SAFETY: it touches no memory.
+unsafe impl Program for KernelCensus {
     unsafe fn run(&mut self, _: Stage, _: &Bindings) -> Result<f32> {
         Ok(0.0)
     }

@@ -83,7 +83,8 @@ struct Cpu {
     pool: Arc<Pool>,
 }
 
-impl Backend for Cpu {
+// SAFETY: the target is fixed, and each of its operations has a kernel or runs in the reference, in host memory.
+unsafe impl Backend for Cpu {
     fn device(&self) -> Device {
         Device::Cpu
     }

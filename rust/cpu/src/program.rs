@@ -8,7 +8,7 @@ use std::time::Instant;
 use ferrocaffe_engine::ir::{Node, Op};
 use ferrocaffe_engine::memory::{HostBuffer, Lineage};
 use ferrocaffe_engine::plan::{Location, MAX_CHAIN, Plan, Stage};
-use ferrocaffe_engine::{Address, Bindings, Program, Result, Session, error};
+use ferrocaffe_engine::{Bindings, BufferHandle, Program, Result, Session, error};
 use parking_lot::Mutex;
 
 use crate::chain::Chain;
@@ -33,7 +33,8 @@ impl CpuSession {
     }
 }
 
-impl Session for CpuSession {
+// SAFETY: the program holds the plan that it was made from.
+unsafe impl Session for CpuSession {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         let compile = match self.instructions {
             #[cfg(target_arch = "x86_64")]
@@ -104,7 +105,8 @@ struct CpuProgram {
     scratch_elements: usize,
 }
 
-impl Program for CpuProgram {
+// SAFETY: kernels keep within their tensors and check indices, and the pool has finished when a step returns.
+unsafe impl Program for CpuProgram {
     fn note_lineages(&mut self, lineages: &[Lineage]) {
         for (step, planned) in self.steps.iter_mut().zip(&self.plan.steps) {
             step.note_lineages(&planned.node, lineages);
@@ -119,8 +121,8 @@ impl Program for CpuProgram {
             none => Ptr(none.insert(HostBuffer::new(self.scratch_elements)?).as_ptr()),
         };
         let mut loss = 0.0_f32;
-        let loss_address = &raw mut loss as Address;
-        let address = |value| self.plan.address(value, bindings, loss_address);
+        let loss_buffer = BufferHandle::from_host(&raw mut loss);
+        let address = |value| bindings.locate(&self.plan, value, loss_buffer).address();
         let surroundings = Surroundings { plan: &self.plan, address: &address, scratch, pool: &self.pool };
         for index in self.plan.stage(stage) {
             let node = &self.plan.steps[index].node;

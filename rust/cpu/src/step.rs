@@ -152,10 +152,10 @@ impl Step {
         let call = self.frame.call(&self.operands, node, sink, around);
         let ([_, lineage], maker) = (kept.lineages.unwrap_or_else(|| [Lineage::unique(); 2]), kept.maker);
         // SAFETY: by the caller. A packed filter has the room that its kernel asked for.
-        let packed = kept.claim.on_host(lineage, kept.elements, |to| unsafe {
+        let packed = kept.claim.on_host(lineage, kept.elements * size_of::<f32>(), |to| unsafe {
             let made = maker.map(|index| Self::make(&mut earlier[..=index], around)).transpose()?;
             let filter = made.as_ref().map_or(call.inputs[1], |buffer| Ptr(buffer.as_ptr()));
-            kernel.pack(&Call { inputs: &[call.inputs[0], filter], ..call }, Ptr::at(to));
+            kernel.pack(&Call { inputs: &[call.inputs[0], filter], ..call }, Ptr::at(to.raw()));
             Ok(())
         })?;
         Ok((sink, Some(packed)))

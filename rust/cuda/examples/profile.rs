@@ -31,7 +31,8 @@ impl log::Log for Printer {
 /// Plans as a GPU does, and runs nothing.
 struct Planner;
 
-impl Backend for Planner {
+// SAFETY: its programs touch no memory.
+unsafe impl Backend for Planner {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -53,13 +54,15 @@ impl Backend for Planner {
     }
 }
 
-impl Session for Planner {
+// SAFETY: as above.
+unsafe impl Session for Planner {
     fn compile(&mut self, _: Arc<Plan>) -> ferrocaffe_engine::Result<Box<dyn Program>> {
         Ok(Box::new(Self))
     }
 }
 
-impl Program for Planner {
+// SAFETY: it touches no memory.
+unsafe impl Program for Planner {
     unsafe fn run(&mut self, _: Stage, _: &Bindings) -> ferrocaffe_engine::Result<f32> {
         Ok(0.0)
     }

@@ -53,7 +53,8 @@ impl GpuBackend {
     }
 }
 
-impl Backend for GpuBackend {
+// SAFETY: the target and the memory are fixed, and sessions run on the card that has that memory.
+unsafe impl Backend for GpuBackend {
     fn device(&self) -> Device {
         Device::Gpu(self.gpu.context.ordinal)
     }

@@ -79,7 +79,7 @@ impl Milestones {
     pub fn serve(&self, work: Work, plan: &Plan, bindings: &Bindings) -> Result<()> {
         let parcel = |(slots, steps): &(Vec<usize>, Vec<usize>)| Parcel {
             events: steps.iter().map(|step| &self.events[step]).collect(),
-            parts: slots.iter().map(|&slot| (bindings.slots[slot], plan.slots[slot].count)).collect(),
+            parts: slots.iter().map(|&slot| (bindings.slots[slot].raw(), plan.slots[slot].count)).collect(),
         };
         work(&self.buckets.iter().map(parcel).collect::<Vec<_>>())
     }

@@ -94,7 +94,7 @@ impl GpuProgram {
     /// As for [`Program::run`].
     unsafe fn tune(&mut self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
         let (plan, steps) = (&self.plan, self.plan.stage(stage));
-        let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
+        let address_of = |value| bindings.locate(plan, value, resources.mailbox.loss_buffer()).address();
         // Loaded together, our own candidates compile in parallel.
         let due = self.untuned.iter().filter(|step| steps.contains(step));
         let launches: Vec<Launch> =
@@ -141,7 +141,7 @@ impl GpuProgram {
         let main = resources.main_stream();
         let is_used = |stream: &usize| plan.steps[plan.stage(stage)].iter().any(|step| step.stream == *stream);
         let branches: Vec<_> = (1..STREAMS).filter(is_used).map(|stream| &resources.streams[stream].stream).collect();
-        let address_of = |value| plan.address(value, bindings, resources.mailbox.loss_address());
+        let address_of = |value| bindings.locate(plan, value, resources.mailbox.loss_buffer()).address();
         let event_of = |step: usize| self.signals[step].map(|event| &resources.events[event]);
 
         branches.iter().try_for_each(|branch| branch.follow(main, &resources.fence))?;
@@ -223,7 +223,8 @@ impl GpuProgram {
     }
 }
 
-impl Program for GpuProgram {
+// SAFETY: kernels keep within their tensors and check indices, and every run ends with a synchronisation.
+unsafe impl Program for GpuProgram {
     unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32> {
         if self.plan.stage(stage).is_empty() {
             return Ok(0.0);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::memory::{Buffer, DeviceMemory};
+use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
 use ferrocaffe_engine::{Address, Precision, Result};
 use once_cell::unsync::OnceCell;
 
@@ -30,7 +30,7 @@ impl StreamState {
     }
 
     pub fn workspace(&self) -> Address {
-        self.workspace.as_ref().map_or(0, Buffer::address)
+        self.workspace.as_ref().map_or(0, |buffer| buffer.handle().raw())
     }
 }
 
@@ -85,11 +85,11 @@ impl Resources {
     /// Makes a stream's workspace at least this large, which may move it. Nothing may be running.
     pub fn reserve_workspace(&mut self, stream: usize, bytes: usize) -> Result<()> {
         let workspace = &mut self.streams[stream].workspace;
-        let floats = bytes.div_ceil(size_of::<f32>());
-        if floats > workspace.as_ref().map_or(0, Buffer::capacity) {
+        let bytes = bytes.next_multiple_of(size_of::<f32>());
+        if bytes > workspace.as_ref().map_or(0, Buffer::bytes) {
             let memory: Arc<dyn DeviceMemory> = self.gpu.memory.clone();
             *workspace = None;
-            *workspace = Some(Buffer::new(Some(&memory), floats)?);
+            *workspace = Some(Buffer::with_bytes(Place::Device(&memory), bytes)?);
         }
         Ok(())
     }

@@ -46,7 +46,8 @@ impl Drop for GpuSession {
     }
 }
 
-impl Session for GpuSession {
+// SAFETY: the program holds the plan that it was made from.
+unsafe impl Session for GpuSession {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         Ok(Box::new(GpuProgram::new(plan, self.resources.clone())?))
     }

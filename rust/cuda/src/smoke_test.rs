@@ -24,7 +24,8 @@ pub(crate) fn run(gpu: &Arc<Gpu>) -> Result<Resources> {
     on_compiler_threads(1, || {
         let kernel = gpu.module(SOURCE)?.function("smoke_test")?;
         let resources = &mut *resources.lock();
-        let mut params = [&resources.mailbox.loss_address().to_ne_bytes()[..], &ANSWER.to_ne_bytes(), &[0; 4]].concat();
+        let mut params =
+            [&resources.mailbox.loss_buffer().raw().to_ne_bytes()[..], &ANSWER.to_ne_bytes(), &[0; 4]].concat();
         let stream = resources.main_stream();
         // SAFETY: those are the kernel's parameters, and it ends before the mailbox does.
         unsafe { stream.launch(kernel, Grid::ONE_THREAD, &mut params) }.and_then(|()| stream.synchronise())?;

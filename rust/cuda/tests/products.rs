@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_cuda::{AlgoFamily, backend_preferring, gpu_count};
 use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Slot, Stage, Var};
-use ferrocaffe_engine::memory::{Buffer, DeviceMemory};
+use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
@@ -237,10 +237,14 @@ fn run(
     let device: Option<Arc<dyn DeviceMemory>> = backend.memory();
     // What no step writes stays NaN.
     let filled = |values: &[f32]| -> Result<Buffer, Failed> {
-        let (host, buffer) = (Buffer::new(None, values.len())?, Buffer::new(device.as_ref(), values.len())?);
-        // SAFETY: the host buffer has room for the values.
-        unsafe { (host.address() as *mut f32).copy_from(values.as_ptr(), values.len()) };
-        buffer.copy_from(&host, 0..values.len())?;
+        let buffer = Buffer::new(Place::of(device.as_ref()), values.len())?;
+        // SAFETY: the buffer is new, and has room for the values.
+        unsafe {
+            match &device {
+                Some(device) => device.upload(buffer.handle().at(0), values.as_ptr().cast(), size_of_val(values))?,
+                None => buffer.host_ptr().copy_from(values.as_ptr(), values.len()),
+            }
+        }
         device.iter().try_for_each(|device| device.finish())?;
         Ok(buffer)
     };
@@ -252,22 +256,28 @@ fn run(
     let slots: Vec<Buffer> = slots.collect::<Result<_, _>>()?;
     let (arena, constants) = (poisoned(plan.arena_bytes / 4)?, poisoned(plan.constants_bytes / 4)?);
     let bindings = Bindings {
-        slots: slots.iter().map(Buffer::address).collect(),
-        arena: arena.address(),
-        constants: constants.address(),
+        slots: slots.iter().map(Buffer::handle).collect(),
+        arena: arena.handle(),
+        constants: constants.handle(),
     };
     let mut session = backend.open(precision)?;
     let mut program = session.compile(plan.clone())?;
     for stage in [Stage::Setup].into_iter().chain([Stage::Main; RUNS]).take(if device.is_some() { 1 + RUNS } else { 2 })
     {
-        // SAFETY: every address has its planned size in the backend's memory.
+        // SAFETY: every buffer has its planned size in the backend's memory.
         unsafe { program.run(stage, &bindings)? };
     }
     let outputs = plan.slots.iter().zip(&slots).filter(|(used, _)| used.written.is_some());
     let read = |(used, buffer): (&ferrocaffe_engine::plan::SlotUse, &Buffer)| {
-        let host = buffer.duplicate(None, used.count)?;
-        // SAFETY: the copy has that many elements.
-        Ok((used.slot, unsafe { std::slice::from_raw_parts(host.address() as *const f32, used.count) }.to_vec()))
+        let mut values = vec![0.0_f32; used.count];
+        // SAFETY: both have that many elements.
+        unsafe {
+            match &device {
+                Some(device) => device.download(values.as_mut_ptr().cast(), buffer.handle().at(0), buffer.bytes())?,
+                None => buffer.host_ptr().copy_to(values.as_mut_ptr(), used.count),
+            }
+        }
+        Ok((used.slot, values))
     };
     outputs.map(read).collect()
 }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::memory::{DeviceMemory, Lineage};
-use crate::plan::{Plan, Stage, Target};
+use crate::ir::ValueId;
+use crate::memory::{BufferHandle, BufferOffset, DeviceMemory, Lineage};
+use crate::plan::{Location, Plan, Stage, Target};
 use crate::{Error, Result, error};
 
 /// Where a net runs.
@@ -76,11 +77,13 @@ pub struct Properties {
     pub listing: Vec<(&'static str, String)>,
 }
 
-/// The place of a buffer: a pointer on the host, a device address on a GPU. It is aligned to 64 bytes.
-pub type Address = usize;
-
 /// A device that executes plans. One value serves every net of the process.
-pub trait Backend: Send + Sync {
+///
+/// # Safety
+/// The engine plans for [`Backend::target`], allocates from [`Backend::memory`], and gives both to the sessions that
+/// [`Backend::open`] makes. So those must be able to run every plan for that target, in that memory, and neither answer
+/// may change.
+pub unsafe trait Backend: Send + Sync {
     fn device(&self) -> Device;
 
     /// The device for a person, such as `GPU 0: NVIDIA H200`.
@@ -118,23 +121,44 @@ pub trait Backend: Send + Sync {
 }
 
 /// One net's use of a backend. Its programs never run at the same time.
-pub trait Session: Send {
+///
+/// # Safety
+/// The program that [`Session::compile`] returns must be for the plan that it was given, in its backend's memory.
+pub unsafe trait Session: Send {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>>;
 }
 
-/// The memory of one run. Each address has the size that the plan asks for.
+/// The buffers of one run. Equal bindings are the same memory, so a backend may replay what it recorded for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bindings {
-    /// One address for each of [`Plan::slots`]; those that the stage does not touch are 0.
-    pub slots: Vec<Address>,
+    /// One for each of [`Plan::slots`]; those that the stage does not touch are [`BufferHandle::NONE`].
+    pub slots: Vec<BufferHandle>,
     /// Values between steps. It is kept from the main stage to the deferred one, and no longer.
-    pub arena: Address,
+    pub arena: BufferHandle,
     /// The results of the set-up stage. Other programs may be reading them too.
-    pub constants: Address,
+    pub constants: BufferHandle,
+}
+
+impl Bindings {
+    /// Where a value is during a run. `loss` is the backend's own buffer for [`Location::Loss`].
+    pub fn locate(&self, plan: &Plan, value: ValueId, loss: BufferHandle) -> BufferOffset {
+        match plan.values[value].location {
+            Location::Nowhere | Location::OnDemand(_) => BufferHandle::NONE.at(0),
+            Location::Slot(index) => self.slots[index].at(0),
+            Location::Arena(offset) => self.arena.at(offset),
+            Location::Constants(offset) => self.constants.at(offset),
+            Location::Loss => loss.at(0),
+        }
+    }
 }
 
 /// A plan, ready to run.
-pub trait Program: Send {
+///
+/// # Safety
+/// [`Program::run`] may touch no more of the bound buffers than the plan gives them, and write only the stage's outputs.
+/// It must have finished with them when it returns, even with an error. Their contents may be anything, and may change
+/// during the run, since a binding can write to a blob at any time: no value may become an offset unchecked.
+pub unsafe trait Program: Send {
     /// Gives the lineages of the stable values, by their ids, before the first run and whenever one has changed.
     /// Under those a backend may keep what it derives from them.
     fn note_lineages(&mut self, _lineages: &[Lineage]) {}
@@ -144,7 +168,7 @@ pub trait Program: Send {
     /// The set-up stage runs when the constants are out of date. That may be never, if another program computes them.
     ///
     /// # Safety
-    /// Every address that the stage touches must be valid, in the backend's memory, for the size that the plan gives.
-    /// The contents may be anything, and may even change during the run: Java can write to a blob at any time.
+    /// The plan must be as [`Plan::new`] made it for the backend's target. Every buffer that the stage touches must be
+    /// allocated, in the backend's memory, with the size that the plan gives.
     unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32>;
 }

@@ -24,12 +24,12 @@ pub mod shape;
 pub mod solver;
 mod update_rule;
 
-pub use backend::{Address, Backend, Bindings, Device, Precision, Program, Properties, Session};
+pub use backend::{Backend, Bindings, Device, Precision, Program, Properties, Session};
 pub use blob::Blob;
 pub use digits::six_digits;
 pub use error::{Error, ErrorKind, Result};
 pub use ferrocaffe_proto::schema::Phase;
-pub use memory::{Access, HostView, Storage};
+pub use memory::{Access, Address, BufferHandle, BufferOffset, HostView, Storage};
 pub use net::{Net, NetBlob, NetLayer, NetOptions, layers_in_state, layers_needed_for, output_names};
 pub use param::Param;
 pub use shape::Shape;

@@ -4,9 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::plan::{ALIGNMENT, Plan, Stage, Step, Target};
+use ferrocaffe_engine::plan::{Plan, Stage, Step, Target};
 use ferrocaffe_engine::{
-    Address, Backend, Bindings, Device, Net, NetOptions, Phase, Precision, Program, Result, Session, Shape,
+    Backend, Bindings, BufferHandle, BufferOffset, Device, Net, NetOptions, Phase, Precision, Program, Result, Session,
+    Shape,
 };
 use parking_lot::Mutex;
 
@@ -68,7 +69,8 @@ impl DryRun {
     }
 }
 
-impl Backend for StandIn {
+// SAFETY: its programs touch no memory.
+unsafe impl Backend for StandIn {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -94,41 +96,44 @@ impl Backend for StandIn {
     }
 }
 
-impl Session for StandIn {
+// SAFETY: as above.
+unsafe impl Session for StandIn {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         Ok(Box::new(Idle(plan, self.performed.clone())))
     }
 }
 
-impl Program for Idle {
+// SAFETY: it touches no memory.
+unsafe impl Program for Idle {
     unsafe fn run(&mut self, stage: Stage, _: &Bindings) -> Result<f32> {
         self.1.lock().extend((stage == Stage::Main).then(|| self.0.clone()));
         Ok(0.0)
     }
 }
 
-impl DeviceMemory for Void {
-    fn allocate(&self, _: usize) -> Result<Address> {
-        Ok(ALIGNMENT)
+// SAFETY: no program touches these buffers, and a download writes only the bytes that it is given.
+unsafe impl DeviceMemory for Void {
+    fn allocate(&self, _: usize) -> Result<BufferHandle> {
+        Ok(BufferHandle::NONE)
     }
 
-    unsafe fn free(&self, _: Address) {}
+    unsafe fn free(&self, _: BufferHandle) {}
 
-    unsafe fn clear(&self, _: Address, _: usize) -> Result<()> {
+    unsafe fn clear(&self, _: BufferHandle, _: usize) -> Result<()> {
         Ok(())
     }
 
-    unsafe fn upload(&self, _: Address, _: *const u8, _: usize) -> Result<()> {
+    unsafe fn upload(&self, _: BufferOffset, _: *const u8, _: usize) -> Result<()> {
         Ok(())
     }
 
-    unsafe fn download(&self, to: *mut u8, _: Address, bytes: usize) -> Result<()> {
+    unsafe fn download(&self, to: *mut u8, _: BufferOffset, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the range.
         unsafe { to.write_bytes(0, bytes) };
         Ok(())
     }
 
-    unsafe fn copy(&self, _: Address, _: Address, _: usize) -> Result<()> {
+    unsafe fn copy(&self, _: BufferOffset, _: BufferOffset, _: usize) -> Result<()> {
         Ok(())
     }
 

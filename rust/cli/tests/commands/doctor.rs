@@ -153,7 +153,8 @@ fn sizes_follow_the_free_memory() {
 #[derive(Clone, Default)]
 struct Recorder(Arc<Mutex<Vec<Arc<Plan>>>>);
 
-impl Backend for Recorder {
+// SAFETY: the reference runs any plan, in host memory.
+unsafe impl Backend for Recorder {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -175,7 +176,8 @@ impl Backend for Recorder {
     }
 }
 
-impl Session for Recorder {
+// SAFETY: the reference compiles the plan that is given.
+unsafe impl Session for Recorder {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         self.0.lock().push(plan.clone());
         Reference { target: TARGET }.compile(plan)

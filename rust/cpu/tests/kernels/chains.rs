@@ -14,7 +14,8 @@ use crate::products::square;
 fn eager(backend: Arc<dyn Backend>) -> Arc<dyn Backend> {
     let target = backend.target();
     let chaining = target.chaining.map(|chaining| Chaining { least_bytes: 0, ..chaining });
-    Arc::new(Retargeted(backend, Target { chaining, ..target }))
+    // SAFETY: it is the backend's own target but for the size of chains.
+    Arc::new(unsafe { Retargeted::new(backend, Target { chaining, ..target }) })
 }
 
 /// A random convolution or pooling of an image, with a random epilogue.

@@ -10,7 +10,7 @@ use ferrocaffe_engine::memory::{HostBuffer, Lineage};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
-use ferrocaffe_engine::{Backend, Bindings, Precision, Program, Result, shape};
+use ferrocaffe_engine::{Backend, Bindings, BufferHandle, Precision, Program, Result, shape};
 
 /// The contents of slots.
 pub type Contents = BTreeMap<Slot, Vec<f32>>;
@@ -168,7 +168,8 @@ impl Loaded {
         let program = backend.open(Precision::Fp32).unwrap().compile(plan.clone()).unwrap();
         let counts = plan.slots.iter().map(|used| used.count).chain([plan.arena_bytes / 4, plan.constants_bytes / 4]);
         let mut memory: Vec<Fenced> = counts.map(Fenced::new).collect();
-        let mut slots: Vec<_> = memory.iter_mut().map(|fenced| fenced.inside().as_mut_ptr() as usize).collect();
+        let mut slots: Vec<_> =
+            memory.iter_mut().map(|fenced| BufferHandle::from_host(fenced.inside().as_mut_ptr())).collect();
         let (constants, arena) = (slots.pop().unwrap(), slots.pop().unwrap());
         Self { plan, program, memory, bindings: Bindings { slots, arena, constants } }
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys;
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::{Address, ErrorKind, Result};
+use ferrocaffe_engine::{Address, BufferHandle, BufferOffset, ErrorKind, Result};
 use parking_lot::Mutex;
 
 use super::{Context, Event, Stream, call, gated, out_of_memory};
@@ -116,7 +116,7 @@ impl Memory {
         })?;
         let address = address as Address;
         // SAFETY: it was just allocated, and nothing uses it.
-        self.check_headroom().map(|()| address).inspect_err(|_| unsafe { self.free(address) })
+        self.check_headroom().map(|()| address).inspect_err(|_| unsafe { self.free(BufferHandle::from_raw(address)) })
     }
 
     /// Asking the card is slow, so that is done only when the pool has changed its size.
@@ -162,19 +162,25 @@ impl Memory {
     }
 }
 
-impl DeviceMemory for Memory {
-    fn allocate(&self, bytes: usize) -> Result<Address> {
+// SAFETY: a handle is the address of one of the driver's allocations, and each transfer is one of its copies.
+unsafe impl DeviceMemory for Memory {
+    fn allocate(&self, bytes: usize) -> Result<BufferHandle> {
         for _ in 0..2 {
             match self.try_allocate(bytes) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => self.trim()?,
-                other => return other,
+                other => return other.map(BufferHandle::from_raw),
             }
         }
         let (wanted, headroom) = (bytes.div_ceil(1 << 20), HEADROOM_BYTES >> 20);
         Err(out_of_memory(&format!("{wanted} MiB are needed, besides {headroom} for CUDA's libraries")))
     }
 
-    unsafe fn free(&self, address: Address) {
+    fn address(&self, buffer: BufferHandle) -> Option<Address> {
+        Some(buffer.raw())
+    }
+
+    unsafe fn free(&self, buffer: BufferHandle) {
+        let address = buffer.raw();
         // SAFETY: the caller vouches for the address. A failure can only repeat an earlier, fatal one.
         let _ = self.enqueue(|stream| unsafe {
             match &self.pool {
@@ -184,36 +190,38 @@ impl DeviceMemory for Memory {
         });
     }
 
-    unsafe fn clear(&self, address: Address, bytes: usize) -> Result<()> {
+    unsafe fn clear(&self, buffer: BufferHandle, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        self.enqueue(|stream| unsafe { call!(cuMemsetD8Async(address as u64, 0, bytes, stream)) })
+        self.enqueue(|stream| unsafe { call!(cuMemsetD8Async(buffer.raw() as u64, 0, bytes, stream)) })
     }
 
-    unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+    unsafe fn upload(&self, to: BufferOffset, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        self.enqueue(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, stream)) })
+        self.enqueue(|stream| unsafe { call!(cuMemcpyHtoDAsync_v2(to.address() as u64, from.cast(), bytes, stream)) })
     }
 
-    unsafe fn upload_aside(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+    unsafe fn upload_aside(&self, to: BufferOffset, from: *const u8, bytes: usize) -> Result<()> {
         self.context.bind()?;
         let (side, event) = &*self.side.lock();
         // The memory may be new, or still being read by an earlier copy.
         side.follow(&self.stream, event)?;
         // SAFETY: the caller vouches for both ranges, and the copy ends before this returns.
-        unsafe { call!(cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, side.raw()))? };
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to.address() as u64, from.cast(), bytes, side.raw()))? };
         side.synchronise()
     }
 
-    unsafe fn download(&self, to: *mut u8, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn download(&self, to: *mut u8, from: BufferOffset, bytes: usize) -> Result<()> {
         self.context.bind()?;
         // SAFETY: the caller vouches for both ranges, and the copy ends before this returns.
-        unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from as u64, bytes, self.stream.raw()))? };
+        unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from.address() as u64, bytes, self.stream.raw()))? };
         self.stream.synchronise()
     }
 
-    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, to: BufferOffset, from: BufferOffset, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        self.enqueue(|stream| unsafe { call!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, stream)) })
+        self.enqueue(|stream| unsafe {
+            call!(cuMemcpyDtoDAsync_v2(to.address() as u64, from.address() as u64, bytes, stream))
+        })
     }
 
     fn finish(&self) -> Result<()> {
@@ -250,13 +258,13 @@ pub(crate) struct Allocation {
 
 impl Allocation {
     pub fn new(memory: &Arc<Memory>, bytes: usize) -> Result<Self> {
-        Ok(Self { address: memory.allocate(bytes.max(1))?, memory: memory.clone() })
+        Ok(Self { address: memory.allocate(bytes.max(1))?.raw(), memory: memory.clone() })
     }
 
     pub fn zeroed(memory: &Arc<Memory>, bytes: usize) -> Result<Self> {
         let allocation = Self::new(memory, bytes)?;
         // SAFETY: the range was just allocated.
-        unsafe { memory.clear(allocation.address, bytes)? };
+        unsafe { memory.clear(BufferHandle::from_raw(allocation.address), bytes)? };
         Ok(allocation)
     }
 }
@@ -264,7 +272,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: it came from `allocate`, and every run ends with a synchronisation.
-        unsafe { self.memory.free(self.address) };
+        unsafe { self.memory.free(BufferHandle::from_raw(self.address)) };
     }
 }
 
@@ -304,8 +312,8 @@ impl Mailbox {
         self.device + std::mem::offset_of!(Letters, fault)
     }
 
-    pub fn loss_address(&self) -> Address {
-        self.device + std::mem::offset_of!(Letters, loss)
+    pub fn loss_buffer(&self) -> BufferHandle {
+        BufferHandle::from_raw(self.device + std::mem::offset_of!(Letters, loss))
     }
 
     /// Empties it. No kernel may be running.

@@ -69,7 +69,7 @@ impl AllReduce for Nccl {
             let mut parts = Vec::new();
             for (_, values) in &bucket.0 {
                 let view = DeviceView::new(values, &self.memory, Access::Write)?;
-                parts.push((view.address(), values.len()));
+                parts.push((view.address()?, values.len()));
                 views.push(view);
             }
             parcels.push(Parcel { events: Vec::new(), parts });

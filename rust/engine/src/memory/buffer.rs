@@ -10,7 +10,8 @@ use std::sync::atomic::{self, AtomicUsize, Ordering};
 use ferrocaffe_proto::headroom;
 use once_cell::sync::OnceCell;
 
-use crate::{Address, Error, Result, error};
+use super::{BufferHandle, DeviceMemory};
+use crate::{Error, Result, error};
 
 const FLOAT: usize = size_of::<f32>();
 const CACHE_LINE: usize = 64;
@@ -75,52 +76,6 @@ pub fn try_zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
     Ok(zeros)
 }
 
-/// The memory of one device. Calls take effect in order, and before any program that is run after them.
-pub trait DeviceMemory: Send + Sync {
-    /// Memory with unknown contents, aligned to 256 bytes.
-    fn allocate(&self, bytes: usize) -> Result<Address>;
-
-    /// # Safety
-    /// The address must come from `allocate`, and no running program may use it.
-    unsafe fn free(&self, address: Address);
-
-    /// # Safety
-    /// The range must be allocated.
-    unsafe fn clear(&self, address: Address, bytes: usize) -> Result<()>;
-
-    /// # Safety
-    /// Both ranges must be valid. Pinned memory may be read after the call, until `finish` or a program returns.
-    unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize) -> Result<()>;
-
-    /// Like [`DeviceMemory::upload`], but it returns when the bytes have arrived, and holds up no later call or program.
-    ///
-    /// # Safety
-    /// Both ranges must be valid.
-    unsafe fn upload_aside(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
-        // SAFETY: by the caller.
-        unsafe { self.upload(to, from, bytes) }.and_then(|()| self.finish())
-    }
-
-    /// Returns when the bytes have arrived.
-    ///
-    /// # Safety
-    /// Both ranges must be valid.
-    unsafe fn download(&self, to: *mut u8, from: Address, bytes: usize) -> Result<()>;
-
-    /// # Safety
-    /// Both ranges must be allocated, and apart.
-    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()>;
-
-    /// Waits for all earlier calls.
-    fn finish(&self) -> Result<()>;
-
-    /// Page-locks host memory, for faster transfers, until the guard is dropped. `None` if that is not possible.
-    ///
-    /// # Safety
-    /// The range must be whole pages that outlive the guard.
-    unsafe fn pin(&self, pointer: *mut u8, bytes: usize) -> Option<Box<dyn Any + Send + Sync>>;
-}
-
 /// Zero-initialised bytes from the allocator.
 pub(super) struct Allocation {
     pointer: NonNull<u8>,
@@ -151,12 +106,12 @@ impl Drop for Allocation {
     }
 }
 
-/// Zero-initialised f32 elements on the host, aligned to a cache line. Its users agree on who may write.
+/// Zero-initialised memory on the host, aligned to a cache line. Its users agree on who may write.
 pub struct HostBuffer {
     /// Whoever shares it keeps the addresses valid, but not the values.
     allocation: Arc<Allocation>,
     start: *mut f32,
-    capacity: usize,
+    bytes: usize,
     uploads: AtomicUsize,
     pin: OnceCell<Option<Box<dyn Any + Send + Sync>>>,
 }
@@ -167,8 +122,12 @@ unsafe impl Send for HostBuffer {}
 unsafe impl Sync for HostBuffer {}
 
 impl HostBuffer {
+    /// Room for so many f32 elements.
     pub fn new(capacity: usize) -> Result<Self> {
-        let bytes = capacity.saturating_mul(FLOAT);
+        Self::with_bytes(capacity.saturating_mul(FLOAT))
+    }
+
+    fn with_bytes(bytes: usize) -> Result<Self> {
         let alignment = if bytes >= PINNABLE_BYTES { PAGE } else { CACHE_LINE };
         // Aligning by hand keeps the allocator on `calloc`, whose fresh pages cost nothing until they are touched.
         let padded = bytes.checked_next_multiple_of(alignment).and_then(|bytes| bytes.checked_add(alignment));
@@ -176,7 +135,7 @@ impl HostBuffer {
         let start = allocation.pointer.as_ptr().map_addr(|address| address.next_multiple_of(alignment)).cast();
         ask_for_huge_pages(start, bytes);
         LIVE_HOST_BYTES.fetch_add(bytes, Ordering::Relaxed);
-        Ok(Self { allocation, start, capacity, uploads: AtomicUsize::new(0), pin: OnceCell::new() })
+        Ok(Self { allocation, start, bytes, uploads: AtomicUsize::new(0), pin: OnceCell::new() })
     }
 
     pub fn as_ptr(&self) -> *mut f32 {
@@ -184,14 +143,14 @@ impl HostBuffer {
     }
 
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.bytes / FLOAT
     }
 
     /// Pins a buffer that keeps being uploaded. For weights that travel once, pinning would cost more than it saves.
     fn note_upload(&self, memory: &dyn DeviceMemory) {
-        let bytes = self.capacity * FLOAT;
+        let bytes = self.bytes;
         if bytes >= PINNABLE_BYTES && self.uploads.fetch_add(1, Ordering::Relaxed) > 0 {
-            // SAFETY: `new` gave this buffer whole pages, and `drop` releases the guard before them.
+            // SAFETY: `with_bytes` gave this buffer whole pages, and `drop` releases the guard before them.
             self.pin.get_or_init(|| unsafe { memory.pin(self.start.cast(), bytes.next_multiple_of(PAGE)) });
         }
     }
@@ -200,7 +159,7 @@ impl HostBuffer {
 impl Drop for HostBuffer {
     fn drop(&mut self) {
         drop(self.pin.take());
-        LIVE_HOST_BYTES.fetch_sub(self.capacity * FLOAT, Ordering::Relaxed);
+        LIVE_HOST_BYTES.fetch_sub(self.bytes, Ordering::Relaxed);
         if Arc::strong_count(&self.allocation) > 1 {
             // SAFETY: the range is the allocation, whose other owners need no values.
             unsafe { discard_pages(self.allocation.pointer.as_ptr(), self.allocation.layout.size()) };
@@ -210,22 +169,48 @@ impl Drop for HostBuffer {
 
 pub struct DeviceBuffer {
     memory: Arc<dyn DeviceMemory>,
-    address: Address,
-    capacity: usize,
+    handle: BufferHandle,
+    bytes: usize,
 }
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        LIVE_DEVICE_BYTES.fetch_sub(self.capacity * FLOAT, Ordering::Relaxed);
-        // SAFETY: the address came from `allocate`, and whoever runs a program holds its buffers until it returns.
-        unsafe { self.memory.free(self.address) };
+        LIVE_DEVICE_BYTES.fetch_sub(self.bytes, Ordering::Relaxed);
+        // SAFETY: the handle came from `allocate`, and whoever runs a program holds its buffers until it returns.
+        unsafe { self.memory.free(self.handle) };
     }
 }
 
-/// Where a buffer is or should be: on a device, or on the host.
-pub type Place<'a> = Option<&'a Arc<dyn DeviceMemory>>;
+/// Where a buffer is or should be.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Host,
+    Device(&'a Arc<dyn DeviceMemory>),
+}
 
-/// Shared ownership of f32 elements somewhere.
+impl<'a> Place<'a> {
+    /// Where a backend with this [memory](crate::Backend::memory) works.
+    pub fn of(memory: Option<&'a Arc<dyn DeviceMemory>>) -> Self {
+        memory.map_or(Self::Host, Self::Device)
+    }
+
+    pub fn memory(self) -> Option<&'a Arc<dyn DeviceMemory>> {
+        match self {
+            Self::Host => None,
+            Self::Device(memory) => Some(memory),
+        }
+    }
+
+    pub fn is_device(self) -> bool {
+        matches!(self, Self::Device(_))
+    }
+}
+
+/// Shared ownership of memory on the host or on a device. Capacities, counts and ranges are of a blob's f32 elements.
+///
+/// Owning it gives no right to write. The methods that write are private to the `memory` module for that reason: they
+/// are sound only for a buffer that nobody else has yet, or for a storage's own, under its lock, which also guards
+/// every slice of it.
 #[derive(Clone)]
 pub enum Buffer {
     Host(Arc<HostBuffer>),
@@ -233,28 +218,40 @@ pub enum Buffer {
 }
 
 impl Buffer {
-    /// A buffer of zeros.
+    /// So many elements, all zeros.
     pub fn new(place: Place<'_>, capacity: usize) -> Result<Self> {
-        let Some(memory) = place else { return Ok(Self::Host(Arc::new(HostBuffer::new(capacity)?))) };
-        let address = memory.allocate(capacity.max(1) * FLOAT)?;
-        LIVE_DEVICE_BYTES.fetch_add(capacity * FLOAT, Ordering::Relaxed);
-        let buffer = Self::Device(Arc::new(DeviceBuffer { memory: memory.clone(), address, capacity }));
-        buffer.clear(capacity)?;
+        Self::with_bytes(place, capacity.saturating_mul(FLOAT))
+    }
+
+    /// So many bytes, all zeros.
+    pub fn with_bytes(place: Place<'_>, bytes: usize) -> Result<Self> {
+        let Place::Device(memory) = place else { return Ok(Self::Host(Arc::new(HostBuffer::with_bytes(bytes)?))) };
+        let handle = memory.allocate(bytes.max(FLOAT))?;
+        LIVE_DEVICE_BYTES.fetch_add(bytes, Ordering::Relaxed);
+        let buffer = Self::Device(Arc::new(DeviceBuffer { memory: memory.clone(), handle, bytes }));
+        // SAFETY: so many bytes were just allocated.
+        unsafe { memory.clear(handle, bytes)? };
         Ok(buffer)
     }
 
     pub fn place(&self) -> Place<'_> {
         match self {
-            Self::Host(_) => None,
-            Self::Device(buffer) => Some(&buffer.memory),
+            Self::Host(_) => Place::Host,
+            Self::Device(buffer) => Place::Device(&buffer.memory),
         }
     }
 
     pub fn is_at(&self, place: Place<'_>) -> bool {
         match (self.place(), place) {
-            (Some(own), Some(other)) => Arc::ptr_eq(own, other),
-            (own, other) => own.is_none() && other.is_none(),
+            (Place::Host, Place::Host) => true,
+            (Place::Device(own), Place::Device(other)) => Arc::ptr_eq(own, other),
+            _ => false,
         }
+    }
+
+    /// Whether both are the same memory.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.is_at(other.place()) && self.handle() == other.handle()
     }
 
     pub(super) fn host_allocation(&self) -> Option<Arc<Allocation>> {
@@ -274,72 +271,87 @@ impl Buffer {
         owners == 1
     }
 
-    pub fn address(&self) -> Address {
+    pub fn handle(&self) -> BufferHandle {
         match self {
-            Self::Host(buffer) => buffer.as_ptr() as Address,
-            Self::Device(buffer) => buffer.address,
+            Self::Host(buffer) => BufferHandle::from_host(buffer.start),
+            Self::Device(buffer) => buffer.handle,
+        }
+    }
+
+    /// # Panics
+    /// If the buffer is on a device.
+    pub fn host_ptr(&self) -> *mut f32 {
+        match self {
+            Self::Host(buffer) => buffer.start,
+            Self::Device(_) => panic!("a buffer on a device was taken for host memory"),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Host(buffer) => buffer.bytes,
+            Self::Device(buffer) => buffer.bytes,
         }
     }
 
     pub fn capacity(&self) -> usize {
-        match self {
-            Self::Host(buffer) => buffer.capacity,
-            Self::Device(buffer) => buffer.capacity,
-        }
+        self.bytes() / FLOAT
     }
 
     /// Sets the first `count` elements to zero.
-    pub fn clear(&self, count: usize) -> Result<()> {
+    pub(super) fn clear(&self, count: usize) -> Result<()> {
         let bytes = count.min(self.capacity()) * FLOAT;
-        // SAFETY: the range lies within the buffer.
+        // SAFETY: the range lies within the buffer, which the caller has to itself; see the type.
         unsafe {
             match self {
-                Self::Host(buffer) => buffer.as_ptr().cast::<u8>().write_bytes(0, bytes),
-                Self::Device(buffer) => buffer.memory.clear(buffer.address, bytes)?,
+                Self::Host(buffer) => buffer.start.cast::<u8>().write_bytes(0, bytes),
+                Self::Device(buffer) => buffer.memory.clear(buffer.handle, bytes)?,
             }
         }
         Ok(())
     }
 
     /// Copies the elements of a range that both buffers have.
-    pub fn copy_from(&self, source: &Self, range: Range<usize>) -> Result<()> {
+    pub(super) fn copy_from(&self, source: &Self, range: Range<usize>) -> Result<()> {
         let end = range.end.min(self.capacity()).min(source.capacity());
-        let bytes = end.saturating_sub(range.start) * FLOAT;
-        let (to, from) = (self.address() + range.start * FLOAT, source.address() + range.start * FLOAT);
-        // SAFETY: the range lies within both buffers, which are one or apart. A pinned source waits for its transfers
-        // before it is freed.
+        if end <= range.start || self.is_same(source) {
+            return Ok(());
+        }
+        let offset = range.start * FLOAT;
+        let bytes = end * FLOAT - offset;
+        // SAFETY: the range lies within both buffers, which are apart, and the caller has this one to itself; see the
+        // type. A pinned source waits for its transfers before it is freed.
         unsafe {
+            let within = |host: &HostBuffer| host.start.cast::<u8>().add(offset);
             match (self, source) {
-                _ if bytes == 0 => Ok(()),
-                (Self::Host(_), Self::Host(_)) => {
-                    std::ptr::copy(from as *const u8, to as *mut u8, bytes);
+                (Self::Host(to), Self::Host(from)) => {
+                    within(to).copy_from(within(from), bytes);
                     Ok(())
                 }
-                (Self::Host(_), Self::Device(device)) => device.memory.download(to as *mut u8, from, bytes),
-                (Self::Device(device), Self::Host(host)) => {
-                    host.note_upload(&*device.memory);
-                    device.memory.upload(to, from as *const u8, bytes)
+                (Self::Host(to), Self::Device(from)) => from.memory.download(within(to), from.handle.at(offset), bytes),
+                (Self::Device(to), Self::Host(from)) => {
+                    from.note_upload(&*to.memory);
+                    to.memory.upload(to.handle.at(offset), within(from), bytes)
                 }
-                (Self::Device(device), Self::Device(_)) if source.is_at(self.place()) => match to == from {
-                    true => Ok(()),
-                    false => device.memory.copy(to, from, bytes),
-                },
-                (Self::Device(_), Self::Device(_)) => self.copy_from(&source.duplicate(None, end)?, range),
+                (Self::Device(to), Self::Device(from)) if source.is_at(self.place()) => {
+                    to.memory.copy(to.handle.at(offset), from.handle.at(offset), bytes)
+                }
+                (Self::Device(_), Self::Device(_)) => self.copy_from(&source.duplicate(Place::Host, end)?, range),
             }
         }
     }
 
     /// Copies the first elements, and from the host to a device does so beside whatever that is running.
-    pub fn copy_aside(&self, source: &Self, count: usize) -> Result<()> {
-        let (Self::Device(device), Self::Host(host)) = (self, source) else { return self.copy_from(source, 0..count) };
-        host.note_upload(&*device.memory);
-        let bytes = count.min(device.capacity).min(host.capacity) * FLOAT;
-        // SAFETY: the range lies within both buffers.
-        unsafe { device.memory.upload_aside(device.address, host.as_ptr().cast(), bytes) }
+    pub(super) fn copy_aside(&self, source: &Self, count: usize) -> Result<()> {
+        let (Self::Device(to), Self::Host(from)) = (self, source) else { return self.copy_from(source, 0..count) };
+        from.note_upload(&*to.memory);
+        let bytes = count.min(self.capacity()).min(source.capacity()) * FLOAT;
+        // SAFETY: the range lies within both buffers, and the caller has this one to itself; see the type.
+        unsafe { to.memory.upload_aside(to.handle.at(0), from.start.cast(), bytes) }
     }
 
     /// A new buffer with the first `count` elements of this one.
-    pub fn duplicate(&self, place: Place<'_>, count: usize) -> Result<Self> {
+    pub(super) fn duplicate(&self, place: Place<'_>, count: usize) -> Result<Self> {
         let copy = Self::new(place, count)?;
         copy.copy_from(self, 0..count)?;
         Ok(copy)

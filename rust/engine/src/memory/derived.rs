@@ -8,8 +8,8 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::storage::new_version;
-use super::{Buffer, HostBuffer, Place};
-use crate::{Address, Result, error};
+use super::{Buffer, BufferHandle, HostBuffer, Place};
+use crate::{Result, error};
 
 /// A hash that is long enough to stand for what it was made from. Its keys are drawn anew in each process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -86,14 +86,14 @@ pub struct Derived(Option<Arc<Shared>>);
 
 impl Derived {
     /// The value of a lineage, on the host. It stays as it is for as long as the result is held.
-    /// `compute` is called, with room for so many elements, unless someone has computed it already.
+    /// `compute` is called, with room for so many bytes, unless someone has computed it already.
     pub fn on_host(
         &mut self,
         lineage: Lineage,
-        elements: usize,
-        compute: impl FnOnce(Address) -> Result<()>,
+        bytes: usize,
+        compute: impl FnOnce(BufferHandle) -> Result<()>,
     ) -> Result<Arc<HostBuffer>> {
-        match self.at(None, lineage, elements, compute)? {
+        match self.at(Place::Host, lineage, bytes, compute)? {
             Buffer::Host(buffer) => Ok(buffer),
             Buffer::Device(_) => Err(error!(Internal, "a value of the host is on a device")),
         }
@@ -104,20 +104,20 @@ impl Derived {
         &mut self,
         place: Place<'_>,
         lineage: Lineage,
-        elements: usize,
-        compute: impl FnOnce(Address) -> Result<()>,
+        bytes: usize,
+        compute: impl FnOnce(BufferHandle) -> Result<()>,
     ) -> Result<Buffer> {
         self.0.take_if(|shared| shared.recipe != lineage.recipe);
         // The lock makes all who need the value wait for the one who computes it.
         let mut latest = self.0.get_or_insert_with(|| Shared::find(lineage.recipe)).latest.lock();
-        latest.take_if(|(_, buffer)| !buffer.is_at(place) || buffer.capacity() != elements);
+        latest.take_if(|(_, buffer)| !buffer.is_at(place) || buffer.bytes() != bytes);
         if let Some((_, buffer)) = latest.as_ref().filter(|(state, _)| *state == lineage.state) {
             return Ok(buffer.clone());
         }
-        // Weights in training change all the time, and a GPU's captured graphs need their addresses to stay.
+        // Weights in training change all the time, and a GPU's captured graphs need their buffers to stay.
         let unused = latest.take().map(|(_, buffer)| buffer).filter(Buffer::is_sole_owner);
-        let buffer = unused.map_or_else(|| Buffer::new(place, elements), Ok)?;
-        compute(buffer.address())?;
+        let buffer = unused.map_or_else(|| Buffer::with_bytes(place, bytes), Ok)?;
+        compute(buffer.handle())?;
         *latest = Some((lineage.state, buffer.clone()));
         Ok(buffer)
     }

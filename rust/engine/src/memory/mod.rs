@@ -2,6 +2,7 @@
 
 mod buffer;
 mod derived;
+mod device;
 mod memo;
 mod snapshot;
 mod storage;
@@ -9,10 +10,9 @@ mod storage;
 mod tests;
 mod view;
 
-pub use buffer::{
-    Buffer, DeviceMemory, HostBuffer, Place, allocated_host_bytes, live_device_bytes, live_host_bytes, try_zeros,
-};
+pub use buffer::{Buffer, HostBuffer, Place, allocated_host_bytes, live_device_bytes, live_host_bytes, try_zeros};
 pub use derived::{Derived, Fingerprint, Lineage};
+pub use device::{Address, BufferHandle, BufferOffset, DeviceMemory};
 pub use ferrocaffe_proto::headroom;
 pub(crate) use memo::{Memo, Watcher, Watchers};
 pub(crate) use snapshot::{Recompute, Snapshot};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Buffer, Place};
+use super::Buffer;
 use crate::Result;
 use crate::ir::Slot;
 
@@ -34,13 +34,9 @@ impl Snapshot {
     /// Stops relying on a buffer that is about to be overwritten.
     pub fn release(&self, buffer: &Buffer) -> Result<()> {
         let mut copies = self.copies.lock();
-        let place: Place<'_> = buffer.place();
-        let Some(position) = copies.iter().position(|copy| copy.is_at(place) && copy.address() == buffer.address())
-        else {
-            return Ok(());
-        };
+        let Some(position) = copies.iter().position(|copy| copy.is_same(buffer)) else { return Ok(()) };
         if copies.len() == 1 {
-            copies[0] = buffer.duplicate(place, self.count)?;
+            copies[0] = buffer.duplicate(buffer.place(), self.count)?;
         } else {
             copies.remove(position);
         }

@@ -84,7 +84,7 @@ pub(super) fn new_version() -> u64 {
 }
 
 fn side_of(place: Place<'_>) -> usize {
-    if place.is_some() { DEVICE } else { HOST }
+    if place.is_device() { DEVICE } else { HOST }
 }
 
 impl State {
@@ -96,7 +96,7 @@ impl State {
     fn keep_promise(&mut self) {
         if let (Head::Promised(writer, count), Some(buffer)) = (&self.head, &self.buffers[HOST]) {
             // SAFETY: the host's buffer is never replaced, and had room then. The lock keeps other Rust users out.
-            writer(unsafe { std::slice::from_raw_parts_mut(buffer.address() as *mut f32, *count) });
+            writer(unsafe { std::slice::from_raw_parts_mut(buffer.host_ptr(), *count) });
             self.head = Head::Held { side: HOST, synced: 0 };
         }
     }
@@ -130,7 +130,7 @@ impl State {
             // It is on another device, and its values go by way of the host.
             Some(_) => {
                 if let Head::Held { side: DEVICE, .. } = self.head {
-                    self.make_current(None, capacity, capacity)?;
+                    self.make_current(Place::Host, capacity, capacity)?;
                 }
                 if let Head::Held { .. } = self.head {
                     self.head = Head::Held { side: HOST, synced: 0 };
@@ -206,9 +206,9 @@ impl Storage {
 
     /// Reads the values on the host. The closure must not use this storage.
     pub fn read<T>(&self, reader: impl FnOnce(&[f32]) -> T) -> Result<T> {
-        let (_state, buffer) = self.locked(None, Use::Read, self.count)?;
+        let (_state, buffer) = self.locked(Place::Host, Use::Read, self.count)?;
         // SAFETY: the buffer has at least `count` initialised elements, and the lock keeps other Rust writers out.
-        Ok(reader(unsafe { std::slice::from_raw_parts(buffer.address() as *const f32, self.count) }))
+        Ok(reader(unsafe { std::slice::from_raw_parts(buffer.host_ptr(), self.count) }))
     }
 
     /// Changes the values on the host. The closure must not use this storage.
@@ -224,7 +224,7 @@ impl Storage {
     /// Like [`Storage::overwrite`], but the closure waits until the values are needed, which may be never.
     /// The memory is reserved now, and left untouched.
     pub(crate) fn promise(&self, writer: impl Fn(&mut [f32]) + Send + Sync + 'static) -> Result<()> {
-        self.acquire(None, Use::Overwrite)?;
+        self.acquire(Place::Host, Use::Overwrite)?;
         self.replace(Head::Promised(Arc::new(writer), self.count), None)
     }
 
@@ -232,15 +232,15 @@ impl Storage {
     pub(crate) fn reserve(&self) -> Result<()> {
         let mut state = self.shared.state.lock();
         let capacity = self.capacity(&state)?;
-        let (buffer, _) = state.buffer(None, capacity)?;
+        let (buffer, _) = state.buffer(Place::Host, capacity)?;
         state.watchers.alert();
         state.before_overwriting(&buffer)
     }
 
     fn write_as<T>(&self, usage: Use, writer: impl FnOnce(&mut [f32]) -> T) -> Result<T> {
-        let (_state, buffer) = self.locked(None, usage, self.count)?;
+        let (_state, buffer) = self.locked(Place::Host, usage, self.count)?;
         // SAFETY: the buffer has at least `count` initialised elements, and the lock keeps other Rust users out.
-        Ok(writer(unsafe { std::slice::from_raw_parts_mut(buffer.address() as *mut f32, self.count) }))
+        Ok(writer(unsafe { std::slice::from_raw_parts_mut(buffer.host_ptr(), self.count) }))
     }
 
     /// Replaces all values.
@@ -293,7 +293,7 @@ impl Storage {
 
     /// The device that has a buffer for these elements, if any.
     pub fn device(&self) -> Option<Arc<dyn DeviceMemory>> {
-        self.shared.state.lock().buffers[DEVICE].as_ref()?.place().cloned()
+        self.shared.state.lock().buffers[DEVICE].as_ref()?.place().memory().cloned()
     }
 
     /// Brings new values from the host to a device ahead of their use, while that device goes on with other work.
@@ -302,7 +302,7 @@ impl Storage {
         let capacity = self.capacity(&state)?;
         if let (Head::Held { side: HOST, synced: 0 }, Some(host)) = (&state.head, state.buffers[HOST].clone()) {
             state.restrict_views(view::READABLE);
-            let (buffer, _) = state.buffer(Some(device), capacity)?;
+            let (buffer, _) = state.buffer(Place::Device(device), capacity)?;
             state.before_overwriting(&buffer)?;
             buffer.copy_aside(&host, self.count)?;
             state.head = Head::Held { side: HOST, synced: self.count };
@@ -326,7 +326,7 @@ impl Storage {
             Access::Read => (Use::Read, view::READABLE),
             Access::Write => (Use::Modify, view::WRITABLE),
         };
-        let (state, buffer) = self.locked(None, usage, viewed)?;
+        let (state, buffer) = self.locked(Place::Host, usage, viewed)?;
         state.view_state.store(granted, Ordering::Release);
         Ok((state, buffer))
     }
@@ -451,7 +451,7 @@ impl Storage {
         state.restrict_views(view::READABLE);
         let mut copies = match &state.head {
             Head::Borrowed(snapshot) if snapshot.count == self.count => return Ok(snapshot.clone()),
-            Head::Borrowed(_) => vec![state.make_current(None, self.count, capacity)?],
+            Head::Borrowed(_) => vec![state.make_current(Place::Host, self.count, capacity)?],
             &Head::Held { side, synced } => {
                 let other = state.buffers[1 - side].clone().filter(|_| synced >= self.count);
                 state.buffers[side].clone().into_iter().chain(other).collect()
@@ -508,7 +508,7 @@ impl Storage {
 
     fn locked(&self, place: Place<'_>, usage: Use, count: usize) -> Result<(MutexGuard<'_, State>, Buffer)> {
         let mut state = if usage == Use::Overwrite { self.shared.state.lock() } else { self.recovered(true)? };
-        if place.is_some() {
+        if place.is_device() {
             state.distrust_if_escaped();
         }
         let capacity = self.capacity(&state)?;
@@ -530,7 +530,7 @@ impl Storage {
             state.before_overwriting(&buffer)?;
             state.changed(Head::Held { side: side_of(place), synced: 0 });
         }
-        if place.is_some() {
+        if place.is_device() {
             state.restrict_views(if usage == Use::Read { view::READABLE } else { view::STALE });
         }
         Ok((state, buffer))

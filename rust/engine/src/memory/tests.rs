@@ -9,50 +9,51 @@ use parking_lot::Mutex;
 
 use super::{Access, Buffer, DeviceMemory, HostBuffer, HostView, Place, Storage, Use, view};
 use crate::random::Rng;
-use crate::{Address, Blob, ErrorKind, Result};
+use crate::{Blob, BufferHandle, BufferOffset, ErrorKind, Result};
 
 const COUNT: usize = 6;
 
 #[derive(Default)]
 struct PretendDevice {
-    allocations: Mutex<HashMap<Address, HostBuffer>>,
+    allocations: Mutex<HashMap<BufferHandle, HostBuffer>>,
     transfers: AtomicUsize,
 }
 
-impl DeviceMemory for PretendDevice {
-    fn allocate(&self, bytes: usize) -> Result<Address> {
+// SAFETY: a handle is the address of a host buffer of that size, which is kept until it is freed.
+unsafe impl DeviceMemory for PretendDevice {
+    fn allocate(&self, bytes: usize) -> Result<BufferHandle> {
         let buffer = HostBuffer::new(bytes / 4)?;
         // SAFETY: the buffer has that many bytes. Like a real device's, they are not zeros.
         unsafe { buffer.as_ptr().cast::<u8>().write_bytes(0xff, bytes) };
-        let address = buffer.as_ptr() as Address;
-        self.allocations.lock().insert(address, buffer);
-        Ok(address)
+        let handle = BufferHandle::from_host(buffer.as_ptr());
+        self.allocations.lock().insert(handle, buffer);
+        Ok(handle)
     }
 
-    unsafe fn free(&self, address: Address) {
-        assert!(self.allocations.lock().remove(&address).is_some());
+    unsafe fn free(&self, buffer: BufferHandle) {
+        assert!(self.allocations.lock().remove(&buffer).is_some());
     }
 
-    unsafe fn clear(&self, address: Address, bytes: usize) -> Result<()> {
+    unsafe fn clear(&self, buffer: BufferHandle, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        unsafe { (address as *mut u8).write_bytes(0, bytes) };
+        unsafe { (buffer.raw() as *mut u8).write_bytes(0, bytes) };
         Ok(())
     }
 
-    unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize) -> Result<()> {
+    unsafe fn upload(&self, to: BufferOffset, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        unsafe { self.copy(to, from as Address, bytes) }
+        unsafe { self.copy(to, BufferHandle::from_host(from.cast_mut()).at(0), bytes) }
     }
 
-    unsafe fn download(&self, to: *mut u8, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn download(&self, to: *mut u8, from: BufferOffset, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        unsafe { self.copy(to as Address, from, bytes) }
+        unsafe { self.copy(BufferHandle::from_host(to).at(0), from, bytes) }
     }
 
-    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, to: BufferOffset, from: BufferOffset, bytes: usize) -> Result<()> {
         self.transfers.fetch_add(1, Ordering::Relaxed);
         // SAFETY: the caller vouches for both ranges.
-        unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+        unsafe { std::ptr::copy_nonoverlapping(from.address() as *const u8, to.address() as *mut u8, bytes) };
         Ok(())
     }
 
@@ -65,9 +66,9 @@ impl DeviceMemory for PretendDevice {
     }
 }
 
-fn with_elements<T>(address: Address, user: impl FnOnce(&mut [f32]) -> T) -> T {
+fn with_elements<T>(buffer: BufferHandle, user: impl FnOnce(&mut [f32]) -> T) -> T {
     // SAFETY: every buffer in these tests is host memory of at least this size, and is held by the caller.
-    user(unsafe { std::slice::from_raw_parts_mut(address as *mut f32, COUNT) })
+    user(unsafe { std::slice::from_raw_parts_mut(buffer.raw() as *mut f32, COUNT) })
 }
 
 /// What Java does for each element.
@@ -77,13 +78,13 @@ fn through_view<T>(view: &HostView, access: Access, user: impl FnOnce(&mut [f32]
     if unsafe { *view.state_ptr() } > allowed {
         view.refresh(access).unwrap();
     }
-    with_elements(view.data_ptr() as Address, user)
+    with_elements(BufferHandle::from_host(view.data_ptr()), user)
 }
 
 #[test]
 fn any_sequence_of_uses_agrees_with_a_plain_array() {
     let devices: [Arc<dyn DeviceMemory>; 2] = [Arc::new(PretendDevice::default()), Arc::new(PretendDevice::default())];
-    let places: [Place<'_>; 3] = [None, Some(&devices[0]), Some(&devices[1])];
+    let places: [Place<'_>; 3] = [Place::Host, Place::Device(&devices[0]), Place::Device(&devices[1])];
     for seed in 0..300 {
         let mut rng = Rng::new(seed);
         let storages = [(); 3].map(|()| Storage::new(COUNT));
@@ -105,18 +106,18 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
                 }
                 2 => {
                     let buffer = storage.acquire(place, Use::Read).unwrap();
-                    with_elements(buffer.address(), |values| assert_eq!(values, model[which], "seed {seed}"));
+                    with_elements(buffer.handle(), |values| assert_eq!(values, model[which], "seed {seed}"));
                 }
                 3 => through_view(&views[which], Access::Write, &mut write),
-                4 if escaped && which == 0 => with_elements(views[0].data_ptr() as Address, &mut write),
+                4 if escaped && which == 0 => with_elements(BufferHandle::from_host(views[0].data_ptr()), &mut write),
                 4 | 5 => {
                     let buffer = storage.acquire(place, Use::Modify).unwrap();
-                    with_elements(buffer.address(), &mut write);
+                    with_elements(buffer.handle(), &mut write);
                     storage.publish().unwrap();
                 }
                 6 => {
                     let buffer = storage.acquire(place, Use::Overwrite).unwrap();
-                    with_elements(buffer.address(), |values| values.fill(value));
+                    with_elements(buffer.handle(), |values| values.fill(value));
                     storage.publish().unwrap();
                     model[which] = [value; COUNT];
                 }
@@ -147,7 +148,7 @@ fn feeding_a_device_costs_one_transfer_for_a_new_batch_and_none_for_the_same() {
     let mut pass = || {
         input.copy_from(&batch).unwrap();
         latest_pass = None;
-        input.acquire(Some(&device), Use::Read).unwrap();
+        input.acquire(Place::Device(&device), Use::Read).unwrap();
         latest_pass = Some(input.snapshot().unwrap());
         pretend.transfers.swap(0, Ordering::Relaxed)
     };
@@ -184,6 +185,6 @@ fn a_promise_is_kept_when_read_and_never_if_replaced() {
 #[test]
 fn an_impossible_allocation_is_an_error() {
     for count in [usize::MAX, 1 << 58] {
-        assert_eq!(Buffer::new(None, count).err().map(|error| error.kind()), Some(ErrorKind::OutOfMemory));
+        assert_eq!(Buffer::new(Place::Host, count).err().map(|error| error.kind()), Some(ErrorKind::OutOfMemory));
     }
 }

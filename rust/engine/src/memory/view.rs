@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::buffer::Allocation;
-use super::{Buffer, DeviceMemory, Storage, Use};
-use crate::{Address, Result, ensure};
+use super::{Buffer, DeviceMemory, Place, Storage, Use};
+use crate::{Address, Result, ensure, error};
 
 pub(super) const WRITABLE: u32 = 0;
 pub(super) const READABLE: u32 = 1;
@@ -25,13 +25,16 @@ pub struct DeviceView(Buffer);
 impl DeviceView {
     /// Brings the values to the device; for writing, also marks them there as the newest.
     pub fn new(storage: &Storage, memory: &Arc<dyn DeviceMemory>, access: Access) -> Result<Self> {
-        let buffer = storage.acquire(Some(memory), if access == Access::Write { Use::Modify } else { Use::Read })?;
+        let buffer =
+            storage.acquire(Place::Device(memory), if access == Access::Write { Use::Modify } else { Use::Read })?;
         memory.finish()?;
         Ok(Self(buffer))
     }
 
-    pub fn address(&self) -> Address {
-        self.0.address()
+    /// The pointer on the device, if that has pointers.
+    pub fn address(&self) -> Result<Address> {
+        let address = self.0.place().memory().and_then(|memory| memory.address(self.0.handle()));
+        address.ok_or_else(|| error!(Device, "the memory of this device has no pointers"))
     }
 }
 
@@ -58,7 +61,7 @@ impl HostView {
     }
 
     pub fn data_ptr(&self) -> *mut f32 {
-        self.buffer.address() as *mut f32
+        self.buffer.host_ptr()
     }
 
     /// The number of elements that the blob had when the view was taken.

@@ -251,15 +251,4 @@ impl Plan {
         let is_loss = |&value: &ValueId| self.values[value].location == Location::Loss;
         self.steps[self.stage(stage)].iter().any(|step| step.node.outputs.iter().any(is_loss))
     }
-
-    /// The address of a value during a run.
-    pub fn address(&self, value: ValueId, bindings: &crate::Bindings, loss: crate::Address) -> crate::Address {
-        match self.values[value].location {
-            Location::Nowhere | Location::OnDemand(_) => 0,
-            Location::Slot(index) => bindings.slots[index],
-            Location::Arena(offset) => bindings.arena + offset,
-            Location::Constants(offset) => bindings.constants + offset,
-            Location::Loss => loss,
-        }
-    }
 }

@@ -15,7 +15,7 @@ use crate::ir::{Binary, DType, Node, Op, Tensor, Unary, ValueId};
 use crate::memory::try_zeros;
 use crate::plan::{Plan, Stage, Target};
 use crate::shape::{self, Shape};
-use crate::{Address, Backend, Bindings, Device, Precision, Program, Result, Session, error};
+use crate::{Address, Backend, Bindings, BufferHandle, Device, Precision, Program, Result, Session, error};
 
 /// The backend that runs plain loops on the calling thread.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,8 @@ impl Default for Reference {
     }
 }
 
-impl Backend for Reference {
+// SAFETY: it runs any plan, in host memory.
+unsafe impl Backend for Reference {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -48,7 +49,8 @@ impl Backend for Reference {
     }
 }
 
-impl Session for Reference {
+// SAFETY: the program holds the plan that it was made from.
+unsafe impl Session for Reference {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         Ok(Box::new(Interpreter { plan }))
     }
@@ -58,21 +60,23 @@ struct Interpreter {
     plan: Arc<Plan>,
 }
 
-impl Program for Interpreter {
+// SAFETY: only `load` and `store` touch the buffers, within their tensors.
+unsafe impl Program for Interpreter {
     unsafe fn run(&mut self, stage: Stage, bindings: &Bindings) -> Result<f32> {
         let plan = &self.plan;
         let mut loss = 0.0_f32;
-        let loss_address = &raw mut loss as Address;
-        for index in hostile_order(plan, stage) {
+        let loss_buffer = BufferHandle::from_host(&raw mut loss);
+        let address = |value| bindings.locate(plan, value, loss_buffer).address();
+        for index in adversarial_order(plan, stage) {
             // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop.
-            unsafe { run_node(plan, &plan.steps[index].node, &|value| plan.address(value, bindings, loss_address))? };
+            unsafe { run_node(plan, &plan.steps[index].node, &address)? };
         }
         Ok(loss)
     }
 }
 
 /// The steps in the order furthest from the plan's that streams and waits allow, so that a missing wait shows.
-fn hostile_order(plan: &Plan, stage: Stage) -> Vec<usize> {
+fn adversarial_order(plan: &Plan, stage: Stage) -> Vec<usize> {
     let mut streams: Vec<Vec<usize>> = Vec::new();
     for index in plan.stage(stage).rev() {
         let stream = plan.steps[index].stream;

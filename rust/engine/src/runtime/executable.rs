@@ -9,7 +9,7 @@ use crate::ir::{Graph, Slot, Stage};
 use crate::memory::{Buffer, Derived, DeviceMemory, Fingerprint, Lineage, Place, Use};
 use crate::plan::{Location, Plan, SlotUse};
 use crate::{
-    Address, Backend, Bindings, Precision, Program, Result, Session, Storage, ensure, error, ir::claim_for_nodes,
+    Backend, Bindings, BufferHandle, Precision, Program, Result, Session, Storage, ensure, error, ir::claim_for_nodes,
 };
 
 /// A session, with the one arena that all its plans share.
@@ -51,12 +51,11 @@ impl DeviceSession {
         Ok(Executable { program: self.session.compile(plan.clone())?, plan, stable, lent, constants })
     }
 
-    /// Makes the arena large enough. It only grows, so plans keep their addresses.
+    /// Makes the arena large enough. It only grows, so plans keep their bindings.
     fn reserve(&mut self, plan: &Plan) -> Result<&Buffer> {
-        let needed = plan.arena_bytes / size_of::<f32>();
         // The old arena goes first: both may not fit.
-        let arena = self.arena.take().filter(|arena| arena.capacity() >= needed);
-        let arena = arena.map_or_else(|| Buffer::new(self.memory.as_ref(), needed), Ok)?;
+        let arena = self.arena.take().filter(|arena| arena.bytes() >= plan.arena_bytes);
+        let arena = arena.map_or_else(|| Buffer::with_bytes(Place::of(self.memory.as_ref()), plan.arena_bytes), Ok)?;
         Ok(self.arena.insert(arena))
     }
 }
@@ -87,7 +86,7 @@ impl Constants {
     /// plan's first pass.
     ///
     /// # Safety
-    /// As for [`Program::run`] of the set-up stage, but for the constants' own address.
+    /// As for [`Program::run`] of the set-up stage, but for the constants' own buffer.
     unsafe fn provide(
         &mut self,
         (plan, program): (&Plan, &mut dyn Program),
@@ -104,8 +103,8 @@ impl Constants {
             program.note_lineages(&values);
             (self.sources, self.lineage) = (Some(sources.to_vec()), lineage);
         }
-        let buffer = self.claim.at(place, self.lineage, plan.constants_bytes / size_of::<f32>(), |address| {
-            let mut bindings = Bindings { constants: address, ..bindings.clone() };
+        let buffer = self.claim.at(place, self.lineage, plan.constants_bytes, |constants| {
+            let mut bindings = Bindings { constants, ..bindings.clone() };
             let _held = bind_lent(&mut bindings, is_first)?;
             // SAFETY: by the caller; no other program holds these constants.
             unsafe { program.run(Stage::Setup, &bindings) }.map(drop)
@@ -115,9 +114,9 @@ impl Constants {
     }
 }
 
-/// A plan's stable slots, ready to be read. Other slots have the default lineage. They and lent ones have the address 0.
+/// A plan's stable slots, ready to be read. Other slots have the default lineage. They and lent ones have no buffer.
 pub(super) struct StableSlots {
-    addresses: Vec<Address>,
+    handles: Vec<BufferHandle>,
     lineages: Vec<Lineage>,
     /// These keep the memory alive, whatever other threads do to the blobs meanwhile.
     _buffers: Vec<Buffer>,
@@ -133,7 +132,8 @@ fn storage_for(used: &SlotUse, storage_of: StorageOf<'_>) -> Result<Storage> {
 
 impl Executable {
     pub fn bind_stable(&self, session: &DeviceSession, storage_of: StorageOf<'_>) -> Result<StableSlots> {
-        let (mut addresses, mut lineages) = (vec![0; self.stable.len()], vec![Lineage::default(); self.stable.len()]);
+        let mut handles = vec![BufferHandle::NONE; self.stable.len()];
+        let mut lineages = vec![Lineage::default(); self.stable.len()];
         let mut buffers = Vec::new();
         for (index, used) in self.plan.slots.iter().enumerate().filter(|&(index, _)| self.stable[index]) {
             let storage = storage_for(used, storage_of)?;
@@ -141,11 +141,11 @@ impl Executable {
             if self.lent[index] {
                 continue;
             }
-            let buffer = storage.acquire(session.memory.as_ref(), Use::Read)?;
-            addresses[index] = buffer.address();
+            let buffer = storage.acquire(Place::of(session.memory.as_ref()), Use::Read)?;
+            handles[index] = buffer.handle();
             buffers.push(buffer);
         }
-        Ok(StableSlots { addresses, lineages, _buffers: buffers })
+        Ok(StableSlots { handles, lineages, _buffers: buffers })
     }
 
     /// Whether the latest main stage had these very values.
@@ -163,9 +163,9 @@ impl Executable {
         storage_of: StorageOf<'_>,
         before_writing: &mut dyn FnMut() -> Result<()>,
     ) -> Result<f32> {
-        let arena = session.reserve(&self.plan)?.address();
-        let mut bindings = Bindings { slots: stable.addresses.clone(), arena, constants: 0 };
-        let place = session.memory.as_ref();
+        let arena = session.reserve(&self.plan)?.handle();
+        let mut bindings = Bindings { slots: stable.handles.clone(), arena, constants: BufferHandle::NONE };
+        let place = Place::of(session.memory.as_ref());
         // Held for the same reason as those of the stable slots.
         let mut buffers = Vec::new();
         let mut written = Vec::new();
@@ -180,7 +180,7 @@ impl Executable {
                 written.push((index, storage, if is_read { Use::Modify } else { Use::Overwrite }));
             } else {
                 let buffer = storage.acquire(place, Use::Read)?;
-                bindings.slots[index] = buffer.address();
+                bindings.slots[index] = buffer.handle();
                 buffers.push(buffer);
             }
         }
@@ -191,7 +191,7 @@ impl Executable {
             let bind = |(index, used): (usize, &SlotUse)| {
                 let storage = storage_for(used, storage_of)?;
                 let buffer = if is_first { storage.lend(place) } else { storage.acquire(place, Use::Read) }?;
-                bindings.slots[index] = buffer.address();
+                bindings.slots[index] = buffer.handle();
                 Ok(buffer)
             };
             self.plan.slots.iter().enumerate().filter(|&(index, _)| self.lent[index]).map(bind).collect()
@@ -199,7 +199,7 @@ impl Executable {
         let mut attempt = || {
             for (index, storage, usage) in &written {
                 let buffer = storage.acquire(place, *usage)?;
-                bindings.slots[*index] = buffer.address();
+                bindings.slots[*index] = buffer.handle();
                 buffers.push(buffer);
             }
             // SAFETY: each slot of the stage, and each stable one, is bound to a held buffer of its planned count, in
@@ -217,7 +217,7 @@ impl Executable {
                     )?),
                 };
                 let constants = constants.ok_or_else(|| error!(Internal, "a deferred stage follows no main stage"))?;
-                bindings.constants = constants.address();
+                bindings.constants = constants.handle();
                 self.program.run(stage, &bindings)
             }
         };

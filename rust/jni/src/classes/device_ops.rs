@@ -37,6 +37,6 @@ natives! {
     }
 
     fn address(_this: Stateless, view: Arc<DeviceView>) -> i64 {
-        Ok(view.address() as i64)
+        Ok(view.address()? as i64)
     }
 }
