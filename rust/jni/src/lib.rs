@@ -11,6 +11,7 @@ mod convert;
 mod engine_class;
 mod handles;
 mod logging;
+mod options;
 mod reclaimer;
 mod stack;
 #[cfg(all(target_os = "linux", not(test)))]

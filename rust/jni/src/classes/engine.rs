@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::context::{self, Mode};
 use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Error, Net, NetOptions, Result, Solver, ensure, error, memory, settings};
+use ferrocaffe_engine::{Blob, Error, Net, Result, Solver, ensure, error, memory, settings};
 use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
 use ferrocaffe_proto::schema::{NetParameter, Phase};
 use ferrocaffe_proto::{SchemaMessage, files, headroom, text, upgrade};
 use prost::Message;
 
-use super::{FOLLOW_THREAD, device_code, device_from};
 use crate::boundary::silence_panics;
 use crate::convert::{DirectBuffer, Stateless};
 use crate::engine_class::EngineClass;
 use crate::handles::HANDLES;
+use crate::options::{NativeOptions, device_code, device_from};
 use crate::reclaimer::Reclaimer;
 
 /// Java tells a message that is wrong from a file that cannot be read.
@@ -32,15 +32,6 @@ pub(super) fn encode(message: &impl Message) -> Result<Vec<u8>> {
 
 pub(super) fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
     ferrocaffe_proto::decode(wire, M::NAME).map_err(malformed)
-}
-
-pub(super) fn options(device: i32, precision: Option<String>) -> Result<NetOptions> {
-    let own_threads = (device < FOLLOW_THREAD).then(|| FOLLOW_THREAD.abs_diff(device) as usize);
-    Ok(NetOptions {
-        device: (device > FOLLOW_THREAD).then(|| device_from(device)).transpose()?,
-        precision: precision.map(|name| name.to_lowercase().parse()).transpose()?,
-        backend: own_threads.map(ferrocaffe::cpu_with_threads).transpose()?,
-    })
 }
 
 natives! {
@@ -152,16 +143,12 @@ natives! {
         Ok(Arc::default())
     }
 
-    fn newNet(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>, rank: usize, ranks: usize)
-        -> Arc<Net>
-    {
-        Shard::of_rank(rank, ranks)?.net(&decode(&wire)?, options(device, precision)?).map(Arc::new)
+    fn newNet(_this: Stateless, wire: Vec<u8>, options: NativeOptions, rank: usize, ranks: usize) -> Arc<Net> {
+        Shard::of_rank(rank, ranks)?.net(&decode(&wire)?, options.open()?).map(Arc::new)
     }
 
-    fn newSolver(_this: Stateless, wire: Vec<u8>, device: i32, precision: Option<String>, rank: usize, ranks: usize)
-        -> Arc<Solver>
-    {
-        Solver::sharded(&decode(&wire)?, options(device, precision)?, Shard::of_rank(rank, ranks)?).map(Arc::new)
+    fn newSolver(_this: Stateless, wire: Vec<u8>, options: NativeOptions, rank: usize, ranks: usize) -> Arc<Solver> {
+        Solver::sharded(&decode(&wire)?, options.open()?, Shard::of_rank(rank, ranks)?).map(Arc::new)
     }
 
     fn release(_this: Stateless, id: i64) {

@@ -7,33 +7,28 @@ use ferrocaffe::{Model, WeightsFile};
 use ferrocaffe_engine::{Net, Phase, Result, Shape, error};
 use ferrocaffe_proto::schema::NetParameter;
 
-use super::device_code;
-use super::engine::{decode, options};
+use super::engine::decode;
 use crate::convert::Stateless;
+use crate::options::{NativeOptions, device_code};
 
-fn open(
-    wire: &[u8],
-    weights: impl FnOnce() -> Result<WeightsFile>,
-    device: i32,
-    precision: Option<String>,
-) -> Result<Arc<Model>> {
+fn open(wire: &[u8], weights: impl FnOnce() -> Result<WeightsFile>, options: NativeOptions) -> Result<Arc<Model>> {
     let mut definition: NetParameter = decode(wire)?;
     let state = definition.state.get_or_insert_default();
     (state.phase, state.level) = (Some(Phase::Test.into()), Some(0));
-    Model::new(&definition, None, std::iter::once_with(weights), options(device, precision)?).map(Arc::new)
+    Model::new(&definition, None, std::iter::once_with(weights), options.open()?).map(Arc::new)
 }
 
 natives! {
     "Services":
 
-    fn loadModel(_this: Stateless, wire: Vec<u8>, path: String, device: i32, precision: Option<String>) -> Arc<Model> {
-        open(&wire, || WeightsFile::read(Path::new(&path)), device, precision)
+    fn loadModel(_this: Stateless, wire: Vec<u8>, path: String, options: NativeOptions) -> Arc<Model> {
+        open(&wire, || WeightsFile::read(Path::new(&path)), options)
     }
 
     fn loadModelFrom(
-        _this: Stateless, wire: Vec<u8>, caffemodel: Vec<u8>, source: String, device: i32, precision: Option<String>
+        _this: Stateless, wire: Vec<u8>, caffemodel: Vec<u8>, source: String, options: NativeOptions
     ) -> Arc<Model> {
-        open(&wire, move || WeightsFile::decode(&caffemodel, &source), device, precision)
+        open(&wire, move || WeightsFile::decode(&caffemodel, &source), options)
     }
 }
 
@@ -81,8 +76,8 @@ natives! {
         model.fit_to(&axes.into_iter().map(|count| sizes.by_ref().take(count).collect()).collect::<Vec<Shape>>())
     }
 
-    fn buildNet(model: Arc<Model>, device: i32, precision: Option<String>) -> Arc<Net> {
-        model.new_net(options(device, precision)?).map(Arc::new)
+    fn buildNet(model: Arc<Model>, options: NativeOptions) -> Arc<Net> {
+        model.new_net(options.open()?).map(Arc::new)
     }
 
     fn newHandle(model: Arc<Model>) -> Arc<Model> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ferrocaffe_engine::{Blob, Net, NetLayer, Result, error};
 use ferrocaffe_proto::headroom;
 
-use super::device_code;
 use super::engine::encode;
+use crate::options::device_code;
 
 pub(super) fn layer(net: &Net, index: usize) -> Result<&NetLayer> {
     net.layers().get(index).ok_or_else(|| error!(InvalidArgument, "the net has no layer {index}"))

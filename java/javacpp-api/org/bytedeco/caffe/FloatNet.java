@@ -15,6 +15,7 @@ import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.LayerOps;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.javacpp.internal.ByteView;
 import org.ferrocaffe.javacpp.internal.Elements;
@@ -46,7 +47,7 @@ public class FloatNet extends Proxy {
     }
 
     private static NativeNet create(byte[] definition) {
-        return NativeNet.create(definition, Engine.FOLLOW_THREAD, null, Caffe.solver_rank(), Caffe.solver_count());
+        return NativeNet.create(definition, NativeOptions.FOLLOW_THREAD, Caffe.solver_rank(), Caffe.solver_count());
     }
 
     private static byte[] readDefinition(String file, int phase, int level, StringVector stages) {

@@ -4,6 +4,7 @@ import java.util.Arrays;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NativeSolver;
 import org.ferrocaffe.internal.SolverOps;
 import org.ferrocaffe.javacpp.internal.ByteView;
@@ -46,7 +47,7 @@ public class FloatSolver extends Proxy {
     }
 
     static NativeSolver create(byte[] definition) {
-        return NativeSolver.create(definition, Engine.FOLLOW_THREAD, null, Caffe.solver_rank(), Caffe.solver_count());
+        return NativeSolver.create(definition, NativeOptions.FOLLOW_THREAD, Caffe.solver_rank(), Caffe.solver_count());
     }
 
     private static byte[] withType(SolverParameter param, String type) {

@@ -38,7 +38,7 @@ public final class Model implements AutoCloseable {
 
     private static Model load(byte[] definition, byte[] caffemodel, String source, Options options) {
         return new Model(
-            NativeModel.load(definition, caffemodel, source, options.deviceCode(), options.precisionName()), options);
+            NativeModel.load(definition, caffemodel, source, options.toNative()), options);
     }
 
     /** Loads a model for the CPU. */
@@ -53,7 +53,7 @@ public final class Model implements AutoCloseable {
             return load(definition, Sources.read(caffemodel), caffemodel.toString(), options);
         }
         return new Model(
-            NativeModel.load(definition, caffemodel.toString(), options.deviceCode(), options.precisionName()),
+            NativeModel.load(definition, caffemodel.toString(), options.toNative()),
             options);
     }
 

@@ -40,7 +40,7 @@ public final class Net implements AutoCloseable {
 
     private static Net build(byte[] definition, Phase phase, Options options) {
         byte[] phased = Engine.get().withState(definition, phase.ordinal(), 0, new String[0]);
-        return new Net(NativeNet.create(phased, options.deviceCode(), options.precisionName()), true);
+        return new Net(NativeNet.create(phased, options.toNative()), true);
     }
 
     /**

@@ -1,7 +1,7 @@
 package org.ferrocaffe;
 
 import java.util.Objects;
-import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeOptions;
 
 /** How a net or solver runs. Immutable: each {@code with} method returns a changed copy. */
 public final class Options {
@@ -45,11 +45,7 @@ public final class Options {
         return new Options(device, precision, count);
     }
 
-    int deviceCode() {
-        return threads == 0 || device.isGpu() ? device.code() : Engine.cpuWith(threads);
-    }
-
-    String precisionName() {
-        return precision == null ? null : precision.name();
+    NativeOptions toNative() {
+        return new NativeOptions(device.code(), threads, precision == null ? null : precision.name());
     }
 }

@@ -41,7 +41,7 @@ public final class Predictor implements AutoCloseable {
     }
 
     private Net newNet(NativeModel source) {
-        return new Net(source.newNet(options.deviceCode(), options.precisionName()), true);
+        return new Net(source.newNet(options.toNative()), true);
     }
 
     /** Runs a model that has one input and one output. */

@@ -25,7 +25,7 @@ public final class Solver implements AutoCloseable {
     private final Training training = new Training();
 
     private Solver(byte[] definition, Options options) {
-        solver = NativeSolver.create(definition, options.deviceCode(), options.precisionName());
+        solver = NativeSolver.create(definition, options.toNative());
     }
 
     /** Builds the solver that a prototxt file defines. */

@@ -7,6 +7,7 @@ import java.util.Random;
 import org.ferrocaffe.internal.ClusterOps;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeBlob;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NativeSolver;
 import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.internal.Resource;
@@ -31,7 +32,8 @@ public final class TimeAllReduce {
         for (String net : nets) {
             String text = "base_lr: 1e-6 momentum: 0.9 lr_policy: 'fixed' net: '" + net + "'";
             byte[] definition = Engine.get().parseText(Engine.SOLVER, text.getBytes(StandardCharsets.UTF_8));
-            try (NativeSolver solver = NativeSolver.create(definition, 0, null); Resource barrier = cluster.barrier()) {
+            try (NativeSolver solver = NativeSolver.create(definition, new NativeOptions(0, 0, null));
+                Resource barrier = cluster.barrier()) {
                 fill(solver.net().blobs().get(solver.net().inputIndices()[0]));
                 double alone = medianMs(solver);
                 cluster.join(solver, cluster.newGroupId(), 0, 1, TIMEOUT_SECONDS, barrier);

@@ -11,12 +11,10 @@ import org.ferrocaffe.NativeLibraryException;
 /**
  * The engine's free functions. Having the instance proves that the library is loaded.
  *
- * <p>Messages cross as wire bytes, and a device as a GPU's index or one of the codes below.
+ * <p>Messages cross as wire bytes, and a device as a GPU's index or {@link #CPU}.
  */
 public final class Engine {
     public static final int CPU = -1;
-    /** The net runs wherever the calling thread's mode says, on every pass. */
-    public static final int FOLLOW_THREAD = -2;
 
     public static final String NET = "NetParameter";
     public static final String SOLVER = "SolverParameter";
@@ -36,11 +34,6 @@ public final class Engine {
     private static boolean logsToJava = true;
 
     private Engine() {}
-
-    /** The code of the CPU with so many threads of its own, for a new net or solver. */
-    public static int cpuWith(int threads) {
-        return FOLLOW_THREAD - threads;
-    }
 
     /** Loads the library on first use. No static initialiser does it, so every later call can name the cause too. */
     public static Engine get() {
@@ -183,9 +176,9 @@ public final class Engine {
 
     native long newEmptyBlob();
 
-    native long newNet(byte[] definition, int device, String precision, int rank, int ranks);
+    native long newNet(byte[] definition, NativeOptions options, int rank, int ranks);
 
-    native long newSolver(byte[] definition, int device, String precision, int rank, int ranks);
+    native long newSolver(byte[] definition, NativeOptions options, int rank, int ranks);
 
     /** Removes an entry of the handle table, if it is still there. */
     native void release(long id);

@@ -8,17 +8,17 @@ public final class NativeModel extends Handle {
         super(id, null);
     }
 
-    public static NativeModel load(byte[] definition, String path, int device, String precision) {
+    public static NativeModel load(byte[] definition, String path, NativeOptions options) {
         Services services = Services.get();
         Reclaimer.relievePressure();
-        return new NativeModel(services.loadModel(definition, path, device, precision));
+        return new NativeModel(services.loadModel(definition, path, options));
     }
 
     /** The source names the caffemodel in messages. */
-    public static NativeModel load(byte[] definition, byte[] caffemodel, String source, int device, String precision) {
+    public static NativeModel load(byte[] definition, byte[] caffemodel, String source, NativeOptions options) {
         Services services = Services.get();
         Reclaimer.relievePressure();
-        return new NativeModel(services.loadModelFrom(definition, caffemodel, source, device, precision));
+        return new NativeModel(services.loadModelFrom(definition, caffemodel, source, options));
     }
 
     public native String[] inputNames();
@@ -47,9 +47,9 @@ public final class NativeModel extends Handle {
     }
 
     /** A net that shares the weights. */
-    public NativeNet newNet(int device, String precision) {
+    public NativeNet newNet(NativeOptions options) {
         Reclaimer.relievePressure();
-        return new NativeNet(buildNet(device, precision), null);
+        return new NativeNet(buildNet(options), null);
     }
 
     /** The same model, to be closed separately. */
@@ -59,7 +59,7 @@ public final class NativeModel extends Handle {
 
     private native void fitToSizes(int[] axisCounts, int[] sizes);
 
-    private native long buildNet(int device, String precision);
+    private native long buildNet(NativeOptions options);
 
     private native long newHandle();
 }

@@ -16,15 +16,15 @@ public final class NativeNet extends Handle {
         super(id, owner);
     }
 
-    public static NativeNet create(byte[] definition, int device, String precision) {
-        return create(definition, device, precision, 0, 1);
+    public static NativeNet create(byte[] definition, NativeOptions options) {
+        return create(definition, options, 0, 1);
     }
 
     /** In training, its data layers read one in every {@code ranks} samples, from number {@code rank} on. */
-    public static NativeNet create(byte[] definition, int device, String precision, int rank, int ranks) {
+    public static NativeNet create(byte[] definition, NativeOptions options, int rank, int ranks) {
         Engine engine = Engine.get();
         Reclaimer.relievePressure();
-        return new NativeNet(engine.newNet(definition, device, precision, rank, ranks), null);
+        return new NativeNet(engine.newNet(definition, options, rank, ranks), null);
     }
 
     // Passes.

@@ -12,15 +12,15 @@ public final class NativeSolver extends Handle {
         nets = adopt(fetchNets(), netId -> new NativeNet(netId, this));
     }
 
-    public static NativeSolver create(byte[] definition, int device, String precision) {
-        return create(definition, device, precision, 0, 1);
+    public static NativeSolver create(byte[] definition, NativeOptions options) {
+        return create(definition, options, 0, 1);
     }
 
     /** In training, its data layers read one in every {@code ranks} samples, from number {@code rank} on. */
-    public static NativeSolver create(byte[] definition, int device, String precision, int rank, int ranks) {
+    public static NativeSolver create(byte[] definition, NativeOptions options, int rank, int ranks) {
         Engine engine = Engine.get();
         Reclaimer.relievePressure();
-        return new NativeSolver(engine.newSolver(definition, device, precision, rank, ranks));
+        return new NativeSolver(engine.newSolver(definition, options, rank, ranks));
     }
 
     public NativeNet net() {

@@ -40,9 +40,9 @@ public final class Services {
 
     public native String[] loadWeightsFrom(NativeNet net, byte[] caffemodel, String source);
 
-    native long loadModel(byte[] definition, String path, int device, String precision);
+    native long loadModel(byte[] definition, String path, NativeOptions options);
 
-    native long loadModelFrom(byte[] definition, byte[] caffemodel, String source, int device, String precision);
+    native long loadModelFrom(byte[] definition, byte[] caffemodel, String source, NativeOptions options);
 
     /** Returns the path of the solverstate file. */
     public native String snapshot(NativeSolver solver);

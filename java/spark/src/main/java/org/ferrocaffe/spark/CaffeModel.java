@@ -20,6 +20,7 @@ import org.ferrocaffe.FileException;
 import org.ferrocaffe.internal.DefinitionOps;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -73,7 +74,7 @@ public final class CaffeModel extends Model<CaffeModel> implements CaffeParams<C
 
     private static CaffeModel checked(byte[] prototxt, String source, byte[] caffemodel, String weightsSource) {
         byte[] net = testPhase(Services.get().parseNet(prototxt, source));
-        try (NativeNet built = NativeNet.create(Services.get().withoutFillers(net), Engine.CPU, null)) {
+        try (NativeNet built = NativeNet.create(Services.get().withoutFillers(net), NativeOptions.CPU)) {
             boolean isPartial = Services.get().loadWeightsFrom(built, caffemodel, weightsSource).length > 0;
             Weights weights = new Weights(caffemodel, isPartial);
             return new CaffeModel(Identifiable$.MODULE$.randomUID("caffe"), net, weights, null);

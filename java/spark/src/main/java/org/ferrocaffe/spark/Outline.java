@@ -7,9 +7,9 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import org.ferrocaffe.DefinitionException;
 import org.ferrocaffe.ShapeException;
-import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.Services;
 
 /** A net's shapes, which the driver finds out without weights. */
@@ -38,7 +38,7 @@ final class Outline {
     }
 
     private static NativeNet build(byte[] definition) {
-        return NativeNet.create(Services.get().withoutFillers(definition), Engine.CPU, null);
+        return NativeNet.create(Services.get().withoutFillers(definition), NativeOptions.CPU);
     }
 
     private static List<String> inputNames(NativeNet net) {

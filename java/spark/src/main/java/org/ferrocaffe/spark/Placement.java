@@ -10,6 +10,7 @@ import org.ferrocaffe.DeviceException;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Precision;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeOptions;
 
 /** Where the calling task's nets run: on the GPU or the cores that Spark assigned to it. */
 final class Placement implements Serializable {
@@ -17,7 +18,7 @@ final class Placement implements Serializable {
 
     private final String device;
     /** Null leaves it to the settings. */
-    final String precision;
+    private final String precision;
 
     Placement(CaffeParams<?> params) {
         device = params.getDevice();
@@ -47,8 +48,8 @@ final class Placement implements Serializable {
     }
 
     /** For the internal classes. */
-    int code() {
-        return gpu() == Engine.CPU ? Engine.cpuWith(TaskContext.get().cpus()) : gpu();
+    NativeOptions nativeOptions() {
+        return new NativeOptions(gpu(), TaskContext.get().cpus(), precision);
     }
 
     Options options() {
@@ -59,6 +60,6 @@ final class Placement implements Serializable {
 
     /** Tasks with the same key can use the same net. */
     String key() {
-        return code() + " " + precision;
+        return nativeOptions().toString();
     }
 }

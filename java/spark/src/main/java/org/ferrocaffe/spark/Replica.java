@@ -6,6 +6,7 @@ import java.util.List;
 import org.ferrocaffe.internal.ClusterOps;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NativeSolver;
 import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.internal.Services;
@@ -16,14 +17,12 @@ final class Replica implements Residents.Resident {
     final NativeSolver solver;
 
     private final List<NativeBlob> blobs = new ArrayList<>();
-    private final int device;
-    private final String precision;
+    private final NativeOptions options;
     private NativeNet testNet;
 
-    Replica(byte[] definition, int device, String precision) {
-        this.device = device;
-        this.precision = precision;
-        solver = NativeSolver.create(definition, device, precision);
+    Replica(byte[] definition, NativeOptions options) {
+        this.options = options;
+        solver = NativeSolver.create(definition, options);
         Arrays.stream(NetOps.get().learnableIndices(solver.net())).mapToObj(solver.net().params()::get)
             .forEach(blobs::add);
         blobs.addAll(SolverOps.get().history(solver));
@@ -51,7 +50,7 @@ final class Replica implements Residents.Resident {
     /** It shares the solver's weights. */
     NativeNet testNet(byte[] definition) {
         if (testNet == null) {
-            testNet = NativeNet.create(Services.get().withoutFillers(definition), device, precision);
+            testNet = NativeNet.create(Services.get().withoutFillers(definition), options);
         }
         testNet.shareWeightsWith(solver.net());
         return testNet;

@@ -16,7 +16,7 @@ import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.ferrocaffe.DefinitionException;
 import org.ferrocaffe.internal.ClusterOps;
-import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -112,7 +112,7 @@ final class Run implements AutoCloseable {
                 + "one, or call setSnapshotPrefix");
         }
         snapshots = new Snapshots(files, prefix);
-        replica = new Replica(recipe.driverSolver(snapshots.localPrefix()), Engine.CPU, null);
+        replica = new Replica(recipe.driverSolver(snapshots.localPrefix()), NativeOptions.CPU);
         // This checks the learning-rate policy.
         ClusterOps.get().seek(replica.solver, 0, 0);
         Optional<String> resumed = Optional.of(params.getResumeFrom()).filter(path -> !path.isEmpty())

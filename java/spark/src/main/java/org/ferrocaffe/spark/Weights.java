@@ -5,9 +5,9 @@ import java.util.UUID;
 import org.apache.spark.SparkContext;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.broadcast.Broadcast;
-import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeModel;
 import org.ferrocaffe.internal.NativeNet;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NetOps;
 
 /** A caffemodel, which is broadcast once however often its model is copied and used. */
@@ -34,8 +34,8 @@ final class Weights implements Serializable {
     /** Fails on the driver, as every task would, if one of the blobs depends on a layer that gets no weights. */
     void require(byte[] definition, String[] blobs) {
         if (isPartial) {
-            try (NativeModel model = NativeModel.load(definition, caffemodel, "the weights", Engine.CPU, null);
-                NativeNet net = model.newNet(Engine.CPU, null)) {
+            try (NativeModel model = NativeModel.load(definition, caffemodel, "the weights", NativeOptions.CPU);
+                NativeNet net = model.newNet(NativeOptions.CPU)) {
                 NetOps.get().requireWeightsFor(net, blobs);
             }
         }

@@ -44,7 +44,7 @@ final class Worker implements Serializable {
 
     private Replica replica() {
         return Residents.borrow(key + " solver " + TaskContext.getPartitionId() + " " + placement.key(), Replica.class,
-            () -> new Replica(solver, placement.code(), placement.precision));
+            () -> new Replica(solver, placement.nativeOptions()));
     }
 
     private static Sums newReport() {

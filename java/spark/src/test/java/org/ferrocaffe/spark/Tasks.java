@@ -19,7 +19,7 @@ import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Encoders;
 import org.apache.spark.sql.Row;
 import org.ferrocaffe.internal.DefinitionOps;
-import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NativeSolver;
 
 /** The tests' code that runs on executors, which must not initialise the other classes. */
@@ -66,7 +66,7 @@ final class Tasks {
         return AllReduce.asBarrier(shards).map(shard -> {
             String solver = "lr_policy: 'fixed' net_param { layer { type: 'Input' top: 'x' } }";
             try (NativeSolver idle = NativeSolver.create(
-                DefinitionOps.get().parseSolver(solver.getBytes(StandardCharsets.UTF_8), ""), Engine.CPU, null)) {
+                DefinitionOps.get().parseSolver(solver.getBytes(StandardCharsets.UTF_8), ""), NativeOptions.CPU)) {
                 AllReduce.during(() -> {}, idle, 2, 1);
             }
             return shard.size;
