@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::plan::{Parting, Target};
+use ferrocaffe_engine::plan::{Microbatch, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session};
 
 pub struct Retargeted {
@@ -21,7 +21,7 @@ impl Retargeted {
     /// The CPU, cutting a batch into parts of so many bytes even where that gains nothing.
     pub fn parting_at(cached_bytes: usize) -> Arc<dyn Backend> {
         let cpu = ferrocaffe_cpu::backend().expect("every host should have a CPU");
-        let target = Target { parting: Some(Parting { cached_bytes, least_gain: 0 }), ..cpu.target() };
+        let target = Target { microbatch: Some(Microbatch { cached_bytes, least_gain: 0 }), ..cpu.target() };
         // SAFETY: it is the CPU's own target but for the size of micro-batches.
         Arc::new(unsafe { Self::new(cpu, target) })
     }

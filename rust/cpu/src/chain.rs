@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ferrocaffe_engine::ir::{Axis, Node, Op};
-use ferrocaffe_engine::plan::{Chaining, MAX_CHAIN, Plan};
+use ferrocaffe_engine::plan::{DepthFirst, MAX_CHAIN, Plan};
 
 use crate::convolution;
 use crate::kernel::{Call, LINE, Ptr, RowKernel, pieces};
@@ -25,7 +25,7 @@ const MAX_FILTER: usize = 32 << 10;
 const AMPLE_ROWS: usize = 64;
 const MAX_TASKS_PER_THREAD: usize = 4;
 
-pub fn chaining(threads: usize) -> Chaining {
+pub fn depth_first(threads: usize) -> DepthFirst {
     let admits = |plan: &Plan, node: &Node| match &node.op {
         Op::Convolve(geometry) => {
             let filter = &plan.values[node.inputs[1]];
@@ -34,7 +34,7 @@ pub fn chaining(threads: usize) -> Chaining {
         Op::Pool(_) => node.inputs.len() == 1,
         _ => false,
     };
-    Chaining { least_bytes: threads * CACHED_BYTES, admits }
+    DepthFirst { least_bytes: threads * CACHED_BYTES, admits }
 }
 
 /// A step, with the addresses of one run.

@@ -29,8 +29,8 @@ mod transpose;
 
 use std::sync::{Arc, Weak};
 
-use ferrocaffe_engine::ir::{Layout, Op};
-use ferrocaffe_engine::plan::{Parting, Target};
+use ferrocaffe_engine::ir::{DType, Layout, Op};
+use ferrocaffe_engine::plan::{Microbatch, Rewrites, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session, ensure, settings};
 use parking_lot::Mutex;
 
@@ -45,7 +45,7 @@ const LEAST_CACHED_BYTES: usize = 16 << 20;
 const CACHED_BYTES_PER_THREAD: usize = 4 << 20;
 
 /// With this, the work that each part repeats on the weights is a few percent of the part's time.
-const LEAST_PARTING_GAIN: usize = 4;
+const LEAST_MICROBATCH_GAIN: usize = 4;
 
 /// The process's CPU backend. Its thread count is fixed for as long as anyone holds it.
 pub fn backend() -> Result<Arc<dyn Backend>> {
@@ -96,16 +96,21 @@ unsafe impl Backend for Cpu {
 
     fn target(&self) -> Target {
         Target {
-            inline: true,
-            joins_reductions: true,
+            rewrites: Rewrites {
+                fuse_elementwise: true,
+                fold_batch_norm: true,
+                pool_gradients: true,
+                ..Rewrites::NONE
+            },
+            takes_joint_reductions: true,
             takes_epilogue,
             image_layout: Layout::ChannelsLast,
             packs_filters: true,
-            byte_argmax: true,
-            chaining: Some(chain::chaining(self.pool.threads())),
-            parting: Some(Parting {
+            argmax_dtype: DType::U8,
+            depth_first: Some(chain::depth_first(self.pool.threads())),
+            microbatch: Some(Microbatch {
                 cached_bytes: LEAST_CACHED_BYTES.max(self.pool.threads() * CACHED_BYTES_PER_THREAD),
-                least_gain: LEAST_PARTING_GAIN,
+                least_gain: LEAST_MICROBATCH_GAIN,
             }),
             ..Target::UNFUSED
         }

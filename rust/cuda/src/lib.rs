@@ -29,23 +29,19 @@ use std::sync::Arc;
 
 pub use algo::AlgoFamily;
 pub use backend::GpuBackend;
-use ferrocaffe_engine::ir::{Layout, Op};
-use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::ir::{DType, Layout, Op};
+use ferrocaffe_engine::plan::{Limits, Rewrites, Target};
 use ferrocaffe_engine::{Backend, Result};
 pub use nvrtc::Nvrtc;
 pub use provider::Cuda;
 
 /// How plans for a GPU are made.
 pub const TARGET: Target = Target {
-    inline: true,
-    recomputes: true,
-    joins_reductions: true,
-    has_moments: true,
-    selects_pixels: true,
-    merges_siblings: true,
-    widens_thin_inputs: true,
-    convolves_planes: kernels::can_convolve_planes,
-    joins_lrn_and_pooling: kernels::can_join_lrn,
+    rewrites: Rewrites::ALL,
+    takes_moments: true,
+    takes_joint_reductions: true,
+    takes_convolve_planes: kernels::can_convolve_planes,
+    takes_lrn_pool: kernels::can_join_lrn,
     takes_epilogue: |op| {
         use Op::*;
         // A filter gradient is added to its diff by the copy that restores Caffe's layout.
@@ -67,10 +63,11 @@ pub const TARGET: Target = Target {
     filter_layout: Layout::ChannelsLast,
     packs_filters: false,
     channel_multiple: 4,
-    byte_argmax: true,
-    bf16_images: false,
-    chaining: None,
-    parting: None,
+    argmax_dtype: DType::U8,
+    image_dtype: DType::F32,
+    limits: Limits::DEFAULT,
+    microbatch: None,
+    depth_first: None,
     streams: resources::STREAMS,
 };
 

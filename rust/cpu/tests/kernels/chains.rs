@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::Backend;
 use ferrocaffe_engine::ir::{Axis, Convolution, PoolMethod, Pooling, Var};
-use ferrocaffe_engine::plan::{Chaining, Target};
+use ferrocaffe_engine::plan::{DepthFirst, Target};
 use ferrocaffe_tests::Retargeted;
 
 use crate::harness::{Bench, Case, Loaded};
@@ -13,9 +13,9 @@ use crate::products::square;
 /// The backend, chaining steps however small their images are.
 fn eager(backend: Arc<dyn Backend>) -> Arc<dyn Backend> {
     let target = backend.target();
-    let chaining = target.chaining.map(|chaining| Chaining { least_bytes: 0, ..chaining });
+    let depth_first = target.depth_first.map(|model| DepthFirst { least_bytes: 0, ..model });
     // SAFETY: it is the backend's own target but for the size of chains.
-    Arc::new(unsafe { Retargeted::new(backend, Target { chaining, ..target }) })
+    Arc::new(unsafe { Retargeted::new(backend, Target { depth_first, ..target }) })
 }
 
 /// A random convolution or pooling of an image, with a random epilogue.

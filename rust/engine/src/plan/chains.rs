@@ -3,29 +3,20 @@
 
 use std::ops::Range;
 
-use super::{Location, Plan, Stage};
+use super::{DepthFirst, Location, Plan, Stage};
 use crate::ir::{Node, ValueId};
 
 /// The most steps in a chain. Threads compute the rows between their shares twice, and each step adds to those.
 pub const MAX_CHAIN: usize = 4;
 
-/// Which steps may form chains.
-#[derive(Clone, Copy, Debug)]
-pub struct Chaining {
-    /// A smaller image stays in the cache anyway.
-    pub least_bytes: usize,
-    /// Whether a step can make some rows of its one output from some rows of its first input.
-    pub admits: fn(&Plan, &Node) -> bool,
-}
-
 /// Call it before the arena is laid out.
-pub(super) fn find(plan: &Plan, owners: &[ValueId], chaining: Chaining) -> Vec<Range<usize>> {
+pub(super) fn find(plan: &Plan, owners: &[ValueId], model: DepthFirst) -> Vec<Range<usize>> {
     let mut reads = vec![0; plan.values.len()];
     plan.steps.iter().flat_map(|step| step.node.operands()).for_each(|value| reads[owners[value]] += 1);
     // A slot may be written in place, while another thread still reads rows of it for an earlier step.
     let is_member = |node: &Node| {
         let is_in_arena = |&[output]: &[ValueId; 1]| plan.values[output].location == Location::Nowhere;
-        node.stage == Stage::Main && node.outputs[..].try_into().is_ok_and(is_in_arena) && (chaining.admits)(plan, node)
+        node.stage == Stage::Main && node.outputs[..].try_into().is_ok_and(is_in_arena) && (model.admits)(plan, node)
     };
     let mut chains: Vec<Range<usize>> = Vec::new();
     for (index, pair) in plan.steps.windows(2).enumerate() {
@@ -34,7 +25,7 @@ pub(super) fn find(plan: &Plan, owners: &[ValueId], chaining: Chaining) -> Vec<R
             continue;
         }
         let image = earlier.outputs[0];
-        if later.inputs[0] == image && reads[image] == 1 && plan.tensor(image).bytes() >= chaining.least_bytes {
+        if later.inputs[0] == image && reads[image] == 1 && plan.tensor(image).bytes() >= model.least_bytes {
             match chains.last_mut().filter(|chain| chain.end == index + 1) {
                 Some(chain) => chain.end += usize::from(chain.len() < MAX_CHAIN),
                 None => chains.push(index..index + 2),

@@ -1,4 +1,4 @@
-//! Stores values in fewer bits where that is allowed: pooling's argmax as bytes, and images as bf16.
+//! Stores values in fewer bits where that is allowed: pooling's argmax as bytes, and images in the target's dtype.
 
 use std::collections::HashMap;
 
@@ -21,9 +21,9 @@ pub(super) fn narrow_argmax(graph: &mut Graph) {
 }
 
 /// The element type of all of an operation's operands and results, where it has no choice.
-fn fixed_dtype(op: &Op) -> Option<DType> {
+fn fixed_dtype(op: &Op, narrow: DType) -> Option<DType> {
     match op {
-        _ if op.convolution().is_some_and(|geometry| geometry.axes.len() == 2) => Some(DType::Bf16),
+        _ if op.convolution().is_some_and(|geometry| geometry.axes.len() == 2) => Some(narrow),
         Op::Map(_) | Op::Reduce { .. } | Op::Moments | Op::Copy { .. } | Op::Concat { .. } => None,
         Op::Repack(_) | Op::RepackGradient(_) | Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => {
             None
@@ -32,12 +32,12 @@ fn fixed_dtype(op: &Op) -> Option<DType> {
     }
 }
 
-/// Makes the operands and results of two-dimensional convolutions bf16, and all that is computed from those alone.
+/// Makes the operands and results of two-dimensional convolutions `narrow`, and all that is computed from those alone.
 /// Sums, slots and so the weights stay f32.
-pub(super) fn narrow_images(graph: &mut Graph) {
+pub(super) fn narrow_images(graph: &mut Graph, narrow: DType) {
     let (kept, mut wishes) = (graph.kept(), vec![None; graph.values.len()]);
     for node in graph.nodes.iter().rev() {
-        if let Some(dtype) = fixed_dtype(&node.op) {
+        if let Some(dtype) = fixed_dtype(&node.op, narrow) {
             node.operands().for_each(|value| wishes[value] = Some(dtype));
         }
     }
@@ -57,12 +57,12 @@ pub(super) fn narrow_images(graph: &mut Graph) {
 
     let mut widened = HashMap::new();
     for mut node in std::mem::take(&mut graph.nodes) {
-        let fixed = fixed_dtype(&node.op);
+        let fixed = fixed_dtype(&node.op, narrow);
         if let Some(dtype) = fixed {
             let neighbour = node.clone();
             node.operands_mut().for_each(|value| *value = convert(graph, &neighbour, *value, dtype));
         }
-        let inherited = inherited_dtype(graph, &node);
+        let inherited = inherited_dtype(graph, &node, narrow);
         // The second output of pooling is its argmax.
         let results = if let Op::Pool(_) = node.op { &node.outputs[..1] } else { &node.outputs };
         for &value in results {
@@ -81,14 +81,14 @@ pub(super) fn narrow_images(graph: &mut Graph) {
         .for_each(|output| output.value = widened.get(&output.value).copied().unwrap_or(output.value));
 }
 
-/// Bf16 if every value that the node mainly works on is.
-fn inherited_dtype(graph: &Graph, node: &Node) -> DType {
+/// `narrow` if every value that the node mainly works on is.
+fn inherited_dtype(graph: &Graph, node: &Node, narrow: DType) -> DType {
     let count = |&value: &ValueId| graph.values[value].count();
     let main: Vec<ValueId> = match node.op {
         Op::Map(_) => node.inputs.iter().copied().filter(|input| count(input) == count(&node.outputs[0])).collect(),
         Op::Concat { .. } => node.inputs.clone(),
         _ => node.inputs.iter().copied().take(1).chain(node.epilogue.addend).collect(),
     };
-    let is_narrow = |&value: &ValueId| graph.values[value].dtype == DType::Bf16;
-    if !main.is_empty() && main.iter().all(is_narrow) { DType::Bf16 } else { DType::F32 }
+    let is_narrow = |&value: &ValueId| graph.values[value].dtype == narrow;
+    if !main.is_empty() && main.iter().all(is_narrow) { narrow } else { DType::F32 }
 }

@@ -13,7 +13,8 @@ pub(super) fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> b
         let is_formula = |&reader: &usize| {
             nodes[reader].as_ref().is_some_and(|node| matches!(node.op, Op::Map(_) | Op::Reduce { .. }))
         };
-        let is_repeated = |&value: &ValueId| target.recomputes && !kept[value] && readers[value].iter().all(is_formula);
+        let is_repeated =
+            |&value: &ValueId| target.rewrites.rematerialize && !kept[value] && readers[value].iter().all(is_formula);
         let readers_can_gate = map.outputs.first().is_some_and(is_repeated);
         let shape = map.outputs.first().map(|&value| &graph.values[value].shape);
         if map.inputs.iter().any(|&value| Some(&graph.values[value].shape) != shape) {
@@ -39,7 +40,7 @@ pub(super) fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> b
                     && readers[operand].len() == 1
                     && !kept[operand]
             };
-            if target.inline && matches!(work, Work::Add(addend) if is_formula_of_one(addend)) {
+            if target.rewrites.fuse_elementwise && matches!(work, Work::Add(addend) if is_formula_of_one(addend)) {
                 continue;
             }
             let ready = work.operand().is_none_or(|operand| producers[operand].is_none_or(|other| other < at));

@@ -3,14 +3,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::Target;
+use super::{Limits, Target};
 use crate::ir::{Formula, Graph, Node, Op, Tensor, Term, ValueId};
 use crate::shape;
 
-/// Bounds on one formula. They keep kernels within their registers and planning linear.
+/// The longest formula. It keeps kernels within their registers and planning linear.
 const MAX_TERMS: usize = 64;
-const MAX_INPUTS: usize = 16;
-const MAX_OUTPUTS: usize = 5;
 
 /// A formula is evaluated again by each of its readers if it is this short and reads so few full-size values.
 const MAX_REPEATED_TERMS: usize = 24;
@@ -26,11 +24,12 @@ pub(super) fn merge_formulas(graph: &mut Graph, target: &Target) {
         kept: graph.kept(),
         nodes: graph.nodes.drain(..).map(Some).collect(),
         values: &graph.values,
-        recomputes: target.recomputes,
+        rematerializes: target.rewrites.rematerialize,
+        limits: target.limits,
     };
     for index in 0..merger.nodes.len() {
         while merger.absorb_one(index) {}
-        if target.joins_reductions
+        if target.takes_joint_reductions
             && let Some(joint) = merger.join_reduction(index)
         {
             while merger.absorb_one(joint) {}
@@ -40,7 +39,7 @@ pub(super) fn merge_formulas(graph: &mut Graph, target: &Target) {
 }
 
 /// Joins the maps that work on the sums or moments of one node, such as BatchNorm's updates: each is nothing but a launch.
-pub(super) fn join_statistics(graph: &mut Graph) {
+pub(super) fn join_statistics(graph: &mut Graph, limits: Limits) {
     // A parameter under another shape is there from the start.
     let made = graph.producers();
     graph.nodes.sort_by_key(|node| node.op != Op::Reshape || made[node.inputs[0]].is_some());
@@ -58,7 +57,9 @@ pub(super) fn join_statistics(graph: &mut Graph) {
         let Some(origin) = origins.find(folds) else { continue };
         let at = *latest_maps.entry((origin, later.stage)).or_insert(index);
         let ready = at < index && later.inputs.iter().all(|&value| producers[value] < Some(at));
-        if let Some(joint) = nodes[at].as_ref().filter(|_| ready).and_then(|host| merge(&later, host, &later.outputs)) {
+        if let Some(joint) =
+            nodes[at].as_ref().filter(|_| ready).and_then(|host| merge(&later, host, &later.outputs, limits))
+        {
             later.outputs.iter().for_each(|&value| producers[value] = Some(at));
             (nodes[at], nodes[index]) = (Some(joint), None);
         } else {
@@ -75,7 +76,8 @@ struct Merger<'a> {
     /// May also list nodes that no longer read a value, which only makes merging more cautious.
     readers: Vec<Vec<usize>>,
     kept: Vec<bool>,
-    recomputes: bool,
+    rematerializes: bool,
+    limits: Limits,
 }
 
 impl Merger<'_> {
@@ -119,7 +121,9 @@ impl Merger<'_> {
             let repeats = producer.inputs.is_empty()
                 || (!exports.as_ref().is_some_and(Vec::is_empty) && self.is_worth_repeating(&producer, &consumer));
             let exported = if repeats { Some(Vec::new()) } else { exports };
-            let Some(merged) = exported.and_then(|exported| merge(&producer, &consumer, &exported)) else { continue };
+            let Some(merged) = exported.and_then(|exported| merge(&producer, &consumer, &exported, self.limits)) else {
+                continue;
+            };
             if !repeats {
                 self.nodes[at] = None;
             }
@@ -148,7 +152,8 @@ impl Merger<'_> {
     /// Whether the consumer moves fewer bytes by evaluating the producer's formula itself.
     fn is_worth_repeating(&self, producer: &Node, consumer: &Node) -> bool {
         let is_short = |formula: &Formula| formula.is_cheap() && formula.terms.len() <= MAX_REPEATED_TERMS;
-        let (&[value], true) = (&producer.outputs[..], self.recomputes && formula_of(producer).is_some_and(is_short))
+        let (&[value], true) =
+            (&producer.outputs[..], self.rematerializes && formula_of(producer).is_some_and(is_short))
         else {
             return false;
         };
@@ -176,7 +181,7 @@ impl Merger<'_> {
         let (at, joint) = shared.flat_map(|value| self.live_readers(value)).find_map(|(at, earlier)| {
             let ready = later.inputs.iter().all(|&value| self.producers[value].is_none_or(|producer| producer < at));
             let suits = at < index && ready && signature(earlier).as_ref() == Some(&wanted);
-            Some((at, suits.then(|| merge(later, earlier, &later.outputs))??))
+            Some((at, suits.then(|| merge(later, earlier, &later.outputs, self.limits))??))
         })?;
         self.nodes[index] = None;
         self.put(at, joint);
@@ -193,13 +198,16 @@ fn formula_of(node: &Node) -> Option<&Formula> {
 
 /// The host with the guest's terms before its own, and these of the guest's outputs after its own. `None` if that is
 /// too large.
-fn merge(guest: &Node, host: &Node, exported: &[ValueId]) -> Option<Node> {
+fn merge(guest: &Node, host: &Node, exported: &[ValueId], limits: Limits) -> Option<Node> {
     let mut merged = Merged::default();
     let produced = merged.append(formula_of(guest)?, &guest.inputs);
     merged.known.extend(guest.outputs.iter().copied().zip(produced));
     let mut results = merged.append(formula_of(host)?, &host.inputs);
     results.extend(exported.iter().map(|&value| merged.term_of(value)));
-    if merged.terms.len() > MAX_TERMS || merged.inputs.len() > MAX_INPUTS || results.len() > MAX_OUTPUTS {
+    if merged.terms.len() > MAX_TERMS
+        || merged.inputs.len() > limits.formula_inputs
+        || results.len() > limits.formula_outputs
+    {
         return None;
     }
     let mut node = Node { inputs: merged.inputs, ..host.clone() };

@@ -20,97 +20,17 @@ mod prune;
 mod siblings;
 mod slots;
 mod streams;
+mod target;
 mod thin_inputs;
 
 use std::ops::Range;
 
 pub use crate::ir::Stage;
-use crate::ir::{Convolution, Graph, Layout, Lrn, Node, Op, Pooling, Slot, Tensor, ValueId};
-use crate::{Precision, Result, ir::claim_for_nodes, shape};
-pub use chains::{Chaining, MAX_CHAIN};
-pub use parts::Parting;
+use crate::ir::{DType, Graph, Node, Op, Slot, Tensor, ValueId};
+use crate::{Result, ensure, ir::claim_for_nodes, shape};
+pub use chains::MAX_CHAIN;
 pub(crate) use prune::prune;
-
-/// What a backend wants of its plans.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    /// Whether to merge elementwise nodes, and to fold fixed factors and offsets into convolutions.
-    pub inline: bool,
-    /// Whether a short formula is evaluated by each of its readers instead of stored: for where memory is the limit.
-    pub recomputes: bool,
-    /// Whether reductions over the same values become one step with several outputs.
-    pub joins_reductions: bool,
-    /// Whether [`Op::Moments`] is a step, or a part of a convolution's, instead of sums.
-    pub has_moments: bool,
-    /// Whether a strided convolution with a 1x1 window is split into pooling and a convolution without a stride.
-    pub selects_pixels: bool,
-    /// Whether the gradients of pointwise convolutions of one image are taken together.
-    pub merges_siblings: bool,
-    /// Whether a convolution over very few channels is rewritten with [`Op::Repack`].
-    pub widens_thin_inputs: bool,
-    /// Whether such a convolution becomes [`Op::ConvolvePlanes`] instead, in TF32 and with no filter gradient.
-    pub convolves_planes: fn(&Convolution) -> bool,
-    /// Whether LRN and the pooling after it become [`Op::LrnPool`], and their gradients [`Op::LrnPoolGradient`].
-    pub joins_lrn_and_pooling: fn(&Lrn, &Pooling) -> bool,
-    /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
-    pub takes_epilogue: fn(&Op) -> bool,
-    /// The layout of the images of two-dimensional convolution, pooling and LRN.
-    pub image_layout: Layout,
-    /// The layout of the filters of two-dimensional convolution.
-    pub filter_layout: Layout,
-    /// Whether two-dimensional convolutions keep stable filters in a form of their own; see [`Location::OnDemand`].
-    pub packs_filters: bool,
-    /// The channels of ungrouped two-dimensional convolutions are padded with zeros to a multiple of this.
-    pub channel_multiple: usize,
-    /// Whether the argmax of small pooling windows are bytes.
-    pub byte_argmax: bool,
-    /// Whether two-dimensional convolutions work on bf16. Formulas, copies, pooling and LRN then meet either type in
-    /// any operand; all other operations see only f32.
-    pub bf16_images: bool,
-    /// Which steps form [`Plan::chains`], if any do.
-    pub chaining: Option<Chaining>,
-    /// When a batch is taken in parts, if ever.
-    pub parting: Option<Parting>,
-    /// How many steps may run side by side.
-    pub streams: usize,
-}
-
-impl Target {
-    /// Leaves the graph as the layers wrote it.
-    pub const UNFUSED: Self = Self {
-        inline: false,
-        recomputes: false,
-        joins_reductions: false,
-        has_moments: false,
-        selects_pixels: false,
-        merges_siblings: false,
-        widens_thin_inputs: false,
-        convolves_planes: |_| false,
-        joins_lrn_and_pooling: |_, _| false,
-        takes_epilogue: |_| false,
-        image_layout: Layout::RowMajor,
-        filter_layout: Layout::RowMajor,
-        packs_filters: false,
-        channel_multiple: 1,
-        byte_argmax: false,
-        bf16_images: false,
-        chaining: None,
-        parting: None,
-        streams: 1,
-    };
-
-    /// This target for a precision that its backend has granted.
-    pub fn at(self, precision: Precision) -> Self {
-        match precision {
-            Precision::Tf32 => self,
-            Precision::Fp32 => Self { convolves_planes: |_| false, ..self },
-            // Alignment is in bytes, and the elements are half as large.
-            Precision::Bf16 => {
-                Self { bf16_images: true, channel_multiple: 2 * self.channel_multiple, ..self.at(Precision::Fp32) }
-            }
-        }
-    }
-}
+pub use target::{DepthFirst, Limits, Microbatch, Rewrites, Target};
 
 /// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -180,35 +100,35 @@ impl Plan {
     pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
         let _room = claim_for_nodes(3 * graph.values.len())?;
         prune(&mut graph);
-        let mut graph = moments::expand(graph, target.has_moments)?;
-        if target.selects_pixels {
+        let mut graph = moments::expand(graph, target.takes_moments)?;
+        if target.rewrites.split_strided_1x1 {
             pooled::select_pixels(&mut graph);
         }
-        if target.merges_siblings {
+        if target.rewrites.merge_1x1_gradients {
             siblings::merge_gradients(&mut graph);
             prune(&mut graph);
         }
-        if target.inline {
+        if target.rewrites.pool_gradients {
             pooled::hoist_before_gradients(&mut graph);
             pooled::sum_before_gradients(&mut graph);
         }
         prune(&mut graph);
-        if target.inline {
+        if target.rewrites.fold_batch_norm {
             affine::fold_into_convolutions(&mut graph);
         }
-        if target.widens_thin_inputs {
-            thin_inputs::widen(&mut graph, target.convolves_planes);
+        if target.rewrites.space_to_depth {
+            thin_inputs::widen(&mut graph, target.takes_convolve_planes);
         }
         padding::pad_channels(&mut graph, target.channel_multiple);
         prune(&mut graph);
         // A reduction gets its epilogue only after the merging, which could not join it with another otherwise.
         let is_reduction = |op: &Op| matches!(op, Op::Reduce { .. });
-        epilogue::fuse(&mut graph, target, |op| !(target.joins_reductions && is_reduction(op)));
-        if target.inline {
+        epilogue::fuse(&mut graph, target, |op| !(target.takes_joint_reductions && is_reduction(op)));
+        if target.rewrites.fuse_elementwise {
             inline::merge_formulas(&mut graph, target);
             prune(&mut graph);
             epilogue::fuse(&mut graph, target, is_reduction);
-            inline::join_statistics(&mut graph);
+            inline::join_statistics(&mut graph, target.limits);
         }
         for node in &graph.nodes {
             for &value in &node.outputs {
@@ -217,23 +137,37 @@ impl Plan {
             }
         }
         layout::choose(&mut graph, target);
-        if let Some(parting) = target.parting {
-            parts::cut(&mut graph, parting)?;
+        if let Some(microbatch) = target.microbatch {
+            parts::cut(&mut graph, microbatch)?;
         }
-        if target.byte_argmax {
+        if target.argmax_dtype == DType::U8 {
             elements::narrow_argmax(&mut graph);
         }
-        if target.bf16_images {
-            elements::narrow_images(&mut graph);
+        if target.image_dtype != DType::F32 {
+            elements::narrow_images(&mut graph, target.image_dtype);
         }
         moments::fuse(&mut graph);
-        lrn_pooling::join(&mut graph, target.joins_lrn_and_pooling);
+        lrn_pooling::join(&mut graph, target.takes_lrn_pool);
         let (mut plan, owners) = slots::bind(graph);
         constants::place(&mut plan, &owners, target);
-        plan.chains = target.chaining.map_or_else(Vec::new, |chaining| chains::find(&plan, &owners, chaining));
+        plan.chains = target.depth_first.map_or_else(Vec::new, |depth_first| chains::find(&plan, &owners, depth_first));
         let order = streams::assign(&mut plan, &owners, target.streams);
         arena::lay_out(&mut plan, &owners, order);
+        plan.check_allocations(target.limits.allocation_bytes)?;
         Ok(plan)
+    }
+
+    fn check_allocations(&self, limit: usize) -> Result<()> {
+        let blobs = self.slots.iter().map(|used| ("a blob", used.count * DType::F32.bytes()));
+        let shared = [("the values between layers", self.arena_bytes), ("the prepared weights", self.constants_bytes)];
+        for (what, bytes) in blobs.chain(shared) {
+            ensure!(
+                bytes <= limit,
+                OutOfMemory,
+                "{what} would take {bytes} bytes in one buffer, but the device allows at most {limit}"
+            );
+        }
+        Ok(())
     }
 
     /// The indices of a stage's steps.

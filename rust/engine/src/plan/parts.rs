@@ -7,22 +7,13 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use super::Microbatch;
 use crate::Result;
 use crate::ir::claim_for_nodes;
 use crate::ir::{Binary, Epilogue, Formula, Graph, Node, Op, Reduction, Term, ValueId};
 
 /// Each part adds its steps to the plan.
 const MAX_NODES: usize = 1 << 14;
-
-/// When a batch is taken in parts.
-#[derive(Clone, Copy, Debug)]
-pub struct Parting {
-    /// What a part's images should hold at one time.
-    pub cached_bytes: usize,
-    /// The images must be so many times as large as the weights, which every part goes through, and as what is joined
-    /// again afterwards.
-    pub least_gain: usize,
-}
 
 /// When a node runs, or a value is complete.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +32,7 @@ struct Form {
 }
 
 /// Call it once the layouts are chosen, while all elements are f32.
-pub(super) fn cut(graph: &mut Graph, Parting { cached_bytes, least_gain }: Parting) -> Result<()> {
+pub(super) fn cut(graph: &mut Graph, Microbatch { cached_bytes, least_gain }: Microbatch) -> Result<()> {
     let Some(batch) = graph.nodes.iter().find_map(|node| batch_of(&node.op)) else { return Ok(()) };
     let schedule = Schedule::new(graph, batch);
     let repeated = schedule.repeated(graph).count();
