@@ -31,8 +31,8 @@ fn main() -> ExitCode {
     // Through a link named `convert_imageset` or `convert_imageset.bin`, this program is that tool.
     let tool =
         Path::new(&program).file_stem().and_then(|name| name.to_str()).filter(|name| ferrocaffe_cli::is_tool(name));
-    match tool.map(|name| Ok(name.to_owned())).into_iter().chain(words).collect() {
-        Ok(words) => ExitCode::from(ferrocaffe_cli::run_with_signals(words, watch_signals) as u8),
+    match tool.map(|name| Ok(name.to_owned())).into_iter().chain(words).collect::<Result<Vec<_>, _>>() {
+        Ok(words) => ExitCode::from(ferrocaffe_cli::run(&words, Some(watch_signals)) as u8),
         Err(word) => {
             eprintln!("ferrocaffe: the argument {word:?} is not UTF-8");
             ExitCode::FAILURE

@@ -147,6 +147,36 @@ impl Blob {
         Ok(())
     }
 
+    /// The diff, or else the data.
+    pub fn part(&self, diff: bool) -> Storage {
+        if diff { self.diff() } else { self.data() }
+    }
+
+    /// The sum of the absolute values.
+    pub fn asum(&self, diff: bool) -> Result<f32> {
+        self.sum_of(diff, f64::abs)
+    }
+
+    /// The sum of the squares.
+    pub fn sumsq(&self, diff: bool) -> Result<f32> {
+        self.sum_of(diff, |value| value.powi(2))
+    }
+
+    fn sum_of(&self, diff: bool, term: impl Fn(f64) -> f64) -> Result<f32> {
+        self.part(diff).read(|values| values.iter().fold(0.0, |sum, &value| sum + term(value.into())) as f32)
+    }
+
+    pub fn scale(&self, diff: bool, factor: f32) -> Result<()> {
+        self.part(diff).write(|values| values.iter_mut().for_each(|value| *value *= factor))
+    }
+
+    /// Subtracts the diff from the data.
+    pub fn update(&self) -> Result<()> {
+        let (data, diff) = (self.data(), self.diff().to_vec()?);
+        ensure!(data.len() == diff.len(), State, "the blob was reshaped during its update");
+        data.write(|values| values.iter_mut().zip(diff).for_each(|(value, step)| *value -= step))
+    }
+
     /// The blob as a file holds it.
     pub fn to_stored(&self, with_diff: bool) -> Result<StoredBlob> {
         let Parts { shape, data, diff, .. } = self.0.lock().clone();

@@ -2,12 +2,14 @@
 
 pub mod definition;
 pub mod doctor;
+mod layer_call;
 mod model;
 
 use std::sync::Arc;
 
 pub use ferrocaffe_cuda::nccl;
 use ferrocaffe_engine::{Backend, Result, context};
+pub use layer_call::LayerCall;
 pub use model::{Model, ModelInput, WeightsFile};
 
 /// Installs the backends and the data layers. It loads no CUDA library, and later calls change nothing.

@@ -1,4 +1,5 @@
-use ferrocaffe_engine::{Device, Net, Phase, Result, error, layers_needed_for};
+use ferrocaffe::definition::prune;
+use ferrocaffe_engine::{Device, Net, Phase, Result, error};
 use ferrocaffe_inspect::printable;
 use ferrocaffe_onnx::{Export, Free};
 
@@ -40,7 +41,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     Ok(Box::new(move |_| {
         let (model, mut definition) = (blueprint.model, blueprint.read()?);
         if !names.is_empty() {
-            definition.layer = layers_needed_for(definition.layer, &names).map_err(|error| error.within(model))?;
+            definition = prune(definition, &names).map_err(|error| error.within(model))?;
         }
         let advice =
             "Export a deploy definition, or use -outputs to leave layers out and -shape to replace data layers";

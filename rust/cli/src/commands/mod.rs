@@ -81,6 +81,9 @@ pub fn is_tool(name: &str) -> bool {
 }
 
 /// Runs a command line, without the program's name, and returns the exit status.
+///
+/// It neither ends the process nor installs a signal handler: `train` calls `watch_signals` for that. It logs to
+/// standard error unless the program has a logger of its own.
 pub fn run(words: &[String], watch_signals: Option<WatchSignals>) -> i32 {
     let all_flags = flags_of(all_commands());
     // Flags may come before the command, so finding it takes the flags of every command.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ferrocaffe::definition::merge_state;
 use ferrocaffe::{Model, WeightsFile};
 use ferrocaffe_engine::{Device, Net, NetOptions, Phase, Result, context, ensure, error};
 use ferrocaffe_proto::files;
@@ -66,14 +67,6 @@ pub fn phase(arguments: &Arguments, flag: &Flag) -> Result<Phase> {
 pub fn state_from_flags(arguments: &Arguments, phase: Option<Phase>) -> Result<NetState> {
     let level = arguments.is_on(&LEVEL).then(|| arguments.number(&LEVEL)).transpose()?;
     Ok(NetState { phase: phase.map(Into::into), level, stage: arguments.list(&STAGE) })
-}
-
-/// Adds `state` to what a file says.
-pub fn merge_state(own: &mut Option<NetState>, state: NetState) {
-    let own = own.get_or_insert_default();
-    own.phase = state.phase.or(own.phase);
-    own.level = state.level.or(own.level);
-    own.stage.extend(state.stage);
 }
 
 pub fn iterations(arguments: &Arguments) -> Result<u32> {

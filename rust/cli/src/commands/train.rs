@@ -1,6 +1,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use ferrocaffe::definition::merge_state;
 use ferrocaffe_engine::solver::{self, Action, DataParallel, Observer};
 use ferrocaffe_engine::{Device, NetOptions, Result, ensure, error};
 use ferrocaffe_inspect::report::Report;
@@ -87,7 +88,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     let page = arguments.optional(&REPORT).map(|name| output_path(name, "html")).transpose()?;
     Ok(Box::new(move |watch_signals| {
         let mut definition = files::read_solver(Path::new(path))?;
-        options::merge_state(&mut definition.train_state, state);
+        merge_state(&mut definition.train_state, state);
         if snapshot.is_some() || arguments.is_on(&WEIGHTS) {
             definition.weights = arguments.list(&WEIGHTS);
         }

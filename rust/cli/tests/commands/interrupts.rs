@@ -68,7 +68,7 @@ fn the_library_installs_no_handler() {
     project.write("solver.prototxt", format!("net_param {{ {net} }} lr_policy: 'fixed' max_iter: 1"));
     let before = [libc::SIGINT, libc::SIGHUP].map(handler);
     let solver = format!("-solver={}", project.path("solver.prototxt").display());
-    assert_eq!(ferrocaffe_cli::run(vec!["train".into(), solver, "-minloglevel=2".into()]), 0);
+    assert_eq!(ferrocaffe_cli::run(&["train".into(), solver, "-minloglevel=2".into()], None), 0);
     assert_eq!(project.names_with("_iter_"), ["solver_iter_1.caffemodel", "solver_iter_1.solverstate"]);
     assert_eq!([libc::SIGINT, libc::SIGHUP].map(handler), before);
 }

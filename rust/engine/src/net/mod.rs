@@ -83,6 +83,11 @@ impl Net {
         &self.0.structure.layers
     }
 
+    pub fn layer_at(&self, index: usize) -> Result<&NetLayer> {
+        ensure!(index < self.layers().len(), InvalidArgument, "the net has no layer {index}");
+        Ok(&self.layers()[index])
+    }
+
     pub fn layer_index(&self, name: &str) -> Option<usize> {
         self.0.structure.layer_indices.get(name).copied()
     }

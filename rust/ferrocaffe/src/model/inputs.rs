@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use ferrocaffe_engine::Shape;
 use ferrocaffe_proto::schema::{BlobShape, LayerParameter};
+
+use crate::definition::is_input;
 
 /// An input of a [`super::Model`].
 #[derive(Clone, Debug)]
@@ -48,17 +49,5 @@ impl fmt::Display for ModelInput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = |size: &Option<usize>| size.map_or("?".to_owned(), |size| size.to_string());
         f.write_str(&self.sizes.iter().map(size).collect::<Vec<_>>().join("x"))
-    }
-}
-
-fn is_input(layer: &LayerParameter) -> bool {
-    layer.r#type() == "Input"
-}
-
-/// Writes a shape for each input into the Input layers.
-pub(super) fn set_shapes(layers: &mut [LayerParameter], shapes: &[Shape]) {
-    let mut shapes = shapes.iter().map(|shape| BlobShape { dim: shape.iter().map(|&size| size as i64).collect() });
-    for layer in layers.iter_mut().filter(|layer| is_input(layer)) {
-        layer.input_param.get_or_insert_default().shape = shapes.by_ref().take(layer.top.len()).collect();
     }
 }

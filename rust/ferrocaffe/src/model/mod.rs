@@ -10,14 +10,14 @@ use std::path::Path;
 
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Device, Error, ErrorKind, Net, NetOptions, Precision, Result, Shape};
-use ferrocaffe_engine::{context, ensure, error, layers_in_state, output_names, settings};
+use ferrocaffe_engine::{context, ensure, error, output_names, settings};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, ParamSpec};
 use ferrocaffe_proto::weights::StoredLayer;
 use ferrocaffe_proto::{headroom, upgrade, weights};
 pub use inputs::ModelInput;
 use parking_lot::Mutex;
 
-use crate::definition::strip_weights;
+use crate::definition::{copy_of, filter_by_state, set_input_shapes, strip_weights};
 
 /// A decoded `.caffemodel`.
 pub struct WeightsFile {
@@ -138,7 +138,7 @@ impl Model {
         let (given, needed) = (shapes.len(), self.inputs.len());
         ensure!(given == needed, InvalidArgument, "{given} shapes were given, but the model has {needed} inputs");
         let mut definition = copy_of(&state.definition)?;
-        inputs::set_shapes(&mut definition.layer, shapes);
+        set_input_shapes(&mut definition.layer, shapes);
         let built = Net::new(&definition, self.options.clone()).and_then(|net| check_fit(&net, files).map(|()| net));
         let net = built.map_err(|error| {
             let given = self.inputs.iter().zip(shapes);
@@ -194,15 +194,9 @@ fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
     let _room = headroom::claim_for_net(definition, 5)?;
     let mut definition = definition.clone();
     upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
-    let state = definition.state.clone().unwrap_or_default();
-    definition.layer = layers_in_state(definition.layer, &state)?;
+    let definition = filter_by_state(definition)?;
     let outputs = output_names(&definition)?;
     Ok((definition, outputs))
-}
-
-fn copy_of(definition: &NetParameter) -> Result<NetParameter> {
-    let _room = headroom::claim_for_net(definition, 1)?;
-    Ok(definition.clone())
 }
 
 fn check_fit(net: &Net, files: &mut [WeightsFile]) -> Result<()> {

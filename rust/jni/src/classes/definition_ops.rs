@@ -1,96 +1,51 @@
 //! `DefinitionOps`: rewrites of definitions, for nets whose samples come from the caller.
 
-use std::collections::HashSet;
-
-use ferrocaffe_engine::{Phase, Result, ensure, error, layers_in_state, layers_needed_for, solver};
-use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, SolverParameter};
-use ferrocaffe_proto::{headroom, text, upgrade};
+use ferrocaffe::definition::{self, ImageLayer};
+use ferrocaffe_engine::{Phase, Result, error};
+use ferrocaffe_proto::schema::{NetParameter, SolverParameter};
+use ferrocaffe_proto::{text, upgrade};
+use jni::objects::{JDoubleArray, JObject, JValue};
+use jni::{Env, jni_sig, jni_str};
 use prost::Name;
 
 use super::engine::{decode, encode, malformed};
-use crate::convert::Stateless;
+use crate::boundary::Failure;
+use crate::convert::{IntoJava, Stateless};
 
-const READERS: [&str; 4] = ["Data", "HDF5Data", "ImageData", "WindowData"];
-
-/// Only the layers of the phase, under the state that a solver gives it.
-fn in_phase(mut net: NetParameter, solver: &SolverParameter, test: bool) -> Result<NetParameter> {
-    let _room = headroom::claim_for_net(&net, 2)?;
-    upgrade::net(&mut net).map_err(|cause| error!(Definition, "{cause}"))?;
-    let mut state = net.state.take().unwrap_or_default();
-    let given = if test { solver.test_state.first() } else { solver.train_state.as_ref() };
-    if let Some(given) = given {
-        state.level = given.level.or(state.level);
-        state.stage.extend_from_slice(&given.stage);
-    }
-    state.set_phase(if test { Phase::Test } else { Phase::Train });
-    net.layer = layers_in_state(net.layer, &state)?;
-    for layer in &mut net.layer {
-        (layer.include, layer.exclude) = (Vec::new(), Vec::new());
-    }
-    state.stage.clear();
-    Ok(NetParameter { state: Some(state), ..net })
+fn in_phase(net: &[u8], solver: &[u8], test: bool) -> Result<NetParameter> {
+    definition::in_phase(decode(net)?, &decode(solver)?, if test { Phase::Test } else { Phase::Train })
 }
 
-fn reads_images(layer: &LayerParameter) -> bool {
-    matches!(layer.r#type(), "Data" | "ImageData") && !layer.top.is_empty()
+/// The double that prints as the definition wrote it: 0.017, not 0.017000000923871994.
+fn as_written(value: f32) -> f64 {
+    value.to_string().parse().unwrap_or(value.into())
 }
 
-/// The batch size, and the channels, height and width that a data layer imposes, or zeros.
-fn stated_sizes(layer: &LayerParameter) -> [u32; 4] {
-    let transform = layer.transform_param.clone().unwrap_or_default();
-    let forced = if transform.force_color() { 3 } else { u32::from(transform.force_gray()) };
-    match (layer.r#type(), &layer.data_param, &layer.image_data_param, &layer.memory_data_param) {
-        ("Data", Some(data), ..) => [data.batch_size(), forced, 0, 0],
-        ("ImageData", _, Some(list), _) => {
-            [list.batch_size(), if list.is_color() { 3 } else { 1 }, list.new_height(), list.new_width()]
-        }
-        ("MemoryData", .., Some(sizes)) => [sizes.batch_size(), sizes.channels(), sizes.height(), sizes.width()],
-        _ => [0; 4],
-    }
-}
+/// An `ImageLayer`, or null.
+impl IntoJava for Option<ImageLayer> {
+    type Raw<'local> = JObject<'local>;
 
-/// Makes a data layer an Input layer. `sample` is the shape of its images before any crop, if that is known.
-fn as_input(layer: &mut LayerParameter, sample: &[usize]) -> Result<()> {
-    let (name, kind, mut sizes) = (layer.name(), layer.r#type(), stated_sizes(layer).map(i64::from));
-    if let (true, &[channels, height, width]) = (reads_images(layer), sample) {
-        let crop =
-            layer.transform_param.as_ref().map(|transform| transform.crop_size() as usize).filter(|&crop| crop > 0);
-        sizes[1..].copy_from_slice(&[channels, crop.unwrap_or(height), crop.unwrap_or(width)].map(|size| size as i64));
-    } else if kind != "MemoryData" {
-        ensure!(
-            !READERS.contains(&kind),
-            Definition,
-            "layer '{name}' ({kind}) reads its own data, but here the samples come from columns: make it an Input \
-             layer with the same tops, whose shapes start with the batch size"
-        );
-        return Ok(());
+    fn into_java<'local>(self, env: &mut Env<'local>) -> Result<JObject<'local>, Failure> {
+        let Some(layer) = self else { return Ok(JObject::null()) };
+        let has_transform = layer.transform.is_some();
+        let transform = layer.transform.unwrap_or_default();
+        let means: Vec<f64> = transform.mean_value.iter().copied().map(as_written).collect();
+        let mean_values = JDoubleArray::new(env, means.len())?;
+        mean_values.set_region(env, 0, &means)?;
+        let (top, mean_file) = (env.new_string(layer.top)?, env.new_string(transform.mean_file())?);
+        let sample_shape = layer.sample_shape.to_vec().into_java(env)?;
+        let arguments = [
+            JValue::Object(&top),
+            JValue::Object(&sample_shape),
+            JValue::Bool(has_transform),
+            JValue::Double(as_written(transform.scale())),
+            JValue::Bool(transform.mirror()),
+            JValue::Object(&mean_file),
+            JValue::Object(&mean_values),
+        ];
+        let signature = jni_sig!("(Ljava/lang/String;[IZDZLjava/lang/String;[D)V");
+        Ok(env.new_object(jni_str!("org/ferrocaffe/internal/ImageLayer"), signature, &arguments)?)
     }
-    let shapes = [&sizes[..], &sizes[..1]].map(|dim| BlobShape { dim: dim.to_vec() });
-    *layer = LayerParameter {
-        name: layer.name.take(),
-        r#type: Some("Input".into()),
-        input_param: Some(InputParameter { shape: shapes.into_iter().take(layer.top.len()).collect() }),
-        top: std::mem::take(&mut layer.top),
-        ..LayerParameter::default()
-    };
-    Ok(())
-}
-
-/// The blobs that no layer reads, once the layers that judge the net are gone. Labels are not among them.
-fn unjudged_outputs(layers: &[LayerParameter]) -> Vec<String> {
-    let judges = |layer: &LayerParameter| {
-        layer.r#type().ends_with("Loss") || layer.r#type() == "Accuracy" || layer.loss_weight.iter().any(|&w| w != 0.0)
-    };
-    let (mut unread, mut verdicts) = (Vec::<String>::new(), HashSet::new());
-    for layer in layers {
-        if judges(layer) || layer.bottom.iter().any(|bottom| verdicts.contains(bottom)) {
-            verdicts.extend(&layer.top);
-        } else if layer.r#type() != "Input" {
-            unread.retain(|name| !layer.bottom.contains(name));
-            unread.extend_from_slice(&layer.top);
-        }
-    }
-    unread
 }
 
 natives! {
@@ -129,39 +84,24 @@ natives! {
     }
 
     fn fedNet(_this: Stateless, net: Vec<u8>, solver: Vec<u8>, test: bool, sample: Vec<usize>) -> Vec<u8> {
-        let mut net = in_phase(decode(&net)?, &decode(&solver)?, test)?;
-        net.layer.iter_mut().try_for_each(|layer| as_input(layer, &sample))?;
+        let mut net = in_phase(&net, &solver, test)?;
+        definition::feed_from_caller(&mut net.layer, sample.try_into().ok())?;
         encode(&net)
     }
 
-    fn imageLayer(_this: Stateless, net: Vec<u8>, solver: Vec<u8>, test: bool) -> Vec<String> {
-        let net = in_phase(decode(&net)?, &decode(&solver)?, test)?;
-        let [layer] = net.layer.iter().filter(|layer| reads_images(layer)).collect::<Vec<_>>()[..] else {
-            return Ok(Vec::new());
-        };
-        let transform = layer.transform_param.clone().unwrap_or_default();
-        let mut fields = vec![layer.top[0].clone()];
-        fields.extend(stated_sizes(layer)[1..].iter().map(u32::to_string));
-        fields.extend([layer.transform_param.is_some().to_string(), transform.scale().to_string()]);
-        fields.extend([transform.mirror().to_string(), transform.mean_file().to_owned()]);
-        fields.extend(transform.mean_value.iter().map(f32::to_string));
-        Ok(fields)
+    fn imageLayer(_this: Stateless, net: Vec<u8>, solver: Vec<u8>, test: bool) -> Option<ImageLayer> {
+        Ok(ImageLayer::only_one_in(&in_phase(&net, &solver, test)?.layer))
     }
 
     fn workerSolver(_this: Stateless, solver: Vec<u8>, net: Vec<u8>, snapshot_prefix: String) -> Vec<u8> {
-        let mut solver = solver::silenced(&decode(&solver)?);
-        (solver.net, solver.train_net, solver.train_net_param, solver.train_state) = (None, None, None, None);
-        (solver.net_param, solver.snapshot_prefix) = (Some(decode(&net)?), Some(snapshot_prefix));
-        encode(&solver)
+        encode(&definition::worker_solver(&decode(&solver)?, decode(&net)?, snapshot_prefix))
     }
 
     fn predictions(_this: Stateless, net: Vec<u8>) -> Vec<String> {
-        Ok(unjudged_outputs(&decode::<NetParameter>(&net)?.layer))
+        Ok(definition::predictions(&decode::<NetParameter>(&net)?.layer))
     }
 
     fn prune(_this: Stateless, net: Vec<u8>, blobs: Vec<String>) -> Vec<u8> {
-        let net: NetParameter = decode(&net)?;
-        let _room = headroom::claim_for_net(&net, 2)?;
-        encode(&NetParameter { layer: layers_needed_for(net.layer, &blobs)?, ..net })
+        encode(&definition::prune(decode(&net)?, &blobs)?)
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use ferrocaffe_engine::memory::DeviceView;
 use ferrocaffe_engine::{Blob, Device, context, error};
 
-use super::blob_ops::part;
 use super::view::access;
 use crate::convert::Stateless;
 
@@ -33,7 +32,7 @@ natives! {
     fn newView(_this: Stateless, blob: Arc<Blob>, diff: bool, write: bool) -> Arc<DeviceView> {
         let gpu = Device::Gpu(context::gpu_ordinal());
         let memory = context::backend(gpu)?.memory().ok_or_else(|| error!(Device, "{gpu} has no memory of its own"))?;
-        DeviceView::new(&part(&blob, diff), &memory, access(write)).map(Arc::new)
+        DeviceView::new(&blob.part(diff), &memory, access(write)).map(Arc::new)
     }
 
     fn address(_this: Stateless, view: Arc<DeviceView>) -> i64 {

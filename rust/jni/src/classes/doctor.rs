@@ -1,4 +1,4 @@
-//! The doctor, the cache and the class path's CUDA libraries: methods of `Services`, `Probe` and `Engine`.
+//! The doctor, the cache and the class path's CUDA libraries: methods of `Services` and `Engine`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -38,14 +38,6 @@ natives! {
             folders.unwrap_or_default().into_iter().map(PathBuf::from).collect()
         });
         Ok(())
-    }
-}
-
-natives! {
-    "Probe":
-
-    fn run(_this: Stateless, words: Vec<String>) -> i32 {
-        Ok(ferrocaffe_cli::run(words))
     }
 }
 

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use ferrocaffe::definition::merge_state;
 use ferrocaffe_engine::context::{self, Mode};
 use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Error, Net, Result, Solver, ensure, error, memory, settings};
 use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
-use ferrocaffe_proto::schema::{NetParameter, Phase};
+use ferrocaffe_proto::schema::{NetParameter, NetState, Phase};
 use ferrocaffe_proto::{SchemaMessage, files, headroom, text, upgrade};
 use prost::Message;
 
@@ -129,9 +130,7 @@ natives! {
     fn withState(_this: Stateless, wire: Vec<u8>, phase: i32, level: i32, stages: Vec<String>) -> Vec<u8> {
         ensure!(Phase::try_from(phase).is_ok(), InvalidArgument, "the phase must be TRAIN (0) or TEST (1), not {phase}");
         let mut net: NetParameter = decode(&wire)?;
-        let state = net.state.get_or_insert_default();
-        (state.phase, state.level) = (Some(phase), Some(level));
-        state.stage.extend(stages);
+        merge_state(&mut net.state, NetState { phase: Some(phase), level: Some(level), stage: stages });
         encode(&net)
     }
 

@@ -3,6 +3,7 @@
 mod blob;
 mod blob_ops;
 mod cluster_ops;
+mod commands;
 mod data_ops;
 mod definition_ops;
 mod device_ops;

@@ -3,15 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrocaffe_engine::{Blob, Net, NetLayer, Result, error};
+use ferrocaffe_engine::{Blob, Net, NetLayer, Result};
 use ferrocaffe_proto::headroom;
 
 use super::engine::encode;
 use crate::options::device_code;
-
-pub(super) fn layer(net: &Net, index: usize) -> Result<&NetLayer> {
-    net.layers().get(index).ok_or_else(|| error!(InvalidArgument, "the net has no layer {index}"))
-}
 
 /// A list for Java, of names or handles.
 fn list<T, U>(items: impl Iterator<Item = T> + Clone, make: impl Fn(T) -> U) -> Result<Vec<U>> {
@@ -48,12 +44,12 @@ natives! {
     }
 
     fn forwardRange(net: Arc<Net>, first: usize, last: usize) -> f32 {
-        layer(&net, last)?;
+        net.layer_at(last)?;
         net.forward_range(first..last + 1)
     }
 
     fn backwardRange(net: Arc<Net>, last: usize, first: usize) {
-        layer(&net, last)?;
+        net.layer_at(last)?;
         net.backward_range(first..last + 1)
     }
 
@@ -122,11 +118,11 @@ natives! {
     }
 
     fn layerType(net: Arc<Net>, index: usize) -> String {
-        Ok(layer(&net, index)?.type_name().to_owned())
+        Ok(net.layer_at(index)?.type_name().to_owned())
     }
 
     fn layerDefinition(net: Arc<Net>, index: usize) -> Vec<u8> {
-        encode(&layer(&net, index)?.definition)
+        encode(&net.layer_at(index)?.definition)
     }
 
     fn fetchBlobNames(net: Arc<Net>) -> Vec<String> {
@@ -142,7 +138,7 @@ natives! {
     }
 
     fn paramRange(net: Arc<Net>, index: usize) -> Vec<usize> {
-        let count = layer(&net, index)?.params().len();
+        let count = net.layer_at(index)?.params().len();
         let start: usize = net.layers()[..index].iter().map(|layer| layer.params().len()).sum();
         Ok(vec![start, start + count])
     }

@@ -2,10 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::definition::strip_weights;
-use ferrocaffe_cli::Signals;
 use ferrocaffe_data::mean;
 use ferrocaffe_engine::{Blob, Net, Solver, memory};
 use ferrocaffe_proto::schema::NetParameter;
@@ -14,14 +12,6 @@ use prost::Name;
 
 use super::engine::{decode, encode, malformed};
 use crate::convert::Stateless;
-
-static SIGNALS: Signals = Signals { interrupt: AtomicBool::new(false), hangup: AtomicBool::new(false) };
-static SIGNALS_ARE_WATCHED: AtomicBool = AtomicBool::new(false);
-
-fn watch_signals() -> &'static Signals {
-    SIGNALS_ARE_WATCHED.store(true, Ordering::Relaxed);
-    &SIGNALS
-}
 
 natives! {
     "Services":
@@ -61,14 +51,5 @@ natives! {
         let blob = Blob::default();
         blob.load(&mean::read(Path::new(&path))?, true)?;
         Ok(Arc::new(blob))
-    }
-
-    fn runCommand(_this: Stateless, words: Vec<String>) -> i32 {
-        Ok(ferrocaffe_cli::run_with_signals(words, watch_signals))
-    }
-
-    fn interruptCommand(_this: Stateless) -> bool {
-        SIGNALS.interrupt.store(true, Ordering::Relaxed);
-        Ok(SIGNALS_ARE_WATCHED.load(Ordering::Relaxed))
     }
 }

@@ -47,7 +47,10 @@ impl<'a> Request<'a> {
         let read_labels = |path| labels::parse(&files::read_bytes(Path::new(path))?, path);
         let labels = arguments.optional(&LABELS).map(read_labels).transpose()?;
         let mut definition = files::read_net(Path::new(model))?;
-        options::merge_state(&mut definition.state, options::state_from_flags(arguments, Some(Phase::Test))?);
+        ferrocaffe::definition::merge_state(
+            &mut definition.state,
+            options::state_from_flags(arguments, Some(Phase::Test))?,
+        );
         let loaded = options::open_model(model, &definition, &arguments.list(&WEIGHTS), gpus.first()?)?;
         let (net, shape) = shape_for_photos(&loaded, recipe.size()).map_err(|error| error.within(model))?;
         let (preparation, input) = (recipe.for_input(shape)?, net.blobs()[net.input_indices()[0]].blob.clone());

@@ -25,11 +25,8 @@ public final class DefinitionOps {
      */
     public native byte[] fedNet(byte[] net, byte[] solver, boolean test, int[] sample);
 
-    /**
-     * Describes the phase's Data or ImageData layer, if it has exactly one: its first top; the channels, height and
-     * width that it imposes, or 0; whether it transforms; its scale, mirror and mean file; and then its mean values.
-     */
-    public native String[] imageLayer(byte[] net, byte[] solver, boolean test);
+    /** The phase's Data or ImageData layer if it has exactly one, and else null. */
+    public native ImageLayer imageLayer(byte[] net, byte[] solver, boolean test);
 
     /** A solver around that net which neither logs, tests nor writes unless it is asked to. */
     public native byte[] workerSolver(byte[] solver, byte[] net, String snapshotPrefix);

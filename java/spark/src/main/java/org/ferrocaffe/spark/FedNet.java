@@ -6,6 +6,7 @@ import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import org.ferrocaffe.DefinitionException;
 import org.ferrocaffe.internal.DefinitionOps;
+import org.ferrocaffe.internal.ImageLayer;
 
 /** One phase of an estimator's net. A Data or ImageData layer becomes an input, and its transformation parameters. */
 final class FedNet {
@@ -16,40 +17,40 @@ final class FedNet {
 
     FedNet(byte[] net, byte[] solver, boolean test, CaffeEstimator given, StructType schema) {
         params = given.copy(new ParamMap());
-        String[] fields = DefinitionOps.get().imageLayer(net, solver, test);
-        hadDataLayer = fields.length > 0;
-        int[] sample = hadDataLayer ? adopt(fields, schema) : new int[0];
+        ImageLayer layer = DefinitionOps.get().imageLayer(net, solver, test);
+        hadDataLayer = layer != null;
+        int[] sample = hadDataLayer ? adopt(layer, schema) : new int[0];
         definition = DefinitionOps.get().fedNet(net, solver, test, sample);
     }
 
     /** Returns the channels, height and width of a sample before it is cropped. */
-    private int[] adopt(String[] fields, StructType schema) {
-        String name = Settings.columns(params.getInputCols()).getOrDefault(fields[0], fields[0]);
-        StructField column = schema.fields()[Feed.requiredPosition(schema, fields[0], name)];
+    private int[] adopt(ImageLayer layer, StructType schema) {
+        String name = Settings.columns(params.getInputCols()).getOrDefault(layer.top, layer.top);
+        StructField column = schema.fields()[Feed.requiredPosition(schema, layer.top, name)];
         int[] sample = column.metadata().contains(Lmdb.SHAPE)
             ? Arrays.stream(column.metadata().getLongArray(Lmdb.SHAPE)).mapToInt(Math::toIntExact).toArray()
             : new int[3];
-        int[] stated = Arrays.stream(fields, 1, 4).mapToInt(Integer::parseInt).toArray();
+        int[] stated = layer.sampleShape;
         Arrays.setAll(sample, axis -> stated[axis] > 0 ? stated[axis] : sample[axis]);
-        if (!Images.takes(column.dataType()) && Boolean.parseBoolean(fields[4])) {
-            throw new DefinitionException("the data layer of '" + fields[0] + "' has a transform_param, which applies "
+        if (!Images.takes(column.dataType()) && layer.hasTransform) {
+            throw new DefinitionException("the data layer of '" + layer.top + "' has a transform_param, which applies "
                 + "only to images, but the column '" + name + "' is of type " + column.dataType().simpleString());
         }
         if (!params.isSet(params.scale())) {
-            params.setScale(Double.parseDouble(fields[5]));
+            params.setScale(layer.scale);
         }
         if (!params.isSet(params.mirror())) {
-            params.setMirror(Boolean.parseBoolean(fields[6]));
+            params.setMirror(layer.mirror);
         }
-        if (!params.isSet(params.mean()) && !fields[7].isEmpty()) {
-            params.setMeanFile(fields[7]);
-        } else if (!params.isSet(params.mean()) && fields.length > 8) {
-            params.setMean(Arrays.stream(fields, 8, fields.length).mapToDouble(Double::parseDouble).toArray());
+        if (!params.isSet(params.mean()) && !layer.meanFile.isEmpty()) {
+            params.setMeanFile(layer.meanFile);
+        } else if (!params.isSet(params.mean()) && layer.meanValues.length > 0) {
+            params.setMean(layer.meanValues);
         }
         int[] resize = params.getResize();
         System.arraycopy(resize, 0, sample, 1, Math.min(2, resize.length));
         if (Arrays.stream(sample).anyMatch(length -> length < 1)) {
-            throw new DefinitionException("the data layer of '" + fields[0] + "' does not tell the shape of its "
+            throw new DefinitionException("the data layer of '" + layer.top + "' does not tell the shape of its "
                 + "samples, nor does the column '" + name + "', as one from Lmdb.read would: make it an Input layer");
         }
         params.setResize(sample[1], sample[2]);

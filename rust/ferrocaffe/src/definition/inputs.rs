@@ -1,0 +1,131 @@
+//! Input layers in place of data layers, and their shapes.
+
+use ferrocaffe_engine::{Result, Shape, ensure, shape};
+use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, TransformationParameter};
+
+/// A Data or ImageData layer.
+pub struct ImageLayer {
+    /// The blob of its images.
+    pub top: String,
+    /// The channels, height and width that it imposes before any crop, with 0 for those that its files decide.
+    pub sample_shape: [usize; 3],
+    pub transform: Option<TransformationParameter>,
+}
+
+impl ImageLayer {
+    /// `None` unless there is exactly one.
+    pub fn only_one_in(layers: &[LayerParameter]) -> Option<Self> {
+        let mut found = layers.iter().filter(|layer| reads_images(layer));
+        let (Some(layer), None) = (found.next(), found.next()) else { return None };
+        let [_, sample_shape @ ..] = stated_shape(layer);
+        Some(Self { top: layer.top[0].clone(), sample_shape, transform: layer.transform_param.clone() })
+    }
+}
+
+pub(crate) fn is_input(layer: &LayerParameter) -> bool {
+    layer.r#type() == "Input"
+}
+
+/// Whether a layer needs files for its shapes.
+pub fn reads_files(layer: &LayerParameter) -> bool {
+    matches!(layer.r#type(), "Data" | "HDF5Data" | "ImageData" | "WindowData")
+}
+
+fn reads_images(layer: &LayerParameter) -> bool {
+    matches!(layer.r#type(), "Data" | "ImageData") && !layer.top.is_empty()
+}
+
+/// The batch size, channels, height and width that a data layer imposes, or zeros.
+fn stated_shape(layer: &LayerParameter) -> [usize; 4] {
+    let transform = layer.transform_param.clone().unwrap_or_default();
+    let forced = if transform.force_color() { 3 } else { u32::from(transform.force_gray()) };
+    let sizes = match (layer.r#type(), &layer.data_param, &layer.image_data_param, &layer.memory_data_param) {
+        ("Data", Some(data), ..) => [data.batch_size(), forced, 0, 0],
+        ("ImageData", _, Some(list), _) => {
+            [list.batch_size(), if list.is_color() { 3 } else { 1 }, list.new_height(), list.new_width()]
+        }
+        ("MemoryData", .., Some(sizes)) => [sizes.batch_size(), sizes.channels(), sizes.height(), sizes.width()],
+        _ => [0; 4],
+    };
+    sizes.map(|size| size as usize)
+}
+
+/// Each top takes one of the shapes.
+fn make_input(layer: &mut LayerParameter, shapes: impl IntoIterator<Item = impl AsRef<[usize]>>) {
+    let shapes = shapes.into_iter().take(layer.top.len());
+    let shape = shapes.map(|shape| BlobShape { dim: shape.as_ref().iter().map(|&size| size as i64).collect() });
+    layer.input_param = Some(InputParameter { shape: shape.collect() });
+    layer.r#type = Some("Input".to_owned());
+}
+
+/// The first top gets this shape, and the second holds a label for each sample.
+fn make_labelled_input(layer: &mut LayerParameter, shape: [usize; 4]) {
+    make_input(layer, [&shape[..], &shape[..1]]);
+}
+
+/// Gives the tops of the Input layers these shapes, in order.
+pub(crate) fn set_input_shapes(layers: &mut [LayerParameter], shapes: &[Shape]) {
+    let mut shapes = shapes.iter();
+    layers.iter_mut().filter(|layer| is_input(layer)).for_each(|layer| make_input(layer, &mut shapes));
+}
+
+pub fn memory_data_to_inputs(layers: &mut [LayerParameter]) {
+    for layer in layers.iter_mut().filter(|layer| layer.r#type() == "MemoryData" && layer.top.len() == 2) {
+        make_labelled_input(layer, stated_shape(layer));
+    }
+}
+
+/// Makes Input layers of all that feeds the net, gives their first tops these shapes, and returns the number of tops.
+/// The rest follow the first shape's batch size, and those of data layers are taken to be labels.
+pub fn reshape_sources(layers: &mut [LayerParameter], first: &Shape, further: &[Shape]) -> Result<usize> {
+    let batch = first.first().map_or(1, |&size| size as i64);
+    let has_input = layers.iter().any(|layer| is_input(layer) || reads_files(layer));
+    let is_source = |layer: &&mut LayerParameter| {
+        is_input(layer) || reads_files(layer) || (layer.r#type() == "DummyData" && !has_input)
+    };
+    let mut given = [first].into_iter().chain(further).cloned();
+    let (mut old_batch, mut count) = (None, 0);
+    for layer in layers.iter_mut().filter(is_source) {
+        let defined = layer.input_param.take().unwrap_or_default().shape;
+        let shape_of = |top: usize| {
+            let mut own = defined.get(top).or(defined.first()).map_or(vec![batch], |own| own.dim.clone());
+            if let Some(first) = own.first_mut().filter(|first| **first == *old_batch.get_or_insert(**first)) {
+                *first = batch;
+            }
+            given.next().map_or_else(|| shape::from_signed(&own), Ok)
+        };
+        let shapes: Vec<Shape> = (0..layer.top.len()).map(shape_of).collect::<Result<_>>()?;
+        count += shapes.len();
+        make_input(layer, shapes);
+    }
+    Ok(count)
+}
+
+/// Makes bare Input layers of MemoryData, and of Data and ImageData if the channels, height and width of their images
+/// before any crop are given. Other layers that read files are refused.
+pub fn feed_from_caller(layers: &mut [LayerParameter], sample_shape: Option<[usize; 3]>) -> Result<()> {
+    for layer in layers {
+        let shape = match sample_shape {
+            Some([channels, height, width]) if reads_images(layer) => {
+                let crop = layer.transform_param.as_ref().map(|transform| transform.crop_size() as usize);
+                let crop = crop.filter(|&crop| crop > 0);
+                [stated_shape(layer)[0], channels, crop.unwrap_or(height), crop.unwrap_or(width)]
+            }
+            _ if layer.r#type() == "MemoryData" => stated_shape(layer),
+            _ => {
+                let (name, kind) = (layer.name(), layer.r#type());
+                ensure!(
+                    !reads_files(layer),
+                    Definition,
+                    "layer '{name}' ({kind}) reads its own data, but here the samples come from columns: make it an \
+                     Input layer with the same tops, whose shapes start with the batch size"
+                );
+                continue;
+            }
+        };
+        let top = std::mem::take(&mut layer.top);
+        *layer = LayerParameter { name: layer.name.take(), top, ..LayerParameter::default() };
+        make_labelled_input(layer, shape);
+    }
+    Ok(())
+}
