@@ -72,7 +72,7 @@ impl<V: Vector> Kernel for ChangeLayout<V> {
     }
 }
 
-/// A loop over the output, the turns of it that lie inside the input, and how far the input moves with each.
+/// A loop over the output, its iterations that lie inside the input, and how far the input moves with each.
 struct Loop {
     size: usize,
     inside: Range<usize>,
@@ -82,7 +82,7 @@ struct Loop {
 struct Window<V> {
     loops: Vec<Loop>,
     row: Loop,
-    /// The input's offset at the first turn inside of every loop.
+    /// The input's offset at the first such iteration of every loop.
     start: usize,
     vector: PhantomData<V>,
 }
@@ -93,8 +93,8 @@ impl<V: Vector> Window<V> {
     fn source(&self, mut row: usize) -> Option<usize> {
         let mut offset = self.start;
         for Loop { size, inside, stride } in self.loops.iter().rev() {
-            let turn = Some(row % size).filter(|turn| inside.contains(turn))?;
-            offset += (turn - inside.start) * stride;
+            let iteration = Some(row % size).filter(|iteration| inside.contains(iteration))?;
+            offset += (iteration - inside.start) * stride;
             row /= size;
         }
         Some(offset)
@@ -103,7 +103,7 @@ impl<V: Vector> Window<V> {
     #[inline(always)]
     unsafe fn copy(&self, call: &Call<'_>, row: usize, piece: Range<usize>) {
         let Loop { size, ref inside, stride } = self.row;
-        let sink = call.sink.at(row * size);
+        let epilogue = call.epilogue.at(row * size);
         let source = self.source(row);
         let clip = |position: usize| if source.is_some() { position.clamp(piece.start, piece.end) } else { piece.end };
         let copied = clip(inside.start)..clip(inside.end);
@@ -111,17 +111,17 @@ impl<V: Vector> Window<V> {
         // SAFETY: the caller vouches for the piece, and only the inside is read.
         unsafe {
             for zeros in [piece.start..copied.start, copied.end..piece.end] {
-                sink.store_run::<V>(zeros.start, None, zeros.len());
+                epilogue.store_run::<V>(zeros.start, None, zeros.len());
             }
             if stride == 1 {
-                return sink.store_run::<V>(copied.start, Some(from), copied.len());
+                return epilogue.store_run::<V>(copied.start, Some(from), copied.len());
             }
             for some in pieces(0..copied.len(), V::LANES) {
                 let mut lanes = [0.0; MAX_LANES];
                 for (lane, index) in lanes.iter_mut().zip(some.clone()) {
                     *lane = (from + index * stride).read();
                 }
-                sink.store(copied.start + some.start, V::from_array(lanes), some.len());
+                epilogue.store(copied.start + some.start, V::from_array(lanes), some.len());
             }
         }
     }
@@ -131,7 +131,7 @@ impl<V: Vector> Kernel for Window<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let rows: usize = self.loops.iter().map(|level| level.size).product();
         let row_pieces = self.row.size.div_ceil(PIECE);
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             rows * row_pieces,
             20 + self.row.size.min(PIECE) / 2,
             #[inline(always)]
@@ -165,7 +165,7 @@ struct Concat<V> {
 impl<V: Vector> Kernel for Concat<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let output: Ptr = call.outputs[0];
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             self.count,
             1,
             #[inline(always)]

@@ -1,4 +1,8 @@
 //! The floating-point mode in which kernels run.
+//!
+//! Rust assumes the default mode, and calls it undefined behaviour to run its code with a changed MXCSR. We flush
+//! denormals all the same, as numerical libraries do. In practice the compiler may fold a constant, or move an
+//! operation across the switch, and so keep a denormal; no address depends on that.
 
 /// What arithmetic does with numbers below `f32::MIN_POSITIVE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +59,8 @@ mod control {
     }
 
     pub fn write(word: Word) {
-        // SAFETY: the word is made of these constants or came from `read`, so no reserved bit is set. No address is ever
-        // computed from floating-point arithmetic without a check, so the mode can change numbers only.
+        // SAFETY: the word is made of these constants or came from `read`, so no reserved bit is set. No address is
+        // ever computed from floating-point arithmetic without a check, so the mode can change numbers only.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
     }
 }

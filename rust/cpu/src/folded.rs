@@ -5,7 +5,7 @@ use ferrocaffe_engine::plan::{Location, Plan};
 use ferrocaffe_engine::shape;
 
 /// The step that gives a node's second input on demand, if one does.
-pub fn maker(plan: &Plan, node: &Node) -> Option<usize> {
+pub fn producer(plan: &Plan, node: &Node) -> Option<usize> {
     let Location::OnDemand(value) = plan.values[*node.inputs.get(1)?].location else { return None };
     plan.steps.iter().position(|step| step.node.outputs == [value])
 }
@@ -20,8 +20,8 @@ impl Factored {
     /// `None` if the node's filter is made on demand in some other way.
     pub fn of(plan: &Plan, node: &Node) -> Option<Self> {
         let folded = *node.inputs.get(1)?;
-        let Some(maker) = maker(plan, node) else { return Some(Self { filter: folded, factors: Vec::new() }) };
-        let Node { op: Op::Map(formula), inputs, .. } = &plan.steps[maker].node else { return None };
+        let Some(producer) = producer(plan, node) else { return Some(Self { filter: folded, factors: Vec::new() }) };
+        let Node { op: Op::Map(formula), inputs, .. } = &plan.steps[producer].node else { return None };
         let (mut pending, mut factors) = (formula.results.clone(), Vec::new());
         while let Some(term) = pending.pop() {
             match formula.terms[term] {

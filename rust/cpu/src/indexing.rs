@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use ferrocaffe_engine::ir::Op;
 use ferrocaffe_engine::{Result, shape};
 
+use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Kernel, Ptr, Scratch, Site};
 use crate::simd::{self, Vector};
-use crate::sink::Sink;
 
 /// For `Gather` and `Scatter`.
 pub fn rows<V: Vector>(site: Site<'_>) -> Box<dyn Kernel> {
@@ -36,14 +36,14 @@ impl<V: Vector> Kernel for Rows<V> {
         };
         if self.scatters {
             // Each task looks at all indices, and adds what falls into its own rows, in order.
-            call.each_part::<V>(
+            call.parallel_ranges::<V>(
                 rows,
                 columns * indices.div_ceil(rows) / 2,
                 #[inline(always)]
                 // SAFETY: by the caller; the rows are the task's own.
                 |own, _| unsafe {
                     simd::fill::<V>(output + own.start * columns, own.len() * columns, 0.0);
-                    let sums = Sink::plain(output).for_part(false, true);
+                    let sums = Epilogue::plain(output).for_partial_sum(false, true);
                     for position in 0..indices {
                         if let Some(row) = row_of(position).filter(|row| own.contains(row)) {
                             sums.store_run::<V>(row * columns, Some(input + position * columns), columns);
@@ -52,7 +52,7 @@ impl<V: Vector> Kernel for Rows<V> {
                 },
             );
         } else {
-            call.each_part::<V>(
+            call.parallel_ranges::<V>(
                 indices,
                 columns,
                 #[inline(always)]
@@ -60,7 +60,7 @@ impl<V: Vector> Kernel for Rows<V> {
                     for position in own {
                         let from = row_of(position).map(|row| input + row * columns);
                         // SAFETY: by the caller; the row is checked.
-                        unsafe { Sink::plain(output).store_run::<V>(position * columns, from, columns) };
+                        unsafe { Epilogue::plain(output).store_run::<V>(position * columns, from, columns) };
                     }
                 },
             );
@@ -118,7 +118,7 @@ impl<V: Vector> Kernel for TopK<V> {
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let [outer, size, inner] = self.sizes;
-        call.each_part::<V>(outer * inner, 30 + 5 * size, |lines, scratch| {
+        call.parallel_ranges::<V>(outer * inner, 30 + 5 * size, |lines, scratch| {
             // SAFETY: by the caller; the lines are the task's own.
             lines.for_each(|line| unsafe { self.line(call, line, scratch) });
         });

@@ -6,9 +6,9 @@ use ferrocaffe_engine::ir::{Node, Tensor};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result};
 
+use crate::epilogue::Epilogue;
 use crate::folded::Factored;
 use crate::simd::Vector;
-use crate::sink::Sink;
 use crate::threads::{Pool, share};
 
 /// The elements in a cache line.
@@ -20,7 +20,7 @@ const TASK_CYCLES: usize = 8_000;
 /// With a few tasks for each thread, one that falls behind can be helped.
 const TASKS_PER_THREAD: usize = 4;
 
-/// A place among f32 elements. Tasks share it, and each writes only elements that are its own.
+/// A pointer to f32 elements. Tasks share it, and each writes only elements that are its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ptr(pub *mut f32);
 
@@ -52,7 +52,7 @@ impl Ptr {
         unsafe { self.0.write(value) }
     }
 
-    /// Asks for the line to be brought into the second cache. Any address will do.
+    /// Prefetches the cache line into L2. Any address will do.
     #[inline(always)]
     pub fn prefetch(self) {
         #[cfg(target_arch = "x86_64")]
@@ -62,9 +62,9 @@ impl Ptr {
         }
     }
 
-    /// As [`Ptr::prefetch`], into the first cache.
+    /// As [`Ptr::prefetch`], into L1.
     #[inline(always)]
-    pub fn prefetch_near(self) {
+    pub fn prefetch_l1(self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch never faults.
         unsafe {
@@ -72,7 +72,7 @@ impl Ptr {
         }
     }
 
-    /// Asks for the cache lines of so many elements.
+    /// Prefetches the cache lines of so many elements.
     #[inline(always)]
     pub fn prefetch_run(self, count: usize) {
         (0..count).step_by(LINE).for_each(|at| (self + at).prefetch());
@@ -99,7 +99,7 @@ pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
     })
 }
 
-/// How many tasks work of about so many cycles deserves.
+/// The number of tasks for work of about so many cycles.
 pub fn tasks_for(cycles: usize, threads: usize) -> usize {
     match (cycles / TASK_CYCLES).min(threads * TASKS_PER_THREAD) {
         _ if threads == 1 => 1,
@@ -125,8 +125,8 @@ impl<'a> Site<'a> {
         self.plan.tensor(self.node.outputs[index])
     }
 
-    /// Whether a convolution's filter is in memory, apart from factors.
-    pub fn has_filter_at_hand(&self) -> bool {
+    /// Whether a convolution's filter is stored, but for per-channel factors that were folded into it.
+    pub fn has_stored_filter(&self) -> bool {
         Factored::of(self.plan, self.node).is_some()
     }
 
@@ -145,7 +145,7 @@ pub struct Scratch {
 /// The form in which a kernel reads its filter.
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Packing {
-    /// With the operation, its groups, the filter's shape and the instruction set, it must settle every element.
+    /// With the operation, its groups, the filter's shape and the instruction set, it must determine every element.
     pub form: &'static str,
     pub elements: usize,
 }
@@ -161,7 +161,7 @@ pub trait Kernel: Send {
         None
     }
 
-    /// Whether it applies [`Call::factors`], and so needs no folded filter. The site must have its filter at hand.
+    /// Whether it applies [`Call::factors`], and so needs no folded filter. The site must have a stored filter.
     fn takes_factors(&self) -> bool {
         false
     }
@@ -180,7 +180,7 @@ pub trait Kernel: Send {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()>;
 }
 
-/// A kernel whose rows of the output, counted through the batch, each need only the rows of the first input under them.
+/// A kernel that can run depth-first: an output row, counted across the batch, needs only the rows in its window.
 pub trait RowKernel: Sync {
     /// Computes some rows on the calling thread.
     ///
@@ -196,12 +196,13 @@ pub struct Call<'a> {
     pub inputs: &'a [Ptr],
     pub outputs: &'a [Ptr],
     /// The first output, with the epilogue.
-    pub sink: Sink,
+    pub epilogue: Epilogue,
     /// For a kernel that takes them: a number for each output channel, by which its filter is to be multiplied.
     pub factors: Option<Ptr>,
     pub shared: Ptr,
-    /// The scratch of the first thread, and the distance to that of the next.
-    pub per_thread: (Ptr, usize),
+    /// The first thread's scratch.
+    pub per_thread: Ptr,
+    pub per_thread_stride: usize,
     pub pool: &'a Pool,
 }
 
@@ -209,21 +210,26 @@ impl Call<'_> {
     /// Calls `work` with the index of each task, and scratch that is its own while it runs.
     /// `work` must be `#[inline(always)]`, so that it is compiled for the instruction set.
     #[inline(always)]
-    pub fn each_task<V: Vector>(&self, tasks: usize, work: impl Fn(usize, Ptr) + Sync) {
-        let (scratch, distance) = self.per_thread;
-        self.pool.run(tasks, &|task, seat| {
+    pub fn parallel_for<V: Vector>(&self, tasks: usize, work: impl Fn(usize, Ptr) + Sync) {
+        let Self { per_thread, per_thread_stride, .. } = *self;
+        self.pool.run(tasks, &|task, worker| {
             V::enter(
                 #[inline(always)]
-                || work(task, scratch + seat * distance),
+                || work(task, per_thread + worker * per_thread_stride),
             )
         });
     }
 
-    /// As [`Call::each_task`], for parts of `0..count`. For work whose result does not depend on how it is cut.
+    /// As [`Call::parallel_for`], for parts of `0..count`. For work whose result does not depend on how it is cut.
     #[inline(always)]
-    pub fn each_part<V: Vector>(&self, count: usize, cycles_each: usize, work: impl Fn(Range<usize>, Ptr) + Sync) {
+    pub fn parallel_ranges<V: Vector>(
+        &self,
+        count: usize,
+        cycles_each: usize,
+        work: impl Fn(Range<usize>, Ptr) + Sync,
+    ) {
         let tasks = tasks_for(count.saturating_mul(cycles_each), self.pool.threads()).min(count);
-        self.each_task::<V>(
+        self.parallel_for::<V>(
             tasks,
             #[inline(always)]
             |task, scratch| work(share(count, tasks, task), scratch),

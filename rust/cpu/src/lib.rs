@@ -7,21 +7,21 @@
 // instruction set.
 #![allow(clippy::needless_range_loop)]
 
-mod chain;
-mod convolution;
+mod conv;
 mod copy;
+mod depth_first;
+mod epilogue;
 mod float_mode;
 mod folded;
 mod formula;
+mod gemm;
 mod indexing;
 mod kernel;
 mod lrn;
 mod pooling;
-mod product;
 mod program;
 mod sampling;
 mod simd;
-mod sink;
 mod softmax;
 mod step;
 mod threads;
@@ -39,8 +39,8 @@ use threads::Pool;
 
 const MAX_THREADS: usize = 4096;
 
-/// What the last cache holds, roughly: at least, and for each of many threads. It is not asked for, so that a result
-/// does not depend on the processor's model.
+/// The assumed size of the last-level cache: a minimum, and a share for each thread. It is not queried, so that a
+/// result does not depend on the processor's model.
 const LEAST_CACHED_BYTES: usize = 16 << 20;
 const CACHED_BYTES_PER_THREAD: usize = 4 << 20;
 
@@ -107,7 +107,7 @@ unsafe impl Backend for Cpu {
             image_layout: Layout::ChannelsLast,
             packs_filters: true,
             argmax_dtype: DType::U8,
-            depth_first: Some(chain::depth_first(self.pool.threads())),
+            depth_first: Some(depth_first::depth_first(self.pool.threads())),
             microbatch: Some(Microbatch {
                 cached_bytes: LEAST_CACHED_BYTES.max(self.pool.threads() * CACHED_BYTES_PER_THREAD),
                 least_gain: LEAST_MICROBATCH_GAIN,

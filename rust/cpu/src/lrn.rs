@@ -99,7 +99,7 @@ impl<V: Vector> Normalise<V> {
     #[inline(always)]
     unsafe fn normalise(&self, call: &Call<'_>, part: Range<usize>, scratch: Ptr) {
         let (squares, ratios, direct) = (scratch, scratch + self.plane(), scratch + 2 * self.plane());
-        let (input, sink) = (call.inputs[0], call.sink);
+        let (input, epilogue) = (call.inputs[0], call.epilogue);
         let Lrn { size, alpha, beta, .. } = self.parameters;
         let slope = V::splat(-2.0 * alpha * beta / size as f32);
         // SAFETY: the caller vouches for the pixels and for three planes of scratch.
@@ -113,7 +113,7 @@ impl<V: Vector> Normalise<V> {
                 let Some(&gradient) = call.inputs.get(1) else {
                     for_each_vector!(self, pixels, |at, place, count| {
                         (input + at + BATCH_ELEMENTS).prefetch();
-                        sink.store(at, V::load_up_to(input + at, count) * self.factors(squares, place).0, count);
+                        epilogue.store(at, V::load_up_to(input + at, count) * self.factors(squares, place).0, count);
                     });
                     continue;
                 };
@@ -126,7 +126,7 @@ impl<V: Vector> Normalise<V> {
                 });
                 for_each_vector!(self, pixels, |at, place, count| {
                     let through_scales = self.window_sum(ratios, place) * V::load_up_to(input + at, count);
-                    sink.store(at, through_scales.mul_add(slope, V::load(direct + place)), count);
+                    epilogue.store(at, through_scales.mul_add(slope, V::load(direct + place)), count);
                 });
             }
         }
@@ -139,7 +139,7 @@ impl<V: Vector> Kernel for Normalise<V> {
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             self.pixels,
             2 * self.channels,
             #[inline(always)]

@@ -11,13 +11,13 @@ use ferrocaffe_engine::plan::{Location, MAX_CHAIN, Plan, Stage};
 use ferrocaffe_engine::{Bindings, BufferHandle, Program, Result, Session, error};
 use parking_lot::Mutex;
 
-use crate::chain::Chain;
+use crate::depth_first::Chain;
 use crate::float_mode::{Denormals, FloatMode};
 use crate::kernel::{Kernel, Ptr, Site};
 use crate::simd::{self, InstructionSet, Vector};
-use crate::step::{Step, Surroundings};
+use crate::step::{RunContext, Step};
 use crate::threads::Pool;
-use crate::{convolution, copy, formula, indexing, lrn, pooling, product, sampling, softmax};
+use crate::{conv, copy, formula, gemm, indexing, lrn, pooling, sampling, softmax};
 
 pub struct CpuSession {
     instructions: InstructionSet,
@@ -69,9 +69,9 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Reduce { reduction, formula, domain } => formula::reduce::<V>(site, *reduction, formula, domain)?,
         Op::Random { stream } => formula::random::<V>(site, *stream),
         Op::CheckIndices(range) => formula::check_indices(site, range),
-        Op::MatMul(shape) => product::matmul::<V>(*shape, site.threads),
+        Op::MatMul(shape) => gemm::matmul::<V>(*shape, site.threads),
         Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => {
-            return Ok(convolution::compile::<V>(site));
+            return Ok(conv::compile::<V>(site));
         }
         Op::Pool(geometry) => pooling::forward::<V>(site, *geometry),
         Op::PoolGradient(geometry) => pooling::gradient::<V>(site, *geometry)?,
@@ -79,7 +79,7 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Softmax { axis } => softmax::compile::<V>(site, *axis),
         Op::Copy { offsets } => copy::window::<V>(site, offsets),
         Op::Concat { axis } => copy::concat::<V>(site, *axis),
-        Op::Unfold(geometry) | Op::Fold(geometry) => convolution::rearrange::<V>(site, geometry),
+        Op::Unfold(geometry) | Op::Fold(geometry) => conv::rearrange::<V>(site, geometry),
         Op::Gather | Op::Scatter => indexing::rows::<V>(site),
         Op::Permute { order } => copy::permute::<V>(site, order),
         Op::Resample(resampling) => sampling::resample::<V>(site, *resampling)?,
@@ -123,7 +123,7 @@ unsafe impl Program for CpuProgram {
         let mut loss = 0.0_f32;
         let loss_buffer = BufferHandle::from_host(&raw mut loss);
         let address = |value| bindings.locate(&self.plan, value, loss_buffer).address();
-        let surroundings = Surroundings { plan: &self.plan, address: &address, scratch, pool: &self.pool };
+        let context = RunContext { plan: &self.plan, address: &address, scratch, pool: &self.pool };
         for index in self.plan.stage(stage) {
             let node = &self.plan.steps[index].node;
             let is_on_demand = |&value: &usize| matches!(self.plan.values[value].location, Location::OnDemand(_));
@@ -133,16 +133,14 @@ unsafe impl Program for CpuProgram {
             if let Some(chain) = self.chains.iter().find(|chain| chain.steps.contains(&index)) {
                 if index + 1 == chain.steps.end {
                     // SAFETY: as below.
-                    guarded(&self.plan, chain.steps.clone(), || unsafe {
-                        run_chain(chain, &mut self.steps, surroundings)
-                    })?;
+                    guarded(&self.plan, chain.steps.clone(), || unsafe { run_chain(chain, &mut self.steps, context) })?;
                 }
                 continue;
             }
             let (earlier, rest) = self.steps.split_at_mut(index);
             // SAFETY: the caller vouches for the bindings, and `loss` outlives the loop. The scratch is as large as any
             // step asked for, and locked.
-            guarded(&self.plan, index..index + 1, || unsafe { rest[0].run(node, earlier, surroundings) })?;
+            guarded(&self.plan, index..index + 1, || unsafe { rest[0].run(node, earlier, context) })?;
         }
         Ok(loss)
     }
@@ -150,27 +148,27 @@ unsafe impl Program for CpuProgram {
 
 /// # Safety
 /// As for [`Step::run`], with scratch for the chain too.
-unsafe fn run_chain(chain: &Chain, steps: &mut [Step], around: Surroundings<'_>) -> Result<()> {
+unsafe fn run_chain(chain: &Chain, steps: &mut [Step], context: RunContext<'_>) -> Result<()> {
     let mut prepared: [_; MAX_CHAIN] = Default::default();
     for (prepared, index) in prepared.iter_mut().zip(chain.steps.clone()) {
         let (earlier, rest) = steps.split_at_mut(index);
         // SAFETY: by the caller.
-        *prepared = Some(unsafe { rest[0].prepare(&around.plan.steps[index].node, earlier, around)? });
+        *prepared = Some(unsafe { rest[0].prepare(&context.plan.steps[index].node, earlier, context)? });
     }
     let member = |at: usize| {
         let member = prepared[at]
             .as_ref()
-            .and_then(|(sink, packed)| steps[chain.steps.start + at].member(*sink, packed.as_deref()));
+            .and_then(|(epilogue, packed)| steps[chain.steps.start + at].member(*epilogue, packed.as_deref()));
         member.ok_or_else(|| error!(Internal, "a step of a chain cannot run by rows"))
     };
     let mut members = [member(0)?; MAX_CHAIN];
     (1..chain.steps.len()).try_for_each(|at| member(at).map(|member| members[at] = member))?;
     // SAFETY: by the caller; the packed filters are held until it ends.
-    unsafe { chain.run(&members, around.scratch, around.pool) };
+    unsafe { chain.run(&members, context.scratch, context.pool) };
     Ok(())
 }
 
-/// Runs a step or a chain in its floating-point mode, turns a panic into an error, and logs the time if that is asked for.
+/// Runs a step or a chain in its floating-point mode, turns a panic into an error, and logs the time on request.
 fn guarded(plan: &Plan, steps: Range<usize>, run: impl FnOnce() -> Result<()>) -> Result<()> {
     let (index, node) = (steps.end - 1, &plan.steps[steps.end - 1].node);
     let is_product = |node: &Node| node.op.convolution().is_some() || matches!(node.op, Op::MatMul(_));

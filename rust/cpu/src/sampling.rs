@@ -29,14 +29,14 @@ struct Resample<V> {
 impl<V: Vector> Kernel for Resample<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let Self { outer, inputs, inner, ref taps, .. } = *self;
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             outer * taps.len(),
             20 + inner,
             #[inline(always)]
             |lines, _| {
                 for line in lines {
-                    let (from, to) =
-                        (call.inputs[0] + line / taps.len() * inputs * inner, call.outputs[0] + line * inner);
+                    let from = call.inputs[0] + line / taps.len() * inputs * inner;
+                    let to = call.outputs[0] + line * inner;
                     let taps = &taps[line % taps.len()];
                     for some in pieces(0..inner, V::LANES) {
                         let mut sum = V::zero();
@@ -59,7 +59,8 @@ impl<V: Vector> Kernel for Resample<V> {
 /// For `Pick` and `Place`.
 pub fn positions<V: Vector>(site: Site<'_>) -> Box<dyn Kernel> {
     let op = site.node.op.clone();
-    let (matrix, count) = (if op == Op::Pick { site.input(0) } else { site.output(0) }, site.input(1).shape[1]);
+    let matrix = if op == Op::Pick { site.input(0) } else { site.output(0) };
+    let count = site.input(1).shape[1];
     Box::new(Positions::<V> { op, rows: matrix.shape[0], length: matrix.shape[1], count, vector: PhantomData })
 }
 
@@ -98,7 +99,7 @@ impl<V: Vector> Positions<V> {
 
 impl<V: Vector> Kernel for Positions<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        call.each_part::<V>(self.rows, 4 * self.count + self.length / 4, |rows, _| {
+        call.parallel_ranges::<V>(self.rows, 4 * self.count + self.length / 4, |rows, _| {
             // SAFETY: by the caller; the rows are the task's own.
             rows.for_each(|row| unsafe { self.row(call, row) });
         });
@@ -121,7 +122,8 @@ struct PoolRegions<V> {
 impl<V: Vector> PoolRegions<V> {
     #[inline(always)]
     unsafe fn bin(&self, call: &Call<'_>, bin: usize) {
-        let (Regions { rows, columns, .. }, [count, height, width, channels]) = (self.geometry, self.images);
+        let Regions { rows, columns, .. } = self.geometry;
+        let [count, height, width, channels] = self.images;
         // SAFETY: the caller vouches for the bin, and its pixels lie within the images.
         unsafe {
             let region = std::array::from_fn(|field| (call.inputs[1] + bin / (rows * columns) * 5 + field).read());
@@ -147,7 +149,7 @@ impl<V: Vector> PoolRegions<V> {
 
 impl<V: Vector> Kernel for PoolRegions<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             self.regions * self.geometry.rows * self.geometry.columns,
             100 + 4 * self.images[3],
             #[inline(always)]

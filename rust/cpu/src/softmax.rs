@@ -27,7 +27,7 @@ impl<V: Vector> Kernel for Softmax<V> {
         let [outer, classes, inner] = self.sizes;
         let (input, output, vectors) = (call.inputs[0], call.outputs[0], inner.div_ceil(V::LANES));
         if inner == 1 && classes <= FEW_CLASSES && outer > classes {
-            call.each_part::<V>(
+            call.parallel_ranges::<V>(
                 outer.div_ceil(V::LANES),
                 (16 + 2 * V::LANES) * classes,
                 #[inline(always)]
@@ -41,7 +41,7 @@ impl<V: Vector> Kernel for Softmax<V> {
             );
             return Ok(());
         }
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             outer * vectors,
             if inner == 1 { 50 + 2 * classes } else { 16 * classes },
             #[inline(always)]
@@ -66,7 +66,8 @@ impl<V: Vector> Kernel for Softmax<V> {
 /// A line whose elements are neighbours.
 #[inline(always)]
 unsafe fn one_line<V: Vector>(input: Ptr, output: Ptr, classes: usize) {
-    let (lowest, lanes) = (V::splat(f32::NEG_INFINITY), V::from_array(std::array::from_fn(|lane| lane as f32)));
+    let lowest = V::splat(f32::NEG_INFINITY);
+    let lanes = V::from_array(std::array::from_fn(|lane| lane as f32));
     // SAFETY: the caller vouches for the line.
     unsafe {
         let mut greatest = lowest;
@@ -96,18 +97,19 @@ unsafe fn one_line<V: Vector>(input: Ptr, output: Ptr, classes: usize) {
 /// Up to a vector of lines that follow each other. They are put side by side.
 #[inline(always)]
 unsafe fn short_lines<V: Vector>(input: Ptr, output: Ptr, classes: usize, count: usize) {
-    let mut turned = [0.0; FEW_CLASSES * MAX_LANES];
-    let turned = Ptr(turned.as_mut_ptr());
-    // SAFETY: the caller vouches for the lines, and `turned` has a vector for each class.
+    let mut transposed = [0.0; FEW_CLASSES * MAX_LANES];
+    let transposed = Ptr(transposed.as_mut_ptr());
+    // SAFETY: the caller vouches for the lines, and `transposed` has a vector for each class.
     unsafe {
         for class in 0..classes {
             (0..count)
-                .for_each(|line| (turned + class * V::LANES + line).write((input + line * classes + class).read()));
+                .for_each(|line| (transposed + class * V::LANES + line).write((input + line * classes + class).read()));
         }
-        lines::<V>(turned, turned, classes, V::LANES, V::LANES);
+        lines::<V>(transposed, transposed, classes, V::LANES, V::LANES);
         for class in 0..classes {
-            (0..count)
-                .for_each(|line| (output + line * classes + class).write((turned + class * V::LANES + line).read()));
+            (0..count).for_each(|line| {
+                (output + line * classes + class).write((transposed + class * V::LANES + line).read())
+            });
         }
     }
 }

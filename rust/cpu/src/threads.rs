@@ -1,7 +1,7 @@
 //! The thread pool.
 //!
 //! The caller always works on its own job, and waits only for workers that have joined it. So a worker that is asleep
-//! or has lost its core delays nobody, and a caller that finds the pool taken by another net just works alone.
+//! or has lost its core delays nobody, and a caller that finds the pool busy with another net just works alone.
 
 use std::any::Any;
 use std::ops::Range;
@@ -16,16 +16,16 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::float_mode::{Denormals, FloatMode};
 
-/// How long a waiting thread keeps its core to itself, and how long it then offers it to others before it sleeps.
+/// A waiting thread spins until the first, yields until the second, and then sleeps.
 const SPIN: Duration = Duration::from_micros(30);
 const LINGER: Duration = Duration::from_micros(400);
 
 const STACK_BYTES: usize = 2 << 20;
 
-// The door to the current job: the number of workers inside, whether more may enter, and the job's serial number.
+// The bits of `Shared::state`: how many workers have joined the job, whether more may join, and the job's epoch.
 const OPEN: u64 = 1 << 16;
-const INSIDE: u64 = OPEN - 1;
-const SERIAL: u64 = OPEN << 1;
+const JOINED: u64 = OPEN - 1;
+const EPOCH: u64 = OPEN << 1;
 
 /// The `index`th of `parts` nearly equal parts of `0..count`.
 #[inline]
@@ -33,13 +33,13 @@ pub fn share(count: usize, parts: usize, index: usize) -> Range<usize> {
     count * index / parts..count * (index + 1) / parts
 }
 
-/// Called with a task's index and a seat, below [`Pool::threads`], that no other running task of the job has.
+/// Called with a task's index and a worker index, below [`Pool::threads`], that no other running task of the job has.
 type Work<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
 struct Job<'a> {
     work: Work<'a>,
     tasks: usize,
-    seats: usize,
+    workers: usize,
     /// The caller's, which the workers adopt.
     denormals: Denormals,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -47,31 +47,31 @@ struct Job<'a> {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct OwnCacheLine<T>(T);
+struct CachePadded<T>(T);
 
 #[derive(Default)]
 struct Shared {
-    door: OwnCacheLine<AtomicU64>,
+    state: CachePadded<AtomicU64>,
     job: AtomicPtr<Job<'static>>,
-    /// For each seat, the next task of its share.
-    cursors: Vec<OwnCacheLine<AtomicUsize>>,
+    /// For each worker, the next task of its share.
+    cursors: Vec<CachePadded<AtomicUsize>>,
     sleepers: AtomicUsize,
-    bed: Mutex<()>,
-    alarm: Condvar,
+    sleep_lock: Mutex<()>,
+    wakeup: Condvar,
     stopping: AtomicBool,
 }
 
 pub struct Pool {
     shared: Arc<Shared>,
     started: Once,
-    taken: Mutex<()>,
+    busy: Mutex<()>,
 }
 
 impl Pool {
     /// A pool in which so many threads, the caller included, work on one job. They start with the first large job.
     pub fn new(threads: usize) -> Self {
-        let shared = Shared { cursors: (0..threads).map(|_| OwnCacheLine::default()).collect(), ..Shared::default() };
-        Self { shared: Arc::new(shared), started: Once::new(), taken: Mutex::new(()) }
+        let shared = Shared { cursors: (0..threads).map(|_| CachePadded::default()).collect(), ..Shared::default() };
+        Self { shared: Arc::new(shared), started: Once::new(), busy: Mutex::new(()) }
     }
 
     pub fn threads(&self) -> usize {
@@ -80,36 +80,36 @@ impl Pool {
 
     /// Runs every task once. A task's panic continues on the calling thread, after all others have ended.
     pub fn run(&self, tasks: usize, work: Work<'_>) {
-        let seats = self.threads().min(tasks);
-        let Some(_taken) = (seats > 1).then(|| self.taken.try_lock()).flatten() else {
+        let workers = self.threads().min(tasks);
+        let Some(_busy) = (workers > 1).then(|| self.busy.try_lock()).flatten() else {
             return (0..tasks).for_each(|task| work(task, 0));
         };
         self.started.call_once(|| self.start());
         let shared = &*self.shared;
-        let job = Job { work, tasks, seats, denormals: Denormals::current(), panic: Mutex::new(None) };
-        for seat in 0..seats {
-            shared.cursors[seat].0.store(share(tasks, seats, seat).start, Relaxed);
+        let job = Job { work, tasks, workers, denormals: Denormals::current(), panic: Mutex::new(None) };
+        for worker in 0..workers {
+            shared.cursors[worker].0.store(share(tasks, workers, worker).start, Relaxed);
         }
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        shared.door.0.fetch_add(SERIAL + OPEN, SeqCst);
+        shared.state.0.fetch_add(EPOCH + OPEN, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
             shared.wake();
         }
         shared.work_on(&job, 0);
-        shared.door.0.fetch_and(!OPEN, SeqCst);
-        while !wait_briefly(|| shared.door.0.load(Acquire) & INSIDE == 0) {}
+        shared.state.0.fetch_and(!OPEN, SeqCst);
+        while !wait_briefly(|| shared.state.0.load(Acquire) & JOINED == 0) {}
         if let Some(payload) = job.panic.into_inner() {
             panic::resume_unwind(payload);
         }
     }
 
     fn start(&self) {
-        for seat in 1..self.threads() {
+        for worker in 1..self.threads() {
             let shared = self.shared.clone();
-            let builder = std::thread::Builder::new().name(format!("ferrocaffe-{seat}")).stack_size(STACK_BYTES);
+            let builder = std::thread::Builder::new().name(format!("ferrocaffe-{worker}")).stack_size(STACK_BYTES);
             let room = headroom::claim_for_thread(STACK_BYTES).map_err(std::io::Error::other);
-            if let Err(cause) = room.and_then(|_room| builder.spawn(move || shared.serve(seat))) {
-                return log::warn!("only {seat} of {} CPU threads could be started: {cause}", self.threads());
+            if let Err(cause) = room.and_then(|_room| builder.spawn(move || shared.worker_loop(worker))) {
+                return log::warn!("only {worker} of {} CPU threads could be started: {cause}", self.threads());
             }
         }
     }
@@ -124,41 +124,41 @@ impl Drop for Pool {
 
 impl Shared {
     fn wake(&self) {
-        let _bed = self.bed.lock();
-        self.alarm.notify_all();
+        let _sleep_lock = self.sleep_lock.lock();
+        self.wakeup.notify_all();
     }
 
-    fn serve(&self, seat: usize) {
-        let mut served = 0;
+    fn worker_loop(&self, worker: usize) {
+        let mut epoch = 0;
         while !self.stopping.load(SeqCst) {
-            let is_called = || self.door.0.load(SeqCst) / SERIAL != served || self.stopping.load(SeqCst);
-            if !wait_briefly(is_called) {
-                let mut bed = self.bed.lock();
+            let has_news = || self.state.0.load(SeqCst) / EPOCH != epoch || self.stopping.load(SeqCst);
+            if !wait_briefly(has_news) {
+                let mut sleep_lock = self.sleep_lock.lock();
                 self.sleepers.fetch_add(1, SeqCst);
-                self.alarm.wait_while(&mut bed, |()| !is_called());
+                self.wakeup.wait_while(&mut sleep_lock, |()| !has_news());
                 self.sleepers.fetch_sub(1, SeqCst);
             }
-            let entry = self.door.0.fetch_update(SeqCst, SeqCst, |door| (door & OPEN != 0).then_some(door + 1));
-            served = entry.unwrap_or_else(|door| door) / SERIAL;
-            if entry.is_ok() {
-                // SAFETY: the job was stored before the door opened, and `run` keeps it until nobody is inside.
+            let joined = self.state.0.fetch_update(SeqCst, SeqCst, |state| (state & OPEN != 0).then_some(state + 1));
+            epoch = joined.unwrap_or_else(|state| state) / EPOCH;
+            if joined.is_ok() {
+                // SAFETY: the job was stored before `OPEN` was set, and `run` keeps it until `JOINED` is 0.
                 let job = unsafe { &*self.job.load(Relaxed) };
-                if seat < job.seats {
+                if worker < job.workers {
                     let _mode = FloatMode::new(job.denormals);
-                    self.work_on(job, seat);
+                    self.work_on(job, worker);
                 }
-                self.door.0.fetch_sub(1, Release);
+                self.state.0.fetch_sub(1, Release);
             }
         }
     }
 
-    /// Takes the seat's own share first, which is what its cache holds from the step before, and then helps the others.
-    fn work_on(&self, job: &Job<'_>, seat: usize) {
+    /// Runs the worker's own share first, which its cache holds from the step before, and then steals from the others.
+    fn work_on(&self, job: &Job<'_>, worker: usize) {
         let drain = || {
-            for owner in (seat..job.seats).chain(0..seat) {
-                let (cursor, end) = (&self.cursors[owner].0, share(job.tasks, job.seats, owner).end);
+            for owner in (worker..job.workers).chain(0..worker) {
+                let (cursor, end) = (&self.cursors[owner].0, share(job.tasks, job.workers, owner).end);
                 while let Ok(task) = cursor.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
-                    (job.work)(task, seat);
+                    (job.work)(task, worker);
                 }
             }
         };
@@ -192,9 +192,9 @@ mod tests {
 
     fn assert_each_task_runs_once(pool: &Pool, tasks: usize) {
         let runs: Vec<AtomicUsize> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-        let seats: Vec<Mutex<()>> = (0..pool.threads()).map(|_| Mutex::new(())).collect();
-        pool.run(tasks, &|task, seat| {
-            let _seat = seats[seat].try_lock().expect("a seat was given out twice");
+        let workers: Vec<Mutex<()>> = (0..pool.threads()).map(|_| Mutex::new(())).collect();
+        pool.run(tasks, &|task, worker| {
+            let _worker = workers[worker].try_lock().expect("a worker index was given out twice");
             runs[task].fetch_add(1, Relaxed);
         });
         assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
@@ -214,9 +214,9 @@ mod tests {
     fn a_panic_on_a_worker_reaches_the_caller_and_the_pool_goes_on() {
         let pool = Pool::new(2);
         let both_are_in = std::sync::Barrier::new(2);
-        let work = |_, seat| {
+        let work = |_, worker| {
             both_are_in.wait();
-            assert!(seat == 0, "on a worker");
+            assert!(worker == 0, "on a worker");
         };
         let payload = panic::catch_unwind(AssertUnwindSafe(|| pool.run(2, &work))).unwrap_err();
         assert_eq!(payload.downcast_ref(), Some(&"on a worker"));

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Ptr, pieces};
 use crate::simd::{MAX_LANES, Vector};
-use crate::sink::Sink;
 
-/// The side of the pieces that are handed to threads. Source and result of one fit the first cache together.
+/// The side of the pieces that are handed to threads. Source and result of one fit L1 together.
 const PIECE: usize = 48;
 
 /// The columns of a block of at most a square. What lies outside the block is 0.
@@ -37,9 +37,15 @@ pub struct Matrix {
     pub stride: usize,
 }
 
-/// Stores a block of a matrix, transposed, in a sink whose rows are `stride` apart.
+/// Stores a block of a matrix, transposed, in an output whose rows are `stride` apart.
 #[inline(always)]
-pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Range<usize>, to: &Sink, stride: usize) {
+pub unsafe fn transpose<V: Vector>(
+    from: Matrix,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    to: &Epilogue,
+    stride: usize,
+) {
     let side = V::Narrow::LANES;
     let mut columns = columns;
     if rows.len() == stride && stride < side && to.is_plain() {
@@ -85,13 +91,13 @@ pub unsafe fn transpose<V: Vector>(from: Matrix, rows: Range<usize>, columns: Ra
     }
 }
 
-/// Transposes dense matrices into the call's sink, on all threads.
+/// Transposes dense matrices into the call's output, on all threads.
 pub unsafe fn transpose_all<V: Vector>(call: &Call<'_>, from: Ptr, [matrices, rows, columns]: [usize; 3]) {
     // A thin matrix gets long pieces.
     let length = |across: usize| (PIECE / across).max(1) * PIECE;
     let (height, width) = (length(columns), length(rows));
     let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
-    call.each_part::<V>(
+    call.parallel_ranges::<V>(
         matrices * across * down,
         height.min(rows) * width.min(columns),
         #[inline(always)]
@@ -100,9 +106,10 @@ pub unsafe fn transpose_all<V: Vector>(call: &Call<'_>, from: Ptr, [matrices, ro
                 let (offset, piece) = (piece / (down * across) * rows * columns, piece % (down * across));
                 let (top, left) = (piece % down * height, piece / down * width);
                 let from = Matrix { start: from + offset, stride: columns };
-                let (piece_rows, piece_columns) = (top..rows.min(top + height), left..columns.min(left + width));
+                let piece_rows = top..rows.min(top + height);
+                let piece_columns = left..columns.min(left + width);
                 // SAFETY: the caller vouches for the matrices, and the pieces are apart.
-                unsafe { transpose::<V>(from, piece_rows, piece_columns, &call.sink.at(offset), rows) };
+                unsafe { transpose::<V>(from, piece_rows, piece_columns, &call.epilogue.at(offset), rows) };
             }
         },
     );

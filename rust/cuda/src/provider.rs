@@ -53,11 +53,11 @@ impl Provider for Cuda {
         crate::backend(ordinal)
     }
 
-    fn components(&self) -> &'static [Component] {
+    fn components(&self) -> &[Component] {
         &COMPONENTS
     }
 
-    fn advice(&self) -> &'static Advice {
+    fn advice(&self) -> &Advice {
         &ADVICE
     }
 

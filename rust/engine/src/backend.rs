@@ -155,7 +155,7 @@ impl Bindings {
 /// A plan, ready to run.
 ///
 /// # Safety
-/// [`Program::run`] may touch no more of the bound buffers than the plan gives them, and write only the stage's outputs.
+/// [`Program::run`] may touch only the planned ranges of the bound buffers, and write only the stage's outputs.
 /// It must have finished with them when it returns, even with an error. Their contents may be anything, and may change
 /// during the run, since a binding can write to a blob at any time: no value may become an offset unchecked.
 pub unsafe trait Program: Send {

@@ -178,3 +178,51 @@ pub fn fork_rng() -> Rng {
     THREAD.set(ThreadState { seed: Some(seed), forks: state.forks + 1, ..state });
     Rng::new(Rng::new(seed).after(state.forks).next_u64())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::provider::{Advice, Component, Installed, Obstacle};
+
+    struct Fake(&'static str, [Component; 1]);
+
+    impl Provider for Fake {
+        fn name(&self) -> &'static str {
+            self.0
+        }
+
+        fn device_count(&self) -> Result<usize> {
+            unreachable!("choosing should ask only for the driver")
+        }
+
+        fn open(&self, _: usize) -> Result<Arc<dyn Backend>> {
+            unreachable!("choosing should ask only for the driver")
+        }
+
+        fn components(&self) -> &[Component] {
+            &self.1
+        }
+
+        fn advice(&self) -> &Advice {
+            unreachable!("choosing should ask only for the driver")
+        }
+    }
+
+    const fn fake(name: &'static str, inspect: fn() -> Result<Installed, Obstacle>) -> Fake {
+        Fake(name, [Component { name, need: Need::Driver, inspect }])
+    }
+
+    #[test]
+    fn only_a_provider_without_a_driver_is_passed_over() {
+        fn failure(is_absence: bool) -> Result<Installed, Obstacle> {
+            Err(Obstacle { cause: String::new(), remedy: String::new(), is_absence })
+        }
+        static ABSENT: Fake = fake("absent", || failure(true));
+        static BROKEN: Fake = fake("broken", || failure(false));
+        static LAST: Fake = fake("last", || panic!("the last provider should not be loaded"));
+        let chosen = |providers: &[&'static dyn Provider]| choose(providers).map(Provider::name);
+        assert_eq!(chosen(&[]), None);
+        assert_eq!(chosen(&[&ABSENT, &LAST]), Some("last"));
+        assert_eq!(chosen(&[&ABSENT, &BROKEN, &LAST]), Some("broken"));
+    }
+}

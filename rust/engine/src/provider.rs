@@ -18,9 +18,9 @@ pub trait Provider: Send + Sync {
     fn open(&self, ordinal: usize) -> Result<Arc<dyn Backend>>;
 
     /// The driver and the libraries, in the order of loading.
-    fn components(&self) -> &'static [Component];
+    fn components(&self) -> &[Component];
 
-    fn advice(&self) -> &'static Advice;
+    fn advice(&self) -> &Advice;
 
     /// The setting that names the folders to search first for the libraries.
     fn path_setting(&self) -> Option<&'static str> {

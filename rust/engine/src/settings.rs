@@ -71,7 +71,7 @@ type Unpack = Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>;
 
 static UNPACK: OnceCell<Unpack> = OnceCell::new();
 
-/// Lets a front end offer the GPU libraries that it ships. `unpack` is called at most once, and only if they are needed.
+/// Lets a front end offer the GPU libraries that it ships. `unpack` is called at most once, and only on demand.
 pub fn offer_bundled_libraries(unpack: impl Fn() -> Vec<PathBuf> + Send + Sync + 'static) {
     UNPACK.get_or_init(|| Box::new(unpack));
 }

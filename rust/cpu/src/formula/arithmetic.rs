@@ -130,8 +130,9 @@ macro_rules! function {
                     let mut at = 0;
                     while at < count {
                         let rest = count - at;
-                        let ($a, $b, $c) =
-                            (V::load_up_to(a + at, rest), V::load_up_to(b + at, rest), V::load_up_to(c + at, rest));
+                        let $a = V::load_up_to(a + at, rest);
+                        let $b = V::load_up_to(b + at, rest);
+                        let $c = V::load_up_to(c + at, rest);
                         V::store_up_to($value, to + at, rest);
                         at += V::LANES;
                     }

@@ -6,7 +6,7 @@ use ferrocaffe_engine::shape::MAX_AXES;
 /// The most operands, coordinates and output included, that a step may have.
 pub const MAX_OPERANDS: usize = 72;
 
-/// A block is some turns of the two innermost loops: either whole rows, or a piece of one row.
+/// A block is some iterations of the two innermost loops: either whole rows, or a piece of one row.
 pub struct Blocks {
     /// The rows and columns of the two innermost loops, and of a whole block.
     whole: [usize; 2],
@@ -18,9 +18,9 @@ pub struct Blocks {
 }
 
 struct Loop {
-    turns: usize,
+    iterations: usize,
     strides: Vec<usize>,
-    /// How far a turn moves along the rows and the columns.
+    /// How far an iteration moves along the rows and the columns.
     progress: [usize; 2],
 }
 
@@ -36,21 +36,21 @@ impl Blocks {
         let rows = capacity / whole[1];
         let rows = (rows.div_ceil(2)..=rows).max_by_key(|rows| (rows * whole[1]).trailing_zeros().min(7)).unwrap_or(1);
         let size = [rows.clamp(1, whole[0]), whole[1].min(capacity)];
-        let level = |(index, &turns): (usize, &usize)| {
+        let level = |(index, &iterations): (usize, &usize)| {
             let (mut progress, mut step) = ([0; 2], 1);
             if let Some(axis) = index.checked_sub(outer) {
                 (progress[axis], step) = (size[axis], size[axis]);
             }
             let strides = walk.strides.iter().map(|strides| strides[index] * step).collect();
-            Loop { turns: usize::div_ceil(turns, step), strides, progress }
+            Loop { iterations: usize::div_ceil(iterations, step), strides, progress }
         };
-        let loops = walk.sizes.iter().enumerate().map(level).filter(|level| level.turns > 1).collect();
+        let loops = walk.sizes.iter().enumerate().map(level).filter(|level| level.iterations > 1).collect();
         let strides = walk.strides.iter().map(|strides| [strides[outer], strides[outer + 1]]).collect();
         Self { whole, size, strides, loops }
     }
 
     pub fn count(&self) -> usize {
-        self.loops.iter().map(|level| level.turns).product()
+        self.loops.iter().map(|level| level.iterations).product()
     }
 
     /// Whether an operand has more than one block.
@@ -64,18 +64,18 @@ impl Blocks {
         (column == 1 || self.size[1] == 1) && (row == self.size[1] || self.size[0] == 1)
     }
 
-    /// Reorders the loops so that blocks with the same outputs follow each other. Returns how many there are of a kind.
+    /// Reorders the loops so that blocks with the same outputs follow each other. Returns the size of such a group.
     pub fn group_by_output(&mut self) -> usize {
         let is_folded = |level: &Loop| level.strides.last() == Some(&0);
         self.loops.sort_by_key(is_folded);
-        self.loops.iter().filter(|level| is_folded(level)).map(|level| level.turns).product()
+        self.loops.iter().filter(|level| is_folded(level)).map(|level| level.iterations).product()
     }
 }
 
 /// A block, from which the next is found without division.
 pub struct Cursor<'a> {
     blocks: &'a Blocks,
-    turns: [usize; MAX_AXES],
+    iterations: [usize; MAX_AXES],
     corner: [usize; 2],
     /// Where the block starts in each operand.
     pub offsets: [usize; MAX_OPERANDS],
@@ -83,20 +83,21 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(blocks: &'a Blocks, mut index: usize) -> Self {
-        let mut cursor = Self { blocks, turns: [0; MAX_AXES], corner: [0; 2], offsets: [0; MAX_OPERANDS] };
+        let mut cursor = Self { blocks, iterations: [0; MAX_AXES], corner: [0; 2], offsets: [0; MAX_OPERANDS] };
         for (depth, level) in blocks.loops.iter().enumerate().rev() {
-            cursor.turn(depth, index % level.turns);
-            index /= level.turns;
+            cursor.advance_loop(depth, index % level.iterations);
+            index /= level.iterations;
         }
         cursor
     }
 
-    /// The arithmetic wraps, so a negated number of turns goes back.
+    /// The arithmetic wraps, so a negated number of iterations goes back.
     #[inline]
-    fn turn(&mut self, depth: usize, turns: usize) {
+    fn advance_loop(&mut self, depth: usize, iterations: usize) {
         let level = &self.blocks.loops[depth];
-        let moved = |position: &mut usize, step: usize| *position = position.wrapping_add(step.wrapping_mul(turns));
-        moved(&mut self.turns[depth], 1);
+        let moved =
+            |position: &mut usize, step: usize| *position = position.wrapping_add(step.wrapping_mul(iterations));
+        moved(&mut self.iterations[depth], 1);
         self.corner.iter_mut().zip(level.progress).for_each(|(position, step)| moved(position, step));
         self.offsets.iter_mut().zip(&level.strides).for_each(|(offset, &stride)| moved(offset, stride));
     }
@@ -104,10 +105,10 @@ impl<'a> Cursor<'a> {
     #[inline]
     pub fn advance(&mut self) {
         for depth in (0..self.blocks.loops.len()).rev() {
-            if self.turns[depth] + 1 < self.blocks.loops[depth].turns {
-                return self.turn(depth, 1);
+            if self.iterations[depth] + 1 < self.blocks.loops[depth].iterations {
+                return self.advance_loop(depth, 1);
             }
-            self.turn(depth, self.turns[depth].wrapping_neg());
+            self.advance_loop(depth, self.iterations[depth].wrapping_neg());
         }
     }
 

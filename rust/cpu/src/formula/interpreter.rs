@@ -74,7 +74,9 @@ impl<'a, V: Vector> Interpreter<'a, V> {
             if !is_stale && !resized {
                 continue;
             }
-            let (offset, strides, places) = (self.offsets[register], &self.code.blocks.strides, &self.places);
+            let offset = self.offsets[register];
+            let strides = &self.code.blocks.strides;
+            let places = &self.places;
             // SAFETY: the caller vouches for the block in every operand, and a register has room for it.
             unsafe {
                 match instruction.action {

@@ -1,4 +1,4 @@
-//! Elementwise steps. A formula is interpreted a term at a time, over blocks that fit the first cache.
+//! Elementwise steps. A formula is interpreted a term at a time, over blocks that fit L1.
 
 mod arithmetic;
 mod blocks;
@@ -32,9 +32,9 @@ impl<V: Vector> Kernel for Map<V> {
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let code = &self.0;
-        call.each_part::<V>(code.blocks.count(), code.block_cycles(), |part, scratch| {
-            let (mut interpreter, mut cursor) =
-                (Interpreter::<V>::new(code, call, scratch), Cursor::new(&code.blocks, part.start));
+        call.parallel_ranges::<V>(code.blocks.count(), code.block_cycles(), |part, scratch| {
+            let mut interpreter = Interpreter::<V>::new(code, call, scratch);
+            let mut cursor = Cursor::new(&code.blocks, part.start);
             for _ in part {
                 // SAFETY: by the caller; the block is the task's own.
                 unsafe { interpreter.map(&cursor) };
@@ -60,7 +60,7 @@ impl<V: Vector> Kernel for Random<V> {
         // SAFETY: the input is a key of two elements.
         let key = random::key_from_elements(&unsafe { [call.inputs[0].read(), (call.inputs[0] + 1).read()] });
         let (stream, output) = (self.stream, call.outputs[0]);
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             self.count,
             3,
             #[inline(always)]

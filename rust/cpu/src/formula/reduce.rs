@@ -13,9 +13,9 @@ use super::arithmetic::{Operation, chain};
 use super::blocks::Cursor;
 use super::code::{Code, REGISTER};
 use super::interpreter::Interpreter;
+use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Kernel, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{self, Vector};
-use crate::sink::Sink;
 use crate::threads::share;
 
 /// The blocks that are summed in f32.
@@ -29,7 +29,7 @@ pub fn reduce<V: Vector>(
 ) -> Result<Box<dyn Kernel>> {
     let mut code = Code::new::<V>(site, formula, domain)?;
     let folded = code.blocks.group_by_output();
-    let kinds = code.blocks.count() / folded;
+    let groups = code.blocks.count() / folded;
     let tasks = tasks_for(code.blocks.count() * code.block_cycles(), site.threads);
     let (results, outputs) = (formula.results.clone(), site.output(0).count());
     Ok(Box::new(Reduce::<V> {
@@ -37,9 +37,9 @@ pub fn reduce<V: Vector>(
         reduction,
         results,
         outputs,
-        kinds,
+        groups,
         folded,
-        splits: tasks.div_ceil(kinds).min(folded),
+        splits: tasks.div_ceil(groups).min(folded),
         vector: PhantomData,
     }))
 }
@@ -50,10 +50,10 @@ struct Reduce<V> {
     results: Vec<usize>,
     /// The elements of each output.
     outputs: usize,
-    /// There are `folded` blocks of each kind, which have the same outputs.
-    kinds: usize,
+    /// There are `folded` blocks in each group, which have the same outputs.
+    groups: usize,
     folded: usize,
-    /// How many tasks share a kind. Each has its own copy of the outputs in the shared scratch.
+    /// How many tasks share a group. Each has its own copy of the outputs in the shared scratch.
     splits: usize,
     vector: PhantomData<V>,
 }
@@ -80,7 +80,7 @@ impl<V: Vector> Reduce<V> {
         }
     }
 
-    /// Folds some blocks of one kind into a copy of the output.
+    /// Folds some blocks of one group into a copy of the output.
     #[inline(always)]
     unsafe fn fold_blocks(
         &self,
@@ -167,23 +167,24 @@ impl<V: Vector> Kernel for Reduce<V> {
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        call.each_part::<V>(
-            self.splits * self.kinds,
+        call.parallel_ranges::<V>(
+            self.splits * self.groups,
             self.folded.div_ceil(self.splits) * self.code.block_cycles(),
             #[inline(always)]
             |part, scratch| {
                 let mut interpreter = Interpreter::new(&self.code, call, scratch);
                 for index in part {
-                    let (split, first) = (index / self.kinds, index % self.kinds * self.folded);
+                    let (split, first) = (index / self.groups, index % self.groups * self.folded);
                     let own = share(self.folded, self.splits, split);
-                    let (blocks, output) = (first + own.start..first + own.end, call.shared + split * self.outputs);
+                    let blocks = first + own.start..first + own.end;
+                    let output = call.shared + split * self.outputs;
                     // SAFETY: by the caller; no other task has this kind and split.
                     unsafe { self.fold_blocks(&mut interpreter, blocks, scratch + self.code.scratch(), output) };
                 }
             },
         );
 
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             self.outputs,
             1 + self.splits / 4,
             #[inline(always)]
@@ -194,8 +195,8 @@ impl<V: Vector> Kernel for Reduce<V> {
                     for values in (1..self.splits).map(|split| total + split * self.outputs) {
                         self.fold(total, values, part.len());
                     }
-                    let sink = if result == 0 { call.sink } else { Sink::plain(output) };
-                    sink.store_run::<V>(part.start, Some(total), part.len());
+                    let epilogue = if result == 0 { call.epilogue } else { Epilogue::plain(output) };
+                    epilogue.store_run::<V>(part.start, Some(total), part.len());
                 }
             },
         );

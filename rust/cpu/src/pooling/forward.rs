@@ -27,7 +27,7 @@ struct Strip {
     row: usize,
     first: usize,
     last: usize,
-    /// Where the task's own argmax end, or 0 if others have channels of the row.
+    /// Where the task's own argmax indices end, or 0 if others have channels of the row.
     spare: usize,
 }
 
@@ -63,10 +63,10 @@ impl<V: Vector> Kernel for Forward<V> {
         let blocks = channels.div_ceil(width);
         let taps = rows.kernel.min(rows.input) * columns.kernel.min(columns.input);
         let cycles = (columns.output * width.div_ceil(V::LANES)).saturating_mul(2 * taps + 4);
-        call.each_part::<V>(batch * rows.output * blocks, cycles, |part, _| {
+        call.parallel_ranges::<V>(batch * rows.output * blocks, cycles, |part, _| {
             for (row, first) in part.map(|index| (index / blocks, index % blocks * width)) {
                 let spare = if blocks == 1 { (row + 1) * columns.output * channels } else { 0 };
-                // Only the last strip spoils argmax beyond itself, and those are written after it.
+                // Only the last strip overwrites argmax indices beyond itself, and those are written after it.
                 for_each_strip!(V, first..channels.min(first + width), |N, first, last| {
                     // SAFETY: by the caller; these channels of this row are the task's own.
                     unsafe { self.strip::<N>(call, Strip { row, first, last, spare }) }
@@ -158,14 +158,14 @@ impl<V: Vector> Forward<V> {
         V::enter(
             #[inline(always)]
             move || {
-                let (Pooling { channels, rows, columns, .. }, sink) = (self.geometry, call.sink);
+                let (Pooling { channels, rows, columns, .. }, epilogue) = (self.geometry, call.epilogue);
                 let (image, y) = (strip.row / rows.output, strip.row % rows.output);
                 let (down, strides): (Range<usize>, _) = (rows.covered(y), [columns.input * channels, channels]);
                 let top = call.inputs[0] + (image * rows.input + down.start) * strides[0] + strip.first;
                 let row_tap = rows.pad.saturating_sub(y * rows.stride).wrapping_mul(columns.kernel);
                 for x in 0..columns.output {
-                    let (across, offset) =
-                        (columns.covered(x), (strip.row * columns.output + x) * channels + strip.first);
+                    let across = columns.covered(x);
+                    let offset = (strip.row * columns.output + x) * channels + strip.first;
                     let window = Window {
                         corner: top + across.start * channels,
                         rows: down.len(),
@@ -184,7 +184,7 @@ impl<V: Vector> Forward<V> {
                         _ => pool(window),
                     };
                     // SAFETY: by the caller.
-                    unsafe { sink.store_strip(offset, pooled, strip.last) };
+                    unsafe { epilogue.store_strip(offset, pooled, strip.last) };
                 }
             },
         );

@@ -59,7 +59,7 @@ struct Cover<V> {
 impl<V: Vector> Kernel for Gradient<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let Pooling { batch, channels, rows, columns, .. } = self.geometry;
-        call.each_part::<V>(batch * rows.input, columns.input * channels.div_ceil(V::LANES) * 8, |part, _| {
+        call.parallel_ranges::<V>(batch * rows.input, columns.input * channels.div_ceil(V::LANES) * 8, |part, _| {
             for row in part {
                 // SAFETY: by the caller; the row is the task's own.
                 for_each_strip!(V, 0..channels, |N, first, last| unsafe { self.strip::<N>(call, row, first, last) });
@@ -117,10 +117,11 @@ impl<V: Vector> Gradient<V> {
         V::enter(
             #[inline(always)]
             move || {
-                let (Pooling { channels, rows, columns, .. }, sink) = (self.geometry, call.sink);
+                let (Pooling { channels, rows, columns, .. }, epilogue) = (self.geometry, call.epilogue);
                 let (down, row_tap) = self.rows.inputs[row % rows.input].clone();
                 let (kernel, output_row) = (columns.kernel as f32, columns.output * channels);
-                let (tap_down, tap_across) = (V::splat(rows.stride as f32 * kernel), V::splat(columns.stride as f32));
+                let tap_down = V::splat(rows.stride as f32 * kernel);
+                let tap_across = V::splat(columns.stride as f32);
                 let top = (row / rows.input * rows.output + down.start as usize) * output_row + first;
                 let mut offset = row * columns.input * channels + first;
                 for (across, column_tap) in &self.columns.inputs {
@@ -140,7 +141,7 @@ impl<V: Vector> Gradient<V> {
                         (start, first_tap) = (start + output_row, first_tap - tap_down);
                     }
                     // SAFETY: by the caller.
-                    unsafe { sink.store_strip(offset, sums, last) };
+                    unsafe { epilogue.store_strip(offset, sums, last) };
                     offset += channels;
                 }
             },

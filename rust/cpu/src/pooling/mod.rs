@@ -41,7 +41,7 @@ impl Argmax {
         }
     }
 
-    /// Bytes before `spare` may be spoilt beyond the strip, as they are the task's own and yet to be written.
+    /// It may overwrite bytes beyond the strip up to `spare`, as they are the task's own and yet to be written.
     #[inline(always)]
     unsafe fn store<V: Vector, const N: usize>(&self, offset: usize, strip: [V; N], last: usize, spare: usize) {
         let bytes = self.start.0.cast::<u8>().wrapping_add(offset);

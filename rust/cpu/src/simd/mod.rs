@@ -235,7 +235,7 @@ macro_rules! with_constant {
 
 pub(crate) use {for_each_strip, with_constant};
 
-/// Copies elements between places that are apart. For short runs it is much quicker than a call of `memcpy`.
+/// Copies elements between ranges that do not overlap. For short runs it is much quicker than a call of `memcpy`.
 #[inline(always)]
 pub unsafe fn copy<V: Vector>(from: Ptr, to: Ptr, count: usize) {
     // SAFETY: by the caller. The last vector overlaps the one before, and stays within the run.

@@ -40,7 +40,7 @@ operators!(Avx512: BitAnd bitand _mm512_and_ps, BitOr bitor _mm512_or_ps);
 
 const TOWARDS_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
 
-/// A window of 8 on this is a mask.
+/// Any 8 consecutive entries are a load mask.
 static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
 
 impl Vector for Avx2 {
@@ -223,7 +223,8 @@ impl Vector for Avx512 {
             let (mut quads, mut columns) = ([rows[0].0; MAX_LANES], rows);
             for first in [0, 4, 8, 12] {
                 let [a, b, c, d] = [rows[first].0, rows[first + 1].0, rows[first + 2].0, rows[first + 3].0];
-                let (low, high) = ([_mm512_unpacklo_ps(a, b), _mm512_unpacklo_ps(c, d)], [_mm512_unpackhi_ps(a, b), _mm512_unpackhi_ps(c, d)]);
+                let low = [_mm512_unpacklo_ps(a, b), _mm512_unpacklo_ps(c, d)];
+                let high = [_mm512_unpackhi_ps(a, b), _mm512_unpackhi_ps(c, d)];
                 quads[first] = _mm512_shuffle_ps::<0x44>(low[0], low[1]);
                 quads[first + 1] = _mm512_shuffle_ps::<0xEE>(low[0], low[1]);
                 quads[first + 2] = _mm512_shuffle_ps::<0x44>(high[0], high[1]);

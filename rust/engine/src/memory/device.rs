@@ -55,7 +55,7 @@ impl BufferOffset {
 /// A handle from [`DeviceMemory::allocate`] must stand for that many bytes, apart from every other buffer, until it is
 /// freed. A transfer may touch only the host memory that it is given, and only for as long as its method allows.
 pub unsafe trait DeviceMemory: Send + Sync {
-    /// A buffer with unknown contents, in which any multiple of [`ALIGNMENT`](crate::plan::ALIGNMENT) suits the kernels.
+    /// A buffer with unknown contents, aligned to [`ALIGNMENT`](crate::plan::ALIGNMENT).
     fn allocate(&self, bytes: usize) -> Result<BufferHandle>;
 
     /// The buffer's pointer on the device, for code outside Ferrocaffe. Not every device has pointers.
@@ -77,7 +77,7 @@ pub unsafe trait DeviceMemory: Send + Sync {
     /// Both ranges must be valid. Pinned memory may be read after the call, until `finish` or a program returns.
     unsafe fn upload(&self, to: BufferOffset, from: *const u8, bytes: usize) -> Result<()>;
 
-    /// Like [`DeviceMemory::upload`], but it returns when the bytes have arrived, and holds up no later call or program.
+    /// Like [`DeviceMemory::upload`], but it returns when the bytes have arrived, and delays no later call or program.
     ///
     /// # Safety
     /// Both ranges must be valid.

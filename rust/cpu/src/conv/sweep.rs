@@ -1,6 +1,6 @@
 //! Which taps of the filter and which pixels of the source make each pixel of the result.
 //!
-//! The forward pass and the input's gradient are the same loop under this description. Positions are grouped by the
+//! The forward pass and dgrad are the same loop under this description. Positions are grouped by the
 //! taps that reach the source, so no time is spent on padding, nor on the gaps that a stride leaves in a gradient.
 
 use std::ops::Range;
@@ -21,9 +21,9 @@ pub struct Span {
     pub taps: usize,
 }
 
-/// One axis. Going backward, taps are numbered from the end, so that the source position always grows with the tap.
+/// One axis. For dgrad, taps are numbered from the end, so that the source position always grows with the tap.
 #[derive(Clone, Debug)]
-pub struct Line {
+pub struct AxisSweep {
     pub source_size: usize,
     pub result_size: usize,
     /// The distance between the positions of a span, in the result and in the source.
@@ -35,7 +35,7 @@ pub struct Line {
     pub spans: Vec<Span>,
 }
 
-impl Line {
+impl AxisSweep {
     fn forward(axis: Axis) -> Self {
         let mut line = Self {
             source_size: axis.input,
@@ -50,7 +50,7 @@ impl Line {
         line
     }
 
-    fn backward(axis: Axis) -> Self {
+    fn dgrad(axis: Axis) -> Self {
         let common = greatest_common_divisor(axis.stride, axis.dilation);
         let mut line = Self {
             source_size: axis.output,
@@ -109,18 +109,18 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
 
 #[derive(Clone, Debug)]
 pub struct Sweep {
-    pub is_backward: bool,
-    pub rows: Line,
-    pub columns: Line,
+    pub is_dgrad: bool,
+    pub rows: AxisSweep,
+    pub columns: AxisSweep,
 }
 
 impl Sweep {
     pub fn forward(geometry: &Geometry) -> Self {
-        Self { is_backward: false, rows: Line::forward(geometry.rows), columns: Line::forward(geometry.columns) }
+        Self { is_dgrad: false, rows: AxisSweep::forward(geometry.rows), columns: AxisSweep::forward(geometry.columns) }
     }
 
-    pub fn backward(geometry: &Geometry) -> Self {
-        Self { is_backward: true, rows: Line::backward(geometry.rows), columns: Line::backward(geometry.columns) }
+    pub fn dgrad(geometry: &Geometry) -> Self {
+        Self { is_dgrad: true, rows: AxisSweep::dgrad(geometry.rows), columns: AxisSweep::dgrad(geometry.columns) }
     }
 
     /// For rows of the result that are counted through the batch, the source row and the result row of each that

@@ -1,10 +1,10 @@
-//! How direct convolution is cut into tasks.
+//! How direct convolution is partitioned into tasks.
 
 use super::Geometry;
 use super::filter::Filter;
 use super::sweep::Sweep;
+use crate::gemm::CACHED_ELEMENTS;
 use crate::kernel::{Site, tasks_for};
-use crate::product::CACHED_ELEMENTS;
 use crate::simd::Vector;
 
 /// With fewer pixels than this in a task, its borders make poor tiles and its filters are hardly reused.
@@ -18,22 +18,30 @@ const STREAMING_PIXELS: usize = 90;
 const CACHED_BAND: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
-pub struct Cut {
-    /// A task is a group, a block of its panels, and a band of the result's rows.
+pub struct Partition {
     pub blocks: usize,
     pub bands: usize,
     /// Whether neighbouring tasks, which one thread takes, have the same band. Otherwise they have the same block.
     pub keeps_bands: bool,
 }
 
-impl Cut {
-    pub fn new<V: Vector>(site: Site<'_>, filter: &Filter<V>, sweep: &Sweep) -> Self {
-        let (Geometry { batch, groups, .. }, panels, threads) = (filter.geometry, filter.panels, site.threads);
-        let rows = batch * sweep.rows.result_size;
-        let (pixels, tasks) =
-            (rows * sweep.columns.result_size, tasks_for(filter.geometry.cycles::<V>(), threads).div_ceil(groups));
+/// A convolution group, a block of its panels, and a band of the result's rows.
+pub struct Task {
+    pub group: usize,
+    pub block: usize,
+    pub band: usize,
+}
 
-        // A thread then goes on with the pixels that it made in the step before, and which another's cache gives up slowly.
+impl Partition {
+    pub fn new<V: Vector>(site: Site<'_>, filter: &Filter<V>, sweep: &Sweep) -> Self {
+        let Geometry { batch, groups, .. } = filter.geometry;
+        let panels = filter.panels;
+        let threads = site.threads;
+        let rows = batch * sweep.rows.result_size;
+        let pixels = rows * sweep.columns.result_size;
+        let tasks = tasks_for(filter.geometry.cycles::<V>(), threads).div_ceil(groups);
+
+        // A thread then keeps the pixels that it wrote in the step before, which other cores would be slow to read.
         if groups * filter.geometry.taps() == 1
             && pixels >= STREAMING_PIXELS * threads
             && tasks >= threads
@@ -53,13 +61,12 @@ impl Cut {
         Self { blocks, bands: tasks.div_ceil(blocks).min(wanted).min(rows), keeps_bands: false }
     }
 
-    /// A task's group, block and band.
     #[inline(always)]
-    pub fn locate(&self, task: usize) -> [usize; 3] {
+    pub fn locate(&self, task: usize) -> Task {
         let (group, task) = (task / (self.blocks * self.bands), task % (self.blocks * self.bands));
         match self.keeps_bands {
-            true => [group, task % self.blocks, task / self.blocks],
-            false => [group, task / self.bands, task % self.bands],
+            true => Task { group, block: task % self.blocks, band: task / self.blocks },
+            false => Task { group, block: task / self.bands, band: task % self.bands },
         }
     }
 }

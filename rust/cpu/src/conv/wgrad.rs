@@ -1,4 +1,4 @@
-//! The filter's gradient as a product whose rows are channels and taps, and whose depth is the pixels.
+//! Wgrad as a GEMM whose rows are channels and taps, and whose depth is the pixels.
 //!
 //! A task goes through its pixels in chunks that fit the cache. It packs the chunk's output gradient into panels, and
 //! copies the input under it, with its padding, into a patch.
@@ -10,11 +10,11 @@ use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::Axis;
 
 use super::Geometry;
-use super::filter::{Sums, spread};
+use super::filter::{PartialSums, padded_stride};
+use crate::epilogue::Epilogue;
+use crate::gemm::{Gemm, Panels, Prefetcher, ROW_GROUP, Region, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
-use crate::product::{Ahead, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::{self, Vector};
-use crate::sink::Sink;
 use crate::threads::share;
 use crate::transpose::Matrix;
 
@@ -53,7 +53,7 @@ impl PatchAxis {
     }
 }
 
-struct FilterGradient<V> {
+struct Wgrad<V> {
     geometry: Geometry,
     down: PatchAxis,
     across: PatchAxis,
@@ -64,7 +64,7 @@ struct FilterGradient<V> {
     /// The distance between the pixels of a patch.
     pixel: usize,
     filter_blocks: usize,
-    sums: Sums,
+    sums: PartialSums,
     vector: PhantomData<V>,
 }
 
@@ -80,9 +80,9 @@ pub fn compile<V: Vector>(geometry: Geometry, threads: usize) -> Option<Box<dyn 
     let chunk_images = (CHUNK_PIXELS / (rows.output * columns.output)).clamp(1, batch);
     let channel_blocks = channels.div_ceil((BLOCK_ROWS / geometry.taps()).max(2 * LINE));
     let block_channels = channels.div_ceil(channel_blocks).next_multiple_of(8).min(channels);
-    let pixel = spread(block_channels);
+    let pixel = padded_stride(block_channels);
     let filter_blocks = filters.div_ceil(BLOCK_COLUMNS).min(Panels::<V>::new(1, filters).count());
-    let mut kernel = FilterGradient::<V> {
+    let mut kernel = Wgrad::<V> {
         geometry,
         down,
         across,
@@ -91,7 +91,7 @@ pub fn compile<V: Vector>(geometry: Geometry, threads: usize) -> Option<Box<dyn 
         block_channels,
         pixel,
         filter_blocks,
-        sums: Sums::new::<V>(geometry, 1),
+        sums: PartialSums::new::<V>(geometry, 1),
         vector: PhantomData,
     };
     let blocks = groups * channels.div_ceil(block_channels) * filter_blocks;
@@ -99,7 +99,7 @@ pub fn compile<V: Vector>(geometry: Geometry, threads: usize) -> Option<Box<dyn 
     Some(Box::new(kernel))
 }
 
-impl<V: Vector> FilterGradient<V> {
+impl<V: Vector> Wgrad<V> {
     #[inline(always)]
     fn chunks(&self) -> usize {
         self.geometry.batch.div_ceil(self.chunk_images) * self.geometry.rows.output.div_ceil(self.chunk_rows)
@@ -144,7 +144,7 @@ impl<V: Vector> FilterGradient<V> {
         let all_panels = Panels::<V>::new(1, filters);
         let own_filters = all_panels.columns_of(share(all_panels.count(), self.filter_blocks, filter_block));
         let sums = call.shared + self.sums.offset(split, group);
-        let sink = Sink::plain(sums + first_channel * self.geometry.taps() * self.sums.row + own_filters.start);
+        let epilogue = Epilogue::plain(sums + first_channel * self.geometry.taps() * self.sums.row + own_filters.start);
         let [panel_elements, patch_elements, _] = self.parts();
         let (patch, runs) = (scratch + panel_elements, scratch + panel_elements + patch_elements);
 
@@ -164,26 +164,26 @@ impl<V: Vector> FilterGradient<V> {
                 );
                 let input = call.inputs[0] + group * channels + own_channels.start;
                 self.copy_patch(input, own_channels.len(), images.clone(), band.clone(), patch);
-                let product = Product {
+                let gemm = Gemm {
                     left: patch,
                     step: self.across.stride * self.pixel,
                     runs: self.runs(images.len(), band.len(), runs),
                     right: scratch,
                     panels,
                     chosen: 0..panels.count(),
-                    sink: sink.for_part(chunk == chunks.start, true),
+                    epilogue: epilogue.for_partial_sum(chunk == chunks.start, true),
                 };
-                let mut ahead = Ahead::NOTHING;
+                let mut prefetcher = Prefetcher::IDLE;
                 if chunk + 1 < chunks.end {
                     self.fetch_chunk(
-                        &mut ahead,
+                        &mut prefetcher,
                         chunk + 1,
                         [input, start + panels.depth * groups * filters],
                         [own_channels.len(), own_filters.len()],
                     );
-                    ahead.during::<V>(panels.elements() * own_channels.len() * self.geometry.taps());
+                    prefetcher.pace_over::<V>(panels.elements() * own_channels.len() * self.geometry.taps());
                 }
-                self.multiply_taps(&product, own_channels.len(), &mut ahead);
+                self.multiply_taps(&gemm, own_channels.len(), &mut prefetcher);
             }
         }
         // SAFETY: the block is the task's own.
@@ -191,20 +191,26 @@ impl<V: Vector> FilterGradient<V> {
     }
 
     /// `input` is the task's first channel in the first image, and `gradient` its first filter in this chunk.
-    fn fetch_chunk(&self, ahead: &mut Ahead, chunk: usize, [input, gradient]: [Ptr; 2], lengths: [usize; 2]) {
+    fn fetch_chunk(
+        &self,
+        prefetcher: &mut Prefetcher,
+        chunk: usize,
+        [input, gradient]: [Ptr; 2],
+        [own_channels, own_filters]: [usize; 2],
+    ) {
         let Geometry { groups, channels, filters, rows, columns, .. } = self.geometry;
         let (images, band) = self.chunk(chunk);
         let pixels = images.len() * band.len() * columns.output;
-        ahead.add(Region { start: gradient, rows: pixels, stride: groups * filters, length: lengths[1] });
+        prefetcher.add(Region { start: gradient, rows: pixels, stride: groups * filters, length: own_filters });
         if self.down.spacing == 1 {
-            let (first, stride) =
-                (images.start * rows.input + (band.start * rows.stride).saturating_sub(rows.pad), groups * channels);
+            let first = images.start * rows.input + (band.start * rows.stride).saturating_sub(rows.pad);
+            let stride = groups * channels;
             let pixels = images.len() * self.down.size(band.len()).min(rows.input) * columns.input;
-            ahead.add(Region {
+            prefetcher.add(Region {
                 start: input + first * columns.input * stride,
                 rows: pixels,
                 stride,
-                length: lengths[0],
+                length: own_channels,
             });
         }
     }
@@ -263,7 +269,7 @@ impl<V: Vector> FilterGradient<V> {
 
     /// The rows go by tap and then by channel, so that those of a tile share cache lines.
     #[inline(always)]
-    unsafe fn multiply_taps(&self, product: &Product<'_, V>, channels: usize, ahead: &mut Ahead) {
+    unsafe fn multiply_taps(&self, gemm: &Gemm<'_, V>, channels: usize, prefetcher: &mut Prefetcher) {
         let Geometry { rows, columns, .. } = self.geometry;
         let (mut group, mut count) = ([Row::default(); ROW_GROUP], 0);
         let (taps, sums_row) = (self.geometry.taps(), self.sums.row);
@@ -275,24 +281,24 @@ impl<V: Vector> FilterGradient<V> {
                 count += 1;
                 if count == ROW_GROUP {
                     // SAFETY: by the caller.
-                    unsafe { product.multiply(&group, ahead) };
+                    unsafe { gemm.multiply(&group, prefetcher) };
                     count = 0;
                 }
             }
         }
         // SAFETY: by the caller.
-        unsafe { product.multiply(&group[..count], ahead) };
+        unsafe { gemm.multiply(&group[..count], prefetcher) };
     }
 }
 
-impl<V: Vector> Kernel for FilterGradient<V> {
+impl<V: Vector> Kernel for Wgrad<V> {
     fn scratch(&self) -> Scratch {
         Scratch { shared: self.sums.elements(), per_thread: self.parts().iter().sum() }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let Geometry { groups, channels, .. } = self.geometry;
-        call.each_task::<V>(
+        call.parallel_for::<V>(
             self.sums.splits * groups * channels.div_ceil(self.block_channels) * self.filter_blocks,
             #[inline(always)]
             // SAFETY: by the caller; each task has its own block of the sums.

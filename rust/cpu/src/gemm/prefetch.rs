@@ -1,18 +1,18 @@
-//! Fetches the memory of the next piece of work while the present one computes.
+//! Software prefetch of the next block, spread over the arithmetic of the present one.
 //!
-//! A product alternates between reading operands from memory and long stretches of arithmetic on what the cache holds.
-//! The processor does not look far enough ahead to overlap the two.
+//! A GEMM alternates between reading operands from memory and long stretches of arithmetic on what the cache holds.
+//! The hardware prefetcher does not look far enough ahead to overlap the two.
 
+use crate::epilogue::Epilogue;
 use crate::kernel::{LINE, Ptr};
 use crate::simd::Vector;
-use crate::sink::Sink;
 
 const MAX_REGIONS: usize = 4;
 
 /// The rate counts cache lines for so many steps of a tile.
 const RATE_STEPS: usize = 256;
 
-/// The lines that are asked for at once. Many more would fill the queue of cache misses, and stall the arithmetic.
+/// The lines that are prefetched at once. Many more would fill the queue of cache misses, and stall the arithmetic.
 const BURST: usize = 8;
 const LONGEST_INTERVAL: usize = 64;
 
@@ -25,7 +25,7 @@ pub struct Region {
     pub length: usize,
 }
 
-pub struct Ahead {
+pub struct Prefetcher {
     /// The last is fetched first.
     regions: [Region; MAX_REGIONS],
     count: usize,
@@ -38,8 +38,8 @@ pub struct Ahead {
     pub interval: usize,
 }
 
-impl Ahead {
-    pub const NOTHING: Self = Self {
+impl Prefetcher {
+    pub const IDLE: Self = Self {
         regions: [Region { start: Ptr::NULL, rows: 0, stride: 0, length: 0 }; MAX_REGIONS],
         count: 0,
         at: Ptr::NULL,
@@ -61,18 +61,18 @@ impl Ahead {
         }
     }
 
-    /// Adds what a store to these rows of a sink touches.
+    /// Adds the memory that the epilogue touches for these rows.
     #[inline(always)]
-    pub fn add_sink(&mut self, sink: &Sink, rows: usize, stride: usize, length: usize) {
-        let addend = sink.addend.filter(|&addend| addend != sink.output);
-        for start in [Some(sink.output), addend, sink.gate].into_iter().flatten() {
+    pub fn add_epilogue(&mut self, epilogue: &Epilogue, rows: usize, stride: usize, length: usize) {
+        let addend = epilogue.addend.filter(|&addend| addend != epilogue.output);
+        for start in [Some(epilogue.output), addend, epilogue.gate].into_iter().flatten() {
             self.add(Region { start, rows, stride, length });
         }
     }
 
-    /// Spreads the fetches over a product of so many multiply-adds.
+    /// Spreads the fetches over a GEMM of so many multiply-adds.
     #[inline(always)]
-    pub fn during<V: Vector>(&mut self, multiply_adds: usize) {
+    pub fn pace_over<V: Vector>(&mut self, multiply_adds: usize) {
         let per_step = V::REGISTERS / 4 * 3 * V::LANES;
         self.rate = (self.lines * RATE_STEPS * per_step / multiply_adds.max(1) + 1).min(RATE_STEPS);
         if self.lines > 0 {

@@ -1,9 +1,9 @@
-//! The tiles of a batch of images, and the way from their pixels to the points.
+//! The tiles of a batch of images, and their input transforms.
 
 use std::ops::Range;
 
 use super::TILE;
-use super::transforms::{both_axes, evaluate, spread_input};
+use super::transforms::{both_axes, evaluate, input_transform};
 use crate::kernel::{Ptr, pieces};
 use crate::simd::Vector;
 
@@ -99,20 +99,20 @@ impl Images {
     }
 
     /// Transforms the input under some tiles. Each row of the planes is filled up to whole vectors.
-    pub unsafe fn spread<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
+    pub unsafe fn transform_input<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
         // SAFETY: by the caller.
         unsafe {
             self.transform::<V, A, A>(
                 source,
                 to,
                 #[inline(always)]
-                |line| spread_input(line),
+                |line| input_transform(line),
             )
         }
     }
 
-    /// As [`Images::spread`], for the gradient of the tiles themselves.
-    pub unsafe fn spread_gradient<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
+    /// As [`Images::transform_input`], for the gradient of the tiles themselves.
+    pub unsafe fn transform_gradient<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
         // SAFETY: by the caller.
         unsafe {
             self.transform::<V, TILE, A>(

@@ -1,4 +1,4 @@
-//! The packed form of a product's right operand.
+//! The packed form of a GEMM's right operand.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -14,6 +14,14 @@ pub struct Panels<V> {
     pub depth: usize,
     pub columns: usize,
     vector: PhantomData<V>,
+}
+
+pub struct Panel {
+    pub columns: Range<usize>,
+    /// Its offset in the packed matrix.
+    pub start: usize,
+    /// Its row stride: the columns, padded to whole vectors.
+    pub width: usize,
 }
 
 impl<V: Vector> Panels<V> {
@@ -32,14 +40,14 @@ impl<V: Vector> Panels<V> {
 
     #[inline(always)]
     pub fn count(&self) -> usize {
-        // A tile of one vector is slow. With 16 registers there is one of three, which takes the odd vector along.
+        // A tile of one vector is slow. With 16 registers there is one of three, which absorbs the odd vector.
         let taken_along = if V::REGISTERS == 16 { V::LANES } else { 0 };
         self.columns.saturating_sub(taken_along).div_ceil(Self::WIDTH).max(1)
     }
 
     /// The distance between the rows of the widest panel.
     pub fn widest(&self) -> usize {
-        self.panel(0).2.max(self.panel(self.count() - 1).2)
+        self.panel(0).width.max(self.panel(self.count() - 1).width)
     }
 
     /// The columns of some panels.
@@ -48,11 +56,10 @@ impl<V: Vector> Panels<V> {
         panels.start * Self::WIDTH..if panels.end == self.count() { self.columns } else { panels.end * Self::WIDTH }
     }
 
-    /// The columns of a panel, where it starts, and the distance between its rows.
     #[inline(always)]
-    pub fn panel(&self, index: usize) -> (Range<usize>, usize, usize) {
+    pub fn panel(&self, index: usize) -> Panel {
         let columns = self.columns_of(index..index + 1);
-        (columns.clone(), columns.start * self.depth, columns.len().next_multiple_of(V::LANES))
+        Panel { start: columns.start * self.depth, width: columns.len().next_multiple_of(V::LANES), columns }
     }
 
     /// Packs some rows, of which `from` has the first, for some panels.
@@ -61,7 +68,7 @@ impl<V: Vector> Panels<V> {
         // A few rows at a time: the source is read along its rows, and the panels are written in whole lines.
         for group in pieces(rows.clone(), 8) {
             for index in panels.clone() {
-                let (columns, start, width) = self.panel(index);
+                let Panel { columns, start, width } = self.panel(index);
                 for row in group.clone() {
                     let source = from.start + (row - rows.start) * from.stride + columns.start;
                     let to = packed + start + row * width;
@@ -87,13 +94,14 @@ impl<V: Vector> Panels<V> {
     #[inline(always)]
     pub unsafe fn pack_columns(
         &self,
-        (from, factors): (Matrix, Option<Ptr>),
+        from: Matrix,
+        factors: Option<Ptr>,
         count: usize,
         mut rows: impl Iterator<Item = usize>,
         index: usize,
         packed: Ptr,
     ) {
-        let (columns, start, width) = self.panel(index);
+        let Panel { columns, start, width } = self.panel(index);
         for piece in pieces(0..count, V::LANES) {
             let mut places = [Ptr::NULL; MAX_LANES];
             for place in &mut places[..piece.len()] {

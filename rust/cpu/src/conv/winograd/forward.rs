@@ -1,4 +1,4 @@
-//! The forward pass, and the input's gradient, which is a forward pass with the filter turned round.
+//! The forward pass, and dgrad, which is a forward pass with the filter flipped.
 //!
 //! Of the transformed filter and the transformed tiles, the smaller is made first and shared. The other is made by the
 //! task that uses it, and stays in its cache.
@@ -10,13 +10,13 @@ use ferrocaffe_engine::ir::Op;
 
 use super::TILE;
 use super::tiles::{Images, Planes, Source, Tiles};
-use super::transforms::{both_axes, collect, evaluate, weigh};
-use crate::convolution::Geometry;
-use crate::convolution::filter::Filter;
+use super::transforms::{both_axes, evaluate, output_transform, weigh};
+use crate::conv::Geometry;
+use crate::conv::filter::Filter;
+use crate::epilogue::Epilogue;
+use crate::gemm::{Gemm, Panels, Prefetcher, ROW_GROUP, Region, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces};
-use crate::product::{Ahead, Panels, Product, ROW_GROUP, Region, Row, Run};
 use crate::simd::Vector;
-use crate::sink::Sink;
 use crate::threads::share;
 
 /// The tiles that are multiplied at once by a large filter, and the most that are, so as to leave no tiny last block.
@@ -35,14 +35,15 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     let Geometry { batch, groups, rows, columns, .. } = geometry;
     let filter = Filter::<V>::new(geometry, !matches!(site.node.op, Op::Convolve(_)));
     let (inputs, outputs) = ([rows.input, columns.input], [rows.output, columns.output]);
-    let (sources, results, pad) = match filter.is_backward {
+    let (sources, results, pad) = match filter.is_dgrad {
         false => (inputs, outputs, [rows.pad, columns.pad]),
         true => (outputs, inputs, [R - 1 - rows.pad, R - 1 - columns.pad]),
     };
     let images = |[height, width]: [usize; 2], channels, pad| Images { height, width, pixel: groups * channels, pad };
-    let (sources, results) = (images(sources, filter.sources, pad), images(results, filter.panels.columns, [0; 2]));
+    let sources = images(sources, filter.sources, pad);
+    let results = images(results, filter.panels.columns, [0; 2]);
     let tiles = Tiles::new(batch, &results);
-    // The odd row keeps the points of a channel out of each other's way in the cache.
+    // An odd row count avoids cache set conflicts between the points of a channel.
     let panels = Panels::<V>::new(A * A * (filter.sources | 1), filter.panels.columns);
     let too_few_blocks = tiles.count < ROW_GROUP * site.threads && panels.count() > 1;
     let shares_tiles = tiles.count <= panels.columns.min(2 * LARGE_BLOCK) || too_few_blocks;
@@ -60,13 +61,13 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     } else {
         1
     };
-    // A transformed filter is several times as large. For few tiles, fetching it is slower than making it again.
+    // A transformed filter is several times as large. For few tiles, fetching it is slower than transforming it again.
     let has_idle_threads = groups * panels.count() < site.threads;
-    let is_better_made = blocks == 1
+    let is_better_recomputed = blocks == 1
         && (tiles.count <= ROW_GROUP && panels.elements() > CACHED_TILES || 2 * groups * panels.count() < site.threads)
-        && !filter.is_backward
-        && site.has_filter_at_hand();
-    let is_packed = !shares_tiles || has_idle_threads && blocks > 1 || site.is_stable(1) && !is_better_made;
+        && !filter.is_dgrad
+        && site.has_stored_filter();
+    let is_packed = !shares_tiles || has_idle_threads && blocks > 1 || site.is_stable(1) && !is_better_recomputed;
     let width = (groups * panels.columns / site.threads).max(1).next_multiple_of(V::LANES);
     let narrow = (!is_packed && has_idle_threads && width < Panels::<V>::WIDTH).then_some(width);
     let panel = panels.depth * narrow.unwrap_or(Panels::<V>::WIDTH);
@@ -121,12 +122,12 @@ impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
     }
 
     fn takes_factors(&self) -> bool {
-        !self.is_packed && !self.filter.is_backward
+        !self.is_packed && !self.filter.is_dgrad
     }
 
     unsafe fn pack(&self, call: &Call<'_>, packed: Ptr) {
         let count = self.panels.count();
-        call.each_part::<V>(self.filter.geometry.groups * count, self.panels.depth * 8, |part, scratch| {
+        call.parallel_ranges::<V>(self.filter.geometry.groups * count, self.panels.depth * 8, |part, scratch| {
             for (group, index) in part.map(|index| (index / count, index % count)) {
                 // SAFETY: by the caller; the panel is the task's own.
                 unsafe {
@@ -134,7 +135,7 @@ impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
                     self.transform_filter(
                         call,
                         group,
-                        [self.panels.panel(index).0, 0..self.filter.sources],
+                        [self.panels.panel(index).columns, 0..self.filter.sources],
                         scratch,
                         to,
                     );
@@ -189,11 +190,11 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
     }
 
     fn panel_in(&self, packed: Ptr, group: usize, index: usize) -> Ptr {
-        packed + group * self.panels.elements() + self.panels.panel(index).1
+        packed + group * self.panels.elements() + self.panels.panel(index).start
     }
 
     unsafe fn by_tiles(&self, call: &Call<'_>, packed: Ptr) {
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             self.filter.geometry.groups * self.blocks(),
             self.block * self.panels.elements() / 8,
             |part, scratch| {
@@ -218,12 +219,12 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         let count = self.narrow.map_or(self.panels.count(), |width| self.panels.columns.div_ceil(width));
         let columns = |index: usize| match self.narrow {
             Some(width) => index * width..self.panels.columns.min((index + 1) * width),
-            None => self.panels.panel(index).0,
+            None => self.panels.panel(index).columns,
         };
         let planes = |group: usize, block: usize| {
             self.planes(call.shared + (group * self.blocks() + block) * self.block_elements(), sources)
         };
-        call.each_part::<V>(self.tiles.count, groups * A * A * sources / 2, |part, scratch| {
+        call.parallel_ranges::<V>(self.tiles.count, groups * A * A * sources / 2, |part, scratch| {
             for block in part.start / self.block..part.end.div_ceil(self.block) {
                 let all = self.block_tiles(block);
                 let own = all.start.max(part.start)..all.end.min(part.end);
@@ -236,41 +237,47 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         });
         // A task that makes its panel uses it for all blocks.
         let splits = if packed.is_some() { self.blocks() } else { 1 };
-        call.each_part::<V>(groups * count * splits, self.tiles.count * self.panels.depth / splits, |part, scratch| {
-            for task in part {
-                let (group, index, split) = (task / splits / count, task / splits % count, task % splits);
-                let own = scratch + self.temporary();
-                let panel = packed.map_or(own, |packed| self.panel_in(packed, group, index));
-                // There are several slices only if there is one block.
-                for slice in pieces(0..sources, self.slice) {
-                    // SAFETY: by the caller; the panel's channels of these blocks are the task's own.
-                    unsafe {
-                        if packed.is_none() {
-                            self.transform_filter(
-                                call,
-                                group,
-                                [columns(index), slice.clone()],
-                                own + self.slice_elements(),
-                                own,
-                            );
-                        }
-                        let (next, rest) = if slice.end < sources { (index, slice.end) } else { (index + 1, 0) };
-                        let next = (packed.is_none() && next < count).then(|| {
-                            self.filter.region(
-                                call.inputs[1],
-                                group,
-                                [columns(next), rest..sources.min(rest + self.slice)],
-                            )
-                        });
-                        for block in share(self.blocks(), splits, split) {
-                            let places = [planes(group, block).start, panel, scratch];
-                            let next = next.filter(|_| block + 1 == self.blocks());
-                            self.multiply(call, [group, block], [columns(index), slice.clone()], places, next);
+        call.parallel_ranges::<V>(
+            groups * count * splits,
+            self.tiles.count * self.panels.depth / splits,
+            |part, scratch| {
+                for task in part {
+                    let group = task / splits / count;
+                    let index = task / splits % count;
+                    let split = task % splits;
+                    let own = scratch + self.temporary();
+                    let panel = packed.map_or(own, |packed| self.panel_in(packed, group, index));
+                    // There are several slices only if there is one block.
+                    for slice in pieces(0..sources, self.slice) {
+                        // SAFETY: by the caller; the panel's channels of these blocks are the task's own.
+                        unsafe {
+                            if packed.is_none() {
+                                self.transform_filter(
+                                    call,
+                                    group,
+                                    [columns(index), slice.clone()],
+                                    own + self.slice_elements(),
+                                    own,
+                                );
+                            }
+                            let (next, rest) = if slice.end < sources { (index, slice.end) } else { (index + 1, 0) };
+                            let next = (packed.is_none() && next < count).then(|| {
+                                self.filter.region(
+                                    call.inputs[1],
+                                    group,
+                                    [columns(next), rest..sources.min(rest + self.slice)],
+                                )
+                            });
+                            for block in share(self.blocks(), splits, split) {
+                                let places = [planes(group, block).start, panel, scratch];
+                                let next = next.filter(|_| block + 1 == self.blocks());
+                                self.multiply(call, [group, block], [columns(index), slice.clone()], places, next);
+                            }
                         }
                     }
                 }
-            }
-        });
+            },
+        );
     }
 
     unsafe fn transform_tiles(&self, call: &Call<'_>, group: usize, range: Range<usize>, zeros: Ptr, to: Planes) {
@@ -279,13 +286,14 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         // SAFETY: by the caller.
         unsafe {
             zeros.0.write_bytes(0, channels);
-            self.sources.spread::<V, A>(&source, to);
+            self.sources.transform_input::<V, A>(&source, to);
         }
     }
 
     /// Makes a panel for some result and source channels, by way of `taps`.
     unsafe fn transform_filter(&self, call: &Call<'_>, group: usize, part: [Range<usize>; 2], taps: Ptr, to: Ptr) {
-        let (sources, width) = (part[1].len(), part[0].len().next_multiple_of(V::LANES));
+        let [results, sources] = &part;
+        let (sources, width) = (sources.len(), results.len().next_multiple_of(V::LANES));
         V::enter(
             #[inline(always)]
             // SAFETY: the caller vouches for room for the slice, before and after its transform.
@@ -316,53 +324,63 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         next: Option<Region>,
     ) {
         let (range, sources) = (self.block_tiles(block), slice.len());
-        let (tiles, products) = (self.planes(tiles, self.filter.sources), self.planes(scratch, columns.len()));
+        let tiles = self.planes(tiles, self.filter.sources);
+        let products = self.planes(scratch, columns.len());
         let panels = Panels::<V>::new(A * A * (sources | 1), products.row);
         let rows: [Row; MAX_BLOCK] =
             std::array::from_fn(|tile| Row { left: tile * tiles.row, output: tile * products.row });
-        let (mut ahead, multiply_adds) = (Ahead::NOTHING, range.len() * sources * products.row);
-        next.into_iter().for_each(|region| ahead.add(region));
-        ahead.during::<V>(A * A * multiply_adds);
+        let (mut prefetcher, multiply_adds) = (Prefetcher::IDLE, range.len() * sources * products.row);
+        next.into_iter().for_each(|region| prefetcher.add(region));
+        prefetcher.pace_over::<V>(A * A * multiply_adds);
         for point in 0..A * A {
-            let product = Product {
+            let gemm = Gemm {
                 left: tiles.start + point * tiles.plane + slice.start,
                 step: 1,
                 runs: &[Run { left: 0, right: point * (sources | 1), length: sources }],
                 right: filter,
                 panels,
                 chosen: 0..panels.count(),
-                sink: Sink::plain(products.start + point * products.plane).for_part(slice.start == 0, true),
+                epilogue: Epilogue::plain(products.start + point * products.plane)
+                    .for_partial_sum(slice.start == 0, true),
             };
             if sources == self.filter.sources && A * A * tiles.plane > CACHED_TILES {
-                let width = panels.panel(0).2;
+                let width = panels.panel(0).width;
                 let start = filter + (point + 1) * (sources | 1) * width;
-                ahead = Ahead::NOTHING;
-                ahead.add(Region {
+                prefetcher = Prefetcher::IDLE;
+                prefetcher.add(Region {
                     start,
                     rows: panels.count(),
                     stride: panels.depth * width,
                     length: sources * width,
                 });
-                ahead.add(Region {
-                    start: product.left + tiles.plane,
+                prefetcher.add(Region {
+                    start: gemm.left + tiles.plane,
                     rows: range.len(),
                     stride: tiles.row,
                     length: sources,
                 });
-                ahead.during::<V>(multiply_adds);
+                prefetcher.pace_over::<V>(multiply_adds);
             }
             // SAFETY: the planes have a row for each tile of a block.
-            unsafe { product.multiply(&rows[..range.len()], &mut ahead) };
+            unsafe { gemm.multiply(&rows[..range.len()], &mut prefetcher) };
         }
         if slice.end == self.filter.sources {
             let first = group * self.panels.columns + columns.start;
-            let (sink, factors) = (call.sink.at_channel(first), call.factors.map(|factors| factors + first));
+            let epilogue = call.epilogue.at_channel(first);
+            let factors = call.factors.map(|factors| factors + first);
             // SAFETY: by the caller.
-            unsafe { self.store(products, range, columns.len(), sink, factors) };
+            unsafe { self.store(products, range, columns.len(), epilogue, factors) };
         }
     }
 
-    unsafe fn store(&self, products: Planes, range: Range<usize>, channels: usize, sink: Sink, factors: Option<Ptr>) {
+    unsafe fn store(
+        &self,
+        products: Planes,
+        range: Range<usize>,
+        channels: usize,
+        epilogue: Epilogue,
+        factors: Option<Ptr>,
+    ) {
         let results = self.results;
         V::enter(
             #[inline(always)]
@@ -371,7 +389,7 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                     let (height, width) = (results.height - tile.top, results.width - tile.left);
                     for channels in pieces(0..channels, V::LANES) {
                         let first = products.start + index * products.row + channels.start;
-                        let sink = sink.at_channel(channels.start);
+                        let epilogue = epilogue.at_channel(channels.start);
                         // SAFETY: the caller vouches for the products, and only pixels inside the image are stored.
                         unsafe {
                             let factor = match factors {
@@ -381,10 +399,10 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                             both_axes!(
                                 A => TILE,
                                 |y, x| V::load(first + (y * A + x) * products.plane),
-                                |line| collect(line),
+                                |line| output_transform(line),
                                 |y, row| if y < height {
                                     let start = results.offset(tile.image, tile.top + y, tile.left);
-                                    store_row(&sink, start, results.pixel, (row, factor), width, channels.len());
+                                    store_row(&epilogue, start, results.pixel, row, factor, width, channels.len());
                                 }
                             );
                         }
@@ -395,13 +413,14 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
     }
 }
 
-/// Stores the first `width` pixels of a row, times a factor. Those beyond become repeats of the last, which a sink allows.
+/// Stores the first `width` pixels of a row, times a factor. The rest repeat the last, as the epilogue allows.
 #[inline(always)]
 unsafe fn store_row<V: Vector>(
-    sink: &Sink,
+    epilogue: &Epilogue,
     start: usize,
     pixel: usize,
-    (mut row, factor): ([V; TILE], V),
+    mut row: [V; TILE],
+    factor: V,
     width: usize,
     count: usize,
 ) {
@@ -414,5 +433,5 @@ unsafe fn store_row<V: Vector>(
             if x < width { (start + x * pixel, [row[x]]) } else { (offsets[x - 1], strips[x - 1]) };
     }
     // SAFETY: by the caller.
-    unsafe { sink.store_rows(offsets, strips, count) };
+    unsafe { epilogue.store_rows(offsets, strips, count) };
 }

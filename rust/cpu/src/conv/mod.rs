@@ -1,23 +1,23 @@
-//! Convolution of channels-last images, and its gradients.
+//! Convolution of channels-last images, and its gradients: dgrad for the input, wgrad for the filter.
 
-mod cut;
 mod depthwise;
+mod depthwise_3x3;
 mod direct;
 mod few_pixels;
 mod filter;
-mod filter_gradient;
-mod sliding;
+mod im2col;
+mod partition;
 mod sparse;
 mod sweep;
-mod unfolded;
+mod wgrad;
 mod winograd;
 
 use ferrocaffe_engine::ir::{Axis, Convolution, Op};
 
 use crate::kernel::{Kernel, Site};
 use crate::simd::Vector;
+pub use im2col::rearrange;
 use sweep::Sweep;
-pub use unfolded::rearrange;
 
 /// A convolution with two spatial axes.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,7 @@ pub fn goes_by_rows(convolution: &Convolution) -> bool {
 /// The kernel for a convolution or one of its gradients, if there is one for its geometry.
 pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     let convolution = site.node.op.convolution()?;
-    let Some(geometry) = Geometry::new(convolution) else { return Some(unfolded::convolve::<V>(site, convolution)) };
+    let Some(geometry) = Geometry::new(convolution) else { return Some(im2col::convolve::<V>(site, convolution)) };
     if let Some(kernel) = winograd::compile::<V>(site, geometry) {
         return Some(kernel);
     }
@@ -75,9 +75,9 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
             return Some(few_pixels::compile::<V>(geometry));
         }
         Op::Convolve(_) => Sweep::forward(&geometry),
-        Op::ConvolveInputGradient(_) => Sweep::backward(&geometry),
-        _ if geometry.is_depthwise() => return Some(depthwise::filter_gradient::<V>(geometry, site.threads)),
-        _ => return filter_gradient::compile::<V>(geometry, site.threads),
+        Op::ConvolveInputGradient(_) => Sweep::dgrad(&geometry),
+        _ if geometry.is_depthwise() => return Some(depthwise::wgrad::<V>(geometry, site.threads)),
+        _ => return wgrad::compile::<V>(geometry, site.threads),
     };
     Some(match geometry.is_depthwise() {
         true => depthwise::compile::<V>(geometry, sweep),

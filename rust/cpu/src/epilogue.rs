@@ -1,14 +1,14 @@
-//! The way from a kernel's registers to its output, through the epilogue.
+//! Stores results from registers, fused with the bias, the addend, ReLU and the gate.
 
 use crate::kernel::Ptr;
 use crate::simd::{Vector, load_strip, store_strip};
 
-/// An output and its epilogue.
+/// An output, and what is applied to each value on its way there.
 ///
 /// A store is safe if the output has the elements and they are the task's own, and if the bias has as many elements as
 /// are stored in a row.
 #[derive(Clone, Copy, Debug)]
-pub struct Sink {
+pub struct Epilogue {
     pub output: Ptr,
     pub bias: Option<Ptr>,
     pub addend: Option<Ptr>,
@@ -16,7 +16,7 @@ pub struct Sink {
     pub gate: Option<Ptr>,
 }
 
-impl Sink {
+impl Epilogue {
     #[inline(always)]
     pub fn plain(output: Ptr) -> Self {
         Self { output, bias: None, addend: None, relu: false, gate: None }
@@ -27,23 +27,23 @@ impl Sink {
         self.bias.is_none() && self.addend.is_none() && !self.relu && self.gate.is_none()
     }
 
-    /// The same sink, seen from a later element of the same channel.
+    /// Advanced to a later element of the same channel.
     #[inline(always)]
     pub fn at(&self, offset: usize) -> Self {
         let moved = |place: Ptr| place + offset;
         Self { output: moved(self.output), addend: self.addend.map(moved), gate: self.gate.map(moved), ..*self }
     }
 
-    /// The same sink, seen from a later channel of the same pixel.
+    /// Advanced to a later channel of the same pixel.
     #[inline(always)]
     pub fn at_channel(&self, channel: usize) -> Self {
         Self { bias: self.bias.map(|bias| bias + channel), ..self.at(channel) }
     }
 
-    /// The sink for one part of a sum that is gathered in the output. The addend may be the output's own memory, so it
-    /// goes in with the first part.
+    /// For one part of a sum that accumulates in the output. The addend may alias the output, so it is added with the
+    /// first part.
     #[inline(always)]
-    pub fn for_part(&self, is_first: bool, is_last: bool) -> Self {
+    pub fn for_partial_sum(&self, is_first: bool, is_last: bool) -> Self {
         Self {
             output: self.output,
             bias: self.bias.filter(|_| is_first),

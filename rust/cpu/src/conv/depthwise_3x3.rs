@@ -1,37 +1,37 @@
-//! Depthwise convolution with a 3x3 window. It slides along a few rows, so an element of the source is loaded about once.
+//! Depthwise convolution with a 3x3 window. It slides along a few rows, so a source element is loaded about once.
 
 use std::ops::Range;
 
 use ferrocaffe_engine::ir::Axis;
 
 use super::Geometry;
+use crate::epilogue::Epilogue;
 use crate::kernel::{LINE, Ptr, pieces};
 use crate::simd::{self, Vector, load_strip, with_constant};
-use crate::sink::Sink;
 
 const SIDE: usize = 3;
 
 /// The most rows of the source under the rows that are computed together.
 const MAX_SOURCE_ROWS: usize = 7;
 
-/// How far the next rows of the source and of the result have been fetched, if they are. The processor does not foresee
-/// a walk that takes one vector from each pixel.
-type Ahead = Option<[Ptr; 2]>;
+/// How far the next rows of the source and of the result have been prefetched, if they are. The hardware prefetcher
+/// misses a walk that takes one vector from each pixel.
+type Prefetched = Option<[Ptr; 2]>;
 
 #[derive(Clone, Copy)]
-pub struct Sliding {
+pub struct Depthwise3x3 {
     channels: usize,
     rows: Axis,
     columns: Axis,
-    /// An input's gradient is a forward pass with the filter turned round.
-    is_turned: bool,
+    /// Dgrad is a forward pass with the filter flipped.
+    is_flipped: bool,
 }
 
-impl Sliding {
+impl Depthwise3x3 {
     /// `None` for any other window.
-    pub fn new(geometry: &Geometry, is_backward: bool) -> Option<Self> {
+    pub fn new(geometry: &Geometry, is_dgrad: bool) -> Option<Self> {
         let (channels, stride) = (geometry.groups, geometry.rows.stride);
-        let seen_forward = |axis: Axis| match is_backward {
+        let seen_forward = |axis: Axis| match is_dgrad {
             _ if (axis.kernel, axis.dilation, axis.stride) != (SIDE, 1, stride) || axis.pad >= SIDE => None,
             false => (stride <= 2).then_some(axis),
             true => (stride == 1).then_some(Axis {
@@ -45,7 +45,7 @@ impl Sliding {
             channels,
             rows: seen_forward(geometry.rows)?,
             columns: seen_forward(geometry.columns)?,
-            is_turned: is_backward,
+            is_flipped: is_dgrad,
         })
     }
 
@@ -54,20 +54,22 @@ impl Sliding {
         self.columns.input * self.channels
     }
 
-    /// Computes rows of the result, which are counted through the batch. `fetches` is for images beyond the cache.
+    /// Computes rows of the result, which are counted through the batch. `prefetches` is for images beyond the cache.
     ///
     /// # Safety
-    /// The filter must be taps x channels, the scratch have room for a row of the source, and the sink have the rows.
+    /// The filter must be taps x channels, the scratch have room for a row of the source, and the output have the rows.
     #[inline(always)]
     pub unsafe fn rows<V: Vector>(
         &self,
         [source, filter, zeros]: [Ptr; 3],
         rows: Range<usize>,
-        sink: Sink,
-        fetches: bool,
+        epilogue: Epilogue,
+        prefetches: bool,
     ) {
         let Axis { input: height, output, stride, pad, .. } = self.rows;
-        let (most, mut has_zeros, mut row) = (if V::REGISTERS < 32 { 2 } else { 5 - stride }, false, rows.start);
+        let most = if V::REGISTERS < 32 { 2 } else { 5 - stride };
+        let mut has_zeros = false;
+        let mut row = rows.start;
         while row < rows.end {
             let (image, top) = (row / output, row % output);
             let left = (rows.end - row).min(output - top);
@@ -82,19 +84,24 @@ impl Sliding {
                     unsafe { simd::fill::<V>(zeros, self.source_row(), 0.0) };
                 }
             }
-            let sink = sink.at(row * self.columns.output * self.channels);
+            let epilogue = epilogue.at(row * self.columns.output * self.channels);
             let next_source = source
                 + (image * height + (top + count) * stride + SIDE - stride)
                     .wrapping_sub(pad)
                     .wrapping_mul(self.source_row());
-            let ahead = fetches.then(|| [next_source, sink.output + count * self.columns.output * self.channels]);
+            let ahead =
+                prefetches.then(|| [next_source, epilogue.output + count * self.columns.output * self.channels]);
             // SAFETY: by the caller; each of the sources is a row of the source or the zeros.
             unsafe {
                 match stride {
                     1 => {
-                        with_constant!(R = count, [1, 2, 3] else 4, self.band::<V, R, 1>(sources, filter, sink, ahead))
+                        with_constant!(R = count, [1, 2, 3] else 4, {
+                            self.band::<V, R, 1>(sources, filter, epilogue, ahead)
+                        })
                     }
-                    _ => with_constant!(R = count, [1, 2] else 3, self.band::<V, R, 2>(sources, filter, sink, ahead)),
+                    _ => {
+                        with_constant!(R = count, [1, 2] else 3, self.band::<V, R, 2>(sources, filter, epilogue, ahead))
+                    }
                 }
             }
             row += count;
@@ -105,8 +112,8 @@ impl Sliding {
         &self,
         sources: [Ptr; MAX_SOURCE_ROWS],
         filter: Ptr,
-        sink: Sink,
-        mut ahead: Ahead,
+        epilogue: Epilogue,
+        mut ahead: Prefetched,
     ) {
         let this = *self;
         V::enter(
@@ -119,15 +126,15 @@ impl Sliding {
                     // Half a cache line would be gone again before the next strip came for the rest.
                     while channel + LINE <= this.channels {
                         if V::LANES == LINE {
-                            band.slide::<V, 1>(sink, channel, V::LANES, &mut ahead);
+                            band.slide::<V, 1>(epilogue, channel, V::LANES, &mut ahead);
                             channel += V::LANES;
                         } else {
-                            band.slide::<V, 2>(sink, channel, V::LANES, &mut ahead);
+                            band.slide::<V, 2>(epilogue, channel, V::LANES, &mut ahead);
                             channel += 2 * V::LANES;
                         }
                     }
                     for some in pieces(channel..this.channels, V::LANES) {
-                        band.slide::<V, 1>(sink, some.start, some.len(), &mut ahead);
+                        band.slide::<V, 1>(epilogue, some.start, some.len(), &mut ahead);
                     }
                 }
             },
@@ -137,12 +144,12 @@ impl Sliding {
 
 /// `R` rows of the result.
 struct Band<const R: usize, const STRIDE: usize> {
-    sliding: Sliding,
+    sliding: Depthwise3x3,
     sources: [Ptr; MAX_SOURCE_ROWS],
     filter: Ptr,
 }
 
-/// `N` vectors of channels on their way along a band.
+/// `N` vectors of channels that slide along a band.
 struct Strip<V, const R: usize, const N: usize> {
     channel: usize,
     /// The channels in the last vector.
@@ -156,8 +163,14 @@ struct Strip<V, const R: usize, const N: usize> {
 
 impl<const R: usize, const STRIDE: usize> Band<R, STRIDE> {
     #[inline(always)]
-    unsafe fn slide<V: Vector, const N: usize>(&self, sink: Sink, channel: usize, last: usize, ahead: &mut Ahead) {
-        let (Sliding { channels, columns, is_turned, .. }, zeros) = (self.sliding, [V::zero(); N]);
+    unsafe fn slide<V: Vector, const N: usize>(
+        &self,
+        epilogue: Epilogue,
+        channel: usize,
+        last: usize,
+        ahead: &mut Prefetched,
+    ) {
+        let (Depthwise3x3 { channels, columns, is_flipped, .. }, zeros) = (self.sliding, [V::zero(); N]);
         let mut strip = Strip { channel, last, weights: [[zeros; SIDE]; SIDE], bias: zeros, sums: [[zeros; R]; SIDE] };
         let mut offsets = [0; R];
         for row in 0..R {
@@ -166,13 +179,13 @@ impl<const R: usize, const STRIDE: usize> Band<R, STRIDE> {
         // SAFETY: by the caller.
         unsafe {
             for tap in 0..SIDE * SIDE {
-                let stored = if is_turned { SIDE * SIDE - 1 - tap } else { tap };
+                let stored = if is_flipped { SIDE * SIDE - 1 - tap } else { tap };
                 strip.weights[tap % SIDE][tap / SIDE] = load_strip(self.filter + stored * channels + channel, last);
             }
-            if let Some(bias) = sink.bias {
+            if let Some(bias) = epilogue.bias {
                 strip.bias = load_strip(bias + channel, last);
             }
-            let sink = Sink { bias: None, ..sink };
+            let epilogue = Epilogue { bias: None, ..epilogue };
             self.add_column(&mut strip, 0, [true, false, false]);
             if STRIDE == 1 {
                 self.add_column(&mut strip, 1, [true, true, false]);
@@ -188,7 +201,7 @@ impl<const R: usize, const STRIDE: usize> Band<R, STRIDE> {
                     self.add_column(&mut strip, 2 * x + 1, [false, true, false]);
                 }
                 self.add_column(&mut strip, STRIDE * x + 2, [true, STRIDE == 1, true]);
-                sink.at(x * channels).store_rows(offsets, strip.sums[2], last);
+                epilogue.at(x * channels).store_rows(offsets, strip.sums[2], last);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Matrix products. The weights of a large layer are read once, where they lie, so no packed copy is kept.
+//! Matrix products. The weights of a large layer are read once, in place, so no packed copy is kept.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -6,10 +6,10 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::MatMul;
 
-use super::{Ahead, CACHED_ELEMENTS, Panels, Product, ROW_GROUP, Region, Row, Run};
+use super::{CACHED_ELEMENTS, Gemm, Panels, Prefetcher, ROW_GROUP, Region, Row, Run};
+use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Kernel, Ptr, Scratch, pieces, tasks_for};
 use crate::simd::{self, MAX_LANES, Vector};
-use crate::sink::Sink;
 use crate::threads::share;
 use crate::transpose::{Matrix, transpose_all};
 
@@ -28,7 +28,7 @@ pub fn matmul<V: Vector>(shape: MatMul, threads: usize) -> Box<dyn Kernel> {
     }
 }
 
-/// Each task packs blocks of the right operand into its own cache, and passes its rows of the left by them.
+/// Each task packs blocks of the right operand into its own cache, and streams its rows of the left operand past them.
 struct Blocked<V> {
     shape: MatMul,
     panels: Panels<V>,
@@ -64,8 +64,8 @@ impl<V: Vector> Blocked<V> {
         self.block_depth * widest
     }
 
-    unsafe fn multiply(&self, call: &Call<'_>, left: Ptr, right: Ptr, sink: Sink) {
-        call.each_task::<V>(
+    unsafe fn multiply(&self, call: &Call<'_>, left: Ptr, right: Ptr, epilogue: Epilogue) {
+        call.parallel_for::<V>(
             self.row_blocks * self.column_blocks,
             #[inline(always)]
             |task, scratch| {
@@ -73,44 +73,52 @@ impl<V: Vector> Blocked<V> {
                 let rows = groups.start * ROW_GROUP..self.shape.rows.min(groups.end * ROW_GROUP);
                 let panels = share(self.panels.count(), self.column_blocks, task % self.column_blocks);
                 // SAFETY: the caller vouches for the operands, and the blocks of the output are apart.
-                unsafe { self.block([left, right, scratch], rows, self.panels.columns_of(panels), sink) };
+                unsafe { self.block([left, right, scratch], rows, self.panels.columns_of(panels), epilogue) };
             },
         );
     }
 
     /// The block of the right operand that starts at this depth.
-    fn next_block(&self, right: Ptr, start: usize, own: &Range<usize>) -> Ahead {
+    fn next_block(&self, right: Ptr, start: usize, own: &Range<usize>) -> Prefetcher {
         let MatMul { columns, depth, right_transposed, .. } = self.shape;
-        let (mut ahead, count) = (Ahead::NOTHING, self.block_depth.min(depth - start));
-        ahead.add(match right_transposed {
+        let (mut prefetcher, count) = (Prefetcher::IDLE, self.block_depth.min(depth - start));
+        prefetcher.add(match right_transposed {
             true => Region { start: right + own.start * depth + start, rows: own.len(), stride: depth, length: count },
             false => {
                 Region { start: right + start * columns + own.start, rows: count, stride: columns, length: own.len() }
             }
         });
-        ahead
+        prefetcher
     }
 
     #[inline(always)]
-    unsafe fn block(&self, [left, right, packed]: [Ptr; 3], rows: Range<usize>, columns: Range<usize>, sink: Sink) {
+    unsafe fn block(
+        &self,
+        [left, right, packed]: [Ptr; 3],
+        rows: Range<usize>,
+        columns: Range<usize>,
+        epilogue: Epilogue,
+    ) {
         let shape = self.shape;
         for depth in pieces(0..shape.depth, self.block_depth) {
             let panels = Panels::<V>::new(depth.len(), columns.len());
-            let product = Product {
+            let gemm = Gemm {
                 left: left + depth.start,
                 step: 1,
                 runs: &[Run { left: 0, right: 0, length: depth.len() }],
                 right: packed,
                 panels,
                 chosen: 0..panels.count(),
-                sink: sink.at_channel(columns.start).for_part(depth.start == 0, depth.end == shape.depth),
+                epilogue: epilogue
+                    .at_channel(columns.start)
+                    .for_partial_sum(depth.start == 0, depth.end == shape.depth),
             };
             // SAFETY: the ranges lie within the shape, and the scratch has room for a block and a group of rows.
             unsafe {
                 if shape.right_transposed {
                     let from = Matrix { start: right + columns.start * shape.depth + depth.start, stride: shape.depth };
                     for index in 0..panels.count() {
-                        panels.pack_columns((from, None), depth.len(), 0.., index, packed);
+                        panels.pack_columns(from, None, depth.len(), 0.., index, packed);
                     }
                 } else {
                     let start = right + depth.start * shape.columns + columns.start;
@@ -122,9 +130,13 @@ impl<V: Vector> Blocked<V> {
                     );
                 }
                 if !shape.left_transposed {
-                    let mut ahead = self.next_block(right, depth.end, &columns);
-                    ahead.during::<V>(rows.len() * panels.elements());
-                    product.multiply_spaced(rows.clone(), Row { left: shape.depth, output: shape.columns }, &mut ahead);
+                    let mut prefetcher = self.next_block(right, depth.end, &columns);
+                    prefetcher.pace_over::<V>(rows.len() * panels.elements());
+                    gemm.multiply_spaced(
+                        rows.clone(),
+                        Row { left: shape.depth, output: shape.columns },
+                        &mut prefetcher,
+                    );
                     continue;
                 }
                 // Read in place, the elements of a row would all compete for a few sets of the cache.
@@ -133,14 +145,19 @@ impl<V: Vector> Blocked<V> {
                     for (to, from) in depth.clone().enumerate() {
                         simd::copy::<V>(left + from * shape.rows + group.start, gathered + to * ROW_GROUP, group.len());
                     }
-                    let sink = product.sink.at(group.start * shape.columns);
-                    let mut ahead = Ahead::NOTHING;
-                    ahead.add_sink(&sink.at(ROW_GROUP * shape.columns), ROW_GROUP, shape.columns, columns.len());
-                    ahead.during::<V>(ROW_GROUP * panels.elements());
-                    let product = Product { left: gathered, step: ROW_GROUP, sink, ..product.clone() };
+                    let epilogue = gemm.epilogue.at(group.start * shape.columns);
+                    let mut prefetcher = Prefetcher::IDLE;
+                    prefetcher.add_epilogue(
+                        &epilogue.at(ROW_GROUP * shape.columns),
+                        ROW_GROUP,
+                        shape.columns,
+                        columns.len(),
+                    );
+                    prefetcher.pace_over::<V>(ROW_GROUP * panels.elements());
+                    let gemm = Gemm { left: gathered, step: ROW_GROUP, epilogue, ..gemm.clone() };
                     // A shallow product is bound by its output, which is written fastest along a few rows.
                     for rows in pieces(0..group.len(), if depth.len() <= 32 { 6 } else { ROW_GROUP }) {
-                        product.multiply_spaced(rows, Row { left: 1, output: shape.columns }, &mut ahead);
+                        gemm.multiply_spaced(rows, Row { left: 1, output: shape.columns }, &mut prefetcher);
                     }
                 }
             }
@@ -155,7 +172,7 @@ impl<V: Vector> Kernel for Blocked<V> {
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         // SAFETY: by the caller.
-        unsafe { self.multiply(call, call.inputs[0], call.inputs[1], call.sink) };
+        unsafe { self.multiply(call, call.inputs[0], call.inputs[1], call.epilogue) };
         Ok(())
     }
 }
@@ -171,7 +188,7 @@ impl<V: Vector> Kernel for Swapped<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         // SAFETY: by the caller; the shared scratch holds the transposed product.
         unsafe {
-            self.0.multiply(call, call.inputs[1], call.inputs[0], Sink::plain(call.shared));
+            self.0.multiply(call, call.inputs[1], call.inputs[0], Epilogue::plain(call.shared));
             transpose_all::<V>(call, call.shared, [1, self.0.shape.rows, self.0.shape.columns]);
         }
         Ok(())
@@ -221,14 +238,15 @@ pub unsafe fn dots<V: Vector>(one: Ptr, others: Matrix, count: usize, depth: usi
 impl<V: Vector> Kernel for Dots<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let MatMul { rows, columns, depth, .. } = self.shape;
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             columns.div_ceil(DOTS),
             rows * depth,
             #[inline(always)]
             |part, _| {
                 for some in pieces(part.start * DOTS..columns.min(part.end * DOTS), DOTS) {
                     for row in 0..rows {
-                        let (left, right) = (call.inputs[0] + row * depth, call.inputs[1] + some.start * depth);
+                        let left = call.inputs[0] + row * depth;
+                        let right = call.inputs[1] + some.start * depth;
                         // SAFETY: the rows and columns lie within the shape, and the columns are the task's own.
                         unsafe {
                             let dots = V::from_array(dots::<V>(
@@ -237,7 +255,7 @@ impl<V: Vector> Kernel for Dots<V> {
                                 some.len(),
                                 depth,
                             ));
-                            call.sink.at_channel(some.start).store(row * columns, dots, some.len());
+                            call.epilogue.at_channel(some.start).store(row * columns, dots, some.len());
                         }
                     }
                 }

@@ -1,6 +1,6 @@
-//! A 1x1 convolution that passes over the zeros which a ReLU has left in its input.
+//! A 1x1 convolution that skips the zeros which a ReLU has left in its input.
 //!
-//! A tile is then one pixel high, so each multiply-add loads its own weights, from a block that stays in the first cache.
+//! A tile is then one pixel high, so each multiply-add loads its own weights, from a block that stays in L1.
 //! The terms keep their order, so the sums have the bits of a dense product, to which pixels with few zeros fall back.
 //! So do blocks with a weight that is not finite, since its product with zero is NaN.
 
@@ -11,8 +11,8 @@ use ferrocaffe_engine::plan::Step;
 
 use super::Geometry;
 use super::filter::Filter;
+use crate::gemm::{Gemm, Panels, Prefetcher, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, RowKernel, Scratch, Site, pieces, tasks_for};
-use crate::product::{Ahead, Panels, Product, Row, Run};
 use crate::simd::{Vector, load_strip, store_strip};
 use crate::threads::share;
 
@@ -24,11 +24,11 @@ const VECTORS: usize = 8;
 const PANELS: usize = 4;
 const WIDTH: usize = PANELS * LINE;
 
-/// The pixels that pass by a block: at most, and at least if the block is to be worth its fetching.
+/// The most pixels for one block of weights, and the fewest that repay loading it.
 const MAX_PIXELS: usize = 128;
-const LEAST_PIXELS: usize = 40;
+const MIN_PIXELS: usize = 40;
 
-/// With more than so many in 100 elements that are not zero, the dense product is faster.
+/// Above this percentage of nonzero elements, the dense product is faster.
 const MAX_DENSITY: usize = 65;
 
 /// Its blocks are made of AVX2's panels.
@@ -39,14 +39,14 @@ pub fn suits<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
         && [geometry.rows, geometry.columns].iter().all(|axis| axis.is_pointwise())
         && geometry.channels.is_multiple_of(DEPTH)
         && geometry.filters.is_multiple_of(WIDTH)
-        && geometry.output_pixels() >= LEAST_PIXELS
+        && geometry.output_pixels() >= MIN_PIXELS
         && site.plan.steps.iter().any(follows_relu)
 }
 
 pub fn compile<V: Vector>(filter: Filter<V>, threads: usize) -> Box<dyn Kernel> {
     let geometry = filter.geometry;
     let (pixels, tasks) = (geometry.output_pixels(), tasks_for(geometry.cycles::<V>(), threads));
-    let bands = pixels.div_ceil(MAX_PIXELS).next_multiple_of(threads.min(tasks)).min(pixels / LEAST_PIXELS);
+    let bands = pixels.div_ceil(MAX_PIXELS).next_multiple_of(threads.min(tasks)).min(pixels / MIN_PIXELS);
     // Each part of the filters finds the zeros again, so it is split finely only for threads that would idle.
     let blocks = geometry.filters / WIDTH;
     let parts = tasks.div_ceil(bands).min((blocks / 4).max(threads.div_ceil(bands))).min(blocks);
@@ -81,7 +81,7 @@ impl<V: Vector> Kernel for Sparse<V> {
         unsafe { self.filter.pack_all(call, to) };
         let Geometry { channels, filters, .. } = self.filter.geometry;
         let (block_size, checks) = (channels * WIDTH, to + self.filter.packing().elements);
-        call.each_part::<V>(filters / WIDTH, block_size / V::LANES, |blocks, _| {
+        call.parallel_ranges::<V>(filters / WIDTH, block_size / V::LANES, |blocks, _| {
             for block in blocks {
                 // SAFETY: the block was just packed, and its check is the task's own.
                 unsafe { (checks + block).write(nan_unless_finite::<V>(to + block * block_size, block_size)) };
@@ -90,7 +90,7 @@ impl<V: Vector> Kernel for Sparse<V> {
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        call.each_task::<V>(self.bands * self.parts, |task, scratch| {
+        call.parallel_for::<V>(self.bands * self.parts, |task, scratch| {
             let pixels = share(self.filter.geometry.output_pixels(), self.bands, task / self.parts);
             let blocks = share(self.filter.geometry.filters / WIDTH, self.parts, task % self.parts);
             // SAFETY: by the caller; tasks differ in their pixels or their filters.
@@ -114,7 +114,7 @@ impl<V: Vector> Sparse<V> {
     unsafe fn compute(&self, call: &Call<'_>, pixels: Range<usize>, blocks: Range<usize>, scratch: Ptr) {
         let (channels, chunks) = (self.filter.geometry.channels, pixels.len().div_ceil(MAX_PIXELS));
         for pixels in pieces(pixels.clone(), pixels.len().div_ceil(chunks.max(1))) {
-            // SAFETY: by the caller; the scratch has room for the masks of so many pixels, at the start of a cache line.
+            // SAFETY: by the caller; the scratch has room for the masks of so many pixels, aligned to a cache line.
             unsafe {
                 let place = (scratch + MAX_PIXELS * WIDTH).0.cast::<u64>();
                 let masks = std::slice::from_raw_parts_mut(place, pixels.len() * channels / DEPTH);
@@ -132,18 +132,18 @@ impl<V: Vector> Sparse<V> {
 
     unsafe fn multiply_densely(&self, call: &Call<'_>, pixels: Range<usize>, block: usize) {
         let Geometry { channels, filters, .. } = self.filter.geometry;
-        let product = Product::<V> {
+        let gemm = Gemm::<V> {
             left: call.inputs[0],
             step: 1,
             runs: &[Run { left: 0, right: 0, length: channels }],
             right: call.inputs[1],
             panels: self.filter.panels,
             chosen: block * PANELS..(block + 1) * PANELS,
-            sink: call.sink,
+            epilogue: call.epilogue,
         };
-        let mut ahead = Ahead::NOTHING;
+        let mut prefetcher = Prefetcher::IDLE;
         // SAFETY: by the caller.
-        unsafe { product.multiply_spaced(pixels, Row { left: channels, output: filters }, &mut ahead) }
+        unsafe { gemm.multiply_spaced(pixels, Row { left: channels, output: filters }, &mut prefetcher) }
     }
 
     /// `masks` are those of the pixels from `first` on.
@@ -151,8 +151,8 @@ impl<V: Vector> Sparse<V> {
         let Geometry { channels, filters, .. } = self.filter.geometry;
         let (panel, slices) = (channels * LINE, channels / DEPTH);
         let (pixels, filter) = (masks.len() / slices, call.inputs[1] + block * PANELS * panel);
-        let (input, sink) =
-            (call.inputs[0] + first * channels, call.sink.at(first * filters).at_channel(block * WIDTH));
+        let input = call.inputs[0] + first * channels;
+        let epilogue = call.epilogue.at(first * filters).at_channel(block * WIDTH);
         V::enter(
             #[inline(always)]
             // SAFETY: by the caller; a mask names only channels of its own slice and pixel.
@@ -167,14 +167,15 @@ impl<V: Vector> Sparse<V> {
                                 (next + index * panel + channel * LINE).prefetch();
                             }
                         }
-                        let (values, kept) = (input + pixel * channels + slice * DEPTH, partial + pixel * WIDTH);
+                        let values = input + pixel * channels + slice * DEPTH;
+                        let kept = partial + pixel * WIDTH;
                         for line in 0..DEPTH / LINE {
-                            (values + channels + line * LINE).prefetch_near();
+                            (values + channels + line * LINE).prefetch_l1();
                         }
                         let sums = if slice == 0 { [V::zero(); VECTORS] } else { load_strip(kept, V::LANES) };
                         let sums = add_nonzeros(sums, masks[pixel * slices + slice], values, weights, panel);
                         match is_last {
-                            true => sink.store_strip(pixel * filters, sums, V::LANES),
+                            true => epilogue.store_strip(pixel * filters, sums, V::LANES),
                             false => store_strip(sums, kept, V::LANES),
                         }
                     }

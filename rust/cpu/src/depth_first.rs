@@ -1,20 +1,20 @@
-//! Runs a chain of steps a strip of rows at a time. The images between them are never whole: each thread has a few rows
-//! of each in its scratch, which stays in its cache.
+//! Depth-first execution: runs a chain of steps a strip of rows at a time. The images between them are never
+//! materialised: each thread has a few rows of each in its scratch, which stays in its cache.
 
 use std::ops::Range;
 
 use ferrocaffe_engine::ir::{Axis, Node, Op};
 use ferrocaffe_engine::plan::{DepthFirst, MAX_CHAIN, Plan};
 
-use crate::convolution;
+use crate::conv;
+use crate::epilogue::Epilogue;
 use crate::kernel::{Call, LINE, Ptr, RowKernel, pieces};
-use crate::sink::Sink;
 use crate::threads::{Pool, share};
 
 /// A thread's share of an image, up to which the next step still finds it in the cache.
 const CACHED_BYTES: usize = 512 << 10;
 
-/// The elements of all a thread's strips together: what is aimed at, and beyond which a chain gains nothing.
+/// The elements in all of a thread's strips: the target, and the limit beyond which a chain gains nothing.
 const STRIPS: usize = 96 << 10;
 const MAX_STRIPS: usize = 2 * STRIPS;
 
@@ -29,7 +29,7 @@ pub fn depth_first(threads: usize) -> DepthFirst {
     let admits = |plan: &Plan, node: &Node| match &node.op {
         Op::Convolve(geometry) => {
             let filter = &plan.values[node.inputs[1]];
-            filter.stable && filter.tensor.count() <= MAX_FILTER && convolution::goes_by_rows(geometry)
+            filter.stable && filter.tensor.count() <= MAX_FILTER && conv::goes_by_rows(geometry)
         }
         Op::Pool(_) => node.inputs.len() == 1,
         _ => false,
@@ -42,11 +42,10 @@ pub fn depth_first(threads: usize) -> DepthFirst {
 pub struct Member<'a> {
     pub kernel: &'a dyn RowKernel,
     pub inputs: [Ptr; 2],
-    pub sink: Sink,
+    pub epilogue: Epilogue,
 }
 
-/// A step's shape.
-struct Link {
+struct StepShape {
     rows: Axis,
     /// The elements in a row of its output.
     row: usize,
@@ -54,7 +53,7 @@ struct Link {
     start: usize,
 }
 
-impl Link {
+impl StepShape {
     fn reach(&self) -> usize {
         (self.rows.kernel - 1) * self.rows.dilation + 1
     }
@@ -68,7 +67,7 @@ impl Link {
 
 pub struct Chain {
     pub steps: Range<usize>,
-    links: Vec<Link>,
+    shapes: Vec<StepShape>,
     batch: usize,
     /// The rows of the last output that are made at once.
     strip: usize,
@@ -80,28 +79,29 @@ pub struct Chain {
 impl Chain {
     /// `None` if even the thinnest strips would outgrow the cache.
     pub fn new(plan: &Plan, steps: Range<usize>, kernel_scratch: usize) -> Option<Self> {
-        let link = |index: usize| {
+        let shape_of = |index: usize| {
             let node = &plan.steps[index].node;
             let rows = if let Op::Pool(pooling) = node.op { pooling.rows } else { node.op.convolution()?.axes[0] };
             let shape = &plan.tensor(node.outputs[0]).shape;
-            Some(Link { rows, row: shape[1] * shape[3], start: 0 })
+            Some(StepShape { rows, row: shape[1] * shape[3], start: 0 })
         };
-        let mut links: Vec<Link> = steps.clone().map(link).collect::<Option<_>>()?;
-        let height = links.last()?.rows.output;
+        let mut shapes: Vec<StepShape> = steps.clone().map(shape_of).collect::<Option<_>>()?;
+        let height = shapes.last()?.rows.output;
         let mut lay_out = |strip: usize| {
             let (mut rows, mut end) = (strip, 0_usize);
-            for at in (1..links.len()).rev() {
-                rows = ((rows - 1) * links[at].rows.stride + links[at].reach()).min(links[at].rows.input);
-                links[at - 1].start = end;
-                end += (rows * links[at - 1].row).next_multiple_of(LINE);
+            for at in (1..shapes.len()).rev() {
+                rows = ((rows - 1) * shapes[at].rows.stride + shapes[at].reach()).min(shapes[at].rows.input);
+                shapes[at - 1].start = end;
+                end += (rows * shapes[at - 1].row).next_multiple_of(LINE);
             }
             end
         };
         let strip = (2..=height).take_while(|&strip| lay_out(strip) <= STRIPS).last().unwrap_or(1);
-        let (strips, batch) = (lay_out(strip), plan.tensor(plan.steps[steps.start].node.outputs[0]).shape[0]);
+        let strips = lay_out(strip);
+        let batch = plan.tensor(plan.steps[steps.start].node.outputs[0]).shape[0];
         (strips <= MAX_STRIPS).then_some(Self {
             steps,
-            links,
+            shapes,
             batch,
             strip,
             strips,
@@ -112,10 +112,10 @@ impl Chain {
     /// # Safety
     /// The members must be those of its steps, and the scratch have `per_thread` elements for each thread.
     pub unsafe fn run(&self, members: &[Member<'_>], scratch: Ptr, pool: &Pool) {
-        let height = self.links[self.links.len() - 1].rows.output;
+        let height = self.shapes[self.shapes.len() - 1].rows.output;
         let (rows, threads) = (self.batch * height, pool.threads());
         let tasks = ((rows / AMPLE_ROWS / threads).clamp(1, MAX_TASKS_PER_THREAD) * threads).min(rows);
-        pool.run(tasks, &|task, seat| {
+        pool.run(tasks, &|task, worker| {
             let own = share(rows, tasks, task);
             for image in own.start / height..own.end.div_ceil(height) {
                 let within = own.start.saturating_sub(image * height)..height.min(own.end - image * height);
@@ -124,20 +124,20 @@ impl Chain {
                     members,
                     pool,
                     image,
-                    scratch: scratch + seat * self.per_thread,
+                    scratch: scratch + worker * self.per_thread,
                     held: Default::default(),
                 };
                 let strip = within.len().div_ceil(within.len().div_ceil(self.strip));
                 for rows in pieces(within, strip) {
                     // SAFETY: by the caller; these rows of the last output are the task's own.
-                    unsafe { walk.compute(self.links.len() - 1, rows) };
+                    unsafe { walk.compute(self.shapes.len() - 1, rows) };
                 }
             }
         });
     }
 }
 
-/// One thread's way down one image.
+/// One thread's progress down one image.
 struct Walk<'a> {
     chain: &'a Chain,
     members: &'a [Member<'a>],
@@ -151,13 +151,13 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// Where a step's output would start, if its strip were a part of it.
     fn origin(&self, at: usize) -> Ptr {
-        let Link { rows, row, start } = self.chain.links[at];
+        let StepShape { rows, row, start } = self.chain.shapes[at];
         self.scratch + start.wrapping_sub((self.image * rows.output + self.held[at].start) * row)
     }
 
     /// Moves a step's strip down to these rows. Those that it has already are kept.
     unsafe fn advance(&mut self, at: usize, rows: Range<usize>) {
-        let (Link { row, start, .. }, held) = (&self.chain.links[at], &self.held[at]);
+        let (StepShape { row, start, .. }, held) = (&self.chain.shapes[at], &self.held[at]);
         let (strip, kept) = (self.scratch + *start, rows.start..held.end.max(rows.start));
         if !kept.is_empty() {
             // SAFETY: strips only move down, so the kept rows lie within this one.
@@ -171,18 +171,26 @@ impl Walk<'_> {
     }
 
     unsafe fn compute(&mut self, at: usize, rows: Range<usize>) {
-        let (chain, Member { kernel, mut inputs, mut sink }) = (self.chain, self.members[at]);
+        let (chain, Member { kernel, mut inputs, mut epilogue }) = (self.chain, self.members[at]);
         if at > 0 {
             // SAFETY: by the caller.
-            unsafe { self.advance(at - 1, chain.links[at].source(&rows)) };
+            unsafe { self.advance(at - 1, chain.shapes[at].source(&rows)) };
             inputs[0] = self.origin(at - 1);
         }
-        if at + 1 < chain.links.len() {
-            sink.output = self.origin(at);
+        if at + 1 < chain.shapes.len() {
+            epilogue.output = self.origin(at);
         }
-        let (outputs, per_thread, top) = (&[sink.output], (Ptr::NULL, 0), self.image * chain.links[at].rows.output);
-        let call =
-            Call { inputs: &inputs, outputs, sink, factors: None, shared: Ptr::NULL, per_thread, pool: self.pool };
+        let top = self.image * chain.shapes[at].rows.output;
+        let call = Call {
+            inputs: &inputs,
+            outputs: &[epilogue.output],
+            epilogue,
+            factors: None,
+            shared: Ptr::NULL,
+            per_thread: Ptr::NULL,
+            per_thread_stride: 0,
+            pool: self.pool,
+        };
         // SAFETY: by the caller; the strips have the rows that are read and written.
         unsafe { kernel.run_rows(&call, top + rows.start..top + rows.end, self.scratch + chain.strips) };
     }

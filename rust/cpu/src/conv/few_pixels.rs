@@ -1,29 +1,29 @@
 //! Convolution of so few pixels that the filter is its largest operand.
 //!
-//! The filter is read once, where it lies, so no packed copy is made or kept. It is the left operand of a product with
-//! the unfolded input, whose columns are the pixels.
+//! The filter is read once, in place, so no packed copy is made or kept. It is the left operand of a GEMM with
+//! the im2col of the input, whose columns are the pixels.
 
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
 
 use super::Geometry;
+use crate::epilogue::Epilogue;
+use crate::gemm::{DOTS, Gemm, Panel, Panels, Prefetcher, ROW_GROUP, Region, Row, Run, dots};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, Site, pieces};
-use crate::product::{Ahead, DOTS, Panels, Product, ROW_GROUP, Region, Row, Run, dots};
 use crate::simd::{MAX_LANES, Vector};
-use crate::sink::Sink;
 use crate::transpose::{Matrix, transpose};
 
-const MOST_PIXELS: usize = 256;
-const LEAST_FILTER: usize = 32 << 10;
+const MAX_PIXELS: usize = 256;
+const MIN_FILTER: usize = 32 << 10;
 
 /// The part of the unfolded input that stays in the cache while the rows of the filter pass by.
 const CACHED_UNFOLDED: usize = 64 << 10;
 
-/// The filters whose sums are gathered, and then turned into pixels, together.
+/// The filters whose sums are accumulated, and then transposed into pixels, together.
 const BLOCK: usize = 8 * ROW_GROUP;
 
-/// The processor follows rows of a page or more by itself, and unlike our requests that leaves its queue of misses free.
+/// The hardware prefetcher follows rows of a page or more, and unlike software prefetch leaves the miss queue free.
 const LONG_ROW: usize = 1024;
 
 /// Marks a tap that falls on padding.
@@ -32,13 +32,13 @@ const PADDING: usize = usize::MAX;
 /// Whether the filter outweighs the input and the output, which are transposed in its stead.
 pub fn suits(site: Site<'_>, geometry: Geometry) -> bool {
     let (pixels, depth) = (geometry.output_pixels(), geometry.channels * geometry.taps());
-    if pixels > MOST_PIXELS || geometry.channels < LINE || geometry.filters * depth < LEAST_FILTER {
+    if pixels > MAX_PIXELS || geometry.channels < LINE || geometry.filters * depth < MIN_FILTER {
         return false;
     }
     // At their size it is about a third slower than with a packed filter. It catches up sooner if there are several
-    // taps, since the direct way then has borders that make poor tiles.
+    // taps, since direct convolution then has borders that make poor tiles.
     let margin = if geometry.taps() == 1 { 8 } else { 2 };
-    geometry.filters * depth >= margin * pixels * (depth + geometry.filters) && site.has_filter_at_hand()
+    geometry.filters * depth >= margin * pixels * (depth + geometry.filters) && site.has_stored_filter()
 }
 
 pub fn compile<V: Vector>(geometry: Geometry) -> Box<dyn Kernel> {
@@ -47,14 +47,14 @@ pub fn compile<V: Vector>(geometry: Geometry) -> Box<dyn Kernel> {
     let source = |index: usize| {
         let (tap, pixel) = (index / pixels, index % pixels);
         let (row, column) = (pixel / columns.output, pixel % columns.output);
-        let (y, x) =
-            (rows.source(row % rows.output, tap / columns.kernel)?, columns.source(column, tap % columns.kernel)?);
+        let y = rows.source(row % rows.output, tap / columns.kernel)?;
+        let x = columns.source(column, tap % columns.kernel)?;
         Some(((row / rows.output * rows.input + y) * columns.input + x) * groups * channels)
     };
     let sources = (0..geometry.taps() * pixels).map(|index| source(index).unwrap_or(PADDING)).collect();
-    let stragglers = Some(pixels % V::LANES).filter(|&rest| rest <= V::LANES / 2).unwrap_or(0);
+    let remainder = Some(pixels % V::LANES).filter(|&rest| rest <= V::LANES / 2).unwrap_or(0);
     let slice = depth.div_ceil((depth * pixels).div_ceil(CACHED_UNFOLDED)).next_multiple_of(LINE);
-    Box::new(FewPixels::<V> { geometry, sources, pixels, slice, panels: Panels::new(depth, pixels - stragglers) })
+    Box::new(FewPixels::<V> { geometry, sources, pixels, slice, panels: Panels::new(depth, pixels - remainder) })
 }
 
 struct FewPixels<V> {
@@ -81,19 +81,19 @@ impl<V: Vector> Kernel for FewPixels<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let Geometry { groups, channels, filters, .. } = self.geometry;
         let lines = channels.div_ceil(LINE);
-        call.each_part::<V>(
+        call.parallel_ranges::<V>(
             groups * lines,
             LINE * self.sources.len(),
             #[inline(always)]
             |part, _| {
                 for (group, first) in part.map(|index| (index / lines, index % lines * LINE)) {
                     // SAFETY: by the caller; these channels' rows are the task's own.
-                    unsafe { self.unfold(call, group, first..channels.min(first + LINE)) };
+                    unsafe { self.im2col(call, group, first..channels.min(first + LINE)) };
                 }
             },
         );
         let lines = filters.div_ceil(LINE);
-        call.each_part::<V>(groups * lines, LINE * self.group_elements() / V::LANES, |part, scratch| {
+        call.parallel_ranges::<V>(groups * lines, LINE * self.group_elements() / V::LANES, |part, scratch| {
             for group in part.start / lines..part.end.div_ceil(lines) {
                 let [start, end] = [part.start, part.end].map(|line| line.saturating_sub(group * lines) * LINE);
                 for block in pieces(start..filters.min(end), BLOCK) {
@@ -119,30 +119,30 @@ impl<V: Vector> FewPixels<V> {
 
     /// Where a pixel beyond the panels has its row.
     #[inline(always)]
-    fn straggler(&self, unfolded: Ptr, pixel: usize) -> Ptr {
+    fn remainder_row(&self, unfolded: Ptr, pixel: usize) -> Ptr {
         unfolded + self.panels.elements() + (pixel - self.panels.columns) * self.panels.depth
     }
 
     #[inline(always)]
-    unsafe fn unfold(&self, call: &Call<'_>, group: usize, channels: Range<usize>) {
+    unsafe fn im2col(&self, call: &Call<'_>, group: usize, channels: Range<usize>) {
         let (taps, input) = (self.geometry.taps(), call.inputs[0] + group * self.geometry.channels);
         let unfolded = call.shared + group * self.group_elements();
         for (tap, sources) in self.sources.chunks_exact(self.pixels).enumerate() {
             // SAFETY: the caller vouches for the channels, and a source is a pixel of the input unless it is padding.
             unsafe {
                 for index in 0..self.panels.count() {
-                    let (pixels, start, width) = self.panels.panel(index);
+                    let Panel { columns: pixels, start, width } = self.panels.panel(index);
                     for across in (0..width).step_by(V::LANES) {
                         let sources = &sources[pixels.end.min(pixels.start + across)..pixels.end];
                         for some in pieces(channels.clone(), V::LANES) {
                             let to = unfolded + start + (some.start * taps + tap) * width + across;
                             let to = Matrix { start: to, stride: taps * width };
-                            turn_pixels::<V>(input + some.start, sources, some.len(), to);
+                            transpose_pixels::<V>(input + some.start, sources, some.len(), to);
                         }
                     }
                 }
                 for pixel in self.panels.columns..self.pixels {
-                    let (source, to) = (sources[pixel], self.straggler(unfolded, pixel) + tap);
+                    let (source, to) = (sources[pixel], self.remainder_row(unfolded, pixel) + tap);
                     for channel in channels.clone() {
                         let value = if source == PADDING { 0.0 } else { (input + source + channel).read() };
                         (to + channel * taps).write(value);
@@ -155,24 +155,25 @@ impl<V: Vector> FewPixels<V> {
     /// Computes some filters of a group, by way of a row of sums for each.
     unsafe fn block(&self, call: &Call<'_>, group: usize, filters: Range<usize>, sums: Ptr) {
         let (depth, first) = (self.panels.depth, group * self.geometry.filters + filters.start);
-        let (unfolded, sums) =
-            (call.shared + group * self.group_elements(), Matrix { start: sums, stride: self.sums_row() });
-        let (sink, pixel) = (call.sink.at_channel(first), self.geometry.groups * self.geometry.filters);
+        let unfolded = call.shared + group * self.group_elements();
+        let sums = Matrix { start: sums, stride: self.sums_row() };
+        let epilogue = call.epilogue.at_channel(first);
+        let pixel = self.geometry.groups * self.geometry.filters;
         let filter = call.inputs[1] + first * depth;
         for slice in pieces(0..depth, self.slice) {
-            let product = Product {
+            let gemm = Gemm {
                 left: filter,
                 step: 1,
                 runs: &[Run { left: slice.start, right: slice.start, length: slice.len() }],
                 right: unfolded,
                 panels: self.panels,
                 chosen: 0..if self.panels.columns == 0 { 0 } else { self.panels.count() },
-                sink: Sink::plain(sums.start).for_part(slice.start == 0, true),
+                epilogue: Epilogue::plain(sums.start).for_partial_sum(slice.start == 0, true),
             };
             for rows in pieces(0..filters.len(), ROW_GROUP) {
-                let mut ahead = Ahead::NOTHING;
+                let mut prefetcher = Prefetcher::IDLE;
                 if slice.end == depth {
-                    ahead.add_sink(&sink.at(rows.start), self.pixels, pixel, rows.len());
+                    prefetcher.add_epilogue(&epilogue.at(rows.start), self.pixels, pixel, rows.len());
                 }
                 // Next come further rows, or the next slice, or the first rows of the next block.
                 let next = match (rows.end < filters.len(), slice.end < depth) {
@@ -181,12 +182,12 @@ impl<V: Vector> FewPixels<V> {
                     (false, false) => rows.end * depth,
                 };
                 let length = Some(self.slice.min(depth)).filter(|&length| length < LONG_ROW).unwrap_or(0);
-                ahead.add(Region { start: filter + next, rows: ROW_GROUP, stride: depth, length });
-                ahead.during::<V>(rows.len() * slice.len() * self.panels.columns);
+                prefetcher.add(Region { start: filter + next, rows: ROW_GROUP, stride: depth, length });
+                prefetcher.pace_over::<V>(rows.len() * slice.len() * self.panels.columns);
                 // SAFETY: the caller vouches for the filters, and the scratch has a row for each.
                 unsafe {
-                    product.multiply_spaced(rows.clone(), Row { left: depth, output: sums.stride }, &mut ahead);
-                    self.multiply_stragglers([filter, unfolded], rows, slice.clone(), sums);
+                    gemm.multiply_spaced(rows.clone(), Row { left: depth, output: sums.stride }, &mut prefetcher);
+                    self.multiply_remainder([filter, unfolded], rows, slice.clone(), sums);
                 }
             }
         }
@@ -201,12 +202,12 @@ impl<V: Vector> FewPixels<V> {
                         (V::load(place) * factor).store(place);
                     }
                 }
-                transpose::<V>(sums, 0..filters.len(), 0..self.pixels, &sink, pixel);
+                transpose::<V>(sums, 0..filters.len(), 0..self.pixels, &epilogue, pixel);
             },
         );
     }
 
-    unsafe fn multiply_stragglers(
+    unsafe fn multiply_remainder(
         &self,
         [filter, unfolded]: [Ptr; 2],
         rows: Range<usize>,
@@ -223,7 +224,7 @@ impl<V: Vector> FewPixels<V> {
                         unsafe {
                             let filters = Matrix { start: filter + some.start * depth + slice.start, stride: depth };
                             let totals = dots::<V>(
-                                self.straggler(unfolded, pixel) + slice.start,
+                                self.remainder_row(unfolded, pixel) + slice.start,
                                 filters,
                                 some.len(),
                                 slice.len(),
@@ -242,7 +243,7 @@ impl<V: Vector> FewPixels<V> {
 
 /// Stores so many channels of a square's worth of pixels, each channel as a row. Missing pixels are zeros.
 #[inline(always)]
-unsafe fn turn_pixels<S: Vector>(input: Ptr, sources: &[usize], channels: usize, to: Matrix) {
+unsafe fn transpose_pixels<S: Vector>(input: Ptr, sources: &[usize], channels: usize, to: Matrix) {
     let mut square = [S::zero(); MAX_LANES];
     // SAFETY: by the caller.
     unsafe {

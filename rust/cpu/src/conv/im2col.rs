@@ -1,6 +1,6 @@
-//! Unfolding and folding, and convolution with more than two spatial axes, whose images are plain.
+//! Im2col and col2im, and convolution with more than two spatial axes, whose images are row-major.
 //!
-//! Such a convolution is a matrix product with the unfolded input, of which only a chunk of pixels exists at a time.
+//! Such a convolution is a GEMM with the im2col of the input, of which only a chunk of pixels exists at a time.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -8,15 +8,15 @@ use std::ops::Range;
 use ferrocaffe_engine::ir::{Axis, Convolution, MatMul, Op};
 use ferrocaffe_engine::{Result, shape};
 
+use crate::epilogue::Epilogue;
+use crate::gemm::matmul;
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, Site, pieces};
-use crate::product::matmul;
 use crate::simd::Vector;
-use crate::sink::Sink;
 
 /// The size of an unfolded chunk, unless that would leave it too few pixels.
 const CHUNK_ELEMENTS: usize = 1 << 20;
 
-/// The window's way over one channel.
+/// The geometry of one channel.
 struct Plane {
     axes: Vec<Axis>,
     inputs: usize,
@@ -62,7 +62,7 @@ impl Plane {
     }
 
     /// Unfolds some pixels of some channels into rows of `width` elements.
-    unsafe fn unfold<V: Vector>(
+    unsafe fn im2col<V: Vector>(
         &self,
         call: &Call<'_>,
         [image, columns]: [Ptr; 2],
@@ -70,9 +70,10 @@ impl Plane {
         pixels: Range<usize>,
         width: usize,
     ) {
-        call.each_part::<V>(channels, self.taps * width, |own, _| {
+        call.parallel_ranges::<V>(channels, self.taps * width, |own, _| {
             for channel in own {
-                let (image, columns) = (image + channel * self.inputs, columns + channel * self.taps * width);
+                let image = image + channel * self.inputs;
+                let columns = columns + channel * self.taps * width;
                 // SAFETY: by the caller; the channel is the task's own.
                 unsafe {
                     columns.0.write_bytes(0, self.taps * width);
@@ -84,8 +85,8 @@ impl Plane {
         });
     }
 
-    /// The transpose of [`Plane::unfold`]. The first pixels replace the image, and later ones add to it.
-    unsafe fn fold<V: Vector>(
+    /// The transpose of [`Plane::im2col`]. The first pixels replace the image, and later ones add to it.
+    unsafe fn col2im<V: Vector>(
         &self,
         call: &Call<'_>,
         [image, columns]: [Ptr; 2],
@@ -93,9 +94,10 @@ impl Plane {
         pixels: Range<usize>,
         width: usize,
     ) {
-        call.each_part::<V>(channels, self.taps * width, |own, _| {
+        call.parallel_ranges::<V>(channels, self.taps * width, |own, _| {
             for channel in own {
-                let (image, columns) = (image + channel * self.inputs, columns + channel * self.taps * width);
+                let image = image + channel * self.inputs;
+                let columns = columns + channel * self.taps * width;
                 // SAFETY: by the caller; the channel is the task's own.
                 unsafe {
                     image.0.write_bytes(0, if pixels.start == 0 { self.inputs } else { 0 });
@@ -110,25 +112,25 @@ impl Plane {
 
 /// For `Unfold` and `Fold`.
 pub fn rearrange<V: Vector>(site: Site<'_>, geometry: &Convolution) -> Box<dyn Kernel> {
-    let (folds, channels) = (matches!(site.node.op, Op::Fold(_)), geometry.batch * geometry.channels);
-    Box::new(Rearrange::<V> { plane: Plane::new(geometry), folds, channels, vector: PhantomData })
+    let (is_col2im, channels) = (matches!(site.node.op, Op::Fold(_)), geometry.batch * geometry.channels);
+    Box::new(Im2col::<V> { plane: Plane::new(geometry), is_col2im, channels, vector: PhantomData })
 }
 
-struct Rearrange<V> {
+struct Im2col<V> {
     plane: Plane,
-    folds: bool,
+    is_col2im: bool,
     channels: usize,
     vector: PhantomData<V>,
 }
 
-impl<V: Vector> Kernel for Rearrange<V> {
+impl<V: Vector> Kernel for Im2col<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let (input, output, pixels) = (call.inputs[0], call.outputs[0], self.plane.outputs);
         // SAFETY: by the caller.
         unsafe {
-            match self.folds {
-                true => self.plane.fold::<V>(call, [output, input], self.channels, 0..pixels, pixels),
-                false => self.plane.unfold::<V>(call, [input, output], self.channels, 0..pixels, pixels),
+            match self.is_col2im {
+                true => self.plane.col2im::<V>(call, [output, input], self.channels, 0..pixels, pixels),
+                false => self.plane.im2col::<V>(call, [input, output], self.channels, 0..pixels, pixels),
             }
         }
         Ok(())
@@ -138,8 +140,8 @@ impl<V: Vector> Kernel for Rearrange<V> {
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     Forward,
-    InputGradient,
-    FilterGradient,
+    Dgrad,
+    Wgrad,
 }
 
 pub fn convolve<V: Vector>(site: Site<'_>, geometry: &Convolution) -> Box<dyn Kernel> {
@@ -149,15 +151,15 @@ pub fn convolve<V: Vector>(site: Site<'_>, geometry: &Convolution) -> Box<dyn Ke
     let width = plane.outputs.div_ceil(plane.outputs.div_ceil((CHUNK_ELEMENTS / window.max(filters)).max(64)));
     let (pass, [rows, columns, depth]) = match site.node.op {
         Op::Convolve(_) => (Pass::Forward, [filters, width, window]),
-        Op::ConvolveInputGradient(_) => (Pass::InputGradient, [window, width, filters]),
-        _ => (Pass::FilterGradient, [filters, window, width]),
+        Op::ConvolveInputGradient(_) => (Pass::Dgrad, [window, width, filters]),
+        _ => (Pass::Wgrad, [filters, window, width]),
     };
-    let (left_transposed, right_transposed) = (pass == Pass::InputGradient, pass == Pass::FilterGradient);
-    let product = matmul::<V>(MatMul { rows, columns, depth, left_transposed, right_transposed }, site.threads);
-    Box::new(Unfolded::<V> { plane, pass, batch, groups, channels, filters, width, product, vector: PhantomData })
+    let (left_transposed, right_transposed) = (pass == Pass::Dgrad, pass == Pass::Wgrad);
+    let gemm = matmul::<V>(MatMul { rows, columns, depth, left_transposed, right_transposed }, site.threads);
+    Box::new(Im2colConv::<V> { plane, pass, batch, groups, channels, filters, width, gemm, vector: PhantomData })
 }
 
-struct Unfolded<V> {
+struct Im2colConv<V> {
     plane: Plane,
     pass: Pass,
     batch: usize,
@@ -167,15 +169,15 @@ struct Unfolded<V> {
     filters: usize,
     /// The pixels of a chunk. The last is filled up with zeros.
     width: usize,
-    product: Box<dyn Kernel>,
+    gemm: Box<dyn Kernel>,
     vector: PhantomData<V>,
 }
 
-impl<V: Vector> Unfolded<V> {
+impl<V: Vector> Im2colConv<V> {
     /// Where the shared scratch has a chunk of the output, a group's input gradient, and the product's own scratch.
     /// The unfolded chunk comes first.
     fn parts(&self) -> [usize; 3] {
-        let image = if self.pass == Pass::InputGradient { self.channels * self.plane.inputs } else { 0 };
+        let image = if self.pass == Pass::Dgrad { self.channels * self.plane.inputs } else { 0 };
         let mut end = 0;
         [self.channels * self.plane.taps * self.width, self.filters * self.width, image].map(|size| {
             end += size.next_multiple_of(LINE);
@@ -186,12 +188,15 @@ impl<V: Vector> Unfolded<V> {
     /// One chunk of one group of one image. `unit` counts the groups through the batch.
     unsafe fn chunk(&mut self, call: &Call<'_>, unit: usize, pixels: Range<usize>) -> Result<()> {
         let Self { ref plane, groups, channels, filters, width, .. } = *self;
-        let ([features, image, rest], columns) = (self.parts().map(|offset| call.shared + offset), call.shared);
-        let (input, output) = (unit * channels * plane.inputs, unit * filters * plane.outputs + pixels.start);
+        let [features, image, rest] = self.parts().map(|offset| call.shared + offset);
+        let columns = call.shared;
+        let input = unit * channels * plane.inputs;
+        let output = unit * filters * plane.outputs + pixels.start;
         let filter = unit % groups * filters * channels * plane.taps;
         // SAFETY: the offsets lie within the tensors of the geometry, and `parts` within the scratch.
         unsafe {
-            let mut multiply = |inputs: &[Ptr], sink| self.product.run(&Call { inputs, sink, shared: rest, ..*call });
+            let mut multiply =
+                |inputs: &[Ptr], epilogue| self.gemm.run(&Call { inputs, epilogue, shared: rest, ..*call });
             let copy_features = |from: Ptr| {
                 for row in 0..filters {
                     let to = features + row * width;
@@ -199,29 +204,29 @@ impl<V: Vector> Unfolded<V> {
                     (to + pixels.len()).0.write_bytes(0, width - pixels.len());
                 }
             };
-            if self.pass != Pass::InputGradient {
-                plane.unfold::<V>(call, [call.inputs[0] + input, columns], channels, pixels.clone(), width);
+            if self.pass != Pass::Dgrad {
+                plane.im2col::<V>(call, [call.inputs[0] + input, columns], channels, pixels.clone(), width);
             }
             match self.pass {
                 Pass::Forward => {
-                    multiply(&[call.inputs[1] + filter, columns], Sink::plain(features))?;
+                    multiply(&[call.inputs[1] + filter, columns], Epilogue::plain(features))?;
                     let own = unit % groups * filters..(unit % groups + 1) * filters;
                     store::<V>(call, own, [width, plane.outputs], features, output, pixels.len());
                 }
-                Pass::InputGradient => {
+                Pass::Dgrad => {
                     copy_features(call.inputs[0]);
-                    multiply(&[call.inputs[1] + filter, features], Sink::plain(columns))?;
-                    plane.fold::<V>(call, [image, columns], channels, pixels.clone(), width);
+                    multiply(&[call.inputs[1] + filter, features], Epilogue::plain(columns))?;
+                    plane.col2im::<V>(call, [image, columns], channels, pixels.clone(), width);
                     if pixels.end == plane.outputs {
                         let own = unit % groups * channels..(unit % groups + 1) * channels;
                         store::<V>(call, own, [plane.inputs; 2], image, input, plane.inputs);
                     }
                 }
-                Pass::FilterGradient => {
+                Pass::Wgrad => {
                     copy_features(call.inputs[1]);
                     let is_first = unit < groups && pixels.start == 0;
                     let is_last = unit / groups + 1 == self.batch && pixels.end == plane.outputs;
-                    multiply(&[features, columns], call.sink.at(filter).for_part(is_first, is_last))?;
+                    multiply(&[features, columns], call.epilogue.at(filter).for_partial_sum(is_first, is_last))?;
                 }
             }
         }
@@ -229,17 +234,17 @@ impl<V: Vector> Unfolded<V> {
     }
 }
 
-/// Stores `count` pixels of some channels of a plain image, in which the bias is one number for a whole row.
+/// Stores `count` pixels of some channels of a row-major image, in which the bias is one number for a whole row.
 unsafe fn store<V: Vector>(
     call: &Call<'_>,
     channels: Range<usize>,
-    strides: [usize; 2],
+    [from_stride, to_stride]: [usize; 2],
     from: Ptr,
     offset: usize,
     count: usize,
 ) {
-    let sink = Sink { bias: None, ..call.sink.at(offset) };
-    call.each_part::<V>(
+    let epilogue = Epilogue { bias: None, ..call.epilogue.at(offset) };
+    call.parallel_ranges::<V>(
         channels.len(),
         count,
         #[inline(always)]
@@ -247,10 +252,10 @@ unsafe fn store<V: Vector>(
             for row in rows {
                 // SAFETY: by the caller; the row is the task's own.
                 unsafe {
-                    let bias = V::splat(call.sink.bias.map_or(0.0, |bias| (bias + channels.start + row).read()));
+                    let bias = V::splat(call.epilogue.bias.map_or(0.0, |bias| (bias + channels.start + row).read()));
                     for piece in pieces(0..count, V::LANES) {
-                        let values = V::load_up_to(from + row * strides[0] + piece.start, piece.len());
-                        sink.store(row * strides[1] + piece.start, values + bias, piece.len());
+                        let values = V::load_up_to(from + row * from_stride + piece.start, piece.len());
+                        epilogue.store(row * to_stride + piece.start, values + bias, piece.len());
                     }
                 }
             }
@@ -258,10 +263,10 @@ unsafe fn store<V: Vector>(
     );
 }
 
-impl<V: Vector> Kernel for Unfolded<V> {
+impl<V: Vector> Kernel for Im2colConv<V> {
     fn scratch(&self) -> Scratch {
-        let product = self.product.scratch();
-        Scratch { shared: self.parts()[2] + product.shared, ..product }
+        let gemm = self.gemm.scratch();
+        Scratch { shared: self.parts()[2] + gemm.shared, ..gemm }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {

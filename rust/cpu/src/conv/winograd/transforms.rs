@@ -36,7 +36,8 @@ impl<const A: usize> Points<A> {
         weights[0] = 1.0 / Self::POLYNOMIALS[Self::PAIRS][0];
         let mut pair = 0;
         while pair < Self::PAIRS {
-            let ([a, b, c, _], square) = (Self::POLYNOMIALS[pair], Self::POSITIVE[pair] * Self::POSITIVE[pair]);
+            let [a, b, c, _] = Self::POLYNOMIALS[pair];
+            let square = Self::POSITIVE[pair] * Self::POSITIVE[pair];
             weights[2 * pair + 1] = 1.0 / (2.0 * square * (a + square * (b + square * c)));
             weights[2 * pair + 2] = weights[2 * pair + 1];
             pair += 1;
@@ -62,7 +63,7 @@ fn alternate_sum<V: Vector, const A: usize>(
 
 /// The transform of a tile's input.
 #[inline(always)]
-pub fn spread_input<V: Vector, const A: usize>(input: [V; A]) -> [V; A] {
+pub fn input_transform<V: Vector, const A: usize>(input: [V; A]) -> [V; A] {
     let (pairs, mut points) = (Points::<A>::PAIRS, input);
     points[0] = alternate_sum(&input, 0, &Points::<A>::POLYNOMIALS[pairs], pairs);
     points[A - 1] = alternate_sum(&input, 1, &Points::<A>::POLYNOMIALS[pairs], pairs);
@@ -95,7 +96,7 @@ pub fn evaluate<V: Vector, const N: usize, const A: usize>(coefficients: [V; N])
 
 /// The transpose of [`evaluate`]: from the points to an output, or to a filter's gradient.
 #[inline(always)]
-pub fn collect<V: Vector, const A: usize, const N: usize>(points: [V; A]) -> [V; N] {
+pub fn output_transform<V: Vector, const A: usize, const N: usize>(points: [V; A]) -> [V; N] {
     let mut sums = [points[0]; N];
     sums[N - 1] = points[A - 1];
     for pair in 0..Points::<A>::PAIRS {

@@ -6,11 +6,11 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 
 use super::Geometry;
-use super::sliding::Sliding;
+use super::depthwise_3x3::Depthwise3x3;
 use super::sweep::{Span, Sweep};
+use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Kernel, Packing, Ptr, RowKernel, Scratch, tasks_for};
 use crate::simd::{self, Vector, for_each_strip, load_strip};
-use crate::sink::Sink;
 use crate::threads::share;
 use crate::transpose::{Matrix, transpose, transpose_all};
 
@@ -21,33 +21,33 @@ const AMPLE_ROWS: usize = 12;
 const CACHED_IMAGES: usize = 256 << 10;
 
 pub fn compile<V: Vector>(geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
-    let sliding = Sliding::new(&geometry, sweep.is_backward);
+    let sliding = Depthwise3x3::new(&geometry, sweep.is_dgrad);
     Box::new(Depthwise::<V> { geometry, sweep, sliding, vector: PhantomData })
 }
 
 struct Depthwise<V> {
     geometry: Geometry,
     sweep: Sweep,
-    sliding: Option<Sliding>,
+    sliding: Option<Depthwise3x3>,
     vector: PhantomData<V>,
 }
 
 /// The pixels of one row and span.
-struct Stretch {
+struct Segment {
     source: Ptr,
     filter: Ptr,
-    sink: Sink,
+    epilogue: Epilogue,
     down: Span,
     across: Span,
 }
 
-impl Stretch {
+impl Segment {
     #[inline(always)]
     fn at_channel(&self, channel: usize) -> Self {
         Self {
             source: self.source + channel,
             filter: self.filter + channel,
-            sink: self.sink.at_channel(channel),
+            epilogue: self.epilogue.at_channel(channel),
             ..*self
         }
     }
@@ -69,7 +69,7 @@ impl<V: Vector> Kernel for Depthwise<V> {
     unsafe fn pack(&self, call: &Call<'_>, to: Ptr) {
         let sizes = [1, self.geometry.groups, self.geometry.taps()];
         // SAFETY: the filter is channels x taps, and so large is the place.
-        unsafe { transpose_all::<V>(&Call { sink: Sink::plain(to), ..*call }, call.inputs[1], sizes) }
+        unsafe { transpose_all::<V>(&Call { epilogue: Epilogue::plain(to), ..*call }, call.inputs[1], sizes) }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
@@ -79,13 +79,13 @@ impl<V: Vector> Kernel for Depthwise<V> {
         let threads = call.pool.threads();
         let Sweep { rows: down, columns: across, .. } = &self.sweep;
         let pixels = down.source_size * across.source_size + down.result_size * across.result_size;
-        let fetches = self.geometry.batch * pixels * channels > threads * CACHED_IMAGES;
+        let prefetches = self.geometry.batch * pixels * channels > threads * CACHED_IMAGES;
         let tasks = tasks_for(cycles, threads).min((rows / AMPLE_ROWS / threads).max(1) * threads).min(rows);
-        call.each_task::<V>(
+        call.parallel_for::<V>(
             tasks,
             #[inline(always)]
             // SAFETY: by the caller; the rows are the task's own.
-            |task, scratch| unsafe { self.compute(call, share(rows, tasks, task), scratch, fetches) },
+            |task, scratch| unsafe { self.compute(call, share(rows, tasks, task), scratch, prefetches) },
         );
         Ok(())
     }
@@ -99,14 +99,14 @@ impl<V: Vector> RowKernel for Depthwise<V> {
 }
 
 impl<V: Vector> Depthwise<V> {
-    unsafe fn compute(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr, fetches: bool) {
+    unsafe fn compute(&self, call: &Call<'_>, rows: Range<usize>, scratch: Ptr, prefetches: bool) {
         V::enter(
             #[inline(always)]
             // SAFETY: by the caller.
             || unsafe {
                 match self.sliding {
                     Some(sliding) => {
-                        sliding.rows::<V>([call.inputs[0], call.inputs[1], scratch], rows, call.sink, fetches)
+                        sliding.rows::<V>([call.inputs[0], call.inputs[1], scratch], rows, call.epilogue, prefetches)
                     }
                     None => self.rows(call, call.inputs[1], rows),
                 }
@@ -122,11 +122,11 @@ impl<V: Vector> Depthwise<V> {
                 for &across in &line.spans {
                     let source_pixel = source_row.wrapping_mul(line.source_size) + across.source;
                     let source = call.inputs[0] + source_pixel.wrapping_mul(channels);
-                    let sink = call.sink.at((result_row * line.result_size + across.first) * channels);
-                    let stretch = Stretch { source, filter, sink, down, across };
+                    let epilogue = call.epilogue.at((result_row * line.result_size + across.first) * channels);
+                    let segment = Segment { source, filter, epilogue, down, across };
                     // SAFETY: spans name only taps within the source.
                     for_each_strip!(V, 0..channels, |N, first, last| unsafe {
-                        self.strip::<N>(&stretch.at_channel(first), last)
+                        self.strip::<N>(&segment.at_channel(first), last)
                     });
                 }
             }
@@ -135,33 +135,33 @@ impl<V: Vector> Depthwise<V> {
 
     /// The weights of a tap of a stretch.
     #[inline(always)]
-    fn weights(&self, stretch: &Stretch, y: usize, x: usize) -> Ptr {
-        let Sweep { rows, columns, is_backward } = &self.sweep;
-        let row = stretch.down.first_tap + y * rows.tap_step;
-        let tap = row * self.geometry.columns.kernel + stretch.across.first_tap + x * columns.tap_step;
-        let tap = if *is_backward { (self.geometry.taps() - 1).wrapping_sub(tap) } else { tap };
-        stretch.filter + tap.wrapping_mul(self.geometry.groups)
+    fn weights(&self, segment: &Segment, y: usize, x: usize) -> Ptr {
+        let Sweep { rows, columns, is_dgrad } = &self.sweep;
+        let row = segment.down.first_tap + y * rows.tap_step;
+        let tap = row * self.geometry.columns.kernel + segment.across.first_tap + x * columns.tap_step;
+        let tap = if *is_dgrad { (self.geometry.taps() - 1).wrapping_sub(tap) } else { tap };
+        segment.filter + tap.wrapping_mul(self.geometry.groups)
     }
 
-    unsafe fn strip<const N: usize>(&self, stretch: &Stretch, last: usize) {
-        let count = stretch.across.count;
+    unsafe fn strip<const N: usize>(&self, segment: &Segment, last: usize) {
+        let count = segment.across.count;
         V::enter(
             #[inline(always)]
             // SAFETY: by the caller.
             move || unsafe {
                 for pair in 0..count / 2 {
-                    self.pixels::<2, N>(stretch, 2 * pair, last);
+                    self.pixels::<2, N>(segment, 2 * pair, last);
                 }
                 if count % 2 == 1 {
-                    self.pixels::<1, N>(stretch, count - 1, last);
+                    self.pixels::<1, N>(segment, count - 1, last);
                 }
             },
         );
     }
 
     #[inline(always)]
-    unsafe fn pixels<const M: usize, const N: usize>(&self, stretch: &Stretch, first: usize, last: usize) {
-        let Stretch { down, across, .. } = *stretch;
+    unsafe fn pixels<const M: usize, const N: usize>(&self, segment: &Segment, first: usize, last: usize) {
+        let Segment { down, across, .. } = *segment;
         let Sweep { rows, columns, .. } = &self.sweep;
         let channels = self.geometry.groups;
         let source_step = columns.source_step * channels;
@@ -170,9 +170,9 @@ impl<V: Vector> Depthwise<V> {
         unsafe {
             for y in 0..down.taps {
                 let row =
-                    stretch.source + first * source_step + y * rows.source_tap_step * columns.source_size * channels;
+                    segment.source + first * source_step + y * rows.source_tap_step * columns.source_size * channels;
                 for x in 0..across.taps {
-                    let weights = load_strip::<V, N>(self.weights(stretch, y, x), last);
+                    let weights = load_strip::<V, N>(self.weights(segment, y, x), last);
                     for i in 0..M {
                         let values =
                             load_strip::<V, N>(row + x * columns.source_tap_step * channels + i * source_step, last);
@@ -186,28 +186,28 @@ impl<V: Vector> Depthwise<V> {
             for i in 0..M {
                 offsets[i] = (first + i) * columns.result_step * channels;
             }
-            stretch.sink.store_rows(offsets, sums, last);
+            segment.epilogue.store_rows(offsets, sums, last);
         }
     }
 }
 
-pub fn filter_gradient<V: Vector>(geometry: Geometry, threads: usize) -> Box<dyn Kernel> {
+pub fn wgrad<V: Vector>(geometry: Geometry, threads: usize) -> Box<dyn Kernel> {
     let cycles = (geometry.output_pixels() * geometry.groups.div_ceil(V::LANES)).saturating_mul(geometry.taps());
     let splits = tasks_for(cycles, threads).min(geometry.batch * geometry.rows.output);
-    Box::new(FilterGradient::<V> { geometry, splits, vector: PhantomData })
+    Box::new(Wgrad::<V> { geometry, splits, vector: PhantomData })
 }
 
 /// Each split of the output's rows has its own sums, as taps x channels.
-struct FilterGradient<V> {
+struct Wgrad<V> {
     geometry: Geometry,
     splits: usize,
     vector: PhantomData<V>,
 }
 
-impl<V: Vector> FilterGradient<V> {
+impl<V: Vector> Wgrad<V> {
     /// Adds the products of one output row, counted through the batch.
     #[inline(always)]
-    unsafe fn add_row(&self, call: &Call<'_>, row: usize, sums: &Sink) {
+    unsafe fn add_row(&self, call: &Call<'_>, row: usize, sums: &Epilogue) {
         let Geometry { groups: channels, rows, columns, .. } = self.geometry;
         for y in 0..rows.kernel {
             let Some(source_row) = rows.source(row % rows.output, y) else { continue };
@@ -237,15 +237,15 @@ impl<V: Vector> FilterGradient<V> {
     }
 }
 
-impl<V: Vector> Kernel for FilterGradient<V> {
+impl<V: Vector> Kernel for Wgrad<V> {
     fn scratch(&self) -> Scratch {
         Scratch { shared: self.splits * self.geometry.taps() * self.geometry.groups, per_thread: 0 }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let (channels, taps) = (self.geometry.groups, self.geometry.taps());
-        let sums = |split: usize| Sink::plain(call.shared + split * taps * channels).for_part(false, true);
-        call.each_task::<V>(
+        let sums = |split: usize| Epilogue::plain(call.shared + split * taps * channels).for_partial_sum(false, true);
+        call.parallel_for::<V>(
             self.splits,
             #[inline(always)]
             // SAFETY: by the caller; the sums are the task's own.
@@ -263,7 +263,13 @@ impl<V: Vector> Kernel for FilterGradient<V> {
                 for split in 1..self.splits {
                     sums(0).store_run::<V>(0, Some(sums(split).output), taps * channels);
                 }
-                transpose::<V>(Matrix { start: call.shared, stride: channels }, 0..taps, 0..channels, &call.sink, taps);
+                transpose::<V>(
+                    Matrix { start: call.shared, stride: channels },
+                    0..taps,
+                    0..channels,
+                    &call.epilogue,
+                    taps,
+                );
             },
         );
         Ok(())

@@ -1,4 +1,4 @@
-//! The filter's gradient. At each point, the transformed input and output gradient are multiplied over the tiles.
+//! Wgrad. At each point, the transformed input and output gradient are multiplied over the tiles.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -6,13 +6,13 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 
 use super::tiles::{Images, Planes, Source, Tiles};
-use super::transforms::{both_axes, collect, weigh};
-use crate::convolution::Geometry;
-use crate::convolution::filter::{Sums, spread};
+use super::transforms::{both_axes, output_transform, weigh};
+use crate::conv::Geometry;
+use crate::conv::filter::{PartialSums, padded_stride};
+use crate::epilogue::Epilogue;
+use crate::gemm::{Gemm, Panel, Panels, Prefetcher, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
-use crate::product::{Ahead, Panels, Product, Row, Run};
 use crate::simd::Vector;
-use crate::sink::Sink;
 use crate::threads::share;
 
 /// The most tiles and channels that are multiplied at once.
@@ -32,8 +32,8 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(geometry: Geometry, th
     let splits = tasks.div_ceil(blocks).min(tiles.count.div_ceil(2 * MAX_CHUNK));
     let filter_blocks = tasks.div_ceil(blocks * splits).min(threads).min(panels.count());
     let chunks = tiles.count.div_ceil(splits * MAX_CHUNK) * splits;
-    let sums = Sums::new::<V>(geometry, splits);
-    Box::new(Gradient::<V, R, A> {
+    let sums = PartialSums::new::<V>(geometry, splits);
+    Box::new(Wgrad::<V, R, A> {
         geometry,
         inputs,
         outputs,
@@ -46,7 +46,7 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(geometry: Geometry, th
     })
 }
 
-struct Gradient<V, const R: usize, const A: usize> {
+struct Wgrad<V, const R: usize, const A: usize> {
     geometry: Geometry,
     inputs: Images,
     outputs: Images,
@@ -54,22 +54,30 @@ struct Gradient<V, const R: usize, const A: usize> {
     chunks: usize,
     block_channels: usize,
     filter_blocks: usize,
-    sums: Sums,
+    sums: PartialSums,
     vector: PhantomData<V>,
 }
 
-impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
-    /// A task's zeros, its planes of input, of output gradient and of products, and the size of them all.
-    fn lay_out(&self, scratch: Ptr, width: usize) -> ([Planes; 3], usize) {
+/// The planes follow a row of zeros.
+struct TaskScratch {
+    inputs: Planes,
+    gradients: Planes,
+    products: Planes,
+    size: usize,
+}
+
+impl<V: Vector, const R: usize, const A: usize> Wgrad<V, R, A> {
+    fn lay_out(&self, scratch: Ptr, width: usize) -> TaskScratch {
         let chunk = self.tiles.count.div_ceil(self.chunks);
-        let input_row = spread(self.block_channels.next_multiple_of(V::LANES));
+        let input_row = padded_stride(self.block_channels.next_multiple_of(V::LANES));
         let mut size = MAX_CHANNELS;
-        let planes = [(chunk, input_row), (chunk, width), (self.block_channels, width)].map(|(rows, row)| {
-            let planes = Planes { start: scratch + size, plane: ((rows * row).div_ceil(LINE) | 1) * LINE, row };
-            size += A * A * planes.plane;
-            planes
-        });
-        (planes, size)
+        let [inputs, gradients, products] =
+            [(chunk, input_row), (chunk, width), (self.block_channels, width)].map(|(rows, row)| {
+                let planes = Planes { start: scratch + size, plane: ((rows * row).div_ceil(LINE) | 1) * LINE, row };
+                size += A * A * planes.plane;
+                planes
+            });
+        TaskScratch { inputs, gradients, products, size }
     }
 
     unsafe fn task(&self, call: &Call<'_>, task: usize, zeros: Ptr) {
@@ -81,7 +89,8 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
         let own_channels = first_channel..channels.min(first_channel + self.block_channels);
         let panels = Panels::<V>::new(0, filters);
         let own_panels = share(panels.count(), self.filter_blocks, filter_block);
-        let sums = Sink::plain(call.shared + self.sums.offset(split, group) + first_channel * R * R * self.sums.row);
+        let sums =
+            Epilogue::plain(call.shared + self.sums.offset(split, group) + first_channel * R * R * self.sums.row);
         let chunks = share(self.chunks, self.sums.splits, split);
         // SAFETY: by the caller; the scratch has room for the planes of the widest panel.
         unsafe {
@@ -92,13 +101,16 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
                     let start = call.inputs[input] + offset + own.start;
                     Source { start, channels: own.len(), zeros, tiles: self.tiles, range: range.clone() }
                 };
-                self.inputs.spread::<V, A>(&source(0, group * channels, &own_channels), self.lay_out(zeros, 0).0[0]);
-                for (columns, _, width) in own_panels.clone().map(|index| panels.panel(index)) {
-                    let (planes, _) = self.lay_out(zeros, width);
-                    self.outputs.spread_gradient::<V, A>(&source(1, group * filters, &columns), planes[1]);
-                    Self::multiply(planes, range.len(), own_channels.len());
-                    let sink = sums.at(columns.start).for_part(chunk == chunks.start, true);
-                    self.add_to_sums(planes[2], own_channels.len(), sink);
+                self.inputs.transform_input::<V, A>(
+                    &source(0, group * channels, &own_channels),
+                    self.lay_out(zeros, 0).inputs,
+                );
+                for Panel { columns, width, .. } in own_panels.clone().map(|index| panels.panel(index)) {
+                    let TaskScratch { inputs, gradients, products, .. } = self.lay_out(zeros, width);
+                    self.outputs.transform_gradient::<V, A>(&source(1, group * filters, &columns), gradients);
+                    Self::multiply([inputs, gradients, products], range.len(), own_channels.len());
+                    let epilogue = sums.at(columns.start).for_partial_sum(chunk == chunks.start, true);
+                    self.add_to_sums(products, own_channels.len(), epilogue);
                     if chunk + 1 == chunks.end {
                         self.sums.block_done::<V>(call, group, own_channels.clone(), columns);
                     }
@@ -111,22 +123,22 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
         let rows: [Row; MAX_CHANNELS] =
             std::array::from_fn(|channel| Row { left: channel, output: channel * products.row });
         for point in 0..A * A {
-            let product = Product {
+            let gemm = Gemm {
                 left: inputs.start + point * inputs.plane,
                 step: inputs.row,
                 runs: &[Run { left: 0, right: 0, length: tiles }],
                 right: gradients.start + point * gradients.plane,
                 panels: Panels::<V>::new(tiles, gradients.row),
                 chosen: 0..1,
-                sink: Sink::plain(products.start + point * products.plane),
+                epilogue: Epilogue::plain(products.start + point * products.plane),
             };
             // SAFETY: the caller vouches for the planes.
-            unsafe { product.multiply(&rows[..channels], &mut { Ahead::NOTHING }) };
+            unsafe { gemm.multiply(&rows[..channels], &mut { Prefetcher::IDLE }) };
         }
     }
 
     /// The rows of the sums are padded to whole vectors, as the products are.
-    unsafe fn add_to_sums(&self, products: Planes, channels: usize, sink: Sink) {
+    unsafe fn add_to_sums(&self, products: Planes, channels: usize, epilogue: Epilogue) {
         let sums_row = self.sums.row;
         V::enter(
             #[inline(always)]
@@ -139,13 +151,14 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
                             both_axes!(
                                 A => R,
                                 |y, x| V::load(first + (y * A + x) * products.plane),
-                                |line| collect(weigh(line)),
+                                |line| output_transform(weigh(line)),
                                 |y, row| {
                                     let (mut offsets, mut strips) = ([0; R], [[V::zero()]; R]);
                                     for x in 0..R {
-                                        (offsets[x], strips[x]) = (((channel * R + y) * R + x) * sums_row + column, [row[x]]);
+                                        offsets[x] = ((channel * R + y) * R + x) * sums_row + column;
+                                        strips[x] = [row[x]];
                                     }
-                                    sink.store_rows(offsets, strips, V::LANES);
+                                    epilogue.store_rows(offsets, strips, V::LANES);
                                 }
                             );
                         }
@@ -156,17 +169,17 @@ impl<V: Vector, const R: usize, const A: usize> Gradient<V, R, A> {
     }
 }
 
-impl<V: Vector, const R: usize, const A: usize> Kernel for Gradient<V, R, A> {
+impl<V: Vector, const R: usize, const A: usize> Kernel for Wgrad<V, R, A> {
     fn scratch(&self) -> Scratch {
         let widest = Panels::<V>::new(0, self.geometry.filters).widest();
-        Scratch { shared: self.sums.elements(), per_thread: self.lay_out(Ptr::NULL, widest).1 }
+        Scratch { shared: self.sums.elements(), per_thread: self.lay_out(Ptr::NULL, widest).size }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         let blocks = self.geometry.groups * self.geometry.channels.div_ceil(self.block_channels) * self.filter_blocks;
         // SAFETY: by the caller; each task has its own block of the sums.
         unsafe {
-            call.each_task::<V>(self.sums.splits * blocks, |task, scratch| self.task(call, task, scratch));
+            call.parallel_for::<V>(self.sums.splits * blocks, |task, scratch| self.task(call, task, scratch));
             self.sums.all_done::<V>(call);
         }
         Ok(())

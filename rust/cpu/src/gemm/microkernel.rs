@@ -1,20 +1,20 @@
-//! The innermost loops of every product: a tile of sums in registers.
+//! The GEMM microkernel: a tile of accumulators in registers.
 //!
-//! The left operand is read where it lies, one number at a time, so its rows may be any pixels of an image and its
-//! depth any taps of a window. That is why convolution needs no unfolded copy.
+//! The left operand is read in place, one broadcast at a time, so its rows may be any pixels of an image and its
+//! depth any taps of a window. So a convolution is an implicit GEMM, with no im2col.
 
 use std::ops::Range;
 
-use super::{Ahead, Panels};
+use super::{Panel, Panels, Prefetcher};
+use crate::epilogue::Epilogue;
 use crate::kernel::{LINE, Ptr, pieces};
 use crate::simd::Vector;
-use crate::sink::Sink;
 
 /// So many rows make whole tiles of every height.
 pub const ROW_GROUP: usize = 24;
 
-/// So many elements ahead a panel is fetched into the first cache, which the processor does too late by itself.
-const PANEL_AHEAD: usize = 384;
+/// In elements, for prefetching a panel into L1. The hardware prefetcher is too late.
+const PREFETCH_DISTANCE: usize = 384;
 
 /// Where a row starts in the left operand and in the output.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +23,7 @@ pub struct Row {
     pub output: usize,
 }
 
-/// A stretch of the depth along which both operands advance evenly.
+/// A range of the depth (K) over which both operands have a constant stride.
 #[derive(Clone, Copy)]
 pub struct Run {
     /// From the start of a row, in elements.
@@ -35,7 +35,7 @@ pub struct Run {
 }
 
 #[derive(Clone)]
-pub struct Product<'a, V> {
+pub struct Gemm<'a, V> {
     pub left: Ptr,
     /// The distance between neighbours within a run of the left operand.
     pub step: usize,
@@ -45,74 +45,76 @@ pub struct Product<'a, V> {
     /// The panels to multiply by.
     pub chosen: Range<usize>,
     /// Seen from column 0.
-    pub sink: Sink,
+    pub epilogue: Epilogue,
 }
 
-/// A product with one panel.
-struct PanelProduct<'a> {
+/// A GEMM with one panel.
+struct Microkernel<'a> {
     left: Ptr,
     step: usize,
     runs: &'a [Run],
     /// About how many steps all runs have, if they are so short that one fetch serves them all.
     short_runs: Option<usize>,
     panel: Ptr,
-    sink: Sink,
+    epilogue: Epilogue,
     last: usize,
 }
 
-impl<V: Vector> Product<'_, V> {
+impl<V: Vector> Gemm<'_, V> {
     /// Computes evenly spaced rows.
     #[inline(always)]
-    pub unsafe fn multiply_spaced(&self, rows: Range<usize>, spacing: Row, ahead: &mut Ahead) {
+    pub unsafe fn multiply_spaced(&self, rows: Range<usize>, spacing: Row, prefetcher: &mut Prefetcher) {
         let mut group = [Row::default(); ROW_GROUP];
         for rows in pieces(rows, ROW_GROUP) {
             for (place, row) in group.iter_mut().zip(rows.clone()) {
                 *place = Row { left: row * spacing.left, output: row * spacing.output };
             }
             // SAFETY: by the caller.
-            unsafe { self.multiply(&group[..rows.len()], ahead) };
+            unsafe { self.multiply(&group[..rows.len()], prefetcher) };
         }
     }
 
     /// Computes some rows, at best [`ROW_GROUP`].
     ///
     /// # Safety
-    /// Each run must lie within the panels and, from each row, within the left operand. The sink must have the rows.
+    /// Each run must lie within the panels and, from each row, within the left operand. The output must have the rows.
     #[inline(never)]
-    pub unsafe fn multiply(&self, rows: &[Row], ahead: &mut Ahead) {
+    pub unsafe fn multiply(&self, rows: &[Row], prefetcher: &mut Prefetcher) {
         let Self { left, step, runs, .. } = *self;
-        let short_runs = runs.first().filter(|run| run.length <= ahead.interval).map(|run| run.length * runs.len());
+        let short_runs =
+            runs.first().filter(|run| run.length <= prefetcher.interval).map(|run| run.length * runs.len());
         for index in self.chosen.clone() {
-            let (columns, start, width) = self.panels.panel(index);
-            let (sink, last) = (self.sink.at_channel(columns.start), columns.len() + V::LANES - width);
-            let product = PanelProduct { left, step, runs, short_runs, panel: self.right + start, sink, last };
+            let Panel { columns, start, width } = self.panels.panel(index);
+            let epilogue = self.epilogue.at_channel(columns.start);
+            let last = columns.len() + V::LANES - width;
+            let gemm = Microkernel { left, step, runs, short_runs, panel: self.right + start, epilogue, last };
             // SAFETY: by the caller.
             unsafe {
                 match width / V::LANES {
-                    1 => product.cover::<V, 8, 1>(rows, ahead),
-                    2 if V::REGISTERS == 16 => product.cover::<V, 6, 2>(rows, ahead),
-                    _ if V::REGISTERS == 16 => product.cover::<V, 4, 3>(rows, ahead),
-                    2 => product.cover::<V, 8, 2>(rows, ahead),
-                    3 => product.cover::<V, 8, 3>(rows, ahead),
-                    _ => product.cover::<V, 6, 4>(rows, ahead),
+                    1 => gemm.cover::<V, 8, 1>(rows, prefetcher),
+                    2 if V::REGISTERS == 16 => gemm.cover::<V, 6, 2>(rows, prefetcher),
+                    _ if V::REGISTERS == 16 => gemm.cover::<V, 4, 3>(rows, prefetcher),
+                    2 => gemm.cover::<V, 8, 2>(rows, prefetcher),
+                    3 => gemm.cover::<V, 8, 3>(rows, prefetcher),
+                    _ => gemm.cover::<V, 6, 4>(rows, prefetcher),
                 }
             }
         }
     }
 }
 
-impl PanelProduct<'_> {
-    /// Covers the rows with tiles of `M` rows and `N` vectors, and lower ones at the end.
+impl Microkernel<'_> {
+    /// Covers the rows with tiles of `M` rows and `N` vectors, and shorter ones at the end.
     #[inline(always)]
-    unsafe fn cover<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row], ahead: &mut Ahead) {
+    unsafe fn cover<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row], prefetcher: &mut Prefetcher) {
         // Tiles of five rows waste none, and still have enough sums to hide the latency.
         let in_fives = 5 * (rows.len().next_multiple_of(M) - rows.len());
         if V::REGISTERS == 16 && M == 6 && (1..=rows.len()).contains(&in_fives) {
             let (sixes, fives) = rows.split_at(rows.len() - in_fives);
             // SAFETY: by the caller.
             return unsafe {
-                self.tiles::<V, M, N>(sixes.as_chunks().0, ahead);
-                self.tiles::<V, 5, N>(fives.as_chunks().0, ahead);
+                self.tiles::<V, M, N>(sixes.as_chunks().0, prefetcher);
+                self.tiles::<V, 5, N>(fives.as_chunks().0, prefetcher);
             };
         }
         // Two tiles of four rows are quicker than one of six and one of two.
@@ -120,32 +122,32 @@ impl PanelProduct<'_> {
         let (whole, rest) = rows.split_at(rows.len() / M * M - in_fours);
         // SAFETY: by the caller.
         unsafe {
-            self.tiles::<V, M, N>(whole.as_chunks().0, ahead);
+            self.tiles::<V, M, N>(whole.as_chunks().0, prefetcher);
             for rest in rest.chunks(if rest.len() < M { M } else { 4 }) {
                 match rest.len() {
-                    1 | 2 => self.tiles::<V, 2, N>(&[filled_up(rest)], ahead),
-                    3 | 4 => self.tiles::<V, 4, N>(&[filled_up(rest)], ahead),
-                    _ => self.tiles::<V, M, N>(&[filled_up(rest)], ahead),
+                    1 | 2 => self.tiles::<V, 2, N>(&[padded_tile(rest)], prefetcher),
+                    3 | 4 => self.tiles::<V, 4, N>(&[padded_tile(rest)], prefetcher),
+                    _ => self.tiles::<V, M, N>(&[padded_tile(rest)], prefetcher),
                 }
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn tiles<V: Vector, const M: usize, const N: usize>(&self, tiles: &[[Row; M]], ahead: &mut Ahead) {
+    unsafe fn tiles<V: Vector, const M: usize, const N: usize>(&self, tiles: &[[Row; M]], prefetcher: &mut Prefetcher) {
         V::enter(
             #[inline(always)]
             move || {
                 for rows in tiles {
                     // SAFETY: by the caller.
-                    unsafe { self.tile::<V, M, N>(rows, ahead) };
+                    unsafe { self.tile::<V, M, N>(rows, prefetcher) };
                 }
             },
         );
     }
 
     #[inline(always)]
-    unsafe fn tile<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row; M], ahead: &mut Ahead) {
+    unsafe fn tile<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row; M], prefetcher: &mut Prefetcher) {
         let (mut starts, mut offsets, mut sums) = ([Ptr::NULL; M], [0; M], [[V::zero(); N]; M]);
         for i in 0..M {
             starts[i] = self.left + rows[i].left;
@@ -154,15 +156,15 @@ impl PanelProduct<'_> {
         // SAFETY: by the caller; panels are padded to whole vectors.
         unsafe {
             if let Some(steps) = self.short_runs {
-                ahead.fetch(steps);
+                prefetcher.fetch(steps);
                 for run in self.runs {
                     add_run(&mut sums, &starts, step, self.panel, *run);
                 }
             } else {
                 for mut rest in self.runs.iter().copied() {
                     while rest.length > 0 {
-                        let length = rest.length.min(ahead.interval);
-                        ahead.fetch(length);
+                        let length = rest.length.min(prefetcher.interval);
+                        prefetcher.fetch(length);
                         add_run(&mut sums, &starts, step, self.panel, Run { length, ..rest });
                         rest = Run {
                             left: rest.left + length * step,
@@ -175,14 +177,14 @@ impl PanelProduct<'_> {
             for i in 0..M {
                 offsets[i] = rows[i].output;
             }
-            self.sink.store_rows(offsets, sums, self.last);
+            self.epilogue.store_rows(offsets, sums, self.last);
         }
     }
 }
 
 /// A tile whose missing rows repeat the last.
 #[inline(always)]
-fn filled_up<const M: usize>(rows: &[Row]) -> [Row; M] {
+fn padded_tile<const M: usize>(rows: &[Row]) -> [Row; M] {
     std::array::from_fn(|index| rows[index.min(rows.len() - 1)])
 }
 
@@ -217,7 +219,7 @@ unsafe fn add_products<V: Vector, const M: usize, const N: usize>(
     unsafe {
         let factors = crate::simd::load_strip::<V, N>(right, V::LANES);
         for line in 0..(N * V::LANES).div_ceil(LINE) {
-            (right + PANEL_AHEAD + line * LINE).prefetch_near();
+            (right + PREFETCH_DISTANCE + line * LINE).prefetch_l1();
         }
         for i in 0..M {
             let factor = V::splat((starts[i] + at).read());
