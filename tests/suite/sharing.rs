@@ -4,7 +4,7 @@ use std::thread;
 
 use ferrocaffe_engine::memory::{live_device_bytes, live_host_bytes};
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Access, Blob, Net, NetOptions};
+use ferrocaffe_engine::{Access, Blob, ErrorKind, Net, NetOptions};
 use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, input, layer, noise};
 use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "sharing::nets_keep_one_copy_of_their_filters", one_copy);
     suite.add_on(&Executor::OPTIMISED, "sharing::concurrent_nets_follow_their_weights", concurrent_nets);
     suite.add_on(&Executor::OPTIMISED, "sharing::other_arithmetic_on_the_same_weights_is_not_shared", other_arithmetic);
-    suite.add_on(&Executor::OPTIMISED, "sharing::every_change_of_steady_weights_is_seen", steady_weights);
+    suite.add_on(&Executor::OPTIMISED, "sharing::every_change_of_cached_weights_is_seen", cached_weights);
     suite.add_on(&Executor::OPTIMISED, "sharing::dropped_blobs_follow_every_pass", dropped_blobs);
     suite.add_on(&[Executor::Cpu], "sharing::a_forgotten_pass_keeps_no_copy_of_its_input", forgotten_pass);
 }
@@ -192,14 +192,15 @@ fn dropped_blobs(executor: Executor) -> Outcome {
             net.forget_pass()?;
         }
         let is_stored = net.latest_plan()?.is_some_and(|plan| plan.slots.len() > 2);
-        assert_eq!(nets::data(&net, "h")?, [if is_forgotten && !is_stored { 0.0 } else { 12.0 }]);
+        let read = nets::blob(&net, "h")?.data().to_vec().map_err(|error| error.kind());
+        assert_eq!(read, if is_forgotten && !is_stored { Err(ErrorKind::State) } else { Ok(vec![12.0]) });
         assert_eq!(nets::data(&net, "y")?, [24.0]);
     }
     Ok(())
 }
 
 /// After a few passes a net stops asking its weights whether they have changed.
-fn steady_weights(executor: Executor) -> Outcome {
+fn cached_weights(executor: Executor) -> Outcome {
     let dense = |name, bottom| layer(name, "InnerProduct", bottom, name, "inner_product_param { num_output: 1 }");
     let net = nets::net(&[input("x", &[1, 1]), dense("h", "x"), dense("y", "h")].concat(), executor)?;
     let (weight, other) = (net.params()[0].blob.clone(), Blob::new(&[1, 1])?);

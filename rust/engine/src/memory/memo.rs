@@ -1,10 +1,10 @@
-//! Remembers something about blobs until one of them changes, so that nobody has to ask each of them.
+//! Caches a value that depends on blobs, which invalidate it when they change, so that nobody polls them.
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-/// Who wants to hear of a change.
+/// An observer of changes to a blob or a storage.
 pub(crate) trait Watcher: Send + Sync {
     /// It is called with a blob's or a storage's lock held, and so must use neither.
     fn alert(&self);
@@ -25,35 +25,35 @@ impl Watchers {
     }
 }
 
-/// A value that is let go at the first alert. It must watch its blobs from before the value is worked out.
-pub(crate) struct Memo<T>(Mutex<Contents<T>>);
+/// A value that the first alert invalidates. It must watch its blobs from before the value is computed.
+pub(crate) struct Memo<T>(Mutex<Entry<T>>);
 
-enum Contents<T> {
-    Awaited,
+enum Entry<T> {
+    Pending,
     Valid(Arc<T>),
-    Outdated,
+    Invalidated,
 }
 
 impl<T> Memo<T> {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Contents::Awaited)))
+        Arc::new(Self(Mutex::new(Entry::Pending)))
     }
 
     /// It does nothing after an alert.
     pub fn set(&self, value: Arc<T>) {
-        let mut contents = self.0.lock();
-        if matches!(*contents, Contents::Awaited) {
-            *contents = Contents::Valid(value);
+        let mut entry = self.0.lock();
+        if matches!(*entry, Entry::Pending) {
+            *entry = Entry::Valid(value);
         }
     }
 
     pub fn get(&self) -> Option<Arc<T>> {
-        if let Contents::Valid(value) = &*self.0.lock() { Some(value.clone()) } else { None }
+        if let Entry::Valid(value) = &*self.0.lock() { Some(value.clone()) } else { None }
     }
 }
 
 impl<T: Send + Sync> Watcher for Memo<T> {
     fn alert(&self) {
-        *self.0.lock() = Contents::Outdated;
+        *self.0.lock() = Entry::Invalidated;
     }
 }

@@ -1,12 +1,9 @@
 //! The values that a storage had at one moment, copied only if they are about to be overwritten.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 
 use super::Buffer;
 use crate::Result;
-use crate::ir::Slot;
 
 /// Values that never change. A snapshot shares its storage's buffers for as long as it can.
 pub(crate) struct Snapshot {
@@ -42,9 +39,4 @@ impl Snapshot {
         }
         Ok(())
     }
-}
-
-/// A pass that can work out again the values that its plan did not store.
-pub(crate) trait Recompute: Send + Sync {
-    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>>;
 }

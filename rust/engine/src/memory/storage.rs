@@ -1,14 +1,16 @@
-//! The data or the diff of a blob: a host copy, a device copy, and the knowledge of which is right.
+//! The data or the diff of a blob: its [`Contents`], their [`Residency`] and the [`ViewState`], under one lock.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::view::{self, Access, HostView};
-use super::{Buffer, DeviceMemory, Lineage, Place, Recompute, Snapshot, Watcher, Watchers};
+use super::contents::Contents;
+use super::residency::{Residency, Resolved, Side};
+use super::view_state::{READABLE, STALE, ViewState};
+use super::{Access, Buffer, DeviceMemory, HostView, Lineage, Place, Recompute, Snapshot, Watcher, Watchers};
 use crate::ir::Slot;
-use crate::{ErrorKind, Result, ensure};
+use crate::{ErrorKind, Result, ensure, error};
 
 /// A handle to the elements of a blob, as many as the blob had when the handle was taken.
 ///
@@ -22,7 +24,7 @@ pub struct Storage {
 struct Shared {
     /// Unique in the process.
     identity: u64,
-    /// No buffer is smaller. It only shrinks, under the lock, when memory for it cannot be had.
+    /// In elements. It only shrinks, under the lock, when so much memory cannot be had.
     capacity: AtomicUsize,
     /// Someone has asked for a value that a plan dropped, so later plans store it.
     wanted: AtomicBool,
@@ -38,44 +40,24 @@ pub(crate) enum Use {
     Overwrite,
 }
 
-const HOST: usize = 0;
-const DEVICE: usize = 1;
-
-/// Where the values are.
-#[derive(Clone)]
-enum Head {
-    Zeros,
-    /// In this buffer. The first `synced` elements of the other buffer are the same.
-    Held {
-        side: usize,
-        synced: usize,
-    },
-    /// In a snapshot of another storage, not yet copied.
-    Borrowed(Arc<Snapshot>),
-    /// Nowhere: a plan did not store them.
-    Dropped(Arc<dyn Recompute>, Slot),
-    /// Nowhere yet: this will write so many of them into the host's buffer, which exists.
-    Promised(Arc<Writer>, usize),
+/// Invariants, beyond those of the parts: whatever changes the values alerts the watchers, takes a new version and
+/// forgets the origin. Moving or resolving them does not change the version.
+struct State {
+    contents: Contents,
+    residency: Residency,
+    views: ViewState,
+    /// Unique in the process.
+    version: u64,
+    /// What the values are a copy of.
+    origin: Option<Origin>,
+    watchers: Watchers,
 }
 
-type Writer = dyn Fn(&mut [f32]) + Send + Sync;
-
-struct State {
-    buffers: [Option<Buffer>; 2],
-    head: Head,
-    /// Unique in the process, and new after every write.
+/// The first `count` values of some storage, at one of its versions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Origin {
     version: u64,
-    /// The version and count of the storage that this one was last copied from, until it is written.
-    origin: Option<(u64, usize)>,
-    /// Snapshots that may share the buffers.
-    snapshots: Vec<Weak<Snapshot>>,
-    /// What the present host views may do without asking; see [`HostView::state_ptr`].
-    view_state: Arc<AtomicU32>,
-    /// The most elements that any host view covers.
-    viewed: usize,
-    /// Views whose memory is read and written without a look at the state word.
-    escaped: Vec<Weak<()>>,
-    watchers: Watchers,
+    count: usize,
 }
 
 pub(super) fn new_version() -> u64 {
@@ -83,112 +65,63 @@ pub(super) fn new_version() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-fn side_of(place: Place<'_>) -> usize {
-    if place.is_device() { DEVICE } else { HOST }
-}
-
 impl State {
-    fn changed(&mut self, head: Head) {
-        self.watchers.alert();
-        (self.head, self.version, self.origin) = (head, new_version(), None);
-    }
-
-    fn keep_promise(&mut self) {
-        if let (Head::Promised(writer, count), Some(buffer)) = (&self.head, &self.buffers[HOST]) {
-            // SAFETY: the host's buffer is never replaced, and had room then. The lock keeps other Rust users out.
-            writer(unsafe { std::slice::from_raw_parts_mut(buffer.host_ptr(), *count) });
-            self.head = Head::Held { side: HOST, synced: 0 };
+    fn assert_invariants(&mut self, capacity: usize) {
+        if let Contents::Promised { count, .. } = self.contents {
+            let has_room = self.residency.buffer(Side::Host).is_some_and(|buffer| buffer.capacity() >= count);
+            assert!(has_room, "promised values have no room on the host");
         }
+        let values = self.contents.resolved().map(|values| &*values);
+        assert!(self.residency.is_consistent(values, capacity), "a storage lacks a buffer, or has too small a one");
+        assert!(self.views.is_consistent(values, capacity), "views may use values that are not current");
+        let may_be_a_copy = matches!(values, Some(Resolved::Borrowed(_) | Resolved::Resident { .. }));
+        assert!(self.origin.is_none() || may_be_a_copy, "values that are no copy have an origin");
     }
 
-    fn restrict_views(&self, state: u32) {
-        self.view_state.fetch_max(state, Ordering::AcqRel);
+    fn change(&mut self, contents: Contents) {
+        self.watchers.alert();
+        self.contents = contents;
+        self.version = new_version();
+        self.origin = None;
     }
 
-    fn has_escaped(&mut self) -> bool {
-        self.escaped.retain(|view| view.strong_count() > 0);
-        !self.escaped.is_empty()
+    /// Changes the values to some that are in no buffer.
+    fn replace(&mut self, contents: Contents) {
+        self.change(contents);
+        self.views.restrict(STALE);
     }
 
     /// An escaped view may have written at any time.
     fn distrust_if_escaped(&mut self) {
-        if self.has_escaped() && matches!(self.head, Head::Held { side: HOST, .. }) {
-            self.changed(Head::Held { side: HOST, synced: 0 });
+        let is_on_host = matches!(self.contents, Contents::Resolved(Resolved::Resident { newest: Side::Host, .. }));
+        if self.views.has_escaped() && is_on_host {
+            self.change(Contents::Resolved(Resolved::only_at(Side::Host)));
         }
     }
 
-    fn before_overwriting(&mut self, buffer: &Buffer) -> Result<()> {
-        self.snapshots.retain(|snapshot| snapshot.strong_count() > 0);
-        self.snapshots.iter().filter_map(Weak::upgrade).try_for_each(|snapshot| snapshot.release(buffer))
-    }
-
-    /// The buffer at a place, and whether it is new and so all zeros.
-    fn buffer(&mut self, place: Place<'_>, capacity: usize) -> Result<(Buffer, bool)> {
-        let side = side_of(place);
-        match self.buffers[side].clone() {
-            Some(buffer) if buffer.is_at(place) => return Ok((buffer, false)),
-            // It is on another device, and its values go by way of the host.
-            Some(_) => {
-                if let Head::Held { side: DEVICE, .. } = self.head {
-                    self.make_current(Place::Host, capacity, capacity)?;
-                }
-                if let Head::Held { .. } = self.head {
-                    self.head = Head::Held { side: HOST, synced: 0 };
-                }
-            }
-            None => {}
+    /// The buffer at a place. Unless they are to be overwritten, it has the first `count` values.
+    fn buffer_for(&mut self, place: Place<'_>, usage: Use, count: usize, capacity: usize) -> Result<Buffer> {
+        match (usage, self.contents.resolved()) {
+            (Use::Overwrite, values) => self.residency.allocate(values, place, capacity),
+            (_, Some(values)) => self.residency.fetch(values, place, count.min(capacity), capacity),
+            (_, None) => Err(error!(Internal, "values were used before they were computed")),
         }
-        let buffer = Buffer::new(place, capacity)?;
-        self.buffers[side] = Some(buffer.clone());
-        Ok((buffer, true))
-    }
-
-    /// Brings the first `count` values to a place.
-    fn make_current(&mut self, place: Place<'_>, count: usize, capacity: usize) -> Result<Buffer> {
-        let side = side_of(place);
-        let (buffer, is_new) = self.buffer(place, capacity)?;
-        let mut head = Head::Held { side, synced: 0 };
-        match self.head.clone() {
-            Head::Held { side: newest, synced } if newest == side || synced >= count => return Ok(buffer),
-            Head::Held { side: newest, synced } => {
-                if let Some(source) = self.buffers[newest].clone() {
-                    self.before_overwriting(&buffer)?;
-                    buffer.copy_from(&source, synced..count)?;
-                }
-                head = Head::Held { side: newest, synced: count };
-            }
-            Head::Borrowed(snapshot) => {
-                self.before_overwriting(&buffer)?;
-                snapshot.copy_into(&buffer)?;
-            }
-            Head::Zeros | Head::Dropped(..) | Head::Promised(..) if is_new => {}
-            Head::Zeros | Head::Dropped(..) | Head::Promised(..) => {
-                self.before_overwriting(&buffer)?;
-                buffer.clear(capacity)?;
-            }
-        }
-        self.head = head;
-        Ok(buffer)
     }
 }
 
 impl Storage {
     /// Zeros, which take no memory yet.
     pub(crate) fn new(count: usize) -> Self {
-        let state = State {
-            buffers: [None, None],
-            head: Head::Zeros,
-            version: new_version(),
+        let identity = new_version();
+        let state = Mutex::new(State {
+            contents: Contents::ZEROS,
+            residency: Residency::default(),
+            views: ViewState::new(),
+            version: identity,
             origin: None,
-            snapshots: Vec::new(),
-            view_state: Arc::new(view::STALE.into()),
-            viewed: 0,
-            escaped: Vec::new(),
             watchers: Watchers::default(),
-        };
-        let wanted = AtomicBool::new(false);
-        let (identity, capacity, state) = (state.version, count.into(), Mutex::new(state));
-        Self { shared: Arc::new(Shared { identity, capacity, wanted, state }), count }
+        });
+        Self { shared: Arc::new(Shared { identity, capacity: count.into(), wanted: false.into(), state }), count }
     }
 
     pub fn len(&self) -> usize {
@@ -206,7 +139,7 @@ impl Storage {
 
     /// Reads the values on the host. The closure must not use this storage.
     pub fn read<T>(&self, reader: impl FnOnce(&[f32]) -> T) -> Result<T> {
-        let (_state, buffer) = self.locked(Place::Host, Use::Read, self.count)?;
+        let (_state, buffer) = self.locked(Place::Host, Use::Read)?;
         // SAFETY: the buffer has at least `count` initialised elements, and the lock keeps other Rust writers out.
         Ok(reader(unsafe { std::slice::from_raw_parts(buffer.host_ptr(), self.count) }))
     }
@@ -225,20 +158,21 @@ impl Storage {
     /// The memory is reserved now, and left untouched.
     pub(crate) fn promise(&self, writer: impl Fn(&mut [f32]) + Send + Sync + 'static) -> Result<()> {
         self.acquire(Place::Host, Use::Overwrite)?;
-        self.replace(Head::Promised(Arc::new(writer), self.count), None)
+        self.lock().replace(Contents::Promised { writer: Box::new(writer), count: self.count });
+        self.publish()
     }
 
     /// Takes the memory that replacing the values on the host will need, so that several can change all or none.
     pub(crate) fn reserve(&self) -> Result<()> {
-        let mut state = self.shared.state.lock();
+        let mut state = self.lock();
         let capacity = self.capacity(&state)?;
-        let (buffer, _) = state.buffer(Place::Host, capacity)?;
+        let buffer = state.buffer_for(Place::Host, Use::Overwrite, self.count, capacity)?;
         state.watchers.alert();
-        state.before_overwriting(&buffer)
+        state.residency.release_snapshots(&buffer)
     }
 
     fn write_as<T>(&self, usage: Use, writer: impl FnOnce(&mut [f32]) -> T) -> Result<T> {
-        let (_state, buffer) = self.locked(Place::Host, usage, self.count)?;
+        let (_state, buffer) = self.locked(Place::Host, usage)?;
         // SAFETY: the buffer has at least `count` initialised elements, and the lock keeps other Rust users out.
         Ok(writer(unsafe { std::slice::from_raw_parts_mut(buffer.host_ptr(), self.count) }))
     }
@@ -251,7 +185,8 @@ impl Storage {
 
     pub fn fill(&self, value: f32) -> Result<()> {
         if value.to_bits() == 0 {
-            return self.replace(Head::Zeros, None);
+            self.lock().replace(Contents::ZEROS);
+            return self.publish();
         }
         self.overwrite(|values| values.fill(value))
     }
@@ -270,14 +205,16 @@ impl Storage {
             return Ok(());
         }
         let snapshot = source.snapshot()?;
-        let origin = Some((snapshot.version, snapshot.count));
-        let mut state = self.shared.state.lock();
+        let origin = Some(Origin { version: snapshot.version, count: snapshot.count });
+        let mut state = self.lock();
         state.distrust_if_escaped();
         if state.origin == origin {
             return Ok(());
         }
+        state.replace(Contents::Resolved(Resolved::Borrowed(snapshot)));
+        state.origin = origin;
         drop(state);
-        self.replace(Head::Borrowed(snapshot), origin)
+        self.publish()
     }
 
     fn require_count(&self, given: usize) -> Result<()> {
@@ -288,24 +225,26 @@ impl Storage {
     /// The host memory itself, for a binding that must not call in for each element.
     pub fn host_view(&self, access: Access) -> Result<HostView> {
         let (state, buffer) = self.open_to_views(access)?;
-        Ok(HostView::new(self.clone(), buffer, state.view_state.clone()))
+        Ok(HostView::new(self.clone(), buffer, state.views.word()))
     }
 
     /// The device that has a buffer for these elements, if any.
     pub fn device(&self) -> Option<Arc<dyn DeviceMemory>> {
-        self.shared.state.lock().buffers[DEVICE].as_ref()?.place().memory().cloned()
+        self.lock().residency.buffer(Side::Device)?.place().memory().cloned()
     }
 
     /// Brings new values from the host to a device ahead of their use, while that device goes on with other work.
     pub fn send_ahead(&self, device: &Arc<dyn DeviceMemory>) -> Result<()> {
-        let mut state = self.shared.state.lock();
+        let mut state = self.lock();
         let capacity = self.capacity(&state)?;
-        if let (Head::Held { side: HOST, synced: 0 }, Some(host)) = (&state.head, state.buffers[HOST].clone()) {
-            state.restrict_views(view::READABLE);
-            let (buffer, _) = state.buffer(Place::Device(device), capacity)?;
-            state.before_overwriting(&buffer)?;
+        if let Contents::Resolved(Resolved::Resident { newest: Side::Host, synced: 0 }) = state.contents
+            && let Some(host) = state.residency.buffer(Side::Host).cloned()
+        {
+            state.views.restrict(READABLE);
+            let buffer = state.buffer_for(Place::Device(device), Use::Overwrite, self.count, capacity)?;
+            state.residency.release_snapshots(&buffer)?;
             buffer.copy_aside(&host, self.count)?;
-            state.head = Head::Held { side: HOST, synced: self.count };
+            state.contents = Contents::Resolved(Resolved::Resident { newest: Side::Host, synced: self.count });
         }
         Ok(())
     }
@@ -317,25 +256,17 @@ impl Storage {
     }
 
     fn open_to_views(&self, access: Access) -> Result<(MutexGuard<'_, State>, Buffer)> {
-        let viewed = {
-            let mut state = self.shared.state.lock();
-            state.viewed = state.viewed.max(self.count);
-            state.viewed
-        };
-        let (usage, granted) = match access {
-            Access::Read => (Use::Read, view::READABLE),
-            Access::Write => (Use::Modify, view::WRITABLE),
-        };
-        let (state, buffer) = self.locked(Place::Host, usage, viewed)?;
-        state.view_state.store(granted, Ordering::Release);
+        let usage = if access == Access::Write { Use::Modify } else { Use::Read };
+        let mut state = self.lock_for(usage)?;
+        let covered = state.views.covered().max(self.count);
+        let buffer = self.prepare(&mut state, Place::Host, usage, covered)?;
+        state.views.grant(access, covered);
         Ok((state, buffer))
     }
 
     pub(super) fn add_escaped(&self, view: Weak<()>) {
-        let mut state = self.shared.state.lock();
-        if !state.escaped.iter().any(|known| known.ptr_eq(&view)) {
-            state.escaped.push(view);
-        }
+        let mut state = self.lock();
+        state.views.add_escaped(view);
         state.watchers.alert();
         self.shared.wanted.store(true, Ordering::Relaxed);
     }
@@ -358,9 +289,7 @@ impl Storage {
 
     /// Makes the host views so far unusable. Another blob that has this storage can take new ones.
     pub(crate) fn retire(&self) {
-        let mut state = self.shared.state.lock();
-        state.restrict_views(view::RETIRED);
-        state.view_state = Arc::new(view::STALE.into());
+        self.lock().views.retire();
     }
 
     // For passes.
@@ -370,23 +299,23 @@ impl Storage {
     }
 
     pub(crate) fn is_zeros(&self) -> bool {
-        matches!(self.shared.state.lock().head, Head::Zeros)
+        matches!(self.lock().contents, Contents::Resolved(Resolved::Zeros))
     }
 
     /// A number that changes whenever the values may have.
     pub(crate) fn version(&self) -> u64 {
-        let mut state = self.shared.state.lock();
+        let mut state = self.lock();
         state.distrust_if_escaped();
-        state.restrict_views(view::READABLE);
+        state.views.restrict(READABLE);
         state.version
     }
 
     /// Alerts the watcher when the values may next change, which for an escaped view is at once.
     pub(crate) fn watch(&self, watcher: Weak<dyn Watcher>) {
-        let mut state = self.shared.state.lock();
+        let mut state = self.lock();
         state.watchers.add(watcher);
-        state.restrict_views(view::READABLE);
-        if state.has_escaped() {
+        state.views.restrict(READABLE);
+        if state.views.has_escaped() {
             state.watchers.alert();
         }
     }
@@ -397,13 +326,12 @@ impl Storage {
 
     /// The buffer at a place, ready for that use.
     pub(crate) fn acquire(&self, place: Place<'_>, usage: Use) -> Result<Buffer> {
-        Ok(self.locked(place, usage, self.count)?.1)
+        Ok(self.locked(place, usage)?.1)
     }
 
     /// The values at a place, to be read once. If they have to travel there, that copy ends with the result.
     pub(crate) fn lend(&self, place: Place<'_>) -> Result<Buffer> {
-        let is_there = |buffer: &Buffer| buffer.is_at(place);
-        if self.shared.state.lock().buffers.iter().flatten().any(is_there) {
+        if self.lock().residency.buffer_at(place).is_some() {
             return self.acquire(place, Use::Read);
         }
         let buffer = Buffer::new(place, self.count)?;
@@ -411,90 +339,96 @@ impl Storage {
         Ok(buffer)
     }
 
-    /// Brings new values to views that will not ask for them.
+    /// Brings new values to the host if an escaped view, which never refreshes, may read them.
     pub(crate) fn publish(&self) -> Result<()> {
-        if self.shared.state.lock().has_escaped() {
+        if self.lock().views.has_escaped() {
             self.refresh_views(Access::Write)?;
         }
         Ok(())
     }
 
-    /// Forgets values that are about to be replaced, and lets go of whatever they depended on.
+    /// Lets go of values that a pass is about to replace, or failed to, and of whatever they depend on. Until they are
+    /// written they read as zeros, which is what a parameter's diff was before a pass that only overwrites it.
     pub(crate) fn discard(&self) {
-        self.set_head(Head::Zeros, None);
+        self.lock().replace(Contents::ZEROS);
     }
 
     /// Records that a pass computed new values without storing them. The watcher hears when they are asked for, or change.
     pub(crate) fn mark_dropped(&self, pass: Arc<dyn Recompute>, slot: Slot, watcher: Weak<dyn Watcher>) {
-        let mut state = self.shared.state.lock();
-        state.changed(Head::Dropped(pass, slot));
+        let mut state = self.lock();
+        state.replace(Contents::Dropped { pass, slot });
         state.watchers.add(watcher);
-        state.restrict_views(view::STALE);
     }
 
-    /// Recomputes dropped values for this once; later plans may drop them again.
+    /// Computes lazy values now. Later plans may drop them again.
     pub(crate) fn recover(&self) -> Result<()> {
-        self.recovered(false).map(drop)
+        self.resolve(Use::Read, false).map(drop)
     }
 
     pub(crate) fn from_snapshot(snapshot: Arc<Snapshot>) -> Self {
         let storage = Self::new(snapshot.count);
-        storage.set_head(Head::Borrowed(snapshot), None);
+        storage.lock().replace(Contents::Resolved(Resolved::Borrowed(snapshot)));
         storage
     }
 
     /// The present values, for as long as the snapshot is held.
     pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        let mut state = self.recovered(true)?;
+        let mut state = self.lock_for(Use::Read)?;
         let capacity = self.capacity(&state)?;
         state.distrust_if_escaped();
-        state.restrict_views(view::READABLE);
-        let mut copies = match &state.head {
-            Head::Borrowed(snapshot) if snapshot.count == self.count => return Ok(snapshot.clone()),
-            Head::Borrowed(_) => vec![state.make_current(Place::Host, self.count, capacity)?],
-            &Head::Held { side, synced } => {
-                let other = state.buffers[1 - side].clone().filter(|_| synced >= self.count);
-                state.buffers[side].clone().into_iter().chain(other).collect()
-            }
-            Head::Zeros | Head::Dropped(..) | Head::Promised(..) => Vec::new(),
+        state.views.restrict(READABLE);
+        let mut copies = match state.contents.resolved() {
+            Some(Resolved::Zeros) => Vec::new(),
+            Some(&mut Resolved::Resident { newest, synced }) => state.residency.copies(newest, synced, self.count),
+            Some(Resolved::Borrowed(snapshot)) if snapshot.count == self.count => return Ok(snapshot.clone()),
+            _ => vec![state.buffer_for(Place::Host, Use::Read, self.count, capacity)?],
         };
-        if state.has_escaped() {
+        if state.views.has_escaped()
+            && let Some(newest) = copies.first()
+        {
             // No write through such a view is announced, so its memory cannot be shared.
-            copies =
-                copies.first().map(|copy| copy.duplicate(copy.place(), self.count)).transpose()?.into_iter().collect();
+            copies = vec![newest.duplicate(newest.place(), self.count)?];
         }
         let snapshot = Arc::new(Snapshot::new(self.count, state.version, copies));
-        state.snapshots.retain(|snapshot| snapshot.strong_count() > 0);
-        state.snapshots.push(Arc::downgrade(&snapshot));
+        state.residency.add_snapshot(&snapshot);
         Ok(snapshot)
     }
 
-    fn replace(&self, head: Head, origin: Option<(u64, usize)>) -> Result<()> {
-        self.set_head(head, origin);
-        self.publish()
+    /// Debug builds check here what the previous holder of the lock has left, also after an error.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.shared.state.lock();
+        if cfg!(debug_assertions) {
+            state.assert_invariants(self.shared.capacity.load(Ordering::Relaxed));
+        }
+        state
     }
 
-    fn set_head(&self, head: Head, origin: Option<(u64, usize)>) {
-        let mut state = self.shared.state.lock();
-        state.changed(head);
-        state.origin = origin;
-        state.restrict_views(view::STALE);
+    /// The state, with its values resolved if that use needs them.
+    fn lock_for(&self, usage: Use) -> Result<MutexGuard<'_, State>> {
+        if usage == Use::Overwrite { Ok(self.lock()) } else { self.resolve(usage, true) }
     }
 
     /// The state, once its values are neither promised nor dropped. No lock is held while they are recomputed.
-    fn recovered(&self, remember: bool) -> Result<MutexGuard<'_, State>> {
+    fn resolve(&self, usage: Use, is_wanted: bool) -> Result<MutexGuard<'_, State>> {
         loop {
-            let mut state = self.shared.state.lock();
-            state.keep_promise();
-            let Head::Dropped(pass, slot) = state.head.clone() else { return Ok(state) };
+            let mut state = self.lock();
+            let State { contents, residency, .. } = &mut *state;
+            contents.keep_promise(residency.buffer(Side::Host));
+            let Contents::Dropped { pass, slot } = contents else { return Ok(state) };
+            let (pass, slot) = (pass.clone(), *slot);
             let version = state.version;
             state.watchers.alert();
             drop(state);
-            self.shared.wanted.fetch_or(remember, Ordering::Relaxed);
-            let snapshot = pass.value(slot)?;
-            let mut state = self.shared.state.lock();
-            if state.version == version && matches!(state.head, Head::Dropped(..)) {
-                state.head = Head::Borrowed(snapshot);
+            self.shared.wanted.fetch_or(is_wanted, Ordering::Relaxed);
+            let values = match pass.value(slot)? {
+                Some(snapshot) => Resolved::Borrowed(snapshot),
+                // A binding cannot say that it will write every element, so a writer must be able to start afresh.
+                None if usage == Use::Modify => Resolved::Zeros,
+                None => return Err(error!(State, "the blob was not stored, and the net was told to forget its pass")),
+            };
+            let mut state = self.lock();
+            if state.version == version && matches!(state.contents, Contents::Dropped { .. }) {
+                state.contents = Contents::Resolved(values);
             }
         }
     }
@@ -506,33 +440,36 @@ impl Storage {
         Ok(capacity)
     }
 
-    fn locked(&self, place: Place<'_>, usage: Use, count: usize) -> Result<(MutexGuard<'_, State>, Buffer)> {
-        let mut state = if usage == Use::Overwrite { self.shared.state.lock() } else { self.recovered(true)? };
-        if place.is_device() {
+    fn locked(&self, place: Place<'_>, usage: Use) -> Result<(MutexGuard<'_, State>, Buffer)> {
+        let mut state = self.lock_for(usage)?;
+        let buffer = self.prepare(&mut state, place, usage, self.count)?;
+        Ok((state, buffer))
+    }
+
+    /// Makes the first `count` elements at a place ready for a use, and records that use.
+    fn prepare(&self, state: &mut State, place: Place<'_>, usage: Use, count: usize) -> Result<Buffer> {
+        let side = Side::of(place);
+        if side == Side::Device {
             state.distrust_if_escaped();
         }
-        let capacity = self.capacity(&state)?;
-        let mut provide = |capacity: usize| match usage {
-            Use::Overwrite => Ok(state.buffer(place, capacity)?.0),
-            Use::Read | Use::Modify => state.make_current(place, count.min(capacity), capacity),
-        };
-        let buffer = match provide(capacity) {
+        let capacity = self.capacity(state)?;
+        let buffer = match state.buffer_for(place, usage, count, capacity) {
             // A batch that did not fit must not keep a smaller one from running.
             Err(error) if error.kind() == ErrorKind::OutOfMemory && self.count < capacity => {
                 self.shared.capacity.store(self.count, Ordering::Relaxed);
-                provide(self.count)?
+                state.buffer_for(place, usage, count, self.count)?
             }
             other => other?,
         };
         if usage != Use::Read {
             // First, since the snapshots that watchers hold would otherwise be copied.
             state.watchers.alert();
-            state.before_overwriting(&buffer)?;
-            state.changed(Head::Held { side: side_of(place), synced: 0 });
+            state.residency.release_snapshots(&buffer)?;
+            state.change(Contents::Resolved(Resolved::only_at(side)));
         }
-        if place.is_device() {
-            state.restrict_views(if usage == Use::Read { view::READABLE } else { view::STALE });
+        if side == Side::Device {
+            state.views.restrict(if usage == Use::Read { READABLE } else { STALE });
         }
-        Ok((state, buffer))
+        Ok(buffer)
     }
 }

@@ -7,9 +7,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Access, Buffer, DeviceMemory, HostBuffer, HostView, Place, Storage, Use, view};
+use super::view_state::{READABLE, RETIRED, WRITABLE};
+use super::{Access, Buffer, DeviceMemory, HostBuffer, HostView, Memo, Place, Recompute, Snapshot, Storage, Use};
+use crate::ir::Slot;
 use crate::random::Rng;
-use crate::{Blob, BufferHandle, BufferOffset, ErrorKind, Result};
+use crate::{Blob, BufferHandle, BufferOffset, ErrorKind, Result, ensure};
 
 const COUNT: usize = 6;
 
@@ -17,11 +19,13 @@ const COUNT: usize = 6;
 struct PretendDevice {
     allocations: Mutex<HashMap<BufferHandle, HostBuffer>>,
     transfers: AtomicUsize,
+    max_bytes: Option<usize>,
 }
 
 // SAFETY: a handle is the address of a host buffer of that size, which is kept until it is freed.
 unsafe impl DeviceMemory for PretendDevice {
     fn allocate(&self, bytes: usize) -> Result<BufferHandle> {
+        ensure!(self.max_bytes.is_none_or(|limit| bytes <= limit), OutOfMemory, "the device is full");
         let buffer = HostBuffer::new(bytes / 4)?;
         // SAFETY: the buffer has that many bytes. Like a real device's, they are not zeros.
         unsafe { buffer.as_ptr().cast::<u8>().write_bytes(0xff, bytes) };
@@ -66,77 +70,189 @@ unsafe impl DeviceMemory for PretendDevice {
     }
 }
 
-fn with_elements<T>(buffer: BufferHandle, user: impl FnOnce(&mut [f32]) -> T) -> T {
-    // SAFETY: every buffer in these tests is host memory of at least this size, and is held by the caller.
-    user(unsafe { std::slice::from_raw_parts_mut(buffer.raw() as *mut f32, COUNT) })
+fn with_elements<T>(buffer: BufferHandle, count: usize, user: impl FnOnce(&mut [f32]) -> T) -> T {
+    // SAFETY: every buffer in these tests is host memory, and the caller holds one of at least this size.
+    user(unsafe { std::slice::from_raw_parts_mut(buffer.raw() as *mut f32, count) })
+}
+
+fn state_word(view: &HostView) -> u32 {
+    // SAFETY: the word lives as long as the view.
+    unsafe { *view.state_ptr() }
 }
 
 /// What Java does for each element.
 fn through_view<T>(view: &HostView, access: Access, user: impl FnOnce(&mut [f32]) -> T) -> T {
-    let allowed = if access == Access::Read { view::READABLE } else { view::WRITABLE };
-    // SAFETY: the word lives as long as the view.
-    if unsafe { *view.state_ptr() } > allowed {
+    if state_word(view) > if access == Access::Read { READABLE } else { WRITABLE } {
         view.refresh(access).unwrap();
     }
-    with_elements(BufferHandle::from_host(view.data_ptr()), user)
+    with_elements(BufferHandle::from_host(view.data_ptr()), view.len(), user)
+}
+
+/// A pass whose dropped values are those of a snapshot, or forgotten.
+struct Pass(Option<Arc<Snapshot>>);
+
+impl Recompute for Pass {
+    fn value(&self, _: Slot) -> Result<Option<Arc<Snapshot>>> {
+        Ok(self.0.clone())
+    }
+}
+
+/// Returns a memo that is valid until the storage is touched.
+fn mark_dropped(storage: &Storage, values: Option<Arc<Snapshot>>) -> Arc<Memo<()>> {
+    let memo = Memo::new();
+    storage.mark_dropped(Arc::new(Pass(values)), Slot::Loss, Arc::<Memo<()>>::downgrade(&memo));
+    memo.set(Arc::new(()));
+    memo
+}
+
+/// A blob, a view of its data, and what they should hold.
+struct Subject {
+    blob: Blob,
+    view: HostView,
+    escapes: bool,
+    /// One for each element of the capacity. A write leaves those beyond its count unspecified.
+    model: Vec<Option<f32>>,
+}
+
+impl Subject {
+    fn new(escapes: bool) -> Self {
+        let blob = Blob::new(&[COUNT]).unwrap();
+        Self { view: Self::view_of(&blob, escapes), blob, escapes, model: vec![Some(0.0); COUNT] }
+    }
+
+    fn view_of(blob: &Blob, escapes: bool) -> HostView {
+        let view = blob.data().host_view(Access::Read).unwrap();
+        if escapes {
+            view.mark_escaped().unwrap();
+        }
+        view
+    }
+
+    fn expected(&self) -> Vec<Option<f32>> {
+        self.model[..self.blob.count()].to_vec()
+    }
+
+    fn expect(&mut self, values: Vec<Option<f32>>) {
+        self.model.fill(None);
+        self.model[..values.len()].copy_from_slice(&values);
+    }
+
+    fn resize(&mut self, count: usize) {
+        self.blob.reshape(&[count]).unwrap();
+        assert_eq!(state_word(&self.view) == RETIRED, count > self.model.len());
+        if count > self.model.len() {
+            assert_eq!(self.view.refresh(Access::Read).unwrap_err().kind(), ErrorKind::State);
+            self.model = vec![Some(0.0); count];
+            self.view = Self::view_of(&self.blob, self.escapes);
+        }
+    }
 }
 
 #[test]
 fn any_sequence_of_uses_agrees_with_a_plain_array() {
     let devices: [Arc<dyn DeviceMemory>; 2] = [Arc::new(PretendDevice::default()), Arc::new(PretendDevice::default())];
     let places: [Place<'_>; 3] = [Place::Host, Place::Device(&devices[0]), Place::Device(&devices[1])];
-    for seed in 0..300 {
+    for seed in 0..1000 {
+        let check = |values: &[f32], expected: &[Option<f32>]| {
+            let agree = values.iter().zip(expected).all(|(&value, expected)| expected.is_none_or(|own| own == value));
+            assert!(agree, "seed {seed}: {values:?} is not {expected:?}");
+        };
         let mut rng = Rng::new(seed);
-        let storages = [(); 3].map(|()| Storage::new(COUNT));
-        let views = storages.each_ref().map(|storage| storage.host_view(Access::Read).unwrap());
-        let escaped = seed % 3 == 0;
-        if escaped {
-            views[0].mark_escaped().unwrap();
-        }
-        let mut model = [[0.0_f32; COUNT]; 3];
+        let mut subjects = [seed % 3 == 0, false, false].map(Subject::new);
         let mut snapshots = Vec::new();
-        for turn in 1..120 {
-            let (which, other, place) = (rng.below(3), rng.below(3), places[rng.below(3)]);
-            let (storage, element, value) = (&storages[which], rng.below(COUNT), turn as f32);
-            let mut write = |values: &mut [f32]| (values[element], model[which][element]) = (value, value);
-            match rng.below(11) {
-                0 => assert_eq!(storage.to_vec().unwrap(), model[which], "seed {seed}"),
-                1 => {
-                    through_view(&views[which], Access::Read, |values| assert_eq!(values, model[which], "seed {seed}"))
-                }
+        for turn in 1..150 {
+            let other = &subjects[rng.below(3)];
+            let (source, source_values) = (other.blob.data(), other.expected());
+            let subject = &mut subjects[rng.below(3)];
+            let (storage, mut expected) = (subject.blob.data(), subject.expected());
+            let place = places[rng.below(3)];
+            let count = storage.len();
+            let element = rng.below(count);
+            let value = turn as f32;
+            let mut write = |values: &mut [f32]| {
+                check(values, &expected);
+                values[element] = value;
+                expected[element] = Some(value);
+                expected.clone()
+            };
+            match rng.below(17) {
+                0 => check(&storage.to_vec().unwrap(), &expected),
+                1 => through_view(&subject.view, Access::Read, |values| check(values, &subject.model)),
                 2 => {
-                    let buffer = storage.acquire(place, Use::Read).unwrap();
-                    with_elements(buffer.handle(), |values| assert_eq!(values, model[which], "seed {seed}"));
+                    let buffer = if turn % 2 == 0 { storage.acquire(place, Use::Read) } else { storage.lend(place) };
+                    with_elements(buffer.as_ref().unwrap().handle(), count, |values| check(values, &expected));
                 }
-                3 => through_view(&views[which], Access::Write, &mut write),
-                4 if escaped && which == 0 => with_elements(BufferHandle::from_host(views[0].data_ptr()), &mut write),
+                3 => subject.expect(through_view(&subject.view, Access::Write, write)),
+                4 if subject.escapes => {
+                    subject.expect(with_elements(BufferHandle::from_host(subject.view.data_ptr()), count, write))
+                }
                 4 | 5 => {
                     let buffer = storage.acquire(place, Use::Modify).unwrap();
-                    with_elements(buffer.handle(), &mut write);
+                    subject.expect(with_elements(buffer.handle(), count, &mut write));
                     storage.publish().unwrap();
                 }
                 6 => {
                     let buffer = storage.acquire(place, Use::Overwrite).unwrap();
-                    with_elements(buffer.handle(), |values| values.fill(value));
+                    with_elements(buffer.handle(), count, |values| values.fill(value));
                     storage.publish().unwrap();
-                    model[which] = [value; COUNT];
+                    subject.expect(vec![Some(value); count]);
                 }
-                7 => {
-                    storage.copy_from(&storages[other]).unwrap();
-                    model[which] = model[other];
+                7 | 8 => {
+                    subject.resize(source.len());
+                    subject.blob.data().copy_from(&source).unwrap();
+                    subject.expect(source_values);
                 }
-                8 => {
+                9 => {
                     storage.fill(0.0).unwrap();
-                    model[which] = [0.0; COUNT];
+                    subject.model.fill(Some(0.0));
                 }
-                9 => storage.send_ahead(&devices[element % 2]).unwrap(),
-                _ => snapshots.push((storage.snapshot().unwrap(), model[which])),
+                10 => storage.send_ahead(&devices[element % 2]).unwrap(),
+                11 => snapshots.push((storage.snapshot().unwrap(), expected)),
+                12 => {
+                    storage.promise(move |values| values.fill(value)).unwrap();
+                    subject.expect(vec![Some(value); count]);
+                }
+                // No plan drops a blob that has an escaped view.
+                13 if !subject.escapes => {
+                    let snapshot = source.snapshot().unwrap();
+                    subject.resize(source.len());
+                    mark_dropped(&subject.blob.data(), Some(snapshot));
+                    subject.expect(source_values);
+                }
+                14 => storage.recover().unwrap(),
+                15 => storage.reserve().unwrap(),
+                _ => subject.resize(1 + rng.below(subject.model.len() + 1)),
             }
         }
+        subjects.iter().for_each(|subject| check(&subject.blob.data().to_vec().unwrap(), &subject.expected()));
         for (snapshot, expected) in snapshots {
-            assert_eq!(Storage::from_snapshot(snapshot).to_vec().unwrap(), expected, "seed {seed}");
+            check(&Storage::from_snapshot(snapshot).to_vec().unwrap(), &expected);
         }
     }
+}
+
+#[test]
+fn forgotten_values_can_be_written_but_not_read() {
+    let storage = Storage::new(COUNT);
+    let untouched = mark_dropped(&storage, None);
+    assert!(untouched.get().is_some() && !storage.is_zeros());
+    assert_eq!(storage.to_vec().unwrap_err().kind(), ErrorKind::State);
+    assert_eq!(Storage::new(COUNT).copy_from(&storage).unwrap_err().kind(), ErrorKind::State);
+    assert!(untouched.get().is_none() && storage.is_wanted());
+    storage.write(|values| values.fill(1.0)).unwrap();
+    assert_eq!(storage.to_vec().unwrap(), [1.0; COUNT]);
+}
+
+#[test]
+fn the_capacity_shrinks_to_a_count_that_fits_a_device() {
+    let device: Arc<dyn DeviceMemory> = Arc::new(PretendDevice { max_bytes: Some(8), ..PretendDevice::default() });
+    let large = Storage::new(COUNT);
+    large.fill(2.0).unwrap();
+    assert_eq!(large.acquire(Place::Device(&device), Use::Read).err().unwrap().kind(), ErrorKind::OutOfMemory);
+    let buffer = large.resized(2).acquire(Place::Device(&device), Use::Read).unwrap();
+    with_elements(buffer.handle(), 2, |values| assert_eq!(values, [2.0; 2]));
+    assert_eq!(large.to_vec().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert!(!large.resized(COUNT).is_same(&large));
 }
 
 #[test]
@@ -158,19 +274,6 @@ fn feeding_a_device_costs_one_transfer_for_a_new_batch_and_none_for_the_same() {
     }
     drop((latest_pass, input));
     assert!(pretend.allocations.lock().is_empty());
-}
-
-#[test]
-fn a_view_survives_shrinking_and_is_retired_by_growth() {
-    let blob = Blob::new(&[COUNT]).unwrap();
-    let view = blob.data().host_view(Access::Write).unwrap();
-    through_view(&view, Access::Write, |values| values.fill(2.0));
-    blob.reshape(&[2]).unwrap();
-    blob.reshape(&[2, 3]).unwrap();
-    assert_eq!(blob.data().to_vec().unwrap(), [2.0; COUNT]);
-    blob.reshape(&[COUNT + 1]).unwrap();
-    assert_eq!(blob.data().to_vec().unwrap(), [0.0; COUNT + 1]);
-    assert_eq!(view.refresh(Access::Read).unwrap_err().kind(), ErrorKind::State);
 }
 
 #[test]

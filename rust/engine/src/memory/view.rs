@@ -4,20 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::buffer::Allocation;
-use super::{Buffer, DeviceMemory, Place, Storage, Use};
+use super::view_state::RETIRED;
+use super::{Access, Buffer, DeviceMemory, Place, Storage, Use};
 use crate::{Address, Result, ensure, error};
-
-pub(super) const WRITABLE: u32 = 0;
-pub(super) const READABLE: u32 = 1;
-pub(super) const STALE: u32 = 2;
-pub(super) const RETIRED: u32 = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    /// Reading too.
-    Write,
-}
 
 /// A blob's memory on a device, which stays allocated for as long as the view lives.
 pub struct DeviceView(Buffer);

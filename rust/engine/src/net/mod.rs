@@ -178,8 +178,8 @@ impl Net {
         })
     }
 
-    /// Says that nobody will read the latest pass's inner blobs; those that it did not store become zeros.
-    /// Its inputs can then be overwritten without being copied first.
+    /// Says that nobody will read the latest pass's inner blobs, so that its inputs can be overwritten without being
+    /// copied first. Reading one that it did not store is then an error.
     pub fn forget_pass(&self) -> Result<()> {
         self.0.runner.with(|runner| {
             runner.table.forget_passes();

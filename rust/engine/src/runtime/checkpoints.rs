@@ -9,9 +9,9 @@ use super::table::{Hidden, Table};
 use crate::ir::{Graph, Node, Op, Output, Slot, Source, Stage, Term, ValueId};
 use crate::plan::prune;
 
-/// Storing a step's result can undo its fusion. That pays only for weights of this size, and this many times as large.
-const LEAST_WEIGHTS: usize = 1 << 20;
-const LEAST_GAIN: usize = 4;
+/// Storing a step's result can undo its fusion. That pays only for large weights that are much larger than it.
+const MIN_WEIGHT_COUNT: usize = 1 << 20;
+const MIN_SIZE_RATIO: usize = 4;
 
 /// Makes `dropped`, a part of the lowered graph, read checkpoints instead of the `updated` slots. Returns the
 /// checkpoints, which are new outputs of the lowered graph.
@@ -27,7 +27,7 @@ pub(super) fn add(lowered: &mut Lowered, dropped: &mut Graph, updated: &HashSet<
 
     let results = small_results(dropped, updated);
     dropped.nodes.retain(|node| !node.outputs.iter().any(|value| results.contains(value)));
-    // Those that outlast the pruning get their slots below.
+    // `Slot::Loss` is a placeholder: the sources that survive dead-code removal get their slots below.
     dropped.sources.extend(results.iter().map(|&value| Source { slot: Slot::Loss, value, stable: false }));
     prune(dropped);
 
@@ -55,14 +55,14 @@ pub(super) fn add(lowered: &mut Lowered, dropped: &mut Graph, updated: &HashSet<
 /// The results of the nodes that read those parameters which are too large to copy.
 fn small_results(graph: &Graph, updated: &HashSet<Slot>) -> Vec<ValueId> {
     let owners = graph.owners();
-    let is_large = |source: &&Source| graph.values[source.value].count() >= LEAST_WEIGHTS;
+    let is_large = |source: &&Source| graph.values[source.value].count() >= MIN_WEIGHT_COUNT;
     let large = graph.sources.iter().filter(|source| updated.contains(&source.slot)).filter(is_large);
     let mut results = Vec::new();
     for weights in large.map(|source| source.value) {
         let reads = |node: &&Node| node.op != Op::Reshape && node.operands().any(|value| owners[value] == weights);
         let own: Vec<ValueId> = graph.nodes.iter().filter(reads).flat_map(|node| node.outputs.clone()).collect();
         let count: usize = own.iter().map(|&value| graph.values[value].count()).sum();
-        if LEAST_GAIN * count <= graph.values[weights].count() {
+        if MIN_SIZE_RATIO * count <= graph.values[weights].count() {
             results.extend(own);
         }
     }

@@ -1,4 +1,4 @@
-//! One request, compiled for the present shapes: what it stores, what it drops, and how that can be had again.
+//! One request, compiled for the present shapes: what it stores, what it drops, and how to recompute that.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -23,11 +23,12 @@ struct HostCheck {
     passed_version: Option<u64>,
 }
 
-/// The slots of one stage.
-struct Effects {
+/// What one stage drops, and what it keeps so that it can be replayed.
+struct StageRecord {
     dropped: Dropped,
-    /// The slots whose values a later replay would need: from before the stage, and from after it.
+    /// The slots to take snapshots of before the stage.
     recorded: Vec<Slot>,
+    /// The slots to take snapshots of after it.
     checkpoints: Vec<Slot>,
 }
 
@@ -38,8 +39,8 @@ pub(super) struct CompiledPass {
     /// Some indices are computed within the pass, and can be checked only there.
     pub checks_while_running: bool,
     host_checks: Vec<HostCheck>,
-    /// Of the main and the deferred stage.
-    effects: [Effects; 2],
+    main: StageRecord,
+    deferred: StageRecord,
     weight_cache: WeightCache,
     /// The weights that a later replay of either stage would need.
     recorded_weights: Vec<Slot>,
@@ -93,14 +94,9 @@ impl CompiledPass {
             deferred.sources.iter().map(|source| source.slot).partition(is_data);
         let needed = main.sources.iter().map(|source| source.slot).filter(|slot| !kept.contains(slot));
         let (recorded_weights, others) = needed.chain(data).partition(|&slot| weight_cache.covers(slot));
-        let effects = [
-            Effects { dropped: Dropped::new(&lowered, Stage::Main, main), recorded: others, checkpoints },
-            Effects {
-                dropped: Dropped::new(&lowered, Stage::Deferred, deferred),
-                recorded: diffs,
-                checkpoints: Vec::new(),
-            },
-        ];
+        let main = StageRecord { dropped: Dropped::new(&lowered, Stage::Main, main), recorded: others, checkpoints };
+        let dropped = Dropped::new(&lowered, Stage::Deferred, deferred);
+        let deferred = StageRecord { dropped, recorded: diffs, checkpoints: Vec::new() };
         Ok(Self {
             request: request.clone(),
             checks_while_running: graph.nodes.iter().any(|node| matches!(node.op, Op::CheckIndices(_))),
@@ -109,7 +105,8 @@ impl CompiledPass {
             recorded_weights,
             lowered,
             host_checks,
-            effects,
+            main,
+            deferred,
         })
     }
 
@@ -120,7 +117,7 @@ impl CompiledPass {
 
     /// Whether someone has since asked for a value that this plan drops.
     pub fn is_outdated(&self, table: &Table) -> bool {
-        self.effects.iter().any(|effects| effects.dropped.is_wanted(table))
+        self.main.dropped.is_wanted(table) || self.deferred.dropped.is_wanted(table)
     }
 
     /// Whether the blobs are as the forward pass left them, so that the deferred stage may run.
@@ -146,9 +143,9 @@ impl CompiledPass {
                 check.passed_version = version;
             }
         }
-        self.begin(table, Stage::Main)?;
+        self.main.dropped.before_pass(&self.lowered, table)?;
         let weights =
-            self.weight_cache.weights((&self.lowered, &self.executable), &self.recorded_weights, table, session)?;
+            self.weight_cache.weights(&self.lowered, &self.executable, &self.recorded_weights, table, session)?;
         let origins = Origins { weights: weights.origins.clone(), others: Vec::new() };
         let (loss, origins) = self.run_stage(table, session, Stage::Main, &weights.slots, origins)?;
         if !self.request.deferred {
@@ -163,13 +160,9 @@ impl CompiledPass {
     /// Runs the deferred stage.
     pub fn resume(&mut self, table: &Table, session: &mut DeviceSession, mut handover: Handover) -> Result<()> {
         handover.origins.others.retain(|(slot, _)| is_data(slot));
-        self.begin(table, Stage::Deferred)?;
+        self.deferred.dropped.before_pass(&self.lowered, table)?;
         let stable = self.executable.bind_stable(session, &|slot| table.storage(slot))?;
         self.run_stage(table, session, Stage::Deferred, &stable, handover.origins).map(drop)
-    }
-
-    fn begin(&self, table: &Table, stage: Stage) -> Result<()> {
-        self.effects[usize::from(stage == Stage::Deferred)].dropped.before_pass(&self.lowered, table)
     }
 
     fn run_stage(
@@ -180,7 +173,8 @@ impl CompiledPass {
         stable: &StableSlots,
         mut origins: Origins,
     ) -> Result<(f32, Origins)> {
-        let effects = &mut self.effects[usize::from(stage == Stage::Deferred)];
+        let StageRecord { dropped, recorded, checkpoints } =
+            if stage == Stage::Deferred { &mut self.deferred } else { &mut self.main };
         let mut record = |slots: &[Slot]| {
             for &slot in slots {
                 origins.others.push((slot, table.storage(slot)?.snapshot()?));
@@ -188,18 +182,18 @@ impl CompiledPass {
             Ok(())
         };
         let storage_of = |slot| table.storage(slot);
-        let loss = self.executable.run(session, stage, stable, &storage_of, &mut || record(&effects.recorded))?;
-        record(&effects.checkpoints)?;
+        let loss = self.executable.run(session, stage, stable, &storage_of, &mut || record(recorded))?;
+        record(checkpoints)?;
 
-        if !effects.dropped.graph.outputs.is_empty() {
+        if !dropped.graph.outputs.is_empty() {
             let replay = Replay {
-                graph: effects.dropped.graph.clone(),
+                graph: dropped.graph.clone(),
                 origins: origins.clone(),
                 backend: session.backend.clone(),
                 precision: session.precision,
                 results: Default::default(),
             };
-            effects.dropped.after_pass(&self.lowered, table, replay)?;
+            dropped.after_pass(&self.lowered, table, replay)?;
         }
         Ok((loss, origins))
     }

@@ -12,7 +12,7 @@ use crate::{
     Backend, Bindings, BufferHandle, Precision, Program, Result, Session, Storage, ensure, error, ir::claim_for_nodes,
 };
 
-/// A session, with the one arena that all its plans share.
+/// A backend's session, with the one arena that all its plans share.
 pub(super) struct DeviceSession {
     pub backend: Arc<dyn Backend>,
     pub precision: Precision,
@@ -60,6 +60,7 @@ impl DeviceSession {
     }
 }
 
+/// A plan, the program that a backend made of it, and its constants.
 pub(super) struct Executable {
     pub plan: Arc<Plan>,
     program: Box<dyn Program>,
@@ -73,11 +74,12 @@ pub(super) struct Executable {
 /// The results of the set-up stage, which all plans that would compute the same ones share.
 struct Constants {
     tracer: LineageTracer,
-    /// The lineages of the slots in the latest main stage, and what follows from them for the constants.
+    /// The lineages of the slots in the latest main stage.
     sources: Option<Vec<Lineage>>,
+    /// The constants' own, traced from `sources`.
     lineage: Lineage,
     claim: Derived,
-    /// What that stage read, if a deferred one may follow.
+    /// The constants of the latest main stage, if a deferred one may follow.
     for_deferred: Option<Buffer>,
 }
 
@@ -89,7 +91,8 @@ impl Constants {
     /// As for [`Program::run`] of the set-up stage, but for the constants' own buffer.
     unsafe fn provide(
         &mut self,
-        (plan, program): (&Plan, &mut dyn Program),
+        plan: &Plan,
+        program: &mut dyn Program,
         place: Place<'_>,
         sources: &[Lineage],
         bindings: &Bindings,
@@ -186,7 +189,7 @@ impl Executable {
         }
         before_writing()?;
 
-        // Weights that change are worth keeping on the device, since most of them need not travel again then.
+        // A second set-up means that weights change, so keep them on the device: only changed ones travel again.
         let bind_lent = |bindings: &mut Bindings, is_first: bool| {
             let bind = |(index, used): (usize, &SlotUse)| {
                 let storage = storage_for(used, storage_of)?;
@@ -209,7 +212,8 @@ impl Executable {
                     Stage::Deferred if self.plan.stage(stage).is_empty() => return Ok(0.0),
                     Stage::Deferred => self.constants.for_deferred.take(),
                     _ => Some(self.constants.provide(
-                        (&self.plan, &mut *self.program),
+                        &self.plan,
+                        &mut *self.program,
                         place,
                         &stable.lineages,
                         &bindings,

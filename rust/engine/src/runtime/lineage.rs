@@ -1,4 +1,4 @@
-//! Names a plan's stable values by how they are made, so that other plans and nets can recognise them.
+//! Traces the lineage of a plan's stable values: the key under which plans and nets share them.
 
 use std::collections::HashMap;
 
@@ -6,25 +6,39 @@ use crate::ir::{Stage, ValueId};
 use crate::memory::{Fingerprint, Lineage};
 use crate::plan::{Location, Plan};
 
-/// Lineages are kept in a list of those of the plan's slots, and then those of the set-up stage's results.
+/// A lineage as a function of earlier ones.
+struct Derivation {
+    /// All that matters but the operands' values.
+    method: Fingerprint,
+    operands: Vec<usize>,
+}
+
+impl Derivation {
+    fn apply(&self, list: &[Lineage]) -> Lineage {
+        Lineage::derived(self.method, &self.operands.iter().map(|&index| list[index]).collect::<Vec<_>>())
+    }
+}
+
+/// All indices are into one list of lineages: first those of the plan's slots, then those of `results`.
 pub(super) struct LineageTracer {
-    /// For each result, all about its step but the operands, and where those are in the list.
-    results: Vec<(Fingerprint, Vec<usize>)>,
-    /// Where in the list each stable value is that a later stage reads.
+    /// One for each output of a set-up step.
+    results: Vec<Derivation>,
+    /// Each stable value that a later stage reads, with its index.
     read: Vec<(ValueId, usize)>,
-    /// The constants: their places, and where they are in the list.
-    constants: (Fingerprint, Vec<usize>),
-    values: usize,
+    /// The block of constants as a whole.
+    constants: Derivation,
+    value_count: usize,
 }
 
 impl LineageTracer {
     /// `executor` stands for whatever runs the plan, since another may round differently.
     pub fn new(plan: &Plan, executor: Fingerprint) -> Self {
-        // A value that is another under a new shape is known only by its location.
+        // By location, since a reshaped value has another id than the step's output.
         let mut holders: HashMap<Location, usize> =
             (0..plan.slots.len()).map(|slot| (Location::Slot(slot), slot)).collect();
         let location = |value: ValueId| plan.values[value].location;
-        let (mut results, mut offsets, mut constants) = (Vec::new(), Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let (mut constants, mut offsets) = (Vec::new(), Vec::new());
         let set_up = plan.stage(Stage::Setup);
         for node in plan.steps[set_up.clone()].iter().map(|step| &step.node) {
             let operands: Vec<usize> = node.operands().map(|value| holders[&location(value)]).collect();
@@ -34,7 +48,7 @@ impl LineageTracer {
             let method = Fingerprint::of((executor, work.op, work.epilogue, tensors));
             for (position, &value) in node.outputs.iter().enumerate() {
                 let index = plan.slots.len() + results.len();
-                results.push((Fingerprint::of((method, position)), operands.clone()));
+                results.push(Derivation { method: Fingerprint::of((method, position)), operands: operands.clone() });
                 holders.insert(location(value), index);
                 if let Location::Constants(offset) = location(value) {
                     offsets.push(offset);
@@ -45,20 +59,17 @@ impl LineageTracer {
         let read_later = plan.steps[set_up.end..].iter().flat_map(|step| step.node.operands());
         let read =
             read_later.filter(|&value| plan.values[value].stable).map(|value| (value, holders[&location(value)]));
-        let constants = (Fingerprint::of((executor, offsets)), constants);
-        Self { results, read: read.collect(), constants, values: plan.values.len() }
+        let constants = Derivation { method: Fingerprint::of((executor, offsets)), operands: constants };
+        Self { results, read: read.collect(), constants, value_count: plan.values.len() }
     }
 
-    /// From the lineages of the slots, those of the stable values by their ids, and that of the constants as a whole.
+    /// Given the slots' lineages, returns the stable values' lineages by value id, and the lineage of the constants.
     pub fn trace(&self, mut list: Vec<Lineage>) -> (Vec<Lineage>, Lineage) {
-        let derive = |list: &[Lineage], (method, operands): &(Fingerprint, Vec<usize>)| {
-            Lineage::derived(method, &operands.iter().map(|&index| list[index]).collect::<Vec<_>>())
-        };
         for result in &self.results {
-            list.push(derive(&list, result));
+            list.push(result.apply(&list));
         }
-        let mut values = vec![Lineage::default(); self.values];
+        let mut values = vec![Lineage::default(); self.value_count];
         self.read.iter().for_each(|&(value, index)| values[value] = list[index]);
-        (values, derive(&list, &self.constants))
+        (values, self.constants.apply(&list))
     }
 }

@@ -11,9 +11,10 @@ use crate::memory::{Recompute, Snapshot};
 use crate::plan::prune;
 use crate::{Backend, Precision, Result, Storage, error, ir::claim_for_nodes};
 
-/// What a pass's sources held when it began, and its checkpoints. Those of unchanged weights serve many passes.
+/// Snapshots of a pass's sources from when it began, and of its checkpoints.
 #[derive(Clone)]
 pub(super) struct Origins {
+    /// Shared by all passes over the same weights.
     pub weights: Arc<Vec<(Slot, Arc<Snapshot>)>>,
     pub others: Vec<(Slot, Arc<Snapshot>)>,
 }
@@ -38,13 +39,15 @@ pub(super) struct Replay {
 }
 
 impl Replay {
-    pub fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
+    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
         let mut results = self.results.lock();
         if !results.contains_key(&slot) {
-            // Who reads one blob often reads them all, so all data, or all diffs, are recomputed at once.
+            // A caller that reads one blob often reads them all, so all data, or all diffs, are recomputed at once.
             let same_kind = |other: Slot, _| matches!(other, Slot::Diff(_)) == matches!(slot, Slot::Diff(_));
             drop(claim_for_nodes(2 * self.graph.values.len())?);
-            results.extend(self.run(subgraph(&self.graph, same_kind))?);
+            let graph = subgraph(&self.graph, same_kind);
+            log::debug!("Replaying a pass for {} blobs that it did not store: {slot:?} is read", graph.outputs.len());
+            results.extend(self.run(graph)?);
         }
         results.get(&slot).cloned().ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))
     }
@@ -69,27 +72,43 @@ impl Replay {
     }
 }
 
-/// Where dropped values come from. With no pass they are zeros.
+/// What dropped blobs refer to: the latest pass of one stage of a plan.
 pub(super) struct LatestPass {
-    pub graph: Arc<Graph>,
-    pub replay: Mutex<Option<Arc<Replay>>>,
+    graph: Arc<Graph>,
+    record: Mutex<Record>,
+}
+
+#[derive(Clone)]
+pub(super) enum Record {
+    Finished(Arc<Replay>),
+    /// The next pass is running, or has failed. Its blobs read as zeros, as those that it stores do after a failure.
+    Unfinished,
+    /// By [`crate::Net::forget_pass`]. Reading its blobs is an error.
+    Forgotten,
 }
 
 impl LatestPass {
-    /// Lets go of the pass, and so of the inputs that only it still needed.
-    pub fn forget(&self) {
-        *self.replay.lock() = None;
+    pub fn new(replay: Arc<Replay>) -> Self {
+        Self { graph: replay.graph.clone(), record: Mutex::new(Record::Finished(replay)) }
+    }
+
+    /// Lets go of the previous record, and so of the inputs that only it still needed.
+    pub fn set(&self, record: Record) {
+        *self.record.lock() = record;
     }
 }
 
 impl Recompute for LatestPass {
-    fn value(&self, slot: Slot) -> Result<Arc<Snapshot>> {
-        let replay = self.replay.lock().clone();
-        if let Some(replay) = replay {
-            return replay.value(slot);
+    fn value(&self, slot: Slot) -> Result<Option<Arc<Snapshot>>> {
+        let record = self.record.lock().clone();
+        match record {
+            Record::Finished(replay) => replay.value(slot).map(Some),
+            Record::Unfinished => {
+                let output = self.graph.outputs.iter().find(|output| output.slot == slot);
+                let output = output.ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))?;
+                Storage::new(self.graph.values[output.value].count()).snapshot().map(Some)
+            }
+            Record::Forgotten => Ok(None),
         }
-        let output = self.graph.outputs.iter().find(|output| output.slot == slot);
-        let output = output.ok_or_else(|| error!(Internal, "the pass did not compute {slot:?}"))?;
-        Storage::new(self.graph.values[output.value].count()).snapshot()
     }
 }

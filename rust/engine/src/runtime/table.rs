@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::replay::LatestPass;
+use super::replay::{LatestPass, Record};
 use crate::ir::{BlobId, Slot};
 use crate::{Blob, Result, Storage, error};
 
@@ -113,9 +113,9 @@ impl Table {
         passes.push(Arc::downgrade(pass));
     }
 
-    /// Makes all dropped values zeros.
+    /// Gives up the means to recompute any dropped value.
     pub fn forget_passes(&self) {
-        self.passes.lock().iter().filter_map(Weak::upgrade).for_each(|pass| pass.forget());
+        self.passes.lock().iter().filter_map(Weak::upgrade).for_each(|pass| pass.set(Record::Forgotten));
     }
 
     pub fn is_loss(&self, id: BlobId) -> bool {

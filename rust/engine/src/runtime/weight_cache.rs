@@ -1,4 +1,6 @@
-//! What a pass needs to know of its weights. While they do not change, it is worked out once instead of in every pass.
+//! Caches a plan's bound weights, their lineages and their snapshots, so that a warm pass visits no parameter.
+//!
+//! Once two passes in a row have had the same weights, the cache watches them, and any change invalidates it.
 
 use std::sync::{Arc, Weak};
 
@@ -12,16 +14,16 @@ use crate::plan::Location;
 
 pub(super) struct Weights {
     pub slots: StableSlots,
-    /// Of the weights that a replay would need.
+    /// Snapshots of the weights that a replay would need.
     pub origins: Arc<Vec<(Slot, Arc<Snapshot>)>>,
 }
 
 pub(super) struct WeightCache {
     /// The blobs whose data the pass reads as weights and does not write, in ascending order.
     blobs: Vec<BlobId>,
-    /// Where the other blobs are among the assumed shapes.
+    /// Indices into [`Lowered::assumed_shapes`] of all other blobs.
     other_shapes: Vec<usize>,
-    /// Watching is wasted on weights that change between any two passes.
+    /// Whether the latest two passes had the same weights. In training they never have, and watching is wasted.
     were_unchanged: bool,
     memo: Option<Arc<Memo<Weights>>>,
 }
@@ -50,27 +52,28 @@ impl WeightCache {
         matches!(slot, Slot::Data(id) if self.blobs.binary_search(&id).is_ok())
     }
 
-    fn remembered(&self) -> Option<Arc<Weights>> {
+    fn cached(&self) -> Option<Arc<Weights>> {
         self.memo.as_ref()?.get()
     }
 
     /// [`Lowered::applies`], without a look at weights that have not changed.
     pub fn applies(&self, lowered: &Lowered, table: &Table) -> bool {
-        match self.remembered() {
+        match self.cached() {
             Some(_) => lowered.applies_given(self.other_shapes.iter().map(|&at| &lowered.assumed_shapes[at]), table),
             None => lowered.applies(table),
         }
     }
 
-    /// The weights for a main stage. `recorded` are those to take snapshots of.
+    /// The weights for a main stage. `recorded` lists those to take snapshots of.
     pub fn weights(
         &mut self,
-        (lowered, executable): (&Lowered, &Executable),
+        lowered: &Lowered,
+        executable: &Executable,
         recorded: &[Slot],
         table: &Table,
         session: &DeviceSession,
     ) -> Result<Arc<Weights>> {
-        if let Some(weights) = self.remembered() {
+        if let Some(weights) = self.cached() {
             return Ok(weights);
         }
         self.memo = self.were_unchanged.then(Memo::new);
