@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrocaffe_engine::provider::{Advice, Component, KernelVariant, Need, Provider};
-use ferrocaffe_engine::solver::Connect;
-use ferrocaffe_engine::{Backend, Precision, Result};
+use ferrocaffe_engine::provider::{Advice, Component, KernelVariant, Need, ProcessGroup, Provider};
+use ferrocaffe_engine::solver::{AllReduce, Barrier, Connect};
+use ferrocaffe_engine::{Backend, Precision, Result, error};
 
 use crate::libraries::{PATH_SETTING, Part};
 use crate::{AlgoFamily, nccl};
@@ -79,5 +79,20 @@ impl Provider for Cuda {
         let group = nccl::Group { id: nccl::new_id()?, size: backends.len(), timeout: NCCL_TIMEOUT };
         let backends = backends.to_vec();
         Ok(Some(Box::new(move |rank, barrier| group.join(rank, &*backends[rank], barrier))))
+    }
+
+    fn new_group_id(&self) -> Result<Vec<u8>> {
+        Ok(nccl::new_id()?.into())
+    }
+
+    fn join(
+        &self,
+        ProcessGroup { id, size, timeout }: ProcessGroup<'_>,
+        rank: usize,
+        backend: &dyn Backend,
+        barrier: Arc<Barrier>,
+    ) -> Result<Box<dyn AllReduce>> {
+        let id = id.try_into().map_err(|_| error!(InvalidArgument, "that is not the id of a group"))?;
+        nccl::Group { id, size, timeout }.join(rank, backend, barrier)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::solver::Connect;
+use crate::solver::{AllReduce, Barrier, Connect};
 use crate::{Backend, Error, Precision, Result, error};
 
 /// The source of one family's backends. [`context::install`](crate::context::install) registers it.
@@ -36,6 +37,24 @@ pub trait Provider: Send + Sync {
     fn connect(&self, _backends: &[Arc<dyn Backend>]) -> Result<Option<Connect>> {
         Ok(None)
     }
+
+    /// Starts listening for the ranks of a new [`ProcessGroup`], and returns its id.
+    fn new_group_id(&self) -> Result<Vec<u8>> {
+        Err(error!(Device, "the {} back end has no all-reduce between processes", self.name()))
+    }
+
+    /// Returns when all ranks have joined. Aborting the barrier ends any wait.
+    fn join(&self, _: ProcessGroup<'_>, _rank: usize, _: &dyn Backend, _: Arc<Barrier>) -> Result<Box<dyn AllReduce>> {
+        Err(error!(InvalidArgument, "that is not the id of a group"))
+    }
+}
+
+/// What the ranks of an all-reduce between processes must agree on.
+pub struct ProcessGroup<'a> {
+    pub id: &'a [u8],
+    pub size: usize,
+    /// How long a rank waits for the others.
+    pub timeout: Duration,
 }
 
 /// A driver or a library that a provider loads.

@@ -7,16 +7,22 @@ mod model;
 
 use std::sync::Arc;
 
-pub use ferrocaffe_cuda::nccl;
+use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::{Backend, Result, context};
 pub use layer_call::LayerCall;
 pub use model::{Model, ModelInput, WeightsFile};
 
-/// Installs the backends and the data layers. It loads no CUDA library, and later calls change nothing.
+/// The preferred first.
+const GPU_PROVIDERS: &[&dyn Provider] = &[
+    #[cfg(feature = "cuda")]
+    &ferrocaffe_cuda::Cuda,
+];
+
+/// Installs the backends and the data layers. It loads no GPU library, and later calls change nothing.
 pub fn init() {
     ferrocaffe_data::register_layers();
     ferrocaffe_proto::text::set_type_check(ferrocaffe_engine::layers::registry::complaint);
-    context::install(ferrocaffe_cpu::backend, &[&ferrocaffe_cuda::Cuda]);
+    context::install(ferrocaffe_cpu::backend, GPU_PROVIDERS);
 }
 
 /// The CPU with a pool of its own, in which so many threads work, the caller included.

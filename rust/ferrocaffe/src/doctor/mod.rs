@@ -1,6 +1,6 @@
 //! Finds out whether this host runs nets correctly, and if not, why.
 //!
-//! The caller's process loads no CUDA library and runs no kernel. A child does, the *probe*, and reports each step
+//! The caller's process loads no GPU library and runs no kernel. A child does, the *probe*, and reports each step
 //! before it takes it, so that even a crash or a hang has a name.
 
 mod cases;

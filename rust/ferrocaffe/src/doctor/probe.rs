@@ -60,12 +60,17 @@ pub fn run(options: &Options) {
         unsafe { libc::_exit(1) }
     });
     examine_cpu(options);
-    if let Ok(provider) = context::gpu_provider()
-        && examine_software(provider, options)
-    {
-        let count = provider.device_count().unwrap_or(0);
-        let cards: Vec<_> = (0..count).filter_map(|ordinal| examine_card(provider, ordinal, options)).collect();
-        examine_copies(&cards, provider.advice(), options);
+    match context::gpu_provider() {
+        Ok(provider) if examine_software(provider, options) => {
+            let count = provider.device_count().unwrap_or(0);
+            let cards: Vec<_> = (0..count).filter_map(|ordinal| examine_card(provider, ordinal, options)).collect();
+            examine_copies(&cards, provider.advice(), options);
+        }
+        Ok(_) => {}
+        Err(cause) => {
+            let finding = if options.require_gpu { Finding::problem } else { Finding::note };
+            report(finding("GPU", cause, "use a build with the feature `cuda`"));
+        }
     }
     Message::Done.send();
 }

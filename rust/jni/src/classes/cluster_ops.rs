@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrocaffe::nccl;
+use ferrocaffe_engine::provider::ProcessGroup;
 use ferrocaffe_engine::solver::{Barrier, HostAllReduce};
-use ferrocaffe_engine::{Solver, error};
+use ferrocaffe_engine::{Solver, context, error};
 use jni::objects::JValue;
 use jni::{jni_sig, jni_str};
 
@@ -20,7 +20,7 @@ natives! {
     }
 
     fn newGroupId(_this: Stateless) -> Vec<u8> {
-        Ok(nccl::new_id()?.into())
+        context::gpu_provider()?.new_group_id()
     }
 
     fn newBarrier(_this: Stateless) -> Arc<Barrier> {
@@ -35,9 +35,9 @@ natives! {
     fn join(_this: Stateless, solver: Arc<Solver>, id: Vec<u8>, rank: usize, size: usize, seconds: usize,
         barrier: Arc<Barrier>)
     {
-        let id = id.try_into().map_err(|_| error!(InvalidArgument, "that is not the id of a group"))?;
-        let group = nccl::Group { id, size, timeout: Duration::from_secs(seconds as u64) };
-        solver.set_all_reduce(Some(group.join(rank, &*solver.net().backend()?, barrier)?));
+        let group = ProcessGroup { id: &id, size, timeout: Duration::from_secs(seconds as u64) };
+        let all_reduce = context::gpu_provider()?.join(group, rank, &*solver.net().backend()?, barrier)?;
+        solver.set_all_reduce(Some(all_reduce));
         Ok(())
     }
 
