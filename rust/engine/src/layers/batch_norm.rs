@@ -3,6 +3,7 @@
 //! Its parameters are decaying sums of means, of unbiased variances, and of ones, by which the others are divided.
 //! In NVIDIA's fork the first two are the averages themselves, and a scale and a bias follow the third.
 
+use ferrocaffe_proto::schema::LayerParameter;
 use ferrocaffe_proto::weights::StoredBlob;
 
 use super::{Layer, LayerIo, Logic, Setup, Unfilled};
@@ -21,12 +22,18 @@ struct BatchNorm {
     eps: f32,
 }
 
+/// Whether the layer normalises by its stored statistics, and not by the batch's.
+pub fn uses_global_stats(layer: &LayerParameter) -> bool {
+    let stated = layer.batch_norm_param.as_ref().and_then(|param| param.use_global_stats);
+    stated.unwrap_or(layer.phase() == Phase::Test)
+}
+
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
     setup.backward_ignores_bottoms();
     let param = setup.definition.batch_norm_param.clone().unwrap_or_default();
     let (channels, is_nvidias) = (channels_of(&setup.bottoms[0]), param.has_scale_and_bias());
-    let uses_stored = param.use_global_stats.unwrap_or(setup.phase() == Phase::Test);
+    let uses_stored = uses_global_stats(setup.definition);
     for size in [channels, channels, 1] {
         setup.add_statistic(vec![size], uses_stored);
     }

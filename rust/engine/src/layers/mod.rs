@@ -78,9 +78,12 @@ mod window;
 
 use std::any::Any;
 
+pub use batch_norm::uses_global_stats;
 pub use memory_data::MemoryData;
+pub use pooling::Pooling;
 pub use setup::Setup;
 pub(crate) use setup::{DeclaredParam, Unfilled};
+pub use window::Window;
 
 pub use crate::net::LayerIo;
 use crate::{Blob, Result};

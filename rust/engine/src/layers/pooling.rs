@@ -1,14 +1,15 @@
 //! Pooling: maximum, average or stochastic, with Caffe's rounding of the output size.
 
-use ferrocaffe_proto::schema::Phase;
 use ferrocaffe_proto::schema::pooling_parameter::{PoolMethod as Method, RoundMode};
+use ferrocaffe_proto::schema::{Phase, PoolingParameter};
 
 use super::{Layer, LayerIo, Logic, Setup, axes};
 use crate::ir::{self, Axis, PoolMethod, Var};
 use crate::shape::{self, describe};
 use crate::{Result, ensure, error};
 
-pub(super) struct Pooling {
+/// The settings of `pooling_param`, checked and given for each axis.
+pub struct Pooling {
     pub method: PoolMethod,
     /// `None` for the whole image.
     pub kernel: Option<[usize; 2]>,
@@ -20,33 +21,8 @@ pub(super) struct Pooling {
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     let param = setup.definition.pooling_param.unwrap_or_default();
-    let method = match param.pool() {
-        Method::Max => PoolMethod::Max,
-        Method::Ave => PoolMethod::Average,
-        Method::Stochastic => PoolMethod::Stochastic,
-    };
-    setup.expect(1..=1, 1..=if method == PoolMethod::Max { 2 } else { 1 })?;
-    let kernel = pair("kernel_size", param.kernel_size, param.kernel_h, param.kernel_w)?;
-    let stride = pair("stride", param.stride, param.stride_h, param.stride_w)?.unwrap_or([1; 2]);
-    let pad = pair("pad", param.pad, param.pad_h, param.pad_w)?.unwrap_or([0; 2]);
-    ensure!(!stride.contains(&0), Definition, "the stride is {}, but must be at least 1", describe(&stride));
-    if param.global_pooling() {
-        let plain = kernel.is_none() && stride == [1; 2] && pad == [0; 2];
-        ensure!(plain, Definition, "global pooling takes no kernel size, stride or padding");
-    } else {
-        let kernel = kernel.ok_or_else(|| error!(Definition, "kernel_size is missing"))?;
-        let (size, padding) = (describe(&kernel), describe(&pad));
-        ensure!(
-            pad[0] < kernel[0] && pad[1] < kernel[1],
-            Definition,
-            "the kernel {size} must exceed the padding {padding}"
-        );
-    }
-    ensure!(method != PoolMethod::Stochastic || pad == [0; 2], Definition, "stochastic pooling takes no padding");
-    let rounds_up = param.ceil_mode.unwrap_or(param.round_mode() == RoundMode::Ceil);
-    let agree = param.round_mode.is_none() || rounds_up == (param.round_mode() == RoundMode::Ceil);
-    ensure!(agree, Definition, "ceil_mode contradicts round_mode");
-    Logic::lowered(Pooling { method, kernel, stride, pad, rounds_up, phase: setup.phase() })
+    setup.expect(1..=1, 1..=if param.pool() == Method::Max { 2 } else { 1 })?;
+    Logic::lowered(Pooling::new(&param, setup.phase())?)
 }
 
 fn pair(name: &str, both: Option<u32>, height: Option<u32>, width: Option<u32>) -> Result<Option<[usize; 2]>> {
@@ -54,6 +30,35 @@ fn pair(name: &str, both: Option<u32>, height: Option<u32>, width: Option<u32>) 
 }
 
 impl Pooling {
+    pub fn new(param: &PoolingParameter, phase: Phase) -> Result<Self> {
+        let method = match param.pool() {
+            Method::Max => PoolMethod::Max,
+            Method::Ave => PoolMethod::Average,
+            Method::Stochastic => PoolMethod::Stochastic,
+        };
+        let kernel = pair("kernel_size", param.kernel_size, param.kernel_h, param.kernel_w)?;
+        let stride = pair("stride", param.stride, param.stride_h, param.stride_w)?.unwrap_or([1; 2]);
+        let pad = pair("pad", param.pad, param.pad_h, param.pad_w)?.unwrap_or([0; 2]);
+        ensure!(!stride.contains(&0), Definition, "the stride is {}, but must be at least 1", describe(&stride));
+        if param.global_pooling() {
+            let plain = kernel.is_none() && stride == [1; 2] && pad == [0; 2];
+            ensure!(plain, Definition, "global pooling takes no kernel size, stride or padding");
+        } else {
+            let kernel = kernel.ok_or_else(|| error!(Definition, "kernel_size is missing"))?;
+            let (size, padding) = (describe(&kernel), describe(&pad));
+            ensure!(
+                pad[0] < kernel[0] && pad[1] < kernel[1],
+                Definition,
+                "the kernel {size} must exceed the padding {padding}"
+            );
+        }
+        ensure!(method != PoolMethod::Stochastic || pad == [0; 2], Definition, "stochastic pooling takes no padding");
+        let rounds_up = param.ceil_mode.unwrap_or(param.round_mode() == RoundMode::Ceil);
+        let agree = param.round_mode.is_none() || rounds_up == (param.round_mode() == RoundMode::Ceil);
+        ensure!(agree, Definition, "ceil_mode contradicts round_mode");
+        Ok(Self { method, kernel, stride, pad, rounds_up, phase })
+    }
+
     pub fn geometry(&self, bottom: &[usize]) -> Result<ir::Pooling> {
         let [batch, channels, height, width] = axes::as_images(bottom)?;
         let kernel = self.kernel.unwrap_or([height, width]);

@@ -7,7 +7,7 @@ use crate::shape::{self, Shape, describe};
 use crate::{Result, ensure, error};
 
 /// Kernel, stride, padding and dilation along each spatial axis.
-pub(super) struct Window {
+pub struct Window {
     pub channel_axis: usize,
     /// Their `input` and `output` are not set.
     pub axes: Vec<Axis>,

@@ -1,6 +1,7 @@
 //! Layers that normalise.
 
-use ferrocaffe_engine::{NetLayer, Phase};
+use ferrocaffe_engine::NetLayer;
+use ferrocaffe_engine::layers::uses_global_stats;
 use ferrocaffe_proto::schema::lrn_parameter::NormRegion;
 
 use super::Tops;
@@ -13,11 +14,6 @@ pub fn softmax<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     Ok(vec![io.x().then("Softmax", &[], &[Attribute::int("axis", axis)])])
 }
 
-fn uses_stored_statistics(layer: &NetLayer) -> bool {
-    let param = layer.definition.batch_norm_param.clone().unwrap_or_default();
-    param.use_global_stats.unwrap_or(layer.definition.phase() == Phase::Test)
-}
-
 fn has_scale_and_bias(layer: &NetLayer) -> bool {
     layer.definition.batch_norm_param.as_ref().is_some_and(|param| param.has_scale_and_bias())
 }
@@ -26,7 +22,11 @@ fn has_scale_and_bias(layer: &NetLayer) -> bool {
 pub fn absorbs(layer: &NetLayer, next: &NetLayer) -> bool {
     let is_pair = layer.type_name() == "BatchNorm" && next.type_name() == "Scale" && next.bottoms == layer.tops;
     let scale = next.definition.scale_param.clone().unwrap_or_default();
-    is_pair && uses_stored_statistics(layer) && !has_scale_and_bias(layer) && scale.axis() == 1 && scale.num_axes() == 1
+    is_pair
+        && uses_global_stats(&layer.definition)
+        && !has_scale_and_bias(layer)
+        && scale.axis() == 1
+        && scale.num_axes() == 1
 }
 
 /// Caffe stores sums of means and of variances, and the number by which to divide them. NVIDIA's fork stores the
@@ -34,7 +34,7 @@ pub fn absorbs(layer: &NetLayer, next: &NetLayer) -> bool {
 pub fn batch_norm<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     let (axes, eps) = (io.shape().len(), io.definition().batch_norm_param.clone().unwrap_or_default().eps());
     let is_nvidias = has_scale_and_bias(io.layer);
-    if !uses_stored_statistics(io.layer) {
+    if !uses_global_stats(io.definition()) {
         let mean = |values: Value<'g>| values.reduce("ReduceMean", (0..axes).filter(|&axis| axis != 1), true);
         let deviation = io.x() - mean(io.x());
         let y = deviation / (mean(deviation * deviation) + eps).apply("Sqrt");

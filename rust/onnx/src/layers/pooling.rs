@@ -2,7 +2,8 @@
 //!
 //! Runtimes disagree about `ceil_mode`, so the overhang is written as more padding at the end, and ONNX rounds down.
 
-use ferrocaffe_proto::schema::pooling_parameter::{PoolMethod, RoundMode};
+use ferrocaffe_engine::layers::Pooling;
+use ferrocaffe_proto::schema::pooling_parameter::PoolMethod;
 
 use super::Tops;
 use crate::graph::Value;
@@ -98,17 +99,15 @@ pub fn pooling<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     if param.global_pooling() && !has_positions {
         return Ok(vec![global(io.x(), param.pool())]);
     }
-    let pair = |both: Option<u32>, each: [Option<u32>; 2]| each.map(|one| one.or(both).map(|value| value as usize));
-    let kernels = pair(param.kernel_size, [param.kernel_h, param.kernel_w]);
-    let strides = pair(param.stride, [param.stride_h, param.stride_w]).map(|stride| stride.unwrap_or(1));
-    let pads = pair(param.pad, [param.pad_h, param.pad_w]).map(Option::unwrap_or_default);
+    let settings = Pooling::new(&param, io.definition().phase())?;
     let window = Window([0, 1].map(|index| {
         let sizes = [&io.shape()[2 + index], &io.top_shapes[0][2 + index]];
-        let (kernel, stride, pad) = (kernels[index].unwrap_or_else(|| io.pin(sizes[0])), strides[index], pads[index]);
+        let kernel = settings.kernel.map_or_else(|| io.pin(sizes[0]), |kernel| kernel[index]);
+        let (stride, pad) = (settings.stride[index], settings.pad[index]);
         let rounding_up = Axis::rounding_up(kernel, stride, pad);
-        if !param.ceil_mode.unwrap_or(param.round_mode() == RoundMode::Ceil) {
+        if !settings.rounds_up {
             Axis { overhang: 0, ..rounding_up }
-        } else if sizes[0].fixed().is_some() || (stride > kernel && pads == [0; 2]) {
+        } else if sizes[0].fixed().is_some() || (stride > kernel && settings.pad == [0; 2]) {
             Axis::fitted(kernel, stride, pad, sizes.map(|size| io.pin(size)))
         } else {
             rounding_up

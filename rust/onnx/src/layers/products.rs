@@ -1,23 +1,14 @@
 //! Convolutions, matrix products and look-ups.
 
-use ferrocaffe_engine::{Result, shape};
+use ferrocaffe_engine::ir::Axis;
+use ferrocaffe_engine::{Result, layers, shape};
 use ferrocaffe_proto::headroom;
-use ferrocaffe_proto::schema::ConvolutionParameter;
 
 use super::Tops;
 use crate::graph::Value;
 use crate::io::Io;
 use crate::schema::{Attribute, INT64};
 use crate::sizes::Size;
-
-/// A setting that is given once, once for each axis, or as `_h` and `_w`.
-fn per_axis(list: &[u32], pair: [Option<u32>; 2], default: u32, axes: usize) -> Vec<usize> {
-    let value = |axis: usize| match pair {
-        [None, None] => list.get(axis).or(list.first()).copied().unwrap_or(default),
-        _ => pair[axis].unwrap_or_default(),
-    };
-    (0..axes).map(|axis| value(axis) as usize).collect()
-}
 
 /// The window of `convolution_param`, over bottoms with any number of axes before and after their channels.
 struct Window {
@@ -28,19 +19,19 @@ struct Window {
 
 impl Window {
     fn new(io: &Io<'_, '_>) -> Result<Window> {
-        let given = io.definition().convolution_param.clone().unwrap_or_default();
-        let channel_axis = io.axis(given.axis())?;
-        // With no spatial axis the settings mean nothing, but ONNX needs one.
-        let (param, axes) = match io.shape().len() - channel_axis - 1 {
-            0 => (ConvolutionParameter::default(), 1),
-            axes => (given, axes),
-        };
-        let kernel = per_axis(&param.kernel_size, [param.kernel_h, param.kernel_w], 1, axes);
+        let param = io.definition().convolution_param.clone().unwrap_or_default();
+        let layers::Window { channel_axis, mut axes } = layers::Window::new(&param, &io.layer.io.bottoms[0].shape())?;
+        if axes.is_empty() {
+            // ONNX needs a spatial axis.
+            axes.push(Axis::UNIT);
+        }
+        let per_axis = |setting: fn(&Axis) -> usize| axes.iter().map(setting).collect::<Vec<_>>();
+        let kernel = per_axis(|axis| axis.kernel);
         let attributes = vec![
             Attribute::ints("kernel_shape", kernel.clone()),
-            Attribute::ints("strides", per_axis(&param.stride, [param.stride_h, param.stride_w], 1, axes)),
-            Attribute::ints("pads", per_axis(&param.pad, [param.pad_h, param.pad_w], 0, axes).repeat(2)),
-            Attribute::ints("dilations", per_axis(&param.dilation, [None; 2], 1, axes)),
+            Attribute::ints("strides", per_axis(|axis| axis.stride)),
+            Attribute::ints("pads", per_axis(|axis| axis.pad).repeat(2)),
+            Attribute::ints("dilations", per_axis(|axis| axis.dilation)),
         ];
         Ok(Window { channel_axis, kernel, attributes })
     }
