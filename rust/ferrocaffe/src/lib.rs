@@ -1,5 +1,6 @@
 //! The library under Ferrocaffe's front ends, which only translate arguments and results.
 
+mod all_reduce;
 pub mod definition;
 pub mod doctor;
 mod layer_call;
@@ -7,6 +8,7 @@ mod model;
 
 use std::sync::Arc;
 
+pub use all_reduce::choose_all_reduce;
 use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::{Backend, Result, context};
 pub use layer_call::LayerCall;

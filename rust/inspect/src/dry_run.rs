@@ -18,22 +18,26 @@ pub struct DryRun {
     /// One for each part of the pass between host layers.
     pub plans: Vec<Arc<Plan>>,
     /// The device and the precision that the plans are for.
-    pub purpose: String,
+    pub description: String,
 }
 
 type Plans = Arc<Mutex<Vec<Arc<Plan>>>>;
 
-/// Stands in for a backend, or else leaves graphs as the layers wrote them.
+/// Has plans made for the real backend's target; without one, graphs stay as the layers wrote them.
 #[derive(Clone)]
-struct StandIn {
+struct DryBackend {
     real: Option<Arc<dyn Backend>>,
     performed: Plans,
 }
 
-struct Idle(Arc<Plan>, Plans);
+/// Only notes that its plan was run.
+struct DryProgram {
+    plan: Arc<Plan>,
+    performed: Plans,
+}
 
 /// Memory that holds nothing and reads as zeros, so that a net too large for this machine can be planned on it.
-struct Void;
+struct NullMemory;
 
 impl DryRun {
     /// A forward pass in which each layer has its own steps.
@@ -47,21 +51,21 @@ impl DryRun {
     }
 
     fn new(real: Option<Arc<dyn Backend>>, build: impl FnOnce(NetOptions) -> Result<Net>) -> Result<DryRun> {
-        let stand_in = StandIn { real, performed: Plans::default() };
-        let net = build(NetOptions { backend: Some(Arc::new(stand_in.clone())), ..NetOptions::default() })?;
+        let backend = DryBackend { real, performed: Plans::default() };
+        let net = build(NetOptions { backend: Some(Arc::new(backend.clone())), ..NetOptions::default() })?;
         let shapes = net.blobs().iter().map(|named| named.blob.shape()).collect();
-        let goes_backward = stand_in.real.is_some() && net.phase() == Phase::Train;
+        let goes_backward = backend.real.is_some() && net.phase() == Phase::Train;
         // Only after the first pass do plans store what host layers read.
         for _ in 0..2 {
-            stand_in.performed.lock().clear();
+            backend.performed.lock().clear();
             if goes_backward { net.forward_backward() } else { net.forward() }?;
         }
-        let purpose = format!(
+        let description = format!(
             "{}, {}",
-            stand_in.real.as_ref().map(|real| real.description()).unwrap_or_default(),
+            backend.real.as_ref().map(|real| real.description()).unwrap_or_default(),
             net.precision()?
         );
-        Ok(DryRun { net, shapes, plans: std::mem::take(&mut stand_in.performed.lock()), purpose })
+        Ok(DryRun { net, shapes, plans: std::mem::take(&mut backend.performed.lock()), description })
     }
 
     pub fn steps(&self, stage: Stage) -> impl Iterator<Item = (&Plan, &Step)> {
@@ -70,7 +74,7 @@ impl DryRun {
 }
 
 // SAFETY: its programs touch no memory.
-unsafe impl Backend for StandIn {
+unsafe impl Backend for DryBackend {
     fn device(&self) -> Device {
         Device::Cpu
     }
@@ -88,7 +92,7 @@ unsafe impl Backend for StandIn {
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
-        Some(Arc::new(Void))
+        Some(Arc::new(NullMemory))
     }
 
     fn open(&self, _: Precision) -> Result<Box<dyn Session>> {
@@ -97,22 +101,22 @@ unsafe impl Backend for StandIn {
 }
 
 // SAFETY: as above.
-unsafe impl Session for StandIn {
+unsafe impl Session for DryBackend {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Idle(plan, self.performed.clone())))
+        Ok(Box::new(DryProgram { plan, performed: self.performed.clone() }))
     }
 }
 
 // SAFETY: it touches no memory.
-unsafe impl Program for Idle {
+unsafe impl Program for DryProgram {
     unsafe fn run(&mut self, stage: Stage, _: &Bindings) -> Result<f32> {
-        self.1.lock().extend((stage == Stage::Main).then(|| self.0.clone()));
+        self.performed.lock().extend((stage == Stage::Main).then(|| self.plan.clone()));
         Ok(0.0)
     }
 }
 
 // SAFETY: no program touches these buffers, and a download writes only the bytes that it is given.
-unsafe impl DeviceMemory for Void {
+unsafe impl DeviceMemory for NullMemory {
     fn allocate(&self, _: usize) -> Result<BufferHandle> {
         Ok(BufferHandle::NONE)
     }

@@ -109,8 +109,8 @@ pub fn render(definition: &NetParameter, unfused: &DryRun, planned: Option<&DryR
         *cost = cost.plus(Cost::of_step(plan, &step.node));
     }
     let header = ["Layer", "Type", "Output", "Parameters", "Multiply-adds", "Other ops", "Memory", "Steps"];
-    let mut rows =
-        vec![header[..NUMBERS.end + usize::from(planned.is_some())].iter().map(|title| title.to_string()).collect()];
+    let header = if planned.is_some() { &header[..] } else { &header[..NUMBERS.end] };
+    let mut rows = vec![header.iter().map(|title| title.to_string()).collect()];
     let (mut total, mut fused) = (Cost::default(), 0);
     for (layer, defined) in defined_layers(definition, &unfused.net).into_iter().zip(&definition.layer) {
         let own_work = work.get(layer.name()).copied();
@@ -156,7 +156,7 @@ fn plan_totals(planned: &DryRun, fused: usize) -> String {
     let [main, setup] = [Stage::Main, Stage::Setup].map(|stage| planned.steps(stage).count());
     let arena = planned.plans.iter().map(|plan| plan.arena_bytes as u64).max().unwrap_or(0);
     let constants = planned.plans.iter().map(|plan| plan.constants_bytes as u64).sum();
-    let mut text = format!("\nPlan for {}\n", planned.purpose);
+    let mut text = format!("\nPlan for {}\n", planned.description);
     text += &format!("  Steps {pass}: {main}\n  Layers fused into the steps of others: {fused}\n");
     text += &format!("  Memory that the values between steps share: {}\n", bytes(arena));
     if setup > 0 {

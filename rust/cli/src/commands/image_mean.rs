@@ -58,7 +58,9 @@ fn mean_image(database: &Path) -> Result<StoredBlob> {
     let mut cursor = Cursor::open(database)?;
     let mut progress = Progress::new(0, cursor.record_count().unwrap_or(0));
     // Single precision would drop the low bits of a sum after some 65,000 images.
-    let (mut sums, mut first_shape, mut count) = (Vec::<f64>::new(), None, 0u64);
+    let mut sums = Vec::<f64>::new();
+    let mut first_shape = None;
+    let mut count = 0u64;
     while let Some(record) = cursor.next_record()? {
         let name = format!("record \"{}\" of {}", record.key.escape_ascii(), database.display());
         let stored: Datum = ferrocaffe_proto::decode(&record.value, &name)?;

@@ -16,7 +16,6 @@ mod new_database;
 mod options;
 mod photos;
 mod summary;
-mod team;
 mod test;
 mod time;
 mod train;

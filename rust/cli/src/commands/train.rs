@@ -10,7 +10,7 @@ use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::schema::solver_parameter::SolverMode;
 
 use super::options::{self, Gpus, LEVEL, STAGE};
-use super::{Command, Work, team};
+use super::{Command, Work};
 use crate::console::Progress;
 use crate::flags::{Arguments, Flag, output_path};
 
@@ -93,9 +93,10 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
             definition.weights = arguments.list(&WEIGHTS);
         }
         let options = choose_devices(gpus, &definition, path)?;
-        let (replicas, connect) = (options.len(), team::connection(&options)?);
-        let team = DataParallel::new(&definition, options).map_err(|error| error.within(path))?;
-        let solver = team.leader();
+        let replicas = options.len();
+        let connect = ferrocaffe::choose_all_reduce(&options)?;
+        let parallel = DataParallel::new(&definition, options).map_err(|error| error.within(path))?;
+        let solver = parallel.leader();
         if let Some(snapshot) = snapshot {
             log::info!("Resuming from {snapshot}");
             solver.restore(Path::new(snapshot))?;
@@ -108,7 +109,7 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         let progress = Progress::new(solver.iteration() as u64, definition.max_iter().max(0) as u64);
         log::info!("Starting Optimization");
         let mut supervisor = Supervisor { progress, report, effects: effects.collect() };
-        let outcome = team.solve(&connect, &mut supervisor);
+        let outcome = parallel.solve(&connect, &mut supervisor);
         if let Some(report) = supervisor.report {
             report.finish(&outcome);
         }

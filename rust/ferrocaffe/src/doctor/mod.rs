@@ -22,7 +22,7 @@ pub use report::{Finding, Report, Status};
 pub struct Options {
     /// A host with no GPU is not healthy.
     pub require_gpu: bool,
-    /// Larger sizes, and every way to run a product.
+    /// Larger sizes, and every algorithm for convolutions and matrix products.
     pub full: bool,
     pub seeds: RangeInclusive<u64>,
     /// How long one step of the probe may take.

@@ -53,7 +53,7 @@ impl Fit {
     }
 }
 
-/// One way to run on a device.
+/// A backend of a device, with one choice of kernels.
 pub struct Variant {
     /// It may be empty.
     pub name: String,

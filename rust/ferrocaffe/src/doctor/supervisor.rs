@@ -17,7 +17,7 @@ use super::{Finding, Launcher, Options, describe_seeds};
 const SUBJECT: &str = "Probe";
 
 /// How many of the lines that are not the probe's own are quoted.
-const LAST_WORDS: usize = 6;
+const QUOTED_LINES: usize = 6;
 
 /// How long a process gets to end. One that is stuck inside the driver does not end even when killed.
 const GRACE: Duration = Duration::from_secs(5);
@@ -30,36 +30,38 @@ pub(super) fn run(options: &Options, launcher: &Launcher, add: &mut dyn FnMut(Fi
             return add(Finding::problem(SUBJECT, message, "let this process start others, and run the doctor again"));
         }
     };
-    let (mut step, mut last_words, mut heard) = ("starting".to_owned(), VecDeque::new(), Instant::now());
-    let fate = loop {
+    let mut step = "starting".to_owned();
+    let mut step_started = Instant::now();
+    let mut last_lines = VecDeque::new();
+    let failure = loop {
         // Only the probe's own messages count as progress: a stuck driver may well go on printing.
-        let remaining = options.time_limit.checked_sub(heard.elapsed()).ok_or(RecvTimeoutError::Timeout);
+        let remaining = options.time_limit.checked_sub(step_started.elapsed()).ok_or(RecvTimeoutError::Timeout);
         let line = match remaining.and_then(|remaining| lines.recv_timeout(remaining)) {
             Ok(line) => line,
             Err(RecvTimeoutError::Timeout) => break Some(format!("hung for {} s", options.time_limit.as_secs_f64())),
             Err(RecvTimeoutError::Disconnected) => break Some(describe_end(await_end(&mut child))),
         };
         match Message::parse(&line) {
-            Some(Message::Step(next)) => (step, heard) = (next, Instant::now()),
+            Some(Message::Step(next)) => (step, step_started) = (next, Instant::now()),
             Some(Message::Finding(finding)) => add(finding),
             Some(Message::Done) => break None,
             None if line.is_empty() => {}
             None => {
                 log::debug!("The probe printed: {line}");
-                last_words.push_back(line);
-                last_words.drain(..last_words.len().saturating_sub(LAST_WORDS));
+                last_lines.push_back(line);
+                last_lines.drain(..last_lines.len().saturating_sub(QUOTED_LINES));
             }
         }
     };
     let _ = child.kill();
     await_end(&mut child);
 
-    if let Some(fate) = fate {
-        let quoted: String = last_words.iter().map(|line| format!("\n> {line}")).collect();
+    if let Some(failure) = failure {
+        let quoted: String = last_lines.iter().map(|line| format!("\n> {line}")).collect();
         let remedy = "do not use this host for nets as it is. If the step is CUDA's, look at nvidia-smi and dmesg, \
                       remove the driver's own cache ~/.nv/ComputeCache, and reboot or install the driver again. If the \
                       host is only slow, raise -timeout";
-        add(Finding::problem(SUBJECT, format!("the probe {fate} while {step}{quoted}"), remedy).with("step", step));
+        add(Finding::problem(SUBJECT, format!("the probe {failure} while {step}{quoted}"), remedy).with("step", step));
     }
 }
 

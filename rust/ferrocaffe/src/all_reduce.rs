@@ -1,4 +1,4 @@
-//! How the solvers of `train` on several GPUs reach each other.
+//! The choice of an all-reduce for the replicas of a solver in one process.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use ferrocaffe_engine::solver::{self, Connect};
 use ferrocaffe_engine::{Device, NetOptions, Result, context};
 
 /// From device to device if each has a GPU of its own, and else through host memory.
-pub fn connection(options: &[NetOptions]) -> Result<Connect> {
+pub fn choose_all_reduce(options: &[NetOptions]) -> Result<Connect> {
     let backends: Vec<_> = options.iter().filter_map(|options| options.backend.clone()).collect();
     let gpus: HashSet<Device> =
         backends.iter().map(|backend| backend.device()).filter(|&at| at != Device::Cpu).collect();
