@@ -76,7 +76,9 @@ pub(crate) struct Descent {
 
 impl Rule {
     pub fn new(algorithm: Algorithm, param: &SolverParameter, history: BlobId) -> Result<Self> {
-        let (name, momentum, rms_decay) = (algorithm.name(), param.momentum(), param.rms_decay());
+        let name = algorithm.name();
+        let momentum = param.momentum();
+        let rms_decay = param.rms_decay();
         let takes_momentum = !matches!(algorithm, Algorithm::AdaGrad | Algorithm::RmsProp);
         ensure!(takes_momentum || momentum == 0.0, Definition, "{name} takes no momentum, but it is {momentum}");
         let decay_is_valid = algorithm != Algorithm::RmsProp || (0.0..1.0).contains(&rms_decay);

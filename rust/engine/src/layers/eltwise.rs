@@ -83,18 +83,18 @@ impl Layer for Maximum {
         let operands = operands(io)?;
         // As in Caffe, the second bottom wins a tie with the first, and then the earlier one wins.
         let first_wins = operands[0].greater(operands[1]);
-        let (mut best, mut winner) = (first_wins.select(operands[0], operands[1]), 1.0 - first_wins);
+        let (mut best, mut argmax) = (first_wins.select(operands[0], operands[1]), 1.0 - first_wins);
         for (index, &next) in operands.iter().enumerate().skip(2) {
-            (best, winner) = (best.max(next), next.greater(best).select(index as f32, winner));
+            (best, argmax) = (best.max(next), next.greater(best).select(index as f32, argmax));
         }
-        io.save("winner", winner);
+        io.save("argmax", argmax);
         io.set_top(0, best);
         Ok(())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         for index in 0..io.bottom_count() {
-            io.set_bottom_diff(index, || io.saved("winner").equal(index as f32).select(io.top_diff(0), 0.0));
+            io.set_bottom_diff(index, || io.saved("argmax").equal(index as f32).select(io.top_diff(0), 0.0));
         }
         Ok(())
     }

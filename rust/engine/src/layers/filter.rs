@@ -7,8 +7,9 @@ use crate::shape::describe;
 use crate::{Blob, Result, ensure};
 
 struct Filter {
-    /// The items that the latest forward pass let through, and how many it had.
+    /// The items that the latest forward pass let through.
     chosen: Vec<usize>,
+    /// How many it had in all.
     items: usize,
 }
 
@@ -51,8 +52,8 @@ impl HostLayer for Filter {
     fn forward(&mut self, io: &HostIo) -> Result<()> {
         let selector = io.bottoms[io.tops.len()].data().to_vec()?;
         headroom::check(2 * selector.len() * size_of::<usize>(), 1)?;
-        (self.chosen, self.items) =
-            ((0..selector.len()).filter(|&item| selector[item] != 0.0).collect(), selector.len());
+        self.items = selector.len();
+        self.chosen = (0..self.items).filter(|&item| selector[item] != 0.0).collect();
         for (top, bottom) in io.tops.iter().zip(&io.bottoms) {
             let (size, values) = (item_size(bottom, self.items)?, bottom.data().to_vec()?);
             shape_for(top, bottom, self.chosen.len())?;

@@ -17,21 +17,23 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 impl Layer for Lstm {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (Self(base), time) = (self, Timeline::of(io)?);
-        let (drive, indicators) = (base.drive(io, time)?, time.rows(io.bottom(1)));
+        let projected = base.project_inputs(io, time)?;
+        let indicators = time.rows(io.bottom(1));
         let (mut hidden, mut state) = (base.initial_state(io, time, HIDDEN)?, base.initial_state(io, time, CELL)?);
         let mut history: [Vec<_>; 4] = Default::default();
         for step in 0..time.steps {
-            let (continues, driven) = (time.at(indicators, step), time.at(drive, step));
-            let recalled = hidden * continues;
-            let gates = recalled.matmul(false, io.param(base.hidden_weights()), true, None) + driven;
+            let continues = time.at(indicators, step);
+            let input = time.at(projected, step);
+            let previous = hidden * continues;
+            let gates = previous.matmul(false, io.param(base.hidden_weights()), true, None) + input;
             let cell = Cell::new(state, gates, continues);
             hidden = cell.hidden();
-            history.iter_mut().zip([hidden, recalled, gates, state]).for_each(|(all, value)| all.push(value));
+            history.iter_mut().zip([hidden, previous, gates, state]).for_each(|(all, value)| all.push(value));
             state = cell.state;
         }
-        let [outputs, recalled, gates, states] = history.map(|steps| io.builder().concat(&steps, 0));
+        let [outputs, previous, gates, states] = history.map(|steps| io.builder().concat(&steps, 0));
         io.set_top(0, time.blob(outputs));
-        io.save("recalled", recalled);
+        io.save("previous", previous);
         io.save("gates", gates);
         io.save("previous cells", states);
         base.set_final_state(io, HIDDEN, hidden);

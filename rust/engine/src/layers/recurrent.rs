@@ -99,15 +99,15 @@ impl Recurrent {
         Ok(Some(input.reshape(&matrix)))
     }
 
-    /// What the inputs add to the gates, for all steps in one product.
-    pub fn drive<'g>(&self, io: &LayerIo<'_, 'g>, time: Timeline) -> Result<Var<'g>> {
-        let drive = time.rows(io.bottom(0)).matmul(false, io.param(INPUT_WEIGHTS), true, Some(io.param(BIAS)));
+    /// The input projection: what the inputs add to the gates, for all steps in one product.
+    pub fn project_inputs<'g>(&self, io: &LayerIo<'_, 'g>, time: Timeline) -> Result<Var<'g>> {
+        let projected = time.rows(io.bottom(0)).matmul(false, io.param(INPUT_WEIGHTS), true, Some(io.param(BIAS)));
         let with_static = self.static_input(io, time)?.map(|input| {
             let constant = input.matmul(false, io.param(STATIC_WEIGHTS), true, None);
-            time.rows(time.blob(drive) + constant.reshape(&[&[1], &constant.shape()[..]].concat()))
+            time.rows(time.blob(projected) + constant.reshape(&[&[1], &constant.shape()[..]].concat()))
         });
         io.builder().check()?;
-        Ok(with_static.unwrap_or(drive))
+        Ok(with_static.unwrap_or(projected))
     }
 
     /// The state before the first step: a bottom, or what the previous pass ended with.
@@ -132,7 +132,7 @@ impl Recurrent {
 
     /// Passes on the gradients of the gates, given from the last step to the first.
     ///
-    /// The forward pass must have saved the hidden states that the steps read, as `recalled`.
+    /// The forward pass must have saved the hidden states that the steps read, as `previous`.
     pub fn backward<'g>(&self, io: &LayerIo<'_, 'g>, time: Timeline, mut gates_diffs: Vec<Var<'g>>) -> Result<()> {
         io.refuse_bottom_diff(1, "sequence indicators")?;
         gates_diffs.reverse();
@@ -140,7 +140,7 @@ impl Recurrent {
         io.set_bottom_diff(0, || diff.matmul(false, io.param(INPUT_WEIGHTS), false, None));
         io.add_param_diff(INPUT_WEIGHTS, || diff.matmul(true, time.rows(io.bottom(0)), false, None));
         io.add_param_diff(BIAS, || diff.sum_per_channel());
-        io.add_param_diff(self.hidden_weights(), || diff.matmul(true, io.saved("recalled"), false, None));
+        io.add_param_diff(self.hidden_weights(), || diff.matmul(true, io.saved("previous"), false, None));
         if let Some(input) = self.static_input(io, time)? {
             let total = time.blob(diff).sum_along(&[0]).reshape(&[time.streams, diff.shape()[1]]);
             io.set_bottom_diff(STATIC_BOTTOM, || total.matmul(false, io.param(STATIC_WEIGHTS), false, None));

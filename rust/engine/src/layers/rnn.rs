@@ -25,16 +25,18 @@ impl Layer for Rnn {
     fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (Self(base), time) = (self, Timeline::of(io)?);
         let [hidden_weights, output_weights, output_bias] = self.params().map(|index| io.param(index));
-        let (drive, indicators) = (base.drive(io, time)?, time.rows(io.bottom(1)));
+        let projected = base.project_inputs(io, time)?;
+        let indicators = time.rows(io.bottom(1));
         let mut hidden = base.initial_state(io, time, 0)?;
-        let (mut all_recalled, mut all_hidden) = (Vec::new(), Vec::new());
+        let (mut all_previous, mut all_hidden) = (Vec::new(), Vec::new());
         for step in 0..time.steps {
-            let (driven, recalled) = (time.at(drive, step), hidden * time.at(indicators, step));
-            hidden = (recalled.matmul(false, hidden_weights, true, None) + driven).tanh();
-            all_recalled.push(recalled);
+            let input = time.at(projected, step);
+            let previous = hidden * time.at(indicators, step);
+            hidden = (previous.matmul(false, hidden_weights, true, None) + input).tanh();
+            all_previous.push(previous);
             all_hidden.push(hidden);
         }
-        io.save("recalled", io.builder().concat(&all_recalled, 0));
+        io.save("previous", io.builder().concat(&all_previous, 0));
         let states = io.save("hidden", io.builder().concat(&all_hidden, 0));
         let outputs = io.save("outputs", states.matmul(false, output_weights, true, Some(output_bias)).tanh());
         io.set_top(0, time.blob(outputs));
@@ -45,12 +47,14 @@ impl Layer for Rnn {
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (Self(base), time) = (self, Timeline::of(io)?);
         let [hidden_weights, output_weights, output_bias] = self.params();
-        let (states, indicators) = (io.saved("hidden"), time.rows(io.bottom(1)));
+        let states = io.saved("hidden");
+        let indicators = time.rows(io.bottom(1));
         let output_diff = time.rows(io.top_diff(0)) * (1.0 - io.saved("outputs").square());
         io.add_param_diff(output_weights, || output_diff.matmul(true, states, false, None));
         io.add_param_diff(output_bias, || output_diff.sum_per_channel());
         let from_outputs = output_diff.matmul(false, io.param(output_weights), false, None);
-        let (mut hidden_diff, mut gates_diffs) = (io.builder().filled(&[time.streams, base.width], 0.0), Vec::new());
+        let mut hidden_diff = io.builder().filled(&[time.streams, base.width], 0.0);
+        let mut gates_diffs = Vec::new();
         for step in (0..time.steps).rev() {
             let now = |sequence| time.at(sequence, step);
             let gates_diff = (hidden_diff + now(from_outputs)) * (1.0 - now(states).square());

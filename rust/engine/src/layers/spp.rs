@@ -68,10 +68,10 @@ impl Layer for Pyramid {
         let (levels, all @ [items, _]) = self.levels(&x.shape())?;
         let (mut bins, mut argmax) = (Vec::new(), Vec::new());
         for level in &levels {
-            let (pooled, winner) = level.pooling.apply(x, &level.geometry, || level.part_of(io.random(&all)));
+            let (pooled, indices) = level.pooling.apply(x, &level.geometry, || level.part_of(io.random(&all)));
             // As in Caffe, a single level stays an image.
             bins.push(if self.height == 1 { pooled } else { pooled.reshape(&[items, level.width]) });
-            argmax.extend(winner.map(|winner| winner.reshape(&[items, level.width])));
+            argmax.extend(indices.map(|indices| indices.reshape(&[items, level.width])));
         }
         if !argmax.is_empty() {
             io.save("argmax", io.builder().concat(&argmax, 1));

@@ -103,7 +103,7 @@ impl Layer for Unpooling {
         );
         let (rows, [_, pixels]) = (planes(&bottom), planes(&top));
         ensure!(pixels <= MAX_POSITIONS, Shape, "a mask can address {MAX_POSITIONS} pixels, not {pixels}");
-        // Pooling gives -1 for a window without a winner.
+        // Pooling gives -1 for a window without an argmax.
         mask.check_indices(IndexRange { noun: "mask position", limit: pixels, ignored: Some(-1) });
         io.set_top(0, x.reshape(&rows).place(mask.reshape(&rows), pixels, false).reshape(&top));
         Ok(())

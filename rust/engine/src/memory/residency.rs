@@ -26,7 +26,7 @@ impl Side {
 
 /// Where values are that need no computing.
 pub(super) enum Resolved {
-    /// Whatever the buffers hold.
+    /// Never written, or cleared. What the buffers hold does not count.
     Zeros,
     /// In the buffer on the `newest` side. The first `synced` elements of the other buffer are the same.
     Resident { newest: Side, synced: usize },

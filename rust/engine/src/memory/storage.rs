@@ -353,7 +353,7 @@ impl Storage {
         self.lock().replace(Contents::ZEROS);
     }
 
-    /// Records that a pass computed new values without storing them. The watcher hears when they are asked for, or change.
+    /// Records that a pass computed new values without storing them. Any later use or change alerts the watcher.
     pub(crate) fn mark_dropped(&self, pass: Arc<dyn Recompute>, slot: Slot, watcher: Weak<dyn Watcher>) {
         let mut state = self.lock();
         state.replace(Contents::Dropped { pass, slot });
@@ -435,7 +435,8 @@ impl Storage {
 
     /// The capacity, which holds this handle's elements for as long as the state stays locked.
     fn capacity(&self, _locked: &State) -> Result<usize> {
-        let (capacity, count) = (self.shared.capacity.load(Ordering::Relaxed), self.count);
+        let capacity = self.shared.capacity.load(Ordering::Relaxed);
+        let count = self.count;
         ensure!(count <= capacity, OutOfMemory, "memory for {count} elements could not be had, only for {capacity}");
         Ok(capacity)
     }

@@ -99,7 +99,8 @@ pub(super) fn analyse(net: &mut Structure) {
             }
         }
         for (position, &blob) in tops.iter().enumerate() {
-            let (port, history) = (Port { layer: index, position }, &mut histories[roots[blob]]);
+            let port = Port { layer: index, position };
+            let history = &mut histories[roots[blob]];
             if bottoms.get(position) == Some(&blob) && net.layers[index].memory.sharing.is_none() {
                 history.readers.drain(..).for_each(|at| net.layers[at.layer].memory.saved_bottoms.push(at.position));
                 history.writers.drain(..).for_each(|at| net.layers[at.layer].memory.saved_tops.push(at.position));

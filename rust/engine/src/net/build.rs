@@ -221,8 +221,10 @@ impl NetBuilder {
                 "its top '{name}' is already made by another layer, and this one is not in place"
             );
         }
-        let (name, blob) = (name.map_or("(automatic)", String::as_str).to_owned(), Blob::empty());
-        let (id, root) = (self.table.add(blob.clone()), self.net.blobs.len());
+        let name = name.map_or("(automatic)", String::as_str).to_owned();
+        let blob = Blob::empty();
+        let id = self.table.add(blob.clone());
+        let root = self.net.blobs.len();
         self.net.blobs.push(NetBlob { name, id, blob, root, loss_weight: 0.0 });
         self.above_learning.push(false);
         Ok(self.net.blobs.len() - 1)
@@ -323,7 +325,8 @@ fn param_specs(setup: &Setup<'_>) -> Result<Vec<ParamSpec>> {
 }
 
 fn loss_weights(setup: &Setup<'_>) -> Result<Vec<f32>> {
-    let (given, tops) = (&setup.definition.loss_weight, setup.top_count());
+    let given = &setup.definition.loss_weight;
+    let tops = setup.top_count();
     if given.is_empty() {
         return Ok((0..tops).map(|top| if setup.is_loss && top == 0 { 1.0 } else { 0.0 }).collect());
     }
@@ -332,7 +335,9 @@ fn loss_weights(setup: &Setup<'_>) -> Result<Vec<f32>> {
 }
 
 fn share(blob: &Blob, spec: &ParamSpec, owner: &mut Param, known: &mut ParamSpec) -> Result<()> {
-    let (name, own, owners) = (spec.name(), blob.shape(), owner.blob.shape());
+    let name = spec.name();
+    let own = blob.shape();
+    let owners = owner.blob.shape();
     let fits = own == owners || (spec.share_mode() == DimCheckMode::Permissive && blob.count() == owner.blob.count());
     ensure!(
         fits,

@@ -46,7 +46,8 @@ pub fn needed_for(layers: Vec<LayerParameter>, blobs: &[String]) -> Result<Vec<L
     }
     let root = |blob: &String| roots.get(blob).unwrap_or(blob).clone();
 
-    let (mut needed, mut kept) = (HashSet::<String>::from_iter(blobs.iter().cloned()), Vec::new());
+    let mut needed = HashSet::<String>::from_iter(blobs.iter().cloned());
+    let mut kept = Vec::new();
     let mut needed_roots: HashSet<String> = blobs.iter().map(root).collect();
     for mut layer in layers.into_iter().rev() {
         // An in-place layer changes every blob that shares its memory.
@@ -124,7 +125,8 @@ pub(super) fn insert_splits(layers: Vec<LayerParameter>, state: &NetState) -> Re
     }
 
     let mut result = Vec::with_capacity(layers.len());
-    let (mut sources, mut first_fan) = (sources.into_iter(), 0);
+    let mut sources = sources.into_iter();
+    let mut first_fan = 0;
     for mut layer in layers {
         for (bottom, fan) in layer.bottom.iter_mut().zip(&mut sources) {
             let fan = &mut fans[fan];

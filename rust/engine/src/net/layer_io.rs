@@ -130,7 +130,8 @@ impl<'a, 'g> LayerIo<'a, 'g> {
 
     /// The gradient of what this layer wrote, through whichever alias it was read.
     pub fn top_diff(&self, index: usize) -> Var<'g> {
-        let (id, memory) = (self.blob_id(self.layer.tops[index]), &self.layer.memory);
+        let id = self.blob_id(self.layer.tops[index]);
+        let memory = &self.layer.memory;
         let own = match memory.diverted_tops.contains(&index) {
             true => self.builder().filled(&self.lowering.shape(id), 0.0),
             false => self.lowering.diff(id),
@@ -168,7 +169,8 @@ impl<'a, 'g> LayerIo<'a, 'g> {
     /// Adds to a parameter's diff, if it exists and is needed. The gradient may have any shape with that many elements.
     pub fn add_param_diff(&self, index: usize, gradient: impl FnOnce() -> Var<'g>) {
         if self.layer.param_needs_diff(index) {
-            let (id, gradient) = (self.param_id(index), gradient());
+            let id = self.param_id(index);
+            let gradient = gradient();
             // Adding in the gradient's shape lets its producer do the sum.
             let sum = gradient + self.lowering.diff(id).reshape(&gradient.shape());
             self.lowering.write(Slot::Diff(id), sum.reshape(&self.lowering.shape(id)));

@@ -89,7 +89,7 @@ pub(super) struct Lowering<'g> {
 
 struct State<'g> {
     table: &'g mut Table,
-    /// Like `written`, it has no slot whose home is another.
+    /// Each slot's latest value. Here and in `written`, an alias is listed under its home.
     current: HashMap<Slot, Var<'g>>,
     /// Values under the shapes of the aliases that read them.
     views: HashMap<(ValueId, Shape), Var<'g>>,
@@ -135,7 +135,8 @@ impl<'g> Lowering<'g> {
         }
         layer.memory.aliases.iter().for_each(|&alias| self.share(alias));
         for (top, value) in io.into_results() {
-            let (blob, shape) = (&self.net.blobs[layer.tops[top]], value.shape());
+            let blob = &self.net.blobs[layer.tops[top]];
+            let shape = value.shape();
             shape::check(&shape).map_err(|error| error.within(format_args!("blob '{}'", blob.name)))?;
             if layer.bottoms.contains(&layer.tops[top]) && self.shape(blob.id) != shape {
                 let (from, to) = (describe(&self.shape(blob.id)), describe(&shape));
@@ -246,7 +247,8 @@ impl<'g> Lowering<'g> {
 
     /// A blob's data or diff, under its own shape. `first_read` is given the blob that stands for it, and that shape.
     fn view(&self, slot: Slot, id: BlobId, first_read: impl FnOnce(BlobId, Shape) -> Var<'g>) -> Var<'g> {
-        let (home, shape) = (self.home(slot), self.shape(id));
+        let home = self.home(slot);
+        let shape = self.shape(id);
         let owner = home.blob().unwrap_or(id);
         let value = self.read(home, || first_read(owner, self.shape(owner)));
         if value.shape() == shape {

@@ -235,7 +235,8 @@ impl Net {
     pub fn set_param_needs_diff(&self, index: usize, param: usize, needed: bool) -> Result<()> {
         self.check_range(&(index..index + 1))?;
         let layer = &self.layers()[index];
-        let (name, is_host) = (layer.name(), self.0.structure.host_layers.contains(&index));
+        let name = layer.name();
+        let is_host = self.0.structure.host_layers.contains(&index);
         ensure!(param < layer.params().len(), InvalidArgument, "layer '{name}' has no parameter {param}");
         ensure!(!is_host, InvalidArgument, "layer '{name}' computes its own gradients; give it an lr_mult instead");
         self.0.runner.with(|runner| {

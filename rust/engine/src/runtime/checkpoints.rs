@@ -1,6 +1,6 @@
 //! What a pass must keep so that its dropped blobs can still be recomputed after the weights have been updated.
 //!
-//! For each parameter that is either its old values, or the results of the steps that read it, if those are far smaller.
+//! A parameter's checkpoint is its old values, or the results of the steps that read it if those are far smaller.
 
 use std::collections::{HashMap, HashSet};
 

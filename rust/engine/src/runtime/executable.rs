@@ -64,9 +64,9 @@ impl DeviceSession {
 pub(super) struct Executable {
     pub plan: Arc<Plan>,
     program: Box<dyn Program>,
-    /// For each slot, whether the set-up stage may derive something from it.
+    /// For each slot, whether it is stable: weights that the pass does not write, and that the set-up stage may read.
     stable: Vec<bool>,
-    /// For each slot, whether only that stage reads it, so that it need not stay on a device.
+    /// For each slot, whether only the set-up stage reads it, so that it need not stay on a device.
     lent: Vec<bool>,
     constants: Constants,
 }
@@ -104,7 +104,8 @@ impl Constants {
             let _room = headroom::claim(4 * plan.values.len() * size_of::<Lineage>(), 4)?;
             let (values, lineage) = self.tracer.trace(sources.to_vec());
             program.note_lineages(&values);
-            (self.sources, self.lineage) = (Some(sources.to_vec()), lineage);
+            self.sources = Some(sources.to_vec());
+            self.lineage = lineage;
         }
         let buffer = self.claim.at(place, self.lineage, plan.constants_bytes, |constants| {
             let mut bindings = Bindings { constants, ..bindings.clone() };
@@ -117,7 +118,7 @@ impl Constants {
     }
 }
 
-/// A plan's stable slots, ready to be read. Other slots have the default lineage. They and lent ones have no buffer.
+/// A plan's stable slots, bound for reading. Any other slot has the default lineage and no buffer; nor has a lent one.
 pub(super) struct StableSlots {
     handles: Vec<BufferHandle>,
     lineages: Vec<Lineage>,

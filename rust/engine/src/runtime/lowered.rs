@@ -34,7 +34,7 @@ pub(crate) trait Lower {
 
 /// What a graph assumed about the memory of an alias.
 pub(crate) enum AssumedMemory {
-    /// Its layer is not in the pass, and of its group this slot is the first to have its memory.
+    /// The layer that makes the alias `slot` is not in the pass, and `home` is the first of `group` with its memory.
     Home { slot: Slot, group: Arc<[Slot]>, home: Slot },
     /// Whether the user has chosen its diff's memory.
     ForeignDiff(BlobId, bool),

@@ -171,8 +171,8 @@ impl Runner {
             self.table.set_hidden(Hidden::RandomKey, &random::key_to_elements(key))?;
         }
         self.latest_plan = Some(compiled.executable.plan.clone());
-        let loss;
-        (loss, self.handover) = compiled.run(&self.table, session)?;
+        let (loss, handover) = compiled.run(&self.table, session)?;
+        self.handover = handover;
         Ok(loss)
     }
 }

@@ -8,7 +8,7 @@ use crate::memory::try_zeros;
 use crate::plan::{Location, Plan, Stage};
 use crate::{Net, Param, Result, Storage};
 
-/// The elements of the bucket that is sent last, which nothing can hide. Each earlier one may be four times as large.
+/// In elements. The last bucket overlaps no computation, so it is small. Each earlier one may be four times as large.
 const SMALLEST_BUCKET: usize = 1 << 18;
 const LARGEST_BUCKET: usize = 1 << 23;
 
@@ -99,12 +99,12 @@ impl Reducer {
     }
 }
 
-/// Otherwise one plan may add to a gradient that another has written.
+/// Only then is a gradient final once it is written: a later plan could add to it.
 fn runs_as_one_plan(net: &Net) -> bool {
     !net.debug_info() && !net.layers().iter().any(|layer| layer.is_on_host() && !layer.bottoms.is_empty())
 }
 
-/// In the order in which a pass finishes them. They depend on the net alone, so that all solvers have the same.
+/// The buckets, in the order that a pass finishes them. They depend on the net alone, so all ranks agree.
 fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bucket> {
     let mut learns = vec![false; net.params().len()];
     for layer in net.layers().iter().filter(|layer| layer.needs_backward) {
@@ -112,7 +112,9 @@ fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bu
             learns[index] |= layer.param_needs_diff(position);
         }
     }
-    let (mut buckets, mut current, mut limit) = (Vec::new(), Bucket(Vec::new()), SMALLEST_BUCKET);
+    let mut buckets = Vec::new();
+    let mut current = Bucket(Vec::new());
+    let mut limit = SMALLEST_BUCKET;
     for (param, _) in net.params().iter().zip(learns).filter(|(param, learns)| *learns && param.blob.count() > 0) {
         if !current.0.is_empty() && current.count() + param.blob.count() > limit {
             buckets.push(std::mem::replace(&mut current, Bucket(Vec::new())));
@@ -128,7 +130,7 @@ impl Solver {
     /// From now on every iteration averages with the group's other solvers, whose weights, history and iteration
     /// must equal this one's. `None` leaves the group.
     pub fn set_all_reduce(&self, all_reduce: Option<Box<dyn AllReduce>>) {
-        let _turn = self.0.turn.lock();
+        let _guard = self.0.call_lock.lock();
         *self.0.reducer.lock() = all_reduce.map(|all_reduce| Reducer { all_reduce, buckets: None });
     }
 }

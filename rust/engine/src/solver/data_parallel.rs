@@ -153,7 +153,8 @@ impl DataParallel {
 
     /// [`Solver::solve`] on all ranks. The first error of any solver ends it.
     pub fn solve(&self, connect: &Connect, observer: &mut dyn Observer) -> Result<()> {
-        let (leader, barrier) = (self.leader(), &Barrier::new(self.0.len()));
+        let leader = self.leader();
+        let barrier = &Barrier::new(self.0.len());
         if self.0.len() == 1 {
             return leader.solve(observer);
         }

@@ -19,7 +19,7 @@ use ferrocaffe_proto::upgrade;
 pub use means::Means;
 use parking_lot::{Mutex, ReentrantMutex};
 use report::Meter;
-pub use report::{Action, Observer, Progress, Score, TestResult, scores};
+pub use report::{Action, Observer, Progress, Score, Stepped, TestResult, scores};
 pub use snapshot::SnapshotFiles;
 
 use crate::ir::BlobId;
@@ -41,8 +41,8 @@ struct Inner {
     test_nets: Vec<Net>,
     history: Vec<Blob>,
     first_history: BlobId,
-    /// Held for a whole call. An observer may call back in.
-    turn: ReentrantMutex<()>,
+    /// Held for a whole call. It is reentrant, since an observer may call back in.
+    call_lock: ReentrantMutex<()>,
     /// Held only for moments, so that other threads can ask how far training is.
     state: Mutex<State>,
     reducer: Mutex<Option<Reducer>>,
@@ -97,8 +97,16 @@ impl Solver {
         let writes_snapshots = param.snapshot() > 0;
         let state =
             State { param: Arc::new(param), iteration: 0, current_step: 0, learning_rate: 0.0, meter: Meter::new(0) };
-        let (turn, state, reducer) = (ReentrantMutex::new(()), Mutex::new(state), Mutex::default());
-        let solver = Self(Arc::new(Inner { algorithm, net, test_nets, history, first_history, turn, state, reducer }));
+        let solver = Self(Arc::new(Inner {
+            algorithm,
+            net,
+            test_nets,
+            history,
+            first_history,
+            call_lock: ReentrantMutex::new(()),
+            state: Mutex::new(state),
+            reducer: Mutex::default(),
+        }));
         if writes_snapshots {
             solver.check_snapshot_path()?;
         }
@@ -142,28 +150,30 @@ impl Solver {
     /// Goes to an iteration, with the learning rate that stepping there would give, and seeds the random layers. It
     /// is for a caller that sets the weights and the history itself.
     pub fn seek(&self, iteration: usize, seed: u64) -> Result<()> {
-        let _turn = self.0.turn.lock();
+        let _guard = self.0.call_lock.lock();
         let current_step = schedule::drops_before(&self.param(), iteration)?;
         self.net().own_random_state(Rng::new(seed))?;
         let mut state = self.0.state.lock();
-        (state.iteration, state.current_step, state.meter) = (iteration, current_step, Meter::new(iteration));
+        state.iteration = iteration;
+        state.current_step = current_step;
+        state.meter = Meter::new(iteration);
         Ok(())
     }
 
     /// Runs iterations, with the tests and snapshots that fall due. Returns the last one's loss.
     pub fn step(&self, iterations: usize) -> Result<f32> {
-        Ok(self.step_with(iterations, &mut ())?.0)
+        Ok(self.step_with(iterations, &mut ())?.loss)
     }
 
-    /// [`Solver::step`] under an observer. Also returns whether that stopped it.
-    pub fn step_with(&self, iterations: usize, observer: &mut dyn Observer) -> Result<(f32, bool)> {
-        let _turn = self.0.turn.lock();
+    /// [`Solver::step`] under an observer.
+    pub fn step_with(&self, iterations: usize, observer: &mut dyn Observer) -> Result<Stepped> {
+        let _guard = self.0.call_lock.lock();
         let mut loss = 0.0;
         for _ in 0..iterations {
             let (param, iteration) = (self.param(), self.iteration());
             let tests = is_due(iteration, param.test_interval()) && (iteration > 0 || param.test_initialization());
             if tests && self.test_all(observer)? == Action::Stop {
-                return Ok((loss, true));
+                return Ok(Stepped { loss, stopped: true });
             }
             loss = self.iterate(&param, iteration, observer)?;
             let action = observer.requested_action();
@@ -171,14 +181,15 @@ impl Solver {
                 self.snapshot()?;
             }
             if action == Action::Stop {
-                return Ok((loss, true));
+                return Ok(Stepped { loss, stopped: true });
             }
         }
-        Ok((loss, false))
+        Ok(Stepped { loss, stopped: false })
     }
 
     fn iterate(&self, param: &SolverParameter, iteration: usize, observer: &mut dyn Observer) -> Result<f32> {
-        let (net, intercepted) = (self.net(), observer.intercepts_update());
+        let net = self.net();
+        let intercepted = observer.intercepts_update();
         net.clear_param_diffs()?;
         observer.on_start()?;
         net.set_debug_info(param.debug_info() && is_due(iteration, param.display()));
@@ -212,7 +223,7 @@ impl Solver {
     /// The pass that completes an iteration's gradients.
     fn last_pass(&self, updates: bool) -> Result<f32> {
         let net = self.net();
-        // It is out of its lock meanwhile, since a layer may call back in.
+        // Taken out of its mutex for the pass, since a layer may call back in.
         let Some(mut reducer) = self.0.reducer.lock().take() else {
             return if updates { self.update_after(net.all_layers()) } else { net.gradients_for_update() };
         };
@@ -226,7 +237,7 @@ impl Solver {
 
     /// Turns the diffs into an update, subtracts it and leaves it in the diffs. The iteration is not counted.
     pub fn apply_update(&self) -> Result<()> {
-        let _turn = self.0.turn.lock();
+        let _guard = self.0.call_lock.lock();
         self.update_after(0..0)?;
         self.log_learning_rate();
         Ok(())
@@ -244,12 +255,14 @@ impl Solver {
         let rule = Rule::new(self.algorithm(), &param, self.0.first_history)?;
         let loss = self.net().run(layers.clone(), layers, Update::Fused { rule: &rule, rate: rate * correction })?;
         let mut state = self.0.state.lock();
-        (state.learning_rate, state.current_step) = (rate, current_step);
+        state.learning_rate = rate;
+        state.current_step = current_step;
         Ok(loss)
     }
 
     fn log_learning_rate(&self) {
-        let (iteration, rate) = (self.iteration(), self.0.state.lock().learning_rate);
+        let iteration = self.iteration();
+        let rate = self.0.state.lock().learning_rate;
         if is_due(iteration, self.param().display()) {
             log::info!("Iteration {iteration}, lr = {}", six_digits(rate));
         }
@@ -257,7 +270,7 @@ impl Solver {
 
     /// Trains until `max_iter`, or until the observer stops it, and writes the final snapshot.
     pub fn solve(&self, observer: &mut dyn Observer) -> Result<()> {
-        let _turn = self.0.turn.lock();
+        let _guard = self.0.call_lock.lock();
         let param = self.param();
         if param.snapshot_after_train() {
             self.check_snapshot_path()?;
@@ -265,7 +278,7 @@ impl Solver {
         log::info!("Solving {}", self.net().name());
         log::info!("Learning Rate Policy: {}", param.lr_policy());
         let end = usize::try_from(param.max_iter()).unwrap_or(0);
-        let (_, stopped) = self.step_with(end.saturating_sub(self.iteration()), observer)?;
+        let Stepped { stopped, .. } = self.step_with(end.saturating_sub(self.iteration()), observer)?;
         let iteration = self.iteration();
         if param.snapshot_after_train() && !is_due(iteration, param.snapshot()) {
             self.snapshot()?;
@@ -298,8 +311,10 @@ impl Solver {
 
     /// Runs a test net `test_iter` times and logs its averaged outputs. `None` if the observer stopped it.
     pub fn test(&self, index: usize, observer: &mut dyn Observer) -> Result<Option<TestResult>> {
-        let _turn = self.0.turn.lock();
-        let (param, iteration, count) = (self.param(), self.iteration(), self.test_nets().len());
+        let _guard = self.0.call_lock.lock();
+        let param = self.param();
+        let iteration = self.iteration();
+        let count = self.test_nets().len();
         let (Some(net), Some(&passes)) = (self.test_nets().get(index), param.test_iter.get(index)) else {
             return Err(error!(InvalidArgument, "there is no test net {index}: the solver has {count}"));
         };

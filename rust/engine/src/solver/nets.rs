@@ -35,7 +35,9 @@ pub(super) fn train_net(param: &SolverParameter, options: &NetOptions) -> Result
 /// One net for each `test_iter`: the specific ones first, then the generic one as often as needed.
 pub(super) fn test_nets(param: &SolverParameter, options: &NetOptions) -> Result<Vec<Net>> {
     let specific = param.test_net_param.iter().map(Origin::Inline).chain(param.test_net.iter().map(Origin::File));
-    let (named, count, states) = (specific.clone().count(), param.test_iter.len(), param.test_state.len());
+    let named = specific.clone().count();
+    let count = param.test_iter.len();
+    let states = param.test_state.len();
     let origins: Vec<Origin<'_>> = specific.chain(generic(param).cycle()).take(count).collect();
     ensure!(
         named <= count && origins.len() == count,

@@ -26,6 +26,15 @@ pub struct Progress {
     pub learning_rate: f32,
 }
 
+/// How [`Solver::step_with`] ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Stepped {
+    /// Of the last iteration.
+    pub loss: f32,
+    /// Whether the observer stopped it.
+    pub stopped: bool,
+}
+
 /// One output of a net.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Score {
@@ -110,12 +119,13 @@ pub(super) fn log_scores(phase: &str, scores: &[Score]) {
 /// The recent losses and the pace of training.
 pub(super) struct Meter {
     losses: VecDeque<f32>,
-    last_display: (usize, Instant),
+    displayed_iteration: usize,
+    displayed_at: Instant,
 }
 
 impl Meter {
     pub fn new(iteration: usize) -> Self {
-        Self { losses: VecDeque::new(), last_display: (iteration, Instant::now()) }
+        Self { losses: VecDeque::new(), displayed_iteration: iteration, displayed_at: Instant::now() }
     }
 
     /// Adds a loss, and returns the mean of the last `window`.
@@ -126,8 +136,8 @@ impl Meter {
     }
 
     pub fn iteration_line(&mut self, iteration: usize, interval: usize, loss: f32) -> String {
-        let (before, since) = std::mem::replace(&mut self.last_display, (iteration, Instant::now()));
-        let seconds = since.elapsed().as_secs_f32();
+        let before = std::mem::replace(&mut self.displayed_iteration, iteration);
+        let seconds = std::mem::replace(&mut self.displayed_at, Instant::now()).elapsed().as_secs_f32();
         let pace = iteration.saturating_sub(before) as f32 / seconds.max(f32::MIN_POSITIVE);
         let [pace, seconds, loss] = [pace, seconds, loss].map(six_digits);
         format!("Iteration {iteration} ({pace} iter/s, {seconds}s/{interval} iters), loss = {loss}")

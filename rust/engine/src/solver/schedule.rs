@@ -7,7 +7,8 @@ use crate::{Result, ensure, error};
 /// The learning rate at an iteration. `current_step` counts the drops of `step` and `multistep`; snapshots store it.
 pub(super) fn learning_rate(param: &SolverParameter, iteration: usize, current_step: &mut usize) -> Result<f32> {
     let (gamma, power) = (f64::from(param.gamma()), f64::from(param.power()));
-    let (at, stepsize) = (iteration as f64, param.stepsize());
+    let at = iteration as f64;
+    let stepsize = param.stepsize();
     let factor = match param.lr_policy() {
         "fixed" => 1.0,
         "step" => {

@@ -34,8 +34,9 @@ impl Solver {
 
     /// Writes the weights and then the state, each atomically, so that a state always has its weights.
     pub fn snapshot(&self) -> Result<SnapshotFiles> {
-        let _turn = self.0.turn.lock();
-        let (param, paths) = (self.param(), self.snapshot_files());
+        let _guard = self.0.call_lock.lock();
+        let param = self.param();
+        let paths = self.snapshot_files();
         let whole =
             |number: usize| i32::try_from(number).map_err(|_| error!(State, "a snapshot cannot count to {number}"));
         let counters = SolverState {
@@ -69,7 +70,7 @@ impl Solver {
 
     /// Resumes from a `.solverstate` of either format. After an error the solver is as it was.
     pub fn restore(&self, path: &Path) -> Result<()> {
-        let _turn = self.0.turn.lock();
+        let _guard = self.0.call_lock.lock();
         let mut state = snapshot::read_state(path)?;
         let history =
             self.checked_history(std::mem::take(&mut state.history)).map_err(|error| error.within(path.display()))?;
@@ -88,7 +89,9 @@ impl Solver {
     }
 
     fn checked_history(&self, history: Vec<BlobProto>) -> Result<Vec<StoredBlob>> {
-        let (given, needed, name) = (history.len(), self.history().len(), self.algorithm().name());
+        let given = history.len();
+        let needed = self.history().len();
+        let name = self.algorithm().name();
         ensure!(given == needed, Shape, "it has {given} blobs of history, but {name} on this net has {needed}");
         let checked = |(index, (proto, blob)): (usize, (_, &crate::Blob))| {
             let stored = StoredBlob::from_proto(&proto)?;

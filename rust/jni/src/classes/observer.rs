@@ -103,7 +103,7 @@ natives! {
     "NativeSolver":
 
     fn stepWith(solver: Arc<Solver>, iterations: usize, observer: JavaObject) -> f32 {
-        observed(observer, |observer| Ok(solver.step_with(iterations, observer)?.0))
+        observed(observer, |observer| Ok(solver.step_with(iterations, observer)?.loss))
     }
 
     fn solveWith(solver: Arc<Solver>, observer: JavaObject) {
