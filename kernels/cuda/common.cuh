@@ -20,8 +20,8 @@ constexpr float LOWEST = -3.402823466e38f;
 
 #define DEVICE __device__ __forceinline__
 
-// From compute capability 9.0 on a kernel is started before those that it depends on have finished, which hides the
-// launch. It must call this before it touches global memory, and before it returns.
+// Programmatic dependent launch: from compute capability 9.0 on, a kernel starts before those that it depends on have
+// finished, which hides the launch. It must call this before it touches global memory, and before it returns.
 DEVICE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -61,7 +61,7 @@ struct Divisor {
 
   DEVICE u32 divide(u32 number) const { return (__umulhi(number, multiplier) + number) >> shift; }
 
-  // Takes the lowest digit off a mixed-radix number.
+  // Divides the number in place, and returns the remainder.
   DEVICE u32 pop(u32& number) const {
     const u32 whole = number;
     number = divide(whole);
@@ -122,7 +122,7 @@ DEVICE void store(T* address, Pack<N, T> values) {
   *reinterpret_cast<Pack<N, T>*>(address) = values;
 }
 
-// A pack as it lies in memory. Converting it would wait for it, so that is left until all loads are on their way.
+// A load in flight, as raw bits. Converting them would stall, so that waits until all loads have been issued.
 template <int N>
 struct Loading {
   u32 words[N] = {};
@@ -194,7 +194,7 @@ DEVICE float warp_max(float value) {
 
 // What an epilogue reads beside each result.
 template <int N>
-struct Companions {
+struct SideInputs {
   Loading<N> addend, gate;
 };
 
@@ -205,34 +205,34 @@ struct Output {
   const Addend* addend;
   const Gate* gate;
   Divisor channel_stride, channels;
-  u32 rectifies, unused;
+  u32 has_relu, unused;
 
   template <int N>
-  DEVICE Companions<N> fetch(u32 index) const {
-    Companions<N> companions;
-    if (addend) companions.addend.start(addend + index);
-    if (gate) companions.gate.start(gate + index);
-    return companions;
+  DEVICE SideInputs<N> fetch(u32 index) const {
+    SideInputs<N> side_inputs;
+    if (addend) side_inputs.addend.start(addend + index);
+    if (gate) side_inputs.gate.start(gate + index);
+    return side_inputs;
   }
 
-  // All that follows the bias.
+  // Applies the addend, ReLU and the gate to a result that has its bias, and stores it.
   template <int N>
-  DEVICE void complete(u32 index, Pack<N> result, const Companions<N>& companions) const {
-    if (addend) result += companions.addend.template get<Addend>();
-    if (rectifies) EACH(i) result.at[i] = relu(result.at[i]);
-    const Pack<N> gates = companions.gate.template get<Gate>();
+  DEVICE void complete(u32 index, Pack<N> result, const SideInputs<N>& side_inputs) const {
+    if (addend) result += side_inputs.addend.template get<Addend>();
+    if (has_relu) EACH(i) result.at[i] = relu(result.at[i]);
+    const Pack<N> gates = side_inputs.gate.template get<Gate>();
     if (gate) EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
     store(values + index, result);
   }
 
   template <int N>
   DEVICE void finish(u32 index, Pack<N> result) const {
-    const Companions<N> companions = fetch<N>(index);
+    const SideInputs<N> side_inputs = fetch<N>(index);
     if (bias) {
       u32 rest = channel_stride.divide(index);
       result += load<N>(bias + channels.pop(rest));
     }
-    complete(index, result, companions);
+    complete(index, result, side_inputs);
   }
 };
 

@@ -1,4 +1,4 @@
-// A channels-last convolution in TF32, or with IS_GRADIENT its input gradient, on warpgroup instructions.
+// A channels-last convolution in TF32, or with IS_GRADIENT its input gradient (dgrad), as an implicit GEMM on wgmma.
 //
 // As in wgrad_wgmma.cu, rows of pixels are laid end to end with their padding between them, so that one copy of the
 // image serves all TAPS of a kernel row. That spares the traffic which holds the libraries back on few filters, and the
@@ -33,12 +33,12 @@ struct PatchLoader {
 
   const ConvParams& p;
   const float* values;
-  Spot pixels[TURNS];
+  Coord pixels[TURNS];
 
   DEVICE PatchLoader(const ConvParams& p, u32 first_pixel)
       : p(p), values(p.image_values + blockIdx.y * p.image.channels.value) {
     UNROLLED(turn, TURNS) {
-      Spot& pixel = pixels[turn] = p.image.pixel(first_pixel + threadIdx.x / BREADTH + turn * STEP, p.padded_pixels);
+      Coord& pixel = pixels[turn] = p.image.pixel(first_pixel + threadIdx.x / BREADTH + turn * STEP, p.padded_pixels);
       if (pixel.x >= p.image.columns.size) pixel.y = OUTSIDE;
     }
   }
@@ -46,9 +46,9 @@ struct PatchLoader {
   DEVICE void start(float* patch, u32 first_line, u32 turn) const {
     const u32 row = threadIdx.x / BREADTH + turn * STEP, line = threadIdx.x % BREADTH * 4;
     if ((turn + 1) * STEP > PATCH_ROWS && row >= PATCH_ROWS) return;
-    const Spot tap = p.image.tap(first_line + line, p.lines);
+    const Coord tap = p.image.tap(first_line + line, p.lines);
     const bool exists = pixels[turn].y + tap.y < p.image.rows.size;
-    start_copy<false>(patch + row * PATCH_PITCH + line, values + (exists ? pixels[turn].offset + tap.offset : 0),
+    cp_async<false>(patch + row * PATCH_PITCH + line, values + (exists ? pixels[turn].offset + tap.offset : 0),
                       exists);
   }
 };
@@ -105,7 +105,7 @@ struct FilterLoader {
         store_in_tile(tiles + tap * TAP_SIZE, row_of_filter(own + member), quad, weight);
       }
     });
-    show_tiles_to_tensor_cores();
+    fence_async_proxy();
   }
 };
 
@@ -120,16 +120,16 @@ DEVICE void write_results(const ConvParams& p, u32 first_pixel, u32 first_filter
     const u32 column = p.image.columns.pixels.pop(row),
               index = (row * p.output_columns + column) * p.output_pitch + channel;
     if (pixel >= p.padded_pixels || column >= p.output_columns) continue;
-    Companions<4> companions[PACKS];
+    SideInputs<4> side_inputs[PACKS];
     Loading<4> biases[PACKS];
     UNROLLED(pack, PACKS) if (exists(pack)) {
-      companions[pack] = p.output.fetch<4>(index + pack * 16);
+      side_inputs[pack] = p.output.fetch<4>(index + pack * 16);
       if (p.output.bias) biases[pack].start(p.output.bias + channel + pack * 16);
     }
     UNROLLED(pack, PACKS) if (exists(pack)) {
       const float* own = sums[piece] + pack * 8 + half * 2;
       p.output.complete(index + pack * 16, Pack<4>{{own[0], own[1], own[4], own[5]}} + biases[pack].get<float>(),
-                        companions[pack]);
+                        side_inputs[pack]);
     }
   }
 }
@@ -146,7 +146,7 @@ EAGER_KERNEL(conv_wgmma, ConvParams, BLOCK, 1) {
   filter.start(0);
   UNROLLED(stage, STAGES - 1) {
     UNROLLED(turn, PatchLoader::TURNS) patch.start(patches + stage * PATCH_SIZE, stage * TILE_DEPTH, turn);
-    end_copy_group();
+    cp_async_commit();
   }
   filter.finish(tiles);
   filter.start(TILE_DEPTH);
@@ -156,22 +156,22 @@ EAGER_KERNEL(conv_wgmma, ConvParams, BLOCK, 1) {
   const u32 lane = threadIdx.x % WARP, own = (threadIdx.x / WARP * 16 + lane % 16) * PATCH_PITCH + lane / 16 * 4;
   float sums[PIECES][FILTERS / 2] = {};
   u32 operands[2][GROUP][4];
-  pin(sums);
+  fence_accumulators(sums);
   u32 slot = 0, tile = 0;
 #pragma unroll 1
   for (u32 line = 0; line < p.lines; line += TILE_DEPTH) {
-    await_copies<STAGES - 2>();
+    cp_async_wait<STAGES - 2>();
     UNROLLED(round, ROUNDS) {
       const u32 tap = round * GROUP_SLICES / SLICES;
       const auto slice = [&](u32 index) { return round * GROUP_SLICES % SLICES + index / PIECES; };
       const float* from = patches + slot * PATCH_SIZE + own + tap * PATCH_PITCH;
       auto& pixels = operands[round % 2];
-      await_products<1>();
+      wgmma_wait<1>();
       UNROLLED(index, GROUP)
-        read_matrices<false>(from + index % PIECES * PIECE_PIXELS * PATCH_PITCH + slice(index) * SLICE, pixels[index]);
-      start_products(pixels, [&](u32 index) {
+        ldmatrix<false>(from + index % PIECES * PIECE_PIXELS * PATCH_PITCH + slice(index) * SLICE, pixels[index]);
+      wgmma_issue(pixels, [&](u32 index) {
         multiply_async(sums[index % PIECES], pixels[index],
-                       describe(tiles + tile * FILTER_SIZE + tap * TAP_SIZE, slice(index)));
+                       descriptor(tiles + tile * FILTER_SIZE + tap * TAP_SIZE, slice(index)));
       });
       // The loads for later stages go between the groups, which run meanwhile.
       if (round == (ROUNDS > 3)) filter.finish(tiles + (tile ^ 1) * FILTER_SIZE);
@@ -180,11 +180,11 @@ EAGER_KERNEL(conv_wgmma, ConvParams, BLOCK, 1) {
         patch.start(patches + (slot == 0 ? STAGES - 1 : slot - 1) * PATCH_SIZE, line + (STAGES - 1) * TILE_DEPTH, turn);
       }
     }
-    end_copy_group();
+    cp_async_commit();
     slot = slot + 1 == STAGES ? 0 : slot + 1, tile ^= 1;
-    await_products<0>();
+    wgmma_wait<0>();
   }
-  pin(sums);
-  await_copies<0>();
+  fence_accumulators(sums);
+  cp_async_wait<0>();
   write_results(p, first_pixel, first_filter, sums);
 }

@@ -17,23 +17,23 @@ PACKED_KERNELS(epilogue, EpilogueParams)
 struct SplitKParams {
   Output output;
   const float* partial_sums;
-  u32 packs, parts;
+  u32 packs, splits;
   // The threads that share a pack: a power of two, up to the warps of a block.
   u32 lanes;
 };
 
-// After a product whose depth was cut into parts.
+// Adds up the partial sums of a split-K product.
 BOUNDED_KERNEL(split_k_reduce, SplitKParams, BLOCK, 4) {
   constexpr u32 N = 4, BATCH = 8;
   __shared__ Pack<N> totals[BLOCK];
   const u32 breadth = BLOCK / p.lanes, lane = threadIdx.x / breadth,
             pack = blockIdx.x * breadth + threadIdx.x % breadth;
   Pack<N> total = splat<N>(0.0f);
-  for (u32 first = lane; pack < p.packs && first < p.parts; first += BATCH * p.lanes) {
+  for (u32 first = lane; pack < p.packs && first < p.splits; first += BATCH * p.lanes) {
     Loading<N> sums[BATCH];
     UNROLLED(turn, BATCH) {
-      const u32 part = first + turn * p.lanes;
-      if (part < p.parts) sums[turn].start(p.partial_sums + (part * p.packs + pack) * N);
+      const u32 split = first + turn * p.lanes;
+      if (split < p.splits) sums[turn].start(p.partial_sums + (split * p.packs + pack) * N);
     }
     all_loads_started();
     UNROLLED(turn, BATCH) total += sums[turn].get<float>();

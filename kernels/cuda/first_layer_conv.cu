@@ -1,7 +1,7 @@
-// A convolution in TF32 of a few planes in Caffe's layout, to a channels-last result: a first layer with no copy before it.
+// A first layer's convolution in TF32: it reads a few channels in NCHW and writes NHWC, with no copy before it.
 //
-// A block keeps the weights of FILTERS filters, which the host defines, and takes one tile of pixels after another. While
-// it multiplies, the patch of the input under its next tile arrives. A warp takes two rows of a tile.
+// A block keeps the weights of FILTERS filters, which the host defines, and takes one tile of pixels after another.
+// While it multiplies, the patch of the input under its next tile arrives. A warp takes two rows of a tile.
 
 constexpr u32 SIDE = 16, SLICE = 8, CHUNKS = FILTERS / 32;
 
@@ -28,7 +28,7 @@ struct Corner {
   }
 };
 
-DEVICE void start_element(float* to, const float* from, bool exists) {
+DEVICE void cp_async_element(float* to, const float* from, bool exists) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(exists ? 4 : 0));
 }
@@ -42,7 +42,7 @@ DEVICE void start_weights(const FirstLayerParams& p, u32 padded_depth, float* we
   for (u32 at = threadIdx.x; at < padded_depth * FILTERS; at += BLOCK) {
     const u32 tap = at / (SLICE * FILTERS) * SLICE + at % SLICE, filter = at / SLICE % FILTERS;
     const bool exists = tap < p.depth.value && first + filter < p.filters;
-    start_element(weights + tap * WEIGHT_PITCH + place_of(filter),
+    cp_async_element(weights + tap * WEIGHT_PITCH + place_of(filter),
                   p.filter + (exists ? (first + filter) * p.depth.value + tap : 0), exists);
   }
   for (u32 tap = threadIdx.x; tap < padded_depth; tap += BLOCK) {
@@ -61,7 +61,7 @@ DEVICE void start_patch(const FirstLayerParams& p, u32 tile, float* patch) {
     u32 channel = at;
     const u32 x = left + p.patch_columns.pop(channel), y = top + p.patch_rows.pop(channel);
     const bool exists = y < height && x < width;
-    start_element(patch + at, planes + (exists ? (channel * height + y) * width + x : 0), exists);
+    cp_async_element(patch + at, planes + (exists ? (channel * height + y) * width + x : 0), exists);
   }
 }
 
@@ -71,7 +71,7 @@ DEVICE u32 row_of(u32 group) { return threadIdx.x / WARP * 2 + group / 2; }
 DEVICE u32 column_of(u32 group) { return group % 2 * 8 + threadIdx.x % WARP / 4; }
 
 DEVICE void multiply(const FirstLayerParams& p, const float* patch, const float* weights, const u32* offsets,
-                     Sums (&sums)[CHUNKS]) {
+                     Accumulators (&sums)[CHUNKS]) {
   const u32 lane = threadIdx.x % WARP;
   const u32* pixels[4];
   UNROLLED(group, 4) {
@@ -83,7 +83,8 @@ DEVICE void multiply(const FirstLayerParams& p, const float* patch, const float*
     UNROLLED(half, 2) {
       const u32 tap = first + half * PACK + lane % 4, offset = offsets[tap];
       // A weight of zero would turn an infinite pixel into NaN.
-      UNROLLED(group, 4) image.at[half][group] = is_whole || tap < p.depth.value ? rounded_to_tf32(pixels[group][offset]) : 0;
+      UNROLLED(group, 4)
+        image.at[half][group] = is_whole || tap < p.depth.value ? rounded_to_tf32(pixels[group][offset]) : 0;
       UNROLLED(chunk, CHUNKS) {
         const Pack<4> pack = load<4>(weights + tap * WEIGHT_PITCH + chunk * 32 + lane / 4 * 4);
         UNROLLED(group, 4) filters[chunk].at[half][group] = __float_as_uint(pack.at[group]);
@@ -98,7 +99,7 @@ DEVICE void multiply(const FirstLayerParams& p, const float* patch, const float*
   for (; first < p.depth.value; first += SLICE) add_slice(first, false);
 }
 
-DEVICE void write_results(const FirstLayerParams& p, u32 tile, const Sums (&sums)[CHUNKS]) {
+DEVICE void write_results(const FirstLayerParams& p, u32 tile, const Accumulators (&sums)[CHUNKS]) {
   const Corner corner(p, tile);
   UNROLLED(chunk, CHUNKS) UNROLLED(half, 2) {
     const u32 filter = blockIdx.y * FILTERS + chunk * 32 + half * 16 + threadIdx.x % 4 * 4;
@@ -107,7 +108,8 @@ DEVICE void write_results(const FirstLayerParams& p, u32 tile, const Sums (&sums
     UNROLLED(group, 4) {
       const u32 row = corner.row + row_of(group), column = corner.column + column_of(group);
       if (row >= p.rows.output.value || column >= p.columns.output.value) continue;
-      const u32 index = ((corner.item * p.rows.output.value + row) * p.columns.output.value + column) * p.filters + filter;
+      const u32 index =
+          ((corner.item * p.rows.output.value + row) * p.columns.output.value + column) * p.filters + filter;
       const auto& own = sums[chunk].at[group];
       const Pack<4> values = {{own[0][half], own[1][half], own[2][half], own[3][half]}};
       p.output.complete(index, values + bias, p.output.fetch<4>(index));
@@ -124,11 +126,11 @@ EAGER_KERNEL(first_layer_conv, FirstLayerParams, BLOCK, 2) {
 
   if (!p.filter_is_stable) await_earlier_kernels();
   start_weights(p, padded_depth, weights, offsets);
-  end_copy_group();
+  cp_async_commit();
   await_earlier_kernels();
   start_patch(p, blockIdx.x, patches);
-  end_copy_group();
-  await_copies<1>();
+  cp_async_commit();
+  cp_async_wait<1>();
   for (u32 at = threadIdx.x; at < padded_depth * FILTERS; at += BLOCK) {
     float& weight = weights[at / FILTERS * WEIGHT_PITCH + at % FILTERS];
     weight = __uint_as_float(rounded_to_tf32(__float_as_uint(weight)));
@@ -136,10 +138,10 @@ EAGER_KERNEL(first_layer_conv, FirstLayerParams, BLOCK, 2) {
 
 #pragma unroll 1
   for (u32 tile = blockIdx.x, slot = 0; tile < p.tiles; tile += gridDim.x, slot ^= 1) {
-    await_copies<0>();
+    cp_async_wait<0>();
     if (tile + gridDim.x < p.tiles) start_patch(p, tile + gridDim.x, patches + (slot ^ 1) * p.patch_size);
-    end_copy_group();
-    Sums sums[CHUNKS];
+    cp_async_commit();
+    Accumulators sums[CHUNKS];
     multiply(p, patches + slot * p.patch_size, weights, offsets, sums);
     write_results(p, tile, sums);
   }

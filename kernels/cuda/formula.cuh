@@ -2,7 +2,7 @@
 //
 // The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text, and BF16_INPUTS and
 // BF16_RESULTS with one bit for each. CHANNEL_INPUTS marks those that may be the same for all pixels. A thread
-// of a kernel for columns has COLUMN_BATCH packs in flight. Constants are arguments, so that a new batch size or
+// of a column kernel has COLUMN_BATCH packs in flight. Constants are arguments, so that a new batch size or
 // momentum compiles nothing.
 
 // The inputs, then the coordinates, whose offset is their value, then the output.
@@ -82,14 +82,14 @@ struct Formula {
   }
 };
 
-// A formula down one pack of channels of dense channels-last images. What is the same for all pixels is read and
-// combined only once.
+// For column kernels: a formula down one pack of channels of dense channels-last images. Per-channel
+// inputs are read and combined only once.
 struct Column {
   static constexpr int N = 4;
 
   static DEVICE bool is_fixed(u32 index) { return CHANNEL_INPUTS >> index & 1; }
 
-  static DEVICE bool is_narrow(u32 index) { return BF16_INPUTS >> index & 1; }
+  static DEVICE bool is_bf16(u32 index) { return BF16_INPUTS >> index & 1; }
 
   // The packs of one pixel.
   struct Pixel {
@@ -102,7 +102,7 @@ struct Column {
   DEVICE Pixel start(u32 pack, bool of_fixed = false) const {
     Pixel pixel;
     UNROLLED(index, INPUTS) if (is_fixed(index) == of_fixed) {
-      if (is_narrow(index)) pixel.of[index].start(static_cast<const bf16*>(formula.inputs[index]) + pack * N);
+      if (is_bf16(index)) pixel.of[index].start(static_cast<const bf16*>(formula.inputs[index]) + pack * N);
       else pixel.of[index].start(static_cast<const float*>(formula.inputs[index]) + pack * N);
     }
     return pixel;
@@ -112,7 +112,7 @@ struct Column {
     Pack<N> operands[OPERANDS] = {};
     UNROLLED(index, INPUTS) {
       const Loading<N>& operand = (is_fixed(index) ? fixed : pixel).of[index];
-      operands[index] = is_narrow(index) ? operand.get<bf16>() : operand.get<float>();
+      operands[index] = is_bf16(index) ? operand.get<bf16>() : operand.get<float>();
     }
     return formula.of(operands);
   }

@@ -1,28 +1,28 @@
-// A channels-last convolution, or one of its gradients, as a matrix product whose image is gathered on the way in.
+// A channels-last convolution, or one of its gradients, as an implicit GEMM: im2col happens as the tiles are loaded.
 //
-//                     rows      columns            depth
-//   FORWARD           pixels    filters            taps x channels
-//   INPUT_GRADIENT    pixels    channels           taps x filters
-//   FILTER_GRADIENT   filters   taps x channels    pixels
+//           rows (M)  columns (N)        depth (K)
+//   FPROP   pixels    filters            taps x channels
+//   DGRAD   pixels    channels           taps x filters
+//   WGRAD   filters   taps x channels    pixels
 //
 // The libraries' kernels are faster at sheer arithmetic. This one does the whole epilogue, takes moments, and keeps
 // small problems short. The host defines PASS; the ROWS, COLUMNS and DEPTH of a block's tile; how its eight warps
-// divide those, as WARP_ROWS, WARP_COLUMNS and the rest; and how many STAGES are in flight.
+// divide those, as WARP_ROWS x WARP_COLUMNS x layers along the depth; and the STAGES of its cp.async pipeline.
 
-constexpr u32 FORWARD = 0, INPUT_GRADIENT = 1, FILTER_GRADIENT = 2;
+constexpr u32 FPROP = 0, DGRAD = 1, WGRAD = 2;
 
 struct GemmParams {
   Output output;
   const First *left, *right;
-  // If the depth is cut into parts that are no cluster, their sums go here, for `split_k_reduce`.
+  // With split-K outside a cluster, the partial sums go here, for `split_k_reduce`.
   float* partial_sums;
-  // Null unless they are wanted.
-  Parts moments;
+  // Null unless BatchNorm's moments are wanted.
+  PartialMoments moments;
   Image image;
-  // Of one group.
+  // The GEMM of one group.
   u32 rows, columns, depth;
-  u32 part_depth, output_count;
-  Divisor column_tiles, parts;
+  u32 split_depth, output_count;
+  Divisor column_tiles, splits;
   // No kernel that may still be running writes the right operand.
   u32 right_is_stable;
   // From one group to the next.
@@ -31,51 +31,51 @@ struct GemmParams {
   u32 matrix_pitch, output_pitch;
 };
 
-typedef Tile<ROWS, DEPTH, PASS != FILTER_GRADIENT> LeftTile;
-typedef Tile<COLUMNS, DEPTH, PASS == FORWARD> RightTile;
+typedef Tile<ROWS, DEPTH, PASS != WGRAD> LeftTile;
+typedef Tile<COLUMNS, DEPTH, PASS == FPROP> RightTile;
 
 // Copies one operand's tiles to shared memory. A thread takes one pack from every few outer positions.
 template <bool IS_LEFT, typename Shape>
 struct Loader {
-  static constexpr bool IS_IMAGE = IS_LEFT == (PASS != FILTER_GRADIENT);
-  static constexpr bool ALONG_DEPTH = IS_LEFT ? PASS != FILTER_GRADIENT : PASS == FORWARD;
+  static constexpr bool IS_IMAGE = IS_LEFT == (PASS != WGRAD);
+  static constexpr bool ALONG_DEPTH = IS_LEFT ? PASS != WGRAD : PASS == FPROP;
   static constexpr u32 BREADTH = Shape::INNER / PACK, STEP = BLOCK / BREADTH;
   static constexpr u32 TURNS = (Shape::OUTER + STEP - 1) / STEP;
 
   const GemmParams& p;
   const First* values;
   const u32 outer = threadIdx.x / BREADTH, inner = threadIdx.x % BREADTH * PACK;
-  Spot lines[ALONG_DEPTH ? TURNS : 1];
+  Coord lines[ALONG_DEPTH ? TURNS : 1];
 
   DEVICE Loader(const GemmParams& p, u32 group, u32 first_line)
       : p(p), values(IS_LEFT ? p.left + group * p.left_step : p.right + group * p.right_step) {
     const u32 end = IS_LEFT ? p.rows : p.columns;
-    if constexpr (ALONG_DEPTH) UNROLLED(turn, TURNS) lines[turn] = outer_spot(first_line + outer + turn * STEP, end);
-    else lines[0] = inner_spot(first_line + inner, end);
+    if constexpr (ALONG_DEPTH) UNROLLED(turn, TURNS) lines[turn] = outer_coord(first_line + outer + turn * STEP, end);
+    else lines[0] = inner_coord(first_line + inner, end);
   }
 
-  DEVICE Spot outer_spot(u32 index, u32 end) const {
+  DEVICE Coord outer_coord(u32 index, u32 end) const {
     if (IS_IMAGE) return p.image.pixel(index, end);
     const u32 y = index < end ? 0 : OUTSIDE;
-    if (PASS != INPUT_GRADIENT) return {index * p.matrix_pitch, y, 0};
+    if (PASS != DGRAD) return {index * p.matrix_pitch, y, 0};
     const u32 filter = p.image.channels.pop(index);
     return {filter * p.matrix_pitch + index * p.columns, y, 0};
   }
 
-  DEVICE Spot inner_spot(u32 index, u32 end) const {
-    return IS_IMAGE ? p.image.tap(index, end) : Spot{index, index < end ? 0 : OUTSIDE, 0};
+  DEVICE Coord inner_coord(u32 index, u32 end) const {
+    return IS_IMAGE ? p.image.tap(index, end) : Coord{index, index < end ? 0 : OUTSIDE, 0};
   }
 
   DEVICE void start(First* tile, u32 depth, u32 end) const {
-    const Spot across = ALONG_DEPTH ? inner_spot(depth + inner, end) : lines[0];
+    const Coord across = ALONG_DEPTH ? inner_coord(depth + inner, end) : lines[0];
     UNROLLED(turn, TURNS) {
       const u32 position = outer + turn * STEP;
       if (Shape::OUTER % STEP != 0 && position >= Shape::OUTER) break;
-      const Spot down = ALONG_DEPTH ? lines[ALONG_DEPTH ? turn : 0] : outer_spot(depth + position, end);
+      const Coord down = ALONG_DEPTH ? lines[ALONG_DEPTH ? turn : 0] : outer_coord(depth + position, end);
       const u32 y = down.y + across.y, x = down.x + across.x;
       const bool exists = IS_IMAGE ? y < p.image.rows.size && x < p.image.columns.size : y == 0;
       // A narrow tile does little with each element, so it counts on finding those of neighbouring taps in the cache.
-      start_copy<IS_IMAGE && (IS_LEFT ? COLUMNS : ROWS) <= 32>(
+      cp_async<IS_IMAGE && (IS_LEFT ? COLUMNS : ROWS) <= 32>(
           tile + position * Shape::PITCH + inner, values + (exists ? down.offset + across.offset : 0), exists);
     }
   }
@@ -84,7 +84,7 @@ struct Loader {
 constexpr u32 WARP_LAYERS = BLOCK / WARP / WARP_ROWS / WARP_COLUMNS;
 constexpr u32 CHUNKS_DOWN = ROWS / WARP_ROWS / 32, CHUNKS_ACROSS = COLUMNS / WARP_COLUMNS / 32;
 
-// The sums pass through shared memory, one copy for each layer of warps, so that results leave in whole lines.
+// The sums pass through shared memory, one copy for each layer of warps, so that the stores coalesce.
 constexpr u32 STAGED_PITCH = COLUMNS + (RightTile::IS_INTERLEAVED ? 4 : 8);
 
 // The host sizes shared memory by these.
@@ -92,9 +92,9 @@ static_assert(STAGE_BYTES == (LeftTile::SIZE + RightTile::SIZE) * sizeof(First),
 static_assert(STAGED_BYTES >= WARP_LAYERS * ROWS * STAGED_PITCH * 4 && STAGED_BYTES >= 2 * BLOCK * PACK * 4,
               "the sums");
 
-// A block's place in the problem.
-struct Place {
-  u32 row, column, group, part;
+// A block's first row and column, its group, and its index among the splits.
+struct BlockCoord {
+  u32 row, column, group, split;
 };
 
 // A warp's place in its block.
@@ -105,9 +105,9 @@ struct Warp {
   const u32 layer = index / (WARP_ROWS * WARP_COLUMNS);
 };
 
-typedef Sums WarpSums[CHUNKS_DOWN][CHUNKS_ACROSS];
+typedef Accumulators WarpAccumulators[CHUNKS_DOWN][CHUNKS_ACROSS];
 
-DEVICE void multiply(const First* left, const First* right, WarpSums& sums) {
+DEVICE void multiply(const First* left, const First* right, WarpAccumulators& sums) {
   const Warp warp;
   UNROLLED(slice, DEPTH / (2 * PACK) / WARP_LAYERS) {
     const u32 depth = (slice * WARP_LAYERS + warp.layer) * 2 * PACK;
@@ -120,7 +120,7 @@ DEVICE void multiply(const First* left, const First* right, WarpSums& sums) {
   }
 }
 
-DEVICE void stage(const WarpSums& sums, float* staged) {
+DEVICE void stage(const WarpAccumulators& sums, float* staged) {
   const Warp warp;
   const u32 lane = threadIdx.x % WARP;
   UNROLLED(down, CHUNKS_DOWN) UNROLLED(across, CHUNKS_ACROSS) UNROLLED(row_group, 4) {
@@ -144,7 +144,7 @@ DEVICE Pack<N> unstage(const float* staged, u32 row, u32 column) {
 }
 
 // A thread keeps its pack of columns, and takes every few rows.
-DEVICE void write_results(const GemmParams& p, const Place& place, float* staged) {
+DEVICE void write_results(const GemmParams& p, const BlockCoord& place, float* staged) {
   constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, TURNS = ROWS / STEP,
                 BATCH = TURNS < 8 ? TURNS : 8;
   const u32 first_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, rows = min(p.rows - place.row, ROWS);
@@ -156,24 +156,24 @@ DEVICE void write_results(const GemmParams& p, const Place& place, float* staged
     UNROLLED(turn, TURNS) {
       const u32 row = first_row + turn * STEP;
       if (exists && row < rows)
-        store(p.partial_sums + place.part * p.output_count + index_of(row), unstage<N>(staged, row, column));
+        store(p.partial_sums + place.split * p.output_count + index_of(row), unstage<N>(staged, row, column));
     }
     return;
   }
 
-  const bool takes_moments = PASS == FORWARD && p.moments.moments;
+  const bool takes_moments = PASS == FPROP && p.moments.moments;
   const Pack<N> origin = unstage<N>(staged, 0, column);
   Deviations<N> deviations;
   if (exists) {
     const Pack<N> bias = p.output.bias ? load<N>(p.output.bias + first_channel + column) : splat<N>(0.0f);
     UNROLLED(round, TURNS / BATCH) {
       const auto row_of = [&](u32 turn) { return first_row + (round * BATCH + turn) * STEP; };
-      Companions<N> companions[BATCH];
-      UNROLLED(turn, BATCH) companions[turn] = p.output.fetch<N>(index_of(min(row_of(turn), rows - 1)));
+      SideInputs<N> side_inputs[BATCH];
+      UNROLLED(turn, BATCH) side_inputs[turn] = p.output.fetch<N>(index_of(min(row_of(turn), rows - 1)));
       UNROLLED(turn, BATCH) if (row_of(turn) < rows) {
         Pack<N> values = unstage<N>(staged, row_of(turn), column);
         if (takes_moments) deviations.add(values, origin);
-        p.output.complete(index_of(row_of(turn)), values + bias, companions[turn]);
+        p.output.complete(index_of(row_of(turn)), values + bias, side_inputs[turn]);
       }
     }
   }
@@ -187,18 +187,18 @@ DEVICE void write_results(const GemmParams& p, const Place& place, float* staged
   p.moments.record(place.row / ROWS, first_channel + threadIdx.x, rows, own_origin, sums);
 }
 
-// The parts of a tile are one cluster. Each of its blocks adds up every few rows.
-DEVICE void write_joint_results(const GemmParams& p, const Place& place, float* staged) {
+// Split-K within a cluster, through distributed shared memory. Each of its blocks adds up every few rows.
+DEVICE void write_cluster_results(const GemmParams& p, const BlockCoord& place, float* staged) {
 #if __CUDA_ARCH__ >= 900
   constexpr u32 N = 4, BREADTH = COLUMNS / N, STEP = BLOCK / BREADTH, BATCH = 8;
-  const u32 own_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, parts = p.parts.value;
+  const u32 own_row = threadIdx.x / BREADTH, column = threadIdx.x % BREADTH * N, splits = p.splits.value;
   const u32 channel = place.group * p.output_step + place.column + column;
   const u32 rows = place.column + column < p.columns ? min(p.rows - place.row, ROWS) : 0;
   const auto index_of = [&](u32 row) { return (place.row + row) * p.output_pitch + channel; };
-  u32 row = own_row * parts + place.part;
+  u32 row = own_row * splits + place.split;
   Loading<N> bias;
-  Companions<N> companions;
-  if (row < rows) companions = p.output.fetch<N>(index_of(row));
+  SideInputs<N> side_inputs;
+  if (row < rows) side_inputs = p.output.fetch<N>(index_of(row));
   if (row < rows && p.output.bias) bias.start(p.output.bias + channel);
   if (WARP_LAYERS > 1) UNROLLED(turn, ROWS / STEP) {
     const u32 line = own_row + turn * STEP;
@@ -207,21 +207,21 @@ DEVICE void write_joint_results(const GemmParams& p, const Place& place, float* 
   sync_cluster();
   while (row < rows) {
     Pack<N> total = bias.get<Bias>();
-    for (u32 first = 0; first < parts; first += BATCH) {
+    for (u32 first = 0; first < splits; first += BATCH) {
       Pack<N> sums[BATCH] = {};
       UNROLLED(turn, BATCH)
-        if (first + turn < parts) sums[turn] = load_from_block(staged + row * STAGED_PITCH + column, first + turn);
+        if (first + turn < splits) sums[turn] = load_from_block(staged + row * STAGED_PITCH + column, first + turn);
       UNROLLED(turn, BATCH) total += sums[turn];
     }
-    p.output.complete(index_of(row), total, companions);
-    row += STEP * parts;
-    if (row < rows) companions = p.output.fetch<N>(index_of(row));
+    p.output.complete(index_of(row), total, side_inputs);
+    row += STEP * splits;
+    if (row < rows) side_inputs = p.output.fetch<N>(index_of(row));
   }
   leave_cluster();
 #endif
 }
 
-// Asks for a block of a matrix, so that it is in the cache when it is needed.
+// Prefetches a block of a matrix into L2.
 DEVICE void prefetch_block(const First* corner, u32 pitch, u32 rows, u32 length) {
   constexpr u32 LINE = 128 / sizeof(First), BREADTH = 4;
 #pragma unroll 1
@@ -234,9 +234,9 @@ DEVICE void prefetch_block(const First* corner, u32 pitch, u32 rows, u32 length)
 EAGER_KERNEL(implicit_gemm, GemmParams, BLOCK, 2) {
   extern __shared__ Pack<4> memory[];
   u32 row_tile = blockIdx.x, group = blockIdx.y;
-  const u32 column_tile = p.column_tiles.pop(row_tile), part = p.parts.pop(group);
-  const Place place = {row_tile * ROWS, column_tile * COLUMNS, group, part};
-  const u32 begin = part * p.part_depth, end = min(begin + p.part_depth, p.depth),
+  const u32 column_tile = p.column_tiles.pop(row_tile), split = p.splits.pop(group);
+  const BlockCoord place = {row_tile * ROWS, column_tile * COLUMNS, group, split};
+  const u32 begin = split * p.split_depth, end = min(begin + p.split_depth, p.depth),
             steps = (end - begin + DEPTH - 1) / DEPTH;
   const Loader<true, LeftTile> left(p, group, place.row);
   const Loader<false, RightTile> right(p, group, place.column);
@@ -251,16 +251,16 @@ EAGER_KERNEL(implicit_gemm, GemmParams, BLOCK, 2) {
       left.start(tile_of(slot), begin + step * DEPTH, end);
       if (!has_right) request_right(step, slot);
     }
-    end_copy_group();
+    cp_async_commit();
   };
 
-  // Filters can travel while the step before is still running: the first to shared memory, and the rest to the cache.
-  const bool is_early = PASS == FORWARD && p.right_is_stable;
+  // Stable filters load while the previous kernel still runs: the first stages into shared memory, the rest into L2.
+  const bool is_early = PASS == FPROP && p.right_is_stable;
   if (is_early) {
 #pragma unroll 1
     for (u32 step = 0; step < min(steps, STAGES - 1); ++step) request_right(step, step);
   }
-  if (PASS == FORWARD && row_tile == 0) {
+  if (PASS == FPROP && row_tile == 0) {
     const u32 columns = min(p.columns - place.column, COLUMNS);
     prefetch_block(right.values + place.column * p.matrix_pitch + begin, p.matrix_pitch, columns, end - begin);
   }
@@ -268,16 +268,16 @@ EAGER_KERNEL(implicit_gemm, GemmParams, BLOCK, 2) {
 #pragma unroll 1
   for (u32 step = 0; step < STAGES - 1; ++step) request(step, step, is_early);
 
-  WarpSums sums;
+  WarpAccumulators sums;
 #pragma unroll 1
   for (u32 step = 0, slot = 0; step < steps; ++step, slot = slot + 1 == STAGES ? 0 : slot + 1) {
-    await_copies<STAGES - 2>();
+    cp_async_wait<STAGES - 2>();
     request(step + STAGES - 1, slot == 0 ? STAGES - 1 : slot - 1, false);
     multiply(tile_of(slot), tile_of(slot) + LeftTile::SIZE, sums);
   }
-  await_copies<0>();
+  cp_async_wait<0>();
   stage(sums, memory[0].at);
   __syncthreads();
-  if (p.parts.value > 1 && !p.partial_sums) write_joint_results(p, place, memory[0].at);
+  if (p.splits.value > 1 && !p.partial_sums) write_cluster_results(p, place, memory[0].at);
   else write_results(p, place, memory[0].at);
 }

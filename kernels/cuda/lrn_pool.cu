@@ -42,7 +42,7 @@ struct Worker {
     return values;
   }
 
-  // These kernels are short of instructions, so they spend none on numbers below 2^-126.
+  // These kernels are bound by instruction issue, so they flush denormals.
   DEVICE float attenuation(float scale) const {
     float value;
     asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(scale));
@@ -113,8 +113,8 @@ BOUNDED_KERNEL(lrn_pool_gradient, LrnPoolParams, BLOCK, 3) {
 
   UNROLLED(row, PATCH_HEIGHT) UNROLLED(column, PATCH_WIDTH) {
     const bool writes = worker.writes && exists(row, column);
-    Companions<N> companions;
-    if (writes) companions = pool.output.fetch<N>(index(row, column));
+    SideInputs<N> side_inputs;
+    if (writes) side_inputs = pool.output.fetch<N>(index(row, column));
     const Pack<N> x = image[row][column].get<Second>(), scales = worker.scales(x);
     Pack<N> result = gradients[row][column], through_scales;
     EACH(i) {
@@ -123,6 +123,6 @@ BOUNDED_KERNEL(lrn_pool_gradient, LrnPoolParams, BLOCK, 3) {
     }
     through_scales = worker.window_sums(through_scales);
     EACH(i) result.at[i] -= 2.0f * p.weight * p.beta * x.at[i] * through_scales.at[i];
-    if (writes) pool.output.complete(index(row, column), result, companions);
+    if (writes) pool.output.complete(index(row, column), result, side_inputs);
   }
 }

@@ -1,7 +1,7 @@
 // The moments of an image whose channels are innermost. See moments.cuh.
 
 struct PartMomentsParams {
-  Parts parts;
+  PartialMoments parts;
   const First* input;
   u32 rows;
   // The packs of channels that one block takes: a power of two.
@@ -42,7 +42,7 @@ BOUNDED_KERNEL(part_moments_1, PartMomentsParams, BLOCK, 3) { part_moments<1>(p)
 BOUNDED_KERNEL(part_moments_wide, PartMomentsParams, BLOCK, 3) { part_moments<WIDE>(p); }
 
 struct MergeMomentsParams {
-  Parts parts;
+  PartialMoments parts;
   float *means, *variances;
   float rows;
 };

@@ -3,7 +3,7 @@
 
 // What the blocks leave in the workspace: for each part of the rows and each channel, the mean and the sum of squared
 // deviations from it; and after those, the rows of each part.
-struct Parts {
+struct PartialMoments {
   Pack<2>* moments;
   u32 count, channels;
 

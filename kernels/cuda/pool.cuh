@@ -7,7 +7,7 @@ struct PoolParams {
   // The image, or the gradient of the pooled image.
   const First* input;
   const Second* fractions;
-  // May be null.
+  // The argmax indices, or null.
   void* argmax;
   u32 packs;
   Divisor channels;

@@ -1,6 +1,6 @@
 // Pooling over small windows, and its gradient, by patches.
 
-// The maximum, with strides of 1. The first greatest of the rows' first greatest elements is the window's.
+// Max pooling with strides of 1, first along the rows and then down the columns. Ties go to the first element.
 template <int N>
 DEVICE void pool_patches(const PatchParams& patches) {
   constexpr u32 ROWS = PATCH_HEIGHT + HEIGHT - 1, COLUMNS = PATCH_WIDTH + WIDTH - 1;
@@ -31,11 +31,11 @@ DEVICE void pool_patches(const PatchParams& patches) {
       Pack<N> result = splat<N>(LOWEST);
       Pack<N, u8> argmax;
       EACH(i) {
-        u32 winner = HEIGHT * WIDTH;
+        u32 best_index = HEIGHT * WIDTH;
         UNROLLED(tap, HEIGHT) if (of_rows[down + tap].at[i] > result.at[i]) {
-          result.at[i] = of_rows[down + tap].at[i], winner = tap * WIDTH + columns[down + tap][i];
+          result.at[i] = of_rows[down + tap].at[i], best_index = tap * WIDTH + columns[down + tap][i];
         }
-        argmax.at[i] = winner;
+        argmax.at[i] = best_index;
       }
       const u32 index = patch.index(p, p.rows.output.value, p.columns.output.value, top + down, left + across);
       p.output.finish(index, result);
@@ -57,10 +57,10 @@ DEVICE void pool_gradient_patches(const PatchParams& patches) {
     const auto index = [&](u32 column) {
       return patch.index(p, p.rows.input.value, p.columns.input.value, y, left + column);
     };
-    Companions<N> companions[PATCH_WIDTH];
-    UNROLLED(column, PATCH_WIDTH) if (exists(column)) companions[column] = p.output.fetch<N>(index(column));
+    SideInputs<N> side_inputs[PATCH_WIDTH];
+    UNROLLED(column, PATCH_WIDTH) if (exists(column)) side_inputs[column] = p.output.fetch<N>(index(column));
     UNROLLED(column, PATCH_WIDTH)
-      if (exists(column)) p.output.complete(index(column), totals[row][column], companions[column]);
+      if (exists(column)) p.output.complete(index(column), totals[row][column], side_inputs[column]);
   }
 }
 

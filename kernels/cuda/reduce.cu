@@ -1,4 +1,4 @@
-// Folds a formula over some axes, in one launch and always in the same order.
+// Reduces a formula over some axes, in one launch and always in the same order.
 //
 // A block's threads form a grid of kept lanes, one for each pack of outputs, by folding lanes; whichever walks the
 // innermost loop varies fastest, so that accesses coalesce. Where there are too few outputs to fill the card, several
@@ -12,7 +12,7 @@ struct ReduceParams {
   // One for each column of blocks. They are zero before and after.
   u32* arrivals;
   Formula formula;
-  Loops kept, folded;
+  Loops kept, reduced;
   // A power of two.
   u32 folding_lanes;
   u32 innermost_is_kept;
@@ -37,7 +37,7 @@ DEVICE Results<N> fold(Results<N> a, const Results<N>& b) {
   return a;
 }
 
-// Folds `finish` of `start` of `first`, `first + step` and so on below `end`, with a batch of starts in flight.
+// Reduces `finish(start(i))` for i from `first` to `end` by `step`, with the loads of BATCH starts in flight.
 template <int N, u32 BATCH, typename Start, typename Finish>
 DEVICE Results<N> fold_series(u32 first, u32 step, u32 end, Start start, Finish finish) {
   Results<N> total = neutral_results<N>();
@@ -87,7 +87,7 @@ DEVICE void reduce(const ReduceParams& p) {
   const bool is_real = kept < p.kept.turns;
   const Offsets start = p.kept.advance(Offsets{}, is_real ? kept : 0);
 
-  const u32 first = blockIdx.y * lanes + lane, step = gridDim.y * lanes, end = is_real ? p.folded.turns : 0;
+  const u32 first = blockIdx.y * lanes + lane, step = gridDim.y * lanes, end = is_real ? p.reduced.turns : 0;
   const auto unchanged = [](const Results<N>& results) { return results; };
   Results<N> total;
   if constexpr (BY_COLUMNS) {
@@ -97,7 +97,7 @@ DEVICE void reduce(const ReduceParams& p) {
     total =
         fold_series<N, COLUMN_BATCH>(first, step, end, pixel, [&](const auto& pixel) { return column.results(pixel); });
   } else {
-    const auto element = [&](u32 turn) { return p.formula.at<N>(p.folded.advance(start, turn)); };
+    const auto element = [&](u32 turn) { return p.formula.at<N>(p.reduced.advance(start, turn)); };
     total = fold_series<N, (INPUTS > 3 ? 2 : 4)>(first, step, end, element, unchanged);
   }
   total = fold_lanes(total, lane, lanes, spacing);

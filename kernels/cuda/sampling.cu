@@ -101,17 +101,17 @@ KERNEL(pool_regions, RegionParams) {
   const float* region = p.regions + rest * 5;
   const Span rows = span_of(region[2], region[4], p.scale, bin_row, p.rows.value, p.height);
   const Span columns = span_of(region[1], region[3], p.scale, bin_column, p.columns.value, p.width);
-  float best = 0.0f, winner = -1.0f;
+  float best = 0.0f, best_index = -1.0f;
   if (is_below(region[0], p.images) && rows.start < rows.end && columns.start < columns.end) {
     best = LOWEST;
     for (u32 row = rows.start; row < rows.end; ++row) {
       for (u32 column = columns.start; column < columns.end; ++column) {
         const u32 pixel = (__float2uint_rz(region[0]) * p.height + row) * p.width + column;
         const float value = p.input[pixel * p.channels.value + channel];
-        if (value > best) best = value, winner = float(pixel);
+        if (value > best) best = value, best_index = float(pixel);
       }
     }
   }
   p.output[thread_index()] = best;
-  p.argmax[thread_index()] = winner;
+  p.argmax[thread_index()] = best_index;
 }

@@ -1,4 +1,4 @@
-// A matrix product with little arithmetic, where the time to start is all that counts. Up to a warp takes each result.
+// A matrix product with little arithmetic, where only the launch latency counts. Up to a warp takes each result.
 
 struct SmallGemmParams {
   Output output;

@@ -1,4 +1,4 @@
-// Operations on whole lines along one axis: softmax and top-k.
+// Softmax and top-k. A line is the elements along their axis.
 
 struct LineParams {
   float* output;
@@ -16,7 +16,7 @@ struct LineParams {
   }
 };
 
-// Folds a value over the threads that take one line: one, a warp or a block. Each fold has its own shared memory.
+// Reduces a value over the threads that take one line: one, a warp or a block. Each call has its own shared memory.
 template <u32 TEAM, typename WarpFold>
 DEVICE float over_team(float value, float neutral, WarpFold over_warp) {
   if (TEAM > 1) value = over_warp(value);

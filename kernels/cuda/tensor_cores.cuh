@@ -8,17 +8,17 @@ DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared
 
 // Starts to copy a pack, or to fill it with zeros.
 template <bool THROUGH_L1>
-DEVICE void start_copy(First* to, const First* from, bool exists) {
+DEVICE void cp_async(First* to, const First* from, bool exists) {
   const u32 address = shared_address(to), bytes = exists ? 16 : 0;
   if (THROUGH_L1) asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes));
   else asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes));
 }
 
-DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Waits for all the block's groups of copies but the latest so many.
+// Waits until at most PENDING of each thread's committed groups of copies are in flight.
 template <int PENDING>
-DEVICE void await_copies() {
+DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
   __syncthreads();
 }
@@ -36,9 +36,9 @@ DEVICE u32 rounded_to_tf32(u32 bits) {
 #endif
 }
 
-// Reads a thread's share of four matrices of eight packs. Each lane gives the address of one pack.
+// Reads a thread's fragments of four matrices of eight packs. Each lane gives the address of one pack.
 template <bool TRANSPOSED>
-DEVICE void read_matrices(const First* pack, u32 (&shares)[4]) {
+DEVICE void ldmatrix(const First* pack, u32 (&shares)[4]) {
 #define READ(suffix)                                                                    \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(shares[0]), "=r"(shares[1]), "=r"(shares[2]), "=r"(shares[3])     \
@@ -82,7 +82,7 @@ struct Tile {
         const auto group_of = [&](u32 matrix) { return 2 * round + (IS_LEFT ? matrix % 2 : matrix / 2); };
         const u32 line = first_line + group_of(lane / 8) * 8, deep = depth + half_of(lane / 8) * PACK;
         u32 m[4];
-        read_matrices<!ALONG_DEPTH>(
+        ldmatrix<!ALONG_DEPTH>(
             tile + (ALONG_DEPTH ? (line + lane % 8) * PITCH + deep : (deep + lane % 8) * PITCH + line), m);
         UNROLLED(matrix, 4) result.at[half_of(matrix)][group_of(matrix)] = m[matrix];
       }
@@ -94,7 +94,7 @@ struct Tile {
 
 // A warp's share of 32 x 32 sums: by group of rows and group of columns, two neighbouring members of the latter.
 // A thread has member `lane / 4` of the rows, and the columns from member `lane % 4 * 2`.
-struct Sums {
+struct Accumulators {
   float at[4][4][2] = {};
 
   DEVICE void add_product(const Fragments& left, const Fragments& right) {

@@ -1,6 +1,6 @@
-// The filter gradient of a channels-last convolution in TF32, on warpgroup instructions.
+// The filter gradient (wgrad) of a channels-last convolution in TF32, as an implicit GEMM on wgmma.
 //
-// The sum runs over pixels, and those instructions take TF32 from shared memory only with the sum's index innermost. So
+// The sum runs over pixels, and wgmma takes TF32 from shared memory only K-major, with the sum's index innermost. So
 // the image goes through registers, where any order will do, and the output's gradient is transposed on its way in.
 //
 // Rows of pixels are laid end to end with their padding between them. A horizontal tap is then just a shift, and one
@@ -28,8 +28,8 @@ struct WgradParams {
   Image image;
   // Of one group.
   u32 lines, filters;
-  // Padded pixels: all, and those of one part.
-  u32 pixels, part_pixels;
+  // Padded pixels: all, and those of one split.
+  u32 pixels, split_pixels;
   u32 gradient_columns, gradient_pitch, output_count;
   Divisor line_tiles, groups;
 };
@@ -40,7 +40,7 @@ struct PatchLoader {
 
   const WgradParams& p;
   const float* values;
-  const Spot tap;
+  const Coord tap;
 
   DEVICE PatchLoader(const WgradParams& p, u32 group, u32 first_line)
       : p(p), values(p.image_values + group * p.image.channels.value),
@@ -49,15 +49,14 @@ struct PatchLoader {
   DEVICE void start(float* patch, u32 first_pixel, u32 end, u32 turn) const {
     const u32 row = threadIdx.x / BREADTH + turn * STEP;
     if ((turn + 1) * STEP > PATCH_ROWS && row >= PATCH_ROWS) return;
-    const Spot pixel = p.image.pixel(first_pixel + row, end);
+    const Coord pixel = p.image.pixel(first_pixel + row, end);
     const bool exists = pixel.y + tap.y < p.image.rows.size && pixel.x < p.image.columns.size;
-    start_copy<false>(patch + row * PATCH_PITCH + threadIdx.x % BREADTH * 4,
+    cp_async<false>(patch + row * PATCH_PITCH + threadIdx.x % BREADTH * 4,
                       values + (exists ? pixel.offset + tap.offset : 0), exists);
   }
 };
 
-// Within each 32 filters, row 8 j + i of the gradient's tile is filter 4 i + j. That makes its stores free of
-// conflicts.
+// Within each 32 filters, row 8 j + i of the gradient's tile is filter 4 i + j. Its stores then have no bank conflicts.
 DEVICE u32 filter_of_row(u32 row) { return row / 32 * 32 + row % 8 * 4 + row / 8 % 4; }
 
 // Transposes the gradient through registers. A thread takes four filters of the even or the odd pixels of a slice.
@@ -83,7 +82,7 @@ struct GradientLoader {
       visit(values + (row * p.gradient_columns + column) * p.gradient_pitch);
   }
 
-  // Registers hold only one stage, which is too short a time for memory to answer. So later ones go to the cache.
+  // Registers hold only one stage, too few to hide the memory's latency. So later stages are prefetched into L2.
   DEVICE void start(u32 first_pixel, u32 end) {
     UNROLLED(member, 4) {
       pixels[member] = {};
@@ -97,17 +96,17 @@ struct GradientLoader {
     UNROLLED(filter, 4)
       store_in_tile(tile, first_row + filter * 8 + pack, quad,
                     [&](u32 member) { return pixels[member].words[filter]; });
-    show_tiles_to_tensor_cores();
+    fence_async_proxy();
   }
 };
 
 EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
   float* const tiles = shared_tiles();
   float* const patches = tiles + GRADIENT_STAGES * GRADIENT_SIZE;
-  u32 filter_tile = blockIdx.x, part = blockIdx.y;
-  const u32 first_line = p.line_tiles.pop(filter_tile) * LINES, group = p.groups.pop(part),
+  u32 filter_tile = blockIdx.x, split = blockIdx.y;
+  const u32 first_line = p.line_tiles.pop(filter_tile) * LINES, group = p.groups.pop(split),
             first_filter = filter_tile * FILTERS;
-  const u32 begin = part * p.part_pixels, end = min(begin + p.part_pixels, p.pixels),
+  const u32 begin = split * p.split_pixels, end = min(begin + p.split_pixels, p.pixels),
             patch_end = min(end + TAPS - 1, p.pixels);
   const PatchLoader patch(p, group, first_line);
   GradientLoader gradient(p, group, first_filter);
@@ -117,7 +116,7 @@ EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
   UNROLLED(stage, STAGES - 1) {
     UNROLLED(turn, PatchLoader::TURNS)
       patch.start(patches + stage * PATCH_SIZE, begin + stage * PIXELS, patch_end, turn);
-    end_copy_group();
+    cp_async_commit();
   }
   gradient.finish(tiles);
   gradient.start(begin + PIXELS, end);
@@ -129,11 +128,11 @@ EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
   // With registers to spare, one group is prepared while another runs. Otherwise the other warpgroup fills the gap.
   constexpr u32 GROUPS = PIECES * FILTERS / 2 > 160 ? 1 : 2;
   u32 operands[GROUPS][PIECES][4];
-  pin(sums);
+  fence_accumulators(sums);
   u32 slot = 0, tile = 0;
 #pragma unroll 1
   for (u32 pixel = begin; pixel < end; pixel += PIXELS) {
-    await_copies<STAGES - 2>();
+    cp_async_wait<STAGES - 2>();
     const u32 free_slot = slot == 0 ? STAGES - 1 : slot - 1, next_tile = tile + 1 == GRADIENT_STAGES ? 0 : tile + 1;
     UNROLLED(slice, SLICES) {
       const float* own = patches + slot * PATCH_SIZE + (slice * SLICE + lane % 4 * 2) * PATCH_PITCH + own_line;
@@ -141,11 +140,11 @@ EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
       UNROLLED(piece, PIECES)
         UNROLLED(odd, 2)
           pairs[piece][odd] = load<2>(reinterpret_cast<const u32*>(own + piece * PIECE_STEP + odd * PATCH_PITCH));
-      await_products<GROUPS - 1>();
+      wgmma_wait<GROUPS - 1>();
       auto& lines = operands[slice % GROUPS];
       UNROLLED(piece, PIECES) UNROLLED(i, 4) lines[piece][i] = pairs[piece][i / 2].at[i % 2];
-      start_products(lines, [&](u32 piece) {
-        multiply_async(sums[piece], lines[piece], describe(tiles + tile * GRADIENT_SIZE, slice));
+      wgmma_issue(lines, [&](u32 piece) {
+        multiply_async(sums[piece], lines[piece], descriptor(tiles + tile * GRADIENT_SIZE, slice));
       });
       // The loads for later stages go between the instructions, which run meanwhile.
       if (slice == 0) {
@@ -156,12 +155,12 @@ EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
         patch.start(patches + free_slot * PATCH_SIZE, pixel + (STAGES - 1) * PIXELS, patch_end, turn);
       }
     }
-    end_copy_group();
+    cp_async_commit();
     slot = slot + 1 == STAGES ? 0 : slot + 1, tile = next_tile;
   }
-  await_products<0>();
-  pin(sums);
-  await_copies<0>();
+  wgmma_wait<0>();
+  fence_accumulators(sums);
+  cp_async_wait<0>();
 
   const u32 channels = p.image.channels.value, filter_size = p.lines * TAPS;
   UNROLLED(piece, PIECES) {
@@ -169,7 +168,7 @@ EAGER_KERNEL(wgrad_wgmma, WgradParams, BLOCK, 1) {
     if (kernel_row >= p.lines) continue;
     const u32 channel = p.image.channels.pop(kernel_row), tap = kernel_row * TAPS + (TAPS > 1 ? piece : 0);
     float* const results =
-        p.sums + (part * p.output_count + group * p.filters * filter_size + tap * channels + channel);
+        p.sums + (split * p.output_count + group * p.filters * filter_size + tap * channels + channel);
     UNROLLED(eight, FILTERS / 8) UNROLLED(odd, 2) {
       const u32 filter = first_filter + filter_of_row(eight * 8) + filter_of_row(lane % 4 * 2 + odd);
       if (filter < p.filters)

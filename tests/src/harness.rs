@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Device, NetOptions, Precision, context};
-use libtest_mimic::{Arguments, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::environment;
 use crate::retargeted::Retargeted;
@@ -150,9 +150,19 @@ impl Suite {
     }
 
     pub fn add_needing(&mut self, needs: &[Need], name: &str, test: impl FnOnce() -> Outcome + Send + 'static) {
+        self.add_skippable(needs, name, || test().map(|()| Completion::Completed));
+    }
+
+    /// Adds a test that may find only as it runs that it must be skipped.
+    pub fn add_skippable(
+        &mut self,
+        needs: &[Need],
+        name: &str,
+        test: impl FnOnce() -> Outcome<Completion> + Send + 'static,
+    ) {
         let absent = needs.iter().filter_map(|need| Some((need.is_required(), need.absence()?))).max();
         self.trials.push(match absent {
-            None => Trial::test(name, test),
+            None => Trial::ignorable_test(name, test),
             Some((required, cause)) => Trial::test(name, move || Err(cause.into())).with_ignored_flag(!required),
         });
     }

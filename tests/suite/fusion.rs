@@ -1,6 +1,9 @@
-//! What the planner makes of typical blocks for a GPU, and that each rewriting and each way to run them is right.
+//! What the planner makes of typical blocks for a GPU, and that each rewriting and each algorithm is right.
 
-use ferrocaffe_cuda::{AlgoFamily, backend_preferring};
+use std::sync::Arc;
+
+use ferrocaffe_cuda::kernels::Card;
+use ferrocaffe_cuda::{AlgoFamily, GpuBackend};
 use ferrocaffe_engine::ir::Stage;
 use ferrocaffe_engine::plan::{Location, Value};
 use ferrocaffe_engine::random::Rng;
@@ -8,6 +11,7 @@ use ferrocaffe_engine::{Net, NetOptions, Precision};
 use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, FORCE_BACKWARD, TRAIN, input, layer, noise};
 use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor};
+use libtest_mimic::Completion;
 
 /// Each stored image is rounded by up to 2e-3.
 const BF16_TOLERANCE: f64 = 2e-2;
@@ -19,22 +23,19 @@ pub fn register(suite: &mut Suite) {
     suite.add("fusion::inference_is_one_step_for_each_convolution", inference);
     suite.add("fusion::inference_takes_no_more_memory_than_is_live", live_memory);
     suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
-    suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options(), 1e-4));
+    suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options()).map(drop));
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::siblings_share_their_gradients_passes", siblings);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::pooling_keeps_padded_channels", padded_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::bf16", bf16);
-    for kind in AlgoFamily::ALL {
-        for (precision, tolerance) in
-            [(Precision::Fp32, 1e-4), (Precision::Tf32, 5e-3), (Precision::Bf16, BF16_TOLERANCE)]
-        {
-            suite.add_needing(&[Need::Gpu], &format!("fusion::convolutions::gpu_{precision}_{kind:?}"), move || {
-                let backend = Some(backend_preferring(0, Some(kind))?);
-                convolutions(NetOptions { backend, precision: Some(precision), device: None }, tolerance)
-            });
+    for family in AlgoFamily::ALL {
+        for &precision in precisions_of(family) {
+            let name = format!("fusion::convolutions::gpu_{precision}_{family:?}");
+            suite.add_skippable(&[Need::Gpu], &name, move || convolutions_preferring(family, precision));
         }
     }
+    suite.add("fusion::convolutions::reach_our_kernels", convolutions_reach_our_kernels);
 }
 
 /// In the order of their steps, these images would leave gaps that are too small for the next.
@@ -224,7 +225,12 @@ fn solver_step() -> Outcome {
 
 /// A thin strided layer, wide groups, a pointwise layer, a sum in an epilogue, depthwise, and three axes. The one ReLU is last and
 /// its gradient is not taken, so that no rounding can tip it.
-fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
+fn convolutions(options: NetOptions) -> Outcome<Net> {
+    let tolerance = match options.precision {
+        None | Some(Precision::Fp32) => 1e-4,
+        Some(Precision::Tf32) => 5e-3,
+        Some(Precision::Bf16) => BF16_TOLERANCE,
+    };
     let definition = FORCE_BACKWARD.to_owned()
         + &input("x", &[2, 3, 23, 19])
         + &convolution("thin", "x", "num_output: 16 kernel_size: 5 stride: 2 pad: 1")
@@ -235,7 +241,45 @@ fn convolutions(options: NetOptions, tolerance: f64) -> Outcome {
         + &relu("rectified")
         + &convolution("depthwise", "sum", "num_output: 16 group: 16 kernel_size: [3, 2] stride: 2 pad: 2 dilation: 2")
         + &convolution("spatial", "depthwise", "num_output: 3 kernel_size: 2 axis: 0");
-    agrees_with_the_reference(&definition, "spatial", options, tolerance).map(drop)
+    agrees_with_the_reference(&definition, "spatial", options, tolerance)
+}
+
+/// Those in which a family can run some step of [`convolutions`].
+fn precisions_of(family: AlgoFamily) -> &'static [Precision] {
+    match family {
+        AlgoFamily::SmallGemm => &[],
+        AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => &[Precision::Tf32],
+        AlgoFamily::ImplicitGemm => &[Precision::Tf32, Precision::Bf16],
+        _ => Precision::ALL,
+    }
+}
+
+fn convolutions_preferring(family: AlgoFamily, precision: Precision) -> Outcome<Completion> {
+    let gpu = Arc::new(GpuBackend::new(0, Some(family))?);
+    if !gpu.supports(family, precision) {
+        return Ok(Completion::ignored_with("the card cannot run this family"));
+    }
+    convolutions(NetOptions { backend: Some(gpu.clone()), precision: Some(precision), device: None })?;
+    // Only plain convolutions have an engine on every card and in every version of cuDNN.
+    let is_certain = family.is_ours() || matches!(family, AlgoFamily::Cudnn | AlgoFamily::CublasLt);
+    match gpu.preferred_steps() {
+        0 if is_certain => Err(format!("{family:?} ran no step").into()),
+        0 => Ok(Completion::ignored_with("cuDNN has no such engine")),
+        _ => Ok(Completion::Completed),
+    }
+}
+
+fn convolutions_reach_our_kernels() -> Outcome {
+    for &precision in Precision::ALL {
+        let net = convolutions(NetOptions { precision: Some(precision), ..Executor::Fused.options() })?;
+        let plan = net.latest_plan()?.ok_or("no pass has run")?;
+        for family in AlgoFamily::ALL.into_iter().filter(|family| family.is_ours()) {
+            let suits = |step| !family.all_launches(&plan, step, precision, &Card::H100).is_empty();
+            let is_tested = precisions_of(family).contains(&precision);
+            assert!(!is_tested || (0..plan.steps.len()).any(suits), "{family:?} in {precision}");
+        }
+    }
+    Ok(())
 }
 
 /// Every operation that can meet bf16, with no kink for the rounding to tip.

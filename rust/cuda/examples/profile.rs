@@ -1,4 +1,4 @@
-//! Shows where a net's time goes on a GPU: its plan, each contest, the time of each step alone, and the whole pass.
+//! Shows where a net's time goes on a GPU: its plan, the autotuning, the time of each step alone, and the whole pass.
 //! Without a GPU it prints the plan.
 //!
 //!     cargo run --release -p ferrocaffe-cuda --example profile -- NET.prototxt forward|backward PRECISION info|debug|trace

@@ -47,6 +47,15 @@ impl GpuBackend {
         self.gpu.card
     }
 
+    /// Whether this card, and the settings, admit a family in a precision. It may still not suit a given step.
+    pub fn supports(&self, family: AlgoFamily, precision: Precision) -> bool {
+        let is_admitted = match family {
+            AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => self.gpu.card.has_wgmma,
+            _ => family.is_ours() || !self.gpu.own_kernels_only,
+        };
+        is_admitted && self.precision(Some(precision)) == precision
+    }
+
     /// How many steps have been compiled to an algorithm of the preferred family.
     pub fn preferred_steps(&self) -> usize {
         self.gpu.preferred_steps.load(Ordering::Relaxed)

@@ -7,7 +7,7 @@ use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
 use cudarc::cublaslt::sys::{
     cublasComputeType_t as Compute, cublasLtEpilogue_t as LtEpilogue, cublasLtHandle_t, cublasLtMatmulAlgo_t,
     cublasLtMatmulDesc_t as Operation, cublasLtMatmulDescAttributes_t, cublasLtMatmulHeuristicResult_t,
-    cublasLtMatmulPreference_t as Preference, cublasLtMatmulPreferenceAttributes_t as Wish,
+    cublasLtMatmulPreference_t as Preference, cublasLtMatmulPreferenceAttributes_t as PreferenceAttribute,
     cublasLtMatrixLayout_t as Matrix, cublasLtReductionScheme_t as Scheme, cudaDataType_t,
 };
 use cudarc::driver::sys::CUstream;
@@ -36,7 +36,7 @@ function_table!(Functions {
     fn cublasLtMatrixLayoutDestroy(Matrix) -> c_int;
     fn cublasLtMatmulPreferenceCreate(*mut Preference) -> c_int;
     fn cublasLtMatmulPreferenceDestroy(Preference) -> c_int;
-    fn cublasLtMatmulPreferenceSetAttribute(Preference, Wish, *const c_void, usize) -> c_int;
+    fn cublasLtMatmulPreferenceSetAttribute(Preference, PreferenceAttribute, *const c_void, usize) -> c_int;
     fn cublasLtMatmulAlgoGetHeuristic(
         cublasLtHandle_t, Operation, Matrix, Matrix, Matrix, Matrix, Preference, c_int,
         *mut cublasLtMatmulHeuristicResult_t, *mut c_int,
@@ -191,12 +191,15 @@ impl Product {
 
     /// Up to `most` algorithms, the most promising first.
     pub fn algorithms(&self, handle: &Handle, most: usize) -> Result<Vec<Algorithm>> {
-        let (library, api, [right, left, result]) = (self.library, &self.library.0, &self.matrices);
+        let library = self.library;
+        let api = &self.library.0;
+        let [right, left, result] = &self.matrices;
         // SAFETY: the objects are alive, all zeros are a valid result, and there is room for as many as are asked for.
         unsafe {
             let preference =
                 library.own(|raw| (api.cublasLtMatmulPreferenceCreate)(raw), api.cublasLtMatmulPreferenceDestroy)?;
-            let (limit, bytes) = (Wish::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES);
+            let limit = PreferenceAttribute::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+            let bytes = WORKSPACE_BYTES;
             library.check((api.cublasLtMatmulPreferenceSetAttribute)(
                 preference.raw,
                 limit,
@@ -204,10 +207,8 @@ impl Product {
                 size_of::<u64>(),
             ))?;
             // Partial sums are kept in f32, whatever the type of the result.
-            let (mask, schemes) = (
-                Wish::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                Scheme::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32,
-            );
+            let mask = PreferenceAttribute::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK;
+            let schemes = Scheme::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
             library.check((api.cublasLtMatmulPreferenceSetAttribute)(
                 preference.raw,
                 mask,

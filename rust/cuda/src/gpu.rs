@@ -109,7 +109,8 @@ impl Gpu {
     /// Loads a source's cubin from the cache, or else from the compiler. Call it on a compiler thread.
     pub fn module(&self, text: &str) -> Result<Module> {
         self.context.bind()?;
-        let (nvrtc, cache) = (self.libraries.nvrtc, Cache::new(settings::cache_dir(), "kernels"));
+        let nvrtc = self.libraries.nvrtc;
+        let cache = Cache::new(settings::cache_dir(), "kernels");
         let key = nvrtc.cache_key(text, self.compiled_for);
         // SAFETY: an image comes straight from the compiler, or from a cache entry whose checksum held.
         let load = |image: &[u8]| unsafe { Module::load(image) };
@@ -118,7 +119,8 @@ impl Gpu {
         }
         let image = nvrtc.compile(text, self.compiled_for)?;
         cache.put(&key, &image);
-        let (version, driver) = (&nvrtc.version, driver::describe_version(self.libraries.driver_version));
+        let version = &nvrtc.version;
+        let driver = driver::describe_version(self.libraries.driver_version);
         load(&image)
             .map_err(|error| error.within(format_args!("a kernel from NVRTC {version}, on a driver for CUDA {driver}")))
     }

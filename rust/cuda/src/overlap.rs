@@ -12,14 +12,14 @@ use ferrocaffe_engine::{Address, Bindings, Result};
 use crate::driver::{Context, Event, Stream};
 
 /// A bucket's memory, which may be used after the events.
-pub(crate) struct Parcel<'a> {
+pub(crate) struct BucketMemory<'a> {
     pub events: Vec<&'a Event>,
     /// Addresses with their numbers of elements.
     pub parts: Vec<(Address, usize)>,
 }
 
-/// It has finished with the memory when it returns.
-pub(crate) type Work = Box<dyn FnOnce(&[Parcel<'_>]) -> Result<()>>;
+/// The all-reduce of the buckets. It has finished with their memory when it returns.
+pub(crate) type Work = Box<dyn FnOnce(&[BucketMemory<'_>]) -> Result<()>>;
 
 thread_local! {
     static OFFERED: RefCell<Option<(Vec<Bucket>, Work)>> = const { RefCell::new(None) };
@@ -33,21 +33,28 @@ pub(crate) fn offer(buckets: &[Bucket], work: Work, pass: &dyn Fn() -> Result<f3
     Ok((loss?, was_taken))
 }
 
-/// The points of one plan at which buckets are ready.
+/// A bucket in one plan.
+struct PlannedBucket {
+    /// Indices into the plan's slots.
+    slots: Vec<usize>,
+    /// The steps after which the plan has finished with them.
+    last_steps: Vec<usize>,
+}
+
+/// The events by which one plan tells that buckets are ready.
 #[derive(Default)]
-pub(crate) struct Milestones {
-    /// For each bucket, its slots and the steps to wait for.
-    buckets: Vec<(Vec<usize>, Vec<usize>)>,
+pub(crate) struct BucketEvents {
+    buckets: Vec<PlannedBucket>,
     /// By step. None is ever removed, since a captured graph may hold it.
     events: HashMap<usize, Event>,
 }
 
-impl Milestones {
+impl BucketEvents {
     /// Takes the work on offer, if it suits this stage. Also returns whether the stage must be captured again.
     pub fn accept(&mut self, plan: &Plan, stage: Stage, context: Context) -> Result<(Option<Work>, bool)> {
         let slots = OFFERED.with_borrow(|offered| {
             let (buckets, _) = offered.as_ref().filter(|_| stage == Stage::Main)?;
-            let is_known = |(bucket, (slots, _)): (&Bucket, &(Vec<usize>, _))| {
+            let is_known = |(bucket, PlannedBucket { slots, .. }): (&Bucket, &PlannedBucket)| {
                 bucket.0.iter().map(|(slot, _)| *slot).eq(slots.iter().map(|&index| plan.slots[index].slot))
             };
             if buckets.len() == self.buckets.len() && buckets.iter().zip(&self.buckets).all(is_known) {
@@ -58,29 +65,30 @@ impl Milestones {
         let Some(slots) = slots else { return Ok((None, false)) };
         let is_new = !slots.is_empty();
         if is_new {
-            let buckets: Vec<_> = slots.into_iter().map(|slots| (last_uses(plan, &slots), slots)).collect();
-            for (steps, _) in &buckets {
+            let planned = |slots: Vec<usize>| PlannedBucket { last_steps: last_uses(plan, &slots), slots };
+            let buckets: Vec<_> = slots.into_iter().map(planned).collect();
+            for PlannedBucket { last_steps: steps, .. } in &buckets {
                 log::debug!("A bucket is ready after the steps {steps:?} of {:?}", plan.stage(stage));
                 for &step in steps {
                     self.events.entry(step).or_insert(Event::new(context)?);
                 }
             }
-            self.buckets = buckets.into_iter().map(|(steps, slots)| (slots, steps)).collect();
+            self.buckets = buckets;
         }
         Ok((OFFERED.take().map(|(_, work)| work), is_new))
     }
 
-    /// Follows a step on its stream.
+    /// Records the step's event, if it has one, after the step.
     pub fn mark(&self, step: usize, stream: &Stream) -> Result<()> {
-        self.events.get(&step).map_or(Ok(()), |event| stream.announce(event))
+        self.events.get(&step).map_or(Ok(()), |event| stream.record_external(event))
     }
 
     /// Does the work, once the stage has been enqueued.
     pub fn serve(&self, work: Work, plan: &Plan, bindings: &Bindings) -> Result<()> {
-        let parcel = |(slots, steps): &(Vec<usize>, Vec<usize>)| Parcel {
-            events: steps.iter().map(|step| &self.events[step]).collect(),
+        let bucket = |PlannedBucket { slots, last_steps }: &PlannedBucket| BucketMemory {
+            events: last_steps.iter().map(|step| &self.events[step]).collect(),
             parts: slots.iter().map(|&slot| (bindings.slots[slot].raw(), plan.slots[slot].count)).collect(),
         };
-        work(&self.buckets.iter().map(parcel).collect::<Vec<_>>())
+        work(&self.buckets.iter().map(bucket).collect::<Vec<_>>())
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::autotune::Tuner;
 use crate::driver::{Graph, gate};
 use crate::kernels::{self, Launch};
-use crate::overlap::Milestones;
+use crate::overlap::BucketEvents;
 use crate::resources::{Resources, STREAMS, StreamState};
 use crate::routine::{Routine, Site};
 
@@ -23,7 +23,7 @@ pub(crate) struct GpuProgram {
     untuned: Vec<usize>,
     /// For each step that another stream waits for, the index of its event.
     signals: Vec<Option<usize>>,
-    milestones: Milestones,
+    bucket_events: BucketEvents,
     resources: Arc<Mutex<Resources>>,
 }
 
@@ -85,7 +85,7 @@ impl GpuProgram {
             routines,
             untuned,
             signals,
-            milestones: Milestones::default(),
+            bucket_events: BucketEvents::default(),
             resources: shared,
         })
     }
@@ -162,7 +162,7 @@ impl GpuProgram {
             // SAFETY: the routine is this step's, and the caller vouches for the memory.
             let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
             launched.map_err(|error| error.within(format_args!("layer '{}'", step.node.layer)))?;
-            self.milestones.mark(index, &state.stream)?;
+            self.bucket_events.mark(index, &state.stream)?;
             event_of(index).map_or(Ok(()), |event| state.stream.record(event))
         });
         // Even after a failure, so that waiting for the main stream waits for them all.
@@ -232,18 +232,18 @@ unsafe impl Program for GpuProgram {
         let shared = self.resources.clone();
         let resources = &mut *shared.lock();
         resources.gpu.context.bind()?;
-        let (overlapping, has_new_milestones) = self.milestones.accept(&self.plan, stage, resources.gpu.context)?;
-        if has_new_milestones {
+        let (overlapping, has_new_events) = self.bucket_events.accept(&self.plan, stage, resources.gpu.context)?;
+        if has_new_events {
             self.stages[stage as usize].graph = None;
         }
         // SAFETY: the caller vouches for the bindings, and the work has finished before this returns.
         let started = unsafe { self.start(resources, stage, bindings) };
-        let serve = |work| self.milestones.serve(work, &self.plan, bindings);
+        let serve = |work| self.bucket_events.serve(work, &self.plan, bindings);
         let started = started.and_then(|()| overlapping.map_or(Ok(()), serve));
         let finished = resources.main_stream().synchronise();
-        let letters = resources.mailbox.take();
+        let status = resources.mailbox.take();
         // After a fatal error a library fails too, but only the driver tells why.
         finished.and(started)?;
-        if letters.fault == 0 { Ok(letters.loss) } else { Err(self.refusal(letters.fault)) }
+        if status.fault == 0 { Ok(status.loss) } else { Err(self.refusal(status.fault)) }
     }
 }

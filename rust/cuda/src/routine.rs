@@ -81,7 +81,8 @@ impl Routine {
     pub unsafe fn enqueue(&self, node: &Node, site: &Site<'_>) -> Result<()> {
         let Site { resources, workspace, address_of, .. } = *site;
         let StreamState { stream, arrivals, .. } = &resources.streams[site.stream];
-        let (bias, addend) = (node.epilogue.bias.map(address_of), node.epilogue.addend.map(address_of));
+        let bias = node.epilogue.bias.map(address_of);
+        let addend = node.epilogue.addend.map(address_of);
         let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
         if self.is_cold.get() {
             resources.gpu.memory.make_headroom()?;
@@ -139,7 +140,9 @@ impl Routine {
 /// addend.
 fn group_spacing(node: &Node, parts: usize) -> [usize; 5] {
     let Some(geometry) = node.op.convolution() else { return [0; 5] };
-    let (image, features, filter) = (geometry.channels, geometry.filters, shape::count(&geometry.filter_shape()));
+    let image = geometry.channels;
+    let features = geometry.filters;
+    let filter = shape::count(&geometry.filter_shape());
     let [first, second, result] = match node.op {
         Op::Convolve(_) => [image, filter, features],
         Op::ConvolveInputGradient(_) => [features, filter, image],

@@ -1,16 +1,18 @@
 //! Every variant of our own kernels for products, pooling and statistics agrees with plain loops, on seeded random shapes.
+//! That those shapes reach the kernels is checked without a GPU too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrocaffe_cuda::{AlgoFamily, backend_preferring, gpu_count};
+use ferrocaffe_cuda::kernels::{self, Card};
+use ferrocaffe_cuda::{AlgoFamily, GpuBackend, TARGET, gpu_count};
 use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Slot, Stage, Var};
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Bindings, Precision};
-use libtest_mimic::{Arguments, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 /// Each graph is compiled so often, and takes the next variants of its kernels each time.
 const COMPILATIONS: usize = 11;
@@ -18,11 +20,13 @@ const COMPILATIONS: usize = 11;
 /// Enough to run a plan step by step, capture it, and replay it.
 const RUNS: usize = 3;
 
+type Values = HashMap<Slot, Vec<f32>>;
+
 /// A graph of random operands.
 struct Case {
     builder: Builder,
     rng: std::cell::RefCell<Rng>,
-    sources: std::cell::RefCell<HashMap<Slot, Vec<f32>>>,
+    sources: std::cell::RefCell<Values>,
 }
 
 impl Case {
@@ -87,7 +91,7 @@ impl Case {
     }
 
     /// Mostly with a horizontal stride of 1.
-    fn shifting_geometry(&self) -> Convolution {
+    fn wgmma_geometry(&self) -> Convolution {
         let groups = self.pick(&[1, 1, 2]);
         let [channels, filters] = [(); 2].map(|()| groups * self.pick(&[8, 20, 44, 52, 100, 136]));
         let (input, (kernel, pad)) =
@@ -97,8 +101,8 @@ impl Case {
         Convolution { batch: self.pick(&[1, 4]), channels, filters, groups, axes }
     }
 
-    fn filter_gradient(&self) -> Vec<Var<'_>> {
-        let geometry = self.shifting_geometry();
+    fn wgrad_wgmma(&self) -> Vec<Var<'_>> {
+        let geometry = self.wgmma_geometry();
         vec![
             self.noise(&geometry.input_shape())
                 .convolve_filter_gradient(self.noise(&geometry.output_shape()), &geometry),
@@ -106,8 +110,8 @@ impl Case {
     }
 
     /// Large blocks run only where there are enough of them, so some cases have many pixels and few channels.
-    fn shifted(&self) -> Vec<Var<'_>> {
-        let geometry = self.shifting_geometry();
+    fn conv_wgmma(&self) -> Vec<Var<'_>> {
+        let geometry = self.wgmma_geometry();
         let [channels, filters] = [12, 8].map(|count| count * geometry.groups);
         let batch = 20_000 / geometry.axes.iter().map(|axis| axis.output).product::<usize>();
         let is_large = self.pick(&[false, false, true]);
@@ -183,8 +187,8 @@ impl Case {
             (self.pick(&[PoolMethod::Max, PoolMethod::Max, PoolMethod::Average]), self.pick(&[3, 8]));
         let geometry = Pooling { method, batch: 2, channels, rows, columns };
         // Whole numbers tie, which shows whether the first of them wins.
-        let (pooled, winners) = self.noise(&geometry.input_shape()).trunc().pool(&geometry, None);
-        let gradient = self.noise(&geometry.output_shape()).pool_gradient(&geometry, winners);
+        let (pooled, argmax) = self.noise(&geometry.input_shape()).trunc().pool(&geometry, None);
+        let gradient = self.noise(&geometry.output_shape()).pool_gradient(&geometry, argmax);
         vec![pooled.max(-9.0), self.with_epilogue(gradient)]
     }
 
@@ -203,8 +207,8 @@ impl Case {
         let same = Convolution { batch: 2, channels, filters: channels, groups: channels, axes };
         let ones = self.builder.filled(&same.filter_shape(), 1.0);
         let image = self.noise(&same.input_shape()).trunc().convolve(ones, None, &same);
-        let (pooled, winners) = image.lrn(lrn).pool(&pooling, None);
-        let spread = self.noise(&pooling.output_shape()).pool_gradient(&pooling, winners);
+        let (pooled, argmax) = image.lrn(lrn).pool(&pooling, None);
+        let spread = self.noise(&pooling.output_shape()).pool_gradient(&pooling, argmax);
         let gradient = self.pick(&[false, true]).then(|| self.with_epilogue(image.lrn_gradient(spread, lrn)));
         [pooled.max(-9.0)].into_iter().chain(gradient).collect()
     }
@@ -227,12 +231,7 @@ impl Case {
 }
 
 /// The graph's outputs, by their slots.
-fn run(
-    graph: &Graph,
-    sources: &HashMap<Slot, Vec<f32>>,
-    backend: &dyn Backend,
-    precision: Precision,
-) -> Result<HashMap<Slot, Vec<f32>>, Failed> {
+fn run(graph: &Graph, sources: &Values, backend: &dyn Backend, precision: Precision) -> Result<Values, Failed> {
     let plan = Arc::new(Plan::new(graph.clone(), &backend.target().at(precision))?);
     let device: Option<Arc<dyn DeviceMemory>> = backend.memory();
     // What no step writes stays NaN.
@@ -282,65 +281,135 @@ fn run(
     outputs.map(read).collect()
 }
 
-type Family = for<'g> fn(&'g Case) -> Vec<Var<'g>>;
+/// The kernel that a test is about.
+#[derive(Clone, Copy)]
+enum Subject {
+    Family(AlgoFamily),
+    /// A kernel that no algorithm competes with, by a part of its entry point's name.
+    Entry(&'static str),
+}
 
-fn check(family: Family, seed: u64, backend: &dyn Backend, precision: Precision) -> Result<(), Failed> {
-    let case = Case { builder: Builder::default(), rng: Rng::new(seed).into(), sources: Default::default() };
-    for (index, value) in family(&case).into_iter().enumerate() {
-        case.builder.output(Slot::Diff(index), value, Stage::Main);
+#[derive(Clone, Copy)]
+struct Test {
+    outputs: for<'g> fn(&'g Case) -> Vec<Var<'g>>,
+    subject: Subject,
+    precision: Precision,
+    seeds: u64,
+}
+
+impl Test {
+    /// Where an entry point is the subject, the convolutions around it are depthwise, and need no library either.
+    fn preferred(&self) -> AlgoFamily {
+        if let Subject::Family(family) = self.subject { family } else { AlgoFamily::Depthwise }
     }
-    let (graph, sources) = (case.builder.finish()?, case.sources.take());
-    let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32)?;
-    let tolerance = match precision {
-        Precision::Fp32 => 1e-4,
-        Precision::Tf32 => 2e-3,
-        Precision::Bf16 => 2e-2,
-    };
-    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
-    for compilation in 0..COMPILATIONS {
-        for (slot, actual) in run(&graph, &sources, backend, precision)? {
-            let error = norm(&mut actual.iter().zip(&expected[&slot]).map(|(a, b)| a - b));
-            let size = norm(&mut expected[&slot].iter().copied()).max(1.0);
-            if error.is_nan() || error > tolerance * size {
-                let plan = Plan::new(graph.clone(), &backend.target().at(precision))?;
-                return Err(
-                    format!("compilation {compilation}: {slot:?} is off by {:.1e} in {plan}", error / size).into()
-                );
-            }
+
+    fn graph(&self, seed: u64) -> Result<(Graph, Values), Failed> {
+        let case = Case { builder: Builder::default(), rng: Rng::new(seed).into(), sources: Default::default() };
+        for (index, value) in (self.outputs)(&case).into_iter().enumerate() {
+            case.builder.output(Slot::Diff(index), value, Stage::Main);
+        }
+        Ok((case.builder.finish()?, case.sources.take()))
+    }
+
+    fn plan(&self, graph: Graph) -> Result<Plan, Failed> {
+        Ok(Plan::new(graph, &TARGET.at(self.precision))?)
+    }
+
+    /// How many steps of a plan the preferred family can run.
+    fn preferred_steps(&self, plan: &Plan, card: &Card) -> usize {
+        let suits = |&step: &usize| !self.preferred().all_launches(plan, step, self.precision, card).is_empty();
+        (0..plan.steps.len()).filter(suits).count()
+    }
+
+    /// Not every random shape suits a kernel, but a third of the cases must reach it.
+    fn check_coverage(&self, card: &Card) -> Result<(), Failed> {
+        let mut reaching = 0;
+        for seed in 0..self.seeds {
+            let plan = self.plan(self.graph(seed)?.0)?;
+            let mut launches = (0..plan.steps.len()).flat_map(|step| kernels::launches(&plan, step, card)).flatten();
+            reaching += u64::from(match self.subject {
+                Subject::Family(_) => self.preferred_steps(&plan, card) > 0,
+                Subject::Entry(name) => launches.any(|launch| launch.entry.contains(name)),
+            });
+        }
+        match 3 * reaching >= self.seeds {
+            true => Ok(()),
+            false => Err(format!("only {reaching} of {} cases reach the kernel", self.seeds).into()),
         }
     }
-    Ok(())
+
+    fn check_case(&self, seed: u64, backend: &GpuBackend) -> Result<(), Failed> {
+        let (graph, sources) = self.graph(seed)?;
+        let plan = self.plan(graph.clone())?;
+        let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32)?;
+        let tolerance = match self.precision {
+            Precision::Fp32 => 1e-4,
+            Precision::Tf32 => 2e-3,
+            Precision::Bf16 => 2e-2,
+        };
+        let norm =
+            |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+        let suited = self.preferred_steps(&plan, &backend.card());
+        for compilation in 0..COMPILATIONS {
+            let before = backend.preferred_steps();
+            let results = run(&graph, &sources, backend, self.precision)?;
+            let ran = backend.preferred_steps() - before;
+            if ran != suited {
+                return Err(format!("{:?} ran {ran} steps instead of {suited} in {plan}", self.preferred()).into());
+            }
+            for (slot, actual) in results {
+                let error = norm(&mut actual.iter().zip(&expected[&slot]).map(|(a, b)| a - b));
+                let size = norm(&mut expected[&slot].iter().copied()).max(1.0);
+                if error.is_nan() || error > tolerance * size {
+                    let error = error / size;
+                    return Err(format!("compilation {compilation}: {slot:?} is off by {error:.1e} in {plan}").into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run_on_gpu(&self) -> Result<Completion, Failed> {
+        let backend = GpuBackend::new(0, Some(self.preferred()))?;
+        if !backend.supports(self.preferred(), self.precision) {
+            return Ok(Completion::ignored_with("the card cannot run this kernel"));
+        }
+        self.check_coverage(&backend.card())?;
+        // A sanitizer is a hundred times slower.
+        let most_seeds = std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok());
+        for seed in 0..self.seeds.min(most_seeds.unwrap_or(u64::MAX)) {
+            let blame = |failure: Failed| format!("seed {seed}, {}", failure.message().unwrap_or_default());
+            self.check_case(seed, &backend).map_err(blame)?;
+        }
+        Ok(Completion::Completed)
+    }
 }
 
 fn main() {
+    use AlgoFamily::*;
+    use Precision::*;
+    use Subject::*;
+
     let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let families: [(&str, Family, AlgoFamily, &[Precision], u64); 11] = [
-        ("convolution", Case::convolution, AlgoFamily::ImplicitGemm, &[Precision::Tf32, Precision::Bf16], 24),
-        ("filter_gradient", Case::filter_gradient, AlgoFamily::WgradWgmma, &[Precision::Tf32], 40),
-        ("shifted", Case::shifted, AlgoFamily::ConvWgmma, &[Precision::Tf32], 30),
-        ("product", Case::product, AlgoFamily::ImplicitGemm, &[Precision::Tf32], 8),
-        ("product", Case::product, AlgoFamily::SmallGemm, &[Precision::Fp32], 12),
-        ("depthwise", Case::depthwise, AlgoFamily::Depthwise, &[Precision::Fp32, Precision::Bf16], 8),
-        ("first_layer", Case::first_layer, AlgoFamily::Depthwise, &[Precision::Tf32], 24),
-        ("joined_averages", Case::joined_averages, AlgoFamily::Depthwise, &[Precision::Fp32], 16),
-        ("pooling", Case::pooling, AlgoFamily::Depthwise, &[Precision::Fp32], 24),
-        ("lrn_pooling", Case::lrn_pooling, AlgoFamily::Depthwise, &[Precision::Fp32, Precision::Bf16], 24),
-        ("columns", Case::columns, AlgoFamily::Depthwise, &[Precision::Fp32, Precision::Bf16], 6),
-    ];
-    // A sanitizer is a hundred times slower.
-    let most_seeds =
-        std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok()).unwrap_or(u64::MAX);
-    let trials = families.into_iter().flat_map(|(name, family, kind, precisions, seeds)| {
-        precisions.iter().map(move |&precision| {
-            let test = move || {
-                let backend = backend_preferring(0, Some(kind))?;
-                let blamed =
-                    |seed| move |failure: Failed| format!("seed {seed}, {}", failure.message().unwrap_or_default());
-                Ok((0..seeds.min(most_seeds))
-                    .try_for_each(|seed| check(family, seed, &*backend, precision).map_err(blamed(seed)))?)
-            };
-            Trial::test(format!("{name}::gpu_{precision}_{kind:?}"), test).with_ignored_flag(is_skipped)
-        })
-    });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+    let mut trials = Vec::new();
+    let mut add = |name: &str, outputs, subject, precisions: &[Precision], seeds| {
+        for &precision in precisions {
+            let test = Test { outputs, subject, precision, seeds };
+            let on_gpu = Trial::ignorable_test(format!("{name}::gpu_{precision}"), move || test.run_on_gpu());
+            trials.push(on_gpu.with_ignored_flag(is_skipped));
+            trials.push(Trial::test(format!("{name}::coverage_{precision}"), move || test.check_coverage(&Card::H100)));
+        }
+    };
+    add("implicit_gemm::convolution", Case::convolution, Family(ImplicitGemm), &[Tf32, Bf16], 24);
+    add("implicit_gemm::product", Case::product, Family(ImplicitGemm), &[Tf32], 8);
+    add("wgrad_wgmma", Case::wgrad_wgmma, Family(WgradWgmma), &[Tf32], 40);
+    add("conv_wgmma", Case::conv_wgmma, Family(ConvWgmma), &[Tf32], 30);
+    add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
+    add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16], 8);
+    add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
+    add("joined_averages", Case::joined_averages, Entry("average_by_team"), &[Fp32], 16);
+    add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
+    add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
+    add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16], 6);
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -81,7 +81,9 @@ impl<'a> Candidates<'a> {
 
     /// The engines of one family; none where cuDNN refuses the graph.
     fn engines(&mut self, family: AlgoFamily) -> Result<&Engines> {
-        let (op, epilogue, handle) = (&self.node().op, self.fused_part(family), self.resources.cudnn(0)?);
+        let op = &self.node().op;
+        let epilogue = self.fused_part(family);
+        let handle = self.resources.cudnn(0)?;
         let dtype = self.dtype();
         if !self.engines.contains_key(&family) {
             self.resources.gpu.memory.make_headroom()?;
@@ -94,7 +96,8 @@ impl<'a> Candidates<'a> {
     }
 
     fn product(&self) -> Result<Option<(Product, bool)>> {
-        let (library, epilogue) = (self.resources.gpu.libraries.cublas, self.fused_part(AlgoFamily::CublasLt));
+        let library = self.resources.gpu.libraries.cublas;
+        let epilogue = self.fused_part(AlgoFamily::CublasLt);
         let new = |Gemm { shape, swapped }| {
             Ok((Product::new(library, &shape, &epilogue, self.dtype(), self.resources.precision)?, swapped))
         };

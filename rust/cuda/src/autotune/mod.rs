@@ -80,7 +80,7 @@ impl Tuner<'_> {
         });
     }
 
-    /// The fastest routine, or `None` if none could be timed, as when memory is short. The step's output is not touched.
+    /// The fastest routine, or `None` if none could be timed, as when memory is short. The outputs are not touched.
     ///
     /// # Safety
     /// The step's operands must be valid at these addresses. Nothing else may be running in the session.

@@ -86,8 +86,9 @@ impl GraphBuilder {
         geometry: &Convolution,
         result: Option<Role>,
     ) -> Result<(Arc<Descriptor>, Shape)> {
-        let (image, filter, features) =
-            ((geometry.input_shape(), true), (geometry.filter_shape(), false), (geometry.output_shape(), true));
+        let image = (geometry.input_shape(), true);
+        let filter = (geometry.filter_shape(), false);
+        let features = (geometry.output_shape(), true);
         let (kind, [window, alpha, beta], tensors) = match op {
             Op::Convolve(_) => (
                 CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,

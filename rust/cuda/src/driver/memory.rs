@@ -279,13 +279,13 @@ impl Drop for Allocation {
 /// Host memory that kernels write to directly, so that a run's loss and its fault need no copy.
 pub(crate) struct Mailbox {
     context: Context,
-    host: *mut Letters,
+    host: *mut RunStatus,
     device: Address,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Letters {
+pub(crate) struct RunStatus {
     /// 0, or one more than the index of a step, above the bits of the index that it refused.
     pub fault: u64,
     pub loss: f32,
@@ -299,27 +299,27 @@ impl Mailbox {
         let (mut host, mut device) = (ptr::null_mut(), 0);
         // SAFETY: the pointers are to locals, and then to the new allocation.
         unsafe {
-            gated!(cuMemHostAlloc(&mut host, size_of::<Letters>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            gated!(cuMemHostAlloc(&mut host, size_of::<RunStatus>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
             let mut mailbox = Self { context, host: host.cast(), device: 0 };
             call!(cuMemHostGetDevicePointer_v2(&mut device, host, 0))?;
             mailbox.device = device as Address;
-            mailbox.host.write(Letters::default());
+            mailbox.host.write(RunStatus::default());
             Ok(mailbox)
         }
     }
 
     pub fn fault_address(&self) -> Address {
-        self.device + std::mem::offset_of!(Letters, fault)
+        self.device + std::mem::offset_of!(RunStatus, fault)
     }
 
     pub fn loss_buffer(&self) -> BufferHandle {
-        BufferHandle::from_raw(self.device + std::mem::offset_of!(Letters, loss))
+        BufferHandle::from_raw(self.device + std::mem::offset_of!(RunStatus, loss))
     }
 
     /// Empties it. No kernel may be running.
-    pub fn take(&mut self) -> Letters {
+    pub fn take(&mut self) -> RunStatus {
         // SAFETY: the memory is ours and initialised.
-        unsafe { self.host.replace(Letters::default()) }
+        unsafe { self.host.replace(RunStatus::default()) }
     }
 }
 

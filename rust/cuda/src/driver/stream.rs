@@ -130,7 +130,7 @@ impl Stream {
     }
 
     /// A stream whose kernels start before those that other streams have waiting.
-    pub fn urgent(context: Context) -> Result<Self> {
+    pub fn high_priority(context: Context) -> Result<Self> {
         /// The driver clamps it to the highest that the card has.
         const PRIORITY: i32 = -100;
         let (mut raw, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
@@ -154,7 +154,7 @@ impl Stream {
     }
 
     /// Records an event for streams outside a capture, too: every replay of the graph records it again.
-    pub fn announce(&self, event: &Event) -> Result<()> {
+    pub fn record_external(&self, event: &Event) -> Result<()> {
         const EXTERNAL: u32 = 1;
         let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: both are alive, and the pointer is to a local.

@@ -31,7 +31,7 @@ fn depth(geometry: &Convolution) -> usize {
     geometry.channels * geometry.taps()
 }
 
-/// For the weights and the offset of each tap, and two patches.
+/// The shared memory for the weights, the offset of each tap, and two patches.
 fn shared_bytes(geometry: &Convolution, filters: usize) -> usize {
     (depth(geometry).next_multiple_of(SLICE) * (filters + SLICE + 1) + 2 * patch_size(geometry)) * size_of::<f32>()
 }
@@ -53,18 +53,19 @@ pub(super) fn convolve(plan: &Plan, node: &Node, geometry: &Convolution, multipr
     let is_wide = filters.next_multiple_of(NARROW).is_multiple_of(WIDE)
         && tiles >= multiprocessors
         && shared_bytes(geometry, WIDE) <= MAX_SHARED_BYTES;
-    let breadth = if is_wide { WIDE } else { NARROW };
-    let filter_tiles = filters.div_ceil(breadth);
+    let tile_filters = if is_wide { WIDE } else { NARROW };
+    let filter_tiles = filters.div_ceil(tile_filters);
 
     let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]);
-    let params = params.words([super::is_settled(plan, node, node.inputs[1]).into(), geometry.channels, filters]);
+    let params =
+        params.words([super::is_readable_early(plan, node, node.inputs[1]).into(), geometry.channels, filters]);
     let params = params.words([tiles, patch_size(geometry)]).divisor(depth(geometry));
     let params = params.divisor(row_tiles).divisor(column_tiles);
     let params = axes.iter().fold(params, |params, axis| params.divisor(patch_side(axis)));
     let mut launch = Launch::new(File::FirstLayerConv, "first_layer_conv", 0, axes.iter().fold(params, Params::axis));
     // Only as many blocks as are resident at once, since each starts by arranging its weights.
     launch.grid = [tiles.min((2 * multiprocessors / filter_tiles).max(1)) as u32, filter_tiles as u32];
-    launch.shared_bytes = shared_bytes(geometry, breadth);
-    launch.source.generated = format!("constexpr u32 FILTERS = {breadth};\n");
+    launch.shared_bytes = shared_bytes(geometry, tile_filters);
+    launch.source.generated = format!("constexpr u32 FILTERS = {tile_filters};\n");
     launch
 }

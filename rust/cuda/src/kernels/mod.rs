@@ -199,8 +199,8 @@ impl Launch {
     }
 }
 
-/// Whether no kernel that may still be running when this node's starts writes the value.
-fn is_settled(plan: &Plan, node: &Node, value: ValueId) -> bool {
+/// Whether a kernel may read the value before it awaits its predecessors: none of them writes it.
+fn is_readable_early(plan: &Plan, node: &Node, value: ValueId) -> bool {
     plan.values[value].stable && node.stage != Stage::Setup
 }
 

@@ -24,7 +24,8 @@ impl Launch {
 pub fn launches(plan: &Plan, node: &Node, card: &Card) -> Vec<Launch> {
     let Some([image, mean, _]) = node.moments() else { return Vec::new() };
     let channels = plan.tensor(mean).count();
-    let (rows, width) = (plan.tensor(image).count() / channels, pack_width(widest_pack(plan, node), &[channels]));
+    let rows = plan.tensor(image).count() / channels;
+    let width = pack_width(widest_pack(plan, node), &[channels]);
     let breadth = (channels / width).next_power_of_two().min(WARP / 2);
     let columns = (channels / width).div_ceil(breadth);
     let useful = rows / (BLOCK / breadth * ROWS_PER_THREAD);

@@ -103,7 +103,8 @@ pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {
 
 /// A gather or a scatter.
 pub(super) fn table(plan: &Plan, node: &Node, multiprocessors: usize) -> Launch {
-    let (input, output) = (plan.tensor(node.inputs[0]), plan.tensor(node.outputs[0]));
+    let input = plan.tensor(node.inputs[0]);
+    let output = plan.tensor(node.outputs[0]);
     let (indices, columns) = (plan.tensor(node.inputs[1]).count(), output.shape[1]);
     let (table_rows, threads) = match node.op {
         Op::Gather => (input.shape[0], output.count()),

@@ -54,7 +54,7 @@ impl Step<'_> {
 
     /// The `PatchParams` of `patches.cuh`, and what that expects to be defined.
     fn by_patches(&self, width: usize) -> (Params, String) {
-        let ([rows, columns], count) = patches(self.pooling, self.is_forward);
+        let Patches { rows, columns, count } = patches(self.pooling, self.is_forward);
         let of_axis = |(axis, [size, stride]): (Axis, [&str; 2])| {
             let (Axis { kernel, stride: step, .. }, side) = (axis, patch_side(&axis));
             format!("constexpr u32 {size} = {kernel}, {stride}_STRIDE = {step}, PATCH_{size} = {side};\n")
@@ -69,11 +69,18 @@ fn patch_side(axis: &Axis) -> usize {
     axis.stride.max(2)
 }
 
-/// The patches down and across one image, and the channels of all patches.
-fn patches(pooling: &Pooling, is_forward: bool) -> ([usize; 2], usize) {
+struct Patches {
+    /// Down and across one image.
+    rows: usize,
+    columns: usize,
+    /// The channels of all patches.
+    count: usize,
+}
+
+fn patches(pooling: &Pooling, is_forward: bool) -> Patches {
     let along = |axis: Axis| if is_forward { axis.output } else { axis.input + axis.pad }.div_ceil(patch_side(&axis));
     let [rows, columns] = [pooling.rows, pooling.columns].map(along);
-    ([rows, columns], shape::count(&[pooling.batch, rows, columns, pooling.channels]))
+    Patches { rows, columns, count: shape::count(&[pooling.batch, rows, columns, pooling.channels]) }
 }
 
 /// A global window changes with the shape, which must not compile a kernel.
@@ -84,11 +91,12 @@ fn is_global(pooling: &Pooling) -> bool {
 fn suits_patches(pooling: &Pooling, is_forward: bool) -> bool {
     !is_global(pooling)
         && [pooling.rows, pooling.columns].iter().all(|axis| axis.kernel.max(axis.stride) <= PATCH_WINDOW)
-        && patches(pooling, is_forward).1 <= shape::MAX_COUNT
+        && patches(pooling, is_forward).count <= shape::MAX_COUNT
 }
 
 pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
-    let (is_forward, axes) = (matches!(node.op, Op::Pool(_)), [pooling.rows, pooling.columns]);
+    let is_forward = matches!(node.op, Op::Pool(_));
+    let axes = [pooling.rows, pooling.columns];
     let (fractions, argmax) = match is_forward {
         true => (node.inputs.get(1).copied(), node.outputs.get(1).copied()),
         false => (None, node.inputs.get(1).copied()),
@@ -98,15 +106,16 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
         && (step.has_byte_argmax() || argmax.is_none())
         && (!is_forward || (pooling.method == PoolMethod::Max && axes.iter().all(|axis| axis.stride == 1)));
     if takes_patches {
-        let (width, count) = (pack_width(REGISTER_PACK, &[pooling.channels]), patches(pooling, is_forward).1);
+        let width = pack_width(REGISTER_PACK, &[pooling.channels]);
+        let count = patches(pooling, is_forward).count;
         let (params, definitions) = step.by_patches(width);
         let mut launch = Launch::packed(File::PoolPatches, &(entry_name(node) + "_patches"), width, count, params);
         launch.source.generated = definitions;
         return launch;
     }
 
-    let (count, width) =
-        (plan.tensor(node.outputs[0]).count(), pack_width(widest_pack(plan, node), &[pooling.channels]));
+    let count = plan.tensor(node.outputs[0]).count();
+    let width = pack_width(widest_pack(plan, node), &[pooling.channels]);
     let bounds = axes.map(|axis| if is_forward { axis.kernel } else { axis.kernel.div_ceil(axis.stride) });
     let is_unrolled = shape::count(&bounds) <= UNROLLED_POSITIONS && !is_global(pooling);
     let ([height, breadth], packs) = (if is_unrolled { bounds } else { [0; 2] }, count / width);
@@ -131,7 +140,7 @@ pub(super) fn with_lrn(plan: &Plan, node: &Node, lrn: &Lrn, pooling: &Pooling) -
     let step = Step { plan, node, pooling, is_forward, fractions: None, argmax };
     let (params, definitions) = step.by_patches(REGISTER_PACK);
     let params = params.optional(node.inputs.get(1).copied()).floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k]);
-    let warps = (patches(pooling, is_forward).1 / REGISTER_PACK).div_ceil(WRITERS_PER_WARP);
+    let warps = (patches(pooling, is_forward).count / REGISTER_PACK).div_ceil(WRITERS_PER_WARP);
     let mut launch = Launch::new(File::LrnPool, entry_name(node), warps * WARP, params);
     launch.source.generated = format!("{definitions}constexpr u32 REACH = {};\n", lrn.size / 2);
     launch

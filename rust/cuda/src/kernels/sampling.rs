@@ -8,7 +8,8 @@ use super::{BLOCK, File, Launch, Params};
 
 pub(super) fn resample(plan: &Plan, node: &Node, resampling: &Resampling) -> Launch {
     let Resampling { axis, input_step, output_step, reach } = *resampling;
-    let (inputs, output) = (plan.tensor(node.inputs[0]).shape[axis], plan.tensor(node.outputs[0]));
+    let inputs = plan.tensor(node.inputs[0]).shape[axis];
+    let output = plan.tensor(node.outputs[0]);
     let [_, outputs, inner] = shape::around(&output.shape, axis);
     let params = Params::default().value(node.outputs[0]).value(node.inputs[0]);
     let params = params.words([output.count(), inputs, input_step, output_step, reach]).divisor(outputs).divisor(inner);
@@ -17,7 +18,8 @@ pub(super) fn resample(plan: &Plan, node: &Node, resampling: &Resampling) -> Lau
 
 /// A pick or a place.
 pub(super) fn positions(plan: &Plan, node: &Node) -> Launch {
-    let (positions, output) = (plan.tensor(node.inputs[1]), plan.tensor(node.outputs[0]));
+    let positions = plan.tensor(node.inputs[1]);
+    let output = plan.tensor(node.outputs[0]);
     let (entry, threads, matrix) = match node.op {
         Op::Place { sums } => (if sums { "place_sums" } else { "place_last" }, output.shape[0] * BLOCK, output),
         _ => ("pick", output.count(), plan.tensor(node.inputs[0])),
@@ -28,7 +30,8 @@ pub(super) fn positions(plan: &Plan, node: &Node) -> Launch {
 }
 
 pub(super) fn pool_regions(plan: &Plan, node: &Node, regions: &Regions) -> Launch {
-    let (images, count) = (&plan.tensor(node.inputs[0]).shape, plan.tensor(node.outputs[0]).count());
+    let images = &plan.tensor(node.inputs[0]).shape;
+    let count = plan.tensor(node.outputs[0]).count();
     let params = node.outputs.iter().chain(&node.inputs).fold(Params::default(), |params, &value| params.value(value));
     let params = params.words([count, images[0], images[1], images[2]]).floats([regions.scale]);
     let params = params.divisor(regions.rows).divisor(regions.columns).divisor(images[3]);

@@ -4,7 +4,7 @@ use ferrocaffe_engine::ir::{Axis, Convolution, Lrn, Node, Op};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape::{self, MAX_AXES};
 
-use super::{BLOCK, File, Launch, Params, WARP, is_settled, pack_width, widest_pack};
+use super::{BLOCK, File, Launch, Params, WARP, is_readable_early, pack_width, widest_pack};
 
 /// The widest LRN window that the packed kernels hold in registers.
 pub(super) const PACKED_LRN_SIZE: usize = 5;
@@ -42,17 +42,20 @@ pub fn depthwise(plan: &Plan, node: &Node, variant: usize) -> Option<Launch> {
     if channels != groups || filters != groups || geometry.taps() > UNROLLED_TAPS || (run > 1 && !shares_rows) {
         return None;
     }
-    let (output, width) = (&plan.tensor(node.outputs[0]).shape, pack_width(REGISTER_PACK, &[channels]));
+    let output = &plan.tensor(node.outputs[0]).shape;
+    let width = pack_width(REGISTER_PACK, &[channels]);
     let breadth = (channels / width).next_power_of_two().min(DEPTHWISE_BREADTH);
-    let (blocks_per_pixel, runs_per_column) = ((channels / width).div_ceil(breadth), output[2].div_ceil(run));
-    let is_stable = is_settled(plan, node, node.inputs[1]);
+    let blocks_per_pixel = (channels / width).div_ceil(breadth);
+    let runs_per_column = output[2].div_ceil(run);
+    let is_stable = is_readable_early(plan, node, node.inputs[1]);
     let runs = batch * runs_per_column * output[3];
     let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]);
     let params =
         params.words([is_stable.into(), channels, runs, breadth]).divisor(blocks_per_pixel).divisor(runs_per_column);
     let mut launch = Launch::packed(File::Depthwise, &entry_name(node), width, 0, params.axis(rows).axis(columns));
     launch.grid[0] = (runs.div_ceil(BLOCK / breadth) * blocks_per_pixel) as u32;
-    let (height, breadth, stride) = (rows.kernel, columns.kernel, if run > 1 { rows.stride } else { 1 });
+    let (height, breadth) = (rows.kernel, columns.kernel);
+    let stride = if run > 1 { rows.stride } else { 1 };
     launch.source.generated =
         format!("constexpr u32 HEIGHT = {height}, WIDTH = {breadth}, RUN = {run}, ROW_STRIDE = {stride};\n");
     Some(launch.typed(plan, node, Some(node.inputs[0])))
@@ -74,7 +77,8 @@ pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {
 }
 
 pub(super) fn repack(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {
-    let (count, rows) = (plan.tensor(node.outputs[0]).count(), geometry.axes[0].output);
+    let count = plan.tensor(node.outputs[0]).count();
+    let rows = geometry.axes[0].output;
     let runs = rows.div_ceil(REPACK_RUN);
     let (count, width) = match node.op {
         Op::Repack(_) => (count / rows * runs, pack_width(widest_pack(plan, node), &[geometry.filters])),

@@ -73,10 +73,13 @@ fn library() -> Result<&'static (Functions, Installed)> {
         crate::libraries::load()?;
         let need = "training on several GPUs needs NCCL, such as pip's nvidia-nccl-cu13 or nvidia-nccl-cu12";
         let library = search::load("libnccl.so.2", &[]).map_err(|error| error.within(need))?;
-        let (functions, path, mut version) = (Functions::resolve(&library)?, library.file("ncclGetVersion"), 0);
+        let functions = Functions::resolve(&library)?;
+        let path = library.file("ncclGetVersion");
+        let mut version = 0;
         // SAFETY: the pointer is to a local.
         unsafe { (functions.ncclGetVersion)(&mut version) };
-        let (is_fit, oldest) = (version as usize >= OLDEST_VERSION, describe_version(OLDEST_VERSION));
+        let is_fit = version as usize >= OLDEST_VERSION;
+        let oldest = describe_version(OLDEST_VERSION);
         let version = describe_version(version as usize);
         ensure!(is_fit, Device, "{} is NCCL {version}, but {oldest} or later is needed", path.display());
         log::info!("Using NCCL {version} from {}", path.display());
@@ -183,7 +186,9 @@ impl Communicator {
 
     /// Even these calls can hang on a lost peer, so they get a thread that can be left behind.
     fn end(&mut self, function: unsafe extern "C" fn(*mut c_void) -> c_int) {
-        let (handle, context, (done, ended)) = (std::mem::take(&mut self.handle), self.context, mpsc::channel());
+        let handle = std::mem::take(&mut self.handle);
+        let context = self.context;
+        let (done, ended) = mpsc::channel();
         // SAFETY: the communicator is alive, and this was its only handle.
         let end = move || done.send(context.bind().map(|()| unsafe { function(handle as *mut c_void) }));
         if handle != 0 && thread::Builder::new().name("ferrocaffe-nccl".into()).spawn(end).is_ok() {

@@ -16,7 +16,7 @@ use ferrocaffe_engine::{Access, Address, Backend, Device, Result, ensure, error}
 use parking_lot::Mutex;
 
 use crate::driver::{Context, Event, Stream, gate, gated};
-use crate::overlap::{self, Parcel};
+use crate::overlap::{self, BucketMemory};
 
 const FLOAT: usize = size_of::<f32>();
 /// In elements. NCCL is fastest on aligned memory.
@@ -47,7 +47,11 @@ impl Group {
         let context = Context::new(ordinal)?;
         context.bind()?;
         let link = Link {
-            streams: [Stream::urgent(context)?, Stream::urgent(context)?, Stream::urgent(context)?],
+            streams: [
+                Stream::high_priority(context)?,
+                Stream::high_priority(context)?,
+                Stream::high_priority(context)?,
+            ],
             events: Vec::new(),
             staging: None,
             communicator: Communicator::new(self, rank, context, barrier)?,
@@ -64,7 +68,7 @@ struct Nccl {
 
 impl AllReduce for Nccl {
     fn average(&mut self, buckets: &[Bucket]) -> Result<()> {
-        let (mut views, mut parcels) = (Vec::new(), Vec::new());
+        let (mut views, mut memories) = (Vec::new(), Vec::new());
         for bucket in buckets {
             let mut parts = Vec::new();
             for (_, values) in &bucket.0 {
@@ -72,14 +76,14 @@ impl AllReduce for Nccl {
                 parts.push((view.address()?, values.len()));
                 views.push(view);
             }
-            parcels.push(Parcel { events: Vec::new(), parts });
+            memories.push(BucketMemory { events: Vec::new(), parts });
         }
-        self.link.lock().average(&parcels)
+        self.link.lock().average(&memories)
     }
 
     fn average_during(&mut self, pass: &dyn Fn() -> Result<f32>, buckets: &[Bucket]) -> Result<f32> {
         let link = self.link.clone();
-        match overlap::offer(buckets, Box::new(move |parcels| link.lock().average(parcels)), pass)? {
+        match overlap::offer(buckets, Box::new(move |memories| link.lock().average(memories)), pass)? {
             (loss, true) => Ok(loss),
             (loss, false) => self.average(buckets).map(|()| loss),
         }
@@ -98,14 +102,14 @@ struct Link {
 }
 
 impl Link {
-    /// The parcels' memory must be allocated. It is no longer in use when this returns, even with an error.
-    fn average(&mut self, parcels: &[Parcel<'_>]) -> Result<()> {
+    /// The buckets' memory must be allocated. It is no longer in use when this returns, even with an error.
+    fn average(&mut self, memories: &[BucketMemory<'_>]) -> Result<()> {
         self.context.bind()?;
         let barrier = self.communicator.barrier.clone();
-        let places = self.reserve(parcels).and_then(|places| barrier.wait().map(|()| places));
+        let places = self.reserve(memories).and_then(|places| barrier.wait().map(|()| places));
         // The ranks of this process have all stopped allocating, and the gate stops its other threads.
         let _closure = (places.is_ok() && barrier.size() > 1).then(gate::close);
-        let outcome = places.and_then(|places| self.exchange(parcels, &places));
+        let outcome = places.and_then(|places| self.exchange(memories, &places));
         if let Err(cause) = &outcome {
             // The others keep the gate closed until they hear of it, and this rank has memory to free.
             barrier.abort(cause.clone());
@@ -118,22 +122,22 @@ impl Link {
     }
 
     /// Nothing in here may need a pass of the gate.
-    fn exchange(&mut self, parcels: &[Parcel<'_>], places: &[(Address, usize)]) -> Result<()> {
+    fn exchange(&mut self, memories: &[BucketMemory<'_>], places: &[(Address, usize)]) -> Result<()> {
         let [packing, averaging, unpacking] = &self.streams;
-        let buckets = || parcels.iter().zip(places).zip(&self.events);
-        for ((parcel, &(address, count)), [packed, averaged]) in buckets() {
-            parcel.events.iter().try_for_each(|ready| packing.wait(ready))?;
+        let buckets = || memories.iter().zip(places).zip(&self.events);
+        for ((memory, &(address, count)), [packed, averaged]) in buckets() {
+            memory.events.iter().try_for_each(|ready| packing.wait(ready))?;
             // SAFETY: the caller vouches for the parts, and the place was reserved for them.
             unsafe {
-                laid_out(parcel, address).try_for_each(|(part, staged, bytes)| packing.copy(staged, part, bytes))?;
+                laid_out(memory, address).try_for_each(|(part, staged, bytes)| packing.copy(staged, part, bytes))?;
                 averaging.follow(packing, packed)?;
                 self.communicator.average(address, count, averaging)?;
             }
             averaging.record(averaged)?;
         }
-        for ((parcel, &(address, _)), [_, averaged]) in buckets() {
+        for ((memory, &(address, _)), [_, averaged]) in buckets() {
             self.communicator.wait("averaging gradients", &|| averaged.has_happened())?;
-            for (part, staged, bytes) in laid_out(parcel, address) {
+            for (part, staged, bytes) in laid_out(memory, address) {
                 // SAFETY: as above.
                 unsafe { unpacking.copy(part, staged, bytes)? };
             }
@@ -141,12 +145,12 @@ impl Link {
         Ok(())
     }
 
-    /// The address and the number of elements of each parcel in the staging buffer.
-    fn reserve(&mut self, parcels: &[Parcel<'_>]) -> Result<Vec<(Address, usize)>> {
-        while self.events.len() < parcels.len() {
+    /// The address and the number of elements of each bucket in the staging buffer.
+    fn reserve(&mut self, memories: &[BucketMemory<'_>]) -> Result<Vec<(Address, usize)>> {
+        while self.events.len() < memories.len() {
             self.events.push([Event::new(self.context)?, Event::new(self.context)?]);
         }
-        let counts = parcels.iter().map(|parcel| parcel.parts.iter().map(|(_, count)| count).sum::<usize>());
+        let counts = memories.iter().map(|memory| memory.parts.iter().map(|(_, count)| count).sum::<usize>());
         let room = |count: usize| count.next_multiple_of(BUCKET_ALIGNMENT) * FLOAT;
         let bytes = counts.clone().map(room).sum();
         let staging = self.staging.take().filter(|staging| staging.bytes >= bytes);
@@ -161,8 +165,8 @@ impl Link {
 }
 
 /// Each part's own address, that in the staging buffer, and its bytes.
-fn laid_out(parcel: &Parcel<'_>, start: Address) -> impl Iterator<Item = (Address, Address, usize)> {
-    parcel
+fn laid_out(memory: &BucketMemory<'_>, start: Address) -> impl Iterator<Item = (Address, Address, usize)> {
+    memory
         .parts
         .iter()
         .scan(start, |next, &(part, count)| Some((part, std::mem::replace(next, *next + count * FLOAT), count * FLOAT)))
