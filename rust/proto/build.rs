@@ -1,4 +1,4 @@
-//! Generates the message types from `caffe.proto`, without `protoc`, and the tables that `descriptor.rs` includes.
+//! Generates the message types from the `.proto` files, without `protoc`, and the tables that `descriptor.rs` includes.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use protox::prost_reflect::{Cardinality, DescriptorPool, Kind, MessageDescriptor};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=caffe.proto");
-    let descriptors = protox::compile(["caffe.proto"], ["."])?;
+    let files = ["caffe.proto", "labels.proto"];
+    files.iter().for_each(|file| println!("cargo::rerun-if-changed={file}"));
+    let descriptors = protox::compile(files, ["."])?;
     let pool = DescriptorPool::from_file_descriptor_set(descriptors.clone())?;
     std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.rs"), tables(&pool)?)?;
     prost_build::Config::new().enable_type_names().compile_fds(descriptors)?;

@@ -5,6 +5,8 @@ pub mod definition;
 pub mod doctor;
 mod layer_call;
 mod model;
+mod predictor;
+pub mod vision;
 
 use std::sync::Arc;
 
@@ -13,6 +15,7 @@ use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::{Backend, Result, context};
 pub use layer_call::LayerCall;
 pub use model::{Model, ModelInput, WeightsFile};
+pub use predictor::{Predictor, Tensor};
 
 /// The preferred first.
 const GPU_PROVIDERS: &[&dyn Provider] = &[

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::{Error, error};
 use ferrocaffe_proto::headroom;
-use jni::objects::{JByteArray, JByteBuffer, JFieldID, JIntArray, JLongArray, JObject, JObjectArray, JString};
+use jni::objects::{
+    JByteArray, JByteBuffer, JDoubleArray, JFieldID, JFloatArray, JIntArray, JLongArray, JObject, JObjectArray, JString,
+};
 use jni::signature::{JavaType, Primitive};
 use jni::{Env, jni_sig, jni_str};
 use once_cell::sync::OnceCell;
@@ -121,6 +123,41 @@ impl IntoJava for Vec<u8> {
     fn into_java<'local>(self, env: &mut Env<'local>) -> Converted<JByteArray<'local>> {
         to_int(self.len()).map_err(|error| error.within("the message's size in bytes"))?;
         Ok(env.byte_array_from_slice(&self)?)
+    }
+}
+
+impl FromJava for Vec<f32> {
+    type Raw<'local> = JFloatArray<'local>;
+
+    fn from_java(env: &mut Env, raw: JFloatArray) -> Converted<Self> {
+        require(&raw, "an array of floats")?;
+        let mut values = try_zeros(raw.len(env)?)?;
+        raw.get_region(env, 0, &mut values)?;
+        Ok(values)
+    }
+}
+
+impl IntoJava for Vec<f32> {
+    type Raw<'local> = JFloatArray<'local>;
+
+    fn into_java<'local>(self, env: &mut Env<'local>) -> Converted<JFloatArray<'local>> {
+        let array = JFloatArray::new(env, self.len())?;
+        array.set_region(env, 0, &self)?;
+        Ok(array)
+    }
+}
+
+/// An `Object[]` of a `double[]` and a `String[]`.
+impl IntoJava for (Vec<f64>, Vec<String>) {
+    type Raw<'local> = JObjectArray<'local>;
+
+    fn into_java<'local>(self, env: &mut Env<'local>) -> Converted<JObjectArray<'local>> {
+        let numbers = JDoubleArray::new(env, self.0.len())?;
+        numbers.set_region(env, 0, &self.0)?;
+        let names = self.1.into_java(env)?;
+        let both = JObjectArray::<JObject>::new(env, 2, &numbers)?;
+        both.set_element(env, 1, &names)?;
+        Ok(both)
     }
 }
 

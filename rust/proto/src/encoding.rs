@@ -53,6 +53,12 @@ pub fn valid(bytes: &[u8]) -> Result<&str, String> {
     })
 }
 
+/// The name of a class, which must be [`valid`].
+pub fn label(bytes: &[u8]) -> Result<&str, String> {
+    valid(bytes)
+        .map_err(|cause| format!("the label \"{}\" {cause}", string(bytes[..bytes.len().min(200)].trim_ascii())))
+}
+
 /// A name from a definition or from weights, which Caffe compares byte by byte. Bytes that are not UTF-8 get no
 /// meaning, but stay distinct, and [`bytes`] gives them back.
 pub fn string(bytes: &[u8]) -> String {

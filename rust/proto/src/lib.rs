@@ -19,7 +19,8 @@ mod wire;
 pub use binary::{decode, encode, validate};
 pub use error::{Error, Result};
 
-/// The messages of `caffe.proto`. Defaults live in the getters: `bias_term` is `None`, `bias_term()` is true.
+/// The messages of `caffe.proto` and `labels.proto`. Defaults live in the getters: `bias_term` is `None`,
+/// `bias_term()` is true.
 pub mod schema {
     include!(concat!(env!("OUT_DIR"), "/caffe.rs"));
 }

@@ -6,6 +6,8 @@ use std::os::unix::fs::symlink;
 use ferrocaffe_data::image::{ColorMode, Image, Mark};
 use ferrocaffe_data::labels;
 use ferrocaffe_engine::random::Rng;
+use ferrocaffe_proto::files;
+use ferrocaffe_proto::weights::StoredBlob;
 use ferrocaffe_tests::{environment, values_named};
 use serde_json::Value;
 
@@ -15,6 +17,8 @@ use crate::{Tests, tests};
 pub const TESTS: Tests = tests![
     every_kind_of_photo_decodes_as_in_opencv,
     classify_gives_opencvs_scores,
+    a_mean_image_of_another_size_gives_its_channels_means,
+    the_json_keeps_its_order_and_digits,
     a_bad_photo_does_not_stop_a_folder,
     detect_gives_boxes_in_the_upright_photo,
     mistakes_are_named_and_no_photo_is_overwritten,
@@ -89,6 +93,46 @@ fn classify_gives_opencvs_scores() {
     let (best, score) = expected("prob_plain").into_iter().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
     let text = printed(&project, &format!("{CLASSIFY} -mean 104,117,123 -labels names.txt -top_k 1 {CODES}"), 0);
     assert_eq!(text, format!("{CODES}\n  {score:.4}  n{best}\n"));
+}
+
+fn a_mean_image_of_another_size_gives_its_channels_means() {
+    let project = project();
+    let data = vec![100.0, 108.0, 117.0, 117.0, 0.0, 246.0];
+    let mean = StoredBlob { shape: vec![1, 3, 1, 2], data, ..StoredBlob::default() };
+    files::write_binary(&mean.into_proto(), &project.path("mean.binaryproto")).unwrap();
+    let classes = |mean: &str| printed(&project, &format!("{CLASSIFY} -json -mean {mean} {CODES}"), 0);
+    assert_eq!(classes("mean.binaryproto"), classes("104,117,123"));
+}
+
+fn the_json_keeps_its_order_and_digits() {
+    let project = project();
+    let net = "input: 'data' input_shape { dim: [1, 3, 2, 2] }
+        layer { name: 'rows' type: 'InnerProduct' bottom: 'data' top: 'flat' inner_product_param { num_output: 7 }
+                blobs { shape { dim: [7, 12] } data: [ZEROS] }
+                blobs { shape { dim: 7 } data: [0, 2, 1e-9, -1, 0.25, 0.1, 1] } }
+        layer { name: 'out' type: 'Reshape' bottom: 'flat' top: 'out' reshape_param { shape { dim: [1, 1, 1, 7] } } }";
+    project.write("net.prototxt", net.replace("ZEROS", &["0"; 84].join(",")));
+    project.write_solver("max_iter: 0");
+    project.succeed("train -solver solver.prototxt");
+    project.write("p.jpg", project.read(TURNED));
+    let flags = "-model net.prototxt -weights run_iter_0.caffemodel p.jpg";
+    assert_eq!(
+        printed(&project, &format!("classify -json -top_k 2 {flags}"), 0),
+        r#"[
+  {"image": "p.jpg", "classes": [
+    {"index": 1, "label": "1", "score": 2},
+    {"index": 6, "label": "6", "score": 1}]}
+]
+"#
+    );
+    assert_eq!(
+        printed(&project, &format!("detect -threshold 0 -draw q.png {flags}"), 0),
+        r#"[
+  {"image": "p.jpg", "width": 24, "height": 32, "picture": "q.png", "detections": [
+    {"index": 2, "label": "2", "score": 0.000000001, "left": 0, "top": 8, "right": 2.4, "bottom": 32}]}
+]
+"#
+    );
 }
 
 fn a_bad_photo_does_not_stop_a_folder() {
@@ -167,14 +211,14 @@ fn mistakes_are_named_and_no_photo_is_overwritten() {
     for (command, rest, fact) in [
         (CLASSIFY, "", "at least one image"),
         (CLASSIFY, "none", "none holds no"),
-        (CLASSIFY, "-labels none/names.txt a", "2 classes, but 'prob' has 5"),
+        (CLASSIFY, "-labels none/names.txt a", "2 labels, but 'prob' has 5"),
         (CLASSIFY, "-mean 1,2 a", "2 values for 3 channels"),
         (CLASSIFY, "-mean none/names.txt a", "names.txt"),
         (CLASSIFY, "-scale 1/0 a", "-scale"),
         (CLASSIFY, "-resize_height 4 a", "cannot crop 8x8"),
         (CLASSIFY, "-height 16 a", "fc1"),
         (CLASSIFY, "-output pool1 a", "one score for each class"),
-        (CLASSIFY, "-output nothing a", "'prob'"),
+        (CLASSIFY, "-output nothing a", "fc1, prob]"),
         (&misuse, "a", "DetectionOutput"),
         (DETECT, "-output loc a", "'loc' has shape"),
         (DETECT, "-draw a/x.jpg a/x.jpg", "would overwrite"),

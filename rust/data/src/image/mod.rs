@@ -19,6 +19,7 @@ use crate::{Error, Result};
 pub use decode::ColorMode;
 pub use encode::Encoding;
 pub use marks::Mark;
+pub(crate) use resize::Scaling;
 
 /// The most pixels in one image. A header can claim any size in a few bytes.
 pub const MAX_PIXELS: usize = 1 << 28;
@@ -60,16 +61,21 @@ impl Image {
         &self.pixels
     }
 
-    /// The pixels as a Datum stores them, one channel after another, without a label.
-    pub fn to_datum(&self) -> Result<Datum> {
+    /// The pixels, one channel after another.
+    pub(crate) fn planes(&self) -> Result<Vec<u8>> {
         let mut planes = zeros(self.pixels.len())?;
         for (channel, plane) in planes.chunks_exact_mut(self.height * self.width).enumerate() {
             for (value, pixel) in plane.iter_mut().zip(self.pixels.chunks_exact(self.channels)) {
                 *value = pixel[channel];
             }
         }
+        Ok(planes)
+    }
+
+    /// A raw Datum without a label.
+    pub fn to_datum(&self) -> Result<Datum> {
         let [channels, height, width] = self.shape().map(|size| Some(size as i32));
-        Ok(Datum { channels, height, width, data: Some(planes), encoded: Some(false), ..Datum::default() })
+        Ok(Datum { channels, height, width, data: Some(self.planes()?), encoded: Some(false), ..Datum::default() })
     }
 
     /// A part that is not empty and lies inside the image.

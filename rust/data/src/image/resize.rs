@@ -16,24 +16,40 @@ struct Taps {
     weights: [i32; 2],
 }
 
+/// How an image is brought to another size. Each pair is for the rows and the columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Scaling {
+    pub factors: [f64; 2],
+    /// Where the result begins in the scaled image.
+    pub start: [usize; 2],
+}
+
+impl Scaling {
+    pub fn stretch(from: [usize; 2], to: [usize; 2]) -> Scaling {
+        Scaling { factors: [0, 1].map(|axis| to[axis] as f64 / from[axis] as f64), start: [0; 2] }
+    }
+
+    /// Scales both sides by one factor until they cover the size, and crops the centre, as `blobFromImage` can.
+    pub fn cover(from: [usize; 2], to: [usize; 2]) -> Scaling {
+        let factor = f64::from((to[0] as f32 / from[0] as f32).max(to[1] as f32 / from[1] as f32));
+        let whole = from.map(|side| (side as f64 * factor).round_ties_even() as usize);
+        let factor = if whole == from { 1.0 } else { factor };
+        Scaling { factors: [factor; 2], start: [0, 1].map(|axis| whole[axis].saturating_sub(to[axis]) / 2) }
+    }
+}
+
 impl Image {
     /// Resizes with half-pixel centres and no antialiasing.
     pub fn resize(&self, height: usize, width: usize) -> Result<Image> {
-        let factors = [height as f64 / self.height as f64, width as f64 / self.width as f64];
-        self.scaled_part(factors, [0; 2], [height, width])
+        self.scaled_part(Scaling::stretch([self.height, self.width], [height, width]), [height, width])
     }
 
-    /// Resizes both sides by one factor until they cover this size, and crops the centre, as `blobFromImage` can.
-    pub fn cover(&self, height: usize, width: usize) -> Result<Image> {
-        let factor = f64::from((height as f32 / self.height as f32).max(width as f32 / self.width as f32));
-        let whole = [self.height, self.width].map(|side| (side as f64 * factor).round_ties_even() as usize);
-        let factor = if whole == [self.height, self.width] { 1.0 } else { factor };
-        let margins = [whole[0].saturating_sub(height) / 2, whole[1].saturating_sub(width) / 2];
-        self.scaled_part([factor; 2], margins, [height, width])
-    }
-
-    /// The part of the scaled image that has this start and size. Each pair is for the rows and the columns.
-    fn scaled_part(&self, factors: [f64; 2], start: [usize; 2], [height, width]: [usize; 2]) -> Result<Image> {
+    /// The part of the scaled image that has this size.
+    pub(crate) fn scaled_part(
+        &self,
+        Scaling { factors, start }: Scaling,
+        [height, width]: [usize; 2],
+    ) -> Result<Image> {
         if factors == [1.0; 2] {
             return self.crop(start[0]..start[0] + height, start[1]..start[1] + width);
         }

@@ -29,14 +29,16 @@ fn marks_and_line_ends_do_not_change_the_labels() {
 fn a_label_map_has_protobufs_comments_and_escapes() {
     let map = b"# caf\xe9\nitem: { id: 1, display_name: \"\\347\\214\\253 \\\"x\\\"\" } # \xff";
     assert_eq!(parse(map).unwrap(), ["", "猫 \"x\""]);
+    assert_error(parse("item { label: 0 } item { name: 'x' }"), &["names.txt: item 2 has no label"]);
+    assert_error(parse("item { label: 2000000 }"), &["names.txt: item 1", "2000000"]);
     fuzz(map, 2000, |bytes| parse(bytes).is_ok());
 }
 
 #[test]
 fn a_label_that_is_not_valid_text_is_an_error() {
     assert_error(parse(b"tea\r\n\r\ncaf\xe9\r\n"), &["names.txt:3: ", "\"caf\\351\"", "not valid UTF-8", "0xE9"]);
-    assert_error(parse(b"item {\n label: 0\n name: 'caf\xe9' }"), &["names.txt:3: ", "not valid UTF-8"]);
-    assert_error(parse(b"item {\n label: 0 name: 'caf\\351' }"), &["names.txt:2: ", "not valid UTF-8"]);
+    assert_error(parse(b"item {\n label: 0\n name: 'caf\xe9' }"), &["names.txt:3:8: ", "not valid UTF-8"]);
+    assert_error(parse(b"item {\n label: 0 name: 'caf\\351' }"), &["names.txt:2:17: ", "not valid UTF-8"]);
     assert_error(parse(utf16("tea\ncafé\n")), &["names.txt", "UTF-16 without a byte-order mark"]);
     let half_a_pair = [utf16("\u{feff}tea\n"), vec![0x3d, 0xd8], utf16("\n")].concat();
     assert_error(parse(half_a_pair), &["names.txt:2: ", "not valid UTF-16LE"]);

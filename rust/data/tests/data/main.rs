@@ -6,5 +6,6 @@ mod images;
 mod labels;
 mod layers;
 mod lists;
+mod preprocess;
 #[path = "../../../proto/tests/formats/support.rs"]
 mod support;

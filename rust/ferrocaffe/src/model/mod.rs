@@ -166,6 +166,12 @@ impl Model {
         }
     }
 
+    /// The shape of any blob of that net.
+    pub fn shape(&self, blob: &str) -> Result<Shape> {
+        let net = self.net()?;
+        Ok(net.blobs()[blob_index(&net, blob)?].blob.shape())
+    }
+
     /// A further net, which shares the weights.
     pub fn new_net(&self, options: NetOptions) -> Result<Net> {
         let owner = self.net()?;
@@ -197,6 +203,12 @@ fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
     let definition = filter_by_state(definition)?;
     let outputs = output_names(&definition)?;
     Ok((definition, outputs))
+}
+
+/// The error lists the names that there are.
+pub(crate) fn blob_index(net: &Net, name: &str) -> Result<usize> {
+    let names = || net.blobs().iter().map(|named| &*named.name).collect::<Vec<_>>().join(", ");
+    net.blob_index(name).ok_or_else(|| error!(InvalidArgument, "the net has no blob '{name}'; it has [{}]", names()))
 }
 
 fn check_fit(net: &Net, files: &mut [WeightsFile]) -> Result<()> {

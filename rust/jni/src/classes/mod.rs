@@ -16,6 +16,8 @@ mod net;
 mod net_ops;
 mod observer;
 mod photo_ops;
+mod predictor;
+mod preprocessor;
 mod services;
 mod solver;
 mod solver_ops;

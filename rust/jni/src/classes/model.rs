@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrocaffe::{Model, WeightsFile};
-use ferrocaffe_engine::{Net, Phase, Result, Shape, error};
+use ferrocaffe::vision::{Classifier, Detector, Preprocessor};
+use ferrocaffe::{Model, Predictor, WeightsFile};
+use ferrocaffe_engine::{Phase, Result, error};
 use ferrocaffe_proto::schema::NetParameter;
 
 use super::engine::decode;
@@ -49,10 +50,7 @@ natives! {
     }
 
     fn shape(model: Arc<Model>, name: String) -> Vec<usize> {
-        let net = model.net()?;
-        let names = || net.blobs().iter().map(|named| &*named.name).collect::<Vec<_>>().join(", ");
-        let missing = || error!(InvalidArgument, "the net has no blob '{name}'; it has [{}]", names());
-        Ok(net.blob(&name).ok_or_else(missing)?.shape())
+        model.shape(&name)
     }
 
     fn layersWithoutWeights(model: Arc<Model>) -> Vec<String> {
@@ -67,20 +65,21 @@ natives! {
         Ok(model.precision().to_string().to_uppercase())
     }
 
-    fn needsShapes(model: Arc<Model>) -> bool {
-        Ok(model.needs_shapes())
+    fn buildPredictor(model: Arc<Model>, options: NativeOptions) -> Arc<Predictor> {
+        Predictor::new(model, options.open()?).map(Arc::new)
     }
 
-    fn fitToSizes(model: Arc<Model>, axes: Vec<usize>, sizes: Vec<usize>) {
-        let mut sizes = sizes.into_iter();
-        model.fit_to(&axes.into_iter().map(|count| sizes.by_ref().take(count).collect()).collect::<Vec<Shape>>())
+    fn buildClassifier(
+        model: Arc<Model>, options: NativeOptions, steps: Arc<Preprocessor>, labels: Vec<String>, output: Option<String>
+    ) -> Arc<Classifier> {
+        let predictor = Predictor::new(model, options.open()?)?;
+        Classifier::new(predictor, Arc::unwrap_or_clone(steps), labels, output.as_deref()).map(Arc::new)
     }
 
-    fn buildNet(model: Arc<Model>, options: NativeOptions) -> Arc<Net> {
-        model.new_net(options.open()?).map(Arc::new)
-    }
-
-    fn newHandle(model: Arc<Model>) -> Arc<Model> {
-        Ok(model)
+    fn buildDetector(
+        model: Arc<Model>, options: NativeOptions, steps: Arc<Preprocessor>, labels: Vec<String>, output: Option<String>
+    ) -> Arc<Detector> {
+        let predictor = Predictor::new(model, options.open()?)?;
+        Detector::new(predictor, Arc::unwrap_or_clone(steps), labels, output.as_deref()).map(Arc::new)
     }
 }

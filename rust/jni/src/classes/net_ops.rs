@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrocaffe_engine::{Net, Result, error};
+use ferrocaffe_engine::{Net, error};
 
 use crate::convert::Stateless;
 
@@ -16,17 +16,6 @@ natives! {
 
     fn forwardRepeatedly(_this: Stateless, net: Arc<Net>, passes: usize) {
         (0..passes).try_for_each(|_| net.forward().map(drop))
-    }
-
-    fn forgetPass(_this: Stateless, net: Arc<Net>) {
-        net.forget_pass()
-    }
-
-    fn requireWeightsFor(_this: Stateless, net: Arc<Net>, blobs: Vec<String>) {
-        let index = |name: &String| {
-            net.blob_index(name).ok_or_else(|| error!(InvalidArgument, "the net has no blob '{name}'"))
-        };
-        net.require_weights_for(&blobs.iter().map(index).collect::<Result<Vec<_>>>()?)
     }
 
     fn setDebugInfo(_this: Stateless, net: Arc<Net>, enabled: bool) {

@@ -19,26 +19,8 @@ natives! {
         Ok(labels::parse(&file, &source)?)
     }
 
-    fn decodePhoto(_this: Stateless, file: Vec<u8>, source: String, color: bool, trains: bool) -> Arc<Image> {
-        let decode = if trains { Image::decode_for_training } else { Image::decode };
-        Ok(Arc::new(decode(&file, ColorMode::color_if(color), &source)?))
-    }
-
     fn wrapPhoto(_this: Stateless, pixels: Vec<u8>, channels: usize, height: usize, width: usize) -> Arc<Image> {
         Image::new(channels, height, width, pixels).map(Arc::new).map_err(|cause| error!(InvalidArgument, "{cause}"))
-    }
-
-    fn shape(_this: Stateless, photo: Arc<Image>) -> Vec<usize> {
-        Ok(photo.shape().to_vec())
-    }
-
-    fn resize(_this: Stateless, photo: Arc<Image>, height: usize, width: usize, crops: bool) -> Vec<u8> {
-        let resized = if crops { photo.cover(height, width) } else { photo.resize(height, width) };
-        let refusal = |cause| match cause {
-            ferrocaffe_data::Error::Format(cause) => error!(InvalidArgument, "{cause}"),
-            other => other.into(),
-        };
-        Ok(resized.map_err(refusal)?.to_datum()?.data.unwrap_or_default())
     }
 
     fn draw(_this: Stateless, file: Vec<u8>, boxes: Vec<usize>, captions: Vec<String>, format: String) -> Vec<u8> {

@@ -46,6 +46,8 @@ struct Parser<'a> {
     /// Where the fields of the layer being read begin.
     layer_start: Option<usize>,
     budget: Budget,
+    /// Whether strings are the names of classes, which people read. Others may hold any bytes.
+    holds_labels: bool,
     /// If present, unknown names are passed over.
     survey: Option<Survey>,
 }
@@ -54,7 +56,8 @@ impl<'a> Parser<'a> {
     fn new(message: &MessageType, text: &'a [u8]) -> Self {
         let mut lexer = Lexer::new(text);
         let (token, layer_start) = (lexer.next_token(), message.is_layer().then_some(0));
-        Parser { text, lexer, token, layer_start, budget: Budget::default(), survey: None }
+        let holds_labels = message.name == "LabelMap";
+        Parser { text, lexer, token, layer_start, budget: Budget::default(), holds_labels, survey: None }
     }
 
     fn advance(&mut self) -> Token<'a> {
@@ -233,12 +236,16 @@ impl<'a> Parser<'a> {
             fault.message.push_str(hint);
             return Err(fault);
         }
+        let start = self.token.offset;
         let mut bytes = Vec::new();
         while self.token.kind == TokenKind::String {
             lexer::unescape(self.advance(), &mut bytes).map_err(|offset| {
                 let cause = "a backslash here starts an invalid escape; write paths with / or with \\\\";
                 self.fault(offset, cause.into())
             })?;
+        }
+        if self.holds_labels {
+            encoding::label(&bytes).map_err(|cause| self.fault(start, cause))?;
         }
         Ok(if field.kind == Kind::String { encoding::string(&bytes).into_bytes() } else { bytes })
     }

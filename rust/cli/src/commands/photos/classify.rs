@@ -1,9 +1,10 @@
-use ferrocaffe_engine::shape::describe;
+use ferrocaffe::vision::{Classification, Classifier};
 use ferrocaffe_engine::{Result, ensure};
-use ferrocaffe_proto::headroom;
+use serde::Serialize;
 
-use super::preparation::{CROP, HEIGHT, MEAN, RESIZE_HEIGHT, RESIZE_WIDTH, RGB, SCALE, WIDTH};
-use super::{LABELS, OUTPUT, Request, Run, json};
+use super::preprocessing::{CROP, HEIGHT, MEAN, RESIZE_HEIGHT, RESIZE_WIDTH, RGB, SCALE, WIDTH};
+use super::sources::Photo;
+use super::{LABELS, OUTPUT, Request, each_photo, json};
 use crate::commands::options::{GPU, MODEL, WEIGHTS};
 use crate::commands::{Command, Work};
 use crate::flags::{Arguments, Flag};
@@ -46,31 +47,28 @@ pub(in crate::commands) const COMMAND: Command = Command {
     prepare,
 };
 
-fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
-    let (request, count) = (Request::new(arguments)?, arguments.number(&TOP_K)?);
-    ensure!(count > 0, InvalidArgument, "-top_k must be at least 1");
-    Ok(Box::new(move |_| classify(&request.open()?, count, arguments.is_on(&JSON))))
+#[derive(Serialize)]
+struct Entry<'a> {
+    image: String,
+    classes: Vec<json::Class<'a>>,
 }
 
-fn classify(run: &Run<'_>, count: usize, as_json: bool) -> Result<()> {
-    let (name, scores) = run.output(|name, _| name.starts_with("prob"))?;
-    let (shape, classes) = (scores.shape(), scores.count());
-    let is_list = shape.iter().filter(|&&size| size != 1).count() <= 1;
-    ensure!(is_list, Shape, "'{name}' has shape {}, not one score for each class", describe(&shape));
-    let names = run.labels.as_ref().map_or(classes, Vec::len);
-    ensure!(names == classes, InvalidArgument, "-labels names {names} classes, but '{name}' has {classes}");
+fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
+    let request = Request::new(arguments)?;
+    let top_k = arguments.number(&TOP_K)?;
+    ensure!(top_k > 0, InvalidArgument, "-top_k must be at least 1");
+    Ok(Box::new(move |_| classify(request, top_k, arguments.is_on(&JSON))))
+}
 
-    run.each_photo(as_json, |photo, _| {
-        let _room = headroom::claim(2 * scores.count() * size_of::<(usize, f32)>(), 2)?;
-        let mut ranked: Vec<(usize, f32)> = scores.data().to_vec()?.into_iter().enumerate().collect();
-        ranked.sort_by(|(_, a), (_, b)| a.is_nan().cmp(&b.is_nan()).then(b.total_cmp(a)));
-        let best = ranked.into_iter().take(count).map(|(class, score)| (class, run.label(class), score));
-        Ok(if as_json {
-            let classes = best.map(|(class, label, score)| json::object(&json::class_fields(class, &label, score)));
-            json::object(&[("image", json::quoted(&photo.name())), ("classes", json::results(classes))])
-        } else {
-            let lines: String = best.map(|(_, label, score)| format!("  {score:.4}  {label}\n")).collect();
-            format!("{}\n{lines}", photo.name())
-        })
-    })
+fn classify(request: Request<'_>, top_k: usize, as_json: bool) -> Result<()> {
+    let (classifier, photos) = request.open(Classifier::new)?;
+    classifier.check()?;
+    let describe = |photo: &Photo, _: &_, best: Vec<Classification>| {
+        if as_json {
+            return json::to_string(&Entry { image: photo.name(), classes: best.iter().map(Into::into).collect() });
+        }
+        let lines: String = best.iter().map(|class| format!("  {:.4}  {}\n", class.score, class.label)).collect();
+        Ok(format!("{}\n{lines}", photo.name()))
+    };
+    each_photo(&photos, classifier.preprocessor(), as_json, |input| classifier.classify(input, top_k), describe)
 }

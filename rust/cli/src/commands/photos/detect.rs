@@ -2,14 +2,15 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ferrocaffe::vision::{Detection, Detector, Preprocessed};
 use ferrocaffe_data::image::{ColorMode, Encoding, Image, Mark};
-use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Blob, Result, ensure, error};
+use ferrocaffe_engine::{Result, ensure, error};
 use ferrocaffe_proto::{Error, files};
+use serde::Serialize;
 
-use super::preparation::{HEIGHT, MEAN, RESIZE_HEIGHT, RESIZE_WIDTH, RGB, SCALE, WIDTH};
+use super::preprocessing::{HEIGHT, MEAN, RESIZE_HEIGHT, RESIZE_WIDTH, RGB, SCALE, WIDTH};
 use super::sources::Photo;
-use super::{LABELS, OUTPUT, Request, Run, json};
+use super::{LABELS, OUTPUT, Request, each_photo, json};
 use crate::commands::options::{GPU, MODEL, WEIGHTS};
 use crate::commands::{Command, Work};
 use crate::flags::{Arguments, Flag};
@@ -56,64 +57,57 @@ pub(in crate::commands) const COMMAND: Command = Command {
     prepare,
 };
 
-struct Detection {
-    class: usize,
-    label: String,
-    score: f32,
-    /// Left, top, right and bottom.
-    corners: [f32; 4],
+#[derive(Serialize)]
+struct Entry<'a> {
+    image: String,
+    width: usize,
+    height: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    picture: Option<String>,
+    detections: Vec<Object<'a>>,
+}
+
+#[derive(Serialize)]
+struct Object<'a> {
+    #[serde(flatten)]
+    class: json::Class<'a>,
+    left: f32,
+    top: f32,
+    right: f32,
+    bottom: f32,
+}
+
+impl<'a> From<&'a Detection> for Object<'a> {
+    fn from(Detection { class, corners }: &'a Detection) -> Self {
+        let [left, top, right, bottom] = corners.map(|place| (place * 100.0).round() / 100.0);
+        Self { class: class.into(), left, top, right, bottom }
+    }
 }
 
 fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     let (request, given) = (Request::new(arguments)?, arguments.required(&THRESHOLD)?);
     let threshold = given.trim().parse().ok().filter(|threshold: &f32| threshold.is_finite());
     let threshold = threshold.ok_or_else(|| error!(InvalidArgument, "-threshold takes a number, not \"{given}\""))?;
-    Ok(Box::new(move |_| detect(&request.open()?, threshold, arguments.optional(&DRAW))))
+    Ok(Box::new(move |_| detect(request, threshold, arguments.optional(&DRAW))))
 }
 
-fn holds_detections(blob: &Blob) -> bool {
-    matches!(blob.shape()[..], [1, 1, _, 7])
-}
-
-fn detect(run: &Run<'_>, threshold: f32, destination: Option<&str>) -> Result<()> {
-    let outputs: Vec<_> = run.net.outputs().map(|output| &output.name).collect();
-    ensure!(
-        run.named_output.is_some() || run.net.outputs().any(|output| holds_detections(&output.blob)),
-        Definition,
-        "none of the outputs {outputs:?} holds detections. A net that ends in offsets and scores needs PriorBox and \
-         DetectionOutput layers added to its definition"
-    );
-    let (name, rows) = run.output(|_, blob| holds_detections(blob))?;
-    let shape = describe(&rows.shape());
-    ensure!(holds_detections(&rows), Shape, "'{name}' has shape {shape}, not that of DetectionOutput's rows");
-    let pictures = destination.map(|destination| picture_paths(&run.photos, destination)).transpose()?;
-
-    run.each_photo(true, |photo, input| {
-        let detection = |&[_, class, score, left, top, right, bottom]: &[f32; 7]| {
-            let places = [(1, left), (0, top), (1, right), (0, bottom)];
-            let (corners, class) =
-                (places.map(|(axis, place)| run.preparation.in_photo(input, axis, place)), class as usize);
-            (score >= threshold).then(|| Detection { class, label: run.label(class), score, corners })
-        };
-        let found: Vec<Detection> = rows.data().to_vec()?.as_chunks().0.iter().filter_map(detection).collect();
-        let [height, width] = input.original;
-        let mut fields =
-            vec![("image", json::quoted(&photo.name())), ("width", width.to_string()), ("height", height.to_string())];
-        if let Some(picture) = pictures.as_ref().and_then(|pictures| pictures.get(photo.path.as_path())) {
+fn detect(request: Request<'_>, threshold: f32, destination: Option<&str>) -> Result<()> {
+    let (detector, photos) = request.open(Detector::new)?;
+    let pictures = destination.map(|destination| picture_paths(&photos, destination)).transpose()?.unwrap_or_default();
+    let describe = |photo: &Photo, input: &Preprocessed, found: Vec<Detection>| {
+        let picture = pictures.get(photo.path.as_path());
+        if let Some(picture) = picture {
             draw(&photo.path, &found, picture)?;
-            fields.push(("picture", json::quoted(&picture.to_string_lossy())));
         }
-        fields.push(("detections", json::results(found.iter().map(Detection::to_json))));
-        Ok(json::object(&fields))
-    })
-}
-
-impl Detection {
-    fn to_json(&self) -> String {
-        let [left, top, right, bottom] = self.corners.map(|place| json::number((place * 100.0).round() / 100.0));
-        let sides = [("left", left), ("top", top), ("right", right), ("bottom", bottom)];
-        json::object(&[&json::class_fields(self.class, &self.label, self.score)[..], &sides].concat())
-    }
+        json::to_string(&Entry {
+            image: photo.name(),
+            width: input.photo_width,
+            height: input.photo_height,
+            picture: picture.map(|path| path.display().to_string()),
+            detections: found.iter().map(Into::into).collect(),
+        })
+    };
+    each_photo(&photos, detector.preprocessor(), true, |input| detector.detect(input, threshold), describe)
 }
 
 fn encoding_of(picture: &Path) -> Result<Encoding> {
@@ -144,10 +138,10 @@ fn picture_paths<'a>(photos: &'a [Photo], destination: &str) -> Result<HashMap<&
 }
 
 fn draw(photo: &Path, found: &[Detection], picture: &Path) -> Result<()> {
-    let mark = |Detection { class, label, score, corners }: &Detection| Mark {
+    let mark = |Detection { class, corners }: &Detection| Mark {
         corners: corners.map(|place| place.round() as usize),
-        class: *class,
-        caption: format!("{label} {score:.2}"),
+        class: class.index.try_into().unwrap_or_default(),
+        caption: format!("{} {:.2}", class.label, class.score),
     };
     let mut image = Image::read(photo, ColorMode::Color)?;
     image.mark(&found.iter().map(mark).collect::<Vec<_>>());

@@ -1,29 +1,58 @@
-//! The JSON that `classify` and `detect` print.
+//! The JSON that `classify` and `detect` print. The names of the fields are a stable interface.
 
-use serde_json::Value;
+use std::io::{self, Write};
 
-/// A string as JSON.
-pub fn quoted(text: &str) -> String {
-    Value::from(text).to_string()
-}
-
-/// A number as JSON, with the digits of an f32 and not those of the nearest f64.
-pub fn number(value: f32) -> String {
-    if value.is_finite() { value.to_string() } else { Value::Null.to_string() }
-}
-
-/// A JSON object of values that are JSON already. Unlike a [`Value`], it keeps the order in which people read them.
-pub fn object(fields: &[(&str, String)]) -> String {
-    let fields: Vec<String> = fields.iter().map(|(name, value)| format!("\"{name}\": {value}")).collect();
-    format!("{{{}}}", fields.join(", "))
-}
-
-/// A JSON array of results, each on a line of its own.
-pub fn results(items: impl Iterator<Item = String>) -> String {
-    format!("[{}]", items.map(|item| format!("\n    {item}")).collect::<Vec<_>>().join(","))
-}
+use ferrocaffe::vision::Classification;
+use ferrocaffe_engine::{Result, error};
+use serde::Serialize;
+use serde_json::Serializer;
+use serde_json::ser::Formatter;
 
 /// The fields that every result starts with.
-pub fn class_fields(class: usize, label: &str, score: f32) -> [(&'static str, String); 3] {
-    [("index", class.to_string()), ("label", quoted(label)), ("score", number(score))]
+#[derive(Serialize)]
+pub struct Class<'a> {
+    index: i32,
+    label: &'a str,
+    score: f32,
+}
+
+impl<'a> From<&'a Classification> for Class<'a> {
+    fn from(class: &'a Classification) -> Self {
+        Self { index: class.index, label: &class.label, score: class.score }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Failure {
+    pub image: String,
+    pub error: String,
+}
+
+/// An image's entry, with each result on a line of its own.
+pub fn to_string(entry: &impl Serialize) -> Result<String> {
+    let mut text = Vec::new();
+    let written = entry.serialize(&mut Serializer::with_formatter(&mut text, Layout));
+    written.map_err(|cause| error!(Internal, "cannot write JSON: {cause}"))?;
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+struct Layout;
+
+impl Formatter for Layout {
+    fn begin_array_value<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
+        write!(writer, "{}\n    ", if first { "" } else { "," })
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
+        writer.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_value<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        writer.write_all(b": ")
+    }
+
+    /// Without an exponent, and without the ".0" of a whole number.
+    fn write_f32<W: ?Sized + Write>(&mut self, writer: &mut W, value: f32) -> io::Result<()> {
+        write!(writer, "{value}")
+    }
 }

@@ -3,21 +3,23 @@
 pub mod classify;
 pub mod detect;
 mod json;
-mod preparation;
+mod preprocessing;
 mod sources;
 
 use std::path::Path;
 use std::thread;
 
-use ferrocaffe::Model;
+use ferrocaffe::vision::{Preprocessed, Preprocessor};
+use ferrocaffe::{Model, Predictor};
+use ferrocaffe_data::image::Image;
 use ferrocaffe_data::labels;
-use ferrocaffe_engine::{Blob, Error, Net, Phase, Result, ensure, error, settings};
+use ferrocaffe_engine::{Error, ErrorKind, Net, Phase, Result, ensure, error, settings};
 use ferrocaffe_proto::files;
 
 use super::options::{self, Gpus, MODEL, WEIGHTS};
 use crate::console;
 use crate::flags::{Arguments, Flag};
-use preparation::{Input, Preparation, Recipe};
+use preprocessing::Preprocessing;
 use sources::Photo;
 
 const LABELS: Flag = Flag::new("labels", "FILE", "", "The classes' names: one a line, or SSD's label map.");
@@ -29,7 +31,7 @@ const MAX_DECODERS: usize = 8;
 /// What the flags ask for. No file has been read yet.
 struct Request<'a> {
     arguments: &'a Arguments,
-    recipe: Recipe<'a>,
+    preprocessing: Preprocessing<'a>,
     gpus: Gpus,
 }
 
@@ -38,23 +40,34 @@ impl<'a> Request<'a> {
         arguments.required(&MODEL)?;
         arguments.required(&WEIGHTS)?;
         ensure!(!arguments.positional.is_empty(), InvalidArgument, "name at least one image or folder");
-        Ok(Self { arguments, recipe: Recipe::from_flags(arguments)?, gpus: Gpus::from_flag(arguments)? })
+        Ok(Self { arguments, preprocessing: Preprocessing::from_flags(arguments)?, gpus: Gpus::from_flag(arguments)? })
     }
 
-    fn open(self) -> Result<Run<'a>> {
-        let Self { arguments, recipe, gpus } = self;
-        let (model, photos) = (arguments.required(&MODEL)?, sources::find(&arguments.positional)?);
+    /// The photos, and the classifier or detector that `build` makes.
+    fn open<T>(
+        self,
+        build: impl FnOnce(Predictor, Preprocessor, Vec<String>, Option<&str>) -> Result<T>,
+    ) -> Result<(T, Vec<Photo>)> {
+        let Self { arguments, preprocessing, gpus } = self;
+        let model = arguments.required(&MODEL)?;
+        let photos = sources::find(&arguments.positional)?;
         let read_labels = |path| labels::parse(&files::read_bytes(Path::new(path))?, path);
-        let labels = arguments.optional(&LABELS).map(read_labels).transpose()?;
+        let labels = arguments.optional(&LABELS).map(read_labels).transpose()?.unwrap_or_default();
         let mut definition = files::read_net(Path::new(model))?;
         ferrocaffe::definition::merge_state(
             &mut definition.state,
             options::state_from_flags(arguments, Some(Phase::Test))?,
         );
         let loaded = options::open_model(model, &definition, &arguments.list(&WEIGHTS), gpus.first()?)?;
-        let (net, shape) = shape_for_photos(&loaded, recipe.size()).map_err(|error| error.within(model))?;
-        let (preparation, input) = (recipe.for_input(shape)?, net.blobs()[net.input_indices()[0]].blob.clone());
-        Ok(Run { net, input, preparation, labels, photos, named_output: arguments.optional(&OUTPUT) })
+        let (net, shape) = shape_for_photos(&loaded, preprocessing.size).map_err(|error| error.within(model))?;
+        let output = arguments.optional(&OUTPUT);
+        let is_ambiguous = output.is_none() && net.outputs().len() > 1;
+        let with_hint = |error: Error| match error.kind() {
+            ErrorKind::InvalidArgument if is_ambiguous => error!(InvalidArgument, "{error}; -output names a blob"),
+            _ => error,
+        };
+        let built = build(net.into(), preprocessing.preprocessor(shape)?, labels, output).map_err(with_hint)?;
+        Ok((built, photos))
     }
 }
 
@@ -89,91 +102,54 @@ fn shape_for_photos(model: &Model, size: [Option<usize>; 2]) -> Result<(Net, [us
     }
 }
 
-/// A model that is ready, and the photos that wait for it.
-struct Run<'a> {
-    net: Net,
-    input: Blob,
-    preparation: Preparation,
-    labels: Option<Vec<String>>,
-    photos: Vec<Photo>,
-    named_output: Option<&'a str>,
+/// Runs `predict` on each photo, and prints what `describe` makes of the result. A photo that cannot be read or
+/// described does not stop the others; it fails the command at the end.
+fn each_photo<T>(
+    photos: &[Photo],
+    preprocessor: &Preprocessor,
+    as_json: bool,
+    predict: impl Fn(&Preprocessed) -> Result<T>,
+    describe: impl Fn(&Photo, &Preprocessed, T) -> Result<String>,
+) -> Result<()> {
+    let cores = || thread::available_parallelism().map_or(1, usize::from);
+    let decoders = settings::threads()?.unwrap_or_else(cores).clamp(1, MAX_DECODERS);
+    let mut failures = 0;
+    let mut separator = "[\n  ";
+    let outcome = photos.chunks(decoders).try_for_each(|photos| -> Result<()> {
+        for (photo, input) in photos.iter().zip(preprocess(photos, preprocessor)) {
+            let described = match input {
+                Ok(input) => describe(photo, &input, predict(&input)?),
+                Err(error) => Err(error),
+            };
+            let text = described.or_else(|error| {
+                log::error!("{error}");
+                failures += 1;
+                let failure = json::Failure { image: photo.name(), error: error.to_string() };
+                if as_json { json::to_string(&failure) } else { Ok(String::new()) }
+            })?;
+            console::print_output(if as_json { std::mem::replace(&mut separator, ",\n  ") } else { "" });
+            console::print_output(&text);
+        }
+        Ok(())
+    });
+    if separator.starts_with(',') {
+        console::print_output("\n]\n");
+    }
+    outcome?;
+    ensure!(failures == 0, File, "{failures} of {} images failed", photos.len());
+    Ok(())
 }
 
-impl Run<'_> {
-    /// The blob that `-output` names, or the only output, or the only one that is `likely`.
-    fn output(&self, likely: impl Fn(&str, &Blob) -> bool) -> Result<(String, Blob)> {
-        let (net, mut outputs) = (&self.net, self.net.output_indices().to_vec());
-        let names = net.outputs().map(|output| format!("'{}'", output.name)).collect::<Vec<_>>().join(", ");
-        if let Some(name) = self.named_output {
-            let missing = || error!(InvalidArgument, "the net has no blob '{name}'; its outputs are {names}");
-            outputs = vec![net.blob_index(name).ok_or_else(missing)?];
-        }
-        if outputs.len() > 1 {
-            outputs.retain(|&index| likely(&net.blobs()[index].name, &net.blobs()[index].blob));
-        }
-        ensure!(outputs.len() == 1, InvalidArgument, "the net's outputs are {names}; choose one with -output");
-        net.require_weights_for(&outputs)?;
-        let output = &net.blobs()[outputs[0]];
-        Ok((output.name.clone(), output.blob.clone()))
-    }
-
-    /// The name of a class, or its number.
-    fn label(&self, class: usize) -> String {
-        let name = self.labels.as_ref().and_then(|labels| labels.get(class)).filter(|name| !name.is_empty());
-        name.map_or_else(|| class.to_string(), String::clone)
-    }
-
-    /// Runs the net on each photo, and prints what `describe` then makes of it. A photo that fails does not stop the
-    /// others; it fails the command at the end.
-    fn each_photo(&self, as_json: bool, describe: impl Fn(&Photo, &Input) -> Result<String>) -> Result<()> {
-        let cores = || thread::available_parallelism().map_or(1, usize::from);
-        let decoders = settings::threads()?.unwrap_or_else(cores).clamp(1, MAX_DECODERS);
-        let (mut failures, mut separator) = (0, "[\n  ");
-        let outcome = self.photos.chunks(decoders).try_for_each(|photos| -> Result<()> {
-            for (photo, input) in photos.iter().zip(self.prepare(photos)) {
-                if let Ok(input) = &input {
-                    self.input.data().set(&input.values)?;
-                    self.net.forward()?;
-                }
-                let text = input.and_then(|input| describe(photo, &input)).unwrap_or_else(|error| {
-                    log::error!("{error}");
-                    failures += 1;
-                    if as_json {
-                        json::object(&[
-                            ("image", json::quoted(&photo.name())),
-                            ("error", json::quoted(&error.to_string())),
-                        ])
-                    } else {
-                        String::new()
-                    }
-                });
-                console::print_output(if as_json { std::mem::replace(&mut separator, ",\n  ") } else { "" });
-                console::print_output(&text);
-            }
-            Ok(())
-        });
-        if separator.starts_with(',') {
-            console::print_output("\n]\n");
-        }
-        outcome?;
-        ensure!(failures == 0, File, "{failures} of {} images failed", self.photos.len());
-        Ok(())
-    }
-
-    /// Decodes photos side by side, which takes longer than most nets do.
-    fn prepare(&self, photos: &[Photo]) -> Vec<Result<Input>> {
-        let preparation = &self.preparation;
-        thread::scope(|scope| {
-            let spawn = |photo: &Photo| {
-                let path = photo.path.clone();
-                thread::Builder::new().spawn_scoped(scope, move || preparation.apply(&path))
-            };
-            let workers: Vec<_> = photos.iter().map(spawn).collect();
-            let finish = |(worker, photo): (std::io::Result<thread::ScopedJoinHandle<'_, _>>, &Photo)| match worker {
-                Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                Err(_) => preparation.apply(&photo.path),
-            };
-            workers.into_iter().zip(photos).map(finish).collect()
-        })
-    }
+/// Decodes photos side by side, which takes longer than most nets do.
+fn preprocess(photos: &[Photo], preprocessor: &Preprocessor) -> Vec<Result<Preprocessed>> {
+    let read = |photo: &Photo| preprocessor.apply(&Image::read(&photo.path, preprocessor.color_mode())?);
+    thread::scope(|scope| {
+        let workers: Vec<_> =
+            photos.iter().map(|photo| thread::Builder::new().spawn_scoped(scope, move || read(photo))).collect();
+        let finish = |(worker, photo): (std::io::Result<thread::ScopedJoinHandle<'_, _>>, &Photo)| match worker {
+            Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => read(photo),
+        };
+        workers.into_iter().zip(photos).map(finish).collect()
+    })
 }

@@ -16,7 +16,8 @@ use super::prefetch::Source;
 use super::samples::{checked_batch_size, decoder_count, fill_batch};
 use crate::image::{ColorMode, Image};
 use crate::lists;
-use crate::transformer::Mean;
+use crate::preprocess::Mean;
+use crate::transformer::{check_mean_values, read_mean};
 use file::{Window, WindowFile};
 
 /// Every image is read in colour.
@@ -126,15 +127,18 @@ impl Warp {
         ensure!(size > 2 * context_pad, Definition, "context_pad {context_pad} leaves nothing of crop_size {size}");
         ensure!(matches!(mode, "warp" | "square"), Definition, "crop_mode is \"{mode}\", not \"warp\" or \"square\"");
         super::warn_of_ignored(layer, "transform_param", [("scale", transform.scale.is_some())]);
-        let (mean, mut mean_offset) = (Mean::new(&transform)?, 0);
-        if let Mean::Image { path, shape: shape @ [channels, height, width], .. } = &mean {
-            // As in Caffe, the width decides the offset along both axes.
-            mean_offset = width.saturating_sub(size) / 2;
-            let covers = *channels == CHANNELS && mean_offset + size <= *height.min(width);
-            ensure!(covers, Shape, "the mean file {path} is {}, too small for crop_size {size}", describe(shape));
-        } else {
-            mean.check_fits([CHANNELS, size, size])?;
-        }
+        let mean = read_mean(&transform)?;
+        let mean_offset = match &mean {
+            Mean::Values(values) => check_mean_values(values, CHANNELS).map(|()| 0)?,
+            Mean::Image { shape: shape @ [channels, height, width], .. } => {
+                // As in Caffe, the width decides the offset along both axes.
+                let offset = width.saturating_sub(size) / 2;
+                let covers = *channels == CHANNELS && offset + size <= *height.min(width);
+                let path = transform.mean_file();
+                ensure!(covers, Shape, "the mean file {path} is {}, too small for crop_size {size}", describe(shape));
+                offset
+            }
+        };
         Ok(Warp { size, context_pad, square: mode == "square", mean, mean_offset, scale: parameter.scale() })
     }
 

@@ -8,10 +8,11 @@ public final class Classification {
     private final String label;
     private final float score;
 
-    Classification(int index, String label, float score) {
-        this.index = index;
+    /** The numbers start with the class and the score. */
+    Classification(double[] numbers, String label) {
+        index = (int) numbers[0];
+        score = (float) numbers[1];
         this.label = label;
-        this.score = score;
     }
 
     /** Returns the number of the class, counting from 0. */

@@ -8,9 +8,10 @@ public final class Detection {
     /** Left, top, right and bottom. */
     private final float[] corners;
 
-    Detection(Classification found, float[] corners) {
-        this.found = found;
-        this.corners = corners;
+    /** The numbers are the class, the score and the corners. */
+    Detection(double[] numbers, String label) {
+        found = new Classification(numbers, label);
+        corners = new float[] {(float) numbers[2], (float) numbers[3], (float) numbers[4], (float) numbers[5]};
     }
 
     /** Returns the number of the class. In most models 0 is the background. */

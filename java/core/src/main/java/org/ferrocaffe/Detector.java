@@ -2,11 +2,10 @@ package org.ferrocaffe;
 
 import java.awt.image.BufferedImage;
 import java.nio.file.Path;
-import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.stream.IntStream;
+import org.ferrocaffe.internal.NativeImageModel;
 import org.ferrocaffe.internal.PhotoOps;
 import org.ferrocaffe.internal.Resource;
 
@@ -17,11 +16,7 @@ import org.ferrocaffe.internal.Resource;
  * be read throws a {@link FileException}, and the detector stays usable.
  */
 public final class Detector implements AutoCloseable {
-    /** Image, class, score, left, top, right, bottom. */
-    private static final int ROW = 7;
-    private static final String ROWS = "the rows of a DetectionOutput layer";
-
-    private final ImageModel model;
+    private final NativeImageModel model;
     private final Preprocessing preprocessing;
 
     /**
@@ -32,22 +27,13 @@ public final class Detector implements AutoCloseable {
      * @throws FileException if that output depends on a layer that got no weights
      */
     public Detector(Model model, Preprocessing preprocessing, List<String> labels) {
-        this(model, preprocessing, labels,
-            ImageModel.chooseOutput(model.fitTo(preprocessing), name -> isRows(model.shape(name)), ROWS));
+        this(model, preprocessing, labels, null);
     }
 
     /** Reads the detections from the blob with this name. */
     public Detector(Model model, Preprocessing preprocessing, List<String> labels, String output) {
-        if (!isRows(model.fitTo(preprocessing).shape(output))) {
-            throw new IllegalArgumentException("'" + output + "' has shape " + Arrays.toString(model.shape(output))
-                + ", so it does not hold " + ROWS);
-        }
-        this.model = new ImageModel(model, labels, output);
+        this.model = model.newDetector(preprocessing, labels, output);
         this.preprocessing = preprocessing;
-    }
-
-    private static boolean isRows(int[] shape) {
-        return shape.length == 4 && shape[0] == 1 && shape[1] == 1 && shape[3] == ROW;
     }
 
     /** Returns the objects in an image file whose score is at least {@code threshold}, the best first. */
@@ -62,24 +48,13 @@ public final class Detector implements AutoCloseable {
 
     /** Does what {@link #detect(Path, float)} does, with a decoded image. */
     public List<Detection> detect(BufferedImage image, float threshold) {
-        return detect(preprocessing.wrap(image), threshold);
+        return detect(Pixels.wrap(image), threshold);
     }
 
     private List<Detection> detect(Resource photo, float threshold) {
-        int[] shape = PhotoOps.get().shape(photo);
-        float[] rows = model.predict(preprocessing.consume(photo)).toArray();
-        List<Detection> found = new ArrayList<>();
-        for (int row = 0; row < rows.length; row += ROW) {
-            if (rows[row + 2] >= threshold) {
-                int index = (int) rows[row + 1];
-                float[] corners = new float[4];
-                for (int side = 0; side < corners.length; side++) {
-                    corners[side] = preprocessing.inPhoto(shape, 1 - side % 2, rows[row + 3 + side]);
-                }
-                found.add(new Detection(new Classification(index, model.label(index), rows[row + 2]), corners));
-            }
+        try (Resource open = photo) {
+            return model.detect(open, threshold, Detection::new);
         }
-        return found;
     }
 
     /**

@@ -4,7 +4,9 @@ import java.io.InputStream;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
+import org.ferrocaffe.internal.NativeImageModel;
 import org.ferrocaffe.internal.NativeModel;
+import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -29,11 +31,11 @@ import org.ferrocaffe.internal.Services;
  */
 public final class Model implements AutoCloseable {
     private final NativeModel model;
-    private final Options predictorOptions;
+    private final NativeOptions predictorOptions;
 
     private Model(NativeModel model, Options options) {
         this.model = model;
-        predictorOptions = options.withDevice(device()).withPrecision(precision());
+        predictorOptions = options.withDevice(device()).withPrecision(precision()).toNative();
     }
 
     private static Model load(byte[] definition, byte[] caffemodel, String source, Options options) {
@@ -77,18 +79,15 @@ public final class Model implements AutoCloseable {
      * shared by all predictors that are open.
      */
     public Predictor newPredictor() {
-        return new Predictor(model, predictorOptions);
+        return new Predictor(inputNames(), outputNames(), model.newPredictor(predictorOptions));
     }
 
-    /** Checks that the model takes one image, and gives it that size if its definition has none. */
-    Model fitTo(Preprocessing preprocessing) {
-        if (inputNames().size() != 1) {
-            throw new IllegalArgumentException("the model must have one input, not " + inputNames());
-        }
-        if (model.needsShapes()) {
-            model.fitTo(preprocessing.resultShape());
-        }
-        return this;
+    NativeImageModel newClassifier(Preprocessing preprocessing, List<String> labels, String output) {
+        return model.newClassifier(predictorOptions, preprocessing.steps, labels, output);
+    }
+
+    NativeImageModel newDetector(Preprocessing preprocessing, List<String> labels, String output) {
+        return model.newDetector(predictorOptions, preprocessing.steps, labels, output);
     }
 
     /**

@@ -10,7 +10,6 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeNet;
-import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -105,14 +104,6 @@ public final class Net implements AutoCloseable {
     /** Sets the gradients of all weights to zero. */
     public void clearGradients() {
         net.clearParamDiffs();
-    }
-
-    void forgetPass() {
-        NetOps.get().forgetPass(net);
-    }
-
-    void requireWeightsFor(String blob) {
-        NetOps.get().requireWeightsFor(net, new String[] {blob});
     }
 
     /** Returns the names of the layers in order, with the Split layers that Caffe inserts. */

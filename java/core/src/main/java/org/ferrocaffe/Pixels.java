@@ -2,28 +2,26 @@ package org.ferrocaffe;
 
 import java.awt.color.ColorSpace;
 import java.awt.image.BufferedImage;
+import org.ferrocaffe.internal.PhotoOps;
+import org.ferrocaffe.internal.Resource;
 
 /** Reads a {@link BufferedImage} as OpenCV would hold it: rows of interleaved 8-bit channels, blue first. */
 final class Pixels {
     private Pixels() {}
 
-    static byte[] of(BufferedImage image, int channels) {
-        byte[] pixels = new byte[Tensor.count(channels, image.getHeight(), image.getWidth())];
+    static Resource wrap(BufferedImage image) {
+        byte[] pixels = new byte[Tensor.count(3, image.getHeight(), image.getWidth())];
         int[] row = new int[image.getWidth()];
         int next = 0;
         for (int y = 0; y < image.getHeight(); y++) {
             readRow(image, y, row);
             for (int rgb : row) {
-                if (channels == 1) {
-                    pixels[next++] = grey(rgb);
-                } else {
-                    pixels[next++] = (byte) rgb;
-                    pixels[next++] = (byte) (rgb >> 8);
-                    pixels[next++] = (byte) (rgb >> 16);
-                }
+                pixels[next++] = (byte) rgb;
+                pixels[next++] = (byte) (rgb >> 8);
+                pixels[next++] = (byte) (rgb >> 16);
             }
         }
-        return pixels;
+        return PhotoOps.get().wrap(pixels, 3, image.getHeight(), image.getWidth());
     }
 
     private static void readRow(BufferedImage image, int y, int[] row) {
@@ -37,11 +35,5 @@ final class Pixels {
         for (int x = 0; x < row.length; x++) {
             row[x] = (row[x] >> bits - 8) * 0x010101;
         }
-    }
-
-    /** The luma of BT.601, in 14-bit fixed point. */
-    private static byte grey(int rgb) {
-        int weighted = 4899 * (rgb >> 16 & 0xff) + 9617 * (rgb >> 8 & 0xff) + 1868 * (rgb & 0xff);
-        return (byte) (weighted + (1 << 13) >> 14);
     }
 }

@@ -4,11 +4,10 @@ import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
-import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import org.ferrocaffe.internal.NativeModel;
+import org.ferrocaffe.internal.NativePredictor;
 
 /**
  * Runs a {@link Model}. Inputs may change shape from call to call, and the results belong to the caller.
@@ -21,27 +20,17 @@ import org.ferrocaffe.internal.NativeModel;
 public final class Predictor implements AutoCloseable {
     private final List<String> inputNames;
     private final List<String> outputNames;
-    private final Options options;
+    private final NativePredictor predictor;
     private final Object turn = new Object();
-    /** The blobs that were asked for and found to have their weights. */
-    private final Map<String, Blob> known = new HashMap<>();
-    /** Held only until there is a net, which may need the shapes of the first inputs. */
-    private NativeModel model;
-    private Net net;
+    /** The blobs that have been asked for. */
+    private final Map<String, Blob> outputBlobs = new HashMap<>();
+    /** Null before the first call, whose shapes the net may need. */
+    private List<Blob> inputBlobs;
 
-    Predictor(NativeModel source, Options options) {
-        this.options = options;
-        inputNames = Net.listOf(source.inputNames());
-        outputNames = Net.listOf(source.outputNames());
-        if (source.needsShapes()) {
-            model = source.duplicate();
-        } else {
-            net = newNet(source);
-        }
-    }
-
-    private Net newNet(NativeModel source) {
-        return new Net(source.newNet(options.toNative()), true);
+    Predictor(List<String> inputNames, List<String> outputNames, NativePredictor predictor) {
+        this.inputNames = inputNames;
+        this.outputNames = outputNames;
+        this.predictor = predictor;
     }
 
     /** Runs a model that has one input and one output. */
@@ -90,51 +79,45 @@ public final class Predictor implements AutoCloseable {
         return results;
     }
 
-    /** Fails unless the blob exists and has its weights. There must be a net. */
-    Blob output(String name) {
-        return known.computeIfAbsent(name, unused -> {
-            Blob blob = net.blob(name);
-            net.requireWeightsFor(name);
-            return blob;
-        });
-    }
-
     /** Returns the outputs' blobs. */
     private Map<String, Blob> run(Map<String, Tensor> inputs, Iterable<String> outputs) {
-        if (!new HashSet<>(inputNames).equals(inputs.keySet())) {
+        Tensor[] tensors = inOrder(inputs);
+        int[][] shapes = new int[tensors.length][];
+        Arrays.setAll(shapes, input -> tensors[input].shape());
+        predictor.prepare(shapes);
+        Map<String, Blob> wanted = new LinkedHashMap<>();
+        for (String name : outputs) {
+            wanted.put(name, outputBlobs.computeIfAbsent(name, unused -> new Blob(predictor.output(name))));
+        }
+        if (inputBlobs == null) {
+            inputBlobs = Blob.wrap(predictor.inputs());
+        }
+        for (int input = 0; input < tensors.length; input++) {
+            inputBlobs.get(input).write(tensors[input].buffer());
+        }
+        predictor.forward();
+        return wanted;
+    }
+
+    private Tensor[] inOrder(Map<String, Tensor> inputs) {
+        if (inputs.size() != inputNames.size() || !inputs.keySet().containsAll(inputNames)) {
             throw new IllegalArgumentException("the model's inputs are " + inputNames + ", not " + inputs.keySet());
         }
-        inputs.forEach((name, tensor) -> {
-            if (tensor == null) {
-                throw new IllegalArgumentException("null was given for the input '" + name + "'");
+        Tensor[] tensors = new Tensor[inputNames.size()];
+        for (int input = 0; input < tensors.length; input++) {
+            tensors[input] = inputs.get(inputNames.get(input));
+            if (tensors[input] == null) {
+                throw new IllegalArgumentException("null was given for the input '" + inputNames.get(input) + "'");
             }
-        });
-        if (net == null) {
-            model.fitTo(inputNames.stream().map(name -> inputs.get(name).shape()).toArray(int[][]::new));
-            net = newNet(model);
-            model.close();
         }
-        Map<String, Blob> wanted = new LinkedHashMap<>();
-        outputs.forEach(name -> wanted.put(name, output(name)));
-        net.forgetPass();
-        inputs.forEach((name, tensor) -> {
-            Blob blob = net.blob(name);
-            blob.reshape(tensor.shape());
-            blob.write(tensor.buffer());
-        });
-        net.forward();
-        return wanted;
+        return tensors;
     }
 
     /** Frees the working memory, after the call in progress. It does nothing the second time. */
     @Override
     public void close() {
         synchronized (turn) {
-            if (net != null) {
-                net.close();
-            } else {
-                model.close();
-            }
+            predictor.close();
         }
     }
 }

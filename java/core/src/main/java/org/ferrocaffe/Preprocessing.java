@@ -2,9 +2,8 @@ package org.ferrocaffe;
 
 import java.awt.image.BufferedImage;
 import java.nio.file.Path;
-import java.util.Arrays;
 import org.ferrocaffe.internal.NativeBlob;
-import org.ferrocaffe.internal.PhotoOps;
+import org.ferrocaffe.internal.NativePreprocessor;
 import org.ferrocaffe.internal.Resource;
 import org.ferrocaffe.internal.Services;
 
@@ -16,34 +15,13 @@ import org.ferrocaffe.internal.Services;
  * {@link #apply(BufferedImage)} needs the module {@code java.desktop}.
  */
 public final class Preprocessing {
-    /** Of the result: channels, height, width. */
+    final NativePreprocessor steps;
+    /** Of the result: a batch of one. */
     private final int[] shape;
-    /** Before the crop: height, width. */
-    private final int[] resized;
-    /** One value for each channel, or an image of the resized size. */
-    private final Tensor mean;
-    private final float[] scale;
-    private final boolean rgb;
-    /** Whether resizing keeps the proportions. */
-    private final boolean crops;
 
-    private Preprocessing(int[] shape, int[] resized, Tensor mean, float[] scale, boolean rgb, boolean crops) {
-        if (resized[0] < shape[1] || resized[1] < shape[2]) {
-            throw new ShapeException("cannot crop " + shape[1] + " x " + shape[2] + " from an image resized to "
-                + resized[0] + " x " + resized[1]);
-        }
-        int[] whole = {shape[0], resized[0], resized[1]};
-        Tensor.count(whole);
-        if (mean.shape().length > 1 && !Arrays.equals(mean.shape(), whole)) {
-            throw new ShapeException("the mean image has shape " + Arrays.toString(mean.shape())
-                + ", but the resized image has " + Arrays.toString(whole));
-        }
+    private Preprocessing(NativePreprocessor steps, int... shape) {
+        this.steps = steps;
         this.shape = shape;
-        this.resized = resized;
-        this.mean = mean;
-        this.scale = scale;
-        this.rgb = rgb;
-        this.crops = crops;
     }
 
     /**
@@ -52,12 +30,7 @@ public final class Preprocessing {
      * @throws ShapeException unless there are 1 or 3 channels and the sizes are positive
      */
     public static Preprocessing of(int channels, int height, int width) {
-        if (channels != 1 && channels != 3 || height < 1 || width < 1) {
-            throw new ShapeException("an image has 1 or 3 channels and at least one pixel, not the shape " + channels
-                + " x " + height + " x " + width);
-        }
-        return new Preprocessing(new int[] {channels, height, width}, new int[] {height, width},
-            Tensor.of(new float[channels], channels), perChannel(channels, 1), false, false);
+        return new Preprocessing(NativePreprocessor.of(channels, height, width), 1, channels, height, width);
     }
 
     /**
@@ -66,18 +39,17 @@ public final class Preprocessing {
      * @throws ShapeException if it is smaller than the result, or differs from the size of a mean image
      */
     public Preprocessing withResize(int height, int width) {
-        return new Preprocessing(shape, new int[] {height, width}, mean, scale, rgb, crops);
+        return new Preprocessing(steps.withResize(height, width), shape);
     }
 
     /** Keeps the image's proportions when resizing, and cuts off what sticks out, like blobFromImage's crop. */
     public Preprocessing withCrop() {
-        return new Preprocessing(shape, resized, mean, scale, rgb, true);
+        return new Preprocessing(steps.withKeptProportions(), shape);
     }
 
     /** Subtracts one value, or one for each channel in the result's order, like Caffe's {@code mean_value}. */
     public Preprocessing withMean(float... values) {
-        Tensor means = Tensor.of(perChannel(shape[0], values), shape[0]);
-        return new Preprocessing(shape, resized, means, scale, rgb, crops);
+        return new Preprocessing(steps.withMean(values), shape);
     }
 
     /**
@@ -87,35 +59,19 @@ public final class Preprocessing {
      */
     public Preprocessing withMeanFile(Path binaryproto) {
         try (NativeBlob blob = Services.get().readBlob(Sources.localName(binaryproto))) {
-            int[] axes = blob.shape();
-            if (axes.length != 3 && (axes.length != 4 || axes[0] != 1)) {
-                throw new ShapeException(binaryproto + " has shape " + Arrays.toString(axes) + ", not an image's");
-            }
-            int[] own = Arrays.copyOfRange(axes, axes.length - 3, axes.length);
-            Tensor image = Tensor.of(blob.toArray(NativeBlob.Part.DATA), own);
-            return new Preprocessing(shape, new int[] {own[1], own[2]}, image, scale, rgb, crops);
+            float[] values = blob.toArray(NativeBlob.Part.DATA);
+            return new Preprocessing(steps.withMeanImage(values, blob.shape(), binaryproto.toString()), shape);
         }
     }
 
     /** Multiplies by one factor, or by one for each channel in the result's order, after subtracting the mean. */
     public Preprocessing withScale(float... factors) {
-        return new Preprocessing(shape, resized, mean, perChannel(shape[0], factors), rgb, crops);
+        return new Preprocessing(steps.withScale(factors), shape);
     }
 
     /** Orders the channels red, green, blue, for models that were converted from other frameworks. */
     public Preprocessing withRgbOrder() {
-        return new Preprocessing(shape, resized, mean, scale, true, crops);
-    }
-
-    private static float[] perChannel(int channels, float... values) {
-        if (values.length != 1 && values.length != channels) {
-            throw new IllegalArgumentException(values.length + " values were given for " + channels + " channels");
-        }
-        float[] all = new float[channels];
-        for (int channel = 0; channel < channels; channel++) {
-            all[channel] = values[channel % values.length];
-        }
-        return all;
+        return new Preprocessing(steps.withRgbOrder(), shape);
     }
 
     /**
@@ -134,63 +90,21 @@ public final class Preprocessing {
 
     /** Returns a batch of one. Transparency is ignored, as in Caffe. */
     public Tensor apply(BufferedImage image) {
-        return consume(wrap(image));
-    }
-
-    int[] resultShape() {
-        return new int[] {1, shape[0], shape[1], shape[2]};
+        return consume(Pixels.wrap(image));
     }
 
     Resource decode(Path file) {
-        return PhotoOps.get().decode(Sources.read(file), file.toString(), shape[0] == 3);
+        return steps.decode(Sources.read(file), file.toString(), false);
     }
 
     Resource decode(byte[] file) {
-        return PhotoOps.get().decode(file, "the image in memory", shape[0] == 3);
-    }
-
-    Resource wrap(BufferedImage image) {
-        return PhotoOps.get().wrap(Pixels.of(image, shape[0]), shape[0], image.getHeight(), image.getWidth());
+        return steps.decode(file, "the image in memory", false);
     }
 
     /** Prepares a photo, and closes it. */
-    Tensor consume(Resource photo) {
+    private Tensor consume(Resource photo) {
         try (Resource open = photo) {
-            return finish(PhotoOps.get().resize(open, resized[0], resized[1], crops));
+            return Tensor.of(steps.apply(open), shape);
         }
-    }
-
-    /** Takes a place in the result, from 0 to 1, to pixels of a photo. Axis 0 runs down, and axis 1 across. */
-    float inPhoto(int[] photoShape, int axis, float place) {
-        float side = photoShape[axis + 1];
-        float factor = crops
-            ? Math.max((float) resized[0] / photoShape[1], (float) resized[1] / photoShape[2])
-            : resized[axis] / side;
-        long scaled = (long) Math.rint(side * factor);
-        long margin = (scaled - resized[axis]) / 2 + (resized[axis] - shape[axis + 1]) / 2;
-        return Math.max(0, Math.min(side, (margin + place * shape[axis + 1]) / factor));
-    }
-
-    private Tensor finish(byte[] planes) {
-        int channels = shape[0];
-        int height = shape[1];
-        int width = shape[2];
-        int plane = resized[0] * resized[1];
-        int corner = (resized[0] - height) / 2 * resized[1] + (resized[1] - width) / 2;
-        float[] means = mean.buffer().array();
-        boolean meanIsImage = means.length > channels;
-        float[] values = new float[channels * height * width];
-        int next = 0;
-        for (int channel = 0; channel < channels; channel++) {
-            int source = (rgb ? channels - 1 - channel : channel) * plane;
-            for (int row = 0; row < height; row++) {
-                int start = corner + row * resized[1];
-                for (int at = start; at < start + width; at++) {
-                    float offset = means[meanIsImage ? channel * plane + at : channel];
-                    values[next++] = (Byte.toUnsignedInt(planes[source + at]) - offset) * scale[channel];
-                }
-            }
-        }
-        return Tensor.of(values, 1, channels, height, width);
     }
 }

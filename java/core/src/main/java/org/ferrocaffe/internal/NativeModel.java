@@ -1,8 +1,8 @@
 package org.ferrocaffe.internal;
 
-import java.util.Arrays;
+import java.util.List;
 
-/** The engine's model: a TEST net's definition with its trained weights. */
+/** The library's model: a TEST net's definition with its trained weights. */
 public final class NativeModel extends Handle {
     private NativeModel(long id) {
         super(id, null);
@@ -37,29 +37,33 @@ public final class NativeModel extends Handle {
     /** The name of a constant of {@code Precision}. */
     public native String precision();
 
-    /** Whether {@link #fitTo} must come before any net or shape. */
-    public native boolean needsShapes();
-
-    /** Gives the inputs their first shapes. It does nothing if the model needs none. */
-    public void fitTo(int[]... shapes) {
-        fitToSizes(Arrays.stream(shapes).mapToInt(shape -> shape.length).toArray(),
-            Arrays.stream(shapes).flatMapToInt(Arrays::stream).toArray());
-    }
-
-    /** A net that shares the weights. */
-    public NativeNet newNet(NativeOptions options) {
+    public NativePredictor newPredictor(NativeOptions options) {
         Reclaimer.relievePressure();
-        return new NativeNet(buildNet(options), null);
+        return new NativePredictor(buildPredictor(options));
     }
 
-    /** The same model, to be closed separately. */
-    public NativeModel duplicate() {
-        return new NativeModel(newHandle());
+    /** An output of null leaves the choice to the library. */
+    public NativeImageModel newClassifier(
+        NativeOptions options, NativePreprocessor steps, List<String> labels, String output) {
+        Reclaimer.relievePressure();
+        return new NativeImageModel(buildClassifier(options, steps, names(labels), output));
     }
 
-    private native void fitToSizes(int[] axisCounts, int[] sizes);
+    public NativeImageModel newDetector(
+        NativeOptions options, NativePreprocessor steps, List<String> labels, String output) {
+        Reclaimer.relievePressure();
+        return new NativeImageModel(buildDetector(options, steps, names(labels), output));
+    }
 
-    private native long buildNet(NativeOptions options);
+    private static String[] names(List<String> labels) {
+        return labels.stream().map(label -> label == null ? "" : label).toArray(String[]::new);
+    }
 
-    private native long newHandle();
+    private native long buildPredictor(NativeOptions options);
+
+    private native long buildClassifier(
+        NativeOptions options, NativePreprocessor steps, String[] labels, String output);
+
+    private native long buildDetector(
+        NativeOptions options, NativePreprocessor steps, String[] labels, String output);
 }

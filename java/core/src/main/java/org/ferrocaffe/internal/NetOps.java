@@ -16,12 +16,6 @@ public final class NetOps {
     /** Loops inside the library: the benchmarks' measure of a pass without the cost of calling from Java. */
     public native void forwardRepeatedly(NativeNet net, int passes);
 
-    /** Gives up the inner blobs of the latest pass, for which its inputs would be copied before they change. */
-    public native void forgetPass(NativeNet net);
-
-    /** Fails if one of the blobs depends on a layer that got no weights and has a random or absent filler. */
-    public native void requireWeightsFor(NativeNet net, String[] blobs);
-
     public native void setDebugInfo(NativeNet net, boolean enabled);
 
     public native float lossWeight(NativeNet net, int blob);

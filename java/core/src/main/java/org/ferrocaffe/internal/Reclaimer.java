@@ -40,7 +40,9 @@ final class Reclaimer {
         private Claim(Object holder, long id) {
             super(holder, COLLECTED);
             this.id = id;
-            hiddenBytes = holder instanceof NativeNet ? HIDDEN_BYTES_OF_A_NET : 0;
+            boolean hasNet =
+                holder instanceof NativeNet || holder instanceof NativePredictor || holder instanceof NativeImageModel;
+            hiddenBytes = hasNet ? HIDDEN_BYTES_OF_A_NET : 0;
             HIDDEN_BYTES.addAndGet(hiddenBytes);
         }
 

@@ -11,6 +11,7 @@ import org.apache.spark.sql.types.DataType;
 import org.ferrocaffe.FileException;
 import org.ferrocaffe.ShapeException;
 import org.ferrocaffe.internal.NativeBlob;
+import org.ferrocaffe.internal.NativePreprocessor;
 import org.ferrocaffe.internal.PhotoOps;
 import org.ferrocaffe.internal.Resource;
 import org.ferrocaffe.internal.Services;
@@ -30,25 +31,30 @@ final class Images implements Form {
     private final boolean rgb;
     private final boolean trains;
     private final boolean mirror;
+    /** Each JVM makes its own from the fields above. */
+    private transient volatile NativePreprocessor steps;
 
     Images(int[] shape, CaffeParams<?> params) {
-        if (shape.length != 4 || shape[1] != 1 && shape[1] != 3) {
-            throw new ShapeException("images need an input with four axes and 1 or 3 channels, not "
-                + Arrays.toString(shape));
+        if (shape.length != 4) {
+            throw new ShapeException("images need an input with four axes, not " + Arrays.toString(shape));
         }
         channels = shape[1];
         height = shape[2];
         width = shape[3];
         resized = params.getResize().length == 0 ? new int[] {height, width} : params.getResize();
-        if (resized.length != 2 || resized[0] < height || resized[1] < width) {
-            throw new ShapeException("resize is " + Arrays.toString(resized) + ", but must be a height and a width of "
-                + "at least " + height + " and " + width);
+        if (resized.length != 2) {
+            throw new ShapeException("resize is " + Arrays.toString(resized) + ", but must be a height and a width");
         }
-        mean = spread("mean", params.getMean(), params.getMean().length == bytes() ? bytes() : channels);
-        scale = spread("scale", params.getScale(), channels);
+        mean = floats(params.getMean());
+        scale = floats(params.getScale());
         rgb = params.getRgb();
         trains = params instanceof CaffeEstimator;
         mirror = trains && ((CaffeEstimator) params).getMirror();
+        try {
+            steps();
+        } catch (IllegalArgumentException e) {
+            throw new ShapeException(e.getMessage() + " of " + resized[0] + " x " + resized[1]);
+        }
     }
 
     static boolean takes(DataType type) {
@@ -68,16 +74,23 @@ final class Images implements Form {
         }
     }
 
-    private float[] spread(String name, double[] given, int count) {
-        if (given.length != 1 && given.length != count) {
-            throw new ShapeException(name + " has " + given.length + " values, but the images have " + channels
-                + " channels of " + resized[0] + " x " + resized[1]);
-        }
-        float[] values = new float[count];
-        for (int index = 0; index < count; index++) {
-            values[index] = (float) given[index % given.length];
+    private static float[] floats(double[] given) {
+        float[] values = new float[given.length];
+        for (int index = 0; index < values.length; index++) {
+            values[index] = (float) given[index];
         }
         return values;
+    }
+
+    private NativePreprocessor steps() {
+        if (steps == null) {
+            NativePreprocessor made = NativePreprocessor.of(channels, height, width).withResize(resized);
+            made = mean.length == bytes()
+                ? made.withMeanImage(mean, new int[] {channels, resized[0], resized[1]}, "mean")
+                : made.withMean(mean);
+            steps = (rgb ? made.withRgbOrder() : made).withScale(scale);
+        }
+        return steps;
     }
 
     @Override
@@ -87,17 +100,13 @@ final class Images implements Form {
 
     @Override
     public void pack(Object value, ByteBuffer record) {
-        try (Resource photo = value instanceof byte[] ? decode((byte[]) value) : wrap((Row) value)) {
-            record.put(PhotoOps.get().resize(photo, resized[0], resized[1], false));
+        try (Resource photo =
+                value instanceof byte[] ? steps().decode((byte[]) value, "its value", trains) : wrap((Row) value)) {
+            record.put(steps().resize(photo));
         }
     }
 
-    private Resource decode(byte[] file) {
-        return trains ? PhotoOps.get().decodeForTraining(file, "its value", channels == 3)
-            : PhotoOps.get().decode(file, "its value", channels == 3);
-    }
-
-    private Resource wrap(Row image) {
+    private static Resource wrap(Row image) {
         if (IntStream.of(1, 2, 3, 5).anyMatch(image::isNullAt) || ImageSchema.getHeight(image) < 1) {
             throw new FileException("Spark could not decode the image " + ImageSchema.getOrigin(image));
         }
@@ -109,44 +118,15 @@ final class Images implements Form {
             throw new ShapeException("the image " + ImageSchema.getOrigin(image) + " has " + pixels.length
                 + " bytes for " + given + " channels of " + rows + " x " + columns);
         }
-        return PhotoOps.get().wrap(given == channels ? pixels : recoloured(pixels, given), channels, rows, columns);
-    }
-
-    /** Transparency is ignored, and grey is the luma of BT.601, as in OpenCV. */
-    private byte[] recoloured(byte[] pixels, int given) {
-        byte[] result = new byte[Math.multiplyExact(pixels.length / given, channels)];
-        for (int from = 0, to = 0; to < result.length; from += given) {
-            if (channels == 1) {
-                int luma = 1868 * (pixels[from] & 0xff) + 9617 * (pixels[from + 1] & 0xff)
-                    + 4899 * (pixels[from + 2] & 0xff);
-                result[to++] = (byte) (luma + (1 << 13) >> 14);
-            } else {
-                for (int channel = 0; channel < channels; channel++) {
-                    result[to++] = pixels[from + channel % given];
-                }
-            }
-        }
-        return result;
+        return PhotoOps.get().wrap(pixels, given, rows, columns);
     }
 
     @Override
     public void unpack(ByteBuffer record, float[] batch, int start, SplittableRandom random) {
-        int top = random == null ? (resized[0] - height) / 2 : random.nextInt(resized[0] - height + 1);
-        int left = random == null ? (resized[1] - width) / 2 : random.nextInt(resized[1] - width + 1);
-        int direction = random != null && mirror && random.nextBoolean() ? -1 : 1;
-        int plane = resized[0] * resized[1];
-        byte[] pixels = record.array();
-        for (int channel = 0; channel < channels; channel++) {
-            int source = record.position() + (rgb ? channels - 1 - channel : channel) * plane;
-            for (int row = 0; row < height; row++) {
-                int first = (top + row) * resized[1] + left;
-                int to = start + (channel * height + row) * width + (direction < 0 ? width - 1 : 0);
-                for (int at = first; at < first + width; at++, to += direction) {
-                    float offset = mean[mean.length > channels ? channel * plane + at : channel];
-                    batch[to] = ((pixels[source + at] & 0xff) - offset) * scale[channel];
-                }
-            }
-        }
+        int top = random == null ? NativePreprocessor.CENTRE : random.nextInt(resized[0] - height + 1);
+        int left = random == null ? NativePreprocessor.CENTRE : random.nextInt(resized[1] - width + 1);
+        boolean flips = random != null && mirror && random.nextBoolean();
+        steps().normalize(record.array(), record.position(), top, left, flips, batch, start);
         record.position(record.position() + bytes());
     }
 }

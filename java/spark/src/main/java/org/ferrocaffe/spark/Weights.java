@@ -6,9 +6,8 @@ import org.apache.spark.SparkContext;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.broadcast.Broadcast;
 import org.ferrocaffe.internal.NativeModel;
-import org.ferrocaffe.internal.NativeNet;
 import org.ferrocaffe.internal.NativeOptions;
-import org.ferrocaffe.internal.NetOps;
+import org.ferrocaffe.internal.NativePredictor;
 
 /** A caffemodel, which is broadcast once however often its model is copied and used. */
 final class Weights implements Serializable {
@@ -35,8 +34,10 @@ final class Weights implements Serializable {
     void require(byte[] definition, String[] blobs) {
         if (isPartial) {
             try (NativeModel model = NativeModel.load(definition, caffemodel, "the weights", NativeOptions.CPU);
-                NativeNet net = model.newNet(NativeOptions.CPU)) {
-                NetOps.get().requireWeightsFor(net, blobs);
+                NativePredictor predictor = model.newPredictor(NativeOptions.CPU)) {
+                for (String blob : blobs) {
+                    predictor.output(blob);
+                }
             }
         }
     }

@@ -99,8 +99,8 @@ class PreprocessingTest {
     void mistakesAreNamed() {
         Preprocessing steps = Preprocessing.of(3, 8, 8);
         assertFails(ShapeException.class, () -> Preprocessing.of(2, 8, 8), "1 or 3");
-        assertFails(ShapeException.class, () -> steps.withResize(7, 9), "8 x 8", "7 x 9");
-        assertFails(ShapeException.class, () -> steps.withResize(1 << 20, 1 << 20), "2^31");
+        assertFails(ShapeException.class, () -> steps.withResize(7, 9), "8x8", "7x9");
+        assertFails(ShapeException.class, () -> steps.withResize(1 << 20, 1 << 20), "limit of 2147483647");
         assertFails(IllegalArgumentException.class, () -> steps.withMean(1, 2), "2 values", "3 channels");
         assertFails(FileException.class, () -> steps.apply(Tiny.PROTOTXT), "clean.prototxt");
         assertFails(FileException.class, () -> steps.apply(folder.resolve("absent.png")), "absent.png");

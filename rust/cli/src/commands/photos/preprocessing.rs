@@ -1,0 +1,91 @@
+//! The flags that say how a photo becomes a net's input.
+
+use std::path::Path;
+
+use ferrocaffe::vision::{Mean, Preprocessor};
+use ferrocaffe_data::mean;
+use ferrocaffe_engine::shape::describe;
+use ferrocaffe_engine::{Result, ensure, error};
+
+use crate::flags::{Arguments, Flag};
+
+pub const MEAN: Flag =
+    Flag::new("mean", "VALUES|FILE", "0", "What to subtract from values of 0 to 255: numbers, or a mean image.");
+pub const SCALE: Flag = Flag::new("scale", "VALUES", "1", "What to multiply by after that, such as 0.017 or 1/255.");
+pub const RGB: Flag = Flag::switch("rgb", "Order the channels red, green, blue, instead of blue first.");
+pub const CROP: Flag = Flag::switch("crop", "Keep the image's proportions, and cut off what sticks out.");
+pub const HEIGHT: Flag = Flag::new("height", "N", "", "The input's height, instead of the definition's.");
+pub const WIDTH: Flag = Flag::new("width", "N", "", "The input's width, instead of the definition's.");
+pub const RESIZE_HEIGHT: Flag = Flag::new("resize_height", "N", "", "Resize to this height, and then crop the centre.");
+pub const RESIZE_WIDTH: Flag = Flag::new("resize_width", "N", "", "Resize to this width, and then crop the centre.");
+
+/// What the flags say, before the net is known. Sizes are a height and a width.
+pub struct Preprocessing<'a> {
+    /// Numbers, or else the name of a file.
+    mean: Result<Vec<f32>, &'a str>,
+    scale: Vec<f32>,
+    rgb: bool,
+    crops: bool,
+    pub size: [Option<usize>; 2],
+    resized: [Option<usize>; 2],
+}
+
+/// Numbers or fractions that commas separate.
+fn numbers(list: &str) -> Option<Vec<f32>> {
+    let number = |text: &str| {
+        let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+        Some((above.trim().parse::<f64>().ok()? / below.trim().parse::<f64>().ok()?) as f32)
+            .filter(|value| value.is_finite())
+    };
+    list.split(',').map(number).collect()
+}
+
+impl<'a> Preprocessing<'a> {
+    pub fn from_flags(arguments: &'a Arguments) -> Result<Self> {
+        let side = |flag: &Flag| {
+            let side = arguments.is_on(flag).then(|| arguments.number(flag)).transpose()?;
+            ensure!(side != Some(0), InvalidArgument, "-{} must be at least 1", flag.name);
+            Ok(side)
+        };
+        let (mean, scale) = (arguments.required(&MEAN)?, arguments.required(&SCALE)?);
+        Ok(Self {
+            mean: numbers(mean).ok_or(mean),
+            scale: numbers(scale).ok_or_else(|| error!(InvalidArgument, "-scale takes numbers, not \"{scale}\""))?,
+            rgb: arguments.is_on(&RGB),
+            crops: arguments.is_on(&CROP),
+            size: [side(&HEIGHT)?, side(&WIDTH)?],
+            resized: [side(&RESIZE_HEIGHT)?, side(&RESIZE_WIDTH)?],
+        })
+    }
+
+    /// For an input of these channels, height and width.
+    pub fn preprocessor(self, shape: [usize; 3]) -> Result<Preprocessor> {
+        let [channels, height, width] = shape;
+        let mut mean = match self.mean {
+            Ok(values) => Mean::Values(values),
+            Err(path) => {
+                let stored = mean::read(Path::new(path))?;
+                Mean::from_array(&stored.shape, stored.data, channels, path)?
+            }
+        };
+        let resized_or = |height, width| [self.resized[0].unwrap_or(height), self.resized[1].unwrap_or(width)];
+        let mut resized = resized_or(height, width);
+        if let Mean::Image { shape: [_, rows, columns], .. } = mean {
+            let needed = resized_or(rows.max(height), columns.max(width));
+            if needed == [rows, columns] {
+                resized = needed;
+            } else {
+                log::info!("The mean image is not {}, so the mean of each of its channels is used", describe(&needed));
+                mean = mean.per_channel();
+            }
+        }
+        let mut steps = Preprocessor::new(shape)?.with_resize(resized[0], resized[1])?;
+        if self.rgb {
+            steps = steps.with_rgb_order();
+        }
+        if self.crops {
+            steps = steps.with_kept_proportions();
+        }
+        steps.with_mean(mean)?.with_scale(self.scale)
+    }
+}

@@ -1,0 +1,101 @@
+//! From a sample's planes to a net's floats: crop, order the channels, subtract the mean, scale, mirror.
+
+use std::sync::Arc;
+
+use ferrocaffe_engine::shape::describe;
+use ferrocaffe_engine::{Result, error};
+
+/// What is subtracted from each sample, in the order of the result's channels.
+pub enum Mean {
+    /// One value for all channels, or one for each.
+    Values(Vec<f32>),
+    /// Of the size of a sample before it is cropped.
+    Image { shape: [usize; 3], values: Vec<f32> },
+}
+
+impl Mean {
+    /// The mean in an array of the shape C, CxHxW or 1xCxHxW, which `source` names in errors.
+    pub fn from_array(shape: &[usize], values: Vec<f32>, channels: usize, source: &str) -> Result<Mean> {
+        match *shape {
+            [own] if own == channels => Ok(Mean::Values(values)),
+            [own, height, width] | [1, own, height, width] if own == channels && !values.is_empty() => {
+                Ok(Mean::Image { shape: [own, height, width], values })
+            }
+            _ => Err(error!(
+                Shape,
+                "{source} has shape {}, not that of an image of {channels} channels",
+                describe(shape)
+            )),
+        }
+    }
+
+    /// The mean of each channel, which fits samples of any size.
+    pub fn per_channel(self) -> Mean {
+        let Mean::Image { shape: [_, height, width], values } = self else { return self };
+        let average = |plane: &[f32]| plane.iter().map(|&value| f64::from(value)).sum::<f64>() / plane.len() as f64;
+        Mean::Values(values.chunks(height * width).map(|plane| average(plane) as f32).collect())
+    }
+
+    /// Subtracts the mean of the values from `row` and `column` on, and scales what is left.
+    pub(crate) fn normalize(&self, values: &mut [f32], [channel, row, column]: [usize; 3], scale: f32) {
+        match self {
+            Mean::Values(means) => {
+                let mean = means[channel % means.len()];
+                values.iter_mut().for_each(|value| *value = (*value - mean) * scale);
+            }
+            Mean::Image { shape: [_, height, width], values: means } => {
+                let means = &means[(channel * height + row) * width + column..];
+                values.iter_mut().zip(means).for_each(|(value, mean)| *value = (*value - mean) * scale);
+            }
+        }
+    }
+}
+
+/// Where the part of a sample that the net sees begins, and whether it is flipped from left to right.
+#[derive(Clone, Copy, Debug)]
+pub struct Crop {
+    pub top: usize,
+    pub left: usize,
+    pub mirror: bool,
+}
+
+impl Crop {
+    /// The centre of a sample of the shape `whole`, for a result of the shape `part`.
+    pub(crate) fn centre(whole: [usize; 3], part: [usize; 3]) -> Crop {
+        Crop { top: (whole[1] - part[1]) / 2, left: (whole[2] - part[2]) / 2, mirror: false }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Normalizer {
+    pub mean: Arc<Mean>,
+    /// One factor for all channels, or one for each.
+    pub scale: Vec<f32>,
+    pub reverses_channels: bool,
+}
+
+impl Normalizer {
+    /// Fills `out`, of the shape `output`, from `values`, of the shape `input`. Both have one channel after another.
+    /// The crop and the mean must fit.
+    pub fn apply<T>(&self, values: &[T], input: [usize; 3], crop: Crop, out: &mut [f32], output: [usize; 3])
+    where
+        T: Copy + Into<f32>,
+    {
+        let [channels, height, width] = input;
+        let [_, out_height, out_width] = output;
+        // A small image's rows are too short to vectorise, so a plane that is taken as it is counts as one row.
+        let row_length = if output == input && !crop.mirror { height * width } else { out_width };
+        for (channel, plane) in out.chunks_exact_mut(out_height * out_width).enumerate() {
+            let source_channel = if self.reverses_channels { channels - 1 - channel } else { channel };
+            let scale = self.scale[channel % self.scale.len()];
+            for (row, target) in (crop.top..).zip(plane.chunks_exact_mut(row_length)) {
+                let source = &values[(source_channel * height + row) * width + crop.left..];
+                target.iter_mut().zip(source).for_each(|(target, &value)| *target = value.into());
+                self.mean.normalize(target, [channel, row, crop.left], scale);
+                if crop.mirror {
+                    target.reverse();
+                }
+            }
+        }
+    }
+}
