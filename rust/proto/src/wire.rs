@@ -111,12 +111,5 @@ fn not_protobuf() -> String {
 
 /// Widens a little-endian IEEE half-precision number.
 pub fn half(bytes: [u8; 2]) -> f32 {
-    let bits = u32::from(u16::from_le_bytes(bytes));
-    let (exponent, fraction) = (bits >> 10 & 0x1f, bits & 0x3ff);
-    let magnitude = match exponent {
-        0 => fraction as f32 / (1 << 24) as f32,
-        0x1f => f32::from_bits(0x7f80_0000 | fraction << 13),
-        _ => f32::from_bits((exponent + 127 - 15) << 23 | fraction << 13),
-    };
-    if bits & 0x8000 == 0 { magnitude } else { -magnitude }
+    half::f16::from_le_bytes(bytes).to_f32()
 }
