@@ -20,6 +20,11 @@ pub fn data() -> PathBuf {
     path_in("FERROCAFFE_TEST_DATA").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("data"))
 }
 
+/// The folder with the benchmarks' nets. A bundle has it in the same place as the checkout.
+pub fn bench_nets() -> PathBuf {
+    data().join("../../bench/nets")
+}
+
 /// The top of the checkout, unless the tests have left it in a bundle.
 pub fn checkout() -> Result<PathBuf, String> {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

@@ -125,9 +125,8 @@ impl Need {
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
             Self::GpuAlone => is("FERROCAFFE_GPU_ALONE", "1"),
-            Self::Avx2 | Self::NoGpu | Self::PrivateMounts | Self::Checkout => false,
-            Self::Shared => is("CI", "true"),
-            Self::RealCaffe | Self::OnnxRuntime | Self::OpenNsfw => false,
+            Self::Avx2 | Self::NoGpu | Self::PrivateMounts | Self::Checkout | Self::OpenNsfw => false,
+            Self::Shared | Self::RealCaffe | Self::OnnxRuntime => is("CI", "true"),
         }
     }
 }

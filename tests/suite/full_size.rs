@@ -16,14 +16,17 @@ use ferrocaffe_tests::{Need, Outcome, Retargeted, Suite, environment, relative_e
 
 const NETS: [&str; 5] = ["lenet", "cifar10_quick", "alexnet", "googlenet", "resnet50"];
 
-/// An error may be so many times that of rounding, or else as large as conformance allows.
+/// An error may be so many times that of rounding, within these bounds.
 const ROUNDING_MULTIPLE: f64 = 4.0;
 const LEAST_TOLERANCE: f64 = 1e-3;
 const GREATEST_TOLERANCE: f64 = 0.5;
 
+/// The net and the result that hold only rounding: the gradient of conv1's bias, which BatchNorm cancels.
+const CANCELLED: (&str, usize) = ("resnet50", 1);
+
 pub fn register(suite: &mut Suite) {
     for name in NETS {
-        suite.add_needing(&[Need::Gpu, Need::Shared], &format!("full_size::{name}::gpu"), move || check(name));
+        suite.add_needing(&[Need::Gpu], &format!("full_size::{name}::gpu"), move || check(name));
     }
 }
 
@@ -40,13 +43,16 @@ fn results(
     passes: usize,
     jolt: f32,
 ) -> Outcome<Vec<Vec<f32>>> {
-    let mut definition = files::read_net(&environment::shared()?.join(format!("models/bench/{name}.prototxt")))?;
+    let mut definition = files::read_net(&environment::bench_nets().join(format!("{name}.prototxt")))?;
     definition.state.get_or_insert_default().set_phase(Phase::Train);
     context::set_random_seed(1);
     let net = Net::new(&definition, NetOptions { backend: Some(backend), precision: Some(precision), device: None })?;
-    // With half their units off, fifty normalised layers are chaotic, and no two sums would give the same gradients.
+    // With many units near zero, fifty normalised layers are chaotic, and no two sums would give the same gradients.
+    // So half the channels are mostly on and half mostly off: the same in each layer, for the residual sums to gate too.
+    let bias = |channel: usize| if channel.count_ones().is_multiple_of(2) { 2.0 } else { -2.0 };
     for scale in net.layers().iter().filter(|layer| layer.type_name() == "Scale") {
-        scale.params()[1].data().fill(2.0)?;
+        let biases = &scale.params()[1];
+        biases.data().set(&Vec::from_iter((0..biases.count()).map(bias)))?;
     }
     let mut rng = Rng::new(1);
     nets::blob(&net, "label")?.data().overwrite(|labels| labels.fill_with(|| rng.below(10) as f32))?;
@@ -61,6 +67,10 @@ fn results(
     let middle = &net.blobs()[net.blobs().len() / 2].blob;
     let storages = net.params().iter().map(|param| param.blob.diff()).chain([middle.data(), middle.diff()]);
     storages.map(|storage| Ok(storage.to_vec()?)).collect()
+}
+
+fn norm(values: &[f32]) -> f64 {
+    values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt()
 }
 
 fn check(name: &str) -> Outcome {
@@ -87,7 +97,12 @@ fn check(name: &str) -> Outcome {
             return Err(format!("in {precision}, rounding alone gives {usual:.1e}, which would hide a fault").into());
         }
         for (index, (error, rounding)) in actual.into_iter().zip(rounding).enumerate() {
-            let tolerance = LEAST_TOLERANCE.max(ROUNDING_MULTIPLE * rounding.max(usual));
+            // A cancelled gradient must be negligible beside that of the layer's filters.
+            let greatest = match (name, index) == CANCELLED {
+                true => LEAST_TOLERANCE * norm(&expected[index - 1]) / norm(&expected[index]),
+                false => GREATEST_TOLERANCE,
+            };
+            let tolerance = LEAST_TOLERANCE.max(ROUNDING_MULTIPLE * rounding.max(usual)).min(greatest);
             if error.is_nan() || error > tolerance {
                 return Err(format!(
                     "in {precision}, result {index} is off by {error:.1e}; rounding by {rounding:.1e}"

@@ -54,10 +54,13 @@ fn fuzz(seed: u64, definitions: usize, executor: Executor) -> Outcome {
     Ok(())
 }
 
-/// Absurd settings overflow and cancel, so only the moderate results are compared, and roughly.
+/// Absurd settings overflow, and then must do so alike.
 fn agree(values: &[f32], expected: &[f32]) -> bool {
-    let moderate = expected.iter().all(|value| value.abs() < 100.0);
-    values.len() == expected.len() && (!moderate || values.iter().zip(expected).all(|(a, b)| (a - b).abs() < 0.05))
+    let is_close = |(&value, &expected): (&f32, &f32)| match expected.is_finite() {
+        true => (value - expected).abs() <= 1e-3 + 2e-4 * expected.abs(),
+        false => value == expected || value.is_nan() && expected.is_nan(),
+    };
+    values.len() == expected.len() && values.iter().zip(expected).all(is_close)
 }
 
 fn mutated(sample: &Sample, samples: &[Sample], rng: &mut Rng) -> String {

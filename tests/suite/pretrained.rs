@@ -16,7 +16,10 @@ use parking_lot::Mutex;
 use crate::meter;
 
 const MODELS: [&str; 5] = ["mtcnn_pnet", "mtcnn_rnet", "ultraface_slim", "wechat_qr_detect", "wechat_qr_sr"];
-const TOLERANCE: f32 = 1e-3;
+/// Of each value, as docs/opencv.md promises.
+const ABSOLUTE_TOLERANCE: f32 = 2e-5;
+/// Of a whole output, whose values may all be small.
+const RELATIVE_TOLERANCE: f64 = 1e-3;
 /// A GPU replays a plan from its third run on, and reading an inner blob makes a new plan.
 const ROUNDS: usize = 5;
 const PYRAMID_SIZES: usize = 200;
@@ -62,7 +65,7 @@ fn gives_its_stored_outputs(model: &str, executor: Executor) -> Outcome {
         net.forward()?;
         for (name, expected) in file.with_role("output") {
             let actual = Tensor::data_of(&nets::blob(&net, name)?)?;
-            actual.check_against(expected, TOLERANCE.into(), &format!("{name}, round {round}"))?;
+            actual.check_against(expected, RELATIVE_TOLERANCE, &format!("{name}, round {round}"))?;
             check_each(&actual.values, &expected.values, &format!("{model} on {}, {name}", executor.name()), round);
         }
     }
@@ -73,7 +76,7 @@ fn check_each(actual: &[f32], expected: &[f32], what: &str, round: usize) {
     assert_eq!(actual.len(), expected.len(), "{what}");
     let errors = actual.iter().zip(expected).map(|(a, b)| (a - b).abs());
     let worst = errors.max_by(f32::total_cmp).unwrap_or(f32::NAN);
-    assert!(worst <= TOLERANCE, "{what} is off by up to {worst} in round {round}");
+    assert!(worst <= ABSOLUTE_TOLERANCE, "{what} is off by up to {worst} in round {round}");
     if round + 1 == ROUNDS {
         println!("{what} is off by up to {worst:.1e}");
     }

@@ -1,10 +1,11 @@
 //! The doctor, the cache and device faults on a real GPU. `--nocapture` shows the figures.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Barrier;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, thread};
 
 use ferrocaffe_cuda::Nvrtc;
@@ -20,7 +21,7 @@ use crate::project::{Log, Program, Project, assert_close, finish};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
-    a_warm_doctor_takes_under_ten_seconds,
+    a_warm_doctor_compiles_no_kernel,
     a_hundred_seeds_give_one_verdict,
     the_full_doctor_passes,
     a_wrong_kernel_fails_the_doctor,
@@ -49,8 +50,8 @@ fn doctor(project: &Project, flags: &str) -> Command {
     command
 }
 
-/// Runs a doctor that must pass, prints what it found of the card, and returns how long it took.
-fn passes(flags: &str) -> Duration {
+/// Runs a doctor that must pass, and prints how long it took and what it found of the card.
+fn passes(flags: &str) {
     let (project, start) = (Project::new(), Instant::now());
     let (report, time) = (Report::of(doctor(&project, flags), 0), start.elapsed());
     let [card, kernels] = ["GPU 0", "GPU 0 kernels"].map(|subject| report.expect(subject, "ok", &[]));
@@ -61,13 +62,24 @@ fn passes(flags: &str) -> Duration {
         let tests = tests.iter().filter(|test| test["precision"] == precision);
         tests.max_by(|left, right| share(left).total_cmp(&share(right))).inspect(|worst| println!("  worst: {worst}"));
     }
-    time
 }
 
-fn a_warm_doctor_takes_under_ten_seconds() {
-    passes("");
-    // Other tests share the host, so it gets a few tries.
-    assert!((0..3).any(|_| passes("") < Duration::from_secs(10)));
+/// Compiling is what makes a cold doctor slow.
+fn a_warm_doctor_compiles_no_kernel() {
+    let project = Project::new();
+    let root = project.path("cache");
+    settings::cache_dir().inspect(|usual| copy_section(usual, &root, "tuning"));
+    let [cold, warm] = ["cold", "warm"].map(|state| {
+        let mut command = doctor(&project, "");
+        command.env("FERROCAFFE_CACHE_DIR", &root);
+        let start = Instant::now();
+        Report::of(command, 0);
+        println!("A {state} doctor took {:.2?}", start.elapsed());
+        let kernels = root.join("kernels").read_dir().unwrap().map(Result::unwrap);
+        BTreeMap::from_iter(kernels.map(|kernel| (kernel.file_name(), kernel.metadata().unwrap().modified().unwrap())))
+    });
+    assert!(!cold.is_empty());
+    assert_eq!(cold, warm);
 }
 
 fn a_hundred_seeds_give_one_verdict() {
@@ -323,5 +335,5 @@ fn on_a_nearly_full_card_the_doctor_passes_or_lacks_memory() {
 }
 
 fn the_doctor_passes_with_512_mib_beyond_its_context() {
-    leaving_free(|| bytes_of_a_process() + 512 * MIB, || _ = passes(""));
+    leaving_free(|| bytes_of_a_process() + 512 * MIB, || passes(""));
 }

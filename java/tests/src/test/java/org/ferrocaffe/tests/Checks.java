@@ -80,4 +80,12 @@ final class Checks {
         assumeTrue(folder != null && !folder.isEmpty(), variable + " is not set");
         return Paths.get(folder);
     }
+
+    /** Returns the prefix of BVLC Caffe. Without one the test is skipped, or fails under {@code CI=true}. */
+    static Path realCaffe() {
+        String variable = "FERROCAFFE_REAL_CAFFE";
+        boolean isSet = !System.getenv().getOrDefault(variable, "").isEmpty();
+        assertTrue(isSet || !"true".equals(System.getenv("CI")), variable + " is not set");
+        return folderOrSkip(variable);
+    }
 }

@@ -60,7 +60,7 @@ final class Child {
 
     /** Runs real_caffe.py, or skips the test where real Caffe is absent. */
     static float[] askRealCaffe(String... arguments) throws IOException, InterruptedException {
-        Path python = Checks.folderOrSkip("FERROCAFFE_REAL_CAFFE").resolve("bin/python");
+        Path python = Checks.realCaffe().resolve("bin/python");
         Path script = Files.createTempDirectory("ferrocaffe-peer").resolve("real_caffe.py");
         try (InputStream source = Child.class.getResourceAsStream("real_caffe.py")) {
             Files.copy(source, script);

@@ -43,7 +43,7 @@ class DemoTest {
 
     @Test
     void realCaffeGetsTheSameAccuracyFromItsWeights() throws Exception {
-        Checks.folderOrSkip("FERROCAFFE_REAL_CAFFE");
+        Checks.realCaffe();
         double ours = trainedAccuracy();
         float theirs = Child.askRealCaffe("accuracy", "examples/models/lenet.prototxt", weights(), data())[0];
         // Rounding may tip an image or two of the 10,000.
