@@ -1,4 +1,4 @@
-"""Draws the ratios that gpu.py printed: `python3 chart.py < OUTPUT > docs/images/gpu-speed.svg`."""
+"""Draws the ratios of the GPU's tables: `python3 bench/chart.py < docs/performance.md > docs/images/gpu-speed.svg`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ import re
 import sys
 from collections.abc import Iterator
 
-TITLES = {"tf32": "Training in TF32", "bf16": "Training in bf16", "inference": "Inference in TF32"}
-ROW = re.compile(rf"^({'|'.join(TITLES)}) +(\S+ \(\d+\)) +\S+ +\S+ +([\d.]+)", re.MULTILINE)
+from gpu_tables import TITLES
+
+TABLE = re.compile(rf"^\| ({'|'.join(TITLES.values())}) \(batch\) .*\n((?:\|.*\n)+)", re.MULTILINE)
+ROW = re.compile(r"^\| (\S+ \(\d+\)) \| \S+ \| \S+ \| ([\d.]+)", re.MULTILINE)
 
 WIDTH, LEFT, RIGHT, LINE = 720, 170, 60, 22
 
@@ -20,7 +22,7 @@ def shapes(rows: list[tuple[str, str, str]], height: int) -> Iterator[str]:
     y = 36
     for table, members in itertools.groupby(rows, lambda row: row[0]):
         y += LINE + 6
-        yield f'<text x="12" y="{y}" font-weight="bold">{TITLES[table]}</text>'
+        yield f'<text x="12" y="{y}" font-weight="bold">{table}</text>'
         for _, net, ratio in members:
             y += LINE
             length = unit * float(ratio)
@@ -32,7 +34,7 @@ def shapes(rows: list[tuple[str, str, str]], height: int) -> Iterator[str]:
 
 
 def main() -> None:
-    rows = ROW.findall(sys.stdin.read())
+    rows = [(title, net, ratio) for title, body in TABLE.findall(sys.stdin.read()) for net, ratio in ROW.findall(body)]
     if not rows:
         sys.exit(__doc__)
     height = 76 + LINE * len(rows) + (LINE + 6) * len({row[0] for row in rows})

@@ -1,4 +1,4 @@
-"""The peers' side of cpu.py. Prints one JSON line. The thread count is that of OMP_NUM_THREADS.
+"""The peers' side of cpu_tables.py. Prints one JSON line. The thread count is that of OMP_NUM_THREADS.
 
     cpu_peers.py torch NET PASSES LAYOUT...
     cpu_peers.py opencv NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224

@@ -12,9 +12,9 @@ usage: run COMMAND
 
   test [rust [ARGS] | jvm [ARGS]]   run the Rust tests and the JUnit tests, or one kind; ARGS go to the runner
   demo [DATA_FOLDER [ITERATIONS]]   train LeNet on Fashion-MNIST, whose four .gz files are in the folder
-  founding [WHEN...]                time cifar10_quick from Scala; WHEN is before, after, thread or cpu
-  bench [KIND] [FLAGS]              as ./run bench does; KIND is gpu, cpu, accuracy or jvm
-  sanitize [founding | rust [ARGS]] run the founding case and the Rust tests, or one of them, under
+  bench [KIND] [FLAGS]              as ./run bench does; KIND is gpu, cpu, accuracy, cifar-scala or jvm
+  sanitize [cifar-scala | rust [ARGS]]
+                                    run the Scala example and the Rust tests, or one of them, under
                                     compute-sanitizer; SANITIZER_TOOL chooses its tool (memcheck)
   java ARGS                         the bundle's Java, with every JAR on the class path
 END
@@ -58,16 +58,16 @@ demo)
     [[ -d $data ]] || die "$data is not a folder. Name the one with Fashion-MNIST's four .gz files."
     run_demo "$data" lenet.caffemodel "${@:2}"
     ;;
-founding) run_founding "$@" ;;
 bench)
     case ${1:-} in
     jvm) run_java org.ferrocaffe.bench.TimeBinding ;;
-    gpu | cpu | accuracy) python3 "bench/$1.py" "${@:2}" ;;
-    *) python3 bench/compare.py "$@" ;;
+    cifar-scala) run_cifar_scala "${@:2}" ;;
+    accuracy) python3 bench/accuracy.py "${@:2}" ;;
+    *) python3 bench/driver.py "$@" ;;
     esac
     ;;
 sanitize)
-    [[ ${1:-all} =~ ^(all|founding|rust)$ ]] || die "sanitize takes founding or rust, not $1"
+    [[ ${1:-all} =~ ^(all|cifar-scala|rust)$ ]] || die "sanitize takes cifar-scala or rust, not $1"
     has compute-sanitizer || PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
     has compute-sanitizer || die "compute-sanitizer is not on the PATH. It comes with the CUDA toolkit."
     # Not every executable uses the GPU.
@@ -79,9 +79,9 @@ sanitize)
     fi
     export FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-4}
     if [[ ${1:-} != rust ]]; then
-        step "founding case" count_nothing "${runner[@]}" java org.ferrocaffe.examples.CifarForwardBackward after
+        step "Scala example" count_nothing "${runner[@]}" java org.ferrocaffe.examples.CifarForwardBackward after
     fi
-    if [[ ${1:-} != founding ]]; then rust_tests "${@:2}"; fi
+    if [[ ${1:-} != cifar-scala ]]; then rust_tests "${@:2}"; fi
     print_totals
     ;;
 java) run_java "$@" ;;

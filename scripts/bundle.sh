@@ -55,11 +55,11 @@ stage_files() {
         esac
     done
     strip -o "$STAGE/bin/ferrocaffe" build/dist/bin/ferrocaffe
-    cp bench/*.py "$STAGE/bench"
+    cp -r bench/*.py bench/nets "$STAGE/bench"
     cp -r examples/models "$STAGE/examples"
     cp -r tests/data "$STAGE/tests"
     cp scripts/common.sh "$STAGE/scripts"
-    cp LICENSE "$STAGE"
+    cp -r build/dist/licenses "$STAGE"
     install scripts/bundle-run.sh "$STAGE/run"
 }
 
@@ -103,7 +103,7 @@ build_bundle() {
     {
         for part in jre third-party tests; do cached_fragment "$part"; done
         # The executables share most of their code, which a large dictionary stores once.
-        { tar_fragment run LICENSE scripts bench examples lib bin rust-tests && head --bytes 1024 /dev/zero; } |
+        { tar_fragment run licenses scripts bench examples lib bin rust-tests && head --bytes 1024 /dev/zero; } |
             xz --threads 1 --x86 --lzma2=preset=1,dict=64MiB
     } >"$archive.part"
     mv "$archive.part" "$archive"

@@ -25,7 +25,7 @@ java_major() { java -version 2>&1 | sed -En 's/.* version "(1\.)?([0-9]+).*/\2/p
 run_demo() { run_java org.ferrocaffe.examples.TrainLeNet "$@"; }
 
 # Each way of choosing the GPU needs a JVM of its own.
-run_founding() {
+run_cifar_scala() {
     local when
     (($#)) || set -- before after thread
     for when in "$@"; do

@@ -29,12 +29,11 @@ build_spark_programs() {
 run_spark_demo() { spark_submit 2 org.ferrocaffe.examples.TrainLeNetOnSpark "$@"; }
 
 run_spark_bench() {
-    python3 bench/nets.py build/bench/nets
     if [[ $* == allreduce ]]; then
         build_dist programs
-        run_java org.ferrocaffe.bench.TimeAllReduce build/bench/nets/{lenet,alexnet,googlenet,resnet50}.prototxt
+        run_java org.ferrocaffe.bench.TimeAllReduce bench/nets/{lenet,alexnet,googlenet,resnet50}.prototxt
     else
         build_spark_programs
-        spark_submit 2 org.ferrocaffe.bench.TimeSpark build/bench/nets "$@"
+        spark_submit 2 org.ferrocaffe.bench.TimeSpark bench/nets "$@"
     fi
 }

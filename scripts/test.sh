@@ -6,6 +6,18 @@ sources() {
     find . \( -name target -o -name build -o -name .git -o -name .gradle \) -prune -o -type f \( "$@" \) -print0
 }
 
+check_licenses() {
+    local deny
+    if deny=$(cargo_deny); then
+        step licences count_nothing "$deny" --log-level error check licenses
+    elif [[ ${CI:-} == true ]]; then
+        step "licences: cargo-deny is missing" count_nothing false
+    else
+        say "cargo-deny is missing (micromamba would install it), so the check of licences is skipped"
+        skipped=$((skipped + 1))
+    fi
+}
+
 run_linters() {
     local tools shell_scripts python_scripts
     tools=$(linters)/bin || die "the linters cannot be installed. They need python3 with venv (Debian's python3-venv)."
@@ -16,6 +28,9 @@ run_linters() {
     step ruff count_nothing "$tools/ruff" check --quiet "${python_scripts[@]}"
     step mypy count_nothing "$tools/mypy" --no-error-summary "${python_scripts[@]}"
     step clippy count_nothing cargo clippy --quiet --workspace --all-targets -- -D warnings
+    RUSTDOCFLAGS="-D warnings" step rustdoc count_nothing \
+        cargo doc --quiet --workspace --no-deps --document-private-items --keep-going
+    check_licenses
     step Checkstyle count_nothing run_gradle --quiet lint
 }
 

@@ -24,7 +24,7 @@ import org.ferrocaffe.Phase;
 import org.ferrocaffe.Predictor;
 import org.ferrocaffe.Tensor;
 
-/** Ferrocaffe's side of cpu.py, timed as cpu_peers.py times the peers. Prints one JSON line. */
+/** Ferrocaffe's side of cpu_tables.py, timed as cpu_peers.py times the peers. Prints one JSON line. */
 public final class TimeCpu {
     private static final String USAGE = "usage: TimeCpu train NET PASSES\n"
         + "       TimeCpu weights NET CAFFEMODEL\n"

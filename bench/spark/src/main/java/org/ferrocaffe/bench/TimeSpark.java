@@ -202,7 +202,9 @@ public final class TimeSpark {
     /** A round of one step, less that step without Spark, is all overhead. */
     private void rounds(String name, int side, int channels, int batch, int rounds) throws IOException {
         String definition = SOLVER + "net_param { " + net(name, batch) + " }";
-        Path solver = Files.write(nets.resolve("solver.prototxt"), definition.getBytes(StandardCharsets.UTF_8));
+        Path solver = Files.createTempFile("solver", ".prototxt");
+        solver.toFile().deleteOnExit();
+        Files.write(solver, definition.getBytes(StandardCharsets.UTF_8));
         CaffeModel model = new CaffeEstimator().setSolver(solver.toString()).setNumWorkers(WORKERS).setSyncInterval(1)
             .setMaxIter(rounds).setScale(1 / 256.0).fit(rows(4 * batch, side, channels, true));
         List<Row> history = model.history().collectAsList();

@@ -12,7 +12,7 @@ import org.bytedeco.javacpp.caffe.FloatBlobVector;
 import org.bytedeco.javacpp.caffe.FloatNet;
 import org.bytedeco.javacpp.caffe.NetParameter;
 
-/** The founding case: cifar10_quick with top-level inputs, built as its program builds it. */
+/** cifar10_quick with top-level inputs, built as the Scala example builds it. */
 final class Cifar {
     static final String PROTOTXT = "examples/models/cifar10_quick.prototxt";
     static final int BATCH = 100;

@@ -71,7 +71,7 @@ class GpuTest {
 
     @ParameterizedTest
     @EnumSource
-    void theFoundingCaseGivesTheCpusResults(When when) throws Exception {
+    void cifarGivesTheCpusResults(When when) throws Exception {
         // The first call, the one that records a graph and its replays take different paths.
         int calls = 5;
         Cifar cpu = new Cifar();

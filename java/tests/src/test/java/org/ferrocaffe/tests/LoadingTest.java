@@ -14,6 +14,7 @@ import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Scanner;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -64,6 +65,20 @@ class LoadingTest {
             pool.shutdown();
         }
         assertArrayEquals(new String[0], folder.toFile().list());
+    }
+
+    @Test
+    void theJarHasTheNoticesOfWhatItsLibraryEmbeds() throws Exception {
+        String notices;
+        try (JarFile jar = new JarFile(coreJar().toFile());
+                InputStream file = jar.getInputStream(jar.getEntry("META-INF/THIRD-PARTY-NOTICES.txt"))) {
+            notices = new Scanner(file, "UTF-8").useDelimiter("\\A").next();
+        }
+        for (String part : new String[] {"\nprost ", "\ncudarc ", "\njni ", "Rust's standard library",
+            "Permission is hereby granted", "The OpenLDAP Public License", "Howard Chu", "SIL Open Font License"}) {
+            assertTrue(notices.contains(part), part);
+        }
+        assertFalse(notices.contains("\nlibtest-mimic ") || notices.contains("\nprotox "), "these are not embedded");
     }
 
     @Test

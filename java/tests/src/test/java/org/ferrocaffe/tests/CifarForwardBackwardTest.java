@@ -23,7 +23,8 @@ import org.ferrocaffe.javacpp.Placement;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-class FoundingCaseTest {
+/** cifar10_quick through the JavaCPP API, as the Scala example runs it. */
+class CifarForwardBackwardTest {
     @Test
     void readingAndBuildingLeaveTheTopLevelInputsInTheMessage() {
         Cifar cifar = new Cifar();
@@ -76,7 +77,7 @@ class FoundingCaseTest {
 
     @Test
     void realCaffeGetsTheSameLossAndGradients(@TempDir Path folder) throws Exception {
-        Checks.folderOrSkip("FERROCAFFE_REAL_CAFFE");
+        Checks.realCaffe();
         Cifar cifar = new Cifar().fillFromFewImages(1);
         float loss = cifar.forwardBackward();
         NetParameter weights = new NetParameter();

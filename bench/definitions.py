@@ -1,0 +1,37 @@
+"""The nets in `nets/`, at any batch size.
+
+Each file has a layer on each line. The first is an Input layer with `data` and `label`, and the last is the loss.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+# The batch of each net, by device.
+TRAINING = {
+    "lenet": {"gpu": 64, "cpu": 64},
+    "cifar10_quick": {"gpu": 100, "cpu": 100},
+    "alexnet": {"gpu": 256, "cpu": 16},
+    "googlenet": {"gpu": 128, "cpu": 8},
+    "resnet50": {"gpu": 64, "cpu": 8},
+}
+INFERENCE = dict.fromkeys(["googlenet", "resnet50", "mobilenet"], {"gpu": 64, "cpu": 1})
+
+# GoogLeNet's auxiliary classifiers, which only training has.
+AUXILIARY = ('layer { name: "loss1/', 'layer { name: "loss2/')
+
+
+def lines(name: str, batch: int, inference: bool = False) -> list[str]:
+    text = (Path(__file__).parent / "nets" / f"{name}.prototxt").read_text()
+    text = re.sub(r"shape \{ dim: \d+", f"shape {{ dim: {batch}", text)
+    return [line for line in text.splitlines() if not (inference and line.startswith(AUXILIARY))]
+
+
+def write(folder: Path, name: str, batch: int, inference: bool = False) -> Path:
+    path = folder / f"{'inference' if inference else 'training'}-{batch}" / f"{name}.prototxt"
+    # A peer may be reading it.
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("\n".join(lines(name, batch, inference)) + "\n")
+    return path
