@@ -28,6 +28,7 @@ run_linters() {
     step ruff count_nothing "$tools/ruff" check --quiet "${python_scripts[@]}"
     step mypy count_nothing "$tools/mypy" --no-error-summary "${python_scripts[@]}"
     step clippy count_nothing cargo clippy --quiet --workspace --all-targets -- -D warnings
+    step "without CUDA" count_nothing cargo check --quiet --package ferrocaffe --no-default-features
     RUSTDOCFLAGS="-D warnings" step rustdoc count_nothing \
         cargo doc --quiet --workspace --no-deps --document-private-items --keep-going
     check_licenses

@@ -1,5 +1,7 @@
 //! Ferrocaffe's commands.
 
+#![forbid(unsafe_code)]
+
 mod commands;
 mod console;
 mod flags;

@@ -3,6 +3,8 @@
 //! It works from layers, not from the engine's operations: those have concrete shapes and spell BatchNorm or PReLU as
 //! arithmetic, whereas runtimes fuse the usual operators, and users want free sizes.
 
+#![forbid(unsafe_code)]
+
 mod graph;
 mod io;
 mod layers;
