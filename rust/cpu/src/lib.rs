@@ -1,6 +1,6 @@
 //! The CPU backend: SIMD kernels on one bounded thread pool.
 //!
-//! Every kernel is written once, over [`simd::Vector`], and compiled for each instruction set. A kernel cuts its work
+//! Every kernel is written once, over `simd::Vector`, and compiled for each instruction set. A kernel cuts its work
 //! into tasks by shape and thread count alone, so results do not depend on which thread ran which task.
 
 // Loops over a constant range become registers. Iterator adapters would put closures between a kernel and its
