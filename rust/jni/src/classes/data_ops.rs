@@ -25,8 +25,10 @@ struct DataTransformer {
     rng: Mutex<Rng>,
 }
 
-/// A cursor, and the record that it stands on.
-struct DatabaseCursor(Mutex<(Cursor, Option<Record>)>);
+struct DatabaseCursor {
+    cursor: Cursor,
+    current: Option<Record>,
+}
 
 struct DatabasePart(Mutex<Cursor>);
 
@@ -47,8 +49,11 @@ fn sample(record: &Record) -> Result<Vec<u8>> {
     Ok([head.map(i32::to_le_bytes).as_flattened(), &record.key, &values].concat())
 }
 
-/// A writer, and the records of the commit that is being put together.
-struct DatabaseWriter(Mutex<(Writer, Vec<Record>)>);
+struct DatabaseWriter {
+    writer: Writer,
+    /// The records of the next commit.
+    staged: Vec<Record>,
+}
 
 /// The number of samples in a blob and the shape of one, as Caffe's four-index methods see them.
 fn samples_of(blob: &Blob) -> Result<(usize, [usize; 3])> {
@@ -131,10 +136,10 @@ natives! {
         store_samples(&output, 0, samples, to, &values)
     }
 
-    fn newCursor(_this: Stateless, path: String) -> Arc<DatabaseCursor> {
+    fn newCursor(_this: Stateless, path: String) -> Arc<Mutex<DatabaseCursor>> {
         let mut cursor = Cursor::open(Path::new(&path))?;
-        let first = cursor.next_record()?;
-        Ok(Arc::new(DatabaseCursor(Mutex::new((cursor, first)))))
+        let current = cursor.next_record()?;
+        Ok(Arc::new(Mutex::new(DatabaseCursor { cursor, current })))
     }
 
     fn newPart(_this: Stateless, path: String, part: usize, parts: usize) -> Arc<DatabasePart> {
@@ -160,40 +165,41 @@ natives! {
         }
     }
 
-    fn advance(_this: Stateless, cursor: Arc<DatabaseCursor>, rewind: bool) {
-        let (cursor, record) = &mut *cursor.0.lock();
-        *record = None;
+    fn advance(_this: Stateless, cursor: Arc<Mutex<DatabaseCursor>>, rewind: bool) {
+        let DatabaseCursor { cursor, current } = &mut *cursor.lock();
+        *current = None;
         if rewind {
             cursor.rewind()?;
         }
-        *record = cursor.next_record()?;
+        *current = cursor.next_record()?;
         Ok(())
     }
 
-    fn hasRecord(_this: Stateless, cursor: Arc<DatabaseCursor>) -> bool {
-        Ok(cursor.0.lock().1.is_some())
+    fn hasRecord(_this: Stateless, cursor: Arc<Mutex<DatabaseCursor>>) -> bool {
+        Ok(cursor.lock().current.is_some())
     }
 
-    fn record(_this: Stateless, cursor: Arc<DatabaseCursor>, key: bool) -> Vec<u8> {
-        let (_, record) = &*cursor.0.lock();
-        let record = record.as_ref().ok_or_else(|| error!(State, "the cursor is past the last record"))?;
+    fn record(_this: Stateless, cursor: Arc<Mutex<DatabaseCursor>>, key: bool) -> Vec<u8> {
+        let cursor = cursor.lock();
+        let record = cursor.current.as_ref().ok_or_else(|| error!(State, "the cursor is past the last record"))?;
         Ok(headroom::try_copy(if key { &record.key } else { &record.value })?)
     }
 
-    fn newWriter(_this: Stateless, path: String, backend: String, create: bool) -> Arc<DatabaseWriter> {
+    fn newWriter(_this: Stateless, path: String, backend: String, create: bool) -> Arc<Mutex<DatabaseWriter>> {
         let open = if create { Writer::create } else { Writer::append };
-        Ok(Arc::new(DatabaseWriter(Mutex::new((open(Path::new(&path), db::backend_named(&backend)?)?, Vec::new())))))
+        let writer = open(Path::new(&path), db::backend_named(&backend)?)?;
+        Ok(Arc::new(Mutex::new(DatabaseWriter { writer, staged: Vec::new() })))
     }
 
-    fn stage(_this: Stateless, writer: Arc<DatabaseWriter>, key: Vec<u8>, value: Vec<u8>) {
-        let (_, staged) = &mut *writer.0.lock();
+    fn stage(_this: Stateless, writer: Arc<Mutex<DatabaseWriter>>, key: Vec<u8>, value: Vec<u8>) {
+        let staged = &mut writer.lock().staged;
         headroom::try_reserve(staged, 1)?;
         staged.push(Record { key, value });
         Ok(())
     }
 
-    fn endStaging(_this: Stateless, writer: Arc<DatabaseWriter>, commit: bool) {
-        let (writer, staged) = &mut *writer.0.lock();
+    fn endStaging(_this: Stateless, writer: Arc<Mutex<DatabaseWriter>>, commit: bool) {
+        let DatabaseWriter { writer, staged } = &mut *writer.lock();
         let records = std::mem::take(staged);
         Ok(if commit { writer.commit(&records) } else { Ok(()) }?)
     }
