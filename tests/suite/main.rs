@@ -18,6 +18,7 @@ mod limits;
 mod meter;
 mod models;
 mod parts;
+mod passes;
 mod plans;
 mod pretrained;
 mod random;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
     limits::register(&mut suite);
     models::register(&mut suite);
     parts::register(&mut suite);
+    passes::register(&mut suite);
     plans::register(&mut suite);
     pretrained::register(&mut suite);
     random::register(&mut suite);

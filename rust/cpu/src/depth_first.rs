@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ferrocaffe_engine::ir::{Axis, Node, Op};
-use ferrocaffe_engine::plan::{DepthFirst, MAX_CHAIN, Plan};
+use ferrocaffe_engine::plan::{DepthFirst, MAX_CHAIN, Plan, PlanData};
 
 use crate::conv;
 use crate::epilogue::Epilogue;
@@ -26,7 +26,7 @@ const AMPLE_ROWS: usize = 64;
 const MAX_TASKS_PER_THREAD: usize = 4;
 
 pub fn depth_first(threads: usize) -> DepthFirst {
-    let admits = |plan: &Plan, node: &Node| match &node.op {
+    let admits = |plan: &PlanData, node: &Node| match &node.op {
         Op::Convolve(geometry) => {
             let filter = &plan.values[node.inputs[1]];
             filter.stable && filter.tensor.count() <= MAX_FILTER && conv::goes_by_rows(geometry)

@@ -131,7 +131,7 @@ pub unsafe trait Session: Send {
 /// The buffers of one run. Equal bindings are the same memory, so a backend may replay what it recorded for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bindings {
-    /// One for each of [`Plan::slots`]; those that the stage does not touch are [`BufferHandle::NONE`].
+    /// One for each of the plan's `slots`; those that the stage does not touch are [`BufferHandle::NONE`].
     pub slots: Vec<BufferHandle>,
     /// Values between steps. It is kept from the main stage to the deferred one, and no longer.
     pub arena: BufferHandle,

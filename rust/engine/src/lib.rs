@@ -14,6 +14,7 @@ pub mod layers;
 pub mod memory;
 mod net;
 mod param;
+mod passes;
 pub mod plan;
 pub mod provider;
 pub mod random;

@@ -1,4 +1,4 @@
-//! Grows a graph, and checks the shapes of every node on the way in. Backends trust those checks.
+//! Grows a graph, and checks the shapes of every node on the way in, so that a misfit is an error in its layer.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::{HashMap, HashSet};

@@ -118,6 +118,12 @@ impl Node {
         }
     }
 
+    /// Whether the operand at this position is the filter of a two-dimensional convolution or of its input gradient.
+    pub(crate) fn is_filter(&self, position: usize) -> bool {
+        let (Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry)) = &self.op else { return false };
+        position == 1 && geometry.axes.len() == 2
+    }
+
     /// A node with no epilogue, for the same layer and stage.
     pub fn sibling(&self, op: Op, inputs: Vec<ValueId>, output: ValueId) -> Self {
         let (stage, layer) = (self.stage, self.layer.clone());

@@ -2,12 +2,14 @@
 
 mod algebra;
 mod builder;
+mod display;
 mod formula;
 mod graph;
 mod op;
 mod sampling;
 mod tensor;
 mod var;
+mod verify;
 mod walk;
 
 pub use builder::Builder;

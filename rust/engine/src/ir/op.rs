@@ -122,7 +122,7 @@ impl Pooling {
         vec![self.batch, self.channels, self.rows.output, self.columns.output]
     }
 
-    /// The number of positions in the window. As a winner, it means that there is none.
+    /// The number of positions in the window. As an argmax, it means that there is none.
     pub fn taps(&self) -> usize {
         self.rows.kernel.saturating_mul(self.columns.kernel)
     }
@@ -189,10 +189,10 @@ impl IndexRange {
     }
 }
 
-/// An operation. No input or output of a planned step is empty. Unless a variant says otherwise, all are plain, and
+/// An operation. No input or output of a planned step is empty. Unless a variant says otherwise, all are row-major, and
 /// no output overlaps an input.
 ///
-/// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else plain.
+/// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else row-major.
 ///
 /// Its hash covers every field, floats by their bits, and so can key a cache.
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -205,33 +205,33 @@ pub enum Op {
     /// The output has the axes of `domain` and any layout. If the target joins reductions, each of the formula's
     /// results has its own output, all of one shape and layout.
     Reduce { reduction: Reduction, formula: Formula, domain: Shape },
-    /// (input) -> (mean, variance) of each channel, with the input's axes. Only a target that has moments gets it,
+    /// (input) -> (mean, variance) of each channel, with the input's axes. Only a target that takes moments gets it,
     /// and then with two axes, or with four in the spatial layout.
     Moments,
     /// (left, right) -> product.
     MatMul(MatMul),
-    /// (input, filter) -> output, in the spatial layout. The filter has the target's filter layout. If the target has
+    /// (input, filter) -> output, in the spatial layout. The filter has the target's filter layout. If the target takes
     /// moments and the epilogue is at most a bias, the output's mean and variance may be two further outputs.
     Convolve(Convolution),
     /// (output gradient, filter) -> input gradient. Layouts as for `Convolve`.
     ConvolveInputGradient(Convolution),
     /// (input, output gradient) -> filter gradient. Layouts as for `Convolve`.
     ConvolveFilterGradient(Convolution),
-    /// As `Convolve` with two spatial axes and one group, but the input and the filter are plain. Only a target that
-    /// convolves planes gets it.
+    /// As `Convolve` with two spatial axes and one group, but the input and the filter are row-major. Only a
+    /// target that takes it gets it.
     ConvolvePlanes(Convolution),
     /// (input) -> unfolded input, with zeros for padding. `filters` and `groups` play no part.
     Unfold(Convolution),
     /// (unfolded gradient) -> input gradient: the transpose of `Unfold`.
     Fold(Convolution),
-    /// (plain input) -> `Unfold`'s result in the spatial layout, with zero channels after it up to `filters`.
-    /// It has two spatial axes, and only a target that widens thin inputs gets it.
+    /// (row-major input) -> `Unfold`'s result in the spatial layout, with zero channels after it up to `filters`.
+    /// It has two spatial axes, and only a target that asks for space to depth gets it.
     Repack(Convolution),
     /// The transpose of a `Repack` with no padding, whose windows tile the input.
     RepackGradient(Convolution),
     /// (input, and fractions if stochastic) -> (output, and argmax if wanted), in the spatial layout.
-    /// A winner is the tap `row * kernel columns + column` within the unclipped window, as f32 or u8.
-    /// A window with no winner gives [`Pooling::taps`], and the output `f32::MIN` for `Max` and 0 otherwise.
+    /// An argmax is the tap `row * kernel columns + column` within the unclipped window, as f32 or u8.
+    /// A window with no argmax gives [`Pooling::taps`], and the output `f32::MIN` for `Max` and 0 otherwise.
     Pool(Pooling),
     /// (output gradient, and argmax unless averaging) -> input gradient, in the spatial layout.
     /// Argmax may hold any value; one that names no position in the input passes nothing on.
@@ -267,7 +267,7 @@ pub enum Op {
     /// summed in order, or else the last stays. One whose position is out of range is left out.
     Place { sums: bool },
     /// (images, regions) -> (the first greatest element above `f32::MIN` in each bin, the index of its pixel among all
-    /// pixels). Images and results have their channels as the last axis. An empty bin gives 0, and no winner is -1.
+    /// pixels). Images and results have their channels as the last axis. An empty bin gives 0, and the index -1.
     PoolRegions(Regions),
     /// (key) -> [`crate::random::uniform_at`] of each element's row-major index.
     Random { stream: u32 },

@@ -45,7 +45,7 @@ impl Tensor {
         Self { shape, layout: Layout::RowMajor, dtype: DType::F32 }
     }
 
-    /// The same values in another layout. A shape for which the layouts coincide is always called plain.
+    /// The same values in another layout. A shape for which the layouts coincide is always called row-major.
     pub fn with_layout(&self, layout: Layout) -> Self {
         Self { layout: if self.layouts_differ() { layout } else { Layout::RowMajor }, ..self.clone() }
     }

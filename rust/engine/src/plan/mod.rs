@@ -1,35 +1,18 @@
-//! Plans: graphs made fast by small passes, with every value given a place in memory.
+//! Plans: the steps that the passes make of a graph, with every value given a place in memory.
 //!
 //! A plan is a pure function of a graph and a [`Target`], so a GPU's plans can be printed and tested without one.
 
-mod affine;
-mod arena;
-mod chains;
-mod constants;
 mod display;
-mod elements;
-mod epilogue;
-mod inline;
-mod layout;
-mod lrn_pooling;
-mod moments;
-mod padding;
-mod parts;
-mod pooled;
-mod prune;
-mod siblings;
-mod slots;
-mod streams;
+mod legality;
 mod target;
-mod thin_inputs;
+mod verify;
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 pub use crate::ir::Stage;
-use crate::ir::{DType, Graph, Node, Op, Slot, Tensor, ValueId};
-use crate::{Result, ensure, ir::claim_for_nodes, shape};
-pub use chains::MAX_CHAIN;
-pub(crate) use prune::prune;
+use crate::ir::{DType, Graph, Node, Slot, Tensor, ValueId};
+use crate::{Result, ensure, ir::claim_for_nodes, passes};
+pub(crate) use legality::{Layouts, Legality};
 pub use target::{DepthFirst, Limits, Microbatch, Rewrites, Target};
 
 /// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].
@@ -37,7 +20,7 @@ pub use target::{DepthFirst, Limits, Microbatch, Rewrites, Target};
 pub enum Location {
     /// No step touches it.
     Nowhere,
-    /// In the slot with this index in [`Plan::slots`].
+    /// In the slot with this index in [`PlanData::slots`].
     Slot(usize),
     Arena(usize),
     Constants(usize),
@@ -50,6 +33,9 @@ pub enum Location {
 
 /// The alignment of values within the arena and the constants.
 pub const ALIGNMENT: usize = 256;
+
+/// The most steps in a chain. Threads compute the rows between their shares twice, and each step adds to those.
+pub const MAX_CHAIN: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Value {
@@ -81,14 +67,18 @@ pub struct SlotUse {
     pub written: Option<Stage>,
 }
 
-/// Steps for a backend to run.
+/// Steps for a backend to run. It has passed the verifier and cannot be changed, so unsafe kernels may trust it.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct Plan(PlanData);
+
+/// What a [`Plan`] holds, and what the last passes work on.
+#[derive(Clone, Debug, Default)]
+pub struct PlanData {
     pub values: Vec<Value>,
     /// Ordered by stage.
     pub steps: Vec<Step>,
-    /// Runs of steps that may be interleaved. Only the next step reads each one's output, and the last one's overlaps no
-    /// operand of any.
+    /// Runs of steps that may run depth-first, interleaved. Only the next step reads each one's output, and the last
+    /// one's overlaps no operand of any.
     pub chains: Vec<Range<usize>>,
     pub slots: Vec<SlotUse>,
     pub arena_bytes: usize,
@@ -97,66 +87,24 @@ pub struct Plan {
 
 impl Plan {
     /// Plans the computation of the graph's outputs.
-    pub fn new(mut graph: Graph, target: &Target) -> Result<Self> {
+    pub fn new(graph: Graph, target: &Target) -> Result<Self> {
         let _room = claim_for_nodes(3 * graph.values.len())?;
-        prune(&mut graph);
-        let mut graph = moments::expand(graph, target.takes_moments)?;
-        if target.rewrites.split_strided_1x1 {
-            pooled::select_pixels(&mut graph);
-        }
-        if target.rewrites.merge_1x1_gradients {
-            siblings::merge_gradients(&mut graph);
-            prune(&mut graph);
-        }
-        if target.rewrites.pool_gradients {
-            pooled::hoist_before_gradients(&mut graph);
-            pooled::sum_before_gradients(&mut graph);
-        }
-        prune(&mut graph);
-        if target.rewrites.fold_batch_norm {
-            affine::fold_into_convolutions(&mut graph);
-        }
-        if target.rewrites.space_to_depth {
-            thin_inputs::widen(&mut graph, target.takes_convolve_planes);
-        }
-        padding::pad_channels(&mut graph, target.channel_multiple);
-        prune(&mut graph);
-        // A reduction gets its epilogue only after the merging, which could not join it with another otherwise.
-        let is_reduction = |op: &Op| matches!(op, Op::Reduce { .. });
-        epilogue::fuse(&mut graph, target, |op| !(target.takes_joint_reductions && is_reduction(op)));
-        if target.rewrites.fuse_elementwise {
-            inline::merge_formulas(&mut graph, target);
-            prune(&mut graph);
-            epilogue::fuse(&mut graph, target, is_reduction);
-            inline::join_statistics(&mut graph, target.limits);
-        }
-        for node in &graph.nodes {
-            for &value in &node.outputs {
-                shape::check(&graph.values[value].shape)
-                    .map_err(|error| error.within(format!("layer '{}'", node.layer)))?;
-            }
-        }
-        layout::choose(&mut graph, target);
-        if let Some(microbatch) = target.microbatch {
-            parts::cut(&mut graph, microbatch)?;
-        }
-        if target.argmax_dtype == DType::U8 {
-            elements::narrow_argmax(&mut graph);
-        }
-        if target.image_dtype != DType::F32 {
-            elements::narrow_images(&mut graph, target.image_dtype);
-        }
-        moments::fuse(&mut graph);
-        lrn_pooling::join(&mut graph, target.takes_lrn_pool);
-        let (mut plan, owners) = slots::bind(graph);
-        constants::place(&mut plan, &owners, target);
-        plan.chains = target.depth_first.map_or_else(Vec::new, |depth_first| chains::find(&plan, &owners, depth_first));
-        let order = streams::assign(&mut plan, &owners, target.streams);
-        arena::lay_out(&mut plan, &owners, order);
+        let (plan, owners) = passes::run(graph, target, &passes::Options::from_environment()?)?;
+        plan.verify(&owners, target).map_err(|error| error.within("the plan is invalid"))?;
         plan.check_allocations(target.limits.allocation_bytes)?;
-        Ok(plan)
+        Ok(Self(plan))
     }
+}
 
+impl Deref for Plan {
+    type Target = PlanData;
+
+    fn deref(&self) -> &PlanData {
+        &self.0
+    }
+}
+
+impl PlanData {
     fn check_allocations(&self, limit: usize) -> Result<()> {
         let blobs = self.slots.iter().map(|used| ("a blob", used.count * DType::F32.bytes()));
         let shared = [("the values between layers", self.arena_bytes), ("the prepared weights", self.constants_bytes)];

@@ -1,6 +1,6 @@
 //! What a backend wants of its plans.
 
-use super::Plan;
+use super::PlanData;
 use crate::Precision;
 use crate::ir::{Convolution, DType, Layout, Lrn, Node, Op, Pooling};
 
@@ -107,13 +107,13 @@ pub struct Microbatch {
     pub least_gain: usize,
 }
 
-/// Which steps may run depth-first, as [`Plan::chains`].
+/// Which steps may run depth-first, as [`PlanData::chains`].
 #[derive(Clone, Copy, Debug)]
 pub struct DepthFirst {
     /// A smaller image stays in the cache anyway.
     pub least_bytes: usize,
     /// Whether a step can make some rows of its one output from some rows of its first input.
-    pub admits: fn(&Plan, &Node) -> bool,
+    pub admits: fn(&PlanData, &Node) -> bool,
 }
 
 impl Target {

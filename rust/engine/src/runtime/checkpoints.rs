@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use super::lowered::Lowered;
 use super::table::{Hidden, Table};
 use crate::ir::{Graph, Node, Op, Output, Slot, Source, Stage, Term, ValueId};
-use crate::plan::prune;
+use crate::passes::remove_dead_code;
 
 /// Storing a step's result can undo its fusion. That pays only for large weights that are much larger than it.
 const MIN_WEIGHT_COUNT: usize = 1 << 20;
@@ -29,7 +29,7 @@ pub(super) fn add(lowered: &mut Lowered, dropped: &mut Graph, updated: &HashSet<
     dropped.nodes.retain(|node| !node.outputs.iter().any(|value| results.contains(value)));
     // `Slot::Loss` is a placeholder: the sources that survive dead-code removal get their slots below.
     dropped.sources.extend(results.iter().map(|&value| Source { slot: Slot::Loss, value, stable: false }));
-    prune(dropped);
+    remove_dead_code(dropped);
 
     let producers = lowered.graph.producers();
     let writers: HashMap<Slot, usize> =

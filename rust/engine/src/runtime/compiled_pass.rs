@@ -13,7 +13,7 @@ use super::weight_cache::WeightCache;
 use crate::Result;
 use crate::ir::claim_for_nodes;
 use crate::ir::{Graph, IndexRange, Op, Slot, Stage};
-use crate::plan::prune;
+use crate::passes::remove_dead_code;
 
 /// Labels that are checked on the host before a run, so that a bad one changes nothing.
 struct HostCheck {
@@ -57,7 +57,7 @@ impl CompiledPass {
     pub fn new(net: &impl Lower, table: &mut Table, session: &mut DeviceSession, request: &Request) -> Result<Self> {
         let mut lowered = net.lower(table, request)?;
         let room_for_copies = claim_for_nodes(3 * lowered.graph.values.len())?;
-        prune(&mut lowered.graph);
+        remove_dead_code(&mut lowered.graph);
         let host_checks = take_host_checks(&mut lowered.graph);
         let graph = &lowered.graph;
 

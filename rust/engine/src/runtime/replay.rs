@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::executable::DeviceSession;
 use crate::ir::{Graph, Op, Slot, Stage};
 use crate::memory::{Recompute, Snapshot};
-use crate::plan::prune;
+use crate::passes::remove_dead_code;
 use crate::{Backend, Precision, Result, Storage, error, ir::claim_for_nodes};
 
 /// Snapshots of a pass's sources from when it began, and of its checkpoints.
@@ -24,7 +24,7 @@ pub(super) fn subgraph(graph: &Graph, wanted: impl Fn(Slot, Stage) -> bool) -> G
     let mut graph = graph.clone();
     graph.outputs.retain(|output| wanted(output.slot, output.stage));
     graph.nodes.retain(|node| !matches!(node.op, Op::CheckIndices(_)));
-    prune(&mut graph);
+    remove_dead_code(&mut graph);
     graph
 }
 

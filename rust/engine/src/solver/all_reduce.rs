@@ -22,7 +22,7 @@ impl Bucket {
         self.0.iter().map(|(_, values)| values.len()).sum()
     }
 
-    /// Its indices in [`Plan::slots`], if the plan's main stage writes them all.
+    /// Its indices in the plan's `slots`, if the plan's main stage writes them all.
     pub fn slots_in(&self, plan: &Plan) -> Option<Vec<usize>> {
         let written = |slot| plan.slots.iter().position(|used| used.slot == slot && used.written == Some(Stage::Main));
         self.0.iter().map(|(slot, _)| written(*slot)).collect()

@@ -1,5 +1,5 @@
-//! Takes a large batch in parts, each through all its layers and back, so that the images stay in a CPU's cache. Only
-//! one part's images then exist at a time.
+//! Cuts a large batch into micro-batches, "parts" below, and takes each through all its layers and back, so that the
+//! images stay in a CPU's cache. Only one part's images then exist at a time.
 //!
 //! Axis 0 is the slowest in every layout, so a part of a value is a run of its rows. A node is repeated for each part
 //! if its rows are independent, or if it sums over them, as the gradient of a weight does.
@@ -7,10 +7,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::Microbatch;
 use crate::Result;
-use crate::ir::claim_for_nodes;
-use crate::ir::{Binary, Epilogue, Formula, Graph, Node, Op, Reduction, Term, ValueId};
+use crate::ir::{Binary, Epilogue, Formula, Graph, Node, Op, Reduction, Term, ValueId, claim_for_nodes};
+use crate::plan::{Microbatch, Target};
 
 /// Each part adds its steps to the plan.
 const MAX_NODES: usize = 1 << 14;
@@ -31,8 +30,8 @@ struct Form {
     sums: bool,
 }
 
-/// Call it once the layouts are chosen, while all elements are f32.
-pub(super) fn cut(graph: &mut Graph, Microbatch { cached_bytes, least_gain }: Microbatch) -> Result<()> {
+pub fn run(graph: &mut Graph, target: &Target) -> Result<()> {
+    let Some(Microbatch { cached_bytes, least_gain }) = target.microbatch else { return Ok(()) };
     let Some(batch) = graph.nodes.iter().find_map(|node| batch_of(&node.op)) else { return Ok(()) };
     let schedule = Schedule::new(graph, batch);
     let repeated = schedule.repeated(graph).count();
@@ -109,12 +108,12 @@ impl Schedule {
             node.outputs.iter().for_each(|&value| schedule.values[value] = if is_sum { Turn::After } else { turn });
             schedule.nodes.push(turn);
         }
-        schedule.draw_in_preparations(graph);
+        schedule.extend_to_producers(graph);
         schedule
     }
 
     /// What only the parts read, each its own rows, is made part by part too.
-    fn draw_in_preparations(&mut self, graph: &Graph) {
+    fn extend_to_producers(&mut self, graph: &Graph) {
         let mut is_needed_whole = graph.kept();
         for (index, node) in graph.nodes.iter().enumerate().rev() {
             let gives_rows = self.forms[index].as_ref().is_some_and(|form| !form.sums);
@@ -138,7 +137,8 @@ impl Schedule {
 
     /// The most that the values in parts hold at one time, if there is only one part.
     fn peak_bytes(&self, graph: &Graph) -> usize {
-        let (owners, mut live) = (graph.owners(), HashSet::new());
+        let owners = graph.owners();
+        let mut live = HashSet::new();
         let (mut bytes, mut peak) = (0, 0);
         for node in graph.nodes.iter().rev().filter(|node| node.op != Op::Reshape) {
             let touched = node.operands().chain(node.outputs.iter().copied()).map(|value| owners[value]);
@@ -173,7 +173,8 @@ impl Schedule {
     }
 
     fn repeat(&self, graph: &mut Graph, batch: usize, parts: usize) {
-        let (joined, nodes) = (self.joined(graph), std::mem::take(&mut graph.nodes));
+        let joined = self.joined(graph);
+        let nodes = std::mem::take(&mut graph.nodes);
         let at = |turn| (0..nodes.len()).filter(move |&index| self.nodes[index] == turn);
         graph.nodes.extend(at(Turn::Before).map(|index| nodes[index].clone()));
         // For each value, its rows in every part so far, or its sum up to that part.

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::Target;
-use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, Graph, Layout, Node, Op, ValueId};
+use crate::ir::{Graph, Layout, Node, Op, ValueId};
+use crate::plan::{Layouts, Target};
 
-pub(super) fn choose(graph: &mut Graph, target: &Target) {
-    let wishes = wishes(graph, target);
-    let mut chooser = Chooser { kept: graph.kept(), wishes, converted: HashMap::new(), target, graph };
+pub fn run(graph: &mut Graph, target: &Target) {
+    let preferences = preferences(graph, target);
+    let mut chooser = Chooser { kept: graph.kept(), preferences, converted: HashMap::new(), target, graph };
     let mut outputs_of = vec![Vec::new(); chooser.graph.values.len()];
     for (index, output) in chooser.graph.outputs.iter().enumerate() {
         outputs_of[output.value].push(index);
     }
     for node in std::mem::take(&mut chooser.graph.nodes) {
         let node = chooser.place(node);
-        // Slots are always plain.
+        // Slots are always row-major.
         for &value in &node.outputs {
             for &index in &outputs_of[value] {
                 chooser.graph.outputs[index].value = chooser.convert(&node, value, Layout::RowMajor);
@@ -23,55 +23,35 @@ pub(super) fn choose(graph: &mut Graph, target: &Target) {
     }
 }
 
-/// The layouts of an operation's inputs and outputs, where it has no choice.
-fn fixed_layouts(op: &Op, target: &Target) -> Option<([Layout; 2], Layout)> {
-    let (image, filter) = match op.convolution() {
-        Some(geometry) if geometry.axes.len() != 2 => (Layout::RowMajor, Layout::RowMajor),
-        _ => (target.image_layout, target.filter_layout),
-    };
-    match op {
-        Op::Map(_) | Op::Reduce { .. } | Op::Copy { .. } | Op::Concat { .. } | Op::CheckIndices(_) => None,
-        Op::Convolve(_) | Op::ConvolveInputGradient(_) => Some(([image, filter], image)),
-        Op::ConvolveFilterGradient(_) => Some(([image; 2], filter)),
-        Op::Moments => Some(([image; 2], Layout::RowMajor)),
-        Op::Repack(_) | Op::ConvolvePlanes(_) => Some(([Layout::RowMajor; 2], image)),
-        Op::RepackGradient(_) => Some(([image; 2], Layout::RowMajor)),
-        Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => Some(([image; 2], image)),
-        Op::Permute { order } if *order == CHANNELS_LAST => Some(([image; 2], Layout::RowMajor)),
-        Op::Permute { order } if *order == CHANNELS_FIRST => Some(([Layout::RowMajor; 2], image)),
-        _ => Some(([Layout::RowMajor; 2], Layout::RowMajor)),
-    }
-}
-
 /// For each value, the layout that its first reader with no choice needs.
-fn wishes(graph: &Graph, target: &Target) -> Vec<Option<Layout>> {
-    let mut wishes = vec![None; graph.values.len()];
-    graph.outputs.iter().for_each(|output| wishes[output.value] = Some(Layout::RowMajor));
+fn preferences(graph: &Graph, target: &Target) -> Vec<Option<Layout>> {
+    let mut preferences = vec![None; graph.values.len()];
+    graph.outputs.iter().for_each(|output| preferences[output.value] = Some(Layout::RowMajor));
     for node in graph.nodes.iter().rev() {
-        if let Some((layouts, _)) = fixed_layouts(&node.op, target) {
-            node.inputs.iter().zip(layouts).for_each(|(&value, layout)| wishes[value] = Some(layout));
+        if let Some(layouts) = target.layouts(&node.op) {
+            node.inputs.iter().enumerate().for_each(|(index, &value)| preferences[value] = Some(layouts.input(index)));
         }
     }
-    wishes
+    preferences
 }
 
 struct Chooser<'a> {
     graph: &'a mut Graph,
     target: &'a Target,
     kept: Vec<bool>,
-    wishes: Vec<Option<Layout>>,
+    preferences: Vec<Option<Layout>>,
     /// Each value's copy in the other layout.
     converted: HashMap<ValueId, ValueId>,
 }
 
 impl Chooser<'_> {
     fn place(&mut self, mut node: Node) -> Node {
-        let fixed = fixed_layouts(&node.op, self.target);
-        let layout = fixed.map_or_else(|| self.free_choice(&node), |(_, output)| output);
+        let fixed = self.target.layouts(&node.op);
+        let layout = fixed.map_or_else(|| self.free_choice(&node), |layouts| layouts.outputs);
         for index in 0..node.inputs.len() {
             let needed = match node.op {
                 Op::Concat { .. } => Some(layout),
-                _ => fixed.map(|(inputs, _)| inputs[index]),
+                _ => fixed.map(|layouts| layouts.input(index)),
             };
             if let Some(needed) = needed {
                 node.inputs[index] = self.convert(&node, node.inputs[index], needed);
@@ -82,8 +62,8 @@ impl Chooser<'_> {
         for &value in &node.outputs {
             self.graph.values[value] = self.graph.values[value].with_layout(layout);
         }
-        // Between an image that is kept channels-last and its plain NHWC, no element moves.
-        if matches!(node.op, Op::Permute { .. }) && fixed != Some(([Layout::RowMajor; 2], Layout::RowMajor)) {
+        // Between an image that is kept channels-last and its row-major NHWC, no element moves.
+        if matches!(node.op, Op::Permute { .. }) && fixed != Some(Layouts::ROW_MAJOR) {
             node.op = Op::Reshape;
         }
         self.graph.nodes.push(node.clone());
@@ -99,7 +79,7 @@ impl Chooser<'_> {
         match node.op {
             Op::Copy { .. } => {
                 let companion = node.epilogue.addend.or(node.epilogue.gate).map(layout_of);
-                companion.or(self.wishes[output]).unwrap_or(inherited)
+                companion.or(self.preferences[output]).unwrap_or(inherited)
             }
             Op::Concat { .. } => inherited,
             Op::Map(_) => {
@@ -108,7 +88,7 @@ impl Chooser<'_> {
                     node.inputs.iter().copied().filter(|&value| self.graph.values[value].shape == *shape).collect();
                 let mixed = whole.iter().any(|&value| layout_of(value) == Layout::RowMajor);
                 if whole.is_empty() {
-                    self.wishes[output].unwrap_or(inherited)
+                    self.preferences[output].unwrap_or(inherited)
                 } else if !any_channels_last(&whole) || (mixed && node.outputs.iter().any(|&value| self.kept[value])) {
                     // A gradient on its way into a slot changes its layout as it is read.
                     Layout::RowMajor

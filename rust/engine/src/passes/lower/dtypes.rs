@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use crate::ir::{DType, Graph, Node, Op, Tensor, ValueId};
+use crate::plan::Target;
 
 /// Stores argmax as bytes where they go straight from pooling to its gradient.
-pub(super) fn narrow_argmax(graph: &mut Graph) {
+pub fn narrow_argmax(graph: &mut Graph, _: &Target) {
     let (readers, kept) = (graph.readers(), graph.kept());
     for node in &graph.nodes {
         let (Op::Pool(pooling), &[_, argmax]) = (&node.op, &node.outputs[..]) else { continue };
@@ -20,25 +21,14 @@ pub(super) fn narrow_argmax(graph: &mut Graph) {
     }
 }
 
-/// The element type of all of an operation's operands and results, where it has no choice.
-fn fixed_dtype(op: &Op, narrow: DType) -> Option<DType> {
-    match op {
-        _ if op.convolution().is_some_and(|geometry| geometry.axes.len() == 2) => Some(narrow),
-        Op::Map(_) | Op::Reduce { .. } | Op::Moments | Op::Copy { .. } | Op::Concat { .. } => None,
-        Op::Repack(_) | Op::RepackGradient(_) | Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => {
-            None
-        }
-        _ => Some(DType::F32),
-    }
-}
-
-/// Makes the operands and results of two-dimensional convolutions `narrow`, and all that is computed from those alone.
-/// Sums, slots and so the weights stay f32.
-pub(super) fn narrow_images(graph: &mut Graph, narrow: DType) {
-    let (kept, mut wishes) = (graph.kept(), vec![None; graph.values.len()]);
+/// Gives the target's image dtype to the operands and results of two-dimensional convolutions, and to all that is
+/// computed from those alone. Sums, slots and so the weights stay f32.
+pub fn narrow_images(graph: &mut Graph, target: &Target) {
+    let kept = graph.kept();
+    let mut preferences = vec![None; graph.values.len()];
     for node in graph.nodes.iter().rev() {
-        if let Some(dtype) = fixed_dtype(&node.op, narrow) {
-            node.operands().for_each(|value| wishes[value] = Some(dtype));
+        if let Some(dtype) = target.dtype(&node.op) {
+            node.operands().for_each(|value| preferences[value] = Some(dtype));
         }
     }
     let mut converted: HashMap<ValueId, ValueId> = HashMap::new();
@@ -57,17 +47,17 @@ pub(super) fn narrow_images(graph: &mut Graph, narrow: DType) {
 
     let mut widened = HashMap::new();
     for mut node in std::mem::take(&mut graph.nodes) {
-        let fixed = fixed_dtype(&node.op, narrow);
+        let fixed = target.dtype(&node.op);
         if let Some(dtype) = fixed {
             let neighbour = node.clone();
             node.operands_mut().for_each(|value| *value = convert(graph, &neighbour, *value, dtype));
         }
-        let inherited = inherited_dtype(graph, &node, narrow);
+        let inherited = inherited_dtype(graph, &node, target.image_dtype);
         // The second output of pooling is its argmax.
         let results = if let Op::Pool(_) = node.op { &node.outputs[..1] } else { &node.outputs };
         for &value in results {
             let is_exact = kept[value] || matches!(node.op, Op::Reduce { .. } | Op::Moments);
-            let free_choice = if is_exact { DType::F32 } else { wishes[value].unwrap_or(inherited) };
+            let free_choice = if is_exact { DType::F32 } else { preferences[value].unwrap_or(inherited) };
             graph.values[value].dtype = fixed.unwrap_or(free_choice);
         }
         graph.nodes.push(node.clone());

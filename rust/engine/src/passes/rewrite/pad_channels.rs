@@ -6,15 +6,16 @@
 use std::collections::HashMap;
 
 use crate::ir::{Convolution, Graph, Node, Op, Pooling, Tensor, ValueId};
+use crate::plan::Target;
 use crate::shape::{self, Shape};
 
 /// The crops that it leaves may be dead.
-pub(super) fn pad_channels(graph: &mut Graph, multiple: usize) {
+pub fn run(graph: &mut Graph, target: &Target) {
     let mut padder = Padder { padded: HashMap::new(), uncropped: HashMap::new(), graph };
     for node in std::mem::take(&mut padder.graph.nodes) {
         let is_cropped =
             |index: usize| node.inputs.get(index).is_some_and(|value| padder.uncropped.contains_key(value));
-        match (&node.op, node.op.convolution().and_then(|geometry| widened(geometry, multiple))) {
+        match (&node.op, node.op.convolution().and_then(|geometry| widened(geometry, target.channel_multiple))) {
             (_, Some(geometry)) => padder.widen(node, geometry),
             (&Op::Pool(pooling), _) if node.inputs.len() == 1 && is_cropped(0) => padder.pool(node, pooling),
             (&Op::PoolGradient(pooling), _) if is_cropped(1) => padder.spread(node, pooling),

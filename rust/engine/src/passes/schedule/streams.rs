@@ -1,7 +1,7 @@
 //! Spreads steps over streams, so that independent branches run side by side.
 
-use super::{Location, Plan, Stage, Step};
 use crate::ir::{Op, ValueId};
+use crate::plan::{Location, PlanData, Stage, Step, Target};
 
 /// Which steps are known to have finished when each step starts, and the waits that make it so.
 #[derive(Clone)]
@@ -9,12 +9,17 @@ pub(super) struct Order {
     streams: usize,
     /// For each step, the earlier steps of its stage whose results or reads it depends on.
     needs: Vec<Vec<usize>>,
-    /// For each step scheduled so far, the latest step of each stream that precedes it or is it.
+    /// Vector clocks: for each step so far, the latest step of each stream that precedes it or is it.
     clocks: Vec<Vec<Option<usize>>>,
     latest: Vec<Option<usize>>,
 }
 
 impl Order {
+    /// With no step scheduled yet.
+    pub fn new(plan: &PlanData, owners: &[ValueId], streams: usize) -> Self {
+        Self { streams, needs: dependencies(plan, owners), clocks: Vec::new(), latest: vec![None; streams] }
+    }
+
     pub fn streams(&self) -> usize {
         self.streams
     }
@@ -47,28 +52,29 @@ impl Order {
     }
 }
 
-/// List scheduling on estimated times. The first stream has each stage's longest chain to itself, so that nothing
-/// queues before it. Any other chain keeps its stream along its longest continuation, and a branch takes the stream that lets it
-/// start soonest.
-pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], streams: usize) -> Order {
+/// List scheduling on estimated times. The first stream has each stage's critical path to itself, so that nothing
+/// queues before it. Any other path keeps its stream along its longest continuation, and a branch takes the stream that
+/// lets it start soonest.
+pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
+    let streams = target.streams;
     let needs = dependencies(plan, owners);
     let costs: Vec<f64> = plan.steps.iter().map(|step| microseconds(plan, step)).collect();
 
-    // A step's heir is the dependant with the longest way still to go.
+    // Of the steps that depend on one, its successor is that with the longest path to the end.
     let mut remaining = costs.clone();
-    let mut heirs = vec![None; plan.steps.len()];
+    let mut successors = vec![None; plan.steps.len()];
     for index in (0..plan.steps.len()).rev() {
         for &earlier in &needs[index] {
             if remaining[index] + costs[earlier] >= remaining[earlier] {
-                (remaining[earlier], heirs[earlier]) = (remaining[index] + costs[earlier], Some(index));
+                (remaining[earlier], successors[earlier]) = (remaining[index] + costs[earlier], Some(index));
             }
         }
     }
 
-    let mut is_critical = vec![streams == 1; plan.steps.len()];
+    let mut is_critical = vec![false; plan.steps.len()];
     for stage in Stage::ALL {
         let start = plan.stage(stage).max_by(|&a, &b| remaining[a].total_cmp(&remaining[b]));
-        std::iter::successors(start, |&step| heirs[step]).for_each(|step| is_critical[step] = true);
+        std::iter::successors(start, |&step| successors[step]).for_each(|step| is_critical[step] = true);
     }
 
     let mut finish = vec![0.0_f64; plan.steps.len()];
@@ -76,12 +82,14 @@ pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], streams: usize) -> Ord
     for index in 0..plan.steps.len() {
         let ready = needs[index].iter().map(|&earlier| finish[earlier]).fold(0.0, f64::max);
         let free_at = |stream: usize| last[stream].map_or(0.0, |step| finish[step]);
-        let heir_of = |stream: usize| last[stream].and_then(|step| heirs[step]);
-        // A stream whose chain goes on later is taken only when all are, and then that of the shortest chain.
-        let reserved = |stream: usize| heir_of(stream).filter(|&heir| heir > index).map_or(0.0, |heir| remaining[heir]);
+        let successor_of = |stream: usize| last[stream].and_then(|step| successors[step]);
+        // A stream whose path goes on later is taken only when all are, and then that of the shortest path.
+        let reserved = |stream: usize| {
+            successor_of(stream).filter(|&successor| successor > index).map_or(0.0, |successor| remaining[successor])
+        };
         let merit = |stream: usize| (reserved(stream), free_at(stream).max(ready), -free_at(stream));
         let allowed = if is_critical[index] { 0..1 } else { 1..streams };
-        let continued = allowed.clone().filter(|&stream| heir_of(stream) == Some(index));
+        let continued = allowed.clone().filter(|&stream| successor_of(stream) == Some(index));
         let stream = continued
             .max_by(|&a, &b| free_at(a).total_cmp(&free_at(b)))
             .or_else(|| allowed.reduce(|best, stream| if merit(stream) < merit(best) { stream } else { best }))
@@ -90,11 +98,10 @@ pub(super) fn assign(plan: &mut Plan, owners: &[ValueId], streams: usize) -> Ord
         last[stream] = Some(index);
         plan.steps[index].stream = stream;
     }
-    Order { streams, needs, clocks: Vec::new(), latest: vec![None; streams] }
 }
 
 /// For each step, in ascending order, the producers of its operands and the readers of the slots that it overwrites.
-fn dependencies(plan: &Plan, owners: &[ValueId]) -> Vec<Vec<usize>> {
+fn dependencies(plan: &PlanData, owners: &[ValueId]) -> Vec<Vec<usize>> {
     let mut producers = vec![None; plan.values.len()];
     let mut slot_readers = vec![Vec::new(); plan.slots.len()];
     let slot_of =
@@ -118,7 +125,7 @@ fn dependencies(plan: &Plan, owners: &[ValueId]) -> Vec<Vec<usize>> {
 }
 
 /// A rough time on a large GPU. Only the proportions matter.
-fn microseconds(plan: &Plan, step: &Step) -> f64 {
+fn microseconds(plan: &PlanData, step: &Step) -> f64 {
     const LAUNCH: f64 = 2.5;
     const BYTES_PER_MICROSECOND: f64 = 2.5e6;
     const PRODUCTS_PER_MICROSECOND: f64 = 5e7;

@@ -1,7 +1,8 @@
-//! Spells a channel's mean and variance out as sums, or lets the convolution before them take them as it goes.
+//! Spells a channel's mean and variance out as sums.
 
 use crate::Result;
-use crate::ir::{Builder, Epilogue, Graph, Op, Var};
+use crate::ir::{Builder, Graph, Op, Var};
+use crate::plan::Target;
 use crate::shape;
 
 /// From this size on a blob does not stay in a cache, and reading it once instead of twice is worth more small steps.
@@ -9,13 +10,14 @@ const ONE_PASS_COUNT: usize = 1 << 22;
 const ONE_PASS_ITEMS: usize = 8;
 
 /// Replaces each [`Op::Moments`] that the target does not take.
-pub(super) fn expand(mut graph: Graph, has_moments: bool) -> Result<Graph> {
-    let (nodes, mut names) = (std::mem::take(&mut graph.nodes), Vec::from_iter(0..graph.values.len()));
-    let builder = Builder::continuing(graph);
+pub fn run(graph: &mut Graph, target: &Target) -> Result<()> {
+    let nodes = std::mem::take(&mut graph.nodes);
+    let mut names = Vec::from_iter(0..graph.values.len());
+    let builder = Builder::continuing(std::mem::take(graph));
     for mut node in nodes {
         node.operands_mut().for_each(|value| *value = names[*value]);
         let input = (node.op == Op::Moments).then(|| builder.var(node.inputs[0]));
-        match input.filter(|input| !(has_moments && matches!(input.shape().len(), 2 | 4))) {
+        match input.filter(|input| !(target.takes_moments && matches!(input.shape().len(), 2 | 4))) {
             Some(input) => {
                 builder.enter(node.layer, node.stage);
                 node.outputs.iter().zip(by_sums(input)).for_each(|(&value, sum)| names[value] = sum.id());
@@ -23,9 +25,9 @@ pub(super) fn expand(mut graph: Graph, has_moments: bool) -> Result<Graph> {
             None => builder.append(node),
         }
     }
-    let mut graph = builder.finish()?;
+    *graph = builder.finish()?;
     graph.outputs.iter_mut().for_each(|output| output.value = names[output.value]);
-    Ok(graph)
+    Ok(())
 }
 
 fn mean(values: Var<'_>) -> Var<'_> {
@@ -45,24 +47,4 @@ fn by_sums(x: Var<'_>) -> [Var<'_>; 2] {
     let deviation = x - estimate;
     let (error, squares) = (mean(deviation), mean(deviation.square()));
     [estimate + error, (squares - error.square()).max(0.0)]
-}
-
-/// Makes the moments of a convolution's result further outputs of that convolution.
-pub(super) fn fuse(graph: &mut Graph) {
-    let producers = graph.producers();
-    for index in 0..graph.nodes.len() {
-        let node = &graph.nodes[index];
-        let takes_them = |&at: &usize| {
-            let producer = &graph.nodes[at];
-            let only_biased = Epilogue { bias: None, ..producer.epilogue }.is_empty();
-            matches!((&producer.op, &producer.outputs[..]), (Op::Convolve(_), [_]))
-                && only_biased
-                && producer.stage == node.stage
-        };
-        if let Some(at) = (node.op == Op::Moments).then(|| producers[node.inputs[0]]).flatten().filter(takes_them) {
-            let moments = std::mem::take(&mut graph.nodes[index].outputs);
-            graph.nodes[at].outputs.extend(moments);
-        }
-    }
-    graph.nodes.retain(|node| node.op != Op::Moments || !node.outputs.is_empty());
 }

@@ -1,4 +1,5 @@
-//! Rewrites a convolution over very few channels, as a first layer is, as one over more channels and fewer taps.
+//! Space to depth: rewrites a convolution over very few channels, such as a first layer, as one over more channels and
+//! fewer taps.
 //!
 //! Tensor cores take a few dozen channels of one tap at a time, so three channels leave most of them idle. Here blocks
 //! of neighbouring pixels become channels: as many rows as the stride, and as many columns as the stride or, if that
@@ -8,6 +9,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Axis, Convolution, Graph, Node, Op, Tensor, ValueId};
+use crate::plan::Target;
 use crate::shape;
 
 /// Inputs with up to so many channels are thin.
@@ -65,7 +67,7 @@ fn blocked(geometry: &Convolution) -> Option<Blocked> {
     })
 }
 
-pub(super) fn widen(graph: &mut Graph, convolves_planes: fn(&Convolution) -> bool) {
+pub fn run(graph: &mut Graph, target: &Target) {
     let gradients = graph.nodes.iter().filter(|node| matches!(node.op, Op::ConvolveFilterGradient(_)));
     let trained_on: HashSet<ValueId> = gradients.map(|node| node.inputs[0]).collect();
     // A convolution and its filter gradient share the repacked image.
@@ -86,7 +88,7 @@ pub(super) fn widen(graph: &mut Graph, convolves_planes: fn(&Convolution) -> boo
         };
         if let Op::Convolve(geometry) = &node.op
             && !trained_on.contains(&node.inputs[0])
-            && convolves_planes(geometry)
+            && (target.takes_convolve_planes)(geometry)
         {
             graph.nodes.push(Node { op: Op::ConvolvePlanes(geometry.clone()), ..node });
             continue;

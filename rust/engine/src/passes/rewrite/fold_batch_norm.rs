@@ -4,9 +4,10 @@
 use std::collections::HashMap;
 
 use crate::ir::{Binary, Formula, Graph, Node, Op, Tensor, Term, ValueId};
+use crate::plan::Target;
 use crate::shape::{self, Shape};
 
-pub(super) fn fold_into_convolutions(graph: &mut Graph) {
+pub fn run(graph: &mut Graph, _: &Target) {
     let (readers, kept, mut stable) = (graph.readers(), graph.kept(), graph.stable_sources());
     // A convolution with one reader is held back until that reader, whose operand may not exist before.
     let mut held: HashMap<ValueId, Node> = HashMap::new();

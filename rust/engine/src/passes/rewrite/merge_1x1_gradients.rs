@@ -1,4 +1,4 @@
-//! Merges the gradients of pointwise convolutions that read one image, as an inception module's do.
+//! Merges the gradients of 1x1 convolutions that read one image, as an inception module's do.
 //!
 //! Alone, each reads that image for its filter's gradient, and reads and writes the sum of the image's gradients.
 //! With their outputs' gradients joined, which are narrower, that happens once.
@@ -6,11 +6,12 @@
 use std::collections::HashMap;
 
 use crate::ir::{Axis, Binary, Convolution, Formula, Graph, Node, Op, Tensor, Term, ValueId};
+use crate::plan::Target;
 
 /// Longer sums are left alone, which keeps planning linear.
 const MAX_TERMS: usize = 8;
 
-pub(super) fn merge_gradients(graph: &mut Graph) {
+pub fn run(graph: &mut Graph, _: &Target) {
     let (readers, kept, producers) = (graph.readers(), graph.kept(), graph.producers());
     let is_private = |value: ValueId| readers[value].len() == 1 && !kept[value];
     let mut nodes: Vec<Vec<Node>> = graph.nodes.drain(..).map(|node| vec![node]).collect();
@@ -19,7 +20,8 @@ pub(super) fn merge_gradients(graph: &mut Graph) {
     for index in 0..nodes.len() {
         let Some(sum) = nodes[index].first().filter(|node| is_sum(node, &graph.values)).cloned() else { continue };
         let terms_of = |value: &ValueId| partial_sums.remove(value).unwrap_or_else(|| vec![*value]);
-        let (terms, total): (Vec<ValueId>, _) = (sum.inputs.iter().flat_map(terms_of).collect(), sum.outputs[0]);
+        let terms: Vec<ValueId> = sum.inputs.iter().flat_map(terms_of).collect();
+        let total = sum.outputs[0];
         let goes_on = |&next: &usize| matches!(&nodes[next][..], [next] if is_sum(next, &graph.values) && next.stage == sum.stage);
         if is_private(total) && terms.len() < MAX_TERMS && readers[total].iter().all(goes_on) {
             partial_sums.insert(total, terms);
@@ -36,7 +38,8 @@ pub(super) fn merge_gradients(graph: &mut Graph) {
             Some(Sibling {
                 term,
                 geometry: geometry.clone(),
-                operands: [node.inputs[0], node.inputs[1]],
+                output_gradient: node.inputs[0],
+                filter: node.inputs[1],
                 image: nodes[twin][0].inputs[0],
                 twin,
             })
@@ -52,15 +55,15 @@ pub(super) fn merge_gradients(graph: &mut Graph) {
             nodes[index] = merged(graph, &sum, &siblings, &twins, others);
         }
     }
-    graph.nodes = in_running_order(nodes.into_iter().flatten().collect(), graph.values.len());
+    graph.nodes = topologically_sorted(nodes.into_iter().flatten().collect(), graph.values.len());
 }
 
 struct Sibling {
     /// Its share of the image's gradient.
     term: ValueId,
     geometry: Convolution,
-    /// Its output's gradient, and its filter.
-    operands: [ValueId; 2],
+    output_gradient: ValueId,
+    filter: ValueId,
     image: ValueId,
     /// The node of its filter's gradient.
     twin: usize,
@@ -98,9 +101,10 @@ fn merged(graph: &mut Graph, sum: &Node, siblings: &[Sibling], twins: &[Node], o
         nodes.push(sum.sibling(op, inputs, value));
         value
     };
-    let operands = |which: usize| siblings.iter().map(|sibling| sibling.operands[which]).collect();
-    let gradient = add(Op::Concat { axis: 1 }, operands(0), joint.output_shape());
-    let filter = add(Op::Concat { axis: 0 }, operands(1), joint.filter_shape());
+    let gradients = siblings.iter().map(|sibling| sibling.output_gradient).collect();
+    let filters = siblings.iter().map(|sibling| sibling.filter).collect();
+    let gradient = add(Op::Concat { axis: 1 }, gradients, joint.output_shape());
+    let filter = add(Op::Concat { axis: 0 }, filters, joint.filter_shape());
     let of_filter =
         add(Op::ConvolveFilterGradient(joint.clone()), vec![siblings[0].image, gradient], joint.filter_shape());
     let of_image = add(Op::ConvolveInputGradient(joint.clone()), vec![gradient, filter], joint.input_shape());
@@ -111,17 +115,19 @@ fn merged(graph: &mut Graph, sum: &Node, siblings: &[Sibling], twins: &[Node], o
     let mut start = 0;
     for (sibling, twin) in siblings.iter().zip(twins) {
         let mut offsets = vec![0; joint.axes.len() + 2];
-        (offsets[0], start) = (start, start + sibling.geometry.filters as isize);
+        offsets[0] = start;
+        start += sibling.geometry.filters as isize;
         nodes.push(twin.sibling(Op::Copy { offsets }, vec![of_filter], twin.outputs[0]));
     }
     nodes
 }
 
 /// The nodes in their order, but for those that must wait for a later one.
-fn in_running_order(nodes: Vec<Node>, values: usize) -> Vec<Node> {
+fn topologically_sorted(nodes: Vec<Node>, values: usize) -> Vec<Node> {
     let mut is_pending = vec![false; values];
     nodes.iter().flat_map(|node| &node.outputs).for_each(|&value| is_pending[value] = true);
-    let (mut ordered, mut waiting) = (Vec::with_capacity(nodes.len()), HashMap::<ValueId, Vec<Node>>::new());
+    let mut ordered = Vec::with_capacity(nodes.len());
+    let mut waiting: HashMap<ValueId, Vec<Node>> = HashMap::new();
     let mut due: Vec<Node> = nodes.into_iter().rev().collect();
     while let Some(node) = due.pop() {
         let missing = node.operands().find(|&value| is_pending[value]);

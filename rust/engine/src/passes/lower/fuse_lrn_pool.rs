@@ -1,9 +1,10 @@
 //! Joins LRN with the pooling after it, and their gradients, so that the large image between them never reaches memory.
 
-use crate::ir::{DType, Graph, Lrn, Node, Op, Pooling};
+use crate::ir::{DType, Graph, Node, Op};
+use crate::plan::Target;
 
-/// Runs when layouts and element types are settled, since the joint steps keep them.
-pub(super) fn join(graph: &mut Graph, can_join: fn(&Lrn, &Pooling) -> bool) {
+pub fn run(graph: &mut Graph, target: &Target) {
+    let can_join = target.takes_lrn_pool;
     let (producers, readers, kept) = (graph.producers(), graph.readers(), graph.kept());
     let mut is_absorbed = vec![false; graph.nodes.len()];
     for index in 0..graph.nodes.len() {

@@ -1,16 +1,13 @@
-//! Finds runs of steps that a backend may take together, a few rows at a time, so that the large images between them stay
-//! in its cache.
+//! Finds chains of steps that a backend may run depth-first, a few rows at a time, so that the large images between
+//! them stay in its cache.
 
 use std::ops::Range;
 
-use super::{DepthFirst, Location, Plan, Stage};
 use crate::ir::{Node, ValueId};
+use crate::plan::{Location, MAX_CHAIN, PlanData, Stage, Target};
 
-/// The most steps in a chain. Threads compute the rows between their shares twice, and each step adds to those.
-pub const MAX_CHAIN: usize = 4;
-
-/// Call it before the arena is laid out.
-pub(super) fn find(plan: &Plan, owners: &[ValueId], model: DepthFirst) -> Vec<Range<usize>> {
+pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
+    let Some(model) = target.depth_first else { return };
     let mut reads = vec![0; plan.values.len()];
     plan.steps.iter().flat_map(|step| step.node.operands()).for_each(|value| reads[owners[value]] += 1);
     // A slot may be written in place, while another thread still reads rows of it for an earlier step.
@@ -32,5 +29,5 @@ pub(super) fn find(plan: &Plan, owners: &[ValueId], model: DepthFirst) -> Vec<Ra
             }
         }
     }
-    chains
+    plan.chains = chains;
 }

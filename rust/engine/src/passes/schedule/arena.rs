@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::streams::Order;
-use super::{ALIGNMENT, Location, Plan, Step};
 use crate::ir::ValueId;
+use crate::plan::{ALIGNMENT, Location, PlanData, Step, Target};
 
 /// For so many steps after its last use, memory that another stream may still be reading is not reused.
 const QUARANTINE_STEPS: usize = 16;
@@ -39,7 +39,8 @@ impl Block {
 }
 
 /// Places every value that has no location yet, and gives the steps their waits.
-pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
+pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
+    let mut order = Order::new(plan, owners, target.streams);
     let mut blocks = blocks(plan, owners, order.streams());
     blocks.sort_by_key(|block| Reverse(block.bytes));
     let reused = blocks.partition_point(|block| order.streams() == 1 || block.bytes > NEVER_REUSED_BYTES);
@@ -73,8 +74,9 @@ pub(super) fn lay_out(plan: &mut Plan, owners: &[ValueId], mut order: Order) {
 }
 
 /// One for each value that needs a place, in the order of their steps.
-fn blocks(plan: &Plan, owners: &[ValueId], streams: usize) -> Vec<Block> {
-    let (mut blocks, mut indices) = (Vec::new(), vec![None; plan.values.len()]);
+fn blocks(plan: &PlanData, owners: &[ValueId], streams: usize) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    let mut indices = vec![None; plan.values.len()];
     for (index, Step { node, stream, .. }) in plan.steps.iter().enumerate() {
         for &value in node.outputs.iter().filter(|&&value| plan.values[value].location == Location::Nowhere) {
             let bytes = plan.tensor(value).bytes().next_multiple_of(ALIGNMENT);

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Location, Plan, SlotUse, Step, Value};
 use crate::ir::{Graph, Node, Op, Output, Slot, Source, Stage, ValueId};
+use crate::plan::{Location, PlanData, SlotUse, Step, Value};
 
 /// The plan's steps and slots, and the owner of each value's memory. Only values in slots are placed yet.
-pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
+pub fn bind(mut graph: Graph) -> (PlanData, Vec<ValueId>) {
     rescue_overwritten_sources(&mut graph);
     let mut homes: HashMap<ValueId, Slot> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
     bind_outputs(&mut graph, &mut homes);
@@ -15,7 +15,7 @@ pub(super) fn bind(mut graph: Graph) -> (Plan, Vec<ValueId>) {
     let stable = hoist_setup(&mut graph, &homes, &owners);
 
     let values = graph.values.into_iter().zip(&owners);
-    let mut plan = Plan {
+    let mut plan = PlanData {
         values: values
             .map(|(tensor, &owner)| Value { tensor, location: Location::Nowhere, stable: stable[owner] })
             .collect(),
@@ -157,7 +157,7 @@ fn hoist_setup(graph: &mut Graph, homes: &HashMap<ValueId, Slot>, owners: &[Valu
     stable
 }
 
-fn locate(plan: &mut Plan, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) {
+fn locate(plan: &mut PlanData, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) {
     let mut indices = HashMap::new();
     let mut produced_in = vec![None; plan.values.len()];
     for Step { node, .. } in &plan.steps {

@@ -1,26 +1,26 @@
 //! Places the results of the set-up stage. Only those that a later stage needs are kept.
 
-use super::{ALIGNMENT, Location, Plan, Target};
 use crate::ir::{Node, Op, Stage, ValueId};
+use crate::plan::{ALIGNMENT, Location, PlanData, Target};
 
 /// What is left without a location is read within the set-up stage alone, and goes into the arena.
-pub(super) fn place(plan: &mut Plan, owners: &[ValueId], target: &Target) {
+pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
     skip_reordering(plan, owners);
-    let set_up = plan.stage(Stage::Setup);
+    let setup = plan.stage(Stage::Setup);
     // Whether a step needs the value in memory, or needs it only to pack it.
     let (mut is_read, mut is_packed) = (vec![false; plan.values.len()], vec![false; plan.values.len()]);
     let mut is_read_later = is_read.clone();
     for node in plan.steps.iter().map(|step| &step.node) {
         let is_later = node.stage != Stage::Setup;
         for (position, owner) in node.operands().map(|value| owners[value]).enumerate() {
-            let packs = target.packs_filters && is_later && position == 1 && takes_filter(node);
+            let packs = target.packs_filters && is_later && node.is_filter(position);
             is_packed[owner] |= packs;
             is_read[owner] |= !packs;
             is_read_later[owner] |= is_later;
         }
     }
     // Backwards, since a step that runs on demand needs its own operands later.
-    for node in plan.steps[set_up].iter().rev().map(|step| &step.node) {
+    for node in plan.steps[setup].iter().rev().map(|step| &step.node) {
         if let &[filter] = &node.outputs[..]
             && is_packed[filter]
             && !is_read[filter]
@@ -38,7 +38,7 @@ pub(super) fn place(plan: &mut Plan, owners: &[ValueId], target: &Target) {
 }
 
 /// Lets a formula write its result in the layout that is needed, so that no net has to have room for the other.
-fn skip_reordering(plan: &mut Plan, owners: &[ValueId]) {
+fn skip_reordering(plan: &mut PlanData, owners: &[ValueId]) {
     let mut reads = vec![0; plan.values.len()];
     plan.steps.iter().flat_map(|step| step.node.operands()).for_each(|value| reads[owners[value]] += 1);
     for index in plan.stage(Stage::Setup).rev() {
@@ -56,8 +56,4 @@ fn skip_reordering(plan: &mut Plan, owners: &[ValueId]) {
             plan.steps.remove(index);
         }
     }
-}
-
-fn takes_filter(node: &Node) -> bool {
-    matches!(&node.op, Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry) if geometry.axes.len() == 2)
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Limits, Target};
 use crate::ir::{Formula, Graph, Node, Op, Tensor, Term, ValueId};
+use crate::plan::{Limits, Target};
 use crate::shape;
 
 /// The longest formula. It keeps kernels within their registers and planning linear.
@@ -17,7 +17,7 @@ const MAX_REPEATED_READS: usize = 2;
 /// Only so many readers of a value are looked at, which keeps planning linear.
 const MAX_READERS: usize = 32;
 
-pub(super) fn merge_formulas(graph: &mut Graph, target: &Target) {
+pub fn run(graph: &mut Graph, target: &Target) {
     let mut merger = Merger {
         producers: graph.producers(),
         readers: graph.readers(),
@@ -39,7 +39,7 @@ pub(super) fn merge_formulas(graph: &mut Graph, target: &Target) {
 }
 
 /// Joins the maps that work on the sums or moments of one node, such as BatchNorm's updates: each is nothing but a launch.
-pub(super) fn join_statistics(graph: &mut Graph, limits: Limits) {
+pub fn join_statistics(graph: &mut Graph, target: &Target) {
     // A parameter under another shape is there from the start.
     let made = graph.producers();
     graph.nodes.sort_by_key(|node| node.op != Op::Reshape || made[node.inputs[0]].is_some());
@@ -58,7 +58,7 @@ pub(super) fn join_statistics(graph: &mut Graph, limits: Limits) {
         let at = *latest_maps.entry((origin, later.stage)).or_insert(index);
         let ready = at < index && later.inputs.iter().all(|&value| producers[value] < Some(at));
         if let Some(joint) =
-            nodes[at].as_ref().filter(|_| ready).and_then(|host| merge(&later, host, &later.outputs, limits))
+            nodes[at].as_ref().filter(|_| ready).and_then(|host| merge(&later, host, &later.outputs, target.limits))
         {
             later.outputs.iter().for_each(|&value| producers[value] = Some(at));
             (nodes[at], nodes[index]) = (Some(joint), None);
@@ -133,13 +133,13 @@ impl Merger<'_> {
         false
     }
 
-    /// The producer's outputs that others still need, or `None` if it cannot move that way to the consumer.
-    fn exports(&self, producer: &Node, consumer: &Node, way: Range<usize>) -> Option<Vec<ValueId>> {
-        let read_earlier = |&value: &ValueId| self.live_readers(value).any(|(at, _)| at < way.end);
+    /// The producer's outputs that others still need, or `None` if it cannot move past the nodes of `span` to the consumer.
+    fn exports(&self, producer: &Node, consumer: &Node, span: Range<usize>) -> Option<Vec<ValueId>> {
+        let read_earlier = |&value: &ValueId| self.live_readers(value).any(|(at, _)| at < span.end);
         if producer.stage != consumer.stage || producer.outputs.iter().any(read_earlier) {
             return None;
         }
-        let needed_later = |&value: &ValueId| self.kept[value] || self.live_readers(value).any(|(at, _)| at > way.end);
+        let needed_later = |&value: &ValueId| self.kept[value] || self.live_readers(value).any(|(at, _)| at > span.end);
         let exported: Vec<ValueId> = producer.outputs.iter().copied().filter(needed_later).collect();
         let same_domain = self.domain(producer) == self.domain(consumer);
         let allowed = match exported.is_empty() {

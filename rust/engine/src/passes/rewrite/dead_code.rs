@@ -1,9 +1,9 @@
-//! Drops work that no output needs.
+//! Dead code elimination: drops work that no output needs.
 
 use crate::ir::{Graph, Node, Op};
 
 /// Removes dead nodes, dead outputs of live nodes, and sources that nothing reads.
-pub(crate) fn prune(graph: &mut Graph) {
+pub fn remove_dead_code(graph: &mut Graph) {
     graph.outputs.retain(|output| graph.values[output.value].count() > 0);
     let mut live = graph.kept();
     let mut nodes = Vec::with_capacity(graph.nodes.len());

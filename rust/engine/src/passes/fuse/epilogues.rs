@@ -1,10 +1,19 @@
 //! Folds sums, ReLU and its gradient into the node that produces their operand.
 
-use super::Target;
 use crate::ir::{Binary, Epilogue, Graph, Node, Op, Term, Unary, ValueId};
+use crate::plan::Target;
+
+/// Leaves out reductions that may yet be joined, which an epilogue would prevent.
+pub fn run(graph: &mut Graph, target: &Target) {
+    fuse(graph, target, |op| !(target.takes_joint_reductions && matches!(op, Op::Reduce { .. })));
+}
+
+pub fn run_on_reductions(graph: &mut Graph, target: &Target) {
+    fuse(graph, target, |op| matches!(op, Op::Reduce { .. }));
+}
 
 /// Fuses into the operations that both the target and `is_due` accept.
-pub(super) fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> bool) {
+fn fuse(graph: &mut Graph, target: &Target, is_due: impl Fn(&Op) -> bool) {
     let takes_epilogue = |op: &Op| (target.takes_epilogue)(op) && is_due(op);
     let (mut producers, readers, kept) = (graph.producers(), graph.readers(), graph.kept());
     let mut nodes: Vec<Option<Node>> = graph.nodes.drain(..).map(Some).collect();

@@ -1,0 +1,24 @@
+//! Lets a convolution take the mean and variance of its result as it goes.
+
+use crate::ir::{Epilogue, Graph, Op};
+use crate::plan::Target;
+
+/// Makes the moments of a convolution's result further outputs of that convolution.
+pub fn run(graph: &mut Graph, _: &Target) {
+    let producers = graph.producers();
+    for index in 0..graph.nodes.len() {
+        let node = &graph.nodes[index];
+        let takes_them = |&at: &usize| {
+            let producer = &graph.nodes[at];
+            let only_biased = Epilogue { bias: None, ..producer.epilogue }.is_empty();
+            matches!((&producer.op, &producer.outputs[..]), (Op::Convolve(_), [_]))
+                && only_biased
+                && producer.stage == node.stage
+        };
+        if let Some(at) = (node.op == Op::Moments).then(|| producers[node.inputs[0]]).flatten().filter(takes_them) {
+            let moments = std::mem::take(&mut graph.nodes[index].outputs);
+            graph.nodes[at].outputs.extend(moments);
+        }
+    }
+    graph.nodes.retain(|node| node.op != Op::Moments || !node.outputs.is_empty());
+}
