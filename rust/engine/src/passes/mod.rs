@@ -38,7 +38,7 @@ impl Options {
         if let Some(name) = &options.dump_after {
             let names = Vec::from_iter(PASSES.iter().map(|pass| pass.name));
             ensure!(
-                names.contains(&&**name),
+                names.contains(&name.as_str()),
                 InvalidArgument,
                 "{DUMP} is '{name}'; the passes are {}",
                 names.join(", ")

@@ -252,6 +252,10 @@ fn the_verifier_rejects_misplaced_values() {
         let filter = plan.steps[0].node.outputs[0];
         plan.values[filter].location = Location::Arena(0);
     });
+    rejected("overlaps the constant", |plan| {
+        let filter = plan.steps[1].node.outputs[0];
+        plan.values[filter].location = Location::Constants(0);
+    });
     rejected("out of order", |plan| plan.steps.reverse());
 }
 

@@ -210,6 +210,8 @@ impl<'a> Simulation<'a> {
         while let Some((&(_, start), &old)) =
             self.extents.range((buffer, 0)..(buffer, bytes.end)).next_back().filter(|(_, old)| old.end > bytes.start)
         {
+            // A step that runs on demand reads its constants at any time.
+            ensure!(buffer != Buffer::Constants, Internal, "%{id} overlaps the constant %{}", old.content);
             let users = &self.last_users[old.content * self.streams..][..self.streams];
             users.iter().flatten().try_for_each(|&user| self.check_order(user as usize, index, "writes", id))?;
             self.contents[old.content].is_overwritten = true;

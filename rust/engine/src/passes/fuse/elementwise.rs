@@ -133,7 +133,7 @@ impl Merger<'_> {
         false
     }
 
-    /// The producer's outputs that others still need, or `None` if it cannot move past the nodes of `span` to the consumer.
+    /// The producer's outputs that others still need, or `None` if it cannot move across `span` to the consumer.
     fn exports(&self, producer: &Node, consumer: &Node, span: Range<usize>) -> Option<Vec<ValueId>> {
         let read_earlier = |&value: &ValueId| self.live_readers(value).any(|(at, _)| at < span.end);
         if producer.stage != consumer.stage || producer.outputs.iter().any(read_earlier) {

@@ -18,7 +18,7 @@ fn selection(geometry: &Convolution) -> Option<(Pooling, Convolution)> {
     })
 }
 
-/// Splits such convolutions where the gradient of their input is taken. Otherwise the selection would only be one more step.
+/// Splits such convolutions where the gradient of their input is taken. Elsewhere the selection would only add a step.
 pub fn run(graph: &mut Graph, _: &Target) {
     let differentiated = graph.nodes.iter().filter_map(|node| match &node.op {
         Op::ConvolveInputGradient(geometry) => Some(geometry.clone()),
