@@ -7,7 +7,7 @@ use ferrocaffe_engine::plan::{Plan, Stage, Target};
 use ferrocaffe_engine::{Backend, Bindings, Device, Net, NetOptions, Precision, Program, Result, Session};
 use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, TRAIN, input, layer, refused};
-use ferrocaffe_tests::{Executor, Outcome, Suite};
+use ferrocaffe_tests::{Executor, Need, Outcome, Suite};
 
 use crate::meter::measure;
 
@@ -19,6 +19,7 @@ const MEMORY_GROWTH: f64 = 20.0;
 type Family = fn(usize) -> String;
 
 pub fn register(suite: &mut Suite) {
+    suite.add_needing(&[Need::Gpu], "limits::a_card_is_given_back_with_its_last_net::gpu", card_is_given_back);
     suite.add("limits::oversize_blobs_are_refused_at_once", oversize_blobs);
     let families: [(&str, Family); 4] =
         [("residual", residual), ("chain", chain), ("fan", fan), ("sequence", sequence)];
@@ -168,5 +169,19 @@ fn cost_is_linear(family: Family, options: &NetOptions) -> Outcome {
         let growth = bytes[part] as f64 / small_bytes[part] as f64;
         assert!(growth <= MEMORY_GROWTH, "{name} takes {} bytes, then {}", small_bytes[part], bytes[part]);
     }
+    Ok(())
+}
+
+/// A library that is unloaded with its class loader would else leave its pool, handles and modules on the card.
+fn card_is_given_back() -> Outcome {
+    let backend = ferrocaffe_cuda::backend(0)?;
+    let memory = Arc::downgrade(&backend.memory().ok_or("a GPU has memory")?);
+    let definition = input("x", &[4, 1000]) + &layer("y", "TanH", "x", "y", "");
+    let options = NetOptions { backend: Some(backend), ..NetOptions::default() };
+    let net = Net::new(&text::parse(definition.as_bytes(), "net")?, options)?;
+    (0..3).try_for_each(|_| net.forward().map(drop))?;
+    assert!(memory.strong_count() > 0);
+    drop(net);
+    assert_eq!(memory.strong_count(), 0);
     Ok(())
 }

@@ -18,11 +18,10 @@ use crate::{libraries, smoke_test};
 /// The first compute capability whose tensor cores take TF32 and bf16.
 const TF32_ARCHITECTURE: usize = 80;
 
-/// One card.
+/// One card. All that it took there, but the context, is given back when it and its nets are gone.
 pub struct GpuBackend {
     gpu: Arc<Gpu>,
-    /// Like the card's context and modules, they are kept until the process ends.
-    idle: &'static IdleResources,
+    idle: Arc<IdleResources>,
 }
 
 impl GpuBackend {
@@ -38,7 +37,7 @@ impl GpuBackend {
         let open = || -> Result<Self> {
             let gpu = Arc::new(Gpu::open(ordinal, libraries, preferred)?);
             let resources = smoke_test::run(&gpu)?;
-            Ok(Self { gpu, idle: Box::leak(Box::new(Mutex::new(vec![Arc::new(Mutex::new(resources))]))) })
+            Ok(Self { gpu, idle: Arc::new(Mutex::new(vec![Arc::new(Mutex::new(resources))])) })
         };
         open().map_err(|error| error.within(format_args!("GPU {ordinal} cannot be used")))
     }
@@ -100,6 +99,6 @@ unsafe impl Backend for GpuBackend {
     }
 
     fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
-        Ok(Box::new(GpuSession::new(&self.gpu, self.idle, precision)?))
+        Ok(Box::new(GpuSession::new(&self.gpu, self.idle.clone(), precision)?))
     }
 }

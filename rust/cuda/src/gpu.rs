@@ -113,7 +113,7 @@ impl Gpu {
         let cache = Cache::new(settings::cache_dir(), "kernels");
         let key = nvrtc.cache_key(text, self.compiled_for);
         // SAFETY: an image comes straight from the compiler, or from a cache entry whose checksum held.
-        let load = |image: &[u8]| unsafe { Module::load(image) };
+        let load = |image: &[u8]| unsafe { Module::load(self.context, image) };
         if let Some(module) = cache.get(&key).and_then(|image| load(&image).ok()) {
             return Ok(module);
         }

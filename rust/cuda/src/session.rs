@@ -19,11 +19,11 @@ pub(crate) type IdleResources = Mutex<Vec<Arc<Mutex<Resources>>>>;
 
 pub(crate) struct GpuSession {
     resources: Arc<Mutex<Resources>>,
-    idle: &'static IdleResources,
+    idle: Arc<IdleResources>,
 }
 
 impl GpuSession {
-    pub fn new(gpu: &Arc<Gpu>, idle: &'static IdleResources, precision: Precision) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, idle: Arc<IdleResources>, precision: Precision) -> Result<Self> {
         gpu.context.bind()?;
         // One that a program still holds is not idle yet.
         let unused = idle.lock().extract_if(.., |resources| Arc::strong_count(resources) == 1).next();

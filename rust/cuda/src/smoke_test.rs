@@ -22,7 +22,8 @@ pub(crate) fn run(gpu: &Arc<Gpu>) -> Result<Resources> {
     let resources = Mutex::new(Resources::new(gpu.clone(), Precision::Fp32)?);
     // cuDNN's first handle can start the driver's own compiler, which overruns a small stack.
     on_compiler_threads(1, || {
-        let kernel = gpu.module(SOURCE)?.function("smoke_test")?;
+        let module = gpu.module(SOURCE)?;
+        let kernel = module.function("smoke_test")?;
         let resources = &mut *resources.lock();
         let mut params =
             [&resources.mailbox.loss_buffer().raw().to_ne_bytes()[..], &ANSWER.to_ne_bytes(), &[0; 4]].concat();

@@ -58,6 +58,7 @@ driver_table!(Functions {
     fn cuMemHostRegister_v2(*mut c_void, usize, c_uint);
     fn cuMemHostUnregister(*mut c_void);
     fn cuMemPoolCreate(*mut CUmemoryPool, *const CUmemPoolProps);
+    fn cuMemPoolDestroy(CUmemoryPool);
     fn cuMemPoolGetAttribute(CUmemoryPool, CUmemPool_attribute, *mut c_void);
     fn cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, *mut c_void);
     fn cuMemPoolTrimTo(CUmemoryPool, usize);
@@ -67,6 +68,7 @@ driver_table!(Functions {
     fn cuMemsetD8Async(CUdeviceptr, c_uchar, usize, CUstream);
     fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     fn cuModuleLoadData(*mut CUmodule, *const c_void);
+    fn cuModuleUnload(CUmodule);
     fn cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
     fn cuStreamCreate(*mut CUstream, c_uint);
     fn cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);

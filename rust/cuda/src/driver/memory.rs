@@ -74,7 +74,7 @@ impl Pool {
         *total = *total + bytes - before.unwrap_or(0);
         let mut kept = *total + RETAINED_BYTES;
         let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        // SAFETY: the pool is never destroyed, and the attribute is a u64.
+        // SAFETY: the pool is alive, and the attribute is a u64.
         unsafe { call!(cuMemPoolSetAttribute(self.raw, threshold, (&raw mut kept).cast())) }
     }
 }
@@ -106,7 +106,7 @@ impl Memory {
 
     fn try_allocate(&self, bytes: usize) -> Result<Address> {
         let mut address = 0;
-        // SAFETY: the pointer is to a local, and the pool is never destroyed.
+        // SAFETY: the pointer is to a local, and the pool is alive.
         self.enqueue(|stream| unsafe {
             match &self.pool {
                 Some(pool) => gated!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw, stream))
@@ -124,7 +124,7 @@ impl Memory {
         let mut pool_bytes = 0_u64;
         if let Some(pool) = &self.pool {
             let size = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
-            // SAFETY: the pointer is to a local of the attribute's type, and the pool is never destroyed.
+            // SAFETY: the pointer is to a local of the attribute's type, and the pool is alive.
             unsafe { call!(cuMemPoolGetAttribute(pool.raw, size, (&raw mut pool_bytes).cast()))? };
             if pool_bytes == self.checked_pool_bytes.load(Ordering::Relaxed) {
                 return Ok(());
@@ -157,8 +157,17 @@ impl Memory {
     /// Returns to the card what the pool holds unused.
     fn trim(&self) -> Result<()> {
         self.finish()?;
-        // SAFETY: the pool is never destroyed.
+        // SAFETY: the pool is alive.
         self.pool.as_ref().map_or(Ok(()), |pool| unsafe { gated!(cuMemPoolTrimTo(pool.raw, 0)) })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Some(pool) = &self.pool {
+            // SAFETY: every allocation held this memory, so none is left. A failure can only repeat an earlier one.
+            let _ = self.finish().and_then(|()| unsafe { gated!(cuMemPoolDestroy(pool.raw)) });
+        }
     }
 }
 

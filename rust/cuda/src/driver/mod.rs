@@ -164,10 +164,13 @@ impl Context {
     }
 }
 
-/// Loaded kernels, which are kept until the process ends.
-#[derive(Clone, Copy)]
-pub(crate) struct Module(sys::CUmodule);
+/// Loaded kernels.
+pub(crate) struct Module {
+    raw: sys::CUmodule,
+    context: Context,
+}
 
+/// It must not be used once its module is dropped. Programs ensure that by holding the card, which holds the modules.
 #[derive(Clone, Copy)]
 pub(crate) struct Function(sys::CUfunction);
 
@@ -195,17 +198,26 @@ impl Function {
 impl Module {
     /// # Safety
     /// The image must be a whole cubin: the driver takes no length, and trusts its contents.
-    pub unsafe fn load(image: &[u8]) -> Result<Self> {
+    pub unsafe fn load(context: Context, image: &[u8]) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the caller vouches for the image.
         unsafe { gated!(cuModuleLoadData(&mut raw, image.as_ptr().cast()))? };
-        Ok(Self(raw))
+        Ok(Self { raw, context })
     }
 
-    pub fn function(self, name: &str) -> Result<Function> {
+    pub fn function(&self, name: &str) -> Result<Function> {
         let (mut raw, c_name) = (ptr::null_mut(), CString::new(name).unwrap_or_default());
         // SAFETY: the module is loaded, and the name ends in a zero.
-        unsafe { gated!(cuModuleGetFunction(&mut raw, self.0, c_name.as_ptr())).map_err(|error| error.within(name))? };
+        unsafe {
+            gated!(cuModuleGetFunction(&mut raw, self.raw, c_name.as_ptr())).map_err(|error| error.within(name))?
+        };
         Ok(Function(raw))
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and every run ends with a synchronisation. A failure can only repeat an earlier one.
+        let _ = self.context.bind().and_then(|()| unsafe { gated!(cuModuleUnload(self.raw)) });
     }
 }

@@ -143,7 +143,9 @@ class RedeployTest {
             "-Dferrocaffe.threads=2", "-Dferrocaffe.cache_dir=" + cache, "-Dlist=" + list, Container.class.getName());
         // A fixed threshold keeps glibc from holding on to what was freed.
         command.environment().put("MALLOC_MMAP_THRESHOLD_", "131072");
-        long growth = Long.parseLong(Child.succeed(command).out.trim());
+        // -Xcheck:jni may first remark on the signal handlers that NVRTC holds while it compiles.
+        String[] lines = Child.succeed(command).out.split("\n");
+        long growth = Long.parseLong(lines[lines.length - 1]);
         assertTrue(growth <= 2, growth + " MiB more after " + (DEPLOYMENTS - 2) + " more deployments");
         assertArrayEquals(new String[0], cache.toFile().list((parent, name) -> name.endsWith(".so")));
     }
