@@ -127,10 +127,4 @@ impl PlanData {
     pub fn tensor(&self, value: ValueId) -> &Tensor {
         &self.values[value].tensor
     }
-
-    /// Whether the stage writes [`Location::Loss`].
-    pub fn writes_loss(&self, stage: Stage) -> bool {
-        let is_loss = |&value: &ValueId| self.values[value].location == Location::Loss;
-        self.steps[self.stage(stage)].iter().any(|step| step.node.outputs.iter().any(is_loss))
-    }
 }
