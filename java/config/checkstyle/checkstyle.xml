@@ -19,7 +19,7 @@
   </module>
   <!-- Javadoc is required of the API that users see. -->
   <module name="SuppressionSingleFilter">
-    <property name="files" value="javacpp-api|internal|generator|[/\\]tests[/\\]src|examples|bench"/>
+    <property name="files" value="javacpp-api|internal|generator|[/\\]src[/\\]test[/\\]|examples|bench"/>
     <property name="checks" value="MissingJavadocMethod"/>
   </module>
 

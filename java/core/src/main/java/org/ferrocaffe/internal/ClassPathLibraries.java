@@ -8,6 +8,7 @@ import java.net.JarURLConnection;
 import java.net.URISyntaxException;
 import java.net.URL;
 import java.net.URLConnection;
+import java.nio.file.FileSystemException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
@@ -33,13 +34,15 @@ import java.util.stream.Collectors;
  * folder of their own, which keeps cuDNN's family together, and are checked against the JAR's sums at every start.
  */
 final class ClassPathLibraries {
-    private static final String PACKAGE = "org/bytedeco/cuda/linux-x86_64/";
+    private static final String PACKAGE = "org/bytedeco/cuda/" + Platform.NAME.replace("aarch64", "arm64") + "/";
     /** A JAR is found by one of these. */
-    private static final String[] LANDMARKS = {
+    private static final String[] LANDMARKS = Platform.IS_WINDOWS ? new String[] {
+        "cudnn64_9.dll", "cublasLt64_13.dll", "cublasLt64_12.dll", "nvrtc64_130_0.dll", "nvrtc64_120_0.dll",
+    } : new String[] {
         "libcudnn.so.9", "libcublasLt.so.13", "libcublasLt.so.12", "libnvrtc.so.13", "libnvrtc.so.12", "libnccl.so.2",
     };
-    private static final Pattern NEEDED =
-        Pattern.compile(PACKAGE + "lib(cudnn(?!_adv)\\w*|cublasLt|nvrtc|nvrtc-builtins|nccl)\\.so[.\\d]+");
+    private static final Pattern NEEDED = Pattern.compile(Pattern.quote(PACKAGE)
+        + "(lib)?(cudnn(?!_adv)\\w*|cublasLt|nvrtc|nvrtc-builtins|nccl)(\\.so[.\\d]+|64_[\\d_]+\\.dll)");
 
     /** Room for two whole sets of JARs. */
     private static final int MAX_FOLDERS = 8;
@@ -133,8 +136,8 @@ final class ClassPathLibraries {
         }
         Engine.LOG.info("Unpacking " + library);
         // The umask decides, as for any new program; a temporary file's default is private.
-        Path draft = Files.createTempFile(folder, null, DRAFT,
-            PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwxrwxrwx")));
+        Path draft = Platform.IS_WINDOWS ? Files.createTempFile(folder, null, DRAFT) : Files.createTempFile(
+            folder, null, DRAFT, PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwxrwxrwx")));
         try {
             if (!draft.toFile().setExecutable(true) || !Files.isExecutable(draft)) {
                 throw new IOException(folder + " does not allow execution");
@@ -145,6 +148,11 @@ final class ClassPathLibraries {
                 }
             }
             Files.move(draft, library, StandardCopyOption.ATOMIC_MOVE);
+        } catch (FileSystemException e) {
+            // Windows replaces no library that a quicker process has loaded.
+            if (!isIntact(library, entry)) {
+                throw e;
+            }
         } finally {
             Files.deleteIfExists(draft);
         }

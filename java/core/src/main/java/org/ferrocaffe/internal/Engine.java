@@ -58,6 +58,10 @@ public final class Engine {
                 reclaiming = true;
             }
             engine.initialize(logsToJava ? finestLoggableLevel() : 0);
+            if (Platform.IS_ANDROID) {
+                // Android makes the app's cache folder its temporary one.
+                engine.configure("cache_dir", System.getProperty("java.io.tmpdir") + "/ferrocaffe");
+            }
             for (String name : SETTINGS) {
                 String value = System.getProperty("ferrocaffe." + name);
                 if (value != null) {

@@ -155,6 +155,8 @@ public final class HostBuffer {
         }
         try {
             prepare(access);
+            // A fence: Arm may read the values before the word by which another thread said that they are there.
+            users.addAndGet(0);
             for (int done = 0; done < length;) {
                 FloatBuffer window = windows[(start + done) >>> WINDOW_BITS].duplicate();
                 window.position((start + done) % WINDOW);

@@ -4,30 +4,23 @@ import java.io.DataInputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
-import java.nio.file.DirectoryStream;
-import java.nio.file.Files;
 import java.nio.file.InvalidPathException;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.LinkedHashSet;
-import java.util.Locale;
 import java.util.Set;
-import java.util.concurrent.TimeUnit;
-import java.util.logging.Level;
+import java.util.stream.Collectors;
 import org.ferrocaffe.NativeLibraryException;
 
 /**
- * Loads the native library: the file that the user names, else the JAR's copy, else the library path.
- *
- * <p>The JAR's copy is unpacked to a private file that is deleted once loaded. So processes and class loaders never
- * share a file, none sees half of one, and nothing piles up.
+ * Loads the native library: the file that the user names, else the JAR's copy, by way of a {@link PrivateFile}, else
+ * the library path. On Android that path leads into the app.
  */
 final class LibraryLoader {
     static final String NAME = "ferrocaffe_jni";
     private static final String OVERRIDE = "ferrocaffe.library";
-    private static final String PREFIX = "lib" + NAME + "-";
-    /** A copy lives for a fraction of a second; an older one was left by a killed process. */
-    private static final long ABANDONED_MILLIS = TimeUnit.MINUTES.toMillis(1);
+    /** Shading rewrites every string that starts with the name of a package. */
+    private static final String HOME = " org.ferrocaffe".trim();
 
     /** The folder from which the JAR's copy was loaded, if it was. */
     private static volatile Path unpackedIn;
@@ -37,6 +30,8 @@ final class LibraryLoader {
     private LibraryLoader() {}
 
     static void load() {
+        checkName(Engine.class, ".internal.Engine");
+        checkName(NativeLibraryException.class, ".NativeLibraryException");
         String override = System.getProperty(OVERRIDE);
         if (override != null) {
             try {
@@ -49,17 +44,44 @@ final class LibraryLoader {
             }
         }
         StringBuilder attempts = new StringBuilder();
-        if (loadFromJar(attempts)) {
+        if (!Platform.IS_ANDROID && isInJar(Platform.NAME) && loadFromJar(attempts)) {
             return;
         }
         try {
             System.loadLibrary(NAME);
         } catch (UnsatisfiedLinkError e) {
-            throw new NativeLibraryException("cannot load Ferrocaffe's native library:" + attempts
-                + "\n  " + e.getMessage()
-                + "\nSet -Dferrocaffe.cache_dir to a writable folder that allows execution, or -D" + OVERRIDE
-                + " to the library's file.");
+            throw new NativeLibraryException("cannot load Ferrocaffe's native library for " + Platform.NAME + ":"
+                + attempts + "\n  " + e.getMessage() + "\n" + advice());
         }
+    }
+
+    /** The library finds its methods and its exceptions by their names. */
+    private static void checkName(Class<?> type, String rest) {
+        if (!type.getName().equals(HOME + rest)) {
+            throw new NativeLibraryException("Ferrocaffe's classes were relocated by shading or obfuscation: "
+                + HOME + rest + " is now " + type.getName() + ", and the native library knows only the first name. "
+                + "Exclude " + HOME + ".** from relocation.");
+        }
+    }
+
+    private static String advice() {
+        if (Platform.IS_ANDROID) {
+            return "On Android it comes with the AAR ferrocaffe-android, for arm64-v8a from API 26 on. "
+                + "The app must run as a 64-bit process.";
+        }
+        String orFile = " -D" + OVERRIDE + " to the library's file.";
+        if (isInJar(Platform.NAME)) {
+            return "Set -Dferrocaffe.cache_dir to a writable folder that allows execution, or" + orFile;
+        }
+        if (!Platform.SUPPORTED.contains(Platform.NAME)) {
+            return "There is no library for " + Platform.NAME + ". The supported platforms are "
+                + String.join(", ", Platform.SUPPORTED) + " and Android on arm64; Linux must have glibc, not musl. "
+                + "If you built it yourself, set" + orFile;
+        }
+        String held = Platform.SUPPORTED.stream().filter(LibraryLoader::isInJar).collect(Collectors.joining(", "));
+        return "This JAR has " + (held.isEmpty() ? "no library at all" : "the library only for " + held)
+            + ". Use ferrocaffe-core with the classifier " + Platform.NAME + ", or the JAR for all platforms, which "
+            + "`./run dist all` builds. Or set" + orFile;
     }
 
     static boolean isFromJar() {
@@ -75,19 +97,29 @@ final class LibraryLoader {
             : namedFile.isEmpty() ? "from java.library.path" : namedFile;
     }
 
-    private static String resource() {
-        return "/org/ferrocaffe/native/" + platform() + "/" + System.mapLibraryName(NAME);
+    /** A folder that has room for a library, as far as is known. */
+    static Path workingFolder() {
+        return isFromJar() ? unpackedIn : Paths.get(System.getProperty("java.io.tmpdir"));
+    }
+
+    private static String suffix(String platform) {
+        return platform.startsWith("windows") ? ".dll" : platform.startsWith("macos") ? ".dylib" : ".so";
+    }
+
+    private static String resource(String platform) {
+        String prefix = platform.startsWith("windows") ? "" : "lib";
+        return "/" + HOME.replace('.', '/') + "/native/" + platform + "/" + prefix + NAME + suffix(platform);
+    }
+
+    private static boolean isInJar(String platform) {
+        return LibraryLoader.class.getResource(resource(platform)) != null;
     }
 
     private static boolean loadFromJar(StringBuilder attempts) {
-        if (LibraryLoader.class.getResource(resource()) == null) {
-            attempts.append("\n  the JAR has no library for ").append(platform())
-                .append("; linux-x86_64 is supported");
-            return false;
-        }
         for (String folder : folders()) {
-            try {
-                unpackAndLoad(Paths.get(folder).toAbsolutePath());
+            try (PrivateFile copy = unpack(Paths.get(folder).toAbsolutePath())) {
+                System.load(copy.path.toString());
+                unpackedIn = copy.path.getParent();
                 return true;
             } catch (IOException | UnsatisfiedLinkError | InvalidPathException | SecurityException e) {
                 attempts.append("\n  ").append(folder).append(": ").append(e);
@@ -96,63 +128,31 @@ final class LibraryLoader {
         return false;
     }
 
-    private static String platform() {
-        String system = System.getProperty("os.name").toLowerCase(Locale.ROOT).replace(' ', '_');
-        String processor = System.getProperty("os.arch");
-        return system + "-" + ("amd64".equals(processor) ? "x86_64" : processor);
-    }
-
     private static Set<String> folders() {
         Set<String> folders = new LinkedHashSet<>();
         folders.add(System.getProperty("ferrocaffe.cache_dir", System.getenv("FERROCAFFE_CACHE_DIR")));
         folders.add(System.getProperty("java.io.tmpdir"));
-        folders.add(System.getProperty("user.home") + "/.cache/ferrocaffe");
-        folders.add("/var/tmp");
-        folders.add("/dev/shm");
+        folders.addAll(Platform.spareFolders());
         folders.add(System.getProperty("user.dir"));
         folders.removeIf(folder -> folder == null || folder.isEmpty());
         return folders;
     }
 
-    private static void unpackAndLoad(Path folder) throws IOException {
-        Path copy = newPrivateFile(folder, ".so");
-        try {
-            unpack(copy);
-            System.load(copy.toString());
-            unpackedIn = folder;
-        } finally {
-            delete(copy);
-        }
-    }
-
-    /** Makes a file for another JVM to load soon. If this one is killed, a later one removes it. */
-    static Path newPrivateFile(String suffix) throws IOException {
-        return newPrivateFile(isFromJar() ? unpackedIn : Paths.get(System.getProperty("java.io.tmpdir")), suffix);
-    }
-
-    private static Path newPrivateFile(Path folder, String suffix) throws IOException {
-        if (!Files.isDirectory(folder)) {
-            Files.createDirectories(folder);
-        }
-        removeAbandonedCopies(folder);
-        return Files.createTempFile(folder, PREFIX, suffix);
-    }
-
-    static void unpack(Path copy) throws IOException {
-        // Writing into the file, rather than replacing it, keeps it private to this user.
-        try (InputStream in = open(resource()); OutputStream out = Files.newOutputStream(copy);
-            DataInputStream expected = new DataInputStream(open(resource() + ".crc32"))) {
+    /** Copies the JAR's library into a folder. */
+    static PrivateFile unpack(Path folder) throws IOException {
+        String resource = resource(Platform.NAME);
+        PrivateFile copy = new PrivateFile(folder, suffix(Platform.NAME));
+        try (InputStream in = open(resource); OutputStream out = copy.write();
+            DataInputStream expected = new DataInputStream(open(resource + ".crc32"))) {
             // Loading a truncated library would kill the process, and reading a JAR checks no sum.
             if (Streams.copy(in, out) != expected.readLong()) {
                 throw new IOException("the JAR's library is damaged: its checksum is wrong");
             }
+        } catch (IOException | RuntimeException e) {
+            copy.close();
+            throw e;
         }
-    }
-
-    static void delete(Path file) {
-        if (!file.toFile().delete()) {
-            file.toFile().deleteOnExit();
-        }
+        return copy;
     }
 
     static InputStream open(String resource) throws IOException {
@@ -161,18 +161,5 @@ final class LibraryLoader {
             throw new IOException(resource + " is not in the JAR");
         }
         return stream;
-    }
-
-    private static void removeAbandonedCopies(Path folder) {
-        long cutoff = System.currentTimeMillis() - ABANDONED_MILLIS;
-        try (DirectoryStream<Path> copies = Files.newDirectoryStream(folder, PREFIX + "*.{so,jar}")) {
-            for (Path copy : copies) {
-                if (copy.toFile().lastModified() < cutoff && !copy.toFile().delete()) {
-                    Engine.LOG.fine("cannot remove " + copy);
-                }
-            }
-        } catch (IOException e) {
-            Engine.LOG.log(Level.FINE, "cannot list " + folder, e);
-        }
     }
 }

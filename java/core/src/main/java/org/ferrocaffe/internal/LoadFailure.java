@@ -4,7 +4,7 @@ import org.ferrocaffe.NativeLibraryException;
 
 /** The one report of the doctor's that the native library cannot write: that it was not loaded. */
 public final class LoadFailure {
-    private static final String REMEDY = "use the JAR of one release on Linux for x86-64, and set "
+    private static final String REMEDY = "use the JAR of one release for this platform, not relocated, and set "
         + "-Dferrocaffe.cache_dir to a writable folder that allows execution";
 
     private final String message;

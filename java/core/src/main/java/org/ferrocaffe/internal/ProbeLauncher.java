@@ -2,9 +2,6 @@ package org.ferrocaffe.internal;
 
 import java.io.IOException;
 import java.io.InputStream;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -17,48 +14,42 @@ import org.ferrocaffe.NativeLibraryException;
  * archive cannot be named on a class path.
  */
 public final class ProbeLauncher implements AutoCloseable {
-    private final List<Path> temporary = new ArrayList<>();
+    private final List<PrivateFile> temporary = new ArrayList<>();
     private final List<String> command = new ArrayList<>();
 
     /** The library must be loaded. */
     public ProbeLauncher() {
-        command.add(Paths.get(System.getProperty("java.home"), "bin", "java").toString());
+        command.add(Platform.java());
         // A small JVM, which leaves no files behind when a driver brings it down.
         command.addAll(Arrays.asList("-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseSerialGC", "-Xmx32m",
             "-XX:-UsePerfData", "-XX:+SuppressFatalErrorMessage", "--enable-native-access=ALL-UNNAMED",
             "-Djava.library.path=" + System.getProperty("java.library.path", "")));
         try {
-            command.addAll(Arrays.asList("-cp", writeJar().toString(), Probe.class.getName(), libraryFile()));
+            command.addAll(Arrays.asList("-cp", writeJar(), Probe.class.getName(), libraryFile()));
         } catch (IOException e) {
             close();
             throw new NativeLibraryException("cannot write the files of a second JVM: " + e);
         }
     }
 
-    private Path newFile(String suffix) throws IOException {
-        Path file = LibraryLoader.newPrivateFile(suffix);
-        temporary.add(file);
-        return file;
-    }
-
-    private Path writeJar() throws IOException {
-        Path jar = newFile(".jar");
+    private String writeJar() throws IOException {
+        PrivateFile jar = new PrivateFile(LibraryLoader.workingFolder(), ".jar");
+        temporary.add(jar);
         String name = Probe.class.getName().replace('.', '/') + ".class";
-        try (InputStream in = LibraryLoader.open("/" + name);
-            ZipOutputStream out = new ZipOutputStream(Files.newOutputStream(jar))) {
+        try (InputStream in = LibraryLoader.open("/" + name); ZipOutputStream out = new ZipOutputStream(jar.write())) {
             out.putNextEntry(new ZipEntry(name));
             Streams.copy(in, out);
         }
-        return jar;
+        return jar.path.toString();
     }
 
     private String libraryFile() throws IOException {
         if (!LibraryLoader.isFromJar()) {
             return LibraryLoader.namedFile();
         }
-        Path copy = newFile(".so");
-        LibraryLoader.unpack(copy);
-        return copy.toString();
+        PrivateFile copy = LibraryLoader.unpack(LibraryLoader.workingFolder());
+        temporary.add(copy);
+        return copy.path.toString();
     }
 
     /** The program and its arguments, to which a command's words are added. */
@@ -73,6 +64,6 @@ public final class ProbeLauncher implements AutoCloseable {
 
     @Override
     public void close() {
-        temporary.forEach(LibraryLoader::delete);
+        temporary.forEach(PrivateFile::close);
     }
 }

@@ -55,8 +55,11 @@ public final class ScratchFolders {
     /** As {@link #create}, for a folder that is needed until the JVM exits. Its files must ask to be deleted too. */
     static Path createUntilExit(Path parent, String purpose) throws IOException {
         Path folder = create(parent, purpose);
-        folder.toFile().deleteOnExit();
-        folder.resolve(LOCK).toFile().deleteOnExit();
+        // Windows keeps loaded libraries, and it takes the lock's file for a later process to remove them.
+        if (!Platform.IS_WINDOWS) {
+            folder.toFile().deleteOnExit();
+            folder.resolve(LOCK).toFile().deleteOnExit();
+        }
         return folder;
     }
 

@@ -174,7 +174,8 @@ class LoadingTest {
     @Test
     void anUnsupportedSystemIsNamed() throws Exception {
         String out = Child.succeed(Child.jvm("-Dos.arch=riscv64", USE_LIBRARY)).out;
-        assertTrue(out.contains("linux-riscv64") && out.contains("linux-x86_64 is supported"), out);
+        Checks.assertNames(out, "no library for linux-riscv64",
+            "linux-x86_64, linux-aarch64, windows-x86_64, macos-aarch64, macos-x86_64 and Android");
     }
 
     @Test
