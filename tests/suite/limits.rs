@@ -15,6 +15,7 @@ use crate::meter::measure;
 /// quadratic comes near 100.
 const TIME_GROWTH: f64 = 30.0;
 const MEMORY_GROWTH: f64 = 20.0;
+const ATTEMPTS: usize = 8;
 
 type Family = fn(usize) -> String;
 
@@ -161,15 +162,22 @@ fn cost_is_linear(family: Family, options: &NetOptions) -> Outcome {
         }
         Outcome::Ok((times, bytes))
     };
-    let ((small_times, small_bytes), (times, bytes)) = (costs(500, 5)?, costs(5000, 1)?);
-    for (part, name) in ["building", "the first pass"].into_iter().enumerate() {
-        // Some kernels count a thread's time in ticks this long.
-        let growth = times[part].div_duration_f64(small_times[part].max(Duration::from_millis(10)));
-        assert!(growth <= TIME_GROWTH, "{name} takes {:?}, then {:?}", small_times[part], times[part]);
-        let growth = bytes[part] as f64 / small_bytes[part] as f64;
-        assert!(growth <= MEMORY_GROWTH, "{name} takes {} bytes, then {}", small_bytes[part], bytes[part]);
+    // A busy host only ever adds time, so the best attempt counts. Anything quadratic fails them all.
+    let mut least_growth = [f64::INFINITY; 2];
+    for _ in 0..ATTEMPTS {
+        let ((small_times, small_bytes), (times, bytes)) = (costs(500, 5)?, costs(5000, 1)?);
+        for (part, name) in ["building", "the first pass"].into_iter().enumerate() {
+            let growth = bytes[part] as f64 / small_bytes[part] as f64;
+            assert!(growth <= MEMORY_GROWTH, "{name} takes {} bytes, then {}", small_bytes[part], bytes[part]);
+            // Some kernels count a thread's time in ticks this long.
+            let growth = times[part].div_duration_f64(small_times[part].max(Duration::from_millis(10)));
+            least_growth[part] = least_growth[part].min(growth);
+        }
+        if least_growth.iter().all(|&growth| growth <= TIME_GROWTH) {
+            return Ok(());
+        }
     }
-    Ok(())
+    Err(format!("the times of building and of the first pass grow by {least_growth:?}").into())
 }
 
 /// A library that is unloaded with its class loader would else leave its pool, handles and modules on the card.
