@@ -19,10 +19,19 @@ pub use ferrocaffe_proto::schema::data_parameter::Db as Backend;
 
 use crate::{Error, Result};
 
+const CHANGED: &str = "a writer has changed the records that were being read; wait for it, or read a copy. Only an LMDB \
+                       on a local disk, with a lock.mdb that its readers may write, keeps the old records for them";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub key: Vec<u8>,
     pub value: Vec<u8>,
+}
+
+impl Record {
+    fn added_to(&self, checksum: u32) -> u32 {
+        crc32c::crc32c_append(crc32c::crc32c_append(checksum, &self.key), &self.value)
+    }
 }
 
 /// Reads `lmdb` or `leveldb`, in any case.
@@ -50,11 +59,45 @@ pub struct Cursor {
     path: PathBuf,
     /// `None` after an error, until the next rewind.
     records: Option<Records>,
+    /// Of the records since the latest rewind.
+    checksum: u32,
+    /// Of all records, once they have been read.
+    expected_checksum: Option<u32>,
 }
 
 enum Records {
     Lmdb(lmdb::Reader),
     Leveldb(leveldb::Reader),
+}
+
+impl Records {
+    fn next_record(&mut self) -> Result<Option<Record>> {
+        match self {
+            Records::Lmdb(reader) => reader.next_record(),
+            Records::Leveldb(reader) => reader.next_record(),
+        }
+    }
+
+    fn rewind(&mut self) -> Result<()> {
+        match self {
+            Records::Lmdb(reader) => reader.rewind(),
+            Records::Leveldb(reader) => reader.rewind()?,
+        }
+        Ok(())
+    }
+
+    /// Whether a writer has discarded the state that was opened, so that the reader has had to go on in a later one.
+    fn has_followed_writer(&self) -> bool {
+        match self {
+            Records::Lmdb(reader) => reader.has_followed_writer,
+            Records::Leveldb(reader) => reader.has_followed_writer,
+        }
+    }
+
+    fn checksum(&mut self) -> Result<u32> {
+        self.rewind()?;
+        std::iter::from_fn(|| self.next_record().transpose()).try_fold(0, |sum, record| Ok(record?.added_to(sum)))
+    }
 }
 
 impl Cursor {
@@ -64,7 +107,7 @@ impl Cursor {
             Backend::Lmdb => Records::Lmdb(lmdb::Reader::open(path)?),
             Backend::Leveldb => Records::Leveldb(leveldb::Reader::open(path)?),
         };
-        Ok(Cursor { path: path.to_owned(), records: Some(records) })
+        Ok(Cursor { path: path.to_owned(), records: Some(records), checksum: 0, expected_checksum: None })
     }
 
     /// Opens one of so many runs of an LMDB's records, which together hold each record once, in order.
@@ -79,22 +122,31 @@ impl Cursor {
 
     /// The next record, or `None` after the last.
     pub fn next_record(&mut self) -> Result<Option<Record>> {
-        let record = match &mut self.records {
-            Some(Records::Lmdb(reader)) => reader.next_record(),
-            Some(Records::Leveldb(reader)) => reader.next_record(),
-            None => Err(Error::format(self.path.display(), "cannot be read past an earlier error")),
+        self.advance().inspect_err(|_| self.records = None)
+    }
+
+    fn advance(&mut self) -> Result<Option<Record>> {
+        let refusal = |cause| Error::format(self.path.display(), cause);
+        let records = self.records.as_mut().ok_or_else(|| refusal("cannot be read past an earlier error"))?;
+        if let Some(record) = records.next_record()? {
+            self.checksum = record.added_to(self.checksum);
+            return Ok(Some(record));
+        }
+        // A later state may have other records among ours. Then no two passes are alike.
+        let expected = match self.expected_checksum {
+            Some(expected) => expected,
+            None if records.has_followed_writer() => records.checksum()?,
+            None => self.checksum,
         };
-        record.inspect_err(|_| self.records = None)
+        self.expected_checksum = Some(expected);
+        (self.checksum == expected).then_some(None).ok_or_else(|| refusal(CHANGED))
     }
 
     /// Goes back to before the first record.
     pub fn rewind(&mut self) -> Result<()> {
+        self.checksum = 0;
         let rewound = match &mut self.records {
-            Some(Records::Lmdb(reader)) => {
-                reader.rewind();
-                Ok(())
-            }
-            Some(Records::Leveldb(reader)) => reader.rewind(),
+            Some(records) => records.rewind(),
             None => Cursor::open(&self.path).map(|reopened| *self = reopened),
         };
         rewound.inspect_err(|_| self.records = None)

@@ -117,14 +117,18 @@ fn a_cursor_that_no_writer_heeds_leaves_out_what_is_appended() {
 }
 
 #[test]
-fn a_cursor_that_no_writer_heeds_loses_no_record_among_new_ones() {
-    let (_folder, path, original) = database(Backend::Lmdb);
-    let (mut cursor, mut dice) = (Cursor::open(&path).unwrap(), Dice(2));
-    for _ in 0..3 {
-        let write = || commit_heedlessly(&path, (0..9).map(|_| record(10 * dice.below(300) + 1 + dice.below(9), 1)));
-        let found = pass(&mut cursor, write);
-        assert!(found.is_sorted_by(|left, right| left.key < right.key));
-        assert!(found.iter().filter(|record| record.value[0] == 0).eq(&original));
+fn a_cursor_that_no_writer_heeds_never_mixes_two_states() {
+    let (inserted, replaced) = ([11, 2981, 2982], [10, 2980, 2970]);
+    for (keys, passes_before) in [(inserted, 0), (inserted, 1), (replaced, 0), (replaced, 1)] {
+        let (_folder, path, original) = database(Backend::Lmdb);
+        let mut cursor = Cursor::open(&path).unwrap();
+        (0..passes_before).for_each(|_| assert!(pass(&mut cursor, || {}) == original));
+        cursor.rewind().unwrap();
+        (0..100).for_each(|index| assert!(cursor.next_record().unwrap().as_ref() == original.get(index)));
+        commit_heedlessly(&path, keys.into_iter().map(|key| record(key, 1)));
+        let rest: Result<Vec<Record>, _> = std::iter::from_fn(|| cursor.next_record().transpose()).collect();
+        assert_error(rest.map(drop), &["a writer has changed the records", "lock.mdb"]);
+        assert!(pass(&mut cursor, || {}) == records(&path));
     }
 }
 

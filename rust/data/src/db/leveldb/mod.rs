@@ -68,13 +68,14 @@ pub struct Reader {
     previous: Option<Vec<u8>>,
     /// The files were opened again, and may still give records up to that key.
     is_catching_up: bool,
+    pub has_followed_writer: bool,
 }
 
 impl Reader {
     pub fn open(directory: &Path) -> Result<Reader> {
         let files = Files::open(directory, None)?;
         let (directory, sequence) = (directory.to_owned(), files.last_sequence);
-        Ok(Reader { directory, files, sequence, previous: None, is_catching_up: false })
+        Ok(Reader { directory, files, sequence, previous: None, is_catching_up: false, has_followed_writer: false })
     }
 
     pub fn rewind(&mut self) -> Result<()> {
@@ -103,6 +104,7 @@ impl Reader {
             return Err(error);
         }
         self.is_catching_up = true;
+        self.has_followed_writer = true;
         Files::open(&self.directory, self.previous.as_deref()).map(|files| self.files = files)
     }
 }

@@ -25,6 +25,7 @@ pub struct Reader {
     is_whole: bool,
     /// The tree stands before the record that follows `previous`.
     is_placed: bool,
+    pub has_followed_writer: bool,
 }
 
 impl Reader {
@@ -32,7 +33,16 @@ impl Reader {
         let mut file = DataFile::open(if path.is_dir() { path.join(super::DATA_FILE) } else { path.to_owned() })?;
         let (meta, slot) = hold_latest(&mut file)?;
         let tree = Tree::new(file, meta);
-        let mut reader = Reader { tree, slot, count: 0, span: None, previous: None, is_whole: true, is_placed: false };
+        let mut reader = Reader {
+            tree,
+            slot,
+            count: 0,
+            span: None,
+            previous: None,
+            is_whole: true,
+            is_placed: false,
+            has_followed_writer: false,
+        };
         reader.narrow(0, 1)?;
         // Free pages at the end need not exist, so only reading shows whether a short file has lost anything.
         if reader.tree.is_short() {
@@ -109,6 +119,7 @@ impl Reader {
             self.slot = None;
             (*meta, self.slot) = hold_latest(file)?;
             (self.is_whole, self.is_placed) = (false, false);
+            self.has_followed_writer = true;
         }
     }
 }
