@@ -95,9 +95,9 @@ fn a_cut_jpeg_is_refused_even_if_it_was_filled_up_or_closed() {
     for name in JPEGS {
         let file = kind(name);
         assert!(!refusals_of_cuts(name, &file, &[0; 100]).is_empty());
-        // A progressive file that is closed between two scans is a valid, coarser one.
-        let last_scan = file.windows(2).rposition(|marker| marker == b"\xff\xda").unwrap();
-        for length in last_scan + 14..file.len() - 3 {
+        let scans = Vec::from_iter(memchr::memmem::find_iter(&file, b"\xff\xda"));
+        let (between_scans, last_scan) = (scans[1..].iter().copied(), scans[scans.len() - 1]);
+        for length in between_scans.chain(last_scan + 14..file.len() - 3) {
             let closed = Image::decode(&[&file[..length], END_OF_IMAGE].concat(), ColorMode::Color, name);
             assert!(closed.is_err_and(|error| error.to_string().contains("truncated")), "{length} bytes of {name}");
         }

@@ -60,7 +60,7 @@ pub fn decode(bytes: &[u8], mode: ColorMode) -> Result<Decoded, Fault> {
     }
     let image = if scans.is_closed { pixels(bytes, mode, Flaws::Tolerate) } else { ended_with(&[], Flaws::Tolerate) }?;
     // A scan has no length. It is whole if data that is added to it changes no pixel.
-    let mut is_truncated = !scans.is_closed && !scans.is_complete;
+    let mut is_truncated = !scans.is_complete;
     for first in [0x4d, 0xa7, 0xfe] {
         let noise: [u8; 32] = std::array::from_fn(|index| ((first + 0x95 * index) % 0xff) as u8);
         is_truncated = is_truncated || ended_with(&noise, Flaws::Tolerate)? != image;
