@@ -5,6 +5,7 @@
 //! glibc can withdraw those of keys, but keeps a library for the sake of the others; so `build.rs` hides the others
 //! from `std`, and routes the library's calls for threads and keys through this module.
 
+use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::ptr;
@@ -78,7 +79,7 @@ unsafe extern "C" fn __wrap_pthread_create(
     THREADS.fetch_add(1, SeqCst);
     // SAFETY: the caller's duties are the same, and the box goes to the new thread if there is one.
     unsafe {
-        let status = __real_pthread_create(id, attributes, run_counted, start.cast());
+        let status = __real_pthread_create(id, attributes, thread_entry, start.cast());
         if status != 0 {
             THREADS.fetch_sub(1, SeqCst);
             drop(Box::from_raw(start));
@@ -87,14 +88,59 @@ unsafe extern "C" fn __wrap_pthread_create(
     }
 }
 
-extern "C" fn run_counted(start: *mut c_void) -> *mut c_void {
+/// Calls `run_counted`, and leaves by a jump to `dlclose` if that asks for it: there would be no code to return to.
+// SAFETY: it keeps the C calling convention, in which `Exit` comes back in two registers.
+#[unsafe(naked)]
+extern "C" fn thread_entry(start: *mut c_void) -> *mut c_void {
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!(
+        "push rax",
+        "call {run}",
+        "pop rcx",
+        "mov rdi, rdx",
+        "test rdi, rdi",
+        "jz 2f",
+        "jmp qword ptr [rip + {dlclose}@GOTPCREL]",
+        "2: ret",
+        run = sym run_counted,
+        dlclose = sym libc::dlclose,
+    );
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!(
+        "stp x29, x30, [sp, -16]!",
+        "bl {run}",
+        "ldp x29, x30, [sp], 16",
+        "cbz x1, 2f",
+        "mov x0, x1",
+        "b {dlclose}",
+        "2: ret",
+        run = sym run_counted,
+        dlclose = sym libc::dlclose,
+    );
+}
+
+#[repr(C)]
+struct Exit {
+    result: *mut c_void,
+    /// The library to close, or null.
+    handle: *mut c_void,
+}
+
+extern "C" fn run_counted(start: *mut c_void) -> Exit {
     // SAFETY: it is the box that was made for this thread.
     let Start { routine, argument } = *unsafe { Box::from_raw(start.cast()) };
     let result = routine(argument);
-    if THREADS.fetch_sub(1, SeqCst) == 1 && IS_ABANDONED.load(SeqCst) {
-        unload_at_thread_exit();
+    let is_last = THREADS.fetch_sub(1, SeqCst) == 1 && IS_ABANDONED.load(SeqCst);
+    if !is_last {
+        return Exit { result, handle: ptr::null_mut() };
     }
-    result
+    std::thread::sleep(GRACE);
+    for key in mem::take(&mut *keys()) {
+        // SAFETY: no thread is left to use it.
+        unsafe { __real_pthread_key_delete(key) };
+    }
+    std::thread::sleep(GRACE);
+    Exit { result, handle: OWN_HANDLE.load(SeqCst) }
 }
 
 #[unsafe(no_mangle)]
@@ -112,26 +158,4 @@ unsafe extern "C" fn __wrap_pthread_key_delete(key: pthread_key_t) -> c_int {
     keys().retain(|&known| known != key);
     // SAFETY: the caller's duties are the same.
     unsafe { __real_pthread_key_delete(key) }
-}
-
-/// Has the C library call `dlclose` when this thread has left our code. Where it cannot, the library stays.
-fn unload_at_thread_exit() {
-    type AtExit = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void) -> c_int, *mut c_void, *mut c_void) -> c_int;
-    // SAFETY: the name is a C string, and where it exists it has this type.
-    let at_exit = unsafe {
-        mem::transmute::<*mut c_void, Option<AtExit>>(libc::dlsym(
-            libc::RTLD_DEFAULT,
-            c"__cxa_thread_atexit_impl".as_ptr(),
-        ))
-    };
-    let handle = OWN_HANDLE.load(SeqCst);
-    let Some(at_exit) = at_exit.filter(|_| !handle.is_null()) else { return };
-    std::thread::sleep(GRACE);
-    for key in mem::take(&mut *keys()) {
-        // SAFETY: no thread is left to use it.
-        unsafe { __real_pthread_key_delete(key) };
-    }
-    std::thread::sleep(GRACE);
-    // SAFETY: the handle is from `dlopen`. The last argument names the library that holds the function.
-    unsafe { at_exit(libc::dlclose, handle, libc::dlclose as *mut c_void) };
 }
