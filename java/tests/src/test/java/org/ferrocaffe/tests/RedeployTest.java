@@ -28,8 +28,9 @@ import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Phase;
 import org.ferrocaffe.Solver;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Deploys the classes again and again, as a web container does, on a thread that outlives every deployment. */
 class RedeployTest {
@@ -69,18 +70,22 @@ class RedeployTest {
         }
     }
 
-    /** JavaCPP, which has a thread of its own, is among the container's libraries. */
+    /** JavaCPP, which has a thread of its own, is among the container's libraries or among the application's. */
     static final class Container {
         public static void main(String[] args) throws Exception {
+            boolean sharesJavaCpp = Boolean.parseBoolean(args[0]);
+            String containers = "junit.*|opentest.*" + (sharesJavaCpp ? "|javacpp-\\d.*" : "");
             List<URL> shared = new ArrayList<>();
             List<URL> own = new ArrayList<>();
             for (String entry : System.getProperty("java.class.path").split(File.pathSeparator)) {
                 File file = new File(entry);
-                (file.getName().matches("javacpp-\\d.*|junit.*|opentest.*") ? shared : own).add(file.toURI().toURL());
+                (file.getName().matches(containers) ? shared : own).add(file.toURI().toURL());
             }
             ClassLoader parent =
                 new URLClassLoader(shared.toArray(new URL[0]), ClassLoader.getSystemClassLoader().getParent());
-            Class.forName("org.bytedeco.javacpp.Pointer", true, parent);
+            if (sharesJavaCpp) {
+                Class.forName("org.bytedeco.javacpp.Pointer", true, parent);
+            }
             ExecutorService worker = Executors.newSingleThreadExecutor();
             try {
                 long first = 0;
@@ -135,12 +140,14 @@ class RedeployTest {
         }
     }
 
-    @Test
-    void aRedeployKeepsNoClassesThreadsOrMemory() throws Exception {
+    @ParameterizedTest
+    @ValueSource(booleans = {true, false})
+    void aRedeployKeepsNoClassesThreadsOrMemory(boolean sharesJavaCpp) throws Exception {
         Path list = Checks.write(folder.resolve("list.txt"), Tiny.PHOTO + " 0\n");
         Path cache = Files.createDirectory(folder.resolve("cache"));
         ProcessBuilder command = Child.jvm("-Xint", "-XX:+UseSerialGC", "-Xms96m", "-Xmx96m", "-XX:+AlwaysPreTouch",
-            "-Dferrocaffe.threads=2", "-Dferrocaffe.cache_dir=" + cache, "-Dlist=" + list, Container.class.getName());
+            "-Dferrocaffe.threads=2", "-Dferrocaffe.cache_dir=" + cache, "-Dlist=" + list, Container.class.getName(),
+            String.valueOf(sharesJavaCpp));
         // A fixed threshold keeps glibc from holding on to what was freed.
         command.environment().put("MALLOC_MMAP_THRESHOLD_", "131072");
         // -Xcheck:jni may first remark on the signal handlers that NVRTC holds while it compiles.

@@ -15,6 +15,7 @@ import org.ferrocaffe.internal.Handle;
 public class Proxy extends Pointer {
     static {
         Anchor.prepare();
+        DeallocatorThread.endWithClassLoader();
     }
 
     private final Handle owned;
