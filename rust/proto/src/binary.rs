@@ -92,8 +92,9 @@ pub(crate) fn is_foreign(parent: &MessageType, field: &Field, value: Value) -> b
     }
 }
 
-/// Gives the strings in prost's encoding of `M` the bytes that they were read from, so that Caffe knows the names.
-pub(crate) fn with_original_strings<M: SchemaMessage>(bytes: Vec<u8>) -> Result<Vec<u8>> {
+/// As [`encode`], but its strings have the bytes that they were read from, so that Caffe knows the names.
+pub fn serialize<M: SchemaMessage>(message: &M) -> Result<Vec<u8>> {
+    let bytes = encode(message)?;
     let message = MessageType::named(M::NAME)?;
     if !has_raw_bytes(message, &bytes) {
         return Ok(bytes);

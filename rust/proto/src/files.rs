@@ -78,7 +78,7 @@ pub fn write_binary<M: SchemaMessage>(message: &M, path: &Path) -> Result<()> {
         let cause = format!("{size} bytes is beyond protobuf's limit of {MAX_BINARY_BYTES} bytes; use HDF5");
         return Err(Error::format(path.display(), cause));
     }
-    write_atomically(path, &binary::with_original_strings::<M>(binary::encode(message)?)?)
+    write_atomically(path, &binary::serialize(message)?)
 }
 
 /// Replaces `path` with `bytes`. Whenever the process or the machine stops, `path` holds all of the old or all of the

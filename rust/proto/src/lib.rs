@@ -16,7 +16,7 @@ pub mod upgrade;
 pub mod weights;
 mod wire;
 
-pub use binary::{decode, encode, validate};
+pub use binary::{decode, encode, serialize, validate};
 pub use error::{Error, Result};
 
 /// The messages of `caffe.proto` and `labels.proto`. Defaults live in the getters: `bias_term` is `None`,

@@ -9,8 +9,7 @@ use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Error, Net, Result, Solver, ensure, error, memory, settings};
 use ferrocaffe_proto::limits::MAX_TEXT_BYTES;
 use ferrocaffe_proto::schema::{NetParameter, NetState, Phase};
-use ferrocaffe_proto::{SchemaMessage, files, headroom, text, upgrade};
-use prost::Message;
+use ferrocaffe_proto::{SchemaMessage, encoding, files, headroom, text, upgrade};
 
 use crate::boundary::silence_panics;
 use crate::convert::{DirectBuffer, Stateless};
@@ -27,8 +26,8 @@ pub(super) fn malformed(error: ferrocaffe_proto::Error) -> Error {
     }
 }
 
-pub(super) fn encode(message: &impl Message) -> Result<Vec<u8>> {
-    Ok(ferrocaffe_proto::encode(message)?)
+pub(super) fn encode(message: &impl SchemaMessage) -> Result<Vec<u8>> {
+    Ok(ferrocaffe_proto::serialize(message)?)
 }
 
 pub(super) fn decode<M: SchemaMessage>(wire: &[u8]) -> Result<M> {
@@ -86,6 +85,14 @@ natives! {
 
     fn addressOf(_this: Stateless, buffer: DirectBuffer) -> i64 {
         Ok(buffer.address())
+    }
+
+    fn nameOf(_this: Stateless, bytes: Vec<u8>) -> String {
+        Ok(encoding::string(&bytes))
+    }
+
+    fn bytesOf(_this: Stateless, name: String) -> Vec<u8> {
+        Ok(encoding::bytes(&name).into_owned())
     }
 
     fn parseText(_this: Stateless, name: String, contents: Vec<u8>) -> Vec<u8> {

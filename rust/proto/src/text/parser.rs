@@ -247,7 +247,7 @@ impl<'a> Parser<'a> {
         if self.holds_labels {
             encoding::label(&bytes).map_err(|cause| self.fault(start, cause))?;
         }
-        Ok(if field.kind == Kind::String { encoding::string(&bytes).into_bytes() } else { bytes })
+        Ok(bytes)
     }
 
     fn real(&mut self, field: &Field) -> Parsed<f64> {

@@ -153,6 +153,11 @@ public final class Engine {
 
     // Messages, named as in the schema.
 
+    /** A name whose bytes need not be UTF-8, in the engine's spelling. */
+    public native String nameOf(byte[] bytes);
+
+    public native byte[] bytesOf(String name);
+
     public native byte[] parseText(String type, byte[] text);
 
     public native byte[] formatText(String type, byte[] message);

@@ -12,6 +12,8 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.Arrays;
+import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.caffe;
 import org.ferrocaffe.DefinitionException;
 import org.ferrocaffe.FileException;
 import org.ferrocaffe.Labels;
@@ -60,6 +62,28 @@ class FormatsTest {
             Model model = Model.load(twoLayers(0, 0), net.weightsAsBytes(), Options.defaults());
             Predictor predictor = model.newPredictor()) {
             assertArrayEquals(new float[] {11}, predictor.predict(Tensor.of(new float[1], 1, 1)).toArray());
+        }
+    }
+
+    @Test
+    void messagesKeepTheBytesOfNamesThatAreNotUtf8() throws IOException {
+        Path text = Files.write(folder.resolve("net.prototxt"), twoLayers(1, 10));
+        Path binary = folder.resolve("net.caffemodel");
+        byte[] name = "caf\u00e9".getBytes(StandardCharsets.ISO_8859_1);
+        caffe.NetParameter parsed = new caffe.NetParameter();
+        caffe.ReadProtoFromTextFileOrDie(text.toString(), parsed);
+        try (caffe.FloatNet net = new caffe.FloatNet(text.toString(), caffe.TEST)) {
+            caffe.NetParameter trained = new caffe.NetParameter();
+            net.ToProto(trained);
+            for (caffe.NetParameter message : Arrays.asList(parsed, trained)) {
+                BytePointer last = message.layer(message.layer_size() - 1).name();
+                assertArrayEquals(name, last.getStringBytes());
+                assertTrue(net.has_layer(last) && net.has_layer(last.getString()));
+                caffe.WriteProtoToBinaryFile(message, binary.toString());
+                String written = new String(Files.readAllBytes(binary), StandardCharsets.ISO_8859_1);
+                assertTrue(written.contains((char) name.length + "caf\u00e9"), written);
+            }
+            assertArrayEquals(name, net.layer_names().get(2).getStringBytes());
         }
     }
 

@@ -1,7 +1,6 @@
 package org.ferrocaffe.javacpp.internal;
 
 import java.nio.ByteBuffer;
-import java.nio.charset.StandardCharsets;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
@@ -69,7 +68,7 @@ public final class ByteView extends BytePointer implements View {
     /** Always UTF-8, which is how strings are stored, whatever the platform's default. */
     @Override
     public String getString() {
-        return getString(StandardCharsets.UTF_8);
+        return Pointers.string(this);
     }
 
     @Override

@@ -7,14 +7,19 @@ import java.nio.charset.StandardCharsets;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.HostBuffer;
 
 /** Conversions of arguments, and the operations that all views share. */
 public final class Pointers {
+    /** Starts the character that stands for a byte which is not UTF-8. */
+    private static final char RAW_BYTE = Character.highSurrogate(0x10FE00);
+    private static final char REPLACEMENT = '\uFFFD';
+
     private Pointers() {}
 
     public static byte[] bytes(String text) {
-        return text.getBytes(StandardCharsets.UTF_8);
+        return text.indexOf(RAW_BYTE) < 0 ? text.getBytes(StandardCharsets.UTF_8) : Engine.get().bytesOf(text);
     }
 
     public static byte[] bytes(BytePointer text) {
@@ -22,7 +27,12 @@ public final class Pointers {
     }
 
     public static String string(BytePointer text) {
-        return text == null ? null : new String(bytes(text), StandardCharsets.UTF_8);
+        if (text == null) {
+            return null;
+        }
+        byte[] bytes = bytes(text);
+        String decoded = new String(bytes, StandardCharsets.UTF_8);
+        return decoded.indexOf(REPLACEMENT) < 0 ? decoded : Engine.get().nameOf(bytes);
     }
 
     public static int[] ints(IntPointer values) {
