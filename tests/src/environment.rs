@@ -68,6 +68,20 @@ pub fn private_mounts() -> Result<[&'static str; 3], String> {
     }
 }
 
+/// Runs a test in a child of its own, with these variables, for the sake of what is counted or set for a whole process.
+pub fn alone(name: &str, variables: &[(&str, &str)], test: impl FnOnce() -> Outcome) -> Outcome {
+    const ALONE: &str = "FERROCAFFE_TEST_ALONE";
+    if env::var_os(ALONE).is_some() {
+        return test();
+    }
+    let mut child = Command::new(env::current_exe()?);
+    let output = child.args(["--exact", name]).env(ALONE, "1").envs(variables.iter().copied()).output()?;
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains(" 1 passed"), "{report}");
+    Ok(())
+}
+
 /// Runs a test in a scratch copy of a folder, as the working folder. Such tests take turns.
 pub fn in_copy_of(folder: &Path, test: impl FnOnce() -> Outcome) -> Outcome {
     static TURN: Mutex<()> = Mutex::new(());

@@ -24,10 +24,11 @@ impl Log for Recorder {
     fn flush(&self) {}
 }
 
-/// Runs some work, and also returns the lines of one level that it logged on this thread.
+/// Runs some work, and also returns the lines of one level that it logged on this thread. The process has one
+/// level, so a test that asks for more than `Info` must run alone.
 pub fn capture<T>(level: Level, work: impl FnOnce() -> T) -> (T, Vec<String>) {
     let _ = log::set_logger(&Recorder);
-    log::set_max_level(LevelFilter::Info);
+    log::set_max_level(level.to_level_filter().max(LevelFilter::Info));
     LINES.set(Some(Vec::new()));
     let result = work();
     let lines = LINES.take().unwrap_or_default().into_iter();

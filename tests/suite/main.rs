@@ -19,6 +19,7 @@ mod meter;
 mod models;
 mod parts;
 mod passes;
+mod plan_cache;
 mod plans;
 mod pretrained;
 mod random;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
     models::register(&mut suite);
     parts::register(&mut suite);
     passes::register(&mut suite);
+    plan_cache::register(&mut suite);
     plans::register(&mut suite);
     pretrained::register(&mut suite);
     random::register(&mut suite);

@@ -44,6 +44,8 @@ unsafe impl GlobalAlloc for Counting {
 pub struct Cost {
     pub time: Duration,
     pub peak_bytes: usize,
+    /// What it allocated and did not free.
+    pub kept_bytes: isize,
 }
 
 fn cpu_time() -> Duration {
@@ -57,5 +59,5 @@ pub fn measure<T>(work: impl FnOnce() -> T) -> (T, Cost) {
     let (start, live) = (cpu_time(), LIVE.get());
     PEAK.set(live);
     let result = work();
-    (result, Cost { time: cpu_time() - start, peak_bytes: (PEAK.get() - live) as usize })
+    (result, Cost { time: cpu_time() - start, peak_bytes: (PEAK.get() - live) as usize, kept_bytes: LIVE.get() - live })
 }

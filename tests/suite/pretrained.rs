@@ -23,6 +23,7 @@ const RELATIVE_TOLERANCE: f64 = 1e-3;
 /// A GPU replays a plan from its third run on, and reading an inner blob makes a new plan.
 const ROUNDS: usize = 5;
 const PYRAMID_SIZES: usize = 200;
+const SMALL_PLAN_CACHE: &[(&str, &str)] = &[("FERROCAFFE_PLAN_CACHE_MIB", "1")];
 
 pub fn register(suite: &mut Suite) {
     for executor in Executor::DEVICES {
@@ -33,15 +34,16 @@ pub fn register(suite: &mut Suite) {
         for model in MODELS {
             add(model, Box::new(move || gives_its_stored_outputs(model, executor)));
         }
-        add("a_pyramid_takes_bounded_memory", Box::new(move || a_pyramid_takes_bounded_memory(executor)));
+        let name = format!("pretrained::a_pyramid_takes_bounded_memory::{}", executor.name());
+        let pyramid = move || a_pyramid_takes_bounded_memory(executor);
+        let with_small_cache = move || environment::alone(&name, SMALL_PLAN_CACHE, pyramid);
+        add("a_pyramid_takes_bounded_memory", Box::new(with_small_cache));
         let needs = &[Need::OpenNsfw, Need::Gpu][..needs.len()];
         suite.add_needing(needs, &format!("pretrained::open_nsfw::{}", executor.name()), move || open_nsfw(executor));
     }
-    suite.add_needing(
-        &[Need::Shared],
-        "pretrained::new_sizes_add_no_kernel_or_memory",
-        new_sizes_add_no_kernel_or_memory,
-    );
+    let name = "pretrained::new_sizes_add_no_kernel_or_memory";
+    let with_small_cache = || environment::alone(name, SMALL_PLAN_CACHE, new_sizes_add_no_kernel_or_memory);
+    suite.add_needing(&[Need::Shared], name, with_small_cache);
     suite.add_needing(
         &[Need::Shared],
         "pretrained::added_layers_give_ultraface_boxes",
@@ -141,9 +143,10 @@ fn a_pyramid_takes_bounded_memory(executor: Executor) -> Outcome {
     outcome?;
     let growth = [device_bytes, first_device_bytes, memory::live_device_bytes()];
     // Other tests use the device too, so its memory is only shown here, and checked on a GPU's plans below.
-    println!("first size: {first:?}; the others: {rest:?} in {:?}; device bytes: {growth:?}", start.elapsed());
-    // The eight plans that are kept each have their own small tables and filters.
-    assert!(rest.peak_bytes < 2 << 20, "the later sizes took {} more bytes", rest.peak_bytes);
+    eprintln!("first size: {first:?}; the others: {rest:?} in {:?}; device bytes: {growth:?}", start.elapsed());
+    // The plans' budget is 1 MiB, and eight times as much on a GPU.
+    let budget = if executor.is_gpu() { 8 << 20 } else { 1 << 20 };
+    assert!(rest.peak_bytes < budget + (1 << 20), "the later sizes took {} more bytes", rest.peak_bytes);
     for shape in pyramid(1).rev().take(20).step_by(3) {
         run(&net, &shape)?.check_against(&run(&oracle, &shape)?, 1e-4, &format!("{shape:?}"))?;
     }

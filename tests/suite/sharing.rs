@@ -7,12 +7,12 @@ use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Access, Blob, ErrorKind, Net, NetOptions};
 use ferrocaffe_proto::text;
 use ferrocaffe_tests::nets::{self, input, layer, noise};
-use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
+use ferrocaffe_tests::{Executor, Outcome, Suite, environment, relative_error};
 
 use crate::meter;
 
 pub fn register(suite: &mut Suite) {
-    suite.add_on(&Executor::OPTIMISED, "sharing::nets_keep_one_copy_of_their_filters", one_copy);
+    suite.add_on(&Executor::OPTIMISED, "sharing::nets_keep_one_copy_of_their_filters", one_copy_alone);
     suite.add_on(&Executor::OPTIMISED, "sharing::concurrent_nets_follow_their_weights", concurrent_nets);
     suite.add_on(&Executor::OPTIMISED, "sharing::other_arithmetic_on_the_same_weights_is_not_shared", other_arithmetic);
     suite.add_on(&Executor::OPTIMISED, "sharing::every_change_of_cached_weights_is_seen", cached_weights);
@@ -62,19 +62,15 @@ fn assert_close(actual: &[f32], expected: &[f32]) {
 }
 
 /// The counters are the process's, so this runs alone in a child.
+fn one_copy_alone(executor: Executor) -> Outcome {
+    let name = format!("sharing::nets_keep_one_copy_of_their_filters::{}", executor.name());
+    // Each net has scratch memory for each thread, which would blur the measure on a large host.
+    environment::alone(&name, &[("FERROCAFFE_THREADS", "2")], || one_copy(executor))
+}
+
 fn one_copy(executor: Executor) -> Outcome {
     // So few that the CPU packs the filter, however few the pixels.
     const CHANNELS: usize = 12;
-    const ALONE: &str = "FERROCAFFE_TEST_ALONE";
-    if std::env::var_os(ALONE).is_none() {
-        let name = format!("sharing::nets_keep_one_copy_of_their_filters::{}", executor.name());
-        let mut child = std::process::Command::new(std::env::current_exe()?);
-        // Each net has scratch memory for each thread, which would blur the measure on a large host.
-        let output = child.args(["--exact", &name]).env(ALONE, "1").env("FERROCAFFE_THREADS", "2").output()?;
-        let report = String::from_utf8_lossy(&output.stdout);
-        assert!(report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
-        return Ok(());
-    }
     let is_on_host = executor == Executor::Cpu;
     let live = || if is_on_host { live_host_bytes() } else { live_device_bytes() };
     let (at_start, filters) = (live(), (1024 * CHANNELS * 7 * 7 * size_of::<f32>()) as f64);

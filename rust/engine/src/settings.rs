@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use crate::{Precision, Result, ensure, error};
 
 /// The names that [`set`] accepts.
-pub const NAMES: [&str; 5] = ["precision", "cache_dir", "threads", "cuda_path", "cpu_fallback"];
+pub const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback"];
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
@@ -50,6 +50,12 @@ pub fn precision() -> Result<Option<Precision>> {
 /// The number of CPU threads that the user asked for, if any.
 pub fn threads() -> Result<Option<usize>> {
     parsed("threads", "a whole number from 1 to 4096", |value| value.parse().ok().filter(|n| (1..=4096).contains(n)))
+}
+
+/// The memory in which all nets on the CPU together keep plans for earlier shapes.
+pub fn plan_cache_bytes() -> Result<usize> {
+    let mebibytes = parsed("plan_cache_mib", "a whole number", |value| value.parse::<usize>().ok())?;
+    Ok(mebibytes.unwrap_or(64).saturating_mul(1 << 20))
 }
 
 /// Whether a request for an unusable GPU may run on the CPU.

@@ -79,12 +79,15 @@ impl Predictor {
         self.net()?.forward().map(drop)
     }
 
-    /// Fails unless the blob exists and has the weights that it depends on.
+    /// Fails unless the blob exists and has the weights that it depends on. Passes store it from now on.
     pub fn output(&self, name: &str) -> Result<Blob> {
         let net = self.net()?;
         let index = blob_index(&net, name)?;
         net.require_weights_for(&[index])?;
-        Ok(net.blobs()[index].blob.clone())
+        let blob = net.blobs()[index].blob.clone();
+        // A blob that shares another's memory may be given that anew in the next pass.
+        net.blobs()[net.blobs()[index].root].blob.data().keep();
+        Ok(blob)
     }
 
     pub(crate) fn input_names(&self) -> Vec<String> {

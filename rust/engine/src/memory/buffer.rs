@@ -5,7 +5,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{self, AtomicUsize, Ordering};
+use std::sync::atomic::{self, AtomicBool, AtomicUsize, Ordering};
 
 use ferrocaffe_proto::headroom;
 use once_cell::sync::OnceCell;
@@ -19,6 +19,9 @@ const PAGE: usize = 4096;
 
 /// From this size on a buffer has its pages to itself, so that it can be pinned.
 const PINNABLE_BYTES: usize = 32 << 10;
+
+/// From this size on a freed buffer's pages go back to the system. The allocator would keep them for each thread.
+const RETURNED_BYTES: usize = 64 << 10;
 
 static LIVE_HOST_BYTES: AtomicUsize = AtomicUsize::new(0);
 static ALLOCATED_HOST_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -113,6 +116,8 @@ pub struct HostBuffer {
     start: *mut f32,
     bytes: usize,
     uploads: AtomicUsize,
+    /// Whether its pages go back to the system with it.
+    returns_pages: AtomicBool,
     pin: OnceCell<Option<Box<dyn Any + Send + Sync>>>,
 }
 
@@ -135,7 +140,8 @@ impl HostBuffer {
         let start = allocation.pointer.as_ptr().map_addr(|address| address.next_multiple_of(alignment)).cast();
         ask_for_huge_pages(start, bytes);
         LIVE_HOST_BYTES.fetch_add(bytes, Ordering::Relaxed);
-        Ok(Self { allocation, start, bytes, uploads: AtomicUsize::new(0), pin: OnceCell::new() })
+        let returns_pages = AtomicBool::new(bytes >= RETURNED_BYTES);
+        Ok(Self { allocation, start, bytes, uploads: AtomicUsize::new(0), returns_pages, pin: OnceCell::new() })
     }
 
     pub fn as_ptr(&self) -> *mut f32 {
@@ -160,7 +166,7 @@ impl Drop for HostBuffer {
     fn drop(&mut self) {
         drop(self.pin.take());
         LIVE_HOST_BYTES.fetch_sub(self.bytes, Ordering::Relaxed);
-        if Arc::strong_count(&self.allocation) > 1 {
+        if *self.returns_pages.get_mut() || Arc::strong_count(&self.allocation) > 1 {
             // SAFETY: the range is the allocation, whose other owners need no values.
             unsafe { discard_pages(self.allocation.pointer.as_ptr(), self.allocation.layout.size()) };
         }
@@ -353,6 +359,10 @@ impl Buffer {
     /// A new buffer with the first `count` elements of this one.
     pub(super) fn duplicate(&self, place: Place<'_>, count: usize) -> Result<Self> {
         let copy = Self::new(place, count)?;
+        if let Self::Host(buffer) = &copy {
+            // Each pass may make such a copy, and fresh pages would cost more than the copying.
+            buffer.returns_pages.store(false, Ordering::Relaxed);
+        }
         copy.copy_from(self, 0..count)?;
         Ok(copy)
     }

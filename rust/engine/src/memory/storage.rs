@@ -228,6 +228,11 @@ impl Storage {
         Ok(HostView::new(self.clone(), buffer, state.views.word()))
     }
 
+    /// Says that the values will be read after each pass, so that plans store them instead of leaving them to a replay.
+    pub fn keep(&self) {
+        self.shared.wanted.store(true, Ordering::Relaxed);
+    }
+
     /// The device that has a buffer for these elements, if any.
     pub fn device(&self) -> Option<Arc<dyn DeviceMemory>> {
         self.lock().residency.buffer(Side::Device)?.place().memory().cloned()

@@ -43,7 +43,9 @@ impl Lower for Structure {
         let params = self.params.iter().flat_map(|param| [Slot::Data(param.id), Slot::Diff(param.id)]);
         let outputs = self.outputs.iter().map(|&blob| Slot::Data(self.blobs[blob].id));
         let forced = self.inputs.iter().filter(|_| self.force_backward).map(|&blob| Slot::Diff(self.blobs[blob].id));
-        params.chain(outputs).chain(forced).chain([Slot::Loss])
+        let read_on_host = self.host_layers.iter().flat_map(|&index| &self.layers[index].bottoms);
+        let read_on_host = read_on_host.map(|&blob| Slot::Data(self.blobs[blob].id));
+        params.chain(outputs).chain(forced).chain(read_on_host).chain([Slot::Loss])
     }
 
     fn params(&self) -> &[Param] {

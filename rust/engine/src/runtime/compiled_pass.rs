@@ -15,6 +15,13 @@ use crate::ir::claim_for_nodes;
 use crate::ir::{Graph, IndexRange, Op, Slot, Stage};
 use crate::passes::remove_dead_code;
 
+/// The host memory of a compiled pass: for itself, for each value of its graph, and for each step of its program.
+const PASS_BYTES: usize = 12 << 10;
+const VALUE_BYTES: usize = 1 << 10;
+const STEP_BYTES: usize = 2 << 10;
+/// An allowance for what a device's driver and libraries keep for each step after the set-up, which cannot be counted.
+const DEVICE_STEP_BYTES: usize = 64 << 10;
+
 /// Labels that are checked on the host before a run, so that a bad one changes nothing.
 struct HostCheck {
     slot: Slot,
@@ -108,6 +115,14 @@ impl CompiledPass {
             main,
             deferred,
         })
+    }
+
+    /// The memory that it holds, without its constants.
+    pub fn estimated_bytes(&self) -> usize {
+        let Executable { plan, is_on_device, .. } = &self.executable;
+        let on_device = if *is_on_device { plan.steps.len() - plan.stage(Stage::Setup).len() } else { 0 };
+        let of_steps = plan.steps.len() * STEP_BYTES + on_device * DEVICE_STEP_BYTES;
+        PASS_BYTES + self.lowered.graph.values.len() * VALUE_BYTES + of_steps
     }
 
     /// Whether the blobs are still as the plan assumed.

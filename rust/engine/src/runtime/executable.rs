@@ -48,7 +48,8 @@ impl DeviceSession {
             claim: Derived::default(),
             for_deferred: None,
         };
-        Ok(Executable { program: self.session.compile(plan.clone())?, plan, stable, lent, constants })
+        let is_on_device = self.memory.is_some();
+        Ok(Executable { program: self.session.compile(plan.clone())?, plan, is_on_device, stable, lent, constants })
     }
 
     /// Makes the arena large enough. It only grows, so plans keep their bindings.
@@ -63,6 +64,8 @@ impl DeviceSession {
 /// A plan, the program that a backend made of it, and its constants.
 pub(super) struct Executable {
     pub plan: Arc<Plan>,
+    /// Whether it runs in a device's own memory.
+    pub is_on_device: bool,
     program: Box<dyn Program>,
     /// For each slot, whether it is stable: weights that the pass does not write, and that the set-up stage may read.
     stable: Vec<bool>,
@@ -150,6 +153,11 @@ impl Executable {
             buffers.push(buffer);
         }
         Ok(StableSlots { handles, lineages, _buffers: buffers })
+    }
+
+    /// Whether the latest main stages of both had the same buffer of constants.
+    pub fn shares_constants_with(&self, other: &Self) -> bool {
+        self.constants.lineage.recipe == other.constants.lineage.recipe
     }
 
     /// Whether the latest main stage had these very values.

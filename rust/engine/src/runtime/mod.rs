@@ -1,6 +1,6 @@
 //! Runs a net's passes as compiled plans, and keeps that invisible to whoever reads its blobs.
 //!
-//! A [`Runner`] has one `DeviceSession` and a cache of `CompiledPass`es. Each of those has an `Executable`, which binds
+//! A [`Runner`] has one `DeviceSession` and a `PlanCache` of `CompiledPass`es. Each of those has an `Executable`, which binds
 //! blobs to a backend's [`Program`](crate::Program). It knows a net only through [`Lower`].
 
 mod checkpoints;
@@ -9,6 +9,7 @@ mod dropped;
 mod executable;
 mod lineage;
 mod lowered;
+mod plan_cache;
 mod replay;
 mod runner;
 mod table;

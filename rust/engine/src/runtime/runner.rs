@@ -1,7 +1,6 @@
 //! Runs a net's passes: picks the device, and finds each request's plan in a cache or compiles it.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use once_cell::sync::Lazy;
@@ -10,13 +9,11 @@ use parking_lot::Mutex;
 use super::compiled_pass::{CompiledPass, Handover};
 use super::executable::DeviceSession;
 use super::lowered::{Lower, Request};
+use super::plan_cache::PlanCache;
 use super::table::{Hidden, Table};
 use crate::plan::Plan;
 use crate::random::{self, Rng};
 use crate::{Backend, Device, Precision, Result, context, error, settings};
-
-/// How many plans, for different shapes, one kind of pass keeps.
-const PLANS_PER_PASS: usize = 8;
 
 /// Where a net runs.
 #[derive(Clone)]
@@ -24,26 +21,6 @@ pub(crate) enum Placement {
     /// Wherever the calling thread's mode says.
     FollowsThread,
     Fixed(Arc<dyn Backend>),
-}
-
-/// The key of the plan cache.
-#[derive(PartialEq, Eq, Hash)]
-struct PassKind {
-    forward: Range<usize>,
-    backward: Range<usize>,
-    deferred: bool,
-    updates: bool,
-}
-
-impl PassKind {
-    fn of(request: &Request) -> Self {
-        Self {
-            forward: request.forward.clone(),
-            backward: request.backward.clone(),
-            deferred: request.deferred,
-            updates: request.update.is_some(),
-        }
-    }
 }
 
 pub(crate) struct Runner {
@@ -54,10 +31,7 @@ pub(crate) struct Runner {
     pub expects_backward: bool,
     placement: Placement,
     precision: Option<Precision>,
-    /// For each kind of pass, the most recently used plan first.
-    plans: HashMap<PassKind, Vec<CompiledPass>>,
-    /// With more kinds than this, the cache starts afresh.
-    max_kinds: usize,
+    plans: PlanCache,
     /// The device that was asked for, and what runs there.
     session: Option<(Device, DeviceSession)>,
     latest_plan: Option<Arc<Plan>>,
@@ -73,9 +47,7 @@ impl Runner {
             expects_backward: false,
             placement,
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
-            plans: HashMap::new(),
-            // Room for each layer alone in both directions, as timing needs, but not for every range.
-            max_kinds: 2 * layers + 16,
+            plans: PlanCache::new(layers)?,
             session: None,
             latest_plan: None,
             handover: None,
@@ -130,8 +102,7 @@ impl Runner {
 
     /// Runs the deferred stage of the latest pass, unless a blob has changed since. Returns whether it did.
     pub fn try_to_resume(&mut self, request: &Request, handover: Handover) -> Result<bool> {
-        let latest = self.plans.get_mut(&PassKind::of(request)).and_then(|plans| plans.first_mut());
-        match (latest, &mut self.session) {
+        match (self.plans.latest(request), &mut self.session) {
             (Some(compiled), Some((_, session))) if compiled.can_resume(&self.table, &handover) => {
                 compiled.resume(&self.table, session, handover).map(|()| true)
             }
@@ -145,22 +116,11 @@ impl Runner {
             return Ok(0.0);
         }
         let (_, session) = self.session.as_mut().ok_or_else(|| error!(Internal, "a pass has no device"))?;
-        if self.plans.len() > self.max_kinds {
-            self.plans.clear();
-        }
-        let plans = self.plans.entry(PassKind::of(request)).or_default();
-        let found = plans.iter().position(|plan| plan.request == *request && plan.applies(&self.table));
-        let compiled = match found.map(|position| plans.remove(position)) {
-            Some(compiled) if !compiled.is_outdated(&self.table) => compiled,
-            _ => {
-                plans.truncate(PLANS_PER_PASS - 1);
-                CompiledPass::new(net, &mut self.table, session, request)?
-            }
-        };
-        plans.insert(0, compiled);
-        let compiled = &mut plans[0];
+        let cached = self.plans.take(request, &self.table);
+        let mut compiled = cached.map_or_else(|| CompiledPass::new(net, &mut self.table, session, request), Ok)?;
 
         if compiled.checks_while_running && request.update.is_some() {
+            self.plans.put(compiled);
             // A bad label must stop the pass before it reaches the weights.
             let loss = self.run(net, &Request { update: None, precedes_update: true, ..request.clone() })?;
             self.run(net, &Request { update: request.update.clone(), ..Request::default() })?;
@@ -171,7 +131,9 @@ impl Runner {
             self.table.set_hidden(Hidden::RandomKey, &random::key_to_elements(key))?;
         }
         self.latest_plan = Some(compiled.executable.plan.clone());
-        let (loss, handover) = compiled.run(&self.table, session)?;
+        let outcome = compiled.run(&self.table, session);
+        self.plans.put(compiled);
+        let (loss, handover) = outcome?;
         self.handover = handover;
         Ok(loss)
     }

@@ -14,7 +14,12 @@ use super::{Finding, mebibytes};
 const FEATURES: [&str; 8] = ["sse4_2", "avx", "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"];
 
 pub(super) fn findings() -> Vec<Finding> {
-    let refusals = [settings::precision().err(), settings::threads().err(), settings::cpu_fallback().err()];
+    let refusals = [
+        settings::precision().err(),
+        settings::threads().err(),
+        settings::plan_cache_bytes().err(),
+        settings::cpu_fallback().err(),
+    ];
     let refusals =
         refusals.into_iter().flatten().map(|cause| Finding::problem("Settings", cause, "correct or unset it"));
     let absent = context::gpu_providers().iter().filter_map(|provider| provider.path_setting()).flat_map(|setting| {
