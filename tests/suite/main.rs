@@ -24,6 +24,7 @@ mod plans;
 mod pretrained;
 mod random;
 mod samples;
+mod serving;
 mod sharing;
 
 use std::process::ExitCode;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
     plans::register(&mut suite);
     pretrained::register(&mut suite);
     random::register(&mut suite);
+    serving::register(&mut suite);
     sharing::register(&mut suite);
     data_parallel::register(&mut suite);
     suite.run()

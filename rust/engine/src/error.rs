@@ -22,6 +22,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The call is not possible in the object's present state.
     State,
+    /// A queue is full. The same request may succeed later.
+    Overloaded,
     /// A fault in Ferrocaffe itself.
     Internal,
 }

@@ -5,7 +5,9 @@ pub mod definition;
 pub mod doctor;
 mod layer_call;
 mod model;
+mod per_item;
 mod predictor;
+pub mod serving;
 pub mod vision;
 
 use std::sync::Arc;

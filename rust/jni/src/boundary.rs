@@ -78,6 +78,7 @@ fn exception_class(kind: ErrorKind) -> &'static JNIStr {
     match kind {
         ErrorKind::InvalidArgument => jni_str!("java/lang/IllegalArgumentException"),
         ErrorKind::State => jni_str!("java/lang/IllegalStateException"),
+        ErrorKind::Overloaded => jni_str!("java/util/concurrent/RejectedExecutionException"),
         ErrorKind::Definition => jni_str!("org/ferrocaffe/DefinitionException"),
         ErrorKind::Shape => jni_str!("org/ferrocaffe/ShapeException"),
         ErrorKind::File => jni_str!("org/ferrocaffe/FileException"),

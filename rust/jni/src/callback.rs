@@ -36,11 +36,14 @@ impl Drop for Scope {
     }
 }
 
-/// Throws the exception that this error stands for, if any.
+/// The exception that an error of this thread stands for, if any.
+pub fn take_exception(error: &Error) -> Option<Global<JThrowable<'static>>> {
+    error.to_string().ends_with(THROWN).then(|| SET_ASIDE.take()).flatten()
+}
+
+/// Throws that exception.
 pub fn rethrow(env: &mut Env, error: &Error) {
-    if error.to_string().ends_with(THROWN)
-        && let Some(exception) = SET_ASIDE.take()
-    {
+    if let Some(exception) = take_exception(error) {
         // This reports even success as an error.
         let _ = env.throw(&exception);
     }

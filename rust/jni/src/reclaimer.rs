@@ -3,6 +3,7 @@
 //! It waits inside `ReferenceQueue.remove`, with no class of ours on its stack, so it keeps no class loader alive.
 //! `JNI_OnUnload` would not do for the end: Java 8 calls it while finalizers may still use the library.
 
+use std::ffi::CStr;
 use std::sync::mpsc;
 use std::time::Duration;
 use std::{mem, ptr, thread};
@@ -41,7 +42,7 @@ impl Reclaimer {
         let (report, attached) = mpsc::channel();
         let builder = thread::Builder::new().name("ferrocaffe-reclaimer".into());
         let serve = move || {
-            if let Some(_attachment) = Daemon::attach(&self.vm) {
+            if let Some(_attachment) = Daemon::attach(&self.vm, c"ferrocaffe-reclaimer") {
                 let _ = report.send(());
                 self.serve();
             }
@@ -93,11 +94,11 @@ fn free_everything() {
 }
 
 /// This thread's attachment to the JVM. The jni crate makes only such as hold up the JVM's exit.
-struct Daemon(*mut sys::JavaVM);
+pub struct Daemon(*mut sys::JavaVM);
 
 impl Daemon {
-    fn attach(vm: &JavaVM) -> Option<Self> {
-        let (vm, name) = (vm.get_raw(), c"ferrocaffe-reclaimer".as_ptr().cast_mut());
+    pub fn attach(vm: &JavaVM, name: &CStr) -> Option<Self> {
+        let (vm, name) = (vm.get_raw(), name.as_ptr().cast_mut());
         let mut arguments = sys::JavaVMAttachArgs { version: sys::JNI_VERSION_1_6, name, group: ptr::null_mut() };
         let mut env = ptr::null_mut();
         // SAFETY: the pointers are the JVM's own, and to live values of the right types.

@@ -18,6 +18,7 @@ mod observer;
 mod photo_ops;
 mod predictor;
 mod preprocessor;
+mod server;
 mod services;
 mod solver;
 mod solver_ops;

@@ -7,12 +7,14 @@ import java.util.List;
 import org.ferrocaffe.internal.NativeImageModel;
 import org.ferrocaffe.internal.NativeModel;
 import org.ferrocaffe.internal.NativeOptions;
+import org.ferrocaffe.internal.NativeServer;
 import org.ferrocaffe.internal.Services;
 
 /**
  * A trained net, for inference. It is immutable, and any number of threads may use it.
  *
- * <p>Load it once, and give each thread a {@link Predictor}. They all share the model's one copy of the weights.
+ * <p>Load it once, and give each thread a {@link Predictor} or all of them one {@link Server}. They share the model's
+ * one copy of the weights.
  *
  * <pre>{@code
  * try (Model model = Model.load(prototxt, caffemodel); Predictor predictor = model.newPredictor()) {
@@ -79,7 +81,17 @@ public final class Model implements AutoCloseable {
      * shared by all predictors that are open.
      */
     public Predictor newPredictor() {
-        return new Predictor(inputNames(), outputNames(), model.newPredictor(predictorOptions));
+        return new Predictor(new BlobNames(this), model.newPredictor(predictorOptions));
+    }
+
+    /** Starts a server, which any number of threads may call. It goes on working after the model is closed. */
+    public Server newServer(ServerOptions options) {
+        return new Server(this, options);
+    }
+
+    NativeServer startServer(ServerOptions options) {
+        return model.newServer(
+            predictorOptions, options.workers, options.maxBatch, options.maxDelay.toNanos(), options.queueCapacity);
     }
 
     NativeImageModel newClassifier(Preprocessing preprocessing, List<String> labels, String output) {

@@ -2,7 +2,6 @@ package org.ferrocaffe;
 
 import java.nio.FloatBuffer;
 import java.util.Arrays;
-import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -12,14 +11,13 @@ import org.ferrocaffe.internal.NativePredictor;
 /**
  * Runs a {@link Model}. Inputs may change shape from call to call, and the results belong to the caller.
  *
- * <p>Calls from several threads take turns, so give each thread its own predictor to work in parallel. A wrong or
- * missing name throws an {@link IllegalArgumentException} that lists the right ones, and a shape that the layers
- * cannot take throws a {@link ShapeException}. An output that depends on a layer which got no weights throws a
+ * <p>Calls from several threads take turns, so give each thread its own predictor, or share a {@link Server}.
+ * A wrong or missing name throws an {@link IllegalArgumentException} that lists the right ones, and a shape that the
+ * layers cannot take throws a {@link ShapeException}. An output that depends on a layer which got no weights throws a
  * {@link FileException} that names the layer. The predictor stays usable after each.
  */
 public final class Predictor implements AutoCloseable {
-    private final List<String> inputNames;
-    private final List<String> outputNames;
+    private final BlobNames names;
     private final NativePredictor predictor;
     private final Object turn = new Object();
     /** The blobs that have been asked for. */
@@ -27,19 +25,14 @@ public final class Predictor implements AutoCloseable {
     /** Null before the first call, whose shapes the net may need. */
     private List<Blob> inputBlobs;
 
-    Predictor(List<String> inputNames, List<String> outputNames, NativePredictor predictor) {
-        this.inputNames = inputNames;
-        this.outputNames = outputNames;
+    Predictor(BlobNames names, NativePredictor predictor) {
+        this.names = names;
         this.predictor = predictor;
     }
 
     /** Runs a model that has one input and one output. */
     public Tensor predict(Tensor input) {
-        if (inputNames.size() != 1 || outputNames.size() != 1) {
-            throw new IllegalArgumentException("the model has the inputs " + inputNames + " and the outputs "
-                + outputNames + ", so they must be named: use predict(Map, String...)");
-        }
-        return predict(Collections.singletonMap(inputNames.get(0), input)).get(outputNames.get(0));
+        return names.onlyOutput(predict(names.onlyInput(input)));
     }
 
     /**
@@ -52,7 +45,7 @@ public final class Predictor implements AutoCloseable {
     public Map<String, Tensor> predict(Map<String, Tensor> inputs, String... outputs) {
         Map<String, Tensor> results = new LinkedHashMap<>();
         synchronized (turn) {
-            Map<String, Blob> wanted = run(inputs, outputs.length == 0 ? outputNames : Arrays.asList(outputs));
+            Map<String, Blob> wanted = run(inputs, names.outputs(outputs));
             wanted.forEach((name, blob) -> results.put(name, Tensor.of(blob.read(), blob.shape())));
         }
         return results;
@@ -81,7 +74,7 @@ public final class Predictor implements AutoCloseable {
 
     /** Returns the outputs' blobs. */
     private Map<String, Blob> run(Map<String, Tensor> inputs, Iterable<String> outputs) {
-        Tensor[] tensors = inOrder(inputs);
+        Tensor[] tensors = names.inOrder(inputs);
         int[][] shapes = new int[tensors.length][];
         Arrays.setAll(shapes, input -> tensors[input].shape());
         predictor.prepare(shapes);
@@ -97,20 +90,6 @@ public final class Predictor implements AutoCloseable {
         }
         predictor.forward();
         return wanted;
-    }
-
-    private Tensor[] inOrder(Map<String, Tensor> inputs) {
-        if (inputs.size() != inputNames.size() || !inputs.keySet().containsAll(inputNames)) {
-            throw new IllegalArgumentException("the model's inputs are " + inputNames + ", not " + inputs.keySet());
-        }
-        Tensor[] tensors = new Tensor[inputNames.size()];
-        for (int input = 0; input < tensors.length; input++) {
-            tensors[input] = inputs.get(inputNames.get(input));
-            if (tensors[input] == null) {
-                throw new IllegalArgumentException("null was given for the input '" + inputNames.get(input) + "'");
-            }
-        }
-        return tensors;
     }
 
     /** Frees the working memory, after the call in progress. It does nothing the second time. */

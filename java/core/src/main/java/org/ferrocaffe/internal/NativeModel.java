@@ -42,6 +42,12 @@ public final class NativeModel extends Handle {
         return new NativePredictor(buildPredictor(options));
     }
 
+    /** With 0 workers the library chooses. */
+    public NativeServer newServer(NativeOptions options, int workers, int maxBatch, long maxDelayNanos, int capacity) {
+        Reclaimer.relievePressure();
+        return new NativeServer(buildServer(options, workers, maxBatch, maxDelayNanos, capacity));
+    }
+
     /** An output of null leaves the choice to the library. */
     public NativeImageModel newClassifier(
         NativeOptions options, NativePreprocessor steps, List<String> labels, String output) {
@@ -60,6 +66,8 @@ public final class NativeModel extends Handle {
     }
 
     private native long buildPredictor(NativeOptions options);
+
+    private native long buildServer(NativeOptions options, int workers, int maxBatch, long maxDelayNanos, int capacity);
 
     private native long buildClassifier(
         NativeOptions options, NativePreprocessor steps, String[] labels, String output);

@@ -40,8 +40,8 @@ final class Reclaimer {
         private Claim(Object holder, long id) {
             super(holder, COLLECTED);
             this.id = id;
-            boolean hasNet =
-                holder instanceof NativeNet || holder instanceof NativePredictor || holder instanceof NativeImageModel;
+            boolean hasNet = holder instanceof NativeNet || holder instanceof NativePredictor
+                || holder instanceof NativeImageModel || holder instanceof NativeServer;
             hiddenBytes = hasNet ? HIDDEN_BYTES_OF_A_NET : 0;
             HIDDEN_BYTES.addAndGet(hiddenBytes);
         }

@@ -24,10 +24,14 @@ import org.bytedeco.javacpp.caffe.Caffe;
 import org.bytedeco.javacpp.caffe.FloatNet;
 import org.ferrocaffe.Ferrocaffe;
 import org.ferrocaffe.Layer;
+import org.ferrocaffe.Model;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Phase;
+import org.ferrocaffe.Server;
+import org.ferrocaffe.ServerOptions;
 import org.ferrocaffe.Solver;
+import org.ferrocaffe.Tensor;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -66,7 +70,9 @@ class RedeployTest {
                 + "image_data_param { source: '" + System.getProperty("list") + "' batch_size: 2 } }");
             KEPT.add(prefetching.Forward().get(0).cpu_data().asBuffer());
             assertEquals(1, Caffe.solver_count());
-            KEPT.add(new Object[] {net, solver, prefetching});
+            Server server = Model.load(Tiny.PROTOTXT, Tiny.WEIGHTS, options).newServer(ServerOptions.defaults());
+            assertEquals(5, server.predict(Tensor.of(new float[3 * 8 * 8], 1, 3, 8, 8)).size());
+            KEPT.add(new Object[] {net, solver, prefetching, server});
         }
     }
 
@@ -107,7 +113,7 @@ class RedeployTest {
             try (URLClassLoader loader = new URLClassLoader(classPath, parent)) {
                 Class<?> application = loader.loadClass(Application.class.getName());
                 worker.submit((Runnable) application.getConstructor().newInstance()).get();
-                assertTrue(remains().containsAll(Arrays.asList("the library", "ferrocaffe-pref")));
+                assertTrue(remains().containsAll(Arrays.asList("the library", "ferrocaffe-pref", "ferrocaffe-serv")));
                 return new WeakReference<>(loader);
             }
         }

@@ -1,0 +1,46 @@
+package org.ferrocaffe.internal;
+
+import java.nio.FloatBuffer;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import org.ferrocaffe.Tensor;
+
+/** The library's server. Inputs are in the model's order, and are copied before a call returns. */
+public final class NativeServer extends Handle {
+    NativeServer(long id) {
+        super(id, null);
+    }
+
+    public NativeRequest submit(Tensor[] inputs, List<String> outputs) {
+        CompletableFuture<Throwable> ended = new CompletableFuture<>();
+        return new NativeRequest(submitTensors(flatten(inputs), outputs.toArray(new String[0]), ended), this, ended);
+    }
+
+    public void warmUp(Tensor[] inputs, List<String> outputs) {
+        warmUpWithTensors(flatten(inputs), outputs.toArray(new String[0]));
+    }
+
+    public native long[] statistics();
+
+    /** Finishes the requests that were accepted, and ends the workers. */
+    public native void stop();
+
+    /** For each tensor an array with its values, and one with the index of the first value and then the shape. */
+    private static Object[] flatten(Tensor[] tensors) {
+        Object[] parts = new Object[2 * tensors.length];
+        for (int index = 0; index < tensors.length; index++) {
+            FloatBuffer values = tensors[index].buffer();
+            int[] shape = tensors[index].shape();
+            int[] layout = new int[1 + shape.length];
+            layout[0] = values.hasArray() ? values.arrayOffset() + values.position() : 0;
+            System.arraycopy(shape, 0, layout, 1, shape.length);
+            parts[2 * index] = values.hasArray() ? values.array() : tensors[index].toArray();
+            parts[2 * index + 1] = layout;
+        }
+        return parts;
+    }
+
+    private native long submitTensors(Object[] inputs, String[] outputs, CompletableFuture<Throwable> ended);
+
+    private native void warmUpWithTensors(Object[] inputs, String[] outputs);
+}

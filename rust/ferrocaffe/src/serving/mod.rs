@@ -1,0 +1,164 @@
+//! Serves one model to any number of threads: a bounded queue, workers with a predictor each, and optional batching.
+
+mod pool;
+mod queue;
+mod statistics;
+mod ticket;
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ferrocaffe_engine::shape::{count, describe};
+use ferrocaffe_engine::{Device, NetOptions, Result, context, ensure, error};
+use ferrocaffe_proto::headroom;
+use parking_lot::Mutex;
+use pool::Pool;
+use queue::{Queue, Request, Signature};
+pub use statistics::{Histogram, Statistics};
+use ticket::Reply;
+pub use ticket::{Listener, Ticket};
+
+use crate::{Model, Tensor};
+
+/// As much as NVRTC and cuDNN may need. It is address space only.
+const STACK_BYTES: usize = 8 << 20;
+
+/// One copies inputs, one has them on their way to the card, and one has the card.
+const GPU_WORKERS: usize = 3;
+/// By default. Further cores still help, through the CPU's pool of threads.
+const MOST_CPU_WORKERS: usize = 16;
+
+const MAX_WORKERS: usize = 4096;
+const MAX_DELAY: Duration = Duration::from_secs(3600);
+
+/// It is called on each worker's thread, and must call the work that it is given, once.
+pub type ThreadWrapper = Arc<dyn Fn(&dyn Fn()) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct ServerOptions {
+    /// How many passes may run at once. `None` chooses by the device.
+    pub workers: Option<usize>,
+    /// The most items, along the first axis, that requests are joined to. 1 turns batching off.
+    pub max_batch: usize,
+    /// How long a request waits for others although a worker is idle.
+    pub max_delay: Duration,
+    /// How many requests may wait.
+    pub queue_capacity: usize,
+    /// For a front end whose runtime must know of the threads.
+    pub thread_wrapper: Option<ThreadWrapper>,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self { workers: None, max_batch: 1, max_delay: Duration::ZERO, queue_capacity: 1024, thread_wrapper: None }
+    }
+}
+
+/// Any thread may use it. Each request gets what a [`Predictor`](crate::Predictor) would give it alone, within the
+/// precision's rounding. Dropping the server closes it.
+pub struct Server {
+    model: Arc<Model>,
+    queue: Arc<Queue>,
+    pool: Arc<Pool>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Server {
+    /// Starts the workers. Each builds its predictor, with `net_options`, when it first gets a request.
+    pub fn new(model: Arc<Model>, net_options: NetOptions, options: ServerOptions) -> Result<Self> {
+        let ServerOptions { workers, max_batch, max_delay, queue_capacity, thread_wrapper } = options;
+        let device = net_options.device.unwrap_or(model.device());
+        let backend = net_options.backend.map_or_else(|| context::backend_or_fallback(device), Ok)?;
+        let workers = workers.unwrap_or_else(|| match backend.device() {
+            Device::Cpu => thread::available_parallelism().map_or(1, usize::from).min(MOST_CPU_WORKERS),
+            Device::Gpu(_) => GPU_WORKERS,
+        });
+        ensure!(
+            (1..=MAX_WORKERS).contains(&workers),
+            InvalidArgument,
+            "{workers} workers; expected 1 to {MAX_WORKERS}"
+        );
+        ensure!(max_batch > 0, InvalidArgument, "the largest batch must be at least 1");
+        ensure!(max_delay <= MAX_DELAY, InvalidArgument, "the longest wait is {max_delay:?}; expected at most an hour");
+        ensure!(queue_capacity > 0, InvalidArgument, "the queue must have room for at least one request");
+
+        let net_options = NetOptions { backend: Some(backend), ..net_options };
+        let server = Self {
+            queue: Arc::new(Queue::new(workers, queue_capacity, max_delay)),
+            pool: Arc::new(Pool::new(model.clone(), net_options, workers, max_batch)),
+            threads: Mutex::default(),
+            model,
+        };
+        (0..workers).try_for_each(|worker| server.start(worker, thread_wrapper.clone()))?;
+        Ok(server)
+    }
+
+    fn start(&self, worker: usize, wrapper: Option<ThreadWrapper>) -> Result<()> {
+        let (queue, pool) = (self.queue.clone(), self.pool.clone());
+        let serve = move || {
+            pool.serve(worker, &queue);
+            pool.release(worker);
+        };
+        let _room = headroom::claim_for_thread(STACK_BYTES)?;
+        let builder = thread::Builder::new().name("ferrocaffe-server".into()).stack_size(STACK_BYTES);
+        let started = builder.spawn(move || wrapper.map_or_else(&serve, |wrapper| wrapper(&serve)));
+        let thread = started.map_err(|cause| error!(OutOfMemory, "cannot start a thread of the server: {cause}"))?;
+        self.threads.lock().push(thread);
+        Ok(())
+    }
+
+    /// Queues a request, and returns at once; a full queue gives an error of the kind `Overloaded`. There is a tensor
+    /// for each input, in the model's order, and the result has one for each name in `outputs`.
+    pub fn submit(&self, inputs: Vec<Tensor>, outputs: Vec<String>, listener: Option<Listener>) -> Result<Ticket> {
+        let (signature, inputs) = self.take_apart(inputs, outputs)?;
+        let (limit, reply) = (self.pool.limit(&signature), Reply::new(listener));
+        self.queue.push(signature, Request { inputs, reply: reply.clone(), arrival: Instant::now() }, limit)?;
+        Ok(Ticket { reply, queue: Arc::downgrade(&self.queue) })
+    }
+
+    /// [`submit`](Self::submit), and the wait for the result.
+    pub fn predict(&self, inputs: Vec<Tensor>, outputs: Vec<String>) -> Result<Vec<Tensor>> {
+        self.submit(inputs, outputs, None)?.wait()
+    }
+
+    /// Prepares every worker for requests like this one, on the calling thread. The statistics do not count it.
+    pub fn warm_up(&self, inputs: Vec<Tensor>, outputs: Vec<String>) -> Result<()> {
+        self.queue.check_open()?;
+        let (signature, inputs) = self.take_apart(inputs, outputs)?;
+        self.pool.warm_up(&signature, &inputs)
+    }
+
+    fn take_apart(&self, inputs: Vec<Tensor>, outputs: Vec<String>) -> Result<(Signature, Vec<Vec<f32>>)> {
+        let (given, needed) = (inputs.len(), self.model.inputs().len());
+        ensure!(given == needed, InvalidArgument, "{given} tensors were given, but the model has {needed} inputs");
+        for Tensor { shape, values } in &inputs {
+            let given = values.len();
+            ensure!(given == count(shape), Shape, "{given} values do not make the shape {}", describe(shape));
+        }
+        let (shapes, values) = inputs.into_iter().map(|Tensor { shape, values }| (shape, values)).unzip();
+        Ok((Signature { shapes, outputs }, values))
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        self.queue.statistics()
+    }
+
+    /// Refuses further requests, finishes those that it has accepted, and ends the workers.
+    pub fn close(&self) {
+        self.queue.close();
+        let threads = std::mem::take(&mut *self.threads.lock());
+        // A listener may close the server. Its worker then ends after the others.
+        for thread in threads.into_iter().filter(|thread| thread.thread().id() != thread::current().id()) {
+            if thread.join().is_err() {
+                log::error!("a thread of the server has panicked");
+            }
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
