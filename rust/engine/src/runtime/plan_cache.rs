@@ -45,7 +45,8 @@ impl PassKind {
 }
 
 struct Spare {
-    compiled: CompiledPass,
+    /// Boxed, since a queue keeps the capacity of its fullest time.
+    compiled: Box<CompiledPass>,
     /// When it became spare.
     since: u64,
     /// Plans often share their constants, which then count only for the one that was used last.
@@ -70,7 +71,7 @@ impl Spares {
     fn remove(&mut self, position: usize) -> Option<CompiledPass> {
         let spare = self.plans.remove(position)?;
         self.bytes -= spare.bytes();
-        Some(spare.compiled)
+        Some(*spare.compiled)
     }
 
     fn add(&mut self, compiled: CompiledPass, recent: &[CompiledPass]) {
@@ -78,7 +79,11 @@ impl Spares {
         let shares = |other: &CompiledPass| compiled.executable.shares_constants_with(&other.executable);
         self.plans.iter_mut().filter(|spare| shares(&spare.compiled)).for_each(|spare| spare.counts_constants = false);
         let counts_constants = !recent.iter().any(shares);
-        self.plans.push_back(Spare { compiled, since: CLOCK.fetch_add(1, Ordering::Relaxed), counts_constants });
+        self.plans.push_back(Spare {
+            compiled: Box::new(compiled),
+            since: CLOCK.fetch_add(1, Ordering::Relaxed),
+            counts_constants,
+        });
         self.bytes = self.plans.iter().map(Spare::bytes).sum();
     }
 }
