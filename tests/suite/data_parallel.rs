@@ -295,8 +295,12 @@ fn play(rank: usize, scenario: &str, folder: &Path) -> Outcome {
         ("dead" | "hung", _) => {
             // The other rank finishes its last good step meanwhile.
             thread::sleep(Duration::from_secs(1));
+            // NCCL is for Linux alone.
+            #[cfg(unix)]
             // SAFETY: neither signal has a handler.
-            unsafe { libc::raise(if scenario == "dead" { libc::SIGKILL } else { libc::SIGSTOP }) };
+            unsafe {
+                libc::raise(if scenario == "dead" { libc::SIGKILL } else { libc::SIGSTOP });
+            }
             Ok(())
         }
         _ => Ok(fs::write(folder.join(rank.to_string()), serde_json::to_vec(&weights)?)?),

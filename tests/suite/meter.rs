@@ -48,16 +48,9 @@ pub struct Cost {
     pub kept_bytes: isize,
 }
 
-fn cpu_time() -> Duration {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live value of the right type.
-    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut now) }, 0);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
-}
-
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, Cost) {
-    let (start, live) = (cpu_time(), LIVE.get());
+    let (start, live) = (cpu_time::ThreadTime::now(), LIVE.get());
     PEAK.set(live);
     let result = work();
-    (result, Cost { time: cpu_time() - start, peak_bytes: (PEAK.get() - live) as usize, kept_bytes: LIVE.get() - live })
+    (result, Cost { time: start.elapsed(), peak_bytes: (PEAK.get() - live) as usize, kept_bytes: LIVE.get() - live })
 }

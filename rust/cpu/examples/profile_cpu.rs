@@ -18,7 +18,8 @@ use parking_lot::Mutex;
 
 /// Takes the time between the backend's trace records, of which each ends a step.
 struct Stopwatch {
-    clock: libc::clockid_t,
+    /// `None` measures the processor time of the calling thread.
+    clock: Option<Instant>,
     latest: Mutex<f64>,
     times: Mutex<BTreeMap<usize, Vec<f64>>>,
 }
@@ -26,10 +27,8 @@ struct Stopwatch {
 impl Stopwatch {
     /// In milliseconds.
     fn now(&self) -> f64 {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: it writes one `timespec`.
-        unsafe { libc::clock_gettime(self.clock, &raw mut time) };
-        time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+        let time = self.clock.map_or_else(|| cpu_time::ThreadTime::now().as_duration(), |start| start.elapsed());
+        time.as_secs_f64() * 1e3
     }
 }
 
@@ -84,7 +83,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         None => net.forward_backward(),
     };
 
-    let clock = if threads == 1 { libc::CLOCK_THREAD_CPUTIME_ID } else { libc::CLOCK_MONOTONIC };
+    let clock = (threads != 1).then(Instant::now);
     let stopwatch = Box::leak(Box::new(Stopwatch { clock, latest: Mutex::default(), times: Mutex::default() }));
     log::set_logger(stopwatch).map_err(|error| error.to_string())?;
     (0..2).try_for_each(|_| pass().map(drop))?;

@@ -18,6 +18,7 @@ mod libraries;
 pub mod nccl;
 mod nvrtc;
 mod overlap;
+mod platform;
 mod program;
 mod provider;
 mod resources;

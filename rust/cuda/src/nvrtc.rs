@@ -8,6 +8,7 @@ use cudarc::nvrtc::sys::nvrtcProgram;
 use ferrocaffe_engine::{Result, ensure, error};
 
 use crate::libraries::{CUDA_MAJORS, function_table, search};
+use crate::platform;
 
 function_table!(Functions {
     fn nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
@@ -50,7 +51,7 @@ impl Nvrtc {
     }
 
     pub(crate) fn load(major: usize) -> Result<Self> {
-        let library = search::load(&format!("libnvrtc.so.{major}"), &[&format!("libnvrtc-builtins.so.{major}.")])?;
+        let library = search::load(&platform::nvrtc_name(major), &[&platform::start_of_nvrtc_builtins(major)])?;
         let (functions, path) = (Functions::resolve(&library)?, library.file("nvrtcVersion"));
         let (mut actual, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.

@@ -63,7 +63,7 @@ pub fn locate(root: &str, name: &Path) -> PathBuf {
     let mut joined = std::ffi::OsString::from(root);
     joined.push(name);
     let joined = PathBuf::from(joined);
-    let lacks_slash = !root.is_empty() && !root.ends_with('/') && name.is_relative();
+    let lacks_slash = !root.is_empty() && !root.ends_with(std::path::is_separator) && name.is_relative();
     if lacks_slash && !joined.exists() && Path::new(root).is_dir() { Path::new(root).join(name) } else { joined }
 }
 

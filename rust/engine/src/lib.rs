@@ -16,6 +16,7 @@ mod net;
 mod param;
 mod passes;
 pub mod plan;
+mod platform;
 pub mod provider;
 pub mod random;
 pub mod reference;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
-use crate::{Precision, Result, ensure, error};
+use crate::{Precision, Result, ensure, error, platform};
 
 /// The names that [`set`] accepts.
 pub const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback"];
@@ -90,7 +90,5 @@ pub fn bundled_libraries() -> Vec<PathBuf> {
 
 /// Where compiled kernels are kept, if the user has such a place.
 pub fn cache_dir() -> Option<PathBuf> {
-    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let user_cache = || folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-    get("cache_dir").map(PathBuf::from).or_else(|| Some(user_cache()?.join("ferrocaffe")))
+    get("cache_dir").map(PathBuf::from).or_else(|| Some(platform::user_cache_dir()?.join("ferrocaffe")))
 }

@@ -6,6 +6,7 @@ pub mod doctor;
 mod layer_call;
 mod model;
 mod per_item;
+mod platform;
 mod predictor;
 pub mod serving;
 pub mod vision;

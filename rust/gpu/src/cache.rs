@@ -50,6 +50,11 @@ fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
 }
 
+fn set_time(path: &Path, time: SystemTime) -> io::Result<()> {
+    // Windows lets only a writer do that.
+    fs::File::options().write(true).open(path)?.set_modified(time)
+}
+
 fn on_disk(bytes: u64) -> u64 {
     bytes.max(1).next_multiple_of(BLOCK_BYTES)
 }
@@ -79,7 +84,7 @@ impl Cache {
         let path = self.path(key)?;
         let (_, contents) = read_entry(&path).filter(|(stored, _)| stored == key)?;
         if fs::metadata(&path).and_then(|entry| entry.modified()).is_ok_and(|used| age(used) > USE_RESOLUTION) {
-            let _ = fs::File::open(&path).and_then(|entry| entry.set_modified(SystemTime::now()));
+            let _ = set_time(&path, SystemTime::now());
         }
         Some(contents)
     }
@@ -245,7 +250,7 @@ mod tests {
     }
 
     fn backdate(path: &Path, hours: u64) {
-        fs::File::open(path).unwrap().set_modified(SystemTime::now() - Duration::from_hours(hours)).unwrap();
+        set_time(path, SystemTime::now() - Duration::from_hours(hours)).unwrap();
     }
 
     #[test]
@@ -276,6 +281,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn a_folder_a_link_or_a_pipe_in_an_entrys_place_is_replaced() {
         let (root, cache) = kernels(SECTION_LIMIT_BYTES);
         let (path, precious) = (cache.path("key").unwrap(), root.path().join("precious"));

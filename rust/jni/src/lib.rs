@@ -12,6 +12,8 @@ mod engine_class;
 mod handles;
 mod logging;
 mod options;
+#[cfg(not(target_os = "linux"))]
+mod platform;
 mod reclaimer;
 mod stack;
 #[cfg(all(target_os = "linux", not(test)))]

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::fs::{self, DirEntry, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::encoding;
+use crate::{encoding, platform};
 
 const PREFIX: &str = ".ferrocaffe-";
 const SUFFIX: &str = ".tmp";
@@ -41,7 +41,7 @@ impl Draft {
         }
         // Through a symbolic link, the file that it points to is replaced.
         let target = fs::canonicalize(target).or_else(|_| std::path::absolute(target))?;
-        if target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        if target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(MAIN_SEPARATOR_STR.as_bytes()) {
             return Err(io::ErrorKind::IsADirectory.into());
         }
         if let Err(error) = fs::metadata(&target)
@@ -58,7 +58,7 @@ impl Draft {
             let file = File::create_new(&path)?;
             let draft = Draft { file, path, target: target.clone(), is_published: false };
             // Until it is locked, a search may take it for abandoned. Where locks fail, they fail for searches too.
-            if !matches!(draft.file.try_lock(), Err(TryLockError::WouldBlock)) && draft.path.try_exists()? {
+            if !matches!(platform::try_lock(&draft.file), Err(TryLockError::WouldBlock)) && draft.path.try_exists()? {
                 return Ok(draft);
             }
         }
@@ -70,14 +70,10 @@ impl Draft {
             let _ = self.file.set_permissions(old.permissions());
         }
         self.file.sync_all()?;
-        fs::rename(&self.path, &self.target)?;
+        platform::replace(&self.path, &self.target)?;
         self.is_published = true;
         // The HDF5 library refuses to read a locked file.
-        let _ = self.file.unlock();
-        if let Some(directory) = self.target.parent() {
-            // Makes the new name durable where directories can be synced.
-            let _ = File::open(directory).and_then(|directory| directory.sync_all());
-        }
+        platform::unlock(&self.file);
         Ok(())
     }
 }
@@ -115,7 +111,11 @@ fn remove_if_abandoned(entry: &DirEntry) -> io::Result<()> {
     let has_rested = metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED);
     if metadata.is_file() && (has_rested || name.starts_with(&*OWN_PREFIX)) {
         let file = File::open(entry.path())?;
-        file.try_lock_shared()?;
+        match file.try_lock_shared() {
+            // As on Android, where only its age can tell.
+            Err(TryLockError::Error(error)) if has_rested && error.kind() == io::ErrorKind::Unsupported => {}
+            locked => locked?,
+        }
         fs::remove_file(entry.path())?;
     }
     Ok(())

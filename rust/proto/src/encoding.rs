@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
-use crate::{Error, Result, headroom};
+use crate::{Error, Result, headroom, platform};
 
 /// Byte `b`, where it is no part of valid UTF-8, is the private-use character `RAW_BYTES + b` in a [`string`].
 const RAW_BYTES: u32 = 0x10_fe00;
@@ -87,10 +87,7 @@ pub fn bytes(text: &str) -> Cow<'_, [u8]> {
 
 /// The file that `bytes` name, in a list or in a link.
 pub fn path(bytes: &[u8]) -> PathBuf {
-    #[cfg(unix)]
-    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
-    #[cfg(not(unix))]
-    return string(bytes).into();
+    platform::path_from(bytes)
 }
 
 /// Whether [`string`] made `text` from bytes that are not UTF-8.

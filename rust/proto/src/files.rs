@@ -1,11 +1,12 @@
 //! Reads files within the limits, and writes them atomically.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use crate::draft::Draft;
 use crate::limits::{MAX_BINARY_BYTES, MAX_TEXT_BYTES};
+use crate::platform::{self, is_stream};
 use crate::schema::{NetParameter, SolverParameter};
 use crate::{Error, Result, SchemaMessage, binary, headroom, sniff, text, upgrade};
 
@@ -16,12 +17,9 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 /// Reads a whole file of at most `limit` bytes.
 pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let file = File::open(path).map_err(Error::io(path))?;
+    let file = platform::open_file(path).map_err(Error::io(path))?;
+    let file = file.ok_or_else(|| Error::format(path.display(), "is a device, not a file"))?;
     let metadata = file.metadata().map_err(Error::io(path))?;
-    #[cfg(unix)]
-    if std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()) {
-        return Err(Error::format(path.display(), "is a device, not a file"));
-    }
     let too_large = |size: &str| Error::format(path.display(), format!("{size} is beyond the limit of {limit} bytes"));
     if metadata.len() > limit {
         let mut head = Vec::new();
@@ -90,6 +88,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 /// [`write_atomically`] for content that `write` produces piece by piece.
 pub fn write_atomically_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let replace = || {
+        // Pipes and devices are written to, never replaced.
         if is_stream(path) {
             return write(&mut File::options().write(true).open(path)?);
         }
@@ -105,9 +104,4 @@ pub fn write_atomically_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> 
 /// Checks that [`write_atomically`] could create or replace `path`, and changes nothing.
 pub fn check_writable(path: &Path) -> Result<()> {
     if is_stream(path) { Ok(()) } else { Draft::beside(path).map(drop).map_err(Error::io(path)) }
-}
-
-/// Pipes and devices are written to, never replaced.
-pub(crate) fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }

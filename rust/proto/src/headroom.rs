@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use prost::Message;
 
+use crate::platform::spare_bytes;
 use crate::schema::{LayerParameter, NetParameter};
 use crate::{Error, Result};
 
@@ -116,31 +117,4 @@ pub fn try_copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
     let mut copy = try_with_capacity(items.len())?;
     copy.extend_from_slice(items);
     Ok(copy)
-}
-
-/// What the process may still map, if it has a limit. A trial allocation would take that room from other threads.
-#[cfg(target_os = "linux")]
-fn spare_bytes() -> Option<usize> {
-    use std::io::Read;
-
-    let spare = |(resource, column)| {
-        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-        // SAFETY: the pointer is to a live value of the right type.
-        unsafe { libc::getrlimit(resource, &raw mut limit) };
-        if limit.rlim_cur == libc::RLIM_INFINITY {
-            return None;
-        }
-        let mut line = [0; 256];
-        let length = std::fs::File::open("/proc/self/statm").ok()?.read(&mut line).ok()?;
-        let pages: usize = str::from_utf8(&line[..length]).ok()?.split(' ').nth(column)?.parse().ok()?;
-        // SAFETY: it only reads a constant of the system.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        Some(usize::try_from(limit.rlim_cur).ok()?.saturating_sub(pages * page))
-    };
-    [(libc::RLIMIT_AS, 0), (libc::RLIMIT_DATA, 5)].into_iter().filter_map(spare).min()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn spare_bytes() -> Option<usize> {
-    None
 }

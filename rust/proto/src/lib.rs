@@ -9,6 +9,7 @@ pub mod files;
 pub mod hdf5;
 pub mod headroom;
 pub mod limits;
+mod platform;
 pub mod snapshot;
 mod sniff;
 pub mod text;

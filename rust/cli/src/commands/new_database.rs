@@ -76,6 +76,8 @@ impl NewDatabase {
     pub fn finish(mut self) -> Result<()> {
         self.commit()?;
         drop(self.writer);
+        // Windows renames nothing over a folder, even an empty one.
+        let _ = fs::remove_dir(&self.path);
         fs::rename(&self.draft.0, &self.path).map_err(|cause| error!(File, "{}: {cause}", self.path.display()))?;
         log::info!("Wrote {} records to {}", self.count, self.path.display());
         Ok(())

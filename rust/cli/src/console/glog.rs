@@ -1,6 +1,6 @@
 //! Log records as glog prints them, `I0210 13:39:22.381027 25210 solver.rs:204] ...`, which Caffe's scripts parse.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -61,12 +61,15 @@ fn create_log_file(folder: &Path) -> Result<File> {
     let name = format!("ferrocaffe.log.INFO.{}.{}", Zoned::now().strftime("%Y%m%d-%H%M%S"), std::process::id());
     let file = File::options().append(true).create(true).open(folder.join(&name));
     let file = file.map_err(|cause| error!(File, "cannot write a log in {}: {cause}", folder.display()))?;
-    // The link to the latest log is a convenience that some file systems cannot offer.
-    let link = folder.join("ferrocaffe.INFO");
-    if link.is_symlink() {
-        let _ = fs::remove_file(&link);
+    // The link to the latest log is a convenience that Windows and some file systems cannot offer.
+    #[cfg(unix)]
+    {
+        let link = folder.join("ferrocaffe.INFO");
+        if link.is_symlink() {
+            let _ = std::fs::remove_file(&link);
+        }
+        let _ = std::os::unix::fs::symlink(name, link);
     }
-    let _ = std::os::unix::fs::symlink(name, link);
     Ok(file)
 }
 
@@ -82,7 +85,7 @@ impl Log for Glog {
             _ => 'I',
         };
         let time = Zoned::now().strftime("%m%d %H:%M:%S%.6f");
-        let file = record.file().and_then(|path| path.rsplit('/').next()).unwrap_or("ferrocaffe");
+        let file = record.file().and_then(|path| path.rsplit(['/', '\\']).next()).unwrap_or("ferrocaffe");
         let (process, line) = (std::process::id(), record.line().unwrap_or(0));
         let text = format!("{severity}{time} {process:5} {file}:{line}] {}", record.args());
         super::print_line(&text);

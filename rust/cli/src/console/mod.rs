@@ -10,17 +10,18 @@ use parking_lot::Mutex;
 pub use glog::{FLAGS as LOG_FLAGS, start_logging};
 pub use progress::Progress;
 
-/// Goes to the start of the line and clears it.
-const ERASE: &str = "\r\x1b[K";
-
 /// The bar that is on the screen now, or nothing.
 static BAR: Mutex<String> = Mutex::new(String::new());
+
+/// Clears the bar, and goes to the start of its line. Not every console of Windows knows the escape sequence for that.
+fn erasure(bar: &str) -> String {
+    if bar.is_empty() { String::new() } else { format!("\r{}\r", " ".repeat(bar.len())) }
+}
 
 /// Prints a line above the bar. A closed stream must not stop a training run, so failures are ignored.
 pub fn print_line(line: &str) {
     let bar = BAR.lock();
-    let erase = if bar.is_empty() { "" } else { ERASE };
-    let _ = io::stderr().write_all(format!("{erase}{line}\n{bar}").as_bytes());
+    let _ = io::stderr().write_all(format!("{}{line}\n{bar}", erasure(&bar)).as_bytes());
 }
 
 /// Prints to standard output, which a pager may have closed.
@@ -30,6 +31,6 @@ pub fn print_output(text: &str) {
 
 fn show_bar(new: String) {
     let mut bar = BAR.lock();
-    let _ = io::stderr().write_all(format!("{ERASE}{new}").as_bytes());
+    let _ = io::stderr().write_all(format!("{}{new}", erasure(&bar)).as_bytes());
     *bar = new;
 }

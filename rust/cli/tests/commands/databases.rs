@@ -1,7 +1,9 @@
 //! Databases that several programs or users share.
 
 use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
+#[cfg(unix)]
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -11,10 +13,17 @@ use ferrocaffe_tests::environment;
 use crate::project::{Program, Project, Running, finish};
 use crate::{Tests, tests};
 
-pub const TESTS: Tests = tests![new_databases_follow_the_umask];
-pub const TESTS_WITH_CAFFE: Tests =
-    tests![caffes_lmdb_library_spares_what_a_cursor_reads, an_lmdb_is_added_to_while_either_program_trains];
+pub const TESTS: Tests = tests![
+    #[cfg(unix)]
+    new_databases_follow_the_umask
+];
+pub const TESTS_WITH_CAFFE: Tests = tests![
+    caffes_lmdb_library_spares_what_a_cursor_reads,
+    #[cfg(unix)]
+    an_lmdb_is_added_to_while_either_program_trains
+];
 
+#[cfg(unix)]
 fn new_databases_follow_the_umask() {
     let project = Project::new();
     project.write_idx(10);
@@ -68,6 +77,7 @@ fn caffes_lmdb_library_spares_what_a_cursor_reads() {
 }
 
 /// The new records are no Datums, so a net that read one would fail.
+#[cfg(unix)]
 fn an_lmdb_is_added_to_while_either_program_trains() {
     for program in [Program::Ours, Program::RealCaffe] {
         let project = Project::with_net(program);

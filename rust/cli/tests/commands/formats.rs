@@ -1,6 +1,7 @@
 //! Files as people really save them, files of other kinds, and what is on disk after a run has ended in any way.
 
 use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -16,9 +17,13 @@ pub const TESTS: Tests = tests![
     all_fork_layers_are_listed_despite_their_fields,
     onnx_and_safetensors_files_are_named,
     labels_that_are_not_text_are_refused,
+    #[cfg(unix)]
     hdf5_output_is_whole_after_any_signal,
+    #[cfg(unix)]
     a_failed_hdf5_output_fails_the_command,
+    #[cfg(unix)]
     the_next_run_removes_a_killed_runs_draft,
+    #[cfg(unix)]
     new_files_follow_the_umask,
 ];
 
@@ -127,6 +132,7 @@ fn passes_in_output(project: &Project) -> usize {
     label.len() / 10
 }
 
+#[cfg(unix)]
 fn hdf5_output_is_whole_after_any_signal() {
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGKILL] {
         let project = with_output("max_iter: 5000");
@@ -142,6 +148,7 @@ fn hdf5_output_is_whole_after_any_signal() {
     }
 }
 
+#[cfg(unix)]
 fn a_failed_hdf5_output_fails_the_command() {
     let project = with_output("max_iter: 1");
     project.succeed("train -solver solver");
@@ -159,6 +166,7 @@ fn a_failed_hdf5_output_fails_the_command() {
     }
 }
 
+#[cfg(unix)]
 fn the_next_run_removes_a_killed_runs_draft() {
     let project = with_output("max_iter: 1");
     // Passing the limit kills the process in the middle of its first write.
@@ -171,6 +179,7 @@ fn the_next_run_removes_a_killed_runs_draft() {
     assert_eq!(project.names_with(".tmp"), [""; 0]);
 }
 
+#[cfg(unix)]
 fn new_files_follow_the_umask() {
     for (umask, mode) in [("002", 0o664), ("077", 0o600)] {
         let project = with_output("max_iter: 3 snapshot_format: HDF5");

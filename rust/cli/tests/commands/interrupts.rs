@@ -9,8 +9,11 @@ use crate::project::{PATIENCE, Program, Project, Running};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
+    #[cfg(unix)]
     sighup_snapshots_and_sigint_stops,
+    #[cfg(unix)]
     the_effects_of_signals_can_be_chosen,
+    #[cfg(unix)]
     the_library_installs_no_handler,
     a_kill_during_a_snapshot_leaves_the_previous_one_whole,
 ];
@@ -23,6 +26,7 @@ fn train_without_end(project: &Project, fields: &str, flags: &str) -> Running {
     training
 }
 
+#[cfg(unix)]
 fn sighup_snapshots_and_sigint_stops() {
     let project = Project::with_net(Program::Ours);
     let mut training = train_without_end(&project, "", "");
@@ -35,6 +39,7 @@ fn sighup_snapshots_and_sigint_stops() {
     assert_eq!(project.names_with(".solverstate").len(), 2);
 }
 
+#[cfg(unix)]
 fn the_effects_of_signals_can_be_chosen() {
     let project = Project::with_net(Program::Ours);
     let mut training = train_without_end(&project, "", "-sigint_effect snapshot -sighup_effect stop");
@@ -54,6 +59,7 @@ fn the_effects_of_signals_can_be_chosen() {
     assert_eq!(log.0.matches("Snapshotting solver state").count(), 1);
 }
 
+#[cfg(unix)]
 fn the_library_installs_no_handler() {
     let handler = |signal| {
         // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present one.
@@ -98,7 +104,7 @@ fn kill_while_writing(format: &str) -> Project {
         assert!(Instant::now() < deadline, "no snapshot was written");
         std::thread::sleep(Duration::from_micros(200));
     }
-    training.signal(libc::SIGKILL);
+    // That kills it.
     drop(training);
     project
 }

@@ -1,15 +1,21 @@
 //! The `ferrocaffe` binary as a user runs it, alone and beside real Caffe.
 
+// Some helpers serve only tests that need Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+#[cfg(target_os = "linux")]
 mod cache_states;
 mod databases;
 mod doctor;
 mod export;
 mod fixtures;
 mod formats;
+#[cfg(target_os = "linux")]
 mod gpu_host;
 mod images;
 mod inspection;
 mod interrupts;
+#[cfg(target_os = "linux")]
 mod memory_limits;
 mod models;
 mod onnx_runtime;
@@ -20,6 +26,7 @@ mod quotas;
 mod real_caffe;
 mod released;
 mod report;
+#[cfg(target_os = "linux")]
 mod stand_ins;
 mod teams;
 mod tools;
@@ -34,7 +41,7 @@ type Tests = &'static [(&'static str, fn())];
 
 #[macro_export]
 macro_rules! tests {
-    ($($name:ident),* $(,)?) => { &[$((stringify!($name), $name)),*] };
+    ($($(#[$system:meta])* $name:ident),* $(,)?) => { &[$($(#[$system])* (stringify!($name), $name)),*] };
 }
 
 fn main() -> ExitCode {
@@ -44,11 +51,16 @@ fn main() -> ExitCode {
         ("models", &[Need::Gpu], models::GPU_TESTS),
         ("doctor", &[], doctor::TESTS),
         ("doctor", &[Need::Checkout], doctor::CHECKOUT_TESTS),
+        #[cfg(target_os = "linux")]
         ("stand_ins", &[Need::Checkout], stand_ins::TESTS),
+        #[cfg(target_os = "linux")]
         ("stand_ins", &[Need::Checkout, Need::NoGpu], stand_ins::TESTS_WITHOUT_CUDA),
+        #[cfg(target_os = "linux")]
         ("gpu_host", &[Need::Gpu], gpu_host::TESTS),
+        #[cfg(target_os = "linux")]
         ("gpu_alone", &[Need::GpuAlone], gpu_host::TESTS_ALONE),
         ("interrupts", &[], interrupts::TESTS),
+        #[cfg(target_os = "linux")]
         ("memory_limits", &[], memory_limits::TESTS),
         ("quotas", &[Need::PrivateMounts], quotas::TESTS),
         ("export", &[], export::TESTS),

@@ -1,7 +1,6 @@
 //! `classify` and `detect`, against what OpenCV 4 computed.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 
 use ferrocaffe_data::image::{ColorMode, Image, Mark};
 use ferrocaffe_data::labels;
@@ -11,7 +10,7 @@ use ferrocaffe_proto::weights::StoredBlob;
 use ferrocaffe_tests::{environment, values_named};
 use serde_json::Value;
 
-use crate::project::{Program, Project, assert_close};
+use crate::project::{Program, Project, assert_close, link_folder};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -36,7 +35,7 @@ const TURNED: &str = "data/photos/kinds/orientation_6.jpg";
 
 fn project() -> Project {
     let project = Project::new();
-    symlink(environment::data(), project.path("data")).unwrap();
+    link_folder(environment::data(), project.path("data")).unwrap();
     project
 }
 
@@ -143,7 +142,7 @@ fn a_bad_photo_does_not_stop_a_folder() {
     for name in ["a.jpg", "notes.txt", ".hidden.jpg"] {
         project.write(&format!("photos/{name}"), "not a photo");
     }
-    symlink(project.path("photos"), project.path("photos/z/circle")).unwrap();
+    link_folder(project.path("photos"), project.path("photos/z/circle")).unwrap();
     let entries = entries(&project, &format!("{CLASSIFY} -json photos gone.jpg"), 1);
     let summary: Vec<_> =
         entries.iter().map(|entry| (entry["image"].as_str().unwrap(), entry["error"].is_string())).collect();
@@ -177,7 +176,7 @@ fn detect_gives_boxes_in_the_upright_photo() {
 
 fn find_codes(flags: &str) {
     let project = project();
-    symlink(environment::shared().unwrap().join("pretrained/wechat_qr_detect"), project.path("qr")).unwrap();
+    link_folder(environment::shared().unwrap().join("pretrained/wechat_qr_detect"), project.path("qr")).unwrap();
     let line = format!("detect -model qr/deploy.prototxt -weights qr/weights.caffemodel -scale 1/255 {flags}");
     assert_eq!(entries(&project, &format!("{line} {TURNED}"), 0)[0]["detections"], Value::Array(Vec::new()));
     let entry = &entries(&project, &format!("{line} -draw marked.png {CODES}"), 0)[0];

@@ -166,6 +166,7 @@ impl Running {
         Some(line)
     }
 
+    #[cfg(unix)]
     pub fn signal(&self, signal: i32) {
         // SAFETY: a plain system call. The child has not been waited for, so the id is still its own.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
@@ -186,6 +187,14 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Makes a folder appear under a second name. On Windows a link needs a privilege, so that gets a copy.
+pub fn link_folder(folder: PathBuf, name: PathBuf) -> std::io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(folder, name);
+    #[cfg(windows)]
+    return environment::copy_contents(&folder, &name);
 }
 
 /// The binary under test. `FERROCAFFE_BIN` names it on a host with no checkout.

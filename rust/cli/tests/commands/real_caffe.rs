@@ -22,7 +22,10 @@ pub const TESTS: Tests = tests![
     both_cut_the_same_windows,
 ];
 
-pub const TESTS_WITH_MODELS: Tests = tests![the_unchanged_lenet_solver_trains_from_caffes_lmdb];
+pub const TESTS_WITH_MODELS: Tests = tests![
+    #[cfg(unix)]
+    the_unchanged_lenet_solver_trains_from_caffes_lmdb
+];
 
 /// The name of something that `program` made.
 fn made_by(program: Program, name: &str) -> String {
@@ -205,6 +208,7 @@ fn both_cut_the_same_windows() {
     }
 }
 
+#[cfg(unix)]
 fn the_unchanged_lenet_solver_trains_from_caffes_lmdb() {
     let project = Project::new();
     for name in ["lenet_solver.prototxt", "lenet_train_test.prototxt"] {

@@ -10,6 +10,7 @@ use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
     the_curves_are_the_logs_and_continue_after_a_snapshot,
+    #[cfg(unix)]
     the_page_follows_a_run_until_it_stops,
     faults_show_on_the_page,
     names_stay_text,
@@ -50,6 +51,7 @@ fn the_curves_are_the_logs_and_continue_after_a_snapshot() {
     assert_eq!(column(&page(&project), "loss", "test", 0), [20.0, 30.0, 40.0]);
 }
 
+#[cfg(unix)]
 fn the_page_follows_a_run_until_it_stops() {
     let project = Project::with_net(Program::Ours);
     project.write_solver("max_iter: 2000000000");

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+#[cfg(unix)]
 use std::os::fd::FromRawFd;
 use std::process::Command;
 use std::ptr::null_mut;
@@ -13,7 +14,9 @@ pub const TESTS: Tests = tests![
     every_command_has_help_whose_examples_are_valid,
     mistakes_are_named_with_the_usage,
     logging_flags_and_variables_apply,
+    #[cfg(unix)]
     a_link_named_after_a_tool_is_that_tool,
+    #[cfg(unix)]
     the_progress_bar_shows_only_on_a_terminal,
 ];
 
@@ -71,6 +74,7 @@ fn logging_flags_and_variables_apply() {
     project.fail("compute_image_mean digits -log_dir absent", &["absent"]);
 }
 
+#[cfg(unix)]
 fn a_link_named_after_a_tool_is_that_tool() {
     let project = Project::new();
     for (link, usage) in [("convert_mnist_data.bin", "ferrocaffe convert_mnist_data"), ("caffe", "ferrocaffe COMMAND")]
@@ -82,6 +86,7 @@ fn a_link_named_after_a_tool_is_that_tool() {
     }
 }
 
+#[cfg(unix)]
 fn the_progress_bar_shows_only_on_a_terminal() {
     let project = Project::with_net(Program::Ours);
     project.write_solver("max_iter: 20");
@@ -104,6 +109,6 @@ fn the_progress_bar_shows_only_on_a_terminal() {
         shown.push(byte[0].into());
     }
     assert!(child.wait().unwrap().success());
-    assert!(shown.contains("5% 1/20, 0:") && shown.contains(" left\r\x1b[KI"), "{shown:?}");
-    assert!(!shown.rsplit("\x1b[K").next().unwrap().contains('%'), "the bar was left on the screen");
+    assert!(shown.contains("5% 1/20, 0:") && shown.contains(" left\r   ") && shown.contains("   \rI"), "{shown:?}");
+    assert!(!shown.rsplit("   \r").next().unwrap().contains('%'), "the bar was left on the screen");
 }

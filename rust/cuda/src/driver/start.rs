@@ -1,8 +1,8 @@
 //! Starts the driver, or says why that is not possible and what would help.
 
+use std::env;
 use std::ffi::c_int;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 
 use cudarc::driver::sys::CUresult;
 use ferrocaffe_engine::provider::{Installed, Obstacle};
@@ -10,19 +10,7 @@ use libloading::Library;
 
 use super::{describe_version, faults, functions};
 use crate::libraries::search::{self, Loaded};
-
-/// The name that every driver has, and by which NVIDIA's libraries ask for it.
-const LIBRARY: &str = "libcuda.so.1";
-
-/// Where distributions, container runtimes and WSL put it.
-const USUAL_FOLDERS: [&str; 6] = [
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib64",
-    "/usr/lib",
-    "/usr/local/nvidia/lib64",
-    "/usr/lib/wsl/lib",
-];
+use crate::platform::{self, DRIVER};
 
 const UPGRADE: &str = "install NVIDIA's driver 525 or newer";
 
@@ -44,7 +32,7 @@ fn absence(cause: String, remedy: &str) -> Obstacle {
 impl Driver {
     pub fn start() -> Result<Self, Obstacle> {
         let library = open().map_err(|cause| missing(&cause))?;
-        let path = search::file_of(&library, "cuInit").unwrap_or_else(|| LIBRARY.into());
+        let path = search::file_of(&library, "cuInit").unwrap_or_else(|| DRIVER.into());
         let path = path.canonicalize().unwrap_or(path);
         let library = Loaded::keep(library, &path);
         let too_old = |cause| fault(format!("the NVIDIA driver's {cause}"), UPGRADE);
@@ -88,16 +76,15 @@ impl Driver {
 fn open() -> Result<Library, libloading::Error> {
     // SAFETY: NVIDIA's libraries have well-behaved initialisers, and nothing of a stub is kept.
     let open = |path: &Path| unsafe { Library::new(path) };
-    let first = open(LIBRARY.as_ref())?;
+    let first = open(DRIVER.as_ref())?;
     if !is_stub(&first) {
         return Ok(first);
     }
     drop(first);
-    let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let folders = env::split_paths(&library_path).chain(USUAL_FOLDERS.map(PathBuf::from));
-    let _real = folders.filter_map(|folder| open(&folder.join(LIBRARY)).ok()).find(|library| !is_stub(library));
+    let folders = platform::driver_folders().into_iter();
+    let _real = folders.filter_map(|folder| open(&folder.join(DRIVER)).ok()).find(|library| !is_stub(library));
     // A library that is loaded answers to its name, for cuDNN too. Without one this is the stub, which says what it is.
-    open(LIBRARY.as_ref())
+    open(DRIVER.as_ref())
 }
 
 fn is_stub(library: &Library) -> bool {
@@ -109,23 +96,15 @@ fn is_stub(library: &Library) -> bool {
 }
 
 fn missing(cause: &libloading::Error) -> Obstacle {
-    let reason = search::detail(cause);
-    if !reason.starts_with(LIBRARY) {
+    if !platform::is_absent(DRIVER, cause) {
+        let reason = search::detail(cause);
         return fault(format!("the NVIDIA driver's library cannot be loaded: {reason}"), "install the driver again");
     }
-    let card = if has_nvidia_card() { ", though this machine has an NVIDIA card" } else { "" };
+    let card = if platform::has_nvidia_card() { ", though this machine has an NVIDIA card" } else { "" };
     absence(
-        format!("the NVIDIA driver's library {LIBRARY} was not found{card}"),
+        format!("the NVIDIA driver's library {DRIVER} was not found{card}"),
         "to use a GPU, install NVIDIA's driver 525 or newer, and give a container the card (docker run --gpus all)",
     )
-}
-
-/// Whether the PCI bus has a display controller of NVIDIA's.
-fn has_nvidia_card() -> bool {
-    search::children(Path::new("/sys/bus/pci/devices"), "").iter().any(|device| {
-        let starts = |file, start| fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(start));
-        starts("vendor", "0x10de") && starts("class", "0x03")
-    })
 }
 
 fn no_card() -> Obstacle {

@@ -13,7 +13,7 @@ use once_cell::sync::Lazy;
 
 use crate::driver::{self, Driver};
 use crate::nvrtc::Nvrtc;
-use crate::{cublas, cudnn, nccl};
+use crate::{cublas, cudnn, nccl, platform};
 
 pub(crate) const PATH_SETTING: &str = "cuda_path";
 
@@ -160,8 +160,8 @@ fn load_cudnn(newest_major: usize) -> Result<(cudnn::Library, Installed)> {
     Ok((cudnn, Installed { version, path: front.path }))
 }
 
-fn cublas_name(major: usize) -> String {
-    format!("libcublasLt.so.{major}")
+pub(crate) fn cublas_name(major: usize) -> String {
+    format!("{}cublasLt{}", platform::PREFIX, platform::suffix(major))
 }
 
 fn load_cublas(major: usize) -> Result<(cublas::Library, Installed)> {

@@ -16,6 +16,7 @@ use once_cell::sync::Lazy;
 use super::Group;
 use crate::driver::{Context, Stream};
 use crate::libraries::{describe_version, function_table, search};
+use crate::platform;
 
 const SUCCESS: c_int = 0;
 const IN_PROGRESS: c_int = 7;
@@ -72,7 +73,8 @@ fn library() -> Result<&'static (Functions, Installed)> {
     static LIBRARY: Lazy<Result<(Functions, Installed)>> = Lazy::new(|| {
         crate::libraries::load()?;
         let need = "training on several GPUs needs NCCL, such as pip's nvidia-nccl-cu13 or nvidia-nccl-cu12";
-        let library = search::load("libnccl.so.2", &[]).map_err(|error| error.within(need))?;
+        let name = platform::NCCL.ok_or_else(|| error!(Device, "training on several GPUs needs NCCL, and so Linux"))?;
+        let library = search::load(name, &[]).map_err(|error| error.within(need))?;
         let functions = Functions::resolve(&library)?;
         let path = library.file("ncclGetVersion");
         let mut version = 0;

@@ -174,7 +174,7 @@ impl Writer {
     /// Creates a database in the new directory `path`.
     pub fn create(path: &Path, backend: Backend) -> Result<Writer> {
         fs::create_dir(path).map_err(Error::io(path))?;
-        Writer::open(path, backend)
+        Writer::open(path, backend).inspect_err(|_| drop(fs::remove_dir(path)))
     }
 
     /// Opens a database to add to it, or creates it. What exists is read through first, because the libraries that

@@ -11,11 +11,11 @@ use ferrocaffe_proto::headroom;
 use once_cell::sync::OnceCell;
 
 use super::{BufferHandle, DeviceMemory};
+use crate::platform::{ask_for_huge_pages, discard_pages, page_size};
 use crate::{Error, Result, error};
 
 const FLOAT: usize = size_of::<f32>();
 const CACHE_LINE: usize = 64;
-const PAGE: usize = 4096;
 
 /// From this size on a buffer has its pages to itself, so that it can be pinned.
 const PINNABLE_BYTES: usize = 32 << 10;
@@ -44,32 +44,6 @@ pub fn live_device_bytes() -> usize {
 
 fn out_of_host_memory(bytes: usize) -> Error {
     error!(OutOfMemory, "out of host memory: {bytes} more bytes are needed, with {} in use", live_host_bytes())
-}
-
-/// Large buffers are streamed through, and with small pages a tenth of that time goes into translating addresses.
-/// It is only advice: where the system does not take it, nothing changes.
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-fn ask_for_huge_pages(start: *mut f32, bytes: usize) {
-    #[cfg(target_os = "linux")]
-    if bytes >= 4 << 20 {
-        // SAFETY: this advice changes no contents.
-        unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
-    }
-}
-
-/// Returns the whole pages within a range to the system. They stay mapped, and read as zeros.
-///
-/// # Safety
-/// The range must be allocated, and its values no longer needed.
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-unsafe fn discard_pages(start: *mut u8, bytes: usize) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: by the caller.
-    unsafe {
-        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-        let skipped = start.align_offset(page).min(bytes);
-        libc::madvise(start.add(skipped).cast(), (bytes - skipped) / page * page, libc::MADV_DONTNEED);
-    }
 }
 
 /// A vector of zeros, or an error where `vec!` would abort the process.
@@ -133,7 +107,7 @@ impl HostBuffer {
     }
 
     fn with_bytes(bytes: usize) -> Result<Self> {
-        let alignment = if bytes >= PINNABLE_BYTES { PAGE } else { CACHE_LINE };
+        let alignment = if bytes >= PINNABLE_BYTES { page_size() } else { CACHE_LINE };
         // Aligning by hand keeps the allocator on `calloc`, whose fresh pages cost nothing until they are touched.
         let padded = bytes.checked_next_multiple_of(alignment).and_then(|bytes| bytes.checked_add(alignment));
         let allocation = Arc::new(padded.and_then(Allocation::new).ok_or_else(|| out_of_host_memory(bytes))?);
@@ -157,7 +131,7 @@ impl HostBuffer {
         let bytes = self.bytes;
         if bytes >= PINNABLE_BYTES && self.uploads.fetch_add(1, Ordering::Relaxed) > 0 {
             // SAFETY: `with_bytes` gave this buffer whole pages, and `drop` releases the guard before them.
-            self.pin.get_or_init(|| unsafe { memory.pin(self.start.cast(), bytes.next_multiple_of(PAGE)) });
+            self.pin.get_or_init(|| unsafe { memory.pin(self.start.cast(), bytes.next_multiple_of(page_size())) });
         }
     }
 }

@@ -1,6 +1,5 @@
 //! What can be told without running anything: the processor, the settings and the cache.
 
-use std::fs;
 use std::path::PathBuf;
 
 use ferrocaffe_cpu::InstructionSet;
@@ -9,9 +8,7 @@ use ferrocaffe_gpu::cache::{self, Usage};
 use serde_json::{Map, json};
 
 use super::{Finding, mebibytes};
-
-/// The features that decide which kernels run.
-const FEATURES: [&str; 8] = ["sse4_2", "avx", "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"];
+use crate::platform;
 
 pub(super) fn findings() -> Vec<Finding> {
     let refusals = [
@@ -31,22 +28,11 @@ pub(super) fn findings() -> Vec<Finding> {
     [processor()].into_iter().chain(refusals).chain(absent).chain([cache()]).collect()
 }
 
-/// A value from a file of `name: value` lines in `/proc`.
-fn system_fact(file: &str, name: &str) -> Option<String> {
-    let text = fs::read_to_string(file).ok()?;
-    let (_, value) = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name)?;
-    Some(value.trim().to_owned())
-}
-
 fn processor() -> Finding {
-    let name = system_fact("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.to_owned());
-    let flags = system_fact("/proc/cpuinfo", "flags").unwrap_or_default();
-    let features: Vec<&str> =
-        FEATURES.into_iter().filter(|feature| flags.split(' ').any(|is| is == *feature)).collect();
+    let name = platform::processor_name().unwrap_or_else(|| std::env::consts::ARCH.to_owned());
+    let (features, free_bytes) = (platform::processor_features(), platform::available_bytes());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let kibibytes =
-        system_fact("/proc/meminfo", "MemAvailable").and_then(|size| size.strip_suffix(" kB")?.parse().ok());
-    let free = kibibytes.map(|size: u64| format!(", {} MiB of memory free", size >> 10)).unwrap_or_default();
+    let free = free_bytes.map(|size| format!(", {} MiB of memory free", size >> 20)).unwrap_or_default();
     let message = format!("{name}, {cores} cores{free}; has {}", features.join(" "));
     let finding = match InstructionSet::best() {
         InstructionSet::Portable => {
@@ -55,7 +41,7 @@ fn processor() -> Finding {
         _ => Finding::ok("CPU", message),
     };
     let finding = finding.with("name", name).with("cores", cores).with("features", features);
-    finding.with("free_bytes", kibibytes.map(|size| size << 10))
+    finding.with("free_bytes", free_bytes)
 }
 
 /// The cache's folder and what it holds, unless the user has no such folder.
@@ -74,7 +60,7 @@ pub fn clear_cache() -> Result<u64> {
 fn cache() -> Finding {
     const CHOOSE: &str = "set FERROCAFFE_CACHE_DIR to a writable folder, or every start compiles its GPU kernels anew";
     let Some((root, usage)) = cache_usage() else {
-        return Finding::note("Cache", "there is none, because HOME is not set", CHOOSE);
+        return Finding::note("Cache", "there is none, because the user has no home folder", CHOOSE);
     };
     let (entries, bytes) =
         usage.iter().fold((0, 0), |(entries, bytes), part| (entries + part.entries, bytes + part.bytes));

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::self_test::{self, Fit, Outcome, SelfTest, Variant};
 use super::{Finding, Options, describe_seeds, mebibytes};
+use crate::platform;
 
 /// Sets the probe's lines apart from whatever a library prints.
 const MARK: &str = "ferrocaffe-probe ";
@@ -52,12 +53,12 @@ fn report(finding: Finding) {
 
 /// Makes this process the probe.
 pub fn run(options: &Options) {
-    // SAFETY: the pointer is to a temporary. A crash is an expected result here, not worth a core file.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    // A crash is an expected result here.
+    platform::crash_quietly();
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        // SAFETY: nobody listens any more. Exit handlers could wait for a driver that is stuck.
-        unsafe { libc::_exit(1) }
+        // Nobody listens any more. Exit handlers could wait for a driver that is stuck.
+        platform::exit_at_once();
     });
     examine_cpu(options);
     match context::gpu_provider() {

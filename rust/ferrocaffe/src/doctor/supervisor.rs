@@ -1,9 +1,7 @@
 //! Starts the probe, passes on its findings, and makes a finding of its death or its silence.
 
 use std::collections::VecDeque;
-use std::ffi::CStr;
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
@@ -13,6 +11,7 @@ use ferrocaffe_engine::{context, settings};
 
 use super::probe::Message;
 use super::{Finding, Launcher, Options, describe_seeds};
+use crate::platform;
 
 const SUBJECT: &str = "Probe";
 
@@ -103,12 +102,8 @@ fn await_end(child: &mut Child) -> Option<ExitStatus> {
 }
 
 fn describe_end(status: Option<ExitStatus>) -> String {
-    match status.map(|status| (status.signal(), status.code())) {
-        Some((Some(signal), _)) => {
-            // SAFETY: it gives a string for any number, which is copied at once.
-            let name = unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy();
-            format!("crashed with signal {signal} ({name})")
-        }
+    match status.map(|status| (platform::crash_of(status), status.code())) {
+        Some((Some(crash), _)) => format!("crashed with {crash}"),
         Some((_, Some(code))) => format!("ended with status {code}"),
         _ => "fell silent".to_owned(),
     }

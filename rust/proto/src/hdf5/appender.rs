@@ -12,7 +12,7 @@ use same_file::Handle;
 
 use super::headers::{self, Array, Element, Member};
 use crate::draft::Draft;
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, platform};
 
 /// The first dataset's room is also at least this part of the second's size: beside wide rows it hardly ever runs out.
 const SPARE_PART: u64 = 64;
@@ -71,7 +71,7 @@ impl Appender {
     /// If the values do not fill their shape, or the rows differ in shape from the earlier ones.
     pub fn append(&mut self, rows: [Rows; 2]) -> Result<()> {
         assert!(rows.iter().all(|rows| rows.values.len() == rows.shape.iter().product()));
-        if files::is_stream(&self.path) {
+        if platform::is_stream(&self.path) {
             // A device, such as /dev/null, keeps no earlier rows.
             let layout = Layout::of(rows);
             return files::write_atomically_with(&self.path, |out| {
@@ -121,9 +121,19 @@ impl Appender {
             }
             headers::write_floats(rows[dataset.index].values, &mut out)?;
         }
-        let file = draft.file.try_clone()?;
-        draft.publish()?;
-        self.written = Some(Written { file: Handle::from_file(file)?, layout });
+        let file = Handle::from_file(draft.file.try_clone()?)?;
+        // On some file systems Windows replaces no file that is open, even by us.
+        let is_in_place = |old: &mut Written| Handle::from_path(&self.path).is_ok_and(|found| found == old.file);
+        let closed = self.written.take_if(is_in_place).map(|old| old.layout);
+        if let Err(error) = draft.publish() {
+            if let Some(layout) = closed {
+                // The draft's handle in its stead makes later additions fail, and so spares the rows.
+                let reopened = File::options().read(true).write(true).open(&self.path).and_then(Handle::from_file);
+                self.written = Some(Written { file: reopened.unwrap_or(file), layout });
+            }
+            return Err(error);
+        }
+        self.written = Some(Written { file, layout });
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use ferrocaffe_proto::hdf5::{Appender, Reader, Rows};
 use ferrocaffe_proto::{Result, weights};
 
-use crate::support::{Dice, assert_error, assert_refused, fuzz, sample, with_largest_allocation};
+use crate::support::{Dice, assert_error, assert_refused, fuzz, sample};
 
 fn values(file: &Path, name: &str) -> Result<Vec<f32>> {
     Reader::open(file)?.root().required_dataset(name)?.read()
@@ -111,7 +111,8 @@ fn growing_a_file_costs_linear_work_and_no_memory() {
     let path = folder.path().join("out.h5");
     let (mut file, rows) = (Appender::new(&path, NAMES).unwrap(), Rows { shape: &[4, 1000], values: &[1.0; 4000] });
     let (before, total) = (bytes_written(), 200 * 2 * size_of_val(rows.values));
-    let ((), largest) = with_largest_allocation(|| (0..200).for_each(|_| file.append([rows; 2]).unwrap()));
+    let ((), largest) =
+        crate::support::with_largest_allocation(|| (0..200).for_each(|_| file.append([rows; 2]).unwrap()));
     let written = bytes_written() - before;
     assert!((total..3 * total).contains(&written), "{written} bytes were written to store {total}");
     assert!(largest <= 1 << 16, "allocated {largest} bytes at once");

@@ -33,14 +33,8 @@ pub fn assert_refused<T, E: Display>(attempt: impl Fn() -> Result<T, E>, facts: 
 /// The result of `work`, and the seconds that it kept this thread busy. Other tests share the machine, so the time on
 /// the clock says little.
 pub fn with_processor_time<T>(work: impl FnOnce() -> T) -> (T, f64) {
-    let now = || {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: the pointer is to a local.
-        assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
-        time.tv_sec as f64 + 1e-9 * time.tv_nsec as f64
-    };
-    let start = now();
-    (work(), now() - start)
+    let start = cpu_time::ThreadTime::now();
+    (work(), start.elapsed().as_secs_f64())
 }
 
 /// SplitMix64.

@@ -117,7 +117,7 @@ fn encoding_of(picture: &Path) -> Result<Encoding> {
 /// Where each photo's picture goes. None may replace a photo, or another picture.
 fn picture_paths<'a>(photos: &'a [Photo], destination: &str) -> Result<HashMap<&'a Path, PathBuf>> {
     let target = Path::new(destination);
-    let is_folder = destination.ends_with('/') || target.is_dir() || target.extension().is_none();
+    let is_folder = destination.ends_with(std::path::is_separator) || target.is_dir() || target.extension().is_none();
     ensure!(is_folder || photos.len() == 1, InvalidArgument, "-draw needs a folder for {} images", photos.len());
     let originals: HashSet<PathBuf> = photos.iter().filter_map(|photo| fs::canonicalize(&photo.path).ok()).collect();
     let (mut pictures, mut owners) = (HashMap::new(), HashMap::new());

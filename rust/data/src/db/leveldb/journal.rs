@@ -58,5 +58,5 @@ pub fn read(path: &Path, mut visit: impl FnMut(&[u8]) -> Option<()>) -> Result<(
 }
 
 fn has_writer(journal: &Path) -> bool {
-    File::open(journal.with_file_name(LOCK_FILE)).is_ok_and(|lock| platform::is_locked(&lock, 0))
+    File::open(journal.with_file_name(LOCK_FILE)).is_ok_and(|lock| platform::is_locked(&lock))
 }

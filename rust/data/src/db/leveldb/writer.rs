@@ -95,12 +95,12 @@ fn serve(directory: &Path, batches: &Receiver<WriteBatch>, outcomes: &Sender<Res
     }
 }
 
-/// Takes the lock that LevelDB itself takes and that readers look for. The library's is of another kind.
+/// Takes the lock that LevelDB itself takes and that readers look for. On Linux the library's is of another kind.
 fn lock(directory: &Path) -> Result<File> {
     let path = directory.join(LOCK_FILE);
-    let file = File::options().append(true).create(true).open(&path).map_err(Error::io(&path))?;
+    let file = File::options().read(true).append(true).create(true).open(&path).map_err(Error::io(&path))?;
     // Where the file system has no such locks, neither call succeeds.
-    if !platform::try_lock(&file, 0, Lock::Exclusive) && platform::is_locked(&file, 0) {
+    if !platform::try_lock(&file, 0, Lock::Exclusive) && platform::is_locked(&file) {
         return Err(Error::format(directory.display(), "is locked by another writer, or by Caffe"));
     }
     Ok(file)
@@ -109,10 +109,11 @@ fn lock(directory: &Path) -> Result<File> {
 /// The library flushes its buffers but never syncs. Its files only grow, so a size tells whether one has changed.
 fn sync_changed_files(directory: &Path, synced: &mut HashMap<PathBuf, u64>) -> io::Result<()> {
     for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        let size = entry.metadata()?.len();
-        if size > 0 && synced.insert(entry.path(), size) != Some(size) {
-            File::open(entry.path())?.sync_all()?;
+        // Windows lists an old size for an open file, and lets only a writer sync.
+        let path = entry?.path();
+        let size = fs::metadata(&path)?.len();
+        if size > 0 && synced.insert(path.clone(), size) != Some(size) {
+            File::options().read(true).write(cfg!(windows)).open(path)?.sync_all()?;
         }
     }
     Ok(())

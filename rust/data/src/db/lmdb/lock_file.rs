@@ -60,6 +60,7 @@ pub struct Table(File);
 
 impl Table {
     /// For the library's own table. Its lock belongs to the process, and ends when any reader here closes the file.
+    #[cfg(feature = "lmdb")]
     pub fn keep(data_file: &Path) -> Option<Table> {
         let table = Table(File::open(path_for(data_file)).ok()?);
         table.share().then_some(table)

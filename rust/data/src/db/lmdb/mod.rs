@@ -1,7 +1,9 @@
+#[cfg_attr(not(target_os = "linux"), path = "no_lock_file.rs")]
 mod lock_file;
 mod meta;
 mod reader;
 mod tree;
+#[cfg_attr(not(feature = "lmdb"), path = "no_writer.rs")]
 mod writer;
 
 pub use reader::Reader;

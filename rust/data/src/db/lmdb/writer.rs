@@ -7,7 +7,6 @@ use ferrocaffe_proto::headroom;
 use lmdb::{DatabaseFlags, Environment, EnvironmentFlags, Transaction, WriteFlags};
 
 use super::DATA_FILE;
-use super::lock_file::Table;
 use crate::db::Record;
 use crate::{Error, Result};
 
@@ -22,7 +21,8 @@ const PERMISSIONS: u16 = 0o666;
 pub struct Writer {
     /// `None` once its map could not grow: the library has unmapped the file then, and would crash.
     environment: Option<Environment>,
-    _table: Option<Table>,
+    #[cfg(target_os = "linux")]
+    _table: Option<super::lock_file::Table>,
     path: PathBuf,
 }
 
@@ -34,9 +34,13 @@ impl Writer {
         let _room = headroom::claim(size.max(FIRST_MAP_SIZE), 16)?;
         let mut options = Environment::new();
         options.set_flags(EnvironmentFlags::NO_TLS).set_map_size(FIRST_MAP_SIZE);
-        let environment =
-            options.open_with_permissions(path, PERMISSIONS.into()).map_err(|cause| error(path, cause))?;
-        Ok(Writer { environment: Some(environment), _table: Table::keep(&path.join(DATA_FILE)), path: path.to_owned() })
+        let environment = options.open_with_permissions(path, PERMISSIONS as _).map_err(|cause| error(path, cause))?;
+        Ok(Writer {
+            environment: Some(environment),
+            #[cfg(target_os = "linux")]
+            _table: super::lock_file::Table::keep(&path.join(DATA_FILE)),
+            path: path.to_owned(),
+        })
     }
 
     pub fn commit(&mut self, records: &[Record]) -> Result<()> {

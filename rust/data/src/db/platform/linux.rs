@@ -1,4 +1,4 @@
-//! What sharing a database with other processes needs of Linux.
+//! What LMDB's table of readers needs of Linux.
 
 use std::fs::File;
 use std::mem::{self, MaybeUninit};
@@ -13,36 +13,6 @@ pub fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
 
 pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(bytes, offset)
-}
-
-#[derive(Clone, Copy)]
-pub enum Lock {
-    None,
-    Shared,
-    Exclusive,
-}
-
-/// Sets the lock on one byte. It belongs to the open file, and conflicts with those that C libraries take with `fcntl`.
-pub fn try_lock(file: &File, byte: u32, lock: Lock) -> bool {
-    control_lock(file, libc::F_OFD_SETLK, byte, lock).is_some()
-}
-
-/// Whether another open file has an exclusive lock on the byte. It takes none itself.
-pub fn is_locked(file: &File, byte: u32) -> bool {
-    control_lock(file, libc::F_OFD_GETLK, byte, Lock::Shared).is_some_and(|other| other.l_type != libc::F_UNLCK as _)
-}
-
-fn control_lock(file: &File, command: libc::c_int, byte: u32, lock: Lock) -> Option<libc::flock> {
-    let kind = match lock {
-        Lock::None => libc::F_UNLCK,
-        Lock::Shared => libc::F_RDLCK,
-        Lock::Exclusive => libc::F_WRLCK,
-    };
-    // SAFETY: all zeros are a valid range, and the pointer is to a local.
-    unsafe {
-        let mut range = libc::flock { l_type: kind as _, l_start: byte.into(), l_len: 1, ..mem::zeroed() };
-        (libc::fcntl(file.as_raw_fd(), command, &raw mut range) == 0).then_some(range)
-    }
 }
 
 /// Whether all who map the file see the same memory, unlike on a file system that several hosts share.
