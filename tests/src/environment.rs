@@ -11,13 +11,18 @@ use crate::Outcome;
 
 static START: LazyLock<PathBuf> = LazyLock::new(|| env::current_dir().unwrap_or_default());
 
+/// Under Wine the path from Cargo lacks its drive.
+fn package() -> PathBuf {
+    START.join(env!("CARGO_MANIFEST_DIR"))
+}
+
 fn path_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(|value| START.join(value))
 }
 
 /// The folder with `conformance` and `inputs`.
 pub fn data() -> PathBuf {
-    path_in("FERROCAFFE_TEST_DATA").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("data"))
+    path_in("FERROCAFFE_TEST_DATA").unwrap_or_else(|| package().join("data"))
 }
 
 /// The folder with the benchmarks' nets. A bundle has it in the same place as the checkout.
@@ -27,14 +32,14 @@ pub fn bench_nets() -> PathBuf {
 
 /// The top of the checkout, unless the tests have left it in a bundle.
 pub fn checkout() -> Result<PathBuf, String> {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let checkout = package().join("..");
     Some(checkout).filter(|top| top.join("kernels").is_dir()).ok_or_else(|| "there is no checkout".to_owned())
 }
 
 /// The folder with `models` and `pretrained`, or why there is none.
 pub fn shared() -> Result<PathBuf, String> {
     // Cargo starts tests in their package, but the user means a path from the top of the checkout.
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let checkout = package().join("..");
     let given = env::var_os("FERROCAFFE_SHARED").filter(|value| !value.is_empty()).unwrap_or("../shared".into());
     let found = [checkout.join(&given), START.join(&given)].into_iter().find(|path| path.join("models").is_dir());
     found.ok_or_else(|| format!("no shared folder at {}", given.display()))

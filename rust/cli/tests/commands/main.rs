@@ -19,6 +19,7 @@ mod interrupts;
 mod memory_limits;
 mod models;
 mod onnx_runtime;
+mod paths;
 mod photos;
 mod predictions;
 mod project;
@@ -82,6 +83,7 @@ fn main() -> ExitCode {
         ("tools", &[], tools::TESTS),
         ("databases", &[], databases::TESTS),
         ("databases", &[Need::RealCaffe], databases::TESTS_WITH_CAFFE),
+        ("paths", &[], paths::TESTS),
         ("released", &[], released::TESTS),
         ("real_caffe", &[Need::RealCaffe], real_caffe::TESTS),
         ("real_caffe", &[Need::RealCaffe, Need::Shared], real_caffe::TESTS_WITH_MODELS),

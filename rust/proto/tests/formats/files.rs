@@ -32,13 +32,17 @@ fn an_oversized_file_of_another_kind_is_named() {
 #[test]
 fn io_errors_name_path_and_cause() {
     let directory = tempfile::tempdir().unwrap();
+    const ABSENT: &str = if cfg!(windows) { "os error 3" } else { "No such file" };
     let missing = directory.path().join("absent/file");
-    assert_error(files::read_net(&missing), &["absent/file", "No such file"]);
+    assert_error(files::read_net(&missing), &["absent/file", ABSENT]);
     assert_error(files::read_bytes(directory.path()), &["directory"]);
     assert_error(files::read_bytes(Path::new("C:\temp")), &["C:\\temp", "backslash"]);
-    assert_error(files::check_writable(&missing), &["absent/file", "No such file"]);
+    assert_error(files::check_writable(&missing), &["absent/file", ABSENT]);
     assert_error(files::check_writable(directory.path()), &["directory"]);
-    assert_error(files::check_writable(&directory.path().join("x".repeat(300))), &["too long"]);
+    assert_error(
+        files::check_writable(&directory.path().join("x".repeat(300))),
+        &[if cfg!(windows) { "xxx" } else { "too long" }],
+    );
     files::check_writable(&directory.path().join("new")).unwrap();
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
 }
@@ -52,6 +56,34 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     assert_error(files::write_atomically_with(&path, full_disk), &["file", "storage"]);
     assert_eq!(fs::read(&path).unwrap(), b"old");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+}
+
+/// Windows replaces a file only once it is closed, unless its reader allows more.
+#[test]
+fn a_file_that_another_program_is_reading_is_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("file");
+    fs::write(&path, b"old").unwrap();
+    let mut options = File::options();
+    #[cfg(windows)]
+    std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, 1);
+    let reader = options.read(true).open(&path).unwrap();
+    let write = |out: &mut dyn io::Write| {
+        std::thread::spawn(|| {
+            std::thread::sleep(Duration::from_millis(100));
+            drop(reader);
+        });
+        out.write_all(b"new")
+    };
+    files::write_atomically_with(&path, write).unwrap();
+    assert_eq!(fs::read(&path).unwrap(), b"new");
+}
+
+#[test]
+fn a_device_is_written_to_but_not_read() {
+    let device = Path::new(if cfg!(windows) { "NUL" } else { "/dev/null" });
+    files::write_atomically(device, b"nothing").unwrap();
+    assert_error(files::read_bytes(device), &["is a device"]);
 }
 
 #[test]
