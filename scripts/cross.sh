@@ -87,3 +87,11 @@ cross_cargo() (
     fi
     cargo "$2" --target "$triple" "${@:3}"
 )
+
+# Prints Cargo's flags for the features that a platform has.
+features_of() {
+    case $1 in
+    macos-*) echo --no-default-features --features=lmdb ;;
+    android-*) echo --no-default-features ;;
+    esac
+}

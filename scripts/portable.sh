@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Makes the released native library load on old systems. rust/jni/build.rs does the linking.
+# Makes the released library and command load on old systems. rust/cli/old_glibc.rs does the linking.
 
 OLDEST_GLIBC=2.17
 
@@ -13,7 +13,7 @@ use_old_glibc() {
         export FERROCAFFE_SYSROOT=$folder/x86_64-conda-linux-gnu/sysroot
     else
         export FERROCAFFE_SYSROOT=
-        say "glibc $OLDEST_GLIBC is missing (micromamba would install it), so the JAR will need a glibc as new as this machine's"
+        say "glibc $OLDEST_GLIBC is missing (micromamba would install it), so the release will need a glibc as new as this machine's"
     fi
 }
 
@@ -21,7 +21,7 @@ use_old_glibc() {
 unportable_needs() {
     readelf --dynamic --version-info --wide "$1" | awk -v glibc="$OLDEST_GLIBC" '
         function rank(version, part) { split(version, part, "."); return part[1] * 1000 + part[2] }
-        /\(NEEDED\)/ && $NF !~ /^\[(lib(c|m|dl|rt|util|pthread|gcc_s)|ld-linux-x86-64)\.so/ { print $NF }
+        /\(NEEDED\)/ && $NF !~ /^\[(lib(c|m|dl|rt|util|pthread|gcc_s)|ld-linux-(x86-64|aarch64))\.so/ { print $NF }
         $2 == "Name:" {
             family = version = $3
             sub(/_[0-9.]+$/, "", family)
@@ -31,9 +31,14 @@ unportable_needs() {
         }'
 }
 
+check_glibc() {
+    local file needs
+    for file in "$@"; do
+        needs=$(unportable_needs "$file") || die "cannot inspect $file. That needs readelf, of Debian's binutils."
+        [[ -z $needs ]] || die "$file needs more than glibc $OLDEST_GLIBC: ${needs//$'\n'/ }"
+    done
+}
+
 check_portable() {
-    local library=$TARGET/release/libferrocaffe_jni.so needs
-    if [[ -z $FERROCAFFE_SYSROOT ]]; then return; fi
-    needs=$(unportable_needs "$library") || die "cannot inspect $library. That needs readelf, of Debian's binutils."
-    [[ -z $needs ]] || die "$library needs more than glibc $OLDEST_GLIBC: ${needs//$'\n'/ }"
+    if [[ -n $FERROCAFFE_SYSROOT ]]; then check_glibc "$TARGET"/release/{libferrocaffe_jni.so,ferrocaffe}; fi
 }
