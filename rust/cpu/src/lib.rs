@@ -54,7 +54,7 @@ pub fn backend() -> Result<Arc<dyn Backend>> {
     if let Some(backend) = shared.as_ref().and_then(Weak::upgrade) {
         return Ok(backend);
     }
-    let backend = backend_with(InstructionSet::best(), default_threads()?)?;
+    let backend = backend_with(InstructionSet::best(), settings::usable_threads()?)?;
     *shared = Some(Arc::downgrade(&backend));
     Ok(backend)
 }
@@ -64,18 +64,6 @@ pub fn backend_with(instructions: InstructionSet, threads: usize) -> Result<Arc<
     ensure!(instructions.is_available(), Device, "this processor lacks {instructions}");
     ensure!((1..=MAX_THREADS).contains(&threads), InvalidArgument, "{threads} threads; expected 1 to {MAX_THREADS}");
     Ok(Arc::new(Cpu { instructions, pool: Arc::new(Pool::new(threads)) }))
-}
-
-fn default_threads() -> Result<usize> {
-    let open_mp = || open_mp_threads(&std::env::var("OMP_NUM_THREADS").ok()?);
-    // This honours affinity masks and the quotas of control groups.
-    let available = || std::thread::available_parallelism().map_or(1, usize::from);
-    Ok(settings::threads()?.or_else(open_mp).unwrap_or_else(available).min(MAX_THREADS))
-}
-
-/// The variable lists a count for each level of nesting. It is not ours, so nonsense in it is passed over.
-fn open_mp_threads(value: &str) -> Option<usize> {
-    value.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
 }
 
 struct Cpu {
@@ -92,6 +80,10 @@ unsafe impl Backend for Cpu {
     fn description(&self) -> String {
         let threads = self.pool.threads();
         format!("CPU: {threads} thread{}, {}", if threads == 1 { "" } else { "s" }, self.instructions)
+    }
+
+    fn threads(&self) -> Option<usize> {
+        Some(self.pool.threads())
     }
 
     fn target(&self) -> Target {
@@ -133,15 +125,4 @@ fn takes_epilogue(op: &Op) -> bool {
                 | Op::LrnGradient(_)
                 | Op::Copy { .. }
         )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_open_mp_variable_gives_its_outermost_count() {
-        let counts = ["4", " 3,2 ", "0", "", "many", "-1"].map(open_mp_threads);
-        assert_eq!(counts, [Some(4), Some(3), None, None, None, None]);
-    }
 }

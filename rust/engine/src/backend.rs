@@ -89,6 +89,11 @@ pub unsafe trait Backend: Send + Sync {
     /// The device for a person, such as `GPU 0: NVIDIA H200`.
     fn description(&self) -> String;
 
+    /// The threads of the host that a pass keeps busy, if it has a pool of them.
+    fn threads(&self) -> Option<usize> {
+        None
+    }
+
     /// Fails, with the first cause, once the device has had a fatal error.
     fn check(&self) -> Result<()> {
         Ok(())

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use ferrocaffe_proto::limits::MAX_PIXELS;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
 use crate::{Precision, Result, ensure, error, platform};
 
 /// The names that [`set`] accepts.
-pub const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback"];
+pub const NAMES: [&str; 7] =
+    ["precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback", "max_pixels"];
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
@@ -58,6 +60,25 @@ pub fn plan_cache_bytes() -> Result<usize> {
     Ok(mebibytes.unwrap_or(64).saturating_mul(1 << 20))
 }
 
+/// The threads that the process's work may use: the setting, or else `OMP_NUM_THREADS`, or else its cores.
+pub fn usable_threads() -> Result<usize> {
+    let open_mp = || open_mp_threads(&std::env::var("OMP_NUM_THREADS").ok()?);
+    // This honours affinity masks and the quotas of control groups.
+    let available = || std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(threads()?.or_else(open_mp).unwrap_or_else(available).min(4096))
+}
+
+/// The variable lists a count for each level of nesting. It is not ours, so nonsense in it is passed over.
+fn open_mp_threads(value: &str) -> Option<usize> {
+    value.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
+}
+
+/// The most pixels that an image may have.
+pub fn max_pixels() -> Result<usize> {
+    let limit = |value: &str| value.parse().ok().filter(|pixels| (1..=MAX_PIXELS).contains(pixels));
+    Ok(parsed("max_pixels", &format!("a whole number from 1 to {MAX_PIXELS}"), limit)?.unwrap_or(MAX_PIXELS))
+}
+
 /// Whether a request for an unusable GPU may run on the CPU.
 pub fn cpu_fallback() -> Result<bool> {
     let switch = |value: &str| match value {
@@ -91,4 +112,15 @@ pub fn bundled_libraries() -> Vec<PathBuf> {
 /// Where compiled kernels are kept, if the user has such a place.
 pub fn cache_dir() -> Option<PathBuf> {
     get("cache_dir").map(PathBuf::from).or_else(|| Some(platform::user_cache_dir()?.join("ferrocaffe")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_open_mp_variable_gives_its_outermost_count() {
+        let counts = ["4", " 3,2 ", "0", "", "many", "-1"].map(open_mp_threads);
+        assert_eq!(counts, [Some(4), Some(3), None, None, None, None]);
+    }
 }

@@ -15,6 +15,8 @@ pub const MAX_ENTRIES: usize = 2_000_000;
 pub const MAX_AXES: usize = 32;
 /// Elements of a blob, as in Caffe.
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+/// Pixels in one image, unless a setting says fewer. A header can claim any size in a few bytes.
+pub const MAX_PIXELS: usize = 1 << 28;
 
 /// The number of elements of `shape`, or why no blob can have that shape.
 pub fn element_count(shape: &[usize]) -> Result<usize, String> {

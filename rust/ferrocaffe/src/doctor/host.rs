@@ -16,6 +16,7 @@ pub(super) fn findings() -> Vec<Finding> {
         settings::threads().err(),
         settings::plan_cache_bytes().err(),
         settings::cpu_fallback().err(),
+        settings::max_pixels().err(),
     ];
     let refusals =
         refusals.into_iter().flatten().map(|cause| Finding::problem("Settings", cause, "correct or unset it"));

@@ -22,7 +22,7 @@ public final class Engine {
     public static final Logger LOG = Logger.getLogger("org.ferrocaffe");
 
     private static final String[] SETTINGS =
-        {"precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback"};
+        {"precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback", "max_pixels"};
     /** In the order of the Rust log crate's levels, which count from 1. */
     private static final Level[] LEVELS = {Level.SEVERE, Level.WARNING, Level.INFO, Level.FINE, Level.FINEST};
 
