@@ -19,6 +19,7 @@ mod meter;
 mod models;
 mod parts;
 mod passes;
+mod photos;
 mod plan_cache;
 mod plans;
 mod pretrained;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
     models::register(&mut suite);
     parts::register(&mut suite);
     passes::register(&mut suite);
+    photos::register(&mut suite);
     plan_cache::register(&mut suite);
     plans::register(&mut suite);
     pretrained::register(&mut suite);

@@ -7,6 +7,7 @@ pub mod labels;
 mod layers;
 pub mod lists;
 pub mod mean;
+pub mod pipeline;
 pub mod preprocess;
 mod transformer;
 

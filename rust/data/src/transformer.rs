@@ -17,12 +17,12 @@ use crate::preprocess::{Crop, Mean, Normalizer};
 /// Turns samples into a net's input. It holds no random state, so threads can share it: each call takes a generator,
 /// which `ferrocaffe_engine::context::fork_rng` can make.
 pub struct Transformer {
-    normalizer: Normalizer,
+    pub(crate) normalizer: Normalizer,
     mean_file: String,
     crop_size: usize,
     random_crop: bool,
     mirror: bool,
-    color_mode: ColorMode,
+    pub(crate) color_mode: ColorMode,
 }
 
 /// The mean that a definition gives, as values or as a file.
@@ -118,13 +118,17 @@ impl Transformer {
         let output = self.output_shape(shape)?;
         ensure!(values.len() >= count(&shape), Shape, "{} values cannot fill {}", values.len(), describe(&shape));
         ensure!(out.len() == count(&output), Shape, "{} values cannot hold {}", out.len(), describe(&output));
-        let mirror = self.mirror && rng.below(2) == 1;
-        let crop = if self.random_crop {
-            Crop { top: rng.below(shape[1] - output[1] + 1), left: rng.below(shape[2] - output[2] + 1), mirror }
-        } else {
-            Crop { mirror, ..Crop::centre(shape, output) }
-        };
-        self.normalizer.apply(values, shape, crop, out, output);
+        self.normalizer.apply(values, shape, self.draw_crop(shape, output, rng), out, output);
         Ok(())
+    }
+
+    /// For a sample of the shape `whole`, whose output shape is `part`.
+    pub(crate) fn draw_crop(&self, whole: [usize; 3], part: [usize; 3], rng: &mut Rng) -> Crop {
+        let mirror = self.mirror && rng.below(2) == 1;
+        if self.random_crop {
+            Crop { top: rng.below(whole[1] - part[1] + 1), left: rng.below(whole[2] - part[2] + 1), mirror }
+        } else {
+            Crop { mirror, ..Crop::centre(whole, part) }
+        }
     }
 }

@@ -74,7 +74,7 @@ fn describe_panic(payload: &(dyn Any + Send)) -> Error {
     error!(Internal, "a fault in Ferrocaffe{place}: {message}")
 }
 
-fn exception_class(kind: ErrorKind) -> &'static JNIStr {
+pub fn exception_class(kind: ErrorKind) -> &'static JNIStr {
     match kind {
         ErrorKind::InvalidArgument => jni_str!("java/lang/IllegalArgumentException"),
         ErrorKind::State => jni_str!("java/lang/IllegalStateException"),

@@ -3,7 +3,7 @@
 mod glog;
 mod progress;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use parking_lot::Mutex;
 
@@ -24,9 +24,13 @@ pub fn print_line(line: &str) {
     let _ = io::stderr().write_all(format!("{}{line}\n{bar}", erasure(&bar)).as_bytes());
 }
 
-/// Prints to standard output, which a pager may have closed.
+/// Prints to standard output, which a pager may have closed. While there is a bar, the text must end its line.
 pub fn print_output(text: &str) {
+    let bar = BAR.lock();
+    let meets_bar = !bar.is_empty() && io::stdout().is_terminal();
+    let _ = io::stderr().write_all(if meets_bar { ERASE.as_bytes() } else { b"" });
     let _ = io::stdout().write_all(text.as_bytes());
+    let _ = io::stderr().write_all(if meets_bar { bar.as_bytes() } else { b"" });
 }
 
 fn show_bar(new: String) {

@@ -1,7 +1,5 @@
 //! From a decoder's pixels, red first and as stored, to OpenCV's.
 
-use std::borrow::Cow;
-
 use image::metadata::Orientation;
 
 use super::{ColorMode, Image, allocate};
@@ -37,22 +35,6 @@ impl Image {
             }
         }
         Ok(Image { channels, pixels, ..self })
-    }
-
-    /// The image in gray or in three colours, without any alpha.
-    pub(crate) fn with_channels(&self, channels: usize) -> Result<Cow<'_, Image>> {
-        if channels == self.channels {
-            return Ok(Cow::Borrowed(self));
-        }
-        let mut image = Image::zeros(channels, self.height, self.width)?;
-        for (target, source) in image.pixels.chunks_exact_mut(channels).zip(self.pixels.chunks_exact(self.channels)) {
-            let [blue, green, red] = *source.first_chunk().unwrap_or(&[source[0]; 3]);
-            match target.first_chunk_mut() {
-                Some(colours) => *colours = [blue, green, red],
-                None => target[0] = opencv_gray([red, green, blue].map(u32::from)) as u8,
-            }
-        }
-        Ok(Cow::Owned(image))
     }
 
     pub(super) fn upright_by_exif(self, exif: Option<&[u8]>, mode: ColorMode) -> Result<Image> {

@@ -7,7 +7,7 @@ use ferrocaffe_proto::files;
 use image::ImageFormat;
 
 use super::formats::{self, Fault, bmp, gif, jpeg, png, pnm, tiff, webp};
-use super::{FORMATS, Image};
+use super::{FORMATS, Image, budget};
 use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,5 +78,6 @@ fn decode(bytes: &[u8], mode: ColorMode, source: &str) -> Result<Decoded> {
         }?;
         Ok(Decoded { image, is_truncated: false })
     };
-    catch_unwind(decode).unwrap_or_else(|_| Err("it is damaged".into())).map_err(|fault| fault.of(source))
+    let decoded = budget::with_chosen_max_pixels(|| catch_unwind(decode))?;
+    decoded.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|fault| fault.of(source))
 }

@@ -1,10 +1,12 @@
 //! Images as OpenCV hands them to Caffe: 8 bits, rows of interleaved channels, blue first.
 
+mod budget;
 mod convert;
 mod decode;
 mod encode;
 mod formats;
 mod marks;
+mod pixels;
 mod resize;
 
 use std::fmt::Display;
@@ -16,13 +18,13 @@ use ferrocaffe_proto::schema::Datum;
 
 use crate::{Error, Result};
 
+pub(crate) use budget::{read_file, with_max_pixels, within_budget};
 pub use decode::ColorMode;
 pub use encode::Encoding;
 pub use marks::Mark;
+pub use pixels::{ChannelOrder, PixelLayout, Pixels};
 pub(crate) use resize::Scaling;
 
-/// The most pixels in one image. A header can claim any size in a few bytes.
-pub const MAX_PIXELS: usize = 1 << 28;
 /// The formats that are decoded, for messages.
 pub const FORMATS: &str = "JPEG, PNG, BMP, PNM, TIFF, WebP or GIF";
 /// About as many as a decoder or an encoder holds at a time.
@@ -62,7 +64,7 @@ impl Image {
     }
 
     /// The pixels, one channel after another.
-    pub(crate) fn planes(&self) -> Result<Vec<u8>> {
+    fn planes(&self) -> Result<Vec<u8>> {
         let mut planes = zeros(self.pixels.len())?;
         for (channel, plane) in planes.chunks_exact_mut(self.height * self.width).enumerate() {
             for (value, pixel) in plane.iter_mut().zip(self.pixels.chunks_exact(self.channels)) {
@@ -100,8 +102,9 @@ impl Image {
 }
 
 fn value_count(channels: usize, height: usize, width: usize) -> Result<usize> {
-    if height.saturating_mul(width) > MAX_PIXELS {
-        return Err(Error::Format(format!("{height} x {width} is beyond the limit of {MAX_PIXELS} pixels")));
+    let limit = budget::max_pixels();
+    if height.saturating_mul(width) > limit {
+        return Err(Error::Format(format!("{height} x {width} is beyond the limit of {limit} pixels")));
     }
     match limits::element_count(&[channels, height, width]).map_err(Error::Format)? {
         0 => Err(Error::Format(format!("an image of {channels} x {height} x {width} is empty"))),
@@ -115,6 +118,7 @@ fn allocate<T: Clone + Default>(channels: usize, height: usize, width: usize) ->
 }
 
 fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
+    budget::take(count.saturating_mul(size_of::<T>()));
     let mut items = try_with_capacity(count)?;
     items.resize(count, T::default());
     Ok(items)
@@ -128,7 +132,9 @@ fn joined(parts: &[&[u8]]) -> Result<Vec<u8>> {
 
 /// Claims the working memory of a library, which allocates it infallibly.
 fn claim(bytes_per_pixel: usize, height: usize, width: usize) -> Result<Claim> {
-    headroom::claim(value_count(1, height, width)?.saturating_mul(bytes_per_pixel), LIBRARY_ALLOCATIONS)
+    let bytes = value_count(1, height, width)?.saturating_mul(bytes_per_pixel);
+    budget::take(bytes);
+    headroom::claim(bytes, LIBRARY_ALLOCATIONS)
 }
 
 /// Names the image that an error is about. A lack of memory stays one.

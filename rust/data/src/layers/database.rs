@@ -1,6 +1,7 @@
 //! The Data layer: Datums from an LMDB or a LevelDB, round and round.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
@@ -9,26 +10,39 @@ use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
 use prost::Message;
 
 use super::prefetch::Source;
-use super::samples::{Assembler, Sample};
+use super::samples::{Assembler, Content, Sample};
 use crate::db::{Cursor, Record};
+use crate::image::ColorMode;
+use crate::pipeline::{Gate, Weight};
 
 pub struct Database {
-    source: String,
+    source: Arc<str>,
     cursor: Cursor,
-    assembler: Assembler,
-    is_encoded: bool,
+    assembler: Assembler<Stored>,
     shard: Shard,
 }
 
-struct Stored<'a> {
-    source: &'a str,
+struct Stored {
+    source: Arc<str>,
     record: Record,
 }
 
-impl Sample for Stored<'_> {
-    fn read(&self) -> Result<Datum> {
+impl Stored {
+    fn datum(&self) -> Result<Datum> {
         let _room = headroom::claim(3 * self.record.value.len(), 2)?;
         Datum::decode(&self.record.value[..]).map_err(|cause| error!(File, "{} is not a Datum: {cause}", self.name()))
+    }
+}
+
+impl Weight for Stored {
+    fn bytes(&self) -> usize {
+        self.record.value.len()
+    }
+}
+
+impl Sample for Stored {
+    fn read(&self, mode: ColorMode) -> Result<Content> {
+        Content::of(self.datum()?, mode).map_err(|error| error.within(self.name()))
     }
 
     fn name(&self) -> String {
@@ -55,13 +69,7 @@ impl Database {
         let assembler = Assembler::new(layer, parameter.batch_size())?;
         let cursor = Cursor::open(Path::new(parameter.source()))?;
         log::info!("Opened database {}", parameter.source());
-        Ok(Database {
-            source: parameter.source().into(),
-            cursor,
-            assembler,
-            is_encoded: false,
-            shard: Shard::current(),
-        })
+        Ok(Database { source: parameter.source().into(), cursor, assembler, shard: Shard::current() })
     }
 }
 
@@ -75,18 +83,19 @@ fn next_record(cursor: &mut Cursor) -> Result<Record> {
 
 impl Source for Database {
     fn shapes(&mut self) -> Result<Vec<Shape>> {
-        let first = Stored { source: &self.source, record: next_record(&mut self.cursor)? };
+        let first = Stored { source: self.source.clone(), record: next_record(&mut self.cursor)? };
         self.cursor.rewind()?;
-        self.is_encoded = first.read()?.encoded();
-        self.assembler.shapes(&first)
+        self.assembler.shapes(first)
     }
 
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        let mut samples = super::reserve(self.assembler.batch_size)?;
-        for _ in 0..self.assembler.batch_size {
+        self.assembler.assemble(batch, || {
             (0..self.shard.next_gap()).try_for_each(|_| next_record(&mut self.cursor).map(drop))?;
-            samples.push(Stored { source: &self.source, record: next_record(&mut self.cursor)? });
-        }
-        self.assembler.assemble(&samples, self.is_encoded, batch)
+            Ok(Stored { source: self.source.clone(), record: next_record(&mut self.cursor)? })
+        })
+    }
+
+    fn gate(&self) -> Gate {
+        self.assembler.gate()
     }
 }

@@ -5,34 +5,45 @@ use std::path::{Path, PathBuf};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
-use ferrocaffe_proto::schema::{Datum, ImageDataParameter, LayerParameter};
+use ferrocaffe_proto::schema::{ImageDataParameter, LayerParameter};
 
 use super::prefetch::Source;
-use super::samples::{Assembler, Sample};
-use crate::datum::{self, ImageOptions};
-use crate::image::ColorMode;
+use super::samples::{Assembler, Content, Sample};
+use crate::image::{self, ColorMode, Image};
 use crate::lists::{self, ListedImage};
+use crate::pipeline::{Gate, Weight};
 
 pub struct ImageList {
+    files: Files,
+    assembler: Assembler<ImageFile>,
+    shard: Shard,
+}
+
+/// The listed files, round and round.
+struct Files {
     images: Vec<ListedImage>,
     next: usize,
     root: String,
-    options: ImageOptions,
+    mode: ColorMode,
+    new_size: Option<[usize; 2]>,
     /// Present if the order is shuffled for each epoch.
     shuffler: Option<Rng>,
-    assembler: Assembler,
-    shard: Shard,
 }
 
 struct ImageFile {
     path: PathBuf,
     label: i32,
-    options: ImageOptions,
+    mode: ColorMode,
+    new_size: Option<[usize; 2]>,
 }
 
+impl Weight for ImageFile {}
+
 impl Sample for ImageFile {
-    fn read(&self) -> Result<Datum> {
-        Ok(datum::from_image_file(&self.path, self.label, self.options)?)
+    /// As in Caffe, `is_color` decides, and not `force_color` or `force_gray`.
+    fn read(&self, _: ColorMode) -> Result<Content> {
+        let image = Image::decode_for_training(&image::read_file(&self.path)?, self.mode, &self.name())?;
+        Ok(Content::Image { image, new_size: self.new_size, label: self.label, can_be_forced: false })
     }
 
     fn name(&self) -> String {
@@ -62,21 +73,19 @@ impl ImageList {
         if parameter.shuffle() {
             crate::shuffle(&mut images, &mut rng);
         }
-        Ok(ImageList {
+        let files = Files {
             next: rng.below(parameter.rand_skip() as usize) % images.len(),
             images,
             root: parameter.root_folder().into(),
-            options: ImageOptions {
-                mode: ColorMode::color_if(parameter.is_color()),
-                size: (height > 0).then_some((height as usize, width as usize)),
-                encoding: None,
-            },
+            mode: ColorMode::color_if(parameter.is_color()),
+            new_size: (height > 0).then_some([height as usize, width as usize]),
             shuffler: parameter.shuffle().then_some(rng),
-            assembler: Assembler::new(layer, parameter.batch_size())?,
-            shard: Shard::current(),
-        })
+        };
+        Ok(ImageList { files, assembler: Assembler::new(layer, parameter.batch_size())?, shard: Shard::current() })
     }
+}
 
+impl Files {
     fn advance(&mut self) {
         self.next = (self.next + 1) % self.images.len();
         if let (0, Some(rng)) = (self.next, &mut self.shuffler) {
@@ -86,22 +95,25 @@ impl ImageList {
 
     fn upcoming(&self) -> ImageFile {
         let ListedImage { name, label } = &self.images[self.next];
-        ImageFile { path: lists::locate(&self.root, name), label: *label, options: self.options }
+        ImageFile { path: lists::locate(&self.root, name), label: *label, mode: self.mode, new_size: self.new_size }
     }
 }
 
 impl Source for ImageList {
     fn shapes(&mut self) -> Result<Vec<Shape>> {
-        self.assembler.shapes(&self.upcoming())
+        self.assembler.shapes(self.files.upcoming())
     }
 
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        let mut samples = super::reserve(self.assembler.batch_size)?;
-        for _ in 0..self.assembler.batch_size {
-            (0..self.shard.next_gap()).for_each(|_| self.advance());
-            samples.push(self.upcoming());
-            self.advance();
-        }
-        self.assembler.assemble(&samples, true, batch)
+        self.assembler.assemble(batch, || {
+            (0..self.shard.next_gap()).for_each(|_| self.files.advance());
+            let file = self.files.upcoming();
+            self.files.advance();
+            Ok(file)
+        })
+    }
+
+    fn gate(&self) -> Gate {
+        self.assembler.gate()
     }
 }

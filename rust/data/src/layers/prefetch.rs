@@ -7,6 +7,8 @@ use std::thread::{self, JoinHandle};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::{Blob, Result, Shape, error};
 
+use crate::pipeline::Gate;
+
 /// The most batches to load ahead, whatever the definition asks for.
 const MAX_DEPTH: usize = 64;
 
@@ -21,6 +23,11 @@ pub trait Source: Send + 'static {
 
     /// Shapes and fills one blob for each of [`Source::shapes`].
     fn load(&mut self, batch: &[Blob]) -> Result<()>;
+
+    /// What holds back the threads that help to load, if there are any.
+    fn gate(&self) -> Gate {
+        Gate::default()
+    }
 }
 
 type Batch = Vec<Blob>;
@@ -33,6 +40,7 @@ pub struct Prefetcher {
     loaded: Receiver<(Batch, Result<()>)>,
     /// The batch that the net is using.
     current: Batch,
+    gate: Gate,
     /// Taken when the prefetcher is dropped.
     worker: Option<(Sender<Order>, JoinHandle<()>)>,
 }
@@ -40,6 +48,7 @@ pub struct Prefetcher {
 impl Prefetcher {
     pub fn start(mut source: Box<dyn Source>, blob_count: usize, depth: usize) -> Result<Prefetcher> {
         let ((spent, spent_queue), (loaded_queue, loaded)) = (channel::<Order>(), channel());
+        let gate = source.gate();
         let new_batch = || (0..blob_count).map(|_| Blob::default()).collect();
         for _ in 0..depth.clamp(1, MAX_DEPTH) {
             let _ = spent.send((new_batch(), None));
@@ -59,14 +68,19 @@ impl Prefetcher {
         };
         let thread = thread::Builder::new().name("ferrocaffe-prefetch".into()).spawn(work);
         let thread = thread.map_err(|cause| error!(OutOfMemory, "cannot start the prefetch thread: {cause}"))?;
-        Ok(Prefetcher { loaded, current: new_batch(), worker: Some((spent, thread)) })
+        Ok(Prefetcher { loaded, current: new_batch(), gate, worker: Some((spent, thread)) })
     }
 
     /// Gives the next batch to `tops`. A batch that failed is an error here, in its turn, and the next call goes on.
     pub fn deliver(&mut self, tops: &[Blob]) -> Result<()> {
-        let (mut batch, outcome) =
-            self.loaded.recv().map_err(|_| error!(Internal, "the prefetch thread has failed"))?;
         let device = tops.first().and_then(|top| top.data().device());
+        let wait = |_| {
+            self.gate.set_open(true);
+            self.loaded.recv().map_err(|_| error!(Internal, "the prefetch thread has failed"))
+        };
+        let (mut batch, outcome) = self.loaded.try_recv().or_else(wait)?;
+        // A pass on the CPU needs the cores itself, so all of them decode only while the net waits.
+        self.gate.set_open(device.is_some());
         let outcome = outcome.and_then(|()| {
             std::mem::swap(&mut batch, &mut self.current);
             tops.iter().zip(&self.current).try_for_each(|(top, blob)| top.copy_from(blob, false, true))
@@ -82,6 +96,7 @@ impl Drop for Prefetcher {
     fn drop(&mut self) {
         // With both queues closed, the thread ends after the batch that it is working on.
         self.loaded = channel().1;
+        self.gate.set_open(true);
         if let Some((spent, thread)) = self.worker.take() {
             drop(spent);
             let _ = thread.join();

@@ -1,35 +1,48 @@
 //! From a photo to a net's input: resize as OpenCV does, crop, order the channels, subtract the mean, and scale.
 
 mod normalize;
+mod photo;
 
 use std::sync::Arc;
 
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::shape::{self, count, describe};
-use ferrocaffe_engine::{Result, ensure, error};
+use ferrocaffe_engine::{Result, ensure, error, settings};
+use ferrocaffe_proto::limits::MAX_PIXELS;
 pub(crate) use normalize::Normalizer;
 pub use normalize::{Crop, Mean};
+pub use photo::Photo;
 
-use crate::image::{ColorMode, Image, Scaling};
+use crate::image::{self, ColorMode, Image, Pixels, Scaling};
+use crate::pipeline::Weight;
 
 /// The steps for one size of input. It is immutable and cheap to clone.
 ///
-/// [`apply`](Self::apply) does them all. To keep samples as bytes, [`resize`](Self::resize) them first and
-/// [`normalize`](Self::normalize) them later.
+/// A photo stays bytes until the last step: [`prepare`](Self::prepare) it, and [`write`](Self::write) it later.
+/// To choose the crop that late, [`resize`](Self::resize) it and [`normalize`](Self::normalize) it.
 #[derive(Clone)]
 pub struct Preprocessor {
     shape: [usize; 3],
     resized_shape: [usize; 3],
     keeps_proportions: bool,
     normalizer: Normalizer,
+    /// As it was given. The normalizer has its channels' means while it does not fit.
+    mean: Arc<Mean>,
+    max_pixels: usize,
 }
 
-/// A photo as the net takes it.
-pub struct Preprocessed {
-    /// Of the shape [`Preprocessor::shape`].
-    pub values: Vec<f32>,
+/// A photo that is resized and cropped.
+pub struct Prepared {
+    /// Of the shape [`Preprocessor::shape`], blue first.
+    planes: Vec<u8>,
     pub photo_height: usize,
     pub photo_width: usize,
+}
+
+impl Weight for Prepared {
+    fn bytes(&self) -> usize {
+        self.planes.len()
+    }
 }
 
 impl Preprocessor {
@@ -42,11 +55,12 @@ impl Preprocessor {
             describe(&shape)
         );
         let mean = Arc::new(Mean::Values(vec![0.0]));
-        let normalizer = Normalizer { mean, scale: vec![1.0], reverses_channels: false };
-        Self { shape, resized_shape: shape, keeps_proportions: false, normalizer }.checked()
+        let normalizer = Normalizer { mean: mean.clone(), scale: vec![1.0], reverses_channels: false };
+        let max_pixels = settings::max_pixels()?;
+        Self { shape, resized_shape: shape, keeps_proportions: false, normalizer, mean, max_pixels }.checked()
     }
 
-    /// Resizes to this larger size first, and then crops.
+    /// Resizes to this larger size first, and then crops. Of a mean image of another size, each channel's mean is used.
     pub fn with_resize(self, height: usize, width: usize) -> Result<Self> {
         Self { resized_shape: [self.shape[0], height, width], ..self }.checked()
     }
@@ -56,14 +70,27 @@ impl Preprocessor {
         Self { keeps_proportions: true, ..self }
     }
 
-    /// With a mean image, photos are resized to its size.
+    /// Photos are resized to a mean image's size. If it is smaller than the result, each channel's mean is used.
     pub fn with_mean(mut self, mean: Mean) -> Result<Self> {
         match mean {
             Mean::Values(ref values) => self.check_per_channel("mean", values)?,
-            Mean::Image { shape: [_, height, width], .. } => self.resized_shape = [self.shape[0], height, width],
+            Mean::Image { shape, ref values } => {
+                let (given, channels) = (values.len(), self.shape[0]);
+                let is_image = shape[0] == channels && given == count(&shape) && given > 0;
+                ensure!(is_image, Shape, "{given} values of shape {shape:?} are no mean image of {channels} channels");
+                if self.shape[1] <= shape[1] && self.shape[2] <= shape[2] {
+                    self.resized_shape = shape;
+                }
+            }
         }
-        self.normalizer.mean = Arc::new(mean);
-        self.checked()
+        Self { mean: Arc::new(mean), ..self }.checked()
+    }
+
+    /// Refuses photos with more pixels, instead of those beyond the setting `max_pixels`.
+    pub fn with_max_pixels(self, max_pixels: usize) -> Result<Self> {
+        let is_valid = (1..=MAX_PIXELS).contains(&max_pixels);
+        ensure!(is_valid, InvalidArgument, "the limit is {max_pixels} pixels; expected 1 to {MAX_PIXELS}");
+        Ok(Self { max_pixels, ..self })
     }
 
     /// One factor, or one for each of the result's channels, which applies after the mean.
@@ -86,7 +113,7 @@ impl Preprocessor {
         Ok(())
     }
 
-    fn checked(self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
         let (size, resized) = (&self.shape[1..], self.resized_shape);
         ensure!(
             size[0] <= resized[1] && size[1] <= resized[2],
@@ -96,14 +123,15 @@ impl Preprocessor {
             describe(&resized[1..])
         );
         shape::check(&resized)?;
-        if let Mean::Image { shape, values } = &*self.normalizer.mean {
-            ensure!(
-                *shape == resized,
-                Shape,
-                "the mean image has shape {shape:?}, but the resized image has {resized:?}"
+        self.normalizer.mean = if self.mean.fits(resized) {
+            self.mean.clone()
+        } else {
+            log::info!(
+                "The mean image is not {}, so the mean of each of its channels is used",
+                describe(&resized[1..])
             );
-            ensure!(values.len() == count(shape), Shape, "{} values do not make the shape {shape:?}", values.len());
-        }
+            Arc::new(self.mean.per_channel())
+        };
         Ok(self)
     }
 
@@ -127,24 +155,32 @@ impl Preprocessor {
     }
 
     /// All the steps, with the centre crop.
-    pub fn apply(&self, photo: &Image) -> Result<Preprocessed> {
-        let planes = self.resize(photo)?;
+    pub fn apply(&self, photo: &Photo) -> Result<Vec<f32>> {
+        let prepared = self.prepare(photo)?;
         let mut values = try_zeros(count(&self.shape))?;
-        self.normalize(&planes, self.centre_crop(), &mut values)?;
-        let [_, photo_height, photo_width] = photo.shape();
-        Ok(Preprocessed { values, photo_height, photo_width })
+        self.write(&prepared, &mut values);
+        Ok(values)
+    }
+
+    /// Decodes, resizes, and crops the centre. Any transparency is ignored.
+    pub fn prepare(&self, photo: &Photo) -> Result<Prepared> {
+        let prepare = |pixels: Pixels<'_>| {
+            let (crop, [photo_height, photo_width]) = (self.centre_crop(), pixels.size());
+            let scaling = self.scaling(pixels.size()).shifted(crop.top, crop.left);
+            Ok(Prepared { planes: scaled_planes(pixels, scaling, self.shape)?, photo_height, photo_width })
+        };
+        image::within_budget(|| photo.with_pixels(self.color_mode(), self.max_pixels, prepare))
+    }
+
+    /// The steps after [`prepare`](Self::prepare), by the same preprocessor. `out` has the size of the result.
+    pub fn write(&self, photo: &Prepared, out: &mut [f32]) {
+        self.normalizer.apply_to_cropped(&photo.planes, self.centre_crop(), out, self.shape);
     }
 
     /// The resized photo, one channel after another, blue first. Any transparency is ignored.
     pub fn resize(&self, photo: &Image) -> Result<Vec<u8>> {
-        let [channels, height, width] = self.resized_shape;
-        let scaling = self.scaling([photo.shape()[1], photo.shape()[2]]);
-        let resized =
-            photo.with_channels(channels)?.scaled_part(scaling, [height, width]).map_err(|cause| match cause {
-                crate::Error::Format(cause) => error!(InvalidArgument, "{cause}"),
-                other => other.into(),
-            })?;
-        Ok(resized.planes()?)
+        let pixels = photo.view()?;
+        scaled_planes(pixels, self.scaling(pixels.size()), self.resized_shape)
     }
 
     /// The steps after [`resize`](Self::resize). `out` has the size of the result.
@@ -159,7 +195,7 @@ impl Preprocessor {
     }
 
     /// Takes the left, top, right and bottom of a box in `input`, from 0 to 1, to pixels within its photo.
-    pub fn box_in_photo(&self, input: &Preprocessed, [left, top, right, bottom]: [f32; 4]) -> [f32; 4] {
+    pub fn box_in_photo(&self, input: &Prepared, [left, top, right, bottom]: [f32; 4]) -> [f32; 4] {
         let (scaling, crop) = (self.scaling([input.photo_height, input.photo_width]), self.centre_crop());
         let in_photo = |axis: usize, offset: usize, side: usize, place: f32| {
             let scaled = (scaling.start[axis] + offset) as f32 + place * self.shape[axis + 1] as f32;
@@ -175,4 +211,12 @@ impl Preprocessor {
         let fit = if self.keeps_proportions { Scaling::cover } else { Scaling::stretch };
         fit(photo_size, [height, width])
     }
+}
+
+/// The size to resize to is at fault, if anything but memory is.
+fn scaled_planes(pixels: Pixels<'_>, scaling: Scaling, shape: [usize; 3]) -> Result<Vec<u8>> {
+    pixels.scaled_planes(scaling, shape).map_err(|cause| match cause {
+        crate::Error::Format(cause) => error!(InvalidArgument, "{cause}"),
+        other => other.into(),
+    })
 }

@@ -29,11 +29,20 @@ impl Mean {
         }
     }
 
+    /// Whether it can be subtracted from samples of this shape.
+    pub(crate) fn fits(&self, sample: [usize; 3]) -> bool {
+        !matches!(self, Mean::Image { shape, .. } if *shape != sample)
+    }
+
     /// The mean of each channel, which fits samples of any size.
-    pub fn per_channel(self) -> Mean {
-        let Mean::Image { shape: [_, height, width], values } = self else { return self };
+    pub(crate) fn per_channel(&self) -> Mean {
         let average = |plane: &[f32]| plane.iter().map(|&value| f64::from(value)).sum::<f64>() / plane.len() as f64;
-        Mean::Values(values.chunks(height * width).map(|plane| average(plane) as f32).collect())
+        Mean::Values(match self {
+            Mean::Values(values) => values.clone(),
+            Mean::Image { shape: [_, height, width], values } => {
+                values.chunks(height * width).map(|plane| average(plane) as f32).collect()
+            }
+        })
     }
 
     /// Subtracts the mean of the values from `row` and `column` on, and scales what is left.
@@ -81,17 +90,31 @@ impl Normalizer {
     where
         T: Copy + Into<f32>,
     {
+        self.apply_from(&values[crop.top * input[2] + crop.left..], input, crop, out, output);
+    }
+
+    /// As [`Normalizer::apply`], for `values` that have been cropped, but not mirrored.
+    pub fn apply_to_cropped(&self, values: &[u8], crop: Crop, out: &mut [f32], output: [usize; 3]) {
+        self.apply_from(values, output, crop, out, output);
+    }
+
+    /// `values` start at the corner of the crop.
+    fn apply_from<T>(&self, values: &[T], input: [usize; 3], crop: Crop, out: &mut [f32], output: [usize; 3])
+    where
+        T: Copy + Into<f32>,
+    {
         let [channels, height, width] = input;
         let [_, out_height, out_width] = output;
         // A small image's rows are too short to vectorise, so a plane that is taken as it is counts as one row.
-        let row_length = if output == input && !crop.mirror { height * width } else { out_width };
+        let is_whole = output == input && !crop.mirror && self.mean.fits(output);
+        let row_length = if is_whole { height * width } else { out_width };
         for (channel, plane) in out.chunks_exact_mut(out_height * out_width).enumerate() {
             let source_channel = if self.reverses_channels { channels - 1 - channel } else { channel };
             let scale = self.scale[channel % self.scale.len()];
-            for (row, target) in (crop.top..).zip(plane.chunks_exact_mut(row_length)) {
-                let source = &values[(source_channel * height + row) * width + crop.left..];
+            for (row, target) in plane.chunks_exact_mut(row_length).enumerate() {
+                let source = &values[(source_channel * height + row) * width..];
                 target.iter_mut().zip(source).for_each(|(target, &value)| *target = value.into());
-                self.mean.normalize(target, [channel, row, crop.left], scale);
+                self.mean.normalize(target, [channel, crop.top + row, crop.left], scale);
                 if crop.mirror {
                     target.reverse();
                 }

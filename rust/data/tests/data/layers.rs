@@ -3,6 +3,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use ferrocaffe_data::datum;
 use ferrocaffe_data::db::{Backend, Record, Writer};
 use ferrocaffe_data::image::Image;
 use ferrocaffe_engine::reference::Reference;
@@ -102,13 +103,38 @@ fn one_seed_gives_one_result_on_any_number_of_threads() {
         "image_data_param {{ {IMAGES} batch_size: 7 shuffle: true rand_skip: 5 }}
          transform_param {{ crop_size: 3 mirror: true }}"
     );
-    let run = |seed, threads| {
-        settings::set("threads", threads).unwrap();
-        let net = data_layer("ImageData", "TRAIN", &fields, &folder, seed).unwrap();
-        (0..5).map(|_| next_batch(&net).unwrap()).collect::<Vec<_>>()
-    };
-    assert_eq!(run(1, "1"), run(1, "6"));
-    assert_ne!(run(1, "16"), run(2, "16"));
+    let file = |index: usize| datum::encoded(encoded(&noise(3, 5, 4 + index), "png"), index as i32).encode_to_vec();
+    let files = database(&Vec::from_iter((0..10).map(file)));
+    let records = "data_param { source: '@/db' batch_size: 7 } transform_param { crop_size: 3 mirror: true }";
+    let (_, windows) = window_layer(WINDOWS, "batch_size: 1", "crop_size: 2").unwrap();
+    let draws = "window_data_param { source: '@/windows.txt' root_folder: '@/' batch_size: 7 }
+                 transform_param { crop_size: 3 mirror: true }";
+    for (kind, fields, folder) in
+        [("ImageData", &*fields, folder), ("Data", records, files), ("WindowData", draws, windows)]
+    {
+        let run = |seed, threads| {
+            settings::set("threads", threads).unwrap();
+            let net = data_layer(kind, "TRAIN", fields, &folder, seed).unwrap();
+            (0..9).map(|_| next_batch(&net).unwrap()).collect::<Vec<_>>()
+        };
+        assert_eq!(run(1, "1"), run(1, "6"), "{kind}");
+        assert_ne!(run(1, "16"), run(2, "16"), "{kind}");
+    }
+}
+
+#[test]
+fn image_files_give_the_batches_that_their_pixels_give() {
+    for channels in [1, 3, 4] {
+        let images = Vec::from_iter((0..5).map(|index| noise(channels, 5 + index, 11 - index)));
+        let run = |store: fn(&Image) -> Datum| {
+            let folder = database(&Vec::from_iter(images.iter().map(|image| store(image).encode_to_vec())));
+            let fields = "data_param { source: '@/db' batch_size: 4 }
+                          transform_param { crop_size: 4 mirror: true mean_value: 9 scale: 0.3 }";
+            let net = data_layer("Data", "TRAIN", fields, &folder, 1).unwrap();
+            (0..6).map(|_| next_batch(&net).unwrap()).collect::<Vec<_>>()
+        };
+        assert_eq!(run(|image| datum::encoded(encoded(image, "png"), 0)), run(|image| image.to_datum().unwrap()));
+    }
 }
 
 #[test]
@@ -163,10 +189,7 @@ fn bad_records_and_definitions_are_named() {
     assert_error(attempt(&[], one, ""), &["feed", "db", "empty"]);
     assert_error(attempt(&[b"\xff".to_vec()], one, ""), &["key0", "not a Datum"]);
     assert_error(attempt(&[[&counting(4, 5), &b"\x08\x02"[..]].concat()], one, ""), &["key0", "40", "20"]);
-    assert_error(
-        attempt(&[ferrocaffe_data::datum::encoded(b"text".to_vec(), 0).encode_to_vec()], one, ""),
-        &["key0", "decode"],
-    );
+    assert_error(attempt(&[datum::encoded(b"text".to_vec(), 0).encode_to_vec()], one, ""), &["key0", "decode"]);
     assert_error(attempt(good, "", ""), &["batch_size"]);
     assert_refused(|| attempt(good, "batch_size: 4000000000", ""), &["feed", "limit"]);
     assert_error(attempt(good, one, "crop_size: 5"), &["crop_size 5", "4x5"]);

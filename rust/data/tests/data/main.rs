@@ -6,6 +6,7 @@ mod images;
 mod labels;
 mod layers;
 mod lists;
+mod pipeline;
 mod preprocess;
 #[path = "../../../proto/tests/formats/support.rs"]
 mod support;

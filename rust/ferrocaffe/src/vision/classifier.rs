@@ -2,8 +2,8 @@ use ferrocaffe_engine::shape::{count, describe};
 use ferrocaffe_engine::{Result, ensure};
 use ferrocaffe_proto::headroom;
 
-use super::{Classification, ImageModel, Preprocessed, Preprocessor, default_output, input_shapes};
-use crate::Predictor;
+use super::{Classification, Found, ImageModel, Photo, Preprocessor, default_output, input_shapes};
+use crate::{Predictor, Tensor};
 
 /// Names the likeliest classes of photos. Any thread may use it.
 pub struct Classifier(ImageModel);
@@ -24,13 +24,9 @@ impl Classifier {
         model.map(Self)
     }
 
-    pub fn preprocessor(&self) -> &Preprocessor {
-        &self.0.preprocessor
-    }
-
     /// Fails now, if the net's shapes would fail every photo.
     pub fn check(&self) -> Result<()> {
-        let (predictor, shapes) = (&self.0.predictor, input_shapes(self.preprocessor()));
+        let (predictor, shapes) = (&self.0.predictor, input_shapes(&self.0.preprocessor, 1));
         let net = predictor.net_for(&shapes)?;
         net.exclusively(|| {
             predictor.prepare(&shapes)?;
@@ -39,19 +35,32 @@ impl Classifier {
         })
     }
 
-    /// The `top_k` likeliest classes, the likeliest first and any with a score of NaN last.
-    pub fn classify(&self, input: &Preprocessed, top_k: usize) -> Result<Vec<Classification>> {
-        let scores = self.0.predict(input)?;
-        self.check_scores(&scores.shape)?;
-        let top_k = top_k.min(scores.values.len());
+    /// Reports, for each photo in turn, its `top_k` likeliest classes or why it cannot be used. The likeliest comes
+    /// first, and any with a score of NaN last. An error of `photos`, of the net or of `report` ends the call.
+    pub fn classify(
+        &self,
+        photos: impl IntoIterator<Item = Result<Photo>>,
+        top_k: usize,
+        report: impl FnMut(Result<Found<Classification>>) -> Result<()>,
+    ) -> Result<()> {
+        self.0.run(photos, |output, _| self.likeliest(output, top_k), report)
+    }
+
+    fn likeliest(&self, Tensor { shape, values: scores }: Tensor, top_k: usize) -> Result<Vec<Classification>> {
+        self.check_scores(&shape)?;
+        let top_k = top_k.min(scores.len());
         let result_bytes = top_k * (size_of::<Classification>() + self.0.label_bytes);
-        let _room = headroom::claim(2 * scores.values.len() * size_of::<(usize, f32)>() + result_bytes, 3 + top_k)?;
-        let mut ranked: Vec<(usize, f32)> = scores.values.into_iter().enumerate().collect();
-        ranked.sort_by(|(_, a), (_, b)| match (a.is_nan(), b.is_nan()) {
-            (false, false) => b.total_cmp(a),
-            (a_is_nan, b_is_nan) => a_is_nan.cmp(&b_is_nan),
-        });
-        Ok(ranked[..top_k].iter().map(|&(index, score)| self.0.classification(index as i32, score)).collect())
+        let _room = headroom::claim(scores.len() * size_of::<usize>() + result_bytes, 3 + top_k)?;
+        let order = |&a: &usize, &b: &usize| match (scores[a].is_nan(), scores[b].is_nan()) {
+            (false, false) => scores[b].total_cmp(&scores[a]).then(a.cmp(&b)),
+            (a_is_nan, b_is_nan) => (a_is_nan, a).cmp(&(b_is_nan, b)),
+        };
+        let mut ranked: Vec<usize> = (0..scores.len()).collect();
+        if top_k < ranked.len() {
+            ranked.select_nth_unstable_by(top_k, order);
+        }
+        ranked[..top_k].sort_unstable_by(order);
+        Ok(ranked[..top_k].iter().map(|&class| self.0.classification(class as i32, scores[class])).collect())
     }
 
     fn check_scores(&self, shape: &[usize]) -> Result<()> {

@@ -1,10 +1,11 @@
+use ferrocaffe_data::preprocess::Prepared;
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Net, NetBlob, Result, ensure};
 use ferrocaffe_proto::headroom;
 
-use super::{Classification, ImageModel, Preprocessed, Preprocessor, default_output, output_names};
-use crate::Predictor;
+use super::{Classification, Found, ImageModel, Photo, Preprocessor, default_output, output_names};
 use crate::model::blob_index;
+use crate::{Predictor, Tensor};
 
 /// Image, class, score, left, top, right, bottom.
 const ROW: usize = 7;
@@ -33,19 +34,24 @@ impl Detector {
         ImageModel::new(predictor, preprocessor, labels, |net| choose_output(net, output)).map(Self)
     }
 
-    pub fn preprocessor(&self) -> &Preprocessor {
-        &self.0.preprocessor
+    /// Reports, for each photo in turn, the objects whose score is at least `threshold` or why it cannot be used. They
+    /// come in the order of the net's rows. An error of `photos`, of the net or of `report` ends the call.
+    pub fn detect(
+        &self,
+        photos: impl IntoIterator<Item = Result<Photo>>,
+        threshold: f32,
+        report: impl FnMut(Result<Found<Detection>>) -> Result<()>,
+    ) -> Result<()> {
+        self.0.run(photos, |output, photo| self.objects(output, photo, threshold), report)
     }
 
-    /// The objects whose score is at least `threshold`, in the order of the net's rows.
-    pub fn detect(&self, input: &Preprocessed, threshold: f32) -> Result<Vec<Detection>> {
-        let output = self.0.predict(input)?;
+    fn objects(&self, output: Tensor, photo: &Prepared, threshold: f32) -> Result<Vec<Detection>> {
         let rows = output.values.as_chunks::<ROW>().0.iter().filter(|&&[_, _, score, ..]| score >= threshold);
         let count = rows.clone().count();
         let _room = headroom::claim(count * (2 * size_of::<Detection>() + self.0.label_bytes), 1 + count)?;
         let detection = |&[_, class, score, corners @ ..]: &[f32; ROW]| Detection {
             class: self.0.classification(class as i32, score),
-            corners: self.preprocessor().box_in_photo(input, corners),
+            corners: self.0.preprocessor.box_in_photo(photo, corners),
         };
         Ok(rows.map(detection).collect())
     }

@@ -1,17 +1,32 @@
 //! Classification and detection in photos.
 //!
-//! A photo goes through the model's [`Preprocessor`] first. That step takes no lock, so threads can decode and
-//! preprocess while the net runs.
+//! Photos are decoded on several threads and outside the predictor's lock, and go through the net in batches.
 
+mod batching;
 mod classifier;
 mod detector;
 
+use std::sync::{Arc, OnceLock};
+
+use batching::Batching;
 pub use classifier::Classifier;
 pub use detector::{Detection, Detector};
-pub use ferrocaffe_data::preprocess::{Crop, Mean, Preprocessed, Preprocessor};
-use ferrocaffe_engine::{Net, NetBlob, Result, Shape, ensure, error};
+use ferrocaffe_data::pipeline::{Pipeline, write_batch};
+use ferrocaffe_data::preprocess::Prepared;
+pub use ferrocaffe_data::preprocess::{Crop, Mean, Photo, Preprocessor};
+use ferrocaffe_engine::{ErrorKind, Net, NetBlob, Result, Shape, ensure, error};
 
+use crate::per_item::Division;
 use crate::{Predictor, Tensor};
+
+/// What a photo gave.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found<T> {
+    pub results: Vec<T>,
+    /// Of the upright photo.
+    pub height: usize,
+    pub width: usize,
+}
 
 /// A class, and its score for a photo or a box.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,11 +40,14 @@ pub struct Classification {
 /// What a classifier and a detector share: a predictor with one input, the one blob to read, and the classes' names.
 struct ImageModel {
     predictor: Predictor,
-    preprocessor: Preprocessor,
+    preprocessor: Arc<Preprocessor>,
+    batching: Batching,
     labels: Vec<String>,
     /// The most that one [`Classification`] needs for its label.
     label_bytes: usize,
     output: String,
+    /// How that blob divides among the photos of a batch, if it does. It is found when there are first several.
+    division: OnceLock<Option<Division>>,
 }
 
 impl ImageModel {
@@ -42,14 +60,94 @@ impl ImageModel {
     ) -> Result<Self> {
         let inputs = predictor.input_names();
         ensure!(inputs.len() == 1, InvalidArgument, "the model must have one input, not [{}]", inputs.join(", "));
-        let output = choose_output(&predictor.net_for(&input_shapes(&preprocessor))?)?;
+        let net = predictor.net_for(&input_shapes(&preprocessor, 1))?;
+        let output = choose_output(&net)?;
         predictor.output(&output)?;
         let label_bytes = labels.iter().map(String::len).fold(32, usize::max);
-        Ok(Self { predictor, preprocessor, labels, label_bytes, output })
+        let batching = Batching::new(&net, preprocessor.shape())?;
+        let (preprocessor, division) = (Arc::new(preprocessor), OnceLock::new());
+        Ok(Self { predictor, preprocessor, batching, labels, label_bytes, output, division })
     }
 
-    fn predict(&self, input: &Preprocessed) -> Result<Tensor> {
-        Ok(self.predictor.predict(&[&input.values], &input_shapes(&self.preprocessor), &[&self.output])?.remove(0))
+    /// Reports what `read` makes of each photo's output, or why the photo cannot be used, in the photos' order.
+    fn run<T>(
+        &self,
+        photos: impl IntoIterator<Item = Result<Photo>>,
+        read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>>,
+        mut report: impl FnMut(Result<Found<T>>) -> Result<()>,
+    ) -> Result<()> {
+        let Batching { threads, overlaps, round, .. } = self.batching;
+        let (preprocessor, mut photos) = (self.preprocessor.clone(), photos.into_iter().fuse());
+        let mut pipeline = Pipeline::new(threads, round, move |photo| preprocessor.prepare(photo));
+        let mut largest = usize::MAX;
+        loop {
+            let mut allowed = photos.by_ref().take(if overlaps { usize::MAX } else { round });
+            let prepared = pipeline.take(round, &mut || allowed.next().transpose(), |_, prepared| Ok(prepared))?;
+            let usable: Vec<&Prepared> = prepared.iter().flatten().collect();
+            let (mut left, mut found) = (&usable[..], Vec::new().into_iter());
+            for photo in &prepared {
+                if photo.is_ok() && found.len() == 0 {
+                    found = self.first_batch(left, &mut largest, &read)?.into_iter();
+                    left = &left[found.len()..];
+                }
+                let missing = || error!(Internal, "a batch has too few results");
+                report(photo.as_ref().map_err(Clone::clone).and_then(|_| found.next().ok_or_else(missing)))?;
+            }
+            if prepared.len() < round {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The results of as many of `photos` as make a batch. It lowers `largest` if that is too large.
+    fn first_batch<T>(
+        &self,
+        photos: &[&Prepared],
+        largest: &mut usize,
+        read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>>,
+    ) -> Result<Vec<Found<T>>> {
+        let size = self.batching.size_for(photos.len()).min(*largest);
+        let (size, division) = match (size > 1).then(|| self.division()).flatten() {
+            Some(division) => (size, division),
+            None => (1, Division::Shared),
+        };
+        let batch = &photos[..size.min(photos.len())];
+        let output = match self.predict(batch, size) {
+            Err(error) if size > 1 && matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Shape) => {
+                *largest = size / 2;
+                return self.first_batch(photos, largest, read);
+            }
+            output => output?,
+        };
+        let found = |(index, photo): (usize, &&Prepared)| {
+            let results = read(division.part(&output.shape, &output.values, index, size)?, photo)?;
+            Ok(Found { results, height: photo.photo_height, width: photo.photo_width })
+        };
+        batch.iter().enumerate().map(found).collect()
+    }
+
+    fn division(&self) -> Option<Division> {
+        let find = || {
+            Division::of(&self.predictor, &input_shapes(&self.preprocessor, 1), std::slice::from_ref(&self.output))?
+                .pop()
+        };
+        *self.division.get_or_init(find)
+    }
+
+    /// One pass, on a batch of this size that starts with `photos`.
+    fn predict(&self, photos: &[&Prepared], batch_size: usize) -> Result<Tensor> {
+        let (shapes, [channels, height, width]) =
+            (input_shapes(&self.preprocessor, batch_size), self.preprocessor.shape());
+        let (net, output) = (self.predictor.net_for(&shapes)?, self.predictor.output(&self.output)?);
+        let write = |photo: &&Prepared, out: &mut [f32]| self.preprocessor.write(photo, out);
+        net.exclusively(|| {
+            self.predictor.prepare(&shapes)?;
+            for NetBlob { blob, .. } in net.inputs() {
+                write_batch(blob, [batch_size, channels, height, width], photos, self.batching.threads, write)?;
+            }
+            net.forward()?;
+            Ok(Tensor { shape: output.shape(), values: output.data().to_vec()? })
+        })
     }
 
     fn classification(&self, index: i32, score: f32) -> Classification {
@@ -59,10 +157,9 @@ impl ImageModel {
     }
 }
 
-/// One input, with a batch of one.
-fn input_shapes(preprocessor: &Preprocessor) -> [Shape; 1] {
+fn input_shapes(preprocessor: &Preprocessor, batch_size: usize) -> [Shape; 1] {
     let [channels, height, width] = preprocessor.shape();
-    [vec![1, channels, height, width]]
+    [vec![batch_size, channels, height, width]]
 }
 
 /// The only output, or else the only one that is likely to hold what is `wanted`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe::vision::{Crop, Mean, Preprocessor};
+use ferrocaffe::vision::{Crop, Mean, Photo, Preprocessor};
 use ferrocaffe_data::image::Image;
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::shape::{count, describe};
@@ -56,13 +56,17 @@ natives! {
         Ok(Arc::new(Arc::unwrap_or_clone(steps).with_rgb_order()))
     }
 
+    fn copyWithMaxPixels(steps: Arc<Preprocessor>, pixels: usize) -> Arc<Preprocessor> {
+        Arc::unwrap_or_clone(steps).with_max_pixels(pixels).map(Arc::new)
+    }
+
     fn decodePhoto(steps: Arc<Preprocessor>, file: Vec<u8>, source: String, trains: bool) -> Arc<Image> {
         let decode = if trains { Image::decode_for_training } else { Image::decode };
         Ok(Arc::new(decode(&file, steps.color_mode(), &source)?))
     }
 
-    fn apply(steps: Arc<Preprocessor>, photo: Arc<Image>) -> Vec<f32> {
-        Ok(steps.apply(&photo)?.values)
+    fn apply(steps: Arc<Preprocessor>, photo: Photo) -> Vec<f32> {
+        steps.apply(&photo)
     }
 
     fn resize(steps: Arc<Preprocessor>, photo: Arc<Image>) -> Vec<u8> {

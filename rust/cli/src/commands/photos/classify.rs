@@ -1,4 +1,4 @@
-use ferrocaffe::vision::{Classification, Classifier};
+use ferrocaffe::vision::{Classification, Classifier, Found};
 use ferrocaffe_engine::{Result, ensure};
 use serde::Serialize;
 
@@ -63,12 +63,12 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 fn classify(request: Request<'_>, top_k: usize, as_json: bool) -> Result<()> {
     let (classifier, photos) = request.open(Classifier::new)?;
     classifier.check()?;
-    let describe = |photo: &Photo, _: &_, best: Vec<Classification>| {
+    let describe = |photo: &Photo, Found { results: best, .. }: Found<Classification>| {
         if as_json {
             return json::to_string(&Entry { image: photo.name(), classes: best.iter().map(Into::into).collect() });
         }
         let lines: String = best.iter().map(|class| format!("  {:.4}  {}\n", class.score, class.label)).collect();
         Ok(format!("{}\n{lines}", photo.name()))
     };
-    each_photo(&photos, classifier.preprocessor(), as_json, |input| classifier.classify(input, top_k), describe)
+    each_photo(&photos, as_json, |photos, report| classifier.classify(photos, top_k, report), describe)
 }

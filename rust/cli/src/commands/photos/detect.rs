@@ -2,7 +2,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ferrocaffe::vision::{Detection, Detector, Preprocessed};
+use ferrocaffe::vision::{Detection, Detector, Found};
 use ferrocaffe_data::image::{ColorMode, Encoding, Image, Mark};
 use ferrocaffe_engine::{Result, ensure, error};
 use ferrocaffe_proto::{Error, files};
@@ -94,20 +94,20 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 fn detect(request: Request<'_>, threshold: f32, destination: Option<&str>) -> Result<()> {
     let (detector, photos) = request.open(Detector::new)?;
     let pictures = destination.map(|destination| picture_paths(&photos, destination)).transpose()?.unwrap_or_default();
-    let describe = |photo: &Photo, input: &Preprocessed, found: Vec<Detection>| {
+    let describe = |photo: &Photo, Found { results: found, height, width }: Found<Detection>| {
         let picture = pictures.get(photo.path.as_path());
         if let Some(picture) = picture {
             draw(&photo.path, &found, picture)?;
         }
         json::to_string(&Entry {
             image: photo.name(),
-            width: input.photo_width,
-            height: input.photo_height,
+            width,
+            height,
             picture: picture.map(|path| path.display().to_string()),
             detections: found.iter().map(Into::into).collect(),
         })
     };
-    each_photo(&photos, detector.preprocessor(), true, |input| detector.detect(input, threshold), describe)
+    each_photo(&photos, true, |photos, report| detector.detect(photos, threshold, report), describe)
 }
 
 fn encoding_of(picture: &Path) -> Result<Encoding> {

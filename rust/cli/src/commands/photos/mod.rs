@@ -1,4 +1,4 @@
-//! `classify` and `detect`, and what they share: running a model on photos, one by one.
+//! `classify` and `detect`, and what they share: running a model on photos, and printing what it finds.
 
 pub mod classify;
 pub mod detect;
@@ -7,26 +7,21 @@ mod preprocessing;
 mod sources;
 
 use std::path::Path;
-use std::thread;
 
-use ferrocaffe::vision::{Preprocessed, Preprocessor};
+use ferrocaffe::vision::{self, Found, Preprocessor};
 use ferrocaffe::{Model, Predictor};
-use ferrocaffe_data::image::Image;
 use ferrocaffe_data::labels;
-use ferrocaffe_engine::{Error, ErrorKind, Net, Phase, Result, ensure, error, settings};
+use ferrocaffe_engine::{Error, ErrorKind, Net, Phase, Result, ensure, error};
 use ferrocaffe_proto::files;
 
 use super::options::{self, Gpus, MODEL, WEIGHTS};
-use crate::console;
+use crate::console::{self, Progress};
 use crate::flags::{Arguments, Flag};
 use preprocessing::Preprocessing;
 use sources::Photo;
 
 const LABELS: Flag = Flag::new("labels", "FILE", "", "The classes' names: one a line, or SSD's label map.");
 const OUTPUT: Flag = Flag::new("output", "BLOB", "", "The blob to read, if the net has several that could be meant.");
-
-/// A decoded photo can take a hundred megabytes, so only a few are in the works at once.
-const MAX_DECODERS: usize = 8;
 
 /// What the flags ask for. No file has been read yet.
 struct Request<'a> {
@@ -102,54 +97,41 @@ fn shape_for_photos(model: &Model, size: [Option<usize>; 2]) -> Result<(Net, [us
     }
 }
 
-/// Runs `predict` on each photo, and prints what `describe` makes of the result. A photo that cannot be read or
-/// described does not stop the others; it fails the command at the end.
+type Report<'a, T> = &'a mut dyn FnMut(Result<Found<T>>) -> Result<()>;
+
+/// Has `predict` go through the photos, and prints what `describe` makes of each result. A photo that cannot be read
+/// or described does not stop the others; it fails the command at the end.
 fn each_photo<T>(
     photos: &[Photo],
-    preprocessor: &Preprocessor,
     as_json: bool,
-    predict: impl Fn(&Preprocessed) -> Result<T>,
-    describe: impl Fn(&Photo, &Preprocessed, T) -> Result<String>,
+    predict: impl FnOnce(&mut dyn Iterator<Item = Result<vision::Photo>>, Report<'_, T>) -> Result<()>,
+    describe: impl Fn(&Photo, Found<T>) -> Result<String>,
 ) -> Result<()> {
-    let cores = || thread::available_parallelism().map_or(1, usize::from);
-    let decoders = settings::threads()?.unwrap_or_else(cores).clamp(1, MAX_DECODERS);
-    let mut failures = 0;
-    let mut separator = "[\n  ";
-    let outcome = photos.chunks(decoders).try_for_each(|photos| -> Result<()> {
-        for (photo, input) in photos.iter().zip(preprocess(photos, preprocessor)) {
-            let described = match input {
-                Ok(input) => describe(photo, &input, predict(&input)?),
-                Err(error) => Err(error),
-            };
-            let text = described.or_else(|error| {
-                log::error!("{error}");
-                failures += 1;
-                let failure = json::Failure { image: photo.name(), error: error.to_string() };
-                if as_json { json::to_string(&failure) } else { Ok(String::new()) }
-            })?;
-            console::print_output(if as_json { std::mem::replace(&mut separator, ",\n  ") } else { "" });
-            console::print_output(&text);
-        }
+    let mut progress = Progress::new(0, if photos.len() > 1 { photos.len() as u64 } else { 0 });
+    let (mut done, mut failures) = (0, 0);
+    // The latest entry waits for its comma, because the bar takes a line that is left open.
+    let mut latest_entry: Option<String> = None;
+    let mut report = |found: Result<Found<T>>| {
+        let photo = &photos[done];
+        let text = found.and_then(|found| describe(photo, found)).or_else(|error| {
+            log::error!("{error}");
+            failures += 1;
+            let failure = json::Failure { image: photo.name(), error: error.to_string() };
+            if as_json { json::to_string(&failure) } else { Ok(String::new()) }
+        })?;
+        console::print_output(&match as_json {
+            true => latest_entry.replace(text).map_or("[\n".to_owned(), |entry| format!("  {entry},\n")),
+            false => text,
+        });
+        done += 1;
+        progress.update(done as u64);
         Ok(())
-    });
-    if separator.starts_with(',') {
-        console::print_output("\n]\n");
+    };
+    let outcome = predict(&mut photos.iter().map(|photo| Ok(vision::Photo::File(photo.path.clone()))), &mut report);
+    if let Some(entry) = latest_entry {
+        console::print_output(&format!("  {entry}\n]\n"));
     }
     outcome?;
     ensure!(failures == 0, File, "{failures} of {} images failed", photos.len());
     Ok(())
-}
-
-/// Decodes photos side by side, which takes longer than most nets do.
-fn preprocess(photos: &[Photo], preprocessor: &Preprocessor) -> Vec<Result<Preprocessed>> {
-    let read = |photo: &Photo| preprocessor.apply(&Image::read(&photo.path, preprocessor.color_mode())?);
-    thread::scope(|scope| {
-        let workers: Vec<_> =
-            photos.iter().map(|photo| thread::Builder::new().spawn_scoped(scope, move || read(photo))).collect();
-        let finish = |(worker, photo): (std::io::Result<thread::ScopedJoinHandle<'_, _>>, &Photo)| match worker {
-            Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(_) => read(photo),
-        };
-        workers.into_iter().zip(photos).map(finish).collect()
-    })
 }

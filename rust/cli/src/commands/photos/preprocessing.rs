@@ -4,7 +4,6 @@ use std::path::Path;
 
 use ferrocaffe::vision::{Mean, Preprocessor};
 use ferrocaffe_data::mean;
-use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Result, ensure, error};
 
 use crate::flags::{Arguments, Flag};
@@ -60,32 +59,24 @@ impl<'a> Preprocessing<'a> {
 
     /// For an input of these channels, height and width.
     pub fn preprocessor(self, shape: [usize; 3]) -> Result<Preprocessor> {
-        let [channels, height, width] = shape;
-        let mut mean = match self.mean {
+        let mean = match self.mean {
             Ok(values) => Mean::Values(values),
             Err(path) => {
                 let stored = mean::read(Path::new(path))?;
-                Mean::from_array(&stored.shape, stored.data, channels, path)?
+                Mean::from_array(&stored.shape, stored.data, shape[0], path)?
             }
         };
-        let resized_or = |height, width| [self.resized[0].unwrap_or(height), self.resized[1].unwrap_or(width)];
-        let mut resized = resized_or(height, width);
-        if let Mean::Image { shape: [_, rows, columns], .. } = mean {
-            let needed = resized_or(rows.max(height), columns.max(width));
-            if needed == [rows, columns] {
-                resized = needed;
-            } else {
-                log::info!("The mean image is not {}, so the mean of each of its channels is used", describe(&needed));
-                mean = mean.per_channel();
-            }
+        let mut steps = Preprocessor::new(shape)?.with_mean(mean)?;
+        if self.resized != [None; 2] {
+            let [_, height, width] = steps.resized_shape();
+            steps = steps.with_resize(self.resized[0].unwrap_or(height), self.resized[1].unwrap_or(width))?;
         }
-        let mut steps = Preprocessor::new(shape)?.with_resize(resized[0], resized[1])?;
         if self.rgb {
             steps = steps.with_rgb_order();
         }
         if self.crops {
             steps = steps.with_kept_proportions();
         }
-        steps.with_mean(mean)?.with_scale(self.scale)
+        steps.with_scale(self.scale)
     }
 }

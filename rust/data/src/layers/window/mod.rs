@@ -3,7 +3,8 @@
 mod file;
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::describe;
@@ -13,9 +14,10 @@ use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{LayerParameter, WindowDataParameter};
 
 use super::prefetch::Source;
-use super::samples::{checked_batch_size, decoder_count, fill_batch};
-use crate::image::{ColorMode, Image};
+use super::samples::{checked_batch_size, decoding_threads, set_labels};
+use crate::image::{self, ColorMode, Image};
 use crate::lists;
+use crate::pipeline::{Gate, Pipeline, Weight, write_batch};
 use crate::preprocess::Mean;
 use crate::transformer::{check_mean_values, read_mean};
 use file::{Window, WindowFile};
@@ -24,16 +26,35 @@ use file::{Window, WindowFile};
 const CHANNELS: usize = 3;
 
 pub struct Windows {
-    images: Vec<PathBuf>,
-    /// The bytes of each image's file, or nothing without `cache_images`.
-    cache: Vec<Vec<u8>>,
     /// Background and foreground, each with the number to draw for a batch.
     pools: [(Vec<Window>, usize); 2],
     batch_size: usize,
-    warp: Warp,
+    /// The place in its batch of the next window to draw.
+    next: usize,
+    warp: Arc<Warp>,
     mirror: bool,
     rng: Rng,
-    decoders: usize,
+    pipeline: Pipeline<Drawn, Warped>,
+}
+
+struct Drawn {
+    window: Window,
+    mirror: bool,
+}
+
+impl Weight for Drawn {}
+
+/// What a window shows of its image, and the rows and columns of the sample that it goes to.
+struct Warped {
+    image: Image,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl Weight for Warped {
+    fn bytes(&self) -> usize {
+        self.image.pixels().len()
+    }
 }
 
 struct Warp {
@@ -80,15 +101,26 @@ impl Windows {
             ensure!(*drawn == 0 || !windows.is_empty(), File, "{source}: no window has an overlap {kind}");
         }
         let cached = images.iter().filter(|_| parameter.cache_images());
+        let cache = cached.map(|path| files::read_bytes(path)).collect::<Result<Vec<_>, _>>()?;
+        let warp = Arc::new(warp);
+        let shared = warp.clone();
+        let cut = move |&Drawn { window, mirror }: &Drawn| {
+            let path = &images[window.image];
+            let decode = |bytes: &[u8]| Image::decode_for_training(bytes, ColorMode::Color, &path.to_string_lossy());
+            let image = match cache.get(window.image) {
+                Some(bytes) => decode(bytes)?,
+                None => decode(&image::read_file(path)?)?,
+            };
+            shared.cut(&image, window, mirror).map_err(|error| error.within(path.display()))
+        };
         Ok(Windows {
-            cache: cached.map(|path| files::read_bytes(path)).collect::<Result<_, _>>()?,
-            images,
             pools,
             batch_size,
+            next: 0,
             warp,
             mirror: layer.transform_param.as_ref().is_some_and(|transform| transform.mirror()),
             rng: context::fork_rng(),
-            decoders: decoder_count()?,
+            pipeline: Pipeline::new(decoding_threads()?, batch_size, cut),
         })
     }
 }
@@ -99,22 +131,29 @@ impl Source for Windows {
     }
 
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        let mut drawn = super::reserve(self.batch_size)?;
-        for (windows, count) in &self.pools {
-            let draw = |_| (windows[self.rng.below(windows.len())], self.mirror && self.rng.below(2) == 1);
-            drawn.extend((0..*count).map(draw));
-        }
-        fill_batch(batch, self.batch_size, [CHANNELS, self.warp.size, self.warp.size], self.decoders, |index, out| {
-            let (window, mirror) = drawn[index];
-            let path = &self.images[window.image];
-            let decode = |bytes: &[u8]| Image::decode_for_training(bytes, ColorMode::Color, &path.to_string_lossy());
-            let image = match self.cache.get(window.image) {
-                Some(bytes) => decode(bytes)?,
-                None => decode(&files::read_bytes(path)?)?,
-            };
-            self.warp.apply(&image, window, mirror, out).map_err(|error| error.within(path.display()))?;
-            Ok(window.label as f32)
-        })
+        let mut draw = || {
+            let [(background, background_count), (foreground, _)] = &self.pools;
+            let windows = if self.next < *background_count { background } else { foreground };
+            self.next = (self.next + 1) % self.batch_size;
+            let window = windows[self.rng.below(windows.len())];
+            Ok(Some(Drawn { window, mirror: self.mirror && self.rng.below(2) == 1 }))
+        };
+        let samples = self.pipeline.take(self.batch_size, &mut draw, |drawn, warped| Ok((drawn, warped?)))?;
+        let (warp, writers) = (&self.warp, self.pipeline.free_threads());
+        write_batch(
+            &batch[0],
+            [self.batch_size, CHANNELS, warp.size, warp.size],
+            &samples,
+            writers,
+            |(drawn, warped), out| {
+                warp.write(warped, drawn.mirror, out);
+            },
+        )?;
+        set_labels(&batch[1], samples.iter().map(|(drawn, _)| drawn.window.label as f32))
+    }
+
+    fn gate(&self) -> Gate {
+        self.pipeline.gate()
     }
 }
 
@@ -142,8 +181,7 @@ impl Warp {
         Ok(Warp { size, context_pad, square: mode == "square", mean, mean_offset, scale: parameter.scale() })
     }
 
-    /// What lies outside the image is 0 in `out`, which stands for the mean.
-    fn apply(&self, image: &Image, window: Window, mirror: bool, out: &mut [f32]) -> Result<()> {
+    fn cut(&self, image: &Image, window: Window, mirror: bool) -> Result<Warped> {
         let ([_, height, width], Window { rows: [y1, y2], columns: [x1, x2], .. }) = (image.shape(), window);
         let side = |[first, last]: [i32; 2]| (i64::from(last) - i64::from(first) + 1) as f32;
         let shown = |own: [i32; 2]| if self.square { side(window.rows).max(side(window.columns)) } else { side(own) };
@@ -152,21 +190,25 @@ impl Warp {
             span(window.rows, height, false).zip(span(window.columns, width, mirror)).ok_or_else(|| {
                 error!(File, "the window {x1} {y1} {x2} {y2} does not lie in the image, {width} wide and {height} high")
             })?;
-        let warped = image.crop(rows.source, columns.source)?.resize(rows.target.len(), columns.target.len())?;
+        let image = image.crop(rows.source, columns.source)?.resize(rows.target.len(), columns.target.len())?;
+        Ok(Warped { image, rows: rows.target, columns: columns.target })
+    }
+
+    /// What lies outside the image is 0 in `out`, which stands for the mean.
+    fn write(&self, Warped { image, rows, columns }: &Warped, mirror: bool, out: &mut [f32]) {
         out.fill(0.0);
-        for (row, pixels) in rows.target.zip(warped.pixels().chunks_exact(columns.target.len() * CHANNELS)) {
+        for (row, pixels) in rows.clone().zip(image.pixels().chunks_exact(columns.len() * CHANNELS)) {
             for channel in 0..CHANNELS {
-                let target = &mut out[(channel * self.size + row) * self.size..][columns.target.clone()];
+                let target = &mut out[(channel * self.size + row) * self.size..][columns.clone()];
                 let values = pixels[channel..].iter().step_by(CHANNELS);
                 target.iter_mut().zip(values).for_each(|(target, &value)| *target = value.into());
                 if mirror {
                     target.reverse();
                 }
-                let position = [channel, self.mean_offset + row, self.mean_offset + columns.target.start];
+                let position = [channel, self.mean_offset + row, self.mean_offset + columns.start];
                 self.mean.normalize(target, position, self.scale);
             }
         }
-        Ok(())
     }
 
     /// Widens the window from its `own` side to the `shown` one and by the context, and clips it to the image.

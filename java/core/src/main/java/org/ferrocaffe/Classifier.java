@@ -2,9 +2,9 @@ package org.ferrocaffe;
 
 import java.awt.image.BufferedImage;
 import java.nio.file.Path;
+import java.util.Collections;
 import java.util.List;
 import org.ferrocaffe.internal.NativeImageModel;
-import org.ferrocaffe.internal.Resource;
 
 /**
  * Names the likeliest classes of images, as {@code ferrocaffe classify} does.
@@ -14,7 +14,6 @@ import org.ferrocaffe.internal.Resource;
  */
 public final class Classifier implements AutoCloseable {
     private final NativeImageModel model;
-    private final Preprocessing preprocessing;
 
     /**
      * Reads the scores from the model's only output or, among several, from the one whose name starts with "prob".
@@ -30,7 +29,6 @@ public final class Classifier implements AutoCloseable {
     /** Reads the scores from the blob with this name. */
     public Classifier(Model model, Preprocessing preprocessing, List<String> labels, String output) {
         this.model = model.newClassifier(preprocessing, labels, output);
-        this.preprocessing = preprocessing;
     }
 
     /**
@@ -39,12 +37,12 @@ public final class Classifier implements AutoCloseable {
      * @throws ShapeException unless the model gives a list of scores, with one for each label if there are labels
      */
     public List<Classification> classify(Path file, int count) {
-        return classify(preprocessing.decode(file), count);
+        return classify(Photo.of(file), count);
     }
 
     /** Does what {@link #classify(Path, int)} does, with the contents of the file. */
     public List<Classification> classify(byte[] file, int count) {
-        return classify(preprocessing.decode(file), count);
+        return classify(Photo.of(file), count);
     }
 
     /** Does what {@link #classify(Path, int)} does, with a decoded image. */
@@ -52,10 +50,20 @@ public final class Classifier implements AutoCloseable {
         return classify(Pixels.wrap(image), count);
     }
 
-    private List<Classification> classify(Resource photo, int count) {
-        try (Resource open = photo) {
-            return model.classify(open, count, Classification::new);
-        }
+    /** Does what {@link #classify(Path, int)} does, with a photo in any form. */
+    public List<Classification> classify(Photo photo, int count) {
+        return classify(Collections.singletonList(photo), count).get(0).get();
+    }
+
+    /**
+     * Does what {@link #classify(Path, int)} does with any number of photos, which are decoded on several threads and
+     * go through the net in batches. A photo that cannot be read fails only itself.
+     *
+     * @return an outcome for each photo, in their order
+     */
+    public List<Outcome<Classification>> classify(List<Photo> photos, int count) {
+        PhotoBatch batch = new PhotoBatch(photos);
+        return batch.outcomes(model.classify(batch, count), Classification::new);
     }
 
     /** Frees the working memory. The model stays open. */

@@ -2,12 +2,12 @@ package org.ferrocaffe;
 
 import java.awt.image.BufferedImage;
 import java.nio.file.Path;
+import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.stream.IntStream;
 import org.ferrocaffe.internal.NativeImageModel;
 import org.ferrocaffe.internal.PhotoOps;
-import org.ferrocaffe.internal.Resource;
 
 /**
  * Finds objects in images with a model that ends in a DetectionOutput layer, as {@code ferrocaffe detect} does.
@@ -17,7 +17,6 @@ import org.ferrocaffe.internal.Resource;
  */
 public final class Detector implements AutoCloseable {
     private final NativeImageModel model;
-    private final Preprocessing preprocessing;
 
     /**
      * Reads the one output that holds detections.
@@ -33,17 +32,16 @@ public final class Detector implements AutoCloseable {
     /** Reads the detections from the blob with this name. */
     public Detector(Model model, Preprocessing preprocessing, List<String> labels, String output) {
         this.model = model.newDetector(preprocessing, labels, output);
-        this.preprocessing = preprocessing;
     }
 
     /** Returns the objects in an image file whose score is at least {@code threshold}, the best first. */
     public List<Detection> detect(Path file, float threshold) {
-        return detect(preprocessing.decode(file), threshold);
+        return detect(Photo.of(file), threshold);
     }
 
     /** Does what {@link #detect(Path, float)} does, with the contents of the file. */
     public List<Detection> detect(byte[] file, float threshold) {
-        return detect(preprocessing.decode(file), threshold);
+        return detect(Photo.of(file), threshold);
     }
 
     /** Does what {@link #detect(Path, float)} does, with a decoded image. */
@@ -51,10 +49,20 @@ public final class Detector implements AutoCloseable {
         return detect(Pixels.wrap(image), threshold);
     }
 
-    private List<Detection> detect(Resource photo, float threshold) {
-        try (Resource open = photo) {
-            return model.detect(open, threshold, Detection::new);
-        }
+    /** Does what {@link #detect(Path, float)} does, with a photo in any form. */
+    public List<Detection> detect(Photo photo, float threshold) {
+        return detect(Collections.singletonList(photo), threshold).get(0).get();
+    }
+
+    /**
+     * Does what {@link #detect(Path, float)} does with any number of photos, which are decoded on several threads and
+     * go through the net in batches. A photo that cannot be read fails only itself.
+     *
+     * @return an outcome for each photo, in their order
+     */
+    public List<Outcome<Detection>> detect(List<Photo> photos, float threshold) {
+        PhotoBatch batch = new PhotoBatch(photos);
+        return batch.outcomes(model.detect(batch, threshold), Detection::new);
     }
 
     /**

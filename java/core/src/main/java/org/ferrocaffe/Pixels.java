@@ -2,14 +2,13 @@ package org.ferrocaffe;
 
 import java.awt.color.ColorSpace;
 import java.awt.image.BufferedImage;
-import org.ferrocaffe.internal.PhotoOps;
-import org.ferrocaffe.internal.Resource;
+import java.nio.ByteBuffer;
 
 /** Reads a {@link BufferedImage} as OpenCV would hold it: rows of interleaved 8-bit channels, blue first. */
 final class Pixels {
     private Pixels() {}
 
-    static Resource wrap(BufferedImage image) {
+    static Photo wrap(BufferedImage image) {
         byte[] pixels = new byte[Tensor.count(3, image.getHeight(), image.getWidth())];
         int[] row = new int[image.getWidth()];
         int next = 0;
@@ -21,7 +20,7 @@ final class Pixels {
                 pixels[next++] = (byte) (rgb >> 16);
             }
         }
-        return PhotoOps.get().wrap(pixels, 3, image.getHeight(), image.getWidth());
+        return Photo.of(ByteBuffer.wrap(pixels), image.getHeight(), row.length, 3 * row.length, ChannelOrder.BGR);
     }
 
     private static void readRow(BufferedImage image, int y, int[] row) {

@@ -4,7 +4,6 @@ import java.awt.image.BufferedImage;
 import java.nio.file.Path;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativePreprocessor;
-import org.ferrocaffe.internal.Resource;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -34,9 +33,10 @@ public final class Preprocessing {
     }
 
     /**
-     * Resizes to this larger size first, and then crops the centre: 256 x 256 for most ImageNet models.
+     * Resizes to this larger size first, and then crops the centre: 256 x 256 for most ImageNet models. Of a mean
+     * image of another size, each channel's mean is used.
      *
-     * @throws ShapeException if it is smaller than the result, or differs from the size of a mean image
+     * @throws ShapeException if it is smaller than the result
      */
     public Preprocessing withResize(int height, int width) {
         return new Preprocessing(steps.withResize(height, width), shape);
@@ -54,8 +54,9 @@ public final class Preprocessing {
 
     /**
      * Subtracts the image in a binaryproto or NumPy file, like Caffe's {@code mean_file}, and resizes to its size.
+     * If it is smaller than the result, each channel's mean is used instead.
      *
-     * @throws ShapeException if it has other channels than the result, or is smaller
+     * @throws ShapeException if it has other channels than the result
      */
     public Preprocessing withMeanFile(Path binaryproto) {
         try (NativeBlob blob = Services.get().readBlob(Sources.localName(binaryproto))) {
@@ -75,36 +76,35 @@ public final class Preprocessing {
     }
 
     /**
+     * Refuses an image with more pixels before decoding it, whatever the setting {@code ferrocaffe.max_pixels} says.
+     *
+     * @throws IllegalArgumentException unless the limit is from 1 to 2<sup>28</sup>
+     */
+    public Preprocessing withMaxPixels(int pixels) {
+        return new Preprocessing(steps.withMaxPixels(pixels), shape);
+    }
+
+    /**
      * Decodes an image file as OpenCV does, and returns a batch of one.
      *
      * @throws FileException if it is unreadable, not an image, or truncated so that pixels are missing
      */
     public Tensor apply(Path file) {
-        return consume(decode(file));
+        return apply(Photo.of(file));
     }
 
     /** Does what {@link #apply(Path)} does, with the contents of the file. */
     public Tensor apply(byte[] file) {
-        return consume(decode(file));
+        return apply(Photo.of(file));
     }
 
     /** Returns a batch of one. Transparency is ignored, as in Caffe. */
     public Tensor apply(BufferedImage image) {
-        return consume(Pixels.wrap(image));
+        return apply(Pixels.wrap(image));
     }
 
-    Resource decode(Path file) {
-        return steps.decode(Sources.read(file), file.toString(), false);
-    }
-
-    Resource decode(byte[] file) {
-        return steps.decode(file, "the image in memory", false);
-    }
-
-    /** Prepares a photo, and closes it. */
-    private Tensor consume(Resource photo) {
-        try (Resource open = photo) {
-            return Tensor.of(steps.apply(open), shape);
-        }
+    /** Does what {@link #apply(Path)} does, with a photo in any form. */
+    public Tensor apply(Photo photo) {
+        return Tensor.of(steps.apply(photo.toNative()), shape);
     }
 }

@@ -1,19 +1,25 @@
 package org.ferrocaffe.examples;
 
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Collectors;
+import org.ferrocaffe.ChannelOrder;
 import org.ferrocaffe.Classification;
 import org.ferrocaffe.Classifier;
 import org.ferrocaffe.Detection;
 import org.ferrocaffe.Detector;
 import org.ferrocaffe.Labels;
 import org.ferrocaffe.Model;
+import org.ferrocaffe.Outcome;
+import org.ferrocaffe.Photo;
 import org.ferrocaffe.Predictor;
 import org.ferrocaffe.Preprocessing;
 import org.ferrocaffe.Tensor;
@@ -75,5 +81,20 @@ public final class FromOpenCv {
             Files.write(picture, Detector.draw(Files.readAllBytes(photo), codes, "jpg"));
             return codes;
         }
+    }
+
+    public static List<String> classifyAll(Classifier classifier, List<Path> files) {
+        List<String> lines = new ArrayList<>();
+        List<Photo> photos = files.stream().map(Photo::of).collect(Collectors.toList());
+        for (Outcome<Classification> outcome : classifier.classify(photos, 1)) {
+            lines.add(outcome.failure() == null ? outcome.get().get(0).label() : outcome.failure().getMessage());
+        }
+        return lines;
+    }
+
+    public static List<Detection> detectIn(Detector detector, ByteBuffer pixels, int height, int width, int stride) {
+        Photo frame = Photo.of(pixels, height, width, stride, ChannelOrder.BGR);
+        List<Detection> found = detector.detect(frame, 0.5f);
+        return found;
     }
 }

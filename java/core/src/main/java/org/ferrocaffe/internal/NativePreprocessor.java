@@ -38,13 +38,17 @@ public final class NativePreprocessor extends Handle {
         return new NativePreprocessor(copyWithRgbOrder());
     }
 
+    public NativePreprocessor withMaxPixels(int pixels) {
+        return new NativePreprocessor(copyWithMaxPixels(pixels));
+    }
+
     /** The upright photo. A truncated JPEG is refused, except in training, which takes what there is as Caffe does. */
     public Resource decode(byte[] file, String source, boolean trains) {
         return new Resource(decodePhoto(file, source, trains));
     }
 
     /** All the steps, with the centre crop. */
-    public native float[] apply(Resource photo);
+    public native float[] apply(NativePhoto photo);
 
     /** The first step. The result has one channel after another. */
     public native byte[] resize(Resource photo);
@@ -63,6 +67,8 @@ public final class NativePreprocessor extends Handle {
     private native long copyWithScale(float[] factors);
 
     private native long copyWithRgbOrder();
+
+    private native long copyWithMaxPixels(int pixels);
 
     private native long decodePhoto(byte[] file, String source, boolean trains);
 }

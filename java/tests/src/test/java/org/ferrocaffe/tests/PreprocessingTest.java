@@ -61,7 +61,15 @@ class PreprocessingTest {
         Preprocessing steps = Preprocessing.of(3, 6, 6).withMeanFile(mean);
         assertMatches(imageData(Tiny.PHOTO, "new_height: 9 new_width: 12", "crop_size: 6 mean_file: '" + mean + "'"),
             steps.apply(Tiny.PHOTO));
-        assertFails(ShapeException.class, () -> steps.withResize(8, 8), "[3, 9, 12]", "[3, 8, 8]");
+
+        float[] means = new float[3];
+        for (int index = 0; index < 3 * 9 * 12; index++) {
+            means[index / (9 * 12)] += blob.getFloat(9 + 5 * index) / (9 * 12);
+        }
+        assertMatches(steps.withMean(means).withResize(8, 8).apply(Tiny.PHOTO),
+            steps.withResize(8, 8).apply(Tiny.PHOTO));
+        Preprocessing larger = Preprocessing.of(3, 10, 10);
+        assertMatches(larger.withMean(means).apply(Tiny.PHOTO), larger.withMeanFile(mean).apply(Tiny.PHOTO));
     }
 
     @Test

@@ -1,0 +1,52 @@
+//! The forms in which a photo arrives.
+
+use std::path::PathBuf;
+
+use ferrocaffe_engine::Result;
+
+use crate::image::{self, ColorMode, Image, PixelLayout, Pixels};
+use crate::pipeline::Weight;
+
+/// A photo that has not been looked at.
+pub enum Photo {
+    File(PathBuf),
+    /// The contents of a file, which `name` stands for in errors.
+    Encoded {
+        bytes: Vec<u8>,
+        name: String,
+    },
+    Raw {
+        bytes: Box<dyn AsRef<[u8]> + Send>,
+        layout: PixelLayout,
+    },
+}
+
+impl Photo {
+    /// Lends its upright pixels. `mode` applies to files.
+    pub(super) fn with_pixels<T>(
+        &self,
+        mode: ColorMode,
+        max_pixels: usize,
+        borrower: impl FnOnce(Pixels<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let decode = |bytes: &[u8], name: &str| image::with_max_pixels(max_pixels, || Image::decode(bytes, mode, name));
+        let image = match self {
+            Self::File(path) => decode(&image::read_file(path)?, &path.to_string_lossy())?,
+            Self::Encoded { bytes, name } => decode(bytes, name)?,
+            Self::Raw { bytes, layout } => {
+                return borrower(image::with_max_pixels(max_pixels, || Pixels::new((**bytes).as_ref(), *layout))?);
+            }
+        };
+        borrower(image.view()?)
+    }
+}
+
+impl Weight for Photo {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::File(_) => 0,
+            Self::Encoded { bytes, .. } => bytes.len(),
+            Self::Raw { bytes, layout } => (**bytes).as_ref().len().min(layout.height.saturating_mul(layout.stride)),
+        }
+    }
+}
