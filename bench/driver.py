@@ -1,6 +1,6 @@
 """Times a forward and backward pass in Ferrocaffe, called from Java, and in its peers, one after the other.
 
-With `gpu` or `cpu` as the first argument, it measures that device's tables of docs/performance.md; --help then lists
+With `gpu`, `cpu` or `jobs` as the first argument, it measures those tables of docs/performance.md; --help then lists
 other flags. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
 `java` and `ferrocaffe` are taken from the PATH, and Ferrocaffe's JARs from CLASSPATH.
 """
@@ -18,6 +18,7 @@ from pathlib import Path
 import cpu_tables
 import definitions
 import gpu_tables
+import jobs
 from process import Failed
 from report import Report, heading, row
 from sides import Sides
@@ -66,6 +67,20 @@ def measure_cpu(arguments: list[str], folder: Path, report: Report) -> None:
     print_host(args.threads)
     sides = Sides(args.python, args.inference_python, args.caffe, args.passes)
     cpu_tables.CpuTables(sides, folder, report, args.threads, args.layouts).measure(args.tables or cpu_tables.USUAL)
+
+
+def measure_jobs(arguments: list[str], folder: Path, report: Report) -> None:
+    parser = new_parser(jobs.__doc__, has_cpu_peers=False)
+    jobs.add_flags(parser, cores())
+    args = parser.parse_args(arguments)
+    if not set(args.parts) <= set(jobs.PARTS) or min(args.threads, args.seconds) <= 0:
+        parser.error(f"the parts are {', '.join(jobs.PARTS)}, and threads and seconds are positive")
+    sides = Sides(args.python, args.inference_python)
+    args.device = args.device or ("gpu" if has_gpu(sides) else "cpu")
+    if not args.no_torch:
+        torch_version(sides, args.device)
+    print_host(args.threads)
+    jobs.measure(args, sides, folder, report)
 
 
 def has_gpu(sides: Sides) -> bool:
@@ -133,6 +148,8 @@ def main(arguments: list[str]) -> int:
             measure_gpu(arguments[1:], Path(folder), report)
         elif arguments[:1] == ["cpu"]:
             measure_cpu(arguments[1:], Path(folder), report)
+        elif arguments[:1] == ["jobs"]:
+            measure_jobs(arguments[1:], Path(folder), report)
         else:
             measure_nets(arguments, Path(folder), report)
     return report.finish()
