@@ -27,10 +27,10 @@ pub fn print_line(line: &str) {
 /// Prints to standard output, which a pager may have closed. While there is a bar, the text must end its line.
 pub fn print_output(text: &str) {
     let bar = BAR.lock();
-    let meets_bar = !bar.is_empty() && io::stdout().is_terminal();
-    let _ = io::stderr().write_all(if meets_bar { ERASE.as_bytes() } else { b"" });
+    let shown = if !bar.is_empty() && io::stdout().is_terminal() { &bar[..] } else { "" };
+    let _ = io::stderr().write_all(erasure(shown).as_bytes());
     let _ = io::stdout().write_all(text.as_bytes());
-    let _ = io::stderr().write_all(if meets_bar { bar.as_bytes() } else { b"" });
+    let _ = io::stderr().write_all(shown.as_bytes());
 }
 
 fn show_bar(new: String) {
