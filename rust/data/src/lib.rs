@@ -1,5 +1,6 @@
 //! Where training data comes from: databases, images and lists, and Caffe's data layers on top of them.
 
+mod blobs;
 pub mod datum;
 pub mod db;
 pub mod image;

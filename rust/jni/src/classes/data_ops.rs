@@ -7,10 +7,9 @@ use std::sync::Arc;
 use ferrocaffe_data::db::{self, Cursor, Record, Writer};
 use ferrocaffe_data::image::{ColorMode, Encoding};
 use ferrocaffe_data::{Transformer, datum};
-use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::shape::{count, describe};
-use ferrocaffe_engine::{Blob, Phase, Result, context, ensure, error};
+use ferrocaffe_engine::shape::count;
+use ferrocaffe_engine::{Blob, Phase, Result, context, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::Datum;
@@ -55,28 +54,6 @@ struct DatabaseWriter {
     staged: Vec<Record>,
 }
 
-/// The number of samples in a blob and the shape of one, as Caffe's four-index methods see them.
-fn samples_of(blob: &Blob) -> Result<(usize, [usize; 3])> {
-    let shape = blob.shape();
-    ensure!(shape.len() <= 4, Shape, "a blob of shape {} does not hold images", describe(&shape));
-    let axis = |index: usize| shape.get(index).copied().unwrap_or(1);
-    Ok((axis(0), [axis(1), axis(2), axis(3)]))
-}
-
-/// Fills consecutive samples of a blob, from `first` on.
-fn store_samples(blob: &Blob, first: usize, samples: usize, shape: [usize; 3], values: &[f32]) -> Result<()> {
-    let (room, own) = samples_of(blob)?;
-    let misfit = || {
-        let (wanted, own) = (describe(&shape), describe(&blob.shape()));
-        error!(Shape, "{} transformed samples of shape {wanted} do not fit a blob of shape {own}", first + samples)
-    };
-    if own != shape || first + samples > room {
-        return Err(misfit());
-    }
-    let range = first * count(&shape)..first * count(&shape) + values.len();
-    blob.data().write(|all| all.get_mut(range).map(|part| part.copy_from_slice(values)))?.ok_or_else(misfit)
-}
-
 natives! {
     "DataOps":
 
@@ -112,28 +89,11 @@ natives! {
     }
 
     fn transformDatum(_this: Stateless, this: Arc<DataTransformer>, wire: Vec<u8>, blob: Arc<Blob>, sample: usize) {
-        let given: Datum = decode(&wire)?;
-        let raw = this.transformer.decoded(&given)?;
-        let shape = this.transformer.output_shape(datum::shape(&raw)?)?;
-        let mut values = try_zeros(count(&shape))?;
-        this.transformer.transform(&raw, &mut this.rng.lock(), &mut values)?;
-        store_samples(&blob, sample, 1, shape, &values)
+        this.transformer.datum_into_blob(&decode(&wire)?, &mut this.rng.lock(), &blob, sample)
     }
 
     fn transformBlob(_this: Stateless, this: Arc<DataTransformer>, input: Arc<Blob>, output: Arc<Blob>) {
-        let ((samples, from), given) = (samples_of(&input)?, input.data().to_vec()?);
-        let to = this.transformer.output_shape(from)?;
-        ensure!(given.len() == samples * count(&from), Shape, "the blob to transform has no values");
-        let mut values = try_zeros(samples * count(&to))?;
-        // As in Caffe, one crop and one mirroring serve all the samples.
-        let seed = this.rng.lock().next_u64();
-        for (sample, out) in given.chunks_exact(count(&from)).zip(values.chunks_exact_mut(count(&to))) {
-            this.transformer.transform_values(from, sample, &mut Rng::new(seed), out)?;
-        }
-        if output.count() == 0 {
-            output.reshape(&[samples, to[0], to[1], to[2]])?;
-        }
-        store_samples(&output, 0, samples, to, &values)
+        this.transformer.blob_into_blob(&input, &mut this.rng.lock(), &output)
     }
 
     fn newCursor(_this: Stateless, path: String) -> Arc<Mutex<DatabaseCursor>> {
