@@ -42,6 +42,13 @@ pub fn blob(net: &Net, name: &str) -> Outcome<Blob> {
     Ok(net.blob(name).ok_or_else(|| format!("the net has no blob '{name}'"))?)
 }
 
+/// A blob with one axis.
+pub fn vector(values: &[f32]) -> Outcome<Blob> {
+    let blob = Blob::new(&[values.len()])?;
+    blob.data().set(values)?;
+    Ok(blob)
+}
+
 pub fn data(net: &Net, name: &str) -> Outcome<Vec<f32>> {
     Ok(blob(net, name)?.data().to_vec()?)
 }

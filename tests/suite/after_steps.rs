@@ -13,15 +13,15 @@ const ADAM: &str = "type: 'Adam' base_lr: 1e4 momentum: 0.9";
 
 pub fn register(suite: &mut Suite) {
     let executors = [&Executor::EXACT[..], &[Executor::Parted]].concat();
-    for (name, settings, width, in_team) in [
+    for (name, settings, width, all_reduces) in [
         ("small_weights", SGD, 8, false),
         ("large_weights", SGD, 1024, false),
         ("adam", ADAM, 8, false),
-        ("in_a_team", SGD, 8, true),
-        ("large_weights_in_a_team", SGD, 1024, true),
+        ("with_all_reduce", SGD, 8, true),
+        ("large_weights_with_all_reduce", SGD, 1024, true),
     ] {
         suite.add_on(&executors, &format!("after_steps::{name}"), move |executor| {
-            (1..=2).try_for_each(|steps| diverge(settings, width, in_team, steps, executor))
+            (1..=2).try_for_each(|steps| diverge(settings, width, all_reduces, steps, executor))
         });
     }
     suite.add_on(&[Executor::Fused, Executor::Cpu], "after_steps::large_weights_are_not_copied", no_copy);
@@ -55,9 +55,9 @@ fn new_solver(settings: &str, width: usize, executor: Executor) -> Outcome<Solve
 }
 
 /// A blob that was read is stored from then on, so only the last step's are read.
-fn diverge(settings: &str, width: usize, in_team: bool, steps: usize, executor: Executor) -> Outcome {
+fn diverge(settings: &str, width: usize, all_reduces: bool, steps: usize, executor: Executor) -> Outcome {
     let solver = new_solver(settings, width, executor)?;
-    if in_team {
+    if all_reduces {
         solver.set_all_reduce(Some(Box::new(HostAllReduce(|_: &mut [f32]| Ok(())))));
     }
     solver.step(steps - 1)?;

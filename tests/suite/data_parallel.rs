@@ -173,9 +173,9 @@ fn hdf5_shares() -> Outcome {
             let text =
                 format!("{SGD} lr_policy: 'fixed' max_iter: 9 snapshot_after_train: false net_param {{ {net} }}");
             let param = ferrocaffe_proto::text::parse(text.as_bytes(), "solver")?;
-            let team = DataParallel::new(&param, vec![Executor::Cpu.options(); size])?;
-            team.solve(&solver::connect_on_host(size), &mut ())?;
-            nets::weights(team.leader().net())
+            let ranks = DataParallel::new(&param, vec![Executor::Cpu.options(); size])?;
+            ranks.solve(&solver::connect_on_host(size), &mut ())?;
+            nets::weights(ranks.leader().net())
         };
         agree(&trained(3)?, &trained(1)?)
     })

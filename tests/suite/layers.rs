@@ -162,11 +162,8 @@ fn memory_data(executor: Executor) -> Outcome {
         Outcome::Ok(())
     };
     refused(net.forward(), &["'source'", "Reset"])?;
-    let reset = |count| {
-        source.with_host_layer(|layer: &mut MemoryData| {
-            layer.reset(&[1.0, 2.0, 3.0, 4.0, 5.0], &[6.0, 7.0, 8.0, 9.0], count)
-        })
-    };
+    let (data, labels) = (nets::vector(&[1.0, 2.0, 3.0, 4.0, 5.0])?, nets::vector(&[6.0, 7.0, 8.0, 9.0])?);
+    let reset = |count| source.with_host_layer(|layer: &mut MemoryData| layer.reset_shared(&data, &labels, count));
     reset(4)?;
     next_is(&[10.0, 20.0], &[6.0, 7.0])?;
     refused(reset(3), &["'source'", "3", "batch size 2"])?;

@@ -1,8 +1,8 @@
 //! What the engine asks of a device.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
+
+use strum::{Display, EnumString, VariantArray};
 
 use crate::ir::ValueId;
 use crate::memory::{BufferHandle, BufferOffset, DeviceMemory, Lineage};
@@ -10,24 +10,18 @@ use crate::plan::{Location, Plan, Stage, Target};
 use crate::{Error, Result, error};
 
 /// Where a net runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Device {
+    #[strum(to_string = "CPU")]
     Cpu,
     /// A GPU, by its ordinal among those of the [provider in use](crate::context::gpu_provider).
+    #[strum(to_string = "GPU {0}")]
     Gpu(usize),
 }
 
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("CPU"),
-            Self::Gpu(ordinal) => write!(f, "GPU {ordinal}"),
-        }
-    }
-}
-
 /// The arithmetic of convolutions and matrix products. All other arithmetic is f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = unknown_precision)]
 pub enum Precision {
     /// Exact f32.
     Fp32,
@@ -39,30 +33,11 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub const ALL: &[Self] = &[Self::Fp32, Self::Tf32, Self::Bf16];
+    pub const ALL: &[Self] = Self::VARIANTS;
 }
 
-impl fmt::Display for Precision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Fp32 => "fp32",
-            Self::Tf32 => "tf32",
-            Self::Bf16 => "bf16",
-        })
-    }
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "fp32" => Ok(Self::Fp32),
-            "tf32" => Ok(Self::Tf32),
-            "bf16" => Ok(Self::Bf16),
-            _ => Err(error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32 or bf16")),
-        }
-    }
+fn unknown_precision(name: &str) -> Error {
+    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32 or bf16")
 }
 
 /// What a GPU says of itself.

@@ -154,16 +154,12 @@ impl Blob {
 
     /// The sum of the absolute values.
     pub fn asum(&self, diff: bool) -> Result<f32> {
-        self.sum_of(diff, f64::abs)
+        Ok(self.part(diff).sum_of(f64::abs)? as f32)
     }
 
     /// The sum of the squares.
     pub fn sumsq(&self, diff: bool) -> Result<f32> {
-        self.sum_of(diff, |value| value.powi(2))
-    }
-
-    fn sum_of(&self, diff: bool, term: impl Fn(f64) -> f64) -> Result<f32> {
-        self.part(diff).read(|values| values.iter().fold(0.0, |sum, &value| sum + term(value.into())) as f32)
+        Ok(self.part(diff).sum_of(|value| value.powi(2))? as f32)
     }
 
     pub fn scale(&self, diff: bool, factor: f32) -> Result<()> {

@@ -7,17 +7,18 @@ use ferrocaffe_proto::limits::MAX_PIXELS;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
-use crate::{Precision, Result, ensure, error, platform};
+use crate::{Precision, Result, context, ensure, error, platform};
 
-/// The names that [`set`] accepts.
-pub const NAMES: [&str; 7] =
-    ["precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback", "max_pixels"];
+/// The engine's own. Each provider of GPUs may add one.
+const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cpu_fallback", "max_pixels"];
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
 /// Overrides the environment.
 pub fn set(name: &str, value: &str) -> Result<()> {
-    ensure!(NAMES.contains(&name), InvalidArgument, "unknown setting '{name}'; there are {}", NAMES.join(", "));
+    let of_providers = context::gpu_providers().iter().filter_map(|provider| provider.path_setting());
+    let names: Vec<&str> = NAMES.into_iter().chain(of_providers).collect();
+    ensure!(names.contains(&name), InvalidArgument, "unknown setting '{name}'; there are {}", names.join(", "));
     OVERRIDES.write().insert(name.to_owned(), value.to_owned());
     Ok(())
 }

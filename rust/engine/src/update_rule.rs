@@ -1,41 +1,30 @@
 //! The update rules, written as formulas so that each parameter's whole update fuses into one kernel.
 
 use ferrocaffe_proto::schema::SolverParameter;
+use strum::{Display, EnumString, VariantNames};
 
 use crate::ir::{BlobId, Slot, Var};
 use crate::{Param, Result, ensure, error};
 
-/// Caffe's solver types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Caffe's solver types, in the alphabetical order of their names in a solver's `type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
 pub enum Algorithm {
-    Sgd,
-    Nesterov,
-    AdaGrad,
-    RmsProp,
     AdaDelta,
+    AdaGrad,
     Adam,
+    Nesterov,
+    #[strum(to_string = "RMSProp")]
+    RmsProp,
+    #[strum(to_string = "SGD")]
+    Sgd,
 }
 
 impl Algorithm {
-    /// In the alphabetical order of their names.
-    pub const ALL: [Self; 6] = [Self::AdaDelta, Self::AdaGrad, Self::Adam, Self::Nesterov, Self::RmsProp, Self::Sgd];
-
-    /// Its name in a solver's `type`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sgd => "SGD",
-            Self::Nesterov => "Nesterov",
-            Self::AdaGrad => "AdaGrad",
-            Self::RmsProp => "RMSProp",
-            Self::AdaDelta => "AdaDelta",
-            Self::Adam => "Adam",
-        }
-    }
+    pub const NAMES: &[&str] = Self::VARIANTS;
 
     pub(crate) fn named(name: &str) -> Result<Self> {
-        let unknown =
-            || error!(Definition, "unknown solver type '{name}'; there are {}", Self::ALL.map(Self::name).join(", "));
-        Self::ALL.into_iter().find(|algorithm| algorithm.name() == name).ok_or_else(unknown)
+        name.parse()
+            .map_err(|_| error!(Definition, "unknown solver type '{name}'; there are {}", Self::NAMES.join(", ")))
     }
 
     /// How many blobs of history it keeps for each parameter.
@@ -76,11 +65,10 @@ pub(crate) struct Descent {
 
 impl Rule {
     pub fn new(algorithm: Algorithm, param: &SolverParameter, history: BlobId) -> Result<Self> {
-        let name = algorithm.name();
         let momentum = param.momentum();
         let rms_decay = param.rms_decay();
         let takes_momentum = !matches!(algorithm, Algorithm::AdaGrad | Algorithm::RmsProp);
-        ensure!(takes_momentum || momentum == 0.0, Definition, "{name} takes no momentum, but it is {momentum}");
+        ensure!(takes_momentum || momentum == 0.0, Definition, "{algorithm} takes no momentum, but it is {momentum}");
         let decay_is_valid = algorithm != Algorithm::RmsProp || (0.0..1.0).contains(&rms_decay);
         ensure!(decay_is_valid, Definition, "rms_decay is {rms_decay}, but must be at least 0 and less than 1");
         let regularizer = param.regularization_type();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ferrocaffe_engine::layers::MemoryData;
 use ferrocaffe_engine::{Blob, Net, Solver};
 use ferrocaffe_proto::{files, hdf5, weights};
-use ferrocaffe_tests::nets::blob;
+use ferrocaffe_tests::nets::{self, blob};
 use ferrocaffe_tests::{Executor, Outcome, Tensor, TensorFile, environment};
 
 const GIVEN_ROLES: [&str; 3] = ["input", "top_diff", "memory"];
@@ -126,8 +126,9 @@ impl Case {
         let net = self.build(executor)?;
         if let Some(data) = self.file.tensors.get("memory/data") {
             let labels = &self.file.tensors["memory/label"].values;
+            let (data, labels) = (nets::vector(&data.values)?, nets::vector(labels)?);
             net.layers()[0]
-                .with_host_layer(|layer: &mut MemoryData| layer.reset(&data.values, labels, labels.len()))?;
+                .with_host_layer(|layer: &mut MemoryData| layer.reset_shared(&data, &labels, labels.count()))?;
         }
         let mut recorded = Recorded::new();
         for batch in 0..self.number("iterations")? {

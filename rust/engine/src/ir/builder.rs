@@ -21,16 +21,19 @@ pub(crate) fn claim_for_nodes(count: usize) -> Result<Claim> {
 }
 
 /// The memory for a graph's growth.
-enum Room {
-    /// Until the graph has this many values.
-    Claimed { values: usize, _claim: Option<Claim> },
-    /// There is none. Nodes are no longer kept, and values of one shape are one value.
-    Exhausted(HashMap<Shape, ValueId>),
+#[derive(Default)]
+struct Room {
+    /// The claim lasts until the graph has this many values.
+    values: usize,
+    claim: Option<Claim>,
+    /// Set once there is none. Nodes are then no longer kept, and values of one shape are one value.
+    stand_ins: Option<HashMap<Shape, ValueId>>,
 }
 
 /// A graph under construction.
 ///
 /// Arithmetic on [`Var`]s cannot return errors, so the first misfit is recorded, and [`Builder::check`] reports it.
+#[derive(Default)]
 pub struct Builder {
     graph: RefCell<Graph>,
     zeros: RefCell<HashSet<ValueId>>,
@@ -41,25 +44,11 @@ pub struct Builder {
     layer: RefCell<Arc<str>>,
 }
 
-impl Default for Builder {
-    fn default() -> Self {
-        Self {
-            graph: RefCell::default(),
-            zeros: RefCell::default(),
-            notes: RefCell::default(),
-            misfit: RefCell::default(),
-            room: RefCell::new(Room::Claimed { values: 0, _claim: None }),
-            stage: Cell::new(Stage::Main),
-            layer: RefCell::new("".into()),
-        }
-    }
-}
-
 impl Builder {
     /// Goes on with a graph, so that a pass can write nodes in the notation of [`Var`].
     pub(crate) fn continuing(graph: Graph) -> Self {
         // The planner has claimed the room.
-        let room = RefCell::new(Room::Claimed { values: usize::MAX, _claim: None });
+        let room = RefCell::new(Room { values: usize::MAX, ..Room::default() });
         Self { graph: RefCell::new(graph), room, ..Self::default() }
     }
 
@@ -192,13 +181,16 @@ impl Builder {
     /// Claims room for as many values again whenever the last claim is used up.
     fn room_for(&self, present: usize) -> RefMut<'_, Room> {
         let mut room = self.room.borrow_mut();
-        if matches!(*room, Room::Claimed { values, .. } if values <= present) {
-            *room = Room::Exhausted(HashMap::new());
+        if room.stand_ins.is_none() && room.values <= present {
+            room.claim = None;
             let more = present.max(8);
             // The vectors of the present nodes may double meanwhile.
             match claim_for_nodes(more + present) {
-                Ok(claim) => *room = Room::Claimed { values: present + more, _claim: Some(claim) },
-                Err(error) => drop(self.misfit.borrow_mut().get_or_insert(error)),
+                Ok(claim) => (room.values, room.claim) = (present + more, Some(claim)),
+                Err(error) => {
+                    room.stand_ins = Some(HashMap::new());
+                    self.misfit.borrow_mut().get_or_insert(error);
+                }
             }
         }
         room
@@ -212,7 +204,7 @@ impl Builder {
         shapes: [Shape; N],
     ) -> [Var<'_>; N] {
         let mut graph = self.graph.borrow_mut();
-        if let Room::Exhausted(known) = &mut *self.room_for(graph.values.len()) {
+        if let Some(known) = &mut self.room_for(graph.values.len()).stand_ins {
             let mut add = |shape: &Shape| graph.add_value(Tensor::row_major(shape.clone()));
             return shapes.map(|shape| Var::new(self, *known.entry(shape).or_insert_with_key(&mut add)));
         }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::{Graph, Node, Op, ValueId};
 
 impl Node {
@@ -16,14 +18,13 @@ impl Node {
             (epilogue.gate.is_some(), "gate"),
             (self.moments().is_some() && self.op != Op::Moments, "moments"),
         ];
-        parts.iter().filter(|(present, _)| *present).map(|&(_, name)| name).collect::<Vec<_>>().join("+")
+        parts.iter().filter(|(present, _)| *present).map(|&(_, name)| name).join("+")
     }
 
     /// The summary, the operands, and the outputs in the words of `result`.
     pub(crate) fn describe(&self, result: impl Fn(ValueId) -> String) -> String {
-        let operands: Vec<String> = self.operands().map(|value| format!("%{value}")).collect();
-        let results: Vec<String> = self.outputs.iter().copied().map(result).collect();
-        format!("{}({}) -> {}", self.summary(), operands.join(", "), results.join(", "))
+        let operands = self.operands().map(|value| format!("%{value}")).join(", ");
+        format!("{}({operands}) -> {}", self.summary(), self.outputs.iter().copied().map(result).join(", "))
     }
 }
 
@@ -38,8 +39,7 @@ impl fmt::Display for Graph {
             writeln!(f, "     {:?} -> {}", source.slot, typed(source.value))?;
         }
         for (index, node) in self.nodes.iter().enumerate() {
-            let stage = format!("{:?}", node.stage).to_lowercase();
-            writeln!(f, "{index:4} {stage:8} {:16} {}", node.layer, node.describe(typed))?;
+            writeln!(f, "{index:4} {:8} {:16} {}", node.stage, node.layer, node.describe(typed))?;
         }
         self.outputs.iter().try_for_each(|output| writeln!(f, "     %{} -> {:?}", output.value, output.slot))
     }

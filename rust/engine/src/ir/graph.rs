@@ -28,10 +28,12 @@ impl Slot {
 }
 
 /// A part of a plan that runs by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Default, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     /// Work that depends only on stable values, such as reordering weights. It runs again when they change.
     Setup,
+    #[default]
     Main,
     /// A backward pass that the caller may ask for after the forward pass has returned.
     Deferred,
@@ -56,6 +58,10 @@ pub struct Epilogue {
 impl Epilogue {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub fn is_at_most_a_bias(&self) -> bool {
+        Self { bias: None, ..*self }.is_empty()
     }
 
     /// Whether it has an addend and nothing else.
@@ -87,6 +93,11 @@ impl Node {
     pub fn operands(&self) -> impl Iterator<Item = ValueId> {
         let Epilogue { bias, addend, gate, .. } = self.epilogue;
         self.inputs.iter().copied().chain([bias, addend, gate].into_iter().flatten())
+    }
+
+    /// Every value that the node reads or writes.
+    pub fn values(&self) -> impl Iterator<Item = ValueId> {
+        self.operands().chain(self.outputs.iter().copied())
     }
 
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut ValueId> {
@@ -161,6 +172,13 @@ impl Graph {
     pub fn add_value(&mut self, tensor: Tensor) -> ValueId {
         self.values.push(tensor);
         self.values.len() - 1
+    }
+
+    /// Appends a [sibling](Node::sibling) of a node, and returns its result.
+    pub fn emit(&mut self, beside: &Node, op: Op, inputs: Vec<ValueId>, result: Tensor) -> ValueId {
+        let result = self.add_value(result);
+        self.nodes.push(beside.sibling(op, inputs, result));
+        result
     }
 
     /// For each value, the node that defines it.

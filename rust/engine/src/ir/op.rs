@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-use super::{Formula, Regions, Resampling};
+use super::{Binary, Formula, Regions, Resampling, Term};
 use crate::shape::{self, Shape};
 use crate::{Error, Result, error};
 
@@ -195,7 +195,8 @@ impl IndexRange {
 /// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else row-major.
 ///
 /// Its hash covers every field, floats by their bits, and so can key a cache.
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Op {
     /// A formula for each element. The outputs have one shape and layout. An input has any layout, and is broadcast
     /// along its axes of size 1. An output may be the very memory of an input of the same shape and layout, so all of
@@ -209,6 +210,7 @@ pub enum Op {
     /// and then with two axes, or with four in the spatial layout.
     Moments,
     /// (left, right) -> product.
+    #[strum(serialize = "matmul")]
     MatMul(MatMul),
     /// (input, filter) -> output, in the spatial layout. The filter has the target's filter layout. If the target takes
     /// moments and the epilogue is at most a bias, the output's mean and variance may be two further outputs.
@@ -279,39 +281,19 @@ pub enum Op {
 
 impl Op {
     pub fn name(&self) -> &'static str {
+        self.into()
+    }
+
+    /// One function of two inputs, for each element.
+    pub fn binary(function: Binary) -> Self {
+        Self::Map(Formula::of_inputs(2, Term::Binary(function, 0, 1)))
+    }
+
+    /// The multiply-adds of a matrix product or a convolution; 0 for any other operation.
+    pub fn products(&self) -> usize {
         match self {
-            Self::Map(_) => "map",
-            Self::Reduce { .. } => "reduce",
-            Self::Moments => "moments",
-            Self::MatMul(_) => "matmul",
-            Self::Convolve(_) => "convolve",
-            Self::ConvolveInputGradient(_) => "convolve-input-gradient",
-            Self::ConvolveFilterGradient(_) => "convolve-filter-gradient",
-            Self::ConvolvePlanes(_) => "convolve-planes",
-            Self::Unfold(_) => "unfold",
-            Self::Fold(_) => "fold",
-            Self::Repack(_) => "repack",
-            Self::RepackGradient(_) => "repack-gradient",
-            Self::Pool(_) => "pool",
-            Self::PoolGradient(_) => "pool-gradient",
-            Self::Lrn(_) => "lrn",
-            Self::LrnGradient(_) => "lrn-gradient",
-            Self::LrnPool(..) => "lrn-pool",
-            Self::LrnPoolGradient(..) => "lrn-pool-gradient",
-            Self::Softmax { .. } => "softmax",
-            Self::TopK { .. } => "top-k",
-            Self::Copy { .. } => "copy",
-            Self::Concat { .. } => "concat",
-            Self::Gather => "gather",
-            Self::Scatter => "scatter",
-            Self::Permute { .. } => "permute",
-            Self::Resample(_) => "resample",
-            Self::Pick => "pick",
-            Self::Place { .. } => "place",
-            Self::PoolRegions(_) => "pool-regions",
-            Self::Random { .. } => "random",
-            Self::CheckIndices(_) => "check-indices",
-            Self::Reshape => "reshape",
+            Self::MatMul(product) => shape::count(&[product.rows, product.columns, product.depth]),
+            _ => self.convolution().map_or(0, Convolution::products),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The notation in which layers and solvers write their arithmetic.
 
+use std::fmt;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::{
@@ -15,6 +16,13 @@ use crate::shape::{self, Shape, describe};
 pub struct Var<'g> {
     builder: &'g Builder,
     id: ValueId,
+}
+
+/// Its shape, for a message.
+impl fmt::Display for Var<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(&self.shape()))
+    }
 }
 
 /// A [`Var`] or a number.
@@ -81,20 +89,20 @@ impl<'g> Var<'g> {
     }
 
     pub(super) fn require_shape(&self, expected: &[usize]) {
-        let misfit = || format!("expected shape {}, but got {}", describe(expected), describe(&self.shape()));
+        let misfit = || format!("expected shape {}, but got {self}", describe(expected));
         self.builder.require(self.shape() == expected, misfit);
     }
 
     /// The size along an axis; a missing axis is a misfit.
     pub(super) fn size(&self, axis: usize) -> Option<usize> {
         let size = self.shape().get(axis).copied();
-        self.builder.require(size.is_some(), || format!("shape {} has no axis {axis}", describe(&self.shape())));
+        self.builder.require(size.is_some(), || format!("shape {self} has no axis {axis}"));
         size
     }
 
     pub(super) fn matrix_shape(&self) -> [usize; 2] {
         let shape = self.shape().try_into().ok();
-        self.builder.require(shape.is_some(), || format!("shape {} is not a matrix", describe(&self.shape())));
+        self.builder.require(shape.is_some(), || format!("shape {self} is not a matrix"));
         shape.unwrap_or([0; 2])
     }
 
@@ -124,11 +132,10 @@ impl<'g> Var<'g> {
     }
 
     pub(super) fn binary(self, function: Binary, other: impl Operand<'g>) -> Self {
-        match (function, other.number()) {
-            (Binary::Add | Binary::Sub, Some(0.0)) | (Binary::Mul | Binary::Div | Binary::Pow, Some(1.0)) => {
-                return self;
-            }
-            _ => {}
+        if let (Binary::Add | Binary::Sub, Some(0.0)) | (Binary::Mul | Binary::Div | Binary::Pow, Some(1.0)) =
+            (function, other.number())
+        {
+            return self;
         }
         let other = other.into_var(self.builder);
         if function == Binary::Add && self.shape() == other.shape() {
@@ -215,7 +222,7 @@ impl<'g> Var<'g> {
         if self.shape() == shape {
             return self;
         }
-        let misfit = || format!("cannot reshape {} to {}", describe(&self.shape()), describe(shape));
+        let misfit = || format!("cannot reshape {self} to {}", describe(shape));
         self.builder.require(self.count() == shape::count(shape), misfit);
         if self.builder.is_zero(self.id) {
             return self.builder.filled(shape, 0.0);
@@ -229,7 +236,7 @@ impl<'g> Var<'g> {
             return self;
         }
         let fits = self.count() == 1 || self.broadcast_shape(self.shape(), shape.to_vec()) == shape;
-        self.builder.require(fits, || format!("cannot broadcast {} to {}", describe(&self.shape()), describe(shape)));
+        self.builder.require(fits, || format!("cannot broadcast {self} to {}", describe(shape)));
         self.builder.node(Op::Map(Formula::identity()), &[self], shape.to_vec())
     }
 
@@ -241,7 +248,7 @@ impl<'g> Var<'g> {
         let fits = offsets.len() == shape.len()
             && self.shape().len() == shape.len()
             && offsets.iter().all(|offset| offset.unsigned_abs() <= shape::MAX_COUNT);
-        self.builder.require(fits, || format!("cannot take {} from {}", describe(shape), describe(&self.shape())));
+        self.builder.require(fits, || format!("cannot take {} from {self}", describe(shape)));
         self.builder.node(Op::Copy { offsets: offsets.to_vec() }, &[self], shape.to_vec())
     }
 
@@ -363,7 +370,7 @@ impl<'g> Var<'g> {
     }
 
     pub(super) fn require_four_axes(self) {
-        self.builder.require(self.shape().len() == 4, || format!("shape {} lacks four axes", describe(&self.shape())));
+        self.builder.require(self.shape().len() == 4, || format!("shape {self} lacks four axes"));
     }
 
     pub fn softmax(self, axis: usize) -> Self {

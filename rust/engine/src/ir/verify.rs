@@ -2,6 +2,8 @@
 //!
 //! Nothing here trusts its input: an index is checked before it is used, and arithmetic saturates.
 
+use itertools::Itertools;
+
 use super::{
     Axis, Convolution, DType, Epilogue, Formula, Graph, Layout, Lrn, Node, Op, PoolMethod, Pooling, Tensor, Term,
     ValueId,
@@ -53,10 +55,9 @@ impl Node {
         let inputs: Vec<&Tensor> = self.inputs.iter().map(|&value| tensor(value)).collect();
         let outputs: Vec<&Tensor> = self.outputs.iter().map(|&value| tensor(value)).collect();
         let shapes = |tensors: &[&'a Tensor]| Vec::from_iter(tensors.iter().map(|tensor| &tensor.shape[..]));
-        let mut values = self.operands().chain(self.outputs.iter().copied());
         let broken = if !shapes_fit(&self.op, &shapes(&inputs), &shapes(&outputs)) {
             "shapes"
-        } else if !values.all(|value| tensor(value).layout == Layout::RowMajor || tensor(value).shape.len() == 4)
+        } else if !self.values().all(|value| tensor(value).layout == Layout::RowMajor || tensor(value).shape.len() == 4)
             || !layouts_fit(&self.op, &inputs, &outputs)
         {
             "layouts"
@@ -71,8 +72,8 @@ impl Node {
     }
 
     pub(crate) fn misfit<'a>(&self, what: &str, tensor: impl Fn(ValueId) -> &'a Tensor) -> Error {
-        let operands = Vec::from_iter(self.operands().map(|value| tensor(value).to_string())).join(", ");
-        let outputs = Vec::from_iter(self.outputs.iter().map(|&value| tensor(value).to_string())).join(", ");
+        let operands = self.operands().map(&tensor).join(", ");
+        let outputs = self.outputs.iter().map(|&value| tensor(value)).join(", ");
         error!(Internal, "wrong {what} in ({operands}) -> ({outputs}) for {:?}", self.op)
     }
 
@@ -88,7 +89,7 @@ impl Node {
 
     fn dtypes_fit<'a>(&self, tensor: impl Fn(ValueId) -> &'a Tensor) -> bool {
         let dtype = |value| tensor(value).dtype;
-        let bytes = self.operands().chain(self.outputs.iter().copied()).filter(|&value| dtype(value) == DType::U8);
+        let bytes = self.values().filter(|&value| dtype(value) == DType::U8);
         let has_byte_argmax = self.argmax().is_some_and(|argmax| dtype(argmax) == DType::U8);
         let are_f32 = |values: &[ValueId]| values.iter().all(|&value| dtype(value) == DType::F32);
         let fits_a_byte = |pooling: &Pooling| pooling.taps() <= usize::from(u8::MAX);
@@ -115,7 +116,7 @@ impl Node {
             && match self.op {
                 Op::Reshape => self.epilogue.is_empty(),
                 Op::Reduce { .. } => self.outputs.len() == 1 || self.epilogue.is_empty(),
-                Op::Convolve(_) => self.outputs.len() == 1 || Epilogue { bias: None, ..self.epilogue }.is_empty(),
+                Op::Convolve(_) => self.outputs.len() == 1 || self.epilogue.is_at_most_a_bias(),
                 _ => true,
             }
     }

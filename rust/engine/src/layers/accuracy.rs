@@ -3,24 +3,22 @@
 use ferrocaffe_proto::schema::AccuracyParameter;
 
 use super::labels::Labels;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::{Result, ensure};
 
 /// For each top, what the layer keeps of a pass for a mean over several: the weight of each value. That is how often a
 /// class occurred, and 0 where no label counted.
 pub(crate) const WEIGHTS_IN_MEAN: [&str; 2] = ["has labels", "class counts"];
 
-struct Accuracy(AccuracyParameter);
-
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(2..=2, 1..=2)?;
-    Logic::lowered(Accuracy(setup.definition.accuracy_param.unwrap_or_default()))
+    Logic::lowered(setup.definition.accuracy_param.unwrap_or_default())
 }
 
-impl Layer for Accuracy {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let labels = Labels::new(io.bottom(1), &io.bottom(0).shape(), self.0.axis(), self.0.ignore_label)?;
-        let (top_k, classes) = (self.0.top_k() as usize, labels.shape[1]);
+impl Layer for AccuracyParameter {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        let labels = Labels::new(io.bottom(1), &io.bottom(0).shape(), self.axis(), self.ignore_label)?;
+        let (top_k, classes) = (self.top_k() as usize, labels.shape[1]);
         ensure!(top_k <= classes, Shape, "top_k {top_k} exceeds the {classes} classes");
         labels.check();
 
@@ -30,16 +28,16 @@ impl Layer for Accuracy {
         // A NaN score has rank 0, and is wrong.
         let correct = labels.unless_ignored((1.0 - rank.greater(top_k as f32)).gate(rank));
         let counted = labels.counted();
-        io.set_top(0, correct.sum() / counted.max(1.0));
-        if self.0.ignore_label.is_some() {
+        let mut tops = vec![correct.sum() / counted.max(1.0)];
+        if self.ignore_label.is_some() {
             io.carry(WEIGHTS_IN_MEAN[0], counted.min(1.0));
         }
         if io.top_count() > 1 {
             let hits = (labels.one_hot() * correct).sum_per_channel();
             let totals = labels.unless_ignored(labels.one_hot()).sum_per_channel();
             io.carry(WEIGHTS_IN_MEAN[1], totals);
-            io.set_top(1, (hits / totals.max(1.0)).reshape(&[classes]));
+            tops.push((hits / totals.max(1.0)).reshape(&[classes]));
         }
-        Ok(())
+        Ok(tops)
     }
 }

@@ -1,6 +1,7 @@
 //! Settings that name axes, which several layers share.
 
-use crate::shape::{self, Shape, describe};
+use crate::ir::Var;
+use crate::shape::{self, describe};
 use crate::{Result, ensure, error};
 
 /// The axis that `axis` gives, or else the older unsigned field called `old_name`.
@@ -17,22 +18,17 @@ pub(super) fn span(shape: &[usize], start: usize, count: i32) -> Result<&[usize]
     Ok(&rest[..length])
 }
 
-/// The shape under which an operand that matches the axes from `axis` on broadcasts over the whole.
-pub(super) fn aligned(operand: &[usize], whole: &[usize], axis: i32) -> Result<Shape> {
-    if operand.is_empty() {
-        return Ok(Shape::new());
+/// An operand that matches the axes from `axis` on, shaped to broadcast over the whole.
+pub(super) fn aligned<'g>(operand: Var<'g>, whole: Var<'g>, axis: i32) -> Result<Var<'g>> {
+    let (own, all) = (operand.shape(), whole.shape());
+    if own.is_empty() {
+        return Ok(operand);
     }
-    let start = shape::axis_index(whole, axis)?;
-    ensure!(
-        whole[start..].starts_with(operand),
-        Shape,
-        "shape {} does not match shape {} from axis {start} on",
-        describe(operand),
-        describe(whole)
-    );
-    let mut aligned = vec![1; whole.len()];
-    aligned[start..start + operand.len()].copy_from_slice(operand);
-    Ok(aligned)
+    let start = shape::axis_index(&all, axis)?;
+    ensure!(all[start..].starts_with(&own), Shape, "shape {operand} does not match shape {whole} from axis {start} on");
+    let mut aligned = vec![1; all.len()];
+    aligned[start..start + own.len()].copy_from_slice(&own);
+    Ok(operand.reshape(&aligned))
 }
 
 /// The size of the first axis, and the count of the rest.

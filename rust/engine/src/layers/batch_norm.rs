@@ -6,9 +6,9 @@
 use ferrocaffe_proto::schema::LayerParameter;
 use ferrocaffe_proto::weights::StoredBlob;
 
-use super::{Layer, LayerIo, Logic, Setup, Unfilled};
+use super::{Layer, LayerIo, Logic, Setup, Tops, Unfilled};
 use crate::ir::Var;
-use crate::shape::{self, Shape, describe};
+use crate::shape::{self, Shape};
 use crate::{Phase, Result, ensure};
 
 const SCALE: usize = 3;
@@ -108,10 +108,10 @@ impl BatchNorm {
 }
 
 impl Layer for BatchNorm {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, needed) = (io.bottom(0), self.channels);
         let shape = x.shape();
-        ensure!(channels_of(&shape) == needed, Shape, "shape {} does not have {needed} channels", describe(&shape));
+        ensure!(channels_of(&shape) == needed, Shape, "shape {x} does not have {needed} channels");
         let [center, variance] = match self.uses_stored {
             true => self.stored_statistics(io, &per_channel(&shape).0),
             false => self.batch_statistics(io, x),
@@ -121,8 +121,7 @@ impl Layer for BatchNorm {
             io.save("normalised", y);
         }
         let learned = |index| io.param(index).reshape(&per_channel(&shape).0);
-        io.set_top(0, if self.is_nvidias { y * learned(SCALE) + learned(BIAS) } else { y });
-        Ok(())
+        Ok(vec![if self.is_nvidias { y * learned(SCALE) + learned(BIAS) } else { y }])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,8 +1,7 @@
 //! BatchReindex: picks, repeats and reorders the items of a batch by the indices in its second bottom.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::ir::IndexRange;
-use crate::shape::describe;
 use crate::{Result, ensure};
 
 struct BatchReindex;
@@ -14,18 +13,12 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for BatchReindex {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, indices) = (io.bottom(0), io.bottom(1));
-        ensure!(
-            indices.shape().len() == 1,
-            Shape,
-            "the indices have shape {}, not one axis",
-            describe(&indices.shape())
-        );
+        ensure!(indices.shape().len() == 1, Shape, "the indices have shape {indices}, not one axis");
         let matrix @ [items, _] = axes::as_rows(&x.shape())?;
         indices.check_indices(IndexRange { noun: "index", limit: items, ignored: None });
-        io.set_top(0, x.reshape(&matrix).gather(indices).reshape(&[&indices.shape(), &x.shape()[1..]].concat()));
-        Ok(())
+        Ok(vec![x.reshape(&matrix).gather(indices).reshape(&[&indices.shape(), &x.shape()[1..]].concat())])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

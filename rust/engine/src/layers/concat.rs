@@ -1,6 +1,6 @@
 //! Concat: joins its bottoms along an axis.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::{Result, shape};
 
 struct Concat {
@@ -14,9 +14,8 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Concat {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, io.builder().concat(&io.bottoms(), shape::axis_index(&io.bottom(0).shape(), self.axis)?));
-        Ok(())
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(vec![io.builder().concat(&io.bottoms(), shape::axis_index(&io.bottom(0).shape(), self.axis)?)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Dropout: in training it zeroes a random share of the elements and scales up the rest.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
 use crate::{Phase, Result, ensure};
 
@@ -36,10 +36,9 @@ impl Dropout {
 }
 
 impl Layer for Dropout {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
-        io.set_top(0, self.thin(x, || io.save("draws", io.random(&x.shape()))));
-        Ok(())
+        Ok(vec![self.thin(x, || io.save("draws", io.random(&x.shape())))])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

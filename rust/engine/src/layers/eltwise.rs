@@ -2,9 +2,8 @@
 
 use ferrocaffe_proto::schema::eltwise_parameter::EltwiseOp;
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
-use crate::shape::describe;
 use crate::{Result, ensure};
 
 /// One coefficient for each bottom.
@@ -28,25 +27,18 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 fn operands<'g>(io: &LayerIo<'_, 'g>) -> Result<Vec<Var<'g>>> {
-    let (bottoms, first) = (io.bottoms(), io.bottom(0).shape());
-    for (index, shape) in bottoms.iter().map(Var::shape).enumerate() {
-        ensure!(
-            shape == first,
-            Shape,
-            "bottom 0 has shape {}, but bottom {index} has {}",
-            describe(&first),
-            describe(&shape)
-        );
+    let (bottoms, first) = (io.bottoms(), io.bottom(0));
+    for (index, other) in bottoms.iter().enumerate() {
+        ensure!(other.shape() == first.shape(), Shape, "bottom 0 has shape {first}, but bottom {index} has {other}");
     }
     Ok(bottoms)
 }
 
 impl Layer for Sum {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let operands = operands(io)?;
         let term = |index: usize| operands[index] * self.0[index];
-        io.set_top(0, (1..operands.len()).fold(term(0), |sum, index| sum + term(index)));
-        Ok(())
+        Ok(vec![(1..operands.len()).fold(term(0), |sum, index| sum + term(index))])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
@@ -58,15 +50,13 @@ impl Layer for Sum {
 }
 
 impl Layer for Product {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, operands(io)?[1..].iter().fold(io.bottom(0), |product, &factor| product * factor));
-        Ok(())
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(vec![operands(io)?[1..].iter().fold(io.bottom(0), |product, &factor| product * factor)])
     }
 
     /// Products from both ends need no division, so a zero factor does no harm.
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let mut factors = io.bottoms();
-        factors[0] = io.bottom(0);
+        let factors = io.bottoms();
         let mut before = vec![io.top_diff(0)];
         (1..factors.len()).for_each(|index| before.push(before[index - 1] * factors[index - 1]));
         let mut after: Option<Var<'_>> = None;
@@ -79,7 +69,7 @@ impl Layer for Product {
 }
 
 impl Layer for Maximum {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let operands = operands(io)?;
         // As in Caffe, the second bottom wins a tie with the first, and then the earlier one wins.
         let first_wins = operands[0].greater(operands[1]);
@@ -88,8 +78,7 @@ impl Layer for Maximum {
             (best, argmax) = (best.max(next), next.greater(best).select(index as f32, argmax));
         }
         io.save("argmax", argmax);
-        io.set_top(0, best);
-        Ok(())
+        Ok(vec![best])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! EuclideanLoss: half the squared distance between its bottoms, averaged over the batch.
 
 use super::labels::paired_rows;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 use crate::ir::Var;
 
@@ -21,10 +21,9 @@ fn difference<'g>(io: &LayerIo<'_, 'g>) -> Result<(Var<'g>, f32)> {
 }
 
 impl Layer for EuclideanLoss {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (difference, items) = difference(io)?;
-        io.set_top(0, difference.square().sum() / (2.0 * items));
-        Ok(())
+        Ok(vec![difference.square().sum() / (2.0 * items)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

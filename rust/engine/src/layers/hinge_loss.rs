@@ -1,20 +1,17 @@
 //! HingeLoss: one class against all others, with the L1 or the L2 norm.
 
+use ferrocaffe_proto::schema::HingeLossParameter;
 use ferrocaffe_proto::schema::hinge_loss_parameter::Norm;
 
 use super::labels::Labels;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 use crate::ir::Var;
-
-struct HingeLoss {
-    squared: bool,
-}
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.mark_as_loss();
     setup.expect(2..=2, 1..=1)?;
-    Logic::lowered(HingeLoss { squared: setup.definition.hinge_loss_param.unwrap_or_default().norm() == Norm::L2 })
+    Logic::lowered(setup.definition.hinge_loss_param.unwrap_or_default())
 }
 
 /// The direction in which each score is wrong, and by how much it violates the margin.
@@ -23,20 +20,19 @@ fn violations<'g>(io: &LayerIo<'_, 'g>, labels: &Labels<'g>) -> (Var<'g>, Var<'g
     (direction, (1.0 + direction * io.bottom(0).reshape(&labels.shape)).relu())
 }
 
-impl Layer for HingeLoss {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+impl Layer for HingeLossParameter {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let labels = Labels::for_each_item(io)?;
         labels.check();
         let (_, violation) = violations(io, &labels);
-        io.set_top(0, if self.squared { violation.square() } else { violation }.sum() / labels.items());
-        Ok(())
+        Ok(vec![if self.norm() == Norm::L2 { violation.square() } else { violation }.sum() / labels.items()])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         io.refuse_bottom_diff(1, "labels")?;
         let labels = Labels::for_each_item(io)?;
         let (direction, violation) = violations(io, &labels);
-        let slope = if self.squared { 2.0 * violation } else { violation.greater(0.0) };
+        let slope = if self.norm() == Norm::L2 { 2.0 * violation } else { violation.greater(0.0) };
         io.set_bottom_diff(0, || direction * slope * (io.top_diff(0) / labels.items()));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Im2col: unfolds each window of the input into channels.
 
 use super::window::Window;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 use crate::ir::Convolution;
 use crate::shape::Shape;
@@ -22,10 +22,9 @@ impl Im2col {
 }
 
 impl Layer for Im2col {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (geometry, top_shape) = self.geometry(&io.bottom(0).shape())?;
-        io.set_top(0, io.bottom(0).reshape(&geometry.input_shape()).unfold(&geometry).reshape(&top_shape));
-        Ok(())
+        Ok(vec![io.bottom(0).reshape(&geometry.input_shape()).unfold(&geometry).reshape(&top_shape)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

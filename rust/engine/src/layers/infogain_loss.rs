@@ -4,19 +4,18 @@
 
 use std::path::Path;
 
-use ferrocaffe_proto::schema::loss_parameter::NormalizationMode;
+use ferrocaffe_proto::schema::LossParameter;
+use ferrocaffe_proto::schema::loss_parameter::NormalizationMode::Valid;
 use ferrocaffe_proto::weights;
 
-use super::labels::{LEAST_PROBABILITY, Labels, normalization};
-use super::{Layer, LayerIo, Logic, Setup};
+use super::labels::{LEAST_PROBABILITY, Labels};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
-use crate::shape::describe;
 use crate::{Blob, Result, ensure, error};
 
 struct InfogainLoss {
     axis: i32,
-    ignored: Option<i32>,
-    normalization: NormalizationMode,
+    loss: LossParameter,
 }
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
@@ -30,39 +29,30 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
         matrix.load(&weights::read_blob(Path::new(source))?, true)?;
         setup.add_constant("matrix", matrix);
     }
-    let loss = setup.definition.loss_param.unwrap_or_default();
-    let normalization = normalization(&loss, NormalizationMode::Valid);
-    Logic::lowered(InfogainLoss { axis: param.axis(), ignored: loss.ignore_label, normalization })
+    Logic::lowered(InfogainLoss { axis: param.axis(), loss: setup.definition.loss_param.unwrap_or_default() })
 }
 
 impl InfogainLoss {
     /// The labels, and the weight of each class for each of them.
     fn targets<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<(Labels<'g>, Var<'g>)> {
-        let labels = Labels::new(io.bottom(1), &io.bottom(0).shape(), self.axis, self.ignored)?;
-        let (matrix, classes) =
-            (if io.bottom_count() > 2 { io.bottom(2) } else { io.constant("matrix") }, labels.shape[1]);
-        ensure!(
-            matrix.count() == classes * classes,
-            Shape,
-            "{classes} classes need a {classes}x{classes} matrix, but it has shape {}",
-            describe(&matrix.shape())
-        );
+        let labels = Labels::new(io.bottom(1), &io.bottom(0).shape(), self.axis, self.loss.ignore_label)?;
+        let matrix = if io.bottom_count() > 2 { io.bottom(2) } else { io.constant("matrix") };
+        let classes = labels.shape[1];
+        let fits = matrix.count() == classes * classes;
+        ensure!(fits, Shape, "{classes} classes need a {classes}x{classes} matrix, but it has shape {matrix}");
         let targets = labels.unless_ignored(labels.rows_of(matrix));
         Ok((labels, targets))
     }
 }
 
 impl Layer for InfogainLoss {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (labels, targets) = self.targets(io)?;
         labels.check();
         let probabilities = io.save("probabilities", io.bottom(0).reshape(&labels.shape).softmax(1));
         let gain = (targets * probabilities.max(LEAST_PROBABILITY).ln()).sum();
-        io.set_top(0, -gain / labels.normalizer(self.normalization));
-        if io.top_count() > 1 {
-            io.set_top(1, probabilities.reshape(&io.bottom(0).shape()));
-        }
-        Ok(())
+        let loss = -gain / labels.normalizer(&self.loss, Valid);
+        Ok(if io.top_count() > 1 { vec![loss, probabilities.reshape(&io.bottom(0).shape())] } else { vec![loss] })
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
@@ -70,7 +60,7 @@ impl Layer for InfogainLoss {
         io.refuse_bottom_diff(2, "the infogain weights")?;
         let (labels, targets) = self.targets(io)?;
         let error = io.saved("probabilities") * targets.sum_along(&[1]) - targets;
-        io.set_bottom_diff(0, || error * io.top_diff(0) / labels.normalizer(self.normalization));
+        io.set_bottom_diff(0, || error * io.top_diff(0) / labels.normalizer(&self.loss, Valid));
         Ok(())
     }
 }

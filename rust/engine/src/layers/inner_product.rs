@@ -1,9 +1,8 @@
 //! InnerProduct: a matrix product over the axes from `axis` on, plus a bias.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
-use crate::shape::{self, describe};
-use crate::{Result, ensure};
+use crate::{Result, ensure, shape};
 
 struct InnerProduct {
     axis: i32,
@@ -20,10 +19,8 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     ensure!(outputs > 0, Definition, "num_output must be at least 1");
     let bottom = &setup.bottoms[0];
     let inputs = shape::count(&bottom[shape::axis_index(bottom, axis)?..]);
-    setup.add_param(
-        if transposed { vec![inputs, outputs] } else { vec![outputs, inputs] },
-        param.weight_filler.as_ref(),
-    );
+    let weights = if transposed { vec![inputs, outputs] } else { vec![outputs, inputs] };
+    setup.add_param(weights, param.weight_filler.as_ref());
     if param.bias_term() {
         setup.add_param(vec![outputs], param.bias_filler.as_ref());
     }
@@ -36,22 +33,16 @@ impl InnerProduct {
         let shape = bottom.shape();
         let (rows, columns) = shape.split_at(shape::axis_index(&shape, self.axis)?);
         let (given, needed) = (shape::count(columns), self.inputs);
-        ensure!(
-            given == needed,
-            Shape,
-            "a bottom of shape {} has {given} inputs, but the weights take {needed}",
-            describe(&shape)
-        );
+        ensure!(given == needed, Shape, "a bottom of shape {bottom} has {given} inputs, but the weights take {needed}");
         Ok((bottom.reshape(&[shape::count(rows), needed]), rows.to_vec()))
     }
 }
 
 impl Layer for InnerProduct {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, mut top_shape) = self.matrix(io.bottom(0))?;
         top_shape.push(self.outputs);
-        io.set_top(0, x.matmul(false, io.param(0), !self.transposed, io.optional_param(1)).reshape(&top_shape));
-        Ok(())
+        Ok(vec![x.matmul(false, io.param(0), !self.transposed, io.optional_param(1)).reshape(&top_shape)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Input: blobs that the caller fills and may reshape.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::{Result, ensure, shape};
 
 struct Input;
@@ -23,7 +23,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Input {
-    fn forward(&self, _: &LayerIo<'_, '_>) -> Result<()> {
-        Ok(())
+    fn forward<'g>(&self, _: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(Vec::new())
     }
 }

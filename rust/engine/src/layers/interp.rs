@@ -2,12 +2,10 @@
 
 use ferrocaffe_proto::schema::InterpParameter;
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, Resampling};
 use crate::shape::{self, describe};
 use crate::{Result, ensure};
-
-struct Interp(InterpParameter);
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=2, 1..=1)?;
@@ -26,46 +24,43 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     let is_sized = height.or(zoom_factor).or(shrink_factor).is_some() || setup.bottoms.len() == 2;
     ensure!(is_sized, Definition, "it needs height and width, a zoom_factor, a shrink_factor or a second bottom");
     ensure!(param.pad_beg() <= 0 && param.pad_end() <= 0, Definition, "pad_beg and pad_end can only crop: 0 or less");
-    Logic::lowered(Interp(param))
+    Logic::lowered(param)
 }
 
-impl Interp {
-    /// For the height and the width, as axes of NHWC: the axis, the size after cropping, and the size of the top.
-    fn sizes(&self, io: &LayerIo<'_, '_>) -> Result<[(usize, usize, usize); 2]> {
-        let (param, bottom) = (&self.0, axes::as_images(&io.bottom(0).shape())?);
-        let cut = param.pad_beg().unsigned_abs() as usize + param.pad_end().unsigned_abs() as usize;
-        ensure!(bottom[2].min(bottom[3]) > cut, Shape, "no pixel of {} is left to interpolate", describe(&bottom));
-        let cropped = [bottom[2] - cut, bottom[3] - cut];
-        let top = if io.bottom_count() == 2 {
-            let [_, _, height, width] = axes::as_images(&io.bottom(1).shape())?;
-            [height, width]
-        } else if param.height.is_some() && param.zoom_factor() == 1 && param.shrink_factor() == 1 {
-            [param.height() as usize, param.width() as usize]
-        } else {
-            cropped.map(|size| (size - 1) / param.shrink_factor() as usize * param.zoom_factor() as usize + 1)
-        };
-        shape::check(&[bottom[0], bottom[1], top[0], top[1]])?;
-        Ok([(1, cropped[0], top[0]), (2, cropped[1], top[1])])
-    }
+/// For the height and the width, as axes of NHWC: the axis, the size after cropping, and the size of the top.
+fn sizes(param: &InterpParameter, io: &LayerIo<'_, '_>) -> Result<[(usize, usize, usize); 2]> {
+    let bottom = axes::as_images(&io.bottom(0).shape())?;
+    let cut = param.pad_beg().unsigned_abs() as usize + param.pad_end().unsigned_abs() as usize;
+    ensure!(bottom[2].min(bottom[3]) > cut, Shape, "no pixel of {} is left to interpolate", describe(&bottom));
+    let cropped = [bottom[2] - cut, bottom[3] - cut];
+    let top = if io.bottom_count() == 2 {
+        let [_, _, height, width] = axes::as_images(&io.bottom(1).shape())?;
+        [height, width]
+    } else if param.height.is_some() && param.zoom_factor() == 1 && param.shrink_factor() == 1 {
+        [param.height() as usize, param.width() as usize]
+    } else {
+        cropped.map(|size| (size - 1) / param.shrink_factor() as usize * param.zoom_factor() as usize + 1)
+    };
+    shape::check(&[bottom[0], bottom[1], top[0], top[1]])?;
+    Ok([(1, cropped[0], top[0]), (2, cropped[1], top[1])])
 }
 
-impl Layer for Interp {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (sizes @ [(_, height, _), (_, width, _)], x) = (self.sizes(io)?, io.bottom(0));
-        let start = -(self.0.pad_beg() as isize);
+impl Layer for InterpParameter {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        let (sizes @ [(_, height, _), (_, width, _)], x) = (sizes(self, io)?, io.bottom(0));
+        let start = -(self.pad_beg() as isize);
         let mut y =
             x.window(&[0, 0, start, start], &[x.shape()[0], x.shape()[1], height, width]).permute(&CHANNELS_LAST);
         // The rows come last, since they are the longer runs to combine.
         for (axis, from, to) in sizes.into_iter().rev() {
             y = y.resample(Resampling::aligned(axis, from, to), to);
         }
-        io.set_top(0, y.permute(&CHANNELS_FIRST));
-        Ok(())
+        Ok(vec![y.permute(&CHANNELS_FIRST)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (mut dx, start) = (io.top_diff(0).permute(&CHANNELS_LAST), self.0.pad_beg() as isize);
-        for (axis, from, to) in self.sizes(io)? {
+        let (mut dx, start) = (io.top_diff(0).permute(&CHANNELS_LAST), self.pad_beg() as isize);
+        for (axis, from, to) in sizes(self, io)? {
             dx = dx.resample(Resampling::aligned(axis, from, to).transposed(), from);
         }
         io.set_bottom_diff(0, || dx.permute(&CHANNELS_FIRST).window(&[0, 0, start, start], &io.bottom(0).shape()));

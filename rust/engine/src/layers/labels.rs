@@ -27,10 +27,9 @@ impl<'g> Labels<'g> {
         ensure!(
             labels.count() == outer * inner,
             Shape,
-            "scores of shape {} need {} labels, but the label blob has shape {}",
+            "scores of shape {} need {} labels, but the label blob has shape {labels}",
             describe(scores),
-            outer * inner,
-            describe(&labels.shape())
+            outer * inner
         );
         Ok(Self { shape, raw: labels.reshape(&[outer, 1, inner]), ignored })
     }
@@ -88,10 +87,13 @@ impl<'g> Labels<'g> {
         }
     }
 
-    /// What a summed loss is divided by; at least 1.
-    pub fn normalizer(&self, mode: NormalizationMode) -> Var<'g> {
+    /// What a summed loss is divided by, as `normalization` says, or else the older `normalize`, or else the layer's
+    /// default; at least 1.
+    pub fn normalizer(&self, param: &LossParameter, default: NormalizationMode) -> Var<'g> {
+        let older = |normalize| if normalize { NormalizationMode::Valid } else { NormalizationMode::BatchSize };
+        let mode = param.normalization.map(|_| param.normalization()).or(param.normalize.map(older));
         let fixed = |count: usize| self.raw.builder().constant(count as f32);
-        let normalizer = match mode {
+        let normalizer = match mode.unwrap_or(default) {
             NormalizationMode::Valid => self.counted(),
             NormalizationMode::Full => fixed(self.raw.count()),
             NormalizationMode::BatchSize => fixed(self.shape[0]),
@@ -103,24 +105,9 @@ impl<'g> Labels<'g> {
 
 /// The batch size and the size of an item, which the first two bottoms must share.
 pub(super) fn paired_rows(io: &LayerIo<'_, '_>) -> Result<[usize; 2]> {
-    let (first, second) = (io.bottom(0).shape(), io.bottom(1).shape());
-    let rows = axes::as_rows(&first)?;
-    ensure!(
-        rows == axes::as_rows(&second)?,
-        Shape,
-        "bottoms of shapes {} and {} differ in the number or the size of their items",
-        describe(&first),
-        describe(&second)
-    );
+    let (first, second) = (io.bottom(0), io.bottom(1));
+    let rows = axes::as_rows(&first.shape())?;
+    let agree = rows == axes::as_rows(&second.shape())?;
+    ensure!(agree, Shape, "bottoms of shapes {first} and {second} differ in the number or the size of their items");
     Ok(rows)
-}
-
-/// The mode that `normalization` gives, or else the older `normalize`, or else the layer's default.
-pub(super) fn normalization(param: &LossParameter, default: NormalizationMode) -> NormalizationMode {
-    match (param.normalization, param.normalize) {
-        (Some(_), _) => param.normalization(),
-        (None, Some(true)) => NormalizationMode::Valid,
-        (None, Some(false)) => NormalizationMode::BatchSize,
-        (None, None) => default,
-    }
 }

@@ -3,7 +3,7 @@
 use ferrocaffe_proto::schema::lrn_parameter::NormRegion;
 
 use super::pooling::Pooling;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::{self, Lrn, PoolMethod, Var};
 use crate::{Phase, Result, ensure};
 
@@ -32,10 +32,9 @@ impl AcrossChannels {
 }
 
 impl Layer for AcrossChannels {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
-        io.set_top(0, x.lrn(self.fitted(x)));
-        Ok(())
+        Ok(vec![x.lrn(self.fitted(x))])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
@@ -54,11 +53,10 @@ impl WithinChannel {
 }
 
 impl Layer for WithinChannel {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
         let energy = io.save("energy", x.square().pool(&self.neighbourhood(x)?, None).0);
-        io.set_top(0, x * (1.0 + self.0.alpha * energy).pow(-self.0.beta));
-        Ok(())
+        Ok(vec![x * (1.0 + self.0.alpha * energy).pow(-self.0.beta)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::lstm_unit::Cell;
 use super::recurrent::{Recurrent, Timeline};
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 
 const HIDDEN: usize = 0;
@@ -15,7 +15,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Lstm {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (Self(base), time) = (self, Timeline::of(io)?);
         let projected = base.project_inputs(io, time)?;
         let indicators = time.rows(io.bottom(1));
@@ -32,13 +32,10 @@ impl Layer for Lstm {
             state = cell.state;
         }
         let [outputs, previous, gates, states] = history.map(|steps| io.builder().concat(&steps, 0));
-        io.set_top(0, time.blob(outputs));
         io.save("previous", previous);
         io.save("gates", gates);
         io.save("previous cells", states);
-        base.set_final_state(io, HIDDEN, hidden);
-        base.set_final_state(io, CELL, state);
-        Ok(())
+        Ok(base.tops(io, time.blob(outputs), &[hidden, state]))
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! LSTMUnit: one step of an LSTM, from the previous cell, the gates' inputs and the sequence indicators.
 
 use super::neuron::logistic;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
 use crate::shape::describe;
 use crate::{Result, ensure, error};
@@ -84,7 +84,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 
 fn cell<'g>(io: &LayerIo<'_, 'g>, previous: Var<'g>) -> Result<Cell<'g>> {
     let &[1, rows, width] = &previous.shape()[..] else {
-        return Err(error!(Shape, "the previous cell has shape {}, not 1xNxD", describe(&previous.shape())));
+        return Err(error!(Shape, "the previous cell has shape {previous}, not 1xNxD"));
     };
     for (index, needed) in [(1, &[1, rows, 4 * width][..]), (2, &[1, rows])] {
         let given = io.bottom(index).shape();
@@ -95,11 +95,9 @@ fn cell<'g>(io: &LayerIo<'_, 'g>, previous: Var<'g>) -> Result<Cell<'g>> {
 }
 
 impl Layer for LstmUnit {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (cell, shape) = (cell(io, io.bottom(0))?, io.bottom(0).shape());
-        io.set_top(0, cell.state.reshape(&shape));
-        io.set_top(1, cell.hidden().reshape(&shape));
-        Ok(())
+        Ok(vec![cell.state.reshape(&shape), cell.hidden().reshape(&shape)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -55,20 +55,19 @@ impl MemoryData {
         Ok(())
     }
 
-    /// Starts again with a copy of the first `count` samples and labels. The slices may be longer.
-    pub fn reset(&mut self, data: &[f32], labels: &[f32], count: usize) -> Result<()> {
-        let values = self.check(data.len(), labels.len(), count)?;
-        let copy = |values: &[f32]| {
-            let blob = Blob::new(&[values.len()])?;
-            blob.data().set(values).map(|()| blob)
-        };
-        self.reset_shared(&copy(&data[..values])?, &copy(&labels[..count])?, count)
-    }
-
-    /// [`MemoryData::reset`] without the copy: the blobs' memory is retained, and later writes to it are seen.
+    /// Starts again with the first `count` samples and labels. The blobs' memory is retained, and later writes to it
+    /// are seen.
     pub fn reset_shared(&mut self, data: &Blob, labels: &Blob, count: usize) -> Result<()> {
         let (data, labels) = (data.data(), labels.data());
-        self.check(data.len(), labels.len(), count)?;
+        let (batch_size, needed) = (self.batch_size, shape::count(&self.shape_of(count)));
+        ensure!(
+            count > 0 && count.is_multiple_of(batch_size),
+            InvalidArgument,
+            "the number of samples is {count}, but must be a positive multiple of the batch size {batch_size}"
+        );
+        let (values, given) = (data.len(), labels.len());
+        ensure!(values >= needed, InvalidArgument, "{count} samples need {needed} values, but there are {values}");
+        ensure!(given >= count, InvalidArgument, "{count} samples need as many labels, but there are {given}");
         self.samples = Some(Samples { data, labels, count, next: 0 });
         Ok(())
     }
@@ -76,19 +75,6 @@ impl MemoryData {
     fn shape_of(&self, samples: usize) -> [usize; 4] {
         let [channels, height, width] = self.sample_shape;
         [samples, channels, height, width]
-    }
-
-    /// The number of values in `count` samples, if there are that many.
-    fn check(&self, values: usize, labels: usize, count: usize) -> Result<usize> {
-        let (batch_size, needed) = (self.batch_size, shape::count(&self.shape_of(count)));
-        ensure!(
-            count > 0 && count.is_multiple_of(batch_size),
-            InvalidArgument,
-            "the number of samples is {count}, but must be a positive multiple of the batch size {batch_size}"
-        );
-        ensure!(values >= needed, InvalidArgument, "{count} samples need {needed} values, but there are {values}");
-        ensure!(labels >= count, InvalidArgument, "{count} samples need as many labels, but there are {labels}");
-        Ok(needed)
     }
 }
 

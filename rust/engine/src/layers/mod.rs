@@ -2,44 +2,39 @@
 //!
 //! A layer's shape rule is its forward arithmetic: reshaping a net lowers each layer and keeps only the shapes.
 
-mod abs_val;
 pub(crate) mod accuracy;
+mod activations;
 mod arg_max;
 mod axes;
 mod axpy;
 pub(crate) mod batch_norm;
 mod batch_reindex;
 mod bias;
-mod bnll;
 pub mod boxes;
-mod clip;
 mod concat;
 mod contrastive_loss;
 mod convolution;
 mod crop;
-mod deconvolution;
 mod detection_output;
 mod dropout;
 mod dummy_data;
 mod eltwise;
-mod elu;
 mod embed;
 mod euclidean_loss;
-mod exp;
 mod filter;
-mod flatten;
 mod hinge_loss;
 mod im2col;
 mod infogain_loss;
 mod inner_product;
 mod input;
 mod interp;
+mod io;
 mod labels;
-mod log;
 mod lrn;
 mod lstm;
 mod lstm_unit;
 mod memory_data;
+mod memory_use;
 mod multinomial_logistic_loss;
 mod mvn;
 mod neuron;
@@ -47,21 +42,18 @@ mod normalize;
 mod parameter;
 mod permute;
 mod pooling;
-mod power;
 mod prelu;
 mod prior_box;
 mod recurrent;
 mod reduction;
 pub mod registry;
 mod relu;
-mod relu6;
 mod reshape;
 mod rnn;
 mod roi_pooling;
 mod scale;
 mod setup;
 mod shuffle_channel;
-mod sigmoid;
 mod sigmoid_cross_entropy_loss;
 mod silence;
 mod slice;
@@ -69,9 +61,6 @@ mod softmax;
 mod softmax_loss;
 mod split;
 mod spp;
-mod swish;
-mod tanh;
-mod threshold;
 mod tile;
 mod upsample;
 mod window;
@@ -79,22 +68,28 @@ mod window;
 use std::any::Any;
 
 pub use batch_norm::uses_global_stats;
+pub use io::LayerIo;
 pub use memory_data::MemoryData;
+pub(crate) use memory_use::{Diversion, MemoryUse, Sharing};
+use parking_lot::Mutex;
 pub use pooling::Pooling;
 pub use setup::Setup;
 pub(crate) use setup::{DeclaredParam, Unfilled};
 pub use window::Window;
 
-pub use crate::net::LayerIo;
+use crate::ir::Var;
 use crate::{Blob, Result};
+
+/// What a forward pass gives.
+pub type Tops<'g> = Result<Vec<Var<'g>>>;
 
 /// A layer whose work is written in [`crate::ir`], so that it is fused and runs on any backend.
 ///
 /// Both methods run when a plan is made, not on every pass. They must depend on nothing but the layer's definition
-/// and the shapes, and fail if the shapes do not suit the layer.
+/// and the shapes, and fail if the shapes do not suit the layer. One that needs nothing but its settings is
+/// implemented on their message.
 pub trait Layer: Send + Sync {
-    /// Sets the tops.
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()>;
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g>;
 
     /// Sets the diffs of the bottoms that need them, and adds to those of the parameters.
     ///
@@ -133,7 +128,7 @@ pub struct HostIo {
 /// What a layer type's constructor returns.
 pub enum Logic {
     Lowered(Box<dyn Layer>),
-    Host(Box<dyn HostLayer>),
+    Host(Mutex<Box<dyn HostLayer>>),
 }
 
 impl Logic {
@@ -142,6 +137,6 @@ impl Logic {
     }
 
     pub fn host(layer: impl HostLayer) -> Result<Self> {
-        Ok(Self::Host(Box::new(layer)))
+        Ok(Self::Host(Mutex::new(Box::new(layer))))
     }
 }

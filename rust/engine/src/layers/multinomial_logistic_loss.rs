@@ -1,7 +1,7 @@
 //! MultinomialLogisticLoss: the cross-entropy of given probabilities.
 
 use super::labels::{LEAST_PROBABILITY, Labels};
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 
 struct MultinomialLogisticLoss;
@@ -13,11 +13,10 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for MultinomialLogisticLoss {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let labels = Labels::for_each_item(io)?;
         labels.check();
-        io.set_top(0, labels.pick(io.bottom(0)).max(LEAST_PROBABILITY).ln().sum() / -labels.items());
-        Ok(())
+        Ok(vec![labels.pick(io.bottom(0)).max(LEAST_PROBABILITY).ln().sum() / -labels.items()])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,8 +1,8 @@
 //! The common part of layers that apply one function to each element.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
+use crate::Result;
 use crate::ir::Var;
-use crate::{Result, ensure};
 
 /// What a gradient may depend on: the input, the output and the output's gradient.
 pub(super) struct Point<'g> {
@@ -31,9 +31,8 @@ where
     F: for<'g> Fn(Var<'g>) -> Var<'g> + Send + Sync,
     G: for<'g> Fn(Point<'g>) -> Var<'g> + Send + Sync,
 {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, (self.function)(io.bottom(0)));
-        Ok(())
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(vec![(self.function)(io.bottom(0))])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
@@ -45,16 +44,4 @@ where
 /// The logistic function. Where the exponential overflows, it is 0.
 pub(super) fn logistic(x: Var<'_>) -> Var<'_> {
     1.0 / (1.0 + (-x).exp())
-}
-
-/// `ln(1 + exp(x))`, without overflow.
-pub(super) fn softplus(x: Var<'_>) -> Var<'_> {
-    x.relu() + (1.0 + (-x.abs()).exp()).ln()
-}
-
-/// The natural logarithm of a `base` setting, in which -1 stands for e.
-pub(super) fn ln_of_base(base: f32) -> Result<f32> {
-    let logarithm = if base == -1.0 { 1.0 } else { base.ln() };
-    ensure!(logarithm.is_finite(), Definition, "the base is {base}, but must be positive, or -1 for e");
-    Ok(logarithm)
 }

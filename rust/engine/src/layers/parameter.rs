@@ -1,6 +1,6 @@
 //! Parameter: a learned blob as a top.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::{Result, shape};
 
 struct Parameter;
@@ -13,9 +13,8 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Parameter {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, io.param(0));
-        Ok(())
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(vec![io.param(0)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

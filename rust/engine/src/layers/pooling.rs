@@ -3,7 +3,7 @@
 use ferrocaffe_proto::schema::pooling_parameter::{PoolMethod as Method, RoundMode};
 use ferrocaffe_proto::schema::{Phase, PoolingParameter};
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::ir::{self, Axis, PoolMethod, Var};
 use crate::shape::{self, describe};
 use crate::{Result, ensure, error};
@@ -107,17 +107,12 @@ impl Pooling {
 }
 
 impl Layer for Pooling {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let geometry = self.geometry(&io.bottom(0).shape())?;
         let (pooled, argmax) = self.apply(io.bottom(0), &geometry, || io.random(&geometry.output_shape()));
-        io.set_top(0, pooled);
-        if let Some(argmax) = argmax {
-            io.save("argmax", argmax);
-            if io.top_count() > 1 {
-                io.set_top(1, positions_in_plane(argmax, &geometry));
-            }
-        }
-        Ok(())
+        let argmax = argmax.map(|argmax| io.save("argmax", argmax));
+        let positions = argmax.filter(|_| io.top_count() > 1).map(|argmax| positions_in_plane(argmax, &geometry));
+        Ok([pooled].into_iter().chain(positions).collect())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,7 +1,6 @@
 //! PReLU: ReLU with a learned slope for negative inputs, for each channel or for all.
 
-use super::{Layer, LayerIo, Logic, Setup, Unfilled, axes};
-use crate::ir::Var;
+use super::{Layer, LayerIo, Logic, Setup, Tops, Unfilled, axes};
 use crate::{Result, shape};
 
 struct Prelu;
@@ -15,19 +14,14 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     Logic::lowered(Prelu)
 }
 
-fn slopes<'g>(io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
-    Ok(io.param(0).reshape(&axes::aligned(&io.param(0).shape(), &io.bottom(0).shape(), 1)?))
-}
-
 impl Layer for Prelu {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
-        io.set_top(0, x.greater(0.0).select(x, x * slopes(io)?));
-        Ok(())
+        Ok(vec![x.greater(0.0).select(x, x * axes::aligned(io.param(0), x, 1)?)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        let (x, dy, slopes) = (io.bottom(0), io.top_diff(0), slopes(io)?);
+        let (x, dy, slopes) = (io.bottom(0), io.top_diff(0), axes::aligned(io.param(0), io.bottom(0), 1)?);
         io.add_param_diff(0, || (dy * x.min(0.0)).sum_to(&slopes.shape()));
         io.set_bottom_diff(0, || x.greater(0.0).select(dy, dy * slopes));
         Ok(())

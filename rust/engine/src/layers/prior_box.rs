@@ -4,7 +4,7 @@
 
 use ferrocaffe_proto::schema::PriorBoxParameter;
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::{Blob, Result, ensure, shape};
 
 /// Aspect ratios that are nearer than this are the same.
@@ -111,7 +111,7 @@ fn variances(given: &[f32]) -> Result<[f32; 4]> {
 }
 
 impl Layer for PriorBox {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let [_, _, rows, columns] = axes::as_images(&io.bottom(0).shape())?;
         let image = match self.image {
             Some(sizes) => sizes,
@@ -130,8 +130,7 @@ impl Layer for PriorBox {
         let boxes = ((pixel + offsets) * is_y.select(step[0], step[1]) + reaches) / is_y.select(image[0], image[1]);
         let boxes = if self.clip { boxes.max(0.0).min(1.0) } else { boxes };
         let rows = [boxes, variances.broadcast(&grid)].map(|row| row.reshape(&[1, 1, shape::count(&grid)]));
-        io.set_top(0, builder.concat(&rows, 1));
-        Ok(())
+        Ok(vec![builder.concat(&rows, 1)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

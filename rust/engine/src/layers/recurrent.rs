@@ -32,15 +32,14 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub fn of(io: &LayerIo<'_, '_>) -> Result<Self> {
-        let (x, indicators) = (io.bottom(0).shape(), io.bottom(1).shape());
+        let (x, indicators) = (io.bottom(0), io.bottom(1));
+        let sizes = indicators.shape();
         ensure!(
-            indicators.len() == 2 && x.starts_with(&indicators),
+            sizes.len() == 2 && x.shape().starts_with(&sizes),
             Shape,
-            "an input of shape {} needs indicators with its first two axes, but they have shape {}",
-            describe(&x),
-            describe(&indicators)
+            "an input of shape {x} needs indicators with its first two axes, but they have shape {indicators}"
         );
-        let (steps, streams) = (x[0], x[1]);
+        let (steps, streams) = (sizes[0], sizes[1]);
         ensure!(
             (1..=MAX_STEPS).contains(&steps),
             Shape,
@@ -117,17 +116,19 @@ impl Recurrent {
             return Ok(io.carried(self.states[state], &matrix));
         }
         let bottom = io.bottom(io.bottom_count() - self.states.len() + state);
-        let (given, needed) = (bottom.shape(), [1, time.streams, self.width]);
-        ensure!(given == needed, Shape, "an initial state has shape {}, not {}", describe(&given), describe(&needed));
+        let needed = [1, time.streams, self.width];
+        ensure!(bottom.shape() == needed, Shape, "an initial state has shape {bottom}, not {}", describe(&needed));
         Ok(bottom.reshape(&matrix))
     }
 
-    pub fn set_final_state<'g>(&self, io: &LayerIo<'_, 'g>, state: usize, value: Var<'g>) {
-        if self.exposes_states {
-            io.set_top(1 + state, value.reshape(&[&[1], &value.shape()[..]].concat()));
-        } else {
-            io.carry(self.states[state], value);
+    /// The outputs, and then the final states if they are exposed. Otherwise the next pass starts from those.
+    pub fn tops<'g>(&self, io: &LayerIo<'_, 'g>, outputs: Var<'g>, states: &[Var<'g>]) -> Vec<Var<'g>> {
+        if !self.exposes_states {
+            self.states.iter().zip(states).for_each(|(name, &state)| io.carry(name, state));
+            return vec![outputs];
         }
+        let exposed = states.iter().map(|state| state.reshape(&[&[1], &state.shape()[..]].concat()));
+        [outputs].into_iter().chain(exposed).collect()
     }
 
     /// Passes on the gradients of the gates, given from the last step to the first.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_proto::schema::LayerParameter;
 use ferrocaffe_proto::text;
+use itertools::Itertools;
 use once_cell::sync::Lazy;
 use parking_lot::RwLock;
 
@@ -17,39 +18,39 @@ pub type Constructor = Arc<dyn Fn(&mut Setup<'_>) -> Result<Logic> + Send + Sync
 type BuiltIn = fn(&mut Setup<'_>) -> Result<Logic>;
 
 const BUILT_IN: &[(&str, BuiltIn)] = &[
-    ("AbsVal", super::abs_val::create),
+    ("AbsVal", super::activations::abs_val),
     ("Accuracy", super::accuracy::create),
     ("ArgMax", super::arg_max::create),
     ("Axpy", super::axpy::create),
     ("BatchNorm", super::batch_norm::create),
     ("BatchReindex", super::batch_reindex::create),
     ("Bias", super::bias::create),
-    ("BNLL", super::bnll::create),
-    ("Clip", super::clip::create),
+    ("BNLL", super::activations::bnll),
+    ("Clip", super::activations::clip),
     ("Concat", super::concat::create),
     ("ContrastiveLoss", super::contrastive_loss::create),
     ("Convolution", super::convolution::create),
     ("ConvolutionDepthwise", super::convolution::create_depthwise),
     ("Crop", super::crop::create),
-    ("Deconvolution", super::deconvolution::create),
+    ("Deconvolution", super::convolution::create_transposed),
     ("DepthwiseConvolution", super::convolution::create_depthwise),
     ("DetectionOutput", super::detection_output::create),
     ("Dropout", super::dropout::create),
     ("DummyData", super::dummy_data::create),
     ("Eltwise", super::eltwise::create),
-    ("ELU", super::elu::create),
+    ("ELU", super::activations::elu),
     ("Embed", super::embed::create),
     ("EuclideanLoss", super::euclidean_loss::create),
-    ("Exp", super::exp::create),
+    ("Exp", super::activations::exp),
     ("Filter", super::filter::create),
-    ("Flatten", super::flatten::create),
+    ("Flatten", super::reshape::flatten),
     ("HingeLoss", super::hinge_loss::create),
     ("Im2col", super::im2col::create),
     ("InfogainLoss", super::infogain_loss::create),
     ("InnerProduct", super::inner_product::create),
     ("Input", super::input::create),
     ("Interp", super::interp::create),
-    ("Log", super::log::create),
+    ("Log", super::activations::log),
     ("LRN", super::lrn::create),
     ("LSTM", super::lstm::create),
     ("LSTMUnit", super::lstm_unit::create),
@@ -61,18 +62,18 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("Parameter", super::parameter::create),
     ("Permute", super::permute::create),
     ("Pooling", super::pooling::create),
-    ("Power", super::power::create),
+    ("Power", super::activations::power),
     ("PReLU", super::prelu::create),
     ("PriorBox", super::prior_box::create),
     ("Reduction", super::reduction::create),
     ("ReLU", super::relu::create),
-    ("ReLU6", super::relu6::create),
+    ("ReLU6", super::activations::relu6),
     ("Reshape", super::reshape::create),
     ("RNN", super::rnn::create),
     ("ROIPooling", super::roi_pooling::create),
     ("Scale", super::scale::create),
     ("ShuffleChannel", super::shuffle_channel::create),
-    ("Sigmoid", super::sigmoid::create),
+    ("Sigmoid", super::activations::sigmoid),
     ("SigmoidCrossEntropyLoss", super::sigmoid_cross_entropy_loss::create),
     ("Silence", super::silence::create),
     ("Slice", super::slice::create),
@@ -80,9 +81,9 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("SoftmaxWithLoss", super::softmax_loss::create),
     ("Split", super::split::create),
     ("SPP", super::spp::create),
-    ("Swish", super::swish::create),
-    ("TanH", super::tanh::create),
-    ("Threshold", super::threshold::create),
+    ("Swish", super::activations::swish),
+    ("TanH", super::activations::tanh),
+    ("Threshold", super::activations::threshold),
     ("Tile", super::tile::create),
     ("Upsample", super::upsample::create),
 ];
@@ -104,12 +105,18 @@ pub fn type_names() -> Vec<String> {
     TYPES.read().keys().cloned().collect()
 }
 
-/// The constructor of each layer, or one error that lists every layer without one.
-pub(crate) fn constructors(layers: &[LayerParameter]) -> Result<Vec<Constructor>> {
-    let complaints: Vec<String> = layers.iter().filter_map(complaint).collect();
-    ensure!(complaints.is_empty(), Definition, "{}", complaints.join("; "));
-    let types = TYPES.read();
-    Ok(layers.iter().map(|layer| types[layer.r#type()].clone()).collect())
+/// Fails with one error that lists every layer whose type has no constructor.
+pub(crate) fn check_types(layers: &[LayerParameter]) -> Result<()> {
+    let complaints = layers.iter().filter_map(complaint).join("; ");
+    ensure!(complaints.is_empty(), Definition, "{complaints}");
+    Ok(())
+}
+
+/// Makes a layer that has passed [`check_types`].
+pub(crate) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    // A constructor may register further types.
+    let constructor = TYPES.read()[setup.definition.r#type()].clone();
+    constructor(setup)
 }
 
 /// Why no layer of this one's type can be made, if none can.

@@ -1,6 +1,6 @@
 //! ReLU, with an optional slope for negative inputs.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 
 struct Relu {
@@ -21,18 +21,15 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Relu {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
-        io.set_top(0, if self.slope == 0.0 { x.relu() } else { x.greater(0.0).select(x, x * self.slope) });
-        Ok(())
+        Ok(vec![if self.slope == 0.0 { x.relu() } else { x.greater(0.0).select(x, x * self.slope) }])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (x, dy) = (if self.gates_by_top { io.top(0) } else { io.bottom(0) }, io.top_diff(0));
-        io.set_bottom_diff(
-            0,
-            || if self.slope == 0.0 { dy.gate(x) } else { x.greater(0.0).select(dy, dy * self.slope) },
-        );
+        let gradient = || if self.slope == 0.0 { dy.gate(x) } else { x.greater(0.0).select(dy, dy * self.slope) };
+        io.set_bottom_diff(0, gradient);
         Ok(())
     }
 }

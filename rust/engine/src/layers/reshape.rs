@@ -1,23 +1,31 @@
-//! Reshape: the same elements under another shape. A size of 0 is copied from the bottom, and one of -1 is inferred.
+//! Reshape and Flatten: the same elements under another shape.
 
 use ferrocaffe_proto::schema::ReshapeParameter;
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::shape::{self, Shape, describe};
 use crate::{Result, ensure, error};
 
 struct Reshape<F>(F);
 
+/// Reshape: a size of 0 is copied from the bottom, and one of -1 is inferred.
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     let param = setup.definition.reshape_param.clone().unwrap_or_default();
     by_rule(setup, move |bottom| reshaped(&param, bottom))
 }
 
+/// Flatten: merges a range of axes into one.
+pub(super) fn flatten(setup: &mut Setup<'_>) -> Result<Logic> {
+    let param = setup.definition.flatten_param.unwrap_or_default();
+    by_rule(setup, move |bottom| {
+        let (first, last) = (shape::axis_index(bottom, param.axis())?, shape::axis_index(bottom, param.end_axis())?);
+        ensure!(first <= last + 1, Definition, "end_axis {last} lies before axis {first}");
+        Ok([&bottom[..first], &[shape::count(&bottom[first..last + 1])], &bottom[last + 1..]].concat())
+    })
+}
+
 /// A layer that gives its bottom the shape that a rule makes of the bottom's.
-pub(super) fn by_rule(
-    setup: &Setup<'_>,
-    rule: impl Fn(&[usize]) -> Result<Shape> + Send + Sync + 'static,
-) -> Result<Logic> {
+fn by_rule(setup: &Setup<'_>, rule: impl Fn(&[usize]) -> Result<Shape> + Send + Sync + 'static) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
     Logic::lowered(Reshape(rule))
 }
@@ -55,9 +63,8 @@ fn reshaped(param: &ReshapeParameter, bottom: &[usize]) -> Result<Shape> {
 }
 
 impl<F: Fn(&[usize]) -> Result<Shape> + Send + Sync> Layer for Reshape<F> {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        io.set_top(0, io.bottom(0).reshape(&self.0(&io.bottom(0).shape())?));
-        Ok(())
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(vec![io.bottom(0).reshape(&self.0(&io.bottom(0).shape())?)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! RNN: `h = tanh(W_hh h + W_xh x + b_h)` over a sequence, with the output `tanh(W_ho h + b_o)`.
 
 use super::recurrent::{Recurrent, Timeline};
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 
 struct Rnn(Recurrent);
@@ -22,7 +22,7 @@ impl Rnn {
 }
 
 impl Layer for Rnn {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (Self(base), time) = (self, Timeline::of(io)?);
         let [hidden_weights, output_weights, output_bias] = self.params().map(|index| io.param(index));
         let projected = base.project_inputs(io, time)?;
@@ -39,9 +39,7 @@ impl Layer for Rnn {
         io.save("previous", io.builder().concat(&all_previous, 0));
         let states = io.save("hidden", io.builder().concat(&all_hidden, 0));
         let outputs = io.save("outputs", states.matmul(false, output_weights, true, Some(output_bias)).tanh());
-        io.set_top(0, time.blob(outputs));
-        base.set_final_state(io, 0, hidden);
-        Ok(())
+        Ok(base.tops(io, time.blob(outputs), &[hidden]))
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

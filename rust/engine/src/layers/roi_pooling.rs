@@ -1,9 +1,8 @@
 //! ROIPooling, from Fast R-CNN: max pooling of regions of images, each to a grid of one size.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, IndexRange, MAX_POSITIONS, Regions};
-use crate::shape::{self, describe};
-use crate::{Result, ensure};
+use crate::{Result, ensure, shape};
 
 struct RoiPooling(Regions);
 
@@ -22,20 +21,19 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for RoiPooling {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, regions) = (io.bottom(0), io.bottom(1));
         let [images, _, height, width] = axes::as_images(&x.shape())?;
         let pixels = images * height * width;
         ensure!(pixels <= MAX_POSITIONS, Shape, "its images have {pixels} pixels; the limit is {MAX_POSITIONS}");
         let shape = regions.shape();
         let has_rows_of_five = shape.last() == Some(&5) || shape.get(1..).is_some_and(|row| shape::count(row) == 5);
-        ensure!(has_rows_of_five, Shape, "shape {} is not rows of (image, left, top, right, bottom)", describe(&shape));
+        ensure!(has_rows_of_five, Shape, "shape {regions} is not rows of (image, left, top, right, bottom)");
         let regions = regions.reshape(&[regions.count() / 5, 5]);
         regions.slice(1, 0, 1).check_indices(IndexRange { noun: "a region's image", limit: images, ignored: None });
         let (pooled, argmax) = x.permute(&CHANNELS_LAST).pool_regions(regions, self.0);
         io.save("argmax", argmax);
-        io.set_top(0, pooled.permute(&CHANNELS_FIRST));
-        Ok(())
+        Ok(vec![pooled.permute(&CHANNELS_FIRST)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Scale: multiplies by a parameter or a second bottom that matches some axes, and may add a bias of that shape.
 
-use super::{Layer, LayerIo, Logic, Setup, Unfilled, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, Unfilled, axes};
 use crate::ir::Var;
 use crate::{Result, shape};
 
@@ -28,24 +28,19 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Scale {
-    fn aligned<'g>(&self, operand: Var<'g>, io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
-        Ok(operand.reshape(&axes::aligned(&operand.shape(), &io.bottom(0).shape(), self.axis)?))
-    }
-
     fn factors<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
-        self.aligned(if io.bottom_count() > 1 { io.bottom(1) } else { io.param(0) }, io)
+        axes::aligned(if io.bottom_count() > 1 { io.bottom(1) } else { io.param(0) }, io.bottom(0), self.axis)
     }
 
     fn bias<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Option<Var<'g>>> {
-        io.optional_param(self.bias).map(|bias| self.aligned(bias, io)).transpose()
+        io.optional_param(self.bias).map(|bias| axes::aligned(bias, io.bottom(0), self.axis)).transpose()
     }
 }
 
 impl Layer for Scale {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let scaled = io.bottom(0) * self.factors(io)?;
-        io.set_top(0, self.bias(io)?.map_or(scaled, |bias| scaled + bias));
-        Ok(())
+        Ok(vec![self.bias(io)?.map_or(scaled, |bias| scaled + bias)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

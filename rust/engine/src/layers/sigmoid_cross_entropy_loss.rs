@@ -1,49 +1,46 @@
 //! SigmoidCrossEntropyLoss: the cross-entropy between each score's sigmoid and a target probability.
 
-use ferrocaffe_proto::schema::loss_parameter::NormalizationMode;
+use ferrocaffe_proto::schema::LossParameter;
+use ferrocaffe_proto::schema::loss_parameter::NormalizationMode::BatchSize;
 
-use super::labels::{Labels, normalization, paired_rows};
+use super::labels::{Labels, paired_rows};
 use super::neuron::logistic;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 use crate::ir::Var;
 
 struct SigmoidCrossEntropyLoss {
-    ignored: Option<i32>,
-    normalization: NormalizationMode,
+    loss: LossParameter,
 }
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.mark_as_loss();
     setup.expect(2..=2, 1..=1)?;
-    let loss = setup.definition.loss_param.unwrap_or_default();
-    let normalization = normalization(&loss, NormalizationMode::BatchSize);
-    Logic::lowered(SigmoidCrossEntropyLoss { ignored: loss.ignore_label, normalization })
+    Logic::lowered(SigmoidCrossEntropyLoss { loss: setup.definition.loss_param.unwrap_or_default() })
 }
 
 impl SigmoidCrossEntropyLoss {
     /// The scores, the targets, and the targets as labels of one class, for counting and ignoring.
     fn operands<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<(Var<'g>, Var<'g>, Labels<'g>)> {
         let [items, width] = paired_rows(io)?;
-        let labels = Labels::new(io.bottom(1), &[items, 1, width], 1, self.ignored)?;
+        let labels = Labels::new(io.bottom(1), &[items, 1, width], 1, self.loss.ignore_label)?;
         Ok((io.bottom(0).reshape(&labels.shape), io.bottom(1).reshape(&labels.shape), labels))
     }
 }
 
 impl Layer for SigmoidCrossEntropyLoss {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, targets, labels) = self.operands(io)?;
         // Neither term can overflow, and they do not cancel.
         let surprise = x * (x.greater_or_equal(0.0) - targets) + (1.0 + (-x.abs()).exp()).ln();
-        io.set_top(0, labels.unless_ignored(surprise).sum() / labels.normalizer(self.normalization));
-        Ok(())
+        Ok(vec![labels.unless_ignored(surprise).sum() / labels.normalizer(&self.loss, BatchSize)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         io.refuse_bottom_diff(1, "targets")?;
         let (x, targets, labels) = self.operands(io)?;
         let error = labels.unless_ignored(logistic(x) - targets);
-        io.set_bottom_diff(0, || error * io.top_diff(0) / labels.normalizer(self.normalization));
+        io.set_bottom_diff(0, || error * io.top_diff(0) / labels.normalizer(&self.loss, BatchSize));
         Ok(())
     }
 }

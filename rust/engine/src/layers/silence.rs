@@ -1,6 +1,6 @@
 //! Silence: takes blobs out of the net's outputs.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
 
 struct Silence;
@@ -11,8 +11,8 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Silence {
-    fn forward(&self, _: &LayerIo<'_, '_>) -> Result<()> {
-        Ok(())
+    fn forward<'g>(&self, _: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(Vec::new())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Slice: cuts its bottom along an axis, evenly or at given points.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::{Result, ensure, shape};
 
 struct Slice {
@@ -32,13 +32,11 @@ impl Slice {
 }
 
 impl Layer for Slice {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
         let axis = shape::axis_index(&x.shape(), self.axis)?;
-        for (top, bounds) in self.bounds(x.shape()[axis], io.top_count())?.windows(2).enumerate() {
-            io.set_top(top, x.slice(axis, bounds[0], bounds[1] - bounds[0]));
-        }
-        Ok(())
+        let bounds = self.bounds(x.shape()[axis], io.top_count())?;
+        Ok(bounds.windows(2).map(|bounds| x.slice(axis, bounds[0], bounds[1] - bounds[0])).collect())
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Split: one blob for several readers, whose gradients are summed.
 
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::{Result, ensure};
 
 struct Split;
@@ -12,9 +12,8 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 }
 
 impl Layer for Split {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
-        (0..io.top_count()).for_each(|top| io.set_top(top, io.bottom(0)));
-        Ok(())
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
+        Ok(vec![io.bottom(0); io.top_count()])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -3,7 +3,7 @@
 use ferrocaffe_proto::schema::spp_parameter::PoolMethod as Method;
 
 use super::pooling::Pooling;
-use super::{Layer, LayerIo, Logic, Setup};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::ir::{self, PoolMethod, Var};
 use crate::shape::{self, describe};
 use crate::{Phase, Result, ensure};
@@ -37,8 +37,8 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
 impl Pyramid {
     /// The levels, and the shape of all their bins side by side.
     fn levels(&self, bottom: &[usize]) -> Result<(Vec<Level>, [usize; 2])> {
-        ensure!(bottom.len() == 4, Shape, "a bottom of shape {} does not have 4 axes", describe(bottom));
-        let (sizes, mut levels, mut start) = ([bottom[2], bottom[3]], Vec::new(), 0);
+        let [items, _, sizes @ ..] = axes::as_images(bottom)?;
+        let (mut levels, mut start) = (Vec::new(), 0);
         for level in 0..self.height {
             let bins = 1_usize << level;
             let kernel = sizes.map(|size| size.div_ceil(bins));
@@ -52,7 +52,7 @@ impl Pyramid {
             levels.push(Level { pooling, geometry, start, width });
             start += width;
         }
-        Ok((levels, [bottom[0], start]))
+        Ok((levels, [items, start]))
     }
 }
 
@@ -63,7 +63,7 @@ impl Level {
 }
 
 impl Layer for Pyramid {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
         let (levels, all @ [items, _]) = self.levels(&x.shape())?;
         let (mut bins, mut argmax) = (Vec::new(), Vec::new());
@@ -76,8 +76,7 @@ impl Layer for Pyramid {
         if !argmax.is_empty() {
             io.save("argmax", io.builder().concat(&argmax, 1));
         }
-        io.set_top(0, io.builder().concat(&bins, 1));
-        Ok(())
+        Ok(vec![io.builder().concat(&bins, 1)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

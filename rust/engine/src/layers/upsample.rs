@@ -1,6 +1,6 @@
 //! Upsample. With one bottom it repeats each pixel, as in YOLO. With two it undoes max pooling, as in SegNet.
 
-use super::{Layer, LayerIo, Logic, Setup, axes};
+use super::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, IndexRange, MAX_POSITIONS};
 use crate::shape::{self, describe};
 use crate::{Result, ensure};
@@ -66,12 +66,11 @@ impl Nearest {
 }
 
 impl Layer for Nearest {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let x = io.bottom(0);
         let ([small, large], top) = (self.shapes(&x.shape())?, self.0.top(&x.shape())?);
         let repeated = x.permute(&CHANNELS_LAST).reshape(&small).broadcast(&large);
-        io.set_top(0, repeated.reshape(&CHANNELS_LAST.map(|axis| top[axis])).permute(&CHANNELS_FIRST));
-        Ok(())
+        Ok(vec![repeated.reshape(&CHANNELS_LAST.map(|axis| top[axis])).permute(&CHANNELS_FIRST)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
@@ -91,22 +90,15 @@ fn planes(images: &[usize]) -> [usize; 2] {
 }
 
 impl Layer for Unpooling {
-    fn forward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
+    fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, mask) = (io.bottom(0), io.bottom(1));
         let (bottom, top) = (x.shape(), self.0.top(&x.shape())?);
-        ensure!(
-            mask.shape() == bottom,
-            Shape,
-            "its mask has shape {}, not {}",
-            describe(&mask.shape()),
-            describe(&bottom)
-        );
+        ensure!(mask.shape() == bottom, Shape, "its mask has shape {mask}, not {x}");
         let (rows, [_, pixels]) = (planes(&bottom), planes(&top));
         ensure!(pixels <= MAX_POSITIONS, Shape, "a mask can address {MAX_POSITIONS} pixels, not {pixels}");
         // Pooling gives -1 for a window without an argmax.
         mask.check_indices(IndexRange { noun: "mask position", limit: pixels, ignored: Some(-1) });
-        io.set_top(0, x.reshape(&rows).place(mask.reshape(&rows), pixels, false).reshape(&top));
-        Ok(())
+        Ok(vec![x.reshape(&rows).place(mask.reshape(&rows), pixels, false).reshape(&top)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {

@@ -180,10 +180,6 @@ impl<'a> Place<'a> {
             Self::Device(memory) => Some(memory),
         }
     }
-
-    pub fn is_device(self) -> bool {
-        matches!(self, Self::Device(_))
-    }
 }
 
 /// Shared ownership of memory on the host or on a device. Capacities, counts and ranges are of a blob's f32 elements.

@@ -13,14 +13,11 @@ pub(super) enum Side {
 
 impl Side {
     pub fn of(place: Place<'_>) -> Self {
-        if place.is_device() { Self::Device } else { Self::Host }
+        if place.memory().is_some() { Self::Device } else { Self::Host }
     }
 
     fn other(self) -> Self {
-        match self {
-            Self::Host => Self::Device,
-            Self::Device => Self::Host,
-        }
+        if self == Self::Host { Self::Device } else { Self::Host }
     }
 }
 
@@ -52,18 +49,15 @@ impl Resolved {
 /// - Every snapshot lets go of a buffer before that is written.
 #[derive(Default)]
 pub(super) struct Residency {
-    host: Option<Buffer>,
-    device: Option<Buffer>,
+    /// By side.
+    buffers: [Option<Buffer>; 2],
     /// Snapshots that may share the buffers.
     snapshots: Vec<Weak<Snapshot>>,
 }
 
 impl Residency {
     pub fn buffer(&self, side: Side) -> Option<&Buffer> {
-        match side {
-            Side::Host => self.host.as_ref(),
-            Side::Device => self.device.as_ref(),
-        }
+        self.buffers[side as usize].as_ref()
     }
 
     pub fn buffer_at(&self, place: Place<'_>) -> Option<&Buffer> {
@@ -76,7 +70,7 @@ impl Residency {
             Some(&Resolved::Resident { newest, synced }) => has(newest) && (synced == 0 || has(newest.other())),
             _ => true,
         };
-        has_values && self.host.iter().chain(&self.device).all(|buffer| buffer.capacity() >= capacity)
+        has_values && self.buffers.iter().flatten().all(|buffer| buffer.capacity() >= capacity)
     }
 
     /// The buffer at a place, whatever it holds. A new one is all zeros.
@@ -90,12 +84,7 @@ impl Residency {
             self.fetch(values, Place::Host, capacity, capacity)?;
             *values = Resolved::only_at(Side::Host);
         }
-        let buffer = Buffer::new(place, capacity)?;
-        match side {
-            Side::Host => self.host = Some(buffer.clone()),
-            Side::Device => self.device = Some(buffer.clone()),
-        }
-        Ok(buffer)
+        Ok(self.buffers[side as usize].insert(Buffer::new(place, capacity)?).clone())
     }
 
     /// Brings the first `count` values to a place.

@@ -197,6 +197,10 @@ impl Storage {
         Ok(copy)
     }
 
+    pub(crate) fn sum_of(&self, term: impl Fn(f64) -> f64) -> Result<f64> {
+        self.read(|values| values.iter().fold(0.0, |sum, &value| sum + term(value.into())))
+    }
+
     /// Takes the values of another storage. They move when and where they are first needed, and not at all if this
     /// storage has them already.
     pub fn copy_from(&self, source: &Self) -> Result<()> {

@@ -7,66 +7,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrocaffe_proto::schema::LayerParameter;
-
 use super::structure::Structure;
 use crate::ir::{BlobId, Slot};
-use crate::runtime::Alias;
-
-/// What a layer's tops share with its first bottom, or without one, with its first parameter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sharing {
-    Data,
-    DataAndDiff,
-}
-
-impl Sharing {
-    /// It follows from the definition alone, so that one can be pruned without being built.
-    pub fn of(layer: &LayerParameter) -> Option<Self> {
-        let order = layer.permute_param.as_ref().map_or(&[][..], |param| &param.order);
-        match layer.r#type() {
-            "Split" | "Parameter" => Some(Self::Data),
-            "Flatten" | "Reshape" => Some(Self::DataAndDiff),
-            "Concat" | "Slice" if layer.bottom.len() == 1 && layer.top.len() == 1 => Some(Self::DataAndDiff),
-            "Permute" if order.iter().copied().eq(0..order.len() as u32) => Some(Self::DataAndDiff),
-            _ => None,
-        }
-    }
-}
-
-/// The gradient of an alias that was read after an in-place layer had overwritten it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Diversion {
-    /// The position of that layer's top.
-    pub top: usize,
-    /// An index into the net's blobs.
-    pub blob: usize,
-}
-
-/// How one layer uses memory. Bottoms and tops are given by position.
-#[derive(Debug, Default)]
-pub(super) struct MemoryUse {
-    pub sharing: Option<Sharing>,
-    /// Whether its backward pass reads the values of its bottoms, and of its tops.
-    pub reads_bottoms: bool,
-    pub reads_tops: bool,
-    // The rest follows from the whole net.
-    pub aliases: Vec<Alias>,
-    /// What its backward pass reads and an in-place layer overwrites, so that it needs a copy.
-    pub saved_bottoms: Vec<usize>,
-    pub saved_tops: Vec<usize>,
-    /// The tops whose gradient a later layer takes.
-    pub diverted_tops: Vec<usize>,
-    /// The gradients that this layer takes.
-    pub diversions: Vec<Diversion>,
-}
-
-impl MemoryUse {
-    /// Whether lowering the layer touches other blobs than its own.
-    pub fn has_more_blobs(&self) -> bool {
-        !(self.aliases.is_empty() && self.saved_bottoms.is_empty() && self.saved_tops.is_empty())
-    }
-}
+use crate::layers::{Diversion, Sharing};
+use crate::runtime::{Alias, AliasGroups};
 
 /// A bottom or a top of a layer.
 #[derive(Clone, Copy)]
@@ -84,7 +28,7 @@ struct History {
     overwriter: Option<Port>,
 }
 
-/// Fills in each layer's [`MemoryUse`].
+/// Fills in each layer's [`MemoryUse`](crate::layers::MemoryUse).
 pub(super) fn analyse(net: &mut Structure) {
     let roots: Vec<usize> = net.blobs.iter().map(|blob| blob.root).collect();
     let mut histories = vec![History::default(); net.blobs.len()];
@@ -125,7 +69,8 @@ fn divert(net: &mut Structure, blob: usize, producer: Option<Port>, overwriter: 
         && producer.layer < overwriter.layer
     {
         net.layers[producer.layer].memory.diverted_tops.push(producer.position);
-        net.layers[overwriter.layer].memory.diversions.push(Diversion { top: overwriter.position, blob });
+        let diversion = Diversion { top: overwriter.position, blob, id: net.blobs[blob].id };
+        net.layers[overwriter.layer].memory.diversions.push(diversion);
     }
 }
 
@@ -147,7 +92,7 @@ fn aliases_of(net: &Structure, index: usize) -> Vec<Alias> {
 }
 
 /// For each alias, all slots with its memory, in the order in which layers make them.
-fn groups(net: &Structure) -> HashMap<Slot, Arc<[Slot]>> {
+fn groups(net: &Structure) -> AliasGroups {
     let (mut roots, mut members) = (HashMap::new(), HashMap::new());
     for &Alias { slot, of } in net.layers.iter().flat_map(|layer| &layer.memory.aliases) {
         let root = roots.get(&of).copied().unwrap_or(of);

@@ -8,13 +8,10 @@ use ferrocaffe_proto::schema::param_spec::DimCheckMode;
 use ferrocaffe_proto::schema::{BlobProto, FillerParameter, LayerParameter, NetParameter, ParamSpec};
 use ferrocaffe_proto::upgrade;
 use ferrocaffe_proto::weights::StoredBlob;
-use parking_lot::Mutex;
 
-use super::aliasing::{self, MemoryUse, Sharing};
-use super::structure::{Body, NetBlob, NetLayer, Structure, blame};
-use super::{definition, lowering};
-use crate::layers::registry::{self, Constructor};
-use crate::layers::{DeclaredParam, HostIo, Logic, Setup};
+use super::structure::{NetBlob, NetLayer, Structure, blame};
+use super::{aliasing, definition, lowering};
+use crate::layers::{DeclaredParam, HostIo, Logic, MemoryUse, Setup, Sharing, registry};
 use crate::runtime::{Hidden, Table};
 use crate::shape::describe;
 use crate::{Blob, Param, Result, ensure, error, filler};
@@ -26,26 +23,13 @@ pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
     let state = definition.state.take().unwrap_or_default();
     let layers = definition::filter(std::mem::take(&mut definition.layer), &state)?;
     // An unknown type is reported first: its tops are often what seems to be missing later.
-    registry::constructors(&layers)?;
-    let layers = definition::insert_splits(layers, &state)?;
-
-    let mut builder = NetBuilder::new(Structure {
-        name: definition.name().to_owned(),
-        phase: state.phase(),
-        force_backward: definition.force_backward(),
-        layers: Vec::new(),
-        blobs: Vec::new(),
-        params: Vec::new(),
-        inputs: Vec::new(),
-        outputs: Vec::new(),
-        blob_indices: HashMap::new(),
-        layer_indices: HashMap::new(),
-        host_layers: Vec::new(),
-        alias_groups: HashMap::new(),
-    });
-    for (constructor, mut layer) in registry::constructors(&layers)?.into_iter().zip(layers) {
+    registry::check_types(&layers)?;
+    let (name, force_backward) = (definition.name().to_owned(), definition.force_backward());
+    let net = Structure { name, phase: state.phase(), force_backward, ..Structure::default() };
+    let mut builder = NetBuilder { net, ..NetBuilder::default() };
+    for mut layer in definition::insert_splits(layers, &state)? {
         let stored = std::mem::take(&mut layer.blobs);
-        builder.add_layer(&layer, &stored, &constructor).map_err(|error| blame(&layer, error))?;
+        builder.add_layer(&layer, &stored).map_err(|error| blame(&layer, error))?;
     }
     builder.settle_memory()?;
     builder.fill_blobs()?;
@@ -54,6 +38,7 @@ pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
     Ok((builder.net, builder.table))
 }
 
+#[derive(Default)]
 struct NetBuilder {
     net: Structure,
     table: Table,
@@ -72,32 +57,11 @@ struct NetBuilder {
 }
 
 impl NetBuilder {
-    fn new(net: Structure) -> Self {
-        Self {
-            net,
-            table: Table::default(),
-            unread: BTreeSet::new(),
-            above_learning: Vec::new(),
-            unforced: Vec::new(),
-            shared: HashMap::new(),
-            layers_with_params: HashMap::new(),
-            unfilled: Vec::new(),
-        }
-    }
-
-    fn add_layer(
-        &mut self,
-        definition: &LayerParameter,
-        stored: &[BlobProto],
-        constructor: &Constructor,
-    ) -> Result<()> {
+    fn add_layer(&mut self, definition: &LayerParameter, stored: &[BlobProto]) -> Result<()> {
         let index = self.net.layers.len();
         let bottoms = definition.bottom.iter().map(|name| self.take_bottom(name)).collect::<Result<Vec<_>>>()?;
         let mut setup = Setup::new(definition, bottoms.iter().map(|&blob| self.net.blobs[blob].blob.shape()).collect());
-        let body = match constructor(&mut setup)? {
-            Logic::Lowered(layer) => Body::Lowered(layer),
-            Logic::Host(layer) => Body::Host(Mutex::new(layer)),
-        };
+        let body = registry::create(&mut setup)?;
         let tops = (0..setup.top_count()).map(|top| self.add_top(definition, top)).collect::<Result<Vec<_>>>()?;
         for (top, shape) in &setup.top_shapes {
             let NetBlob { name, blob, .. } = &self.net.blobs[tops[*top]];
@@ -108,9 +72,16 @@ impl NetBuilder {
             self.table.blob(id).copy_from(values, false, true)?;
         }
         let specs = param_specs(&setup)?;
-        let (params, param_indices) = self.add_params(&setup, &specs, stored)?;
+        let (given, count) = (stored.len(), specs.len());
+        let is_whole = given == 0 || given == count;
+        ensure!(is_whole, Definition, "its definition holds {given} blobs, but it has {count} parameters");
+        let add = |position| {
+            let added = self.add_param(position, &setup.params[position], &specs[position], stored.get(position));
+            added.map_err(|error| error.within(format_args!("parameter {position}")))
+        };
+        let (params, param_indices): (Vec<Blob>, Vec<usize>) = (0..count).map(add).collect::<Result<_>>()?;
 
-        let sharing = Sharing::of(definition).filter(|_| matches!(body, Body::Lowered(_)));
+        let sharing = Sharing::of(definition).filter(|_| matches!(body, Logic::Lowered(_)));
         if let (Some(_), Some(&bottom)) = (sharing, bottoms.first()) {
             tops.iter().for_each(|&top| self.net.blobs[top].root = self.net.blobs[bottom].root);
         }
@@ -123,30 +94,31 @@ impl NetBuilder {
 
         let handles = |indices: &[usize]| indices.iter().map(|&blob| self.net.blobs[blob].blob.clone()).collect();
         let bottom_needs_diff = if flags == 0 { inherited } else { definition.propagate_down.clone() };
+        let ids = |indices: &[usize]| indices.iter().map(|&blob| self.net.blobs[blob].id).collect();
+        let memory = MemoryUse {
+            bottoms: ids(&bottoms),
+            tops: ids(&tops),
+            params: param_indices.iter().map(|&index| self.net.params[index].id).collect(),
+            param_shapes: setup.params.iter().map(|param| param.shape.clone()).collect(),
+            sharing,
+            reads_bottoms: setup.backward_reads_bottoms && sharing.is_none(),
+            reads_tops: setup.backward_reads_tops,
+            ..MemoryUse::default()
+        };
+        let io =
+            HostIo { bottoms: handles(&bottoms), tops: handles(&tops), params, bottom_needs_diff, param_needs_diff };
         self.net.layers.push(NetLayer {
             definition: definition.clone(),
-            io: HostIo {
-                bottoms: handles(&bottoms),
-                tops: handles(&tops),
-                params,
-                bottom_needs_diff,
-                param_needs_diff,
-            },
+            io,
             loss_weights: loss_weights(&setup)?,
             name: definition.name().into(),
-            param_shapes: setup.params.iter().map(|param| param.shape.clone()).collect(),
             bottoms,
             tops,
             needs_backward,
             param_overrides: Default::default(),
             param_indices,
             body,
-            memory: MemoryUse {
-                sharing,
-                reads_bottoms: setup.backward_reads_bottoms && sharing.is_none(),
-                reads_tops: setup.backward_reads_tops,
-                ..MemoryUse::default()
-            },
+            memory,
         });
         self.unforced.push(setup.unforced_bottoms);
         self.finish_layer(index)
@@ -162,7 +134,7 @@ impl NetBuilder {
         if layer.type_name() == "Input" {
             self.net.inputs.extend(&layer.tops);
         }
-        if let Body::Host(_) = layer.body {
+        if layer.is_on_host() {
             self.net.host_layers.push(index);
         }
         self.net.layer_indices.insert(layer.name().to_owned(), index);
@@ -177,7 +149,7 @@ impl NetBuilder {
         }
         let first = &self.net.layers[*self.layers_with_params.entry(layer.name().to_owned()).or_insert(index)];
         ensure!(
-            first.param_indices == layer.param_indices && first.param_shapes == layer.param_shapes,
+            first.param_indices == layer.param_indices && first.memory.param_shapes == layer.memory.param_shapes,
             Definition,
             "another layer with weights has this name, and the two do not share all their parameters, so weights \
              could not be told apart"
@@ -230,26 +202,7 @@ impl NetBuilder {
         Ok(self.net.blobs.len() - 1)
     }
 
-    /// The layer's parameter blobs, and the index of each among the net's.
-    fn add_params(
-        &mut self,
-        setup: &Setup<'_>,
-        specs: &[ParamSpec],
-        stored: &[BlobProto],
-    ) -> Result<(Vec<Blob>, Vec<usize>)> {
-        let (given, count) = (stored.len(), specs.len());
-        ensure!(
-            given == 0 || given == count,
-            Definition,
-            "its definition holds {given} blobs, but it has {count} parameters"
-        );
-        let add = |(position, (declared, spec))| {
-            let added = self.add_param(position, declared, spec, stored.get(position));
-            added.map_err(|error| error.within(format_args!("parameter {position}")))
-        };
-        setup.params.iter().zip(specs).enumerate().map(add).collect()
-    }
-
+    /// A parameter's blob, and its index among the net's.
     fn add_param(
         &mut self,
         position: usize,

@@ -6,16 +6,8 @@ use std::sync::atomic::Ordering;
 use super::{Net, NetLayer, Update};
 use crate::{Result, Storage, six_digits};
 
-/// The sum of the absolute values, and that of the squares.
-fn sums(storage: &Storage) -> Result<[f64; 2]> {
-    let add = |[absolute, squares]: [f64; 2], &value: &f32| {
-        [absolute + f64::from(value.abs()), squares + f64::from(value).powi(2)]
-    };
-    storage.read(|values| values.iter().fold([0.0; 2], add))
-}
-
 fn log_mean(pass: &str, layer: &NetLayer, what: std::fmt::Arguments<'_>, storage: &Storage) -> Result<()> {
-    let mean = sums(storage)?[0] / storage.len().max(1) as f64;
+    let mean = storage.sum_of(f64::abs)? / storage.len().max(1) as f64;
     log::info!("    [{pass}] Layer {}, {what}: {}", layer.name(), six_digits(mean as f32));
     Ok(())
 }
@@ -71,13 +63,13 @@ impl Net {
     }
 
     fn log_norms(&self) -> Result<()> {
-        let mut totals = [0.0; 4];
-        for param in self.params() {
-            let more = [sums(&param.blob.data())?, sums(&param.blob.diff())?];
-            totals.iter_mut().zip(more.as_flattened()).for_each(|(total, more)| *total += more);
-        }
-        let [data_l1, data_l2, diff_l1, diff_l2] =
-            [totals[0], totals[1].sqrt(), totals[2], totals[3].sqrt()].map(|norm| six_digits(norm as f32));
+        let norms = |diff: bool| {
+            let sum = |term: fn(f64) -> f64| {
+                self.params().iter().map(|param| param.blob.part(diff).sum_of(term)).sum::<Result<f64>>()
+            };
+            Result::<_>::Ok([sum(f64::abs)?, sum(|value| value.powi(2))?.sqrt()].map(|norm| six_digits(norm as f32)))
+        };
+        let ([data_l1, data_l2], [diff_l1, diff_l2]) = (norms(false)?, norms(true)?);
         log::info!(
             "    [Backward] All net params (data, diff): L1 norm = ({data_l1}, {diff_l1}); \
              L2 norm = ({data_l2}, {diff_l2})"

@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, NetStateRule};
 
-use super::aliasing::Sharing;
-use crate::layers::registry;
+use crate::layers::{Sharing, registry};
 use crate::{Result, ensure, error};
 
 /// The layers whose rules admit the state, each with its phase set.
@@ -73,7 +72,7 @@ pub fn needed_for(layers: Vec<LayerParameter>, blobs: &[String]) -> Result<Vec<L
 
 /// The sorted names of the blobs that no layer of a filtered definition reads. It checks all that needs no shapes.
 pub fn output_names(definition: &NetParameter) -> Result<Vec<String>> {
-    registry::constructors(&definition.layer)?;
+    registry::check_types(&definition.layer)?;
     let mut unread = BTreeSet::new();
     // For a copy of the values of any blobs.
     let _room = headroom::claim_for_net(definition, 0)?;
@@ -135,10 +134,8 @@ pub(super) fn insert_splits(layers: Vec<LayerParameter>, state: &NetState) -> Re
                 fan.taken += 1;
             }
         }
-        let mut splits = Vec::new();
-        for (index, fan) in
-            fans[first_fan..][..layer.top.len()].iter().enumerate().filter(|(_, fan)| fan.branches() > 1)
-        {
+        let (own_fans, mut splits) = (&fans[first_fan..][..layer.top.len()], Vec::new());
+        for (index, fan) in own_fans.iter().enumerate().filter(|(_, fan)| fan.branches() > 1) {
             splits.push(split_layer(fan, &layer.top[index], state));
             // The weight moves to the Split. An explicit zero keeps a loss layer from counting twice.
             layer.loss_weight.get_mut(index).into_iter().for_each(|weight| *weight = 0.0);

@@ -5,7 +5,6 @@ mod build;
 mod counts;
 mod debug;
 mod definition;
-mod layer_io;
 mod lowering;
 mod pass;
 mod structure;
@@ -18,7 +17,6 @@ use std::sync::atomic::AtomicBool;
 
 pub use definition::{filter as layers_in_state, needed_for as layers_needed_for, output_names};
 use ferrocaffe_proto::schema::{NetParameter, Phase};
-pub use layer_io::LayerIo;
 pub(crate) use pass::Update;
 use structure::Structure;
 pub use structure::{NetBlob, NetLayer};
@@ -236,7 +234,7 @@ impl Net {
         self.check_range(&(index..index + 1))?;
         let layer = &self.layers()[index];
         let name = layer.name();
-        let is_host = self.0.structure.host_layers.contains(&index);
+        let is_host = layer.is_on_host();
         ensure!(param < layer.params().len(), InvalidArgument, "layer '{name}' has no parameter {param}");
         ensure!(!is_host, InvalidArgument, "layer '{name}' computes its own gradients; give it an lr_mult instead");
         self.0.runner.with(|runner| {

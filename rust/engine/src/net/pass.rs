@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::structure::{Body, Structure};
+use super::structure::Structure;
 use crate::Result;
+use crate::layers::Logic;
 use crate::runtime::{Request, Runner, Table};
 use crate::update_rule::Rule;
 
@@ -19,12 +20,6 @@ pub(crate) enum Update<'a> {
     },
 }
 
-impl<'a> Update<'a> {
-    fn rule(self) -> Option<&'a Rule> {
-        if let Self::Fused { rule, .. } = self { Some(rule) } else { None }
-    }
-}
-
 /// Runs layers forward, then layers backward, then an update. Returns the loss.
 pub(super) fn run(
     net: &Structure,
@@ -34,7 +29,7 @@ pub(super) fn run(
     update: Update<'_>,
 ) -> Result<f32> {
     let precedes_update = matches!(update, Update::Follows);
-    let update = update.rule();
+    let update = if let Update::Fused { rule, .. } = update { Some(rule) } else { None };
     let handover = runner.begin()?;
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();
@@ -78,7 +73,7 @@ pub(super) fn run(
         let forward = std::mem::take(&mut rest.forward);
         loss += runner.run(net, &Request { forward, backward: index + 1..rest.backward.end, ..Request::default() })?;
         let layer = &net.layers[index];
-        if let Body::Host(host) = &layer.body {
+        if let Logic::Host(host) = &layer.body {
             host.lock().backward(&layer.io).map_err(|error| layer.blame(error))?;
         }
         rest.backward.end = index;
@@ -88,8 +83,8 @@ pub(super) fn run(
 
 fn forward_on_host(net: &Structure, table: &Table, index: usize) -> Result<()> {
     let layer = &net.layers[index];
-    let Body::Host(host) = &layer.body else { return Ok(()) };
+    let Logic::Host(host) = &layer.body else { return Ok(()) };
     let mut host = host.lock();
     host.reshape(&layer.io).and_then(|()| host.forward(&layer.io)).map_err(|error| layer.blame(error))?;
-    layer.tops.iter().try_for_each(|&top| table.restore_loss_weight(net.blobs[top].id))
+    layer.memory.tops.iter().try_for_each(|&top| table.restore_loss_weight(top))
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use ferrocaffe_proto::schema::{LayerParameter, Phase};
 use parking_lot::Mutex;
 
-use super::aliasing::MemoryUse;
-use crate::ir::{BlobId, Slot};
-use crate::layers::{HostIo, HostLayer, Layer};
-use crate::{Blob, Error, Param, Result, Shape, error};
+use crate::ir::BlobId;
+use crate::layers::{HostIo, HostLayer, Logic, MemoryUse};
+use crate::runtime::AliasGroups;
+use crate::{Blob, Error, Param, Result, error};
 
 /// A named blob of a net.
 #[derive(Clone, Debug)]
@@ -21,11 +21,6 @@ pub struct NetBlob {
     /// The index of the first blob with this one's data, which is its own unless a layer such as Split made it.
     pub root: usize,
     pub(super) id: BlobId,
-}
-
-pub(super) enum Body {
-    Lowered(Box<dyn Layer>),
-    Host(Mutex<Box<dyn HostLayer>>),
 }
 
 /// A layer of a net.
@@ -43,8 +38,7 @@ pub struct NetLayer {
     /// For each parameter, an index into [`crate::Net::params`].
     pub param_indices: Vec<usize>,
     pub(super) name: Arc<str>,
-    pub(super) param_shapes: Vec<Shape>,
-    pub(super) body: Body,
+    pub(super) body: Logic,
     pub(super) memory: MemoryUse,
     /// What the user has said since, in place of `io.param_needs_diff`.
     pub(super) param_overrides: Mutex<HashMap<usize, bool>>,
@@ -61,7 +55,7 @@ impl NetLayer {
 
     /// Whether it works on the host, between plans.
     pub fn is_on_host(&self) -> bool {
-        matches!(self.body, Body::Host(_))
+        matches!(self.body, Logic::Host(_))
     }
 
     /// The tops, as indices into [`crate::Net::blobs`], whose old values it replaces in every blob with their root.
@@ -84,7 +78,7 @@ impl NetLayer {
     pub fn with_host_layer<T: HostLayer, R>(&self, borrower: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
         let other =
             || error!(InvalidArgument, "layer '{}' is of type {}, which has no such call", self.name, self.type_name());
-        let Body::Host(layer) = &self.body else { return Err(other()) };
+        let Logic::Host(layer) = &self.body else { return Err(other()) };
         let mut layer = layer.lock();
         let layer: &mut dyn Any = &mut **layer;
         borrower(layer.downcast_mut().ok_or_else(other)?).map_err(|error| self.blame(error))
@@ -99,6 +93,7 @@ pub(super) fn blame(layer: &LayerParameter, error: Error) -> Error {
     error.within(format_args!("layer '{}' ({})", layer.name(), layer.r#type()))
 }
 
+#[derive(Default)]
 pub(super) struct Structure {
     pub name: String,
     pub phase: Phase,
@@ -113,6 +108,5 @@ pub(super) struct Structure {
     pub layer_indices: HashMap<String, usize>,
     /// The indices of the host layers, ascending.
     pub host_layers: Vec<usize>,
-    /// For each slot that takes another's memory, all slots with that memory, the owner first.
-    pub alias_groups: HashMap<Slot, Arc<[Slot]>>,
+    pub alias_groups: AliasGroups,
 }

@@ -1,8 +1,8 @@
 //! Keeps predictions from coming out of layers that got no weights.
 
-use super::weights::distinct;
 use super::{Net, NetLayer};
 use crate::{Param, Result, error};
+use itertools::Itertools;
 
 impl Net {
     /// Fails if any of these blobs, indices into [`Net::blobs`], depends on a parameter that neither a weights file
@@ -16,8 +16,8 @@ impl Net {
         let lacks_weights =
             |layer: &&NetLayer| layer.param_indices.iter().any(|&index| self.params()[index].lacks_weights());
         for &blob in blobs {
-            let names = distinct(self.layers_beneath(blob).into_iter().filter(lacks_weights).map(NetLayer::name));
-            let culprits = match &names[..] {
+            let names = self.layers_beneath(blob).into_iter().filter(lacks_weights).map(NetLayer::name).unique();
+            let culprits = match &names.collect_vec()[..] {
                 [] => continue,
                 [name] => format!("the layer '{name}'"),
                 names => format!("the layers '{}'", names.join("', '")),

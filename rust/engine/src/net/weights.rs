@@ -7,6 +7,7 @@ use std::path::Path;
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
 use ferrocaffe_proto::weights::{StoredBlob, StoredLayer};
 use ferrocaffe_proto::{files, headroom, weights};
+use itertools::Itertools;
 
 use super::{Net, NetLayer};
 use crate::layers::batch_norm;
@@ -83,15 +84,16 @@ impl Net {
                 unscaled.extend(&layer.param_indices);
                 continue;
             }
-            let pairs = self.pair_up(index, blobs).map_err(|error| layer.blame(error).within(source))?;
-            for (position, _) in pairs {
+            self.check_blobs(index, blobs).map_err(|error| layer.blame(error).within(source))?;
+            for position in blobs.iter().positions(Option::is_some) {
                 loads.push(Load { layer, record, position });
                 loaded[layer.param_indices[position]] = true;
             }
         }
 
         let is_untouched = |layer: &&NetLayer| layer.param_indices.iter().any(|&param| !loaded[param]);
-        let untouched = distinct(self.layers().iter().filter(is_untouched).map(NetLayer::name));
+        let untouched = self.layers().iter().filter(is_untouched).map(NetLayer::name).unique();
+        let untouched: Vec<String> = untouched.map(String::from).collect();
         ensure!(
             untouched.is_empty() || !loads.is_empty(),
             File,
@@ -126,9 +128,8 @@ impl Net {
 
     /// The layers by name. Of several with one name, the first with weights is meant.
     fn layers_by_weights_name(&self) -> HashMap<&str, usize> {
-        let mut indices: Vec<usize> = self.all_layers().rev().collect();
-        indices.sort_by_key(|&index| !self.layers()[index].params().is_empty());
-        indices.into_iter().map(|index| (self.layers()[index].name(), index)).collect()
+        let indices = self.all_layers().rev().sorted_by_key(|&index| !self.layers()[index].params().is_empty());
+        indices.map(|index| (self.layers()[index].name(), index)).collect()
     }
 
     fn owns(&self, layer: usize, position: usize) -> bool {
@@ -136,22 +137,18 @@ impl Net {
         param.layer == layer && param.position == position
     }
 
-    /// The stored blobs with their positions, if they suit the layer. Only shared parameters may be missing.
-    fn pair_up<'a>(&self, index: usize, stored: &'a [Option<StoredBlob>]) -> Result<Vec<(usize, &'a StoredBlob)>> {
+    /// Fails unless the stored blobs suit the layer. Only shared parameters may be missing.
+    fn check_blobs(&self, index: usize, stored: &[Option<StoredBlob>]) -> Result<()> {
         let params = self.layers()[index].params();
-        let pairs: Vec<_> = stored.iter().enumerate().filter_map(|(at, blob)| Some((at, blob.as_ref()?))).collect();
-        let is_given = |position: usize| stored.get(position).is_some_and(Option::is_some);
-        let complete = (0..params.len()).all(|position| is_given(position) || !self.owns(index, position));
-        let (given, needed) = (pairs.len(), params.len());
-        ensure!(
-            complete && stored.len() <= needed,
-            Shape,
-            "the file has {given} blobs for it, but it has {needed} parameters"
-        );
-        for &(position, blob) in &pairs {
-            params[position].check_fits(blob).map_err(|error| error.within(format_args!("parameter {position}")))?;
+        let (given, needed) = (stored.iter().flatten().count(), params.len());
+        let is_there = |position| stored.get(position).is_some_and(Option::is_some) || !self.owns(index, position);
+        let fits = (0..needed).all(is_there) && stored.len() <= needed;
+        ensure!(fits, Shape, "the file has {given} blobs for it, but it has {needed} parameters");
+        for (position, (param, blob)) in params.iter().zip(stored).enumerate() {
+            let checked = blob.as_ref().map_or(Ok(()), |blob| param.check_fits(blob));
+            checked.map_err(|error| error.within(format_args!("parameter {position}")))?;
         }
-        Ok(pairs)
+        Ok(())
     }
 
     /// Makes this net's layers use the very weights of the other net's layers of the same names.
@@ -160,9 +157,7 @@ impl Net {
         let (mut sources, mut lacking) = (HashMap::new(), Vec::new());
         for source in other.layers().iter().filter(|layer| !layer.params().is_empty()) {
             let Some(layer) = targets.get(source.name()).map(|&index| &self.layers()[index]) else { continue };
-            let shapes = |layer: &NetLayer| {
-                layer.params().iter().map(|blob| describe(&blob.shape())).collect::<Vec<_>>().join(", ")
-            };
+            let shapes = |layer: &NetLayer| layer.params().iter().map(|blob| describe(&blob.shape())).join(", ");
             let (own, offered) = (shapes(layer), shapes(source));
             ensure!(
                 own == offered,
@@ -209,18 +204,11 @@ impl Net {
             let blobs = layer.params().iter().enumerate().map(owned).collect::<Result<_>>()?;
             Ok(StoredLayer { name: layer.name().to_owned(), blobs })
         };
-        let mut names = HashSet::new();
-        let layers = self.layers().iter().enumerate();
-        let with_params = layers.filter(|(_, layer)| !layer.params().is_empty() && names.insert(layer.name()));
-        let layers = self.exclusively(|| with_params.map(stored).collect::<Result<Vec<_>>>())?;
+        let with_params = self.layers().iter().enumerate().filter(|(_, layer)| !layer.params().is_empty());
+        let distinct = with_params.unique_by(|(_, layer)| layer.name());
+        let layers = self.exclusively(|| distinct.map(stored).collect::<Result<Vec<_>>>())?;
         Ok(weights::write_hdf5(&layers, path)?)
     }
-}
-
-/// Each name once, in order.
-pub(super) fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let mut seen = HashSet::new();
-    names.filter(|name| seen.insert(*name)).map(str::to_owned).collect()
 }
 
 /// The first few names, for a message.

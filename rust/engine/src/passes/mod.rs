@@ -13,10 +13,13 @@ mod tests;
 
 use std::fmt::Display;
 
+use itertools::Itertools;
+
 use crate::ir::{Graph, ValueId};
 use crate::plan::{Legality, PlanData, Target};
 use crate::{Result, ensure, error};
-use pipeline::{PASSES, Pass, Run};
+pub(crate) use pipeline::PASSES;
+use pipeline::{Pass, Run};
 pub(crate) use rewrite::dead_code::remove_dead_code;
 
 /// What a developer asks of the pipeline.
@@ -36,13 +39,9 @@ impl Options {
         };
         let options = Self { stop_after: get(STOP).map(number).transpose()?, dump_after: get(DUMP) };
         if let Some(name) = &options.dump_after {
-            let names = Vec::from_iter(PASSES.iter().map(|pass| pass.name));
-            ensure!(
-                names.contains(&name.as_str()),
-                InvalidArgument,
-                "{DUMP} is '{name}'; the passes are {}",
-                names.join(", ")
-            );
+            let names = || PASSES.iter().map(|pass| pass.name);
+            let is_known = names().any(|known| known == name);
+            ensure!(is_known, InvalidArgument, "{DUMP} is '{name}'; the passes are {}", names().join(", "));
         }
         Ok(options)
     }
@@ -53,11 +52,7 @@ impl Options {
 }
 
 /// Returns a plan that is yet to be verified, and the owner of each value's memory.
-pub(crate) fn run(graph: Graph, target: &Target, options: &Options) -> Result<(PlanData, Vec<ValueId>)> {
-    run_passes(PASSES, graph, target, options)
-}
-
-fn run_passes(
+pub(crate) fn run(
     passes: &[Pass],
     mut graph: Graph,
     target: &Target,

@@ -13,7 +13,7 @@ use crate::plan::{Legality, PlanData, Target};
 use crate::{Result, shape};
 use Run::{BindSlots, Rewrite, Schedule, TryRewrite};
 
-pub(super) struct Pass {
+pub(crate) struct Pass {
     pub name: &'static str,
     pub run: Run,
     pub applies: fn(&Target) -> bool,
@@ -29,7 +29,7 @@ pub(super) struct Pass {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Run {
+pub(crate) enum Run {
     Rewrite(fn(&mut Graph, &Target)),
     TryRewrite(fn(&mut Graph, &Target) -> Result<()>),
     /// Turns the graph into a plan's steps.
@@ -40,7 +40,7 @@ pub(super) enum Run {
 
 const DEAD_CODE: Pass = required("dead_code", Rewrite(|graph, _| remove_dead_code(graph)));
 
-pub(super) const PASSES: &[Pass] = &[
+pub(crate) const PASSES: &[Pass] = &[
     DEAD_CODE,
     required("expand_moments", TryRewrite(expand_moments::run)).establishes(Legality::Ops),
     // It makes 1x1 convolutions without a stride, and gradients of pooling.

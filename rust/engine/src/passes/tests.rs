@@ -1,7 +1,7 @@
 //! The order of the passes, some of them alone, and the verifier on planted faults.
 
 use super::pipeline::{PASSES, Pass, Run};
-use super::{Options, run, run_passes};
+use super::{Options, run};
 use crate::ErrorKind;
 use crate::ir::{Axis, Builder, Convolution, DType, Graph, Layout, Node, Op, Slot, Stage, Term, ValueId, Var};
 use crate::plan::{DepthFirst, Limits, Location, Plan, PlanData, Rewrites, Target};
@@ -135,7 +135,8 @@ fn a_buffer_beyond_the_limit_is_refused() {
 #[test]
 fn stopping_after_any_pass_gives_a_valid_plan() {
     let steps = |last| {
-        let (plan, owners) = run(branches(), &TARGET, &Options { stop_after: Some(last), dump_after: None }).unwrap();
+        let (plan, owners) =
+            run(PASSES, branches(), &TARGET, &Options { stop_after: Some(last), dump_after: None }).unwrap();
         plan.verify(&owners, &TARGET).unwrap();
         plan.steps.len()
     };
@@ -205,7 +206,7 @@ fn the_verifier_names_the_pass_that_broke_the_graph() {
         let mut passes = Vec::from_iter(PASSES.iter().map(|pass| Pass { ..*pass }));
         let planted = Pass { name: "planted", run: Run::Rewrite(fault), applies: |_| true, ..*pass("narrow_images") };
         passes.insert(binding, planted);
-        assert_internal(run_passes(&passes, branches(), &TARGET, &options), &["after pass planted", fact]);
+        assert_internal(run(&passes, branches(), &TARGET, &options), &["after pass planted", fact]);
     }
 }
 
@@ -228,7 +229,7 @@ fn location(plan: &PlanData, number: usize) -> Location {
 }
 
 fn assert_rejected(graph: Graph, target: &Target, fact: &str, fault: fn(&mut PlanData)) {
-    let (mut plan, owners) = run(graph, target, &Options::default()).unwrap();
+    let (mut plan, owners) = run(PASSES, graph, target, &Options::default()).unwrap();
     plan.verify(&owners, target).unwrap();
     fault(&mut plan);
     assert_internal(plan.verify(&owners, target), &[fact]);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Location, Plan, PlanData};
+use super::{Location, Plan, PlanData, Step};
 use crate::ir::{Slot, ValueId};
 
 impl PlanData {
@@ -28,20 +28,13 @@ impl fmt::Display for Plan {
 
 impl fmt::Display for PlanData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{} steps, arena {} bytes, constants {} bytes",
-            self.steps.len(),
-            self.arena_bytes,
-            self.constants_bytes
-        )?;
-        for (index, step) in self.steps.iter().enumerate() {
-            let node = &step.node;
-            let stage = format!("{:?}", node.stage).to_lowercase();
+        let Self { steps, arena_bytes, constants_bytes, .. } = self;
+        writeln!(f, "{} steps, arena {arena_bytes} bytes, constants {constants_bytes} bytes", steps.len())?;
+        for (index, Step { node, stream, waits }) in steps.iter().enumerate() {
             let call = node.describe(|value| self.describe_result(value));
-            write!(f, "{index:4} {stage:8} stream {} {:16} {call}", step.stream, node.layer)?;
-            if !step.waits.is_empty() {
-                write!(f, " after {:?}", step.waits)?;
+            write!(f, "{index:4} {:8} stream {stream} {:16} {call}", node.stage, node.layer)?;
+            if !waits.is_empty() {
+                write!(f, " after {waits:?}")?;
             }
             if self.chains.iter().any(|chain| chain.contains(&index) && chain.contains(&(index + 1))) {
                 write!(f, " by rows")?;

@@ -1,7 +1,7 @@
 //! The operations, layouts and dtypes that a target's kernels take: what the passes establish and the verifier checks.
 
 use super::Target;
-use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, DType, Epilogue, Layout, Node, Op, Tensor, ValueId};
+use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, DType, Layout, Node, Op, Tensor, ValueId};
 use crate::{Result, ensure};
 
 /// How far a graph has been made to suit its target. Each level includes those before it.
@@ -76,7 +76,7 @@ impl Target {
         if legality >= Legality::Ops {
             ensure!(self.takes_op(node, &tensor), Internal, "the target does not take this operation");
             ensure!(self.takes_epilogue_of(node), Internal, "the target does not take this epilogue");
-            let empty = node.operands().chain(node.outputs.iter().copied()).find(|&value| tensor(value).count() == 0);
+            let empty = node.values().find(|&value| tensor(value).count() == 0);
             ensure!(empty.is_none(), Internal, "%{} is empty", empty.unwrap_or_default());
         }
         if legality >= Legality::Layouts && !self.takes_layouts(node, &tensor) {
@@ -101,11 +101,10 @@ impl Target {
     }
 
     fn takes_epilogue_of(&self, node: &Node) -> bool {
-        let is_at_most_a_bias = Epilogue { bias: None, ..node.epilogue }.is_empty();
         match node.op {
             _ if node.epilogue.is_empty() => true,
             Op::MatMul(_) | Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::ConvolvePlanes(_) => {
-                is_at_most_a_bias || (self.takes_epilogue)(&node.op)
+                node.epilogue.is_at_most_a_bias() || (self.takes_epilogue)(&node.op)
             }
             _ if node.epilogue.bias.is_some() => false,
             // A joint step has the epilogue of its second half.
@@ -124,7 +123,7 @@ impl Target {
 
     fn takes_dtypes<'a>(&self, node: &Node, tensor: impl Fn(ValueId) -> &'a Tensor) -> bool {
         let fixed = self.dtype(&node.op);
-        node.operands().chain(node.outputs.iter().copied()).all(|value| {
+        node.values().all(|value| {
             let is_moment = node.moments().is_some_and(|[_, moments @ ..]| moments.contains(&value));
             match (tensor(value).dtype, fixed) {
                 (DType::U8, _) => self.argmax_dtype == DType::U8,

@@ -31,6 +31,13 @@ pub enum Location {
     Loss,
 }
 
+impl Location {
+    /// The index in [`PlanData::slots`], if it is in one.
+    pub fn slot(self) -> Option<usize> {
+        if let Self::Slot(index) = self { Some(index) } else { None }
+    }
+}
+
 /// The alignment of values within the arena and the constants.
 pub const ALIGNMENT: usize = 256;
 
@@ -89,7 +96,7 @@ impl Plan {
     /// Plans the computation of the graph's outputs.
     pub fn new(graph: Graph, target: &Target) -> Result<Self> {
         let _room = claim_for_nodes(3 * graph.values.len())?;
-        let (plan, owners) = passes::run(graph, target, &passes::Options::from_environment()?)?;
+        let (plan, owners) = passes::run(passes::PASSES, graph, target, &passes::Options::from_environment()?)?;
         plan.verify(&owners, target).map_err(|error| error.within("the plan is invalid"))?;
         plan.check_allocations(target.limits.allocation_bytes)?;
         Ok(Self(plan))
@@ -122,6 +129,11 @@ impl PlanData {
     pub fn stage(&self, stage: Stage) -> Range<usize> {
         self.steps.partition_point(|step| step.node.stage < stage)
             ..self.steps.partition_point(|step| step.node.stage <= stage)
+    }
+
+    /// The indices of the slots that hold stable values, perhaps with repetitions.
+    pub(crate) fn stable_slots(&self) -> impl Iterator<Item = usize> {
+        self.values.iter().filter(|value| value.stable).filter_map(|value| value.location.slot())
     }
 
     pub fn tensor(&self, value: ValueId) -> &Tensor {

@@ -38,7 +38,7 @@ impl PlanData {
 
     fn verify_node(&self, node: &Node, owners: &[ValueId], target: &Target) -> Result<()> {
         ensure!(node.op != Op::Reshape, Internal, "it is no step");
-        for id in node.operands().chain(node.outputs.iter().copied()) {
+        for id in node.values() {
             let value = self.values.get(id).ok_or_else(|| error!(Internal, "%{id} does not exist"))?;
             let (tensor, owner) = (&value.tensor, &self.values[owners[id]]);
             ensure!(tensor.count() <= shape::MAX_COUNT, Internal, "%{id} is too large");

@@ -124,11 +124,9 @@ pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Ad
         }
         let combine = |output: &mut Array, function: Binary, other: Option<ValueId>| {
             let Some(other) = other.map(operand).transpose()? else { return Result::<()>::Ok(()) };
-            output
-                .values
-                .iter_mut()
-                .zip(other.values)
-                .for_each(|(value, other)| *value = function.apply(*value, other));
+            for (value, other) in output.values.iter_mut().zip(other.values) {
+                *value = function.apply(*value, other);
+            }
             Ok(())
         };
         combine(output, Binary::Add, node.epilogue.addend)?;

@@ -11,8 +11,7 @@ use super::replay::{Origins, Replay, subgraph};
 use super::table::Table;
 use super::weight_cache::WeightCache;
 use crate::Result;
-use crate::ir::claim_for_nodes;
-use crate::ir::{Graph, IndexRange, Op, Slot, Stage};
+use crate::ir::{Graph, IndexRange, Op, Slot, Stage, claim_for_nodes};
 use crate::passes::remove_dead_code;
 
 /// The host memory of a compiled pass: for itself, for each value of its graph, and for each step of its program.
@@ -139,13 +138,11 @@ impl CompiledPass {
     pub fn can_resume(&self, table: &Table, handover: &Handover) -> bool {
         let Lowered { assumed_shapes, new_shapes, .. } = &self.lowered;
         let reshaped = |id| new_shapes.binary_search_by_key(id, |(id, _)| *id).is_ok();
-        let mut shapes = assumed_shapes.iter().filter(|(id, _)| !reshaped(id)).chain(new_shapes);
-        shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
+        let is_unchanged =
+            |&(slot, version): &(Slot, u64)| table.storage(slot).is_ok_and(|now| now.version() == version);
+        table.has_shapes(assumed_shapes.iter().filter(|(id, _)| !reshaped(id)).chain(new_shapes))
             && self.lowered.aliases_hold(table)
-            && handover
-                .versions
-                .iter()
-                .all(|&(slot, version)| table.storage(slot).is_ok_and(|s| s.version() == version))
+            && handover.versions.iter().all(is_unchanged)
     }
 
     /// Runs the main stage. Returns the loss, and what a deferred stage will need if there is one.

@@ -8,9 +8,9 @@ use std::sync::{Arc, Weak};
 use super::lowered::Lowered;
 use super::replay::{LatestPass, Record, Replay};
 use super::table::Table;
-use crate::Result;
 use crate::ir::{BlobId, Graph, Slot, Stage};
 use crate::memory::{Memo, Watcher};
+use crate::{Result, Shape};
 
 pub(super) struct Dropped {
     /// Its outputs are the dropped slots.
@@ -20,9 +20,9 @@ pub(super) struct Dropped {
     replaced_dropped: Vec<Slot>,
     /// The blobs that have a dropped slot or share memory.
     watched: HashSet<BlobId>,
-    /// Indices into [`Lowered::new_shapes`], by whether the blob is watched.
-    watched_shapes: Vec<usize>,
-    other_shapes: Vec<usize>,
+    /// The [`Lowered::new_shapes`], by whether the blob is watched.
+    watched_shapes: Vec<(BlobId, Shape)>,
+    other_shapes: Vec<(BlobId, Shape)>,
     /// Valid until someone reads, writes, reshapes or re-points a watched blob.
     untouched: Option<Arc<Memo<LatestPass>>>,
 }
@@ -37,7 +37,7 @@ impl Dropped {
         let aliased = lowered.new_aliases.iter().flat_map(|alias| [alias.slot, alias.of]).filter_map(Slot::blob);
         let watched: HashSet<BlobId> = dropped.into_iter().filter_map(Slot::blob).chain(aliased).collect();
         let (watched_shapes, other_shapes) =
-            (0..lowered.new_shapes.len()).partition(|&at| watched.contains(&lowered.new_shapes[at].0));
+            lowered.new_shapes.iter().cloned().partition(|(id, _)| watched.contains(id));
         let graph = Arc::new(graph);
         Self { graph, replaced_stored, replaced_dropped, watched, watched_shapes, other_shapes, untouched: None }
     }
@@ -56,17 +56,14 @@ impl Dropped {
     /// and gives the blobs their shapes and their memory.
     pub fn before_pass(&self, lowered: &Lowered, table: &Table) -> Result<()> {
         let discard = |slots: &[Slot]| slots.iter().try_for_each(|&slot| table.storage(slot).map(|old| old.discard()));
-        let reshape = |shapes: &[usize]| {
-            shapes.iter().map(|&at| &lowered.new_shapes[at]).try_for_each(|(id, shape)| table.reshape(*id, shape))
-        };
         let untouched = self.untouched().inspect(|latest| latest.set(Record::Unfinished));
         discard(&self.replaced_stored)?;
         if untouched.is_some() {
-            return reshape(&self.other_shapes);
+            return table.reshape(&self.other_shapes);
         }
         discard(&self.replaced_dropped)?;
-        reshape(&self.watched_shapes)?;
-        reshape(&self.other_shapes)?;
+        table.reshape(&self.watched_shapes)?;
+        table.reshape(&self.other_shapes)?;
         lowered.apply_aliases(table)
     }
 
@@ -89,8 +86,7 @@ impl Dropped {
             table.storage(output.slot)?.mark_dropped(latest.clone(), output.slot, watcher.clone());
         }
         // Another thread may have reshaped one during the pass.
-        let mut shapes = self.watched_shapes.iter().map(|&at| &lowered.new_shapes[at]);
-        if shapes.all(|(id, shape)| table.blob(*id).has_shape(shape)) && lowered.aliases_hold(table) {
+        if table.has_shapes(&self.watched_shapes) && lowered.aliases_hold(table) {
             memo.set(latest);
         }
         self.untouched = Some(memo);

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use ferrocaffe_proto::headroom;
 
 use super::lineage::LineageTracer;
-use crate::ir::{Graph, Slot, Stage};
+use crate::ir::{Graph, Slot, Stage, claim_for_nodes};
 use crate::memory::{Buffer, Derived, DeviceMemory, Fingerprint, Lineage, Place, Use};
-use crate::plan::{Location, Plan, SlotUse};
-use crate::{
-    Backend, Bindings, BufferHandle, Precision, Program, Result, Session, Storage, ensure, error, ir::claim_for_nodes,
-};
+use crate::plan::{Plan, SlotUse};
+use crate::{Backend, Bindings, BufferHandle, Precision, Program, Result, Session, Storage, ensure, error};
 
 /// A backend's session, with the one arena that all its plans share.
 pub(super) struct DeviceSession {
@@ -31,25 +29,15 @@ impl DeviceSession {
         let _room = claim_for_nodes(plan.values.len() + 3 * plan.steps.len())?;
         log::debug!("Plan for {}: {plan}", self.backend.device());
         let mut stable = vec![false; plan.slots.len()];
-        for value in plan.values.iter().filter(|value| value.stable) {
-            if let Location::Slot(index) = value.location {
-                stable[index] = true;
-            }
-        }
+        plan.stable_slots().for_each(|index| stable[index] = true);
         // A backend that packs filters reads them whenever it needs to.
         let lends = self.memory.is_some() && !self.backend.target().packs_filters;
         let is_lent = |(used, &is_stable): (&SlotUse, &bool)| lends && is_stable && used.read == [true, false, false];
         let lent = plan.slots.iter().zip(&stable).map(is_lent).collect();
         let executor = Fingerprint::of((Arc::as_ptr(&self.backend).addr(), self.precision));
-        let constants = Constants {
-            tracer: LineageTracer::new(&plan, executor),
-            sources: None,
-            lineage: Lineage::default(),
-            claim: Derived::default(),
-            for_deferred: None,
-        };
+        let (tracer, program) = (LineageTracer::new(&plan, executor), self.session.compile(plan.clone())?);
         let is_on_device = self.memory.is_some();
-        Ok(Executable { program: self.session.compile(plan.clone())?, plan, is_on_device, stable, lent, constants })
+        Ok(Executable { plan, program, is_on_device, stable, lent, tracer, constants: Constants::default() })
     }
 
     /// Makes the arena large enough. It only grows, so plans keep their bindings.
@@ -71,12 +59,13 @@ pub(super) struct Executable {
     stable: Vec<bool>,
     /// For each slot, whether only the set-up stage reads it, so that it need not stay on a device.
     lent: Vec<bool>,
+    tracer: LineageTracer,
     constants: Constants,
 }
 
 /// The results of the set-up stage, which all plans that would compute the same ones share.
+#[derive(Default)]
 struct Constants {
-    tracer: LineageTracer,
     /// The lineages of the slots in the latest main stage.
     sources: Option<Vec<Lineage>>,
     /// The constants' own, traced from `sources`.
@@ -84,41 +73,6 @@ struct Constants {
     claim: Derived,
     /// The constants of the latest main stage, if a deferred one may follow.
     for_deferred: Option<Buffer>,
-}
-
-impl Constants {
-    /// Brings them up to date for a main stage. `bind_lent` completes the bindings, and is told whether this is the
-    /// plan's first pass.
-    ///
-    /// # Safety
-    /// As for [`Program::run`] of the set-up stage, but for the constants' own buffer.
-    unsafe fn provide(
-        &mut self,
-        plan: &Plan,
-        program: &mut dyn Program,
-        place: Place<'_>,
-        sources: &[Lineage],
-        bindings: &Bindings,
-        bind_lent: impl FnOnce(&mut Bindings, bool) -> Result<Vec<Buffer>>,
-    ) -> Result<Buffer> {
-        self.for_deferred = None;
-        let is_first = self.sources.is_none();
-        if self.sources.as_deref() != Some(sources) {
-            let _room = headroom::claim(4 * plan.values.len() * size_of::<Lineage>(), 4)?;
-            let (values, lineage) = self.tracer.trace(sources.to_vec());
-            program.note_lineages(&values);
-            self.sources = Some(sources.to_vec());
-            self.lineage = lineage;
-        }
-        let buffer = self.claim.at(place, self.lineage, plan.constants_bytes, |constants| {
-            let mut bindings = Bindings { constants, ..bindings.clone() };
-            let _held = bind_lent(&mut bindings, is_first)?;
-            // SAFETY: by the caller; no other program holds these constants.
-            unsafe { program.run(Stage::Setup, &bindings) }.map(drop)
-        })?;
-        self.for_deferred = (!plan.stage(Stage::Deferred).is_empty()).then(|| buffer.clone());
-        Ok(buffer)
-    }
 }
 
 /// A plan's stable slots, bound for reading. Any other slot has the default lineage and no buffer; nor has a lent one.
@@ -165,6 +119,42 @@ impl Executable {
         self.constants.sources.as_ref() == Some(&stable.lineages)
     }
 
+    /// Brings the constants up to date for a main stage.
+    ///
+    /// # Safety
+    /// As for [`Program::run`] of the set-up stage, but for the lent slots and the constants' own buffer.
+    unsafe fn set_up(
+        &mut self,
+        place: Place<'_>,
+        sources: &[Lineage],
+        bindings: &Bindings,
+        storage_of: StorageOf<'_>,
+    ) -> Result<Buffer> {
+        let Self { plan, program, lent, tracer, constants, .. } = self;
+        constants.for_deferred = None;
+        let is_first = constants.sources.is_none();
+        if constants.sources.as_deref() != Some(sources) {
+            let _room = headroom::claim(4 * plan.values.len() * size_of::<Lineage>(), 4)?;
+            let (values, lineage) = tracer.trace(sources.to_vec());
+            program.note_lineages(&values);
+            (constants.sources, constants.lineage) = (Some(sources.to_vec()), lineage);
+        }
+        let buffer = constants.claim.at(place, constants.lineage, plan.constants_bytes, |constants| {
+            let (mut bindings, mut held) = (Bindings { constants, ..bindings.clone() }, Vec::new());
+            for (index, used) in plan.slots.iter().enumerate().filter(|&(index, _)| lent[index]) {
+                let storage = storage_for(used, storage_of)?;
+                // A second set-up means that weights change. Kept on the device, only changed ones travel again.
+                let buffer = if is_first { storage.lend(place) } else { storage.acquire(place, Use::Read) }?;
+                bindings.slots[index] = buffer.handle();
+                held.push(buffer);
+            }
+            // SAFETY: by the caller; the lent slots are held, and no other program holds these constants.
+            unsafe { program.run(Stage::Setup, &bindings) }.map(drop)
+        })?;
+        constants.for_deferred = (!plan.stage(Stage::Deferred).is_empty()).then(|| buffer.clone());
+        Ok(buffer)
+    }
+
     /// Runs the main or the deferred stage. `before_writing` is called when the operands are on the device, and
     /// nothing has been overwritten.
     pub fn run(
@@ -198,16 +188,6 @@ impl Executable {
         }
         before_writing()?;
 
-        // A second set-up means that weights change, so keep them on the device: only changed ones travel again.
-        let bind_lent = |bindings: &mut Bindings, is_first: bool| {
-            let bind = |(index, used): (usize, &SlotUse)| {
-                let storage = storage_for(used, storage_of)?;
-                let buffer = if is_first { storage.lend(place) } else { storage.acquire(place, Use::Read) }?;
-                bindings.slots[index] = buffer.handle();
-                Ok(buffer)
-            };
-            self.plan.slots.iter().enumerate().filter(|&(index, _)| self.lent[index]).map(bind).collect()
-        };
         let mut attempt = || {
             for (index, storage, usage) in &written {
                 let buffer = storage.acquire(place, *usage)?;
@@ -220,14 +200,7 @@ impl Executable {
                 let constants = match stage {
                     Stage::Deferred if self.plan.stage(stage).is_empty() => return Ok(0.0),
                     Stage::Deferred => self.constants.for_deferred.take(),
-                    _ => Some(self.constants.provide(
-                        &self.plan,
-                        &mut *self.program,
-                        place,
-                        &stable.lineages,
-                        &bindings,
-                        bind_lent,
-                    )?),
+                    _ => Some(self.set_up(place, &stable.lineages, &bindings, storage_of)?),
                 };
                 let constants = constants.ok_or_else(|| error!(Internal, "a deferred stage follows no main stage"))?;
                 bindings.constants = constants.handle();

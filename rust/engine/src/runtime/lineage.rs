@@ -42,7 +42,7 @@ impl LineageTracer {
         let set_up = plan.stage(Stage::Setup);
         for node in plan.steps[set_up.clone()].iter().map(|step| &step.node) {
             let operands: Vec<usize> = node.operands().map(|value| holders[&location(value)]).collect();
-            let tensors: Vec<_> = node.operands().chain(node.outputs.clone()).map(|value| plan.tensor(value)).collect();
+            let tensors: Vec<_> = node.values().map(|value| plan.tensor(value)).collect();
             let mut work = node.clone();
             work.operands_mut().for_each(|value| *value = 0);
             let method = Fingerprint::of((executor, work.op, work.epilogue, tensors));

@@ -50,6 +50,7 @@ impl AssumedMemory {
 }
 
 /// A request as a graph, and what it assumed about the blobs.
+#[derive(Default)]
 pub(crate) struct Lowered {
     /// Its outputs are every slot that Caffe would have written.
     pub graph: Graph,
@@ -70,15 +71,9 @@ pub(crate) struct Lowered {
 }
 
 impl Lowered {
-    /// Whether the blobs are still as this graph assumed.
-    pub fn applies(&self, table: &Table) -> bool {
-        self.applies_given(self.assumed_shapes.iter(), table)
-    }
-
-    /// As [`Lowered::applies`], if only these of the assumed shapes are in doubt.
-    pub fn applies_given<'a>(&self, mut shapes: impl Iterator<Item = &'a (BlobId, Shape)>, table: &Table) -> bool {
-        shapes.all(|(id, shape)| table.blob(*id).has_shape(shape))
-            && self.assumed_zeros.iter().all(|&(id, zeros)| table.blob(id).diff().is_zeros() == zeros)
+    /// Whether the zeros and the aliases are still as this graph assumed.
+    pub fn memory_is_as_assumed(&self, table: &Table) -> bool {
+        self.assumed_zeros.iter().all(|&(id, zeros)| table.blob(id).diff().is_zeros() == zeros)
             && self.assumed_memory.iter().all(|assumed| assumed.holds(table))
     }
 
@@ -92,7 +87,7 @@ impl Lowered {
     }
 
     pub fn apply_shapes(&self, table: &Table) -> Result<()> {
-        self.new_shapes.iter().try_for_each(|(id, shape)| table.reshape(*id, shape))?;
+        table.reshape(&self.new_shapes)?;
         self.apply_aliases(table)
     }
 }

@@ -9,12 +9,14 @@ mod dropped;
 mod executable;
 mod lineage;
 mod lowered;
+mod lowering;
 mod plan_cache;
 mod replay;
 mod runner;
 mod table;
 mod weight_cache;
 
-pub(crate) use lowered::{AssumedMemory, Lower, Lowered, Request};
+pub(crate) use lowered::{Lower, Lowered, Request};
+pub(crate) use lowering::Lowering;
 pub(crate) use runner::{Placement, Runner};
-pub(crate) use table::{Alias, Hidden, Table};
+pub(crate) use table::{Alias, AliasGroups, Hidden, Table};

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::replay::{LatestPass, Record};
 use crate::ir::{BlobId, Slot};
-use crate::{Blob, Result, Storage, error};
+use crate::{Blob, Result, Shape, Storage, error};
 
 /// A blob that has no name in the net.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +35,9 @@ pub(crate) struct Alias {
     pub slot: Slot,
     pub of: Slot,
 }
+
+/// For each slot that takes another's memory, all slots with that memory, the owner first.
+pub(crate) type AliasGroups = HashMap<Slot, Arc<[Slot]>>;
 
 #[derive(Default)]
 pub(crate) struct Table {
@@ -132,11 +135,12 @@ impl Table {
         if self.is_loss(id) { self.blobs[id].diff().fill(self.loss_weights[id]) } else { Ok(()) }
     }
 
-    pub fn reshape(&self, id: BlobId, shape: &[usize]) -> Result<()> {
-        if self.blobs[id].has_shape(shape) {
-            return Ok(());
-        }
-        self.blobs[id].reshape(shape)?;
-        self.restore_loss_weight(id)
+    pub fn has_shapes<'a>(&self, shapes: impl IntoIterator<Item = &'a (BlobId, Shape)>) -> bool {
+        shapes.into_iter().all(|(id, shape)| self.blobs[*id].has_shape(shape))
+    }
+
+    pub fn reshape(&self, shapes: &[(BlobId, Shape)]) -> Result<()> {
+        let mut changes = shapes.iter().filter(|(id, shape)| !self.blobs[*id].has_shape(shape));
+        changes.try_for_each(|(id, shape)| self.blobs[*id].reshape(shape).and_then(|()| self.restore_loss_weight(*id)))
     }
 }

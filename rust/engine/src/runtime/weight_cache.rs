@@ -4,13 +4,14 @@
 
 use std::sync::{Arc, Weak};
 
+use itertools::Itertools;
+
 use super::executable::{DeviceSession, Executable, StableSlots};
 use super::lowered::Lowered;
 use super::table::Table;
-use crate::Result;
 use crate::ir::{BlobId, Slot};
 use crate::memory::{Memo, Snapshot, Watcher};
-use crate::plan::Location;
+use crate::{Result, Shape};
 
 pub(super) struct Weights {
     pub slots: StableSlots,
@@ -21,8 +22,8 @@ pub(super) struct Weights {
 pub(super) struct WeightCache {
     /// The blobs whose data the pass reads as weights and does not write, in ascending order.
     blobs: Vec<BlobId>,
-    /// Indices into [`Lowered::assumed_shapes`] of all other blobs.
-    other_shapes: Vec<usize>,
+    /// The [`Lowered::assumed_shapes`] of all other blobs.
+    other_shapes: Vec<(BlobId, Shape)>,
     /// Whether the latest two passes had the same weights. In training they never have, and watching is wasted.
     were_unchanged: bool,
     memo: Option<Arc<Memo<Weights>>>,
@@ -33,18 +34,11 @@ impl WeightCache {
         let (graph, plan) = (&lowered.graph, &executable.plan);
         let is_stable = graph.stable_sources();
         let of_graph = graph.sources.iter().filter(|source| is_stable[source.value]).map(|source| source.slot);
-        let of_plan = plan.values.iter().filter_map(|value| match value.location {
-            Location::Slot(index) if value.stable => Some(plan.slots[index].slot),
-            _ => None,
-        });
-        let mut blobs: Vec<BlobId> = of_graph
-            .chain(of_plan)
-            .filter_map(|slot| if let Slot::Data(id) = slot { Some(id) } else { None })
-            .collect();
-        blobs.sort_unstable();
-        blobs.dedup();
-        let shapes = &lowered.assumed_shapes;
-        let other_shapes = (0..shapes.len()).filter(|&at| blobs.binary_search(&shapes[at].0).is_err()).collect();
+        let slots = of_graph.chain(plan.stable_slots().map(|index| plan.slots[index].slot));
+        let data = slots.filter_map(|slot| if let Slot::Data(id) = slot { Some(id) } else { None });
+        let blobs: Vec<BlobId> = data.sorted_unstable().dedup().collect();
+        let other_shapes = lowered.assumed_shapes.iter().filter(|(id, _)| blobs.binary_search(id).is_err());
+        let other_shapes = other_shapes.cloned().collect();
         Self { blobs, other_shapes, were_unchanged: false, memo: None }
     }
 
@@ -56,12 +50,10 @@ impl WeightCache {
         self.memo.as_ref()?.get()
     }
 
-    /// [`Lowered::applies`], without a look at weights that have not changed.
+    /// Whether the blobs are still as the graph assumed. It takes no look at weights that have not changed.
     pub fn applies(&self, lowered: &Lowered, table: &Table) -> bool {
-        match self.cached() {
-            Some(_) => lowered.applies_given(self.other_shapes.iter().map(|&at| &lowered.assumed_shapes[at]), table),
-            None => lowered.applies(table),
-        }
+        let in_doubt = if self.cached().is_some() { &self.other_shapes } else { &lowered.assumed_shapes };
+        table.has_shapes(in_doubt) && lowered.memory_is_as_assumed(table)
     }
 
     /// The weights for a main stage. `recorded` lists those to take snapshots of.
@@ -81,8 +73,7 @@ impl WeightCache {
             let watcher: Weak<dyn Watcher> = Arc::<Memo<Weights>>::downgrade(memo);
             self.blobs.iter().for_each(|&id| table.blob(id).watch_data(&watcher));
             // Another thread may have reshaped one since the plan was chosen.
-            let mut shapes = lowered.assumed_shapes.iter().filter(|(id, _)| self.covers(Slot::Data(*id)));
-            if !shapes.all(|(id, shape)| table.blob(*id).has_shape(shape)) {
+            if !table.has_shapes(lowered.assumed_shapes.iter().filter(|(id, _)| self.covers(Slot::Data(*id)))) {
                 memo.alert();
             }
         }

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::Solver;
 use crate::ir::Slot;
 use crate::memory::try_zeros;
-use crate::plan::{Location, Plan, Stage};
+use crate::plan::{Plan, Stage};
 use crate::{Net, Param, Result, Storage};
 
 /// In elements. The last bucket overlaps no computation, so it is small. Each earlier one may be four times as large.
@@ -31,16 +33,9 @@ impl Bucket {
 
 /// For each stream that writes or reads any of these slots, its last step of the main stage that does.
 pub fn last_uses(plan: &Plan, slots: &[usize]) -> Vec<usize> {
-    let is_listed = |value: usize| matches!(plan.values[value].location, Location::Slot(slot) if slots.contains(&slot));
-    let mut last: Vec<usize> = Vec::new();
-    for index in plan.stage(Stage::Main).rev() {
-        let step = &plan.steps[index];
-        let is_use = step.node.operands().chain(step.node.outputs.iter().copied()).any(is_listed);
-        if is_use && last.iter().all(|&later| plan.steps[later].stream != step.stream) {
-            last.push(index);
-        }
-    }
-    last
+    let is_listed = |value: usize| plan.values[value].location.slot().is_some_and(|slot| slots.contains(&slot));
+    let uses = plan.stage(Stage::Main).rev().filter(|&index| plan.steps[index].node.values().any(is_listed));
+    uses.unique_by(|&index| plan.steps[index].stream).collect()
 }
 
 /// One rank's end of an all-reduce. All ranks make the same calls, with buckets of the same sizes.

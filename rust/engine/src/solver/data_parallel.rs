@@ -104,7 +104,7 @@ struct AbortOnDrop<'a>(&'a Barrier);
 
 impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.abort(error!(Internal, "a solver of the team has stopped"));
+        self.0.abort(error!(Internal, "another rank has stopped"));
     }
 }
 

@@ -91,7 +91,7 @@ impl Solver {
     fn checked_history(&self, history: Vec<BlobProto>) -> Result<Vec<StoredBlob>> {
         let given = history.len();
         let needed = self.history().len();
-        let name = self.algorithm().name();
+        let name = self.algorithm();
         ensure!(given == needed, Shape, "it has {given} blobs of history, but {name} on this net has {needed}");
         let checked = |(index, (proto, blob)): (usize, (_, &crate::Blob))| {
             let stored = StoredBlob::from_proto(&proto)?;

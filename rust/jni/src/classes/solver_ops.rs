@@ -13,11 +13,11 @@ natives! {
     "SolverOps":
 
     fn types(_this: Stateless) -> Vec<String> {
-        Ok(Algorithm::ALL.map(|algorithm| algorithm.name().to_owned()).into())
+        Ok(Algorithm::NAMES.iter().map(|&name| name.to_owned()).collect())
     }
 
     fn algorithm(_this: Stateless, solver: Arc<Solver>) -> String {
-        Ok(solver.algorithm().name().to_owned())
+        Ok(solver.algorithm().to_string())
     }
 
     fn param(_this: Stateless, solver: Arc<Solver>) -> Vec<u8> {

@@ -39,9 +39,7 @@ pub fn narrow_images(graph: &mut Graph, target: &Target) {
         *converted.entry(value).or_insert_with(|| {
             let tensor = Tensor { dtype, ..graph.values[value].clone() };
             let copy = Op::Copy { offsets: vec![0; tensor.shape.len()] };
-            let result = graph.add_value(tensor);
-            graph.nodes.push(neighbour.sibling(copy, vec![value], result));
-            result
+            graph.emit(neighbour, copy, vec![value], tensor)
         })
     };
 
@@ -65,10 +63,9 @@ pub fn narrow_images(graph: &mut Graph, target: &Target) {
             widened.insert(value, convert(graph, &node, value, DType::F32));
         }
     }
-    graph
-        .outputs
-        .iter_mut()
-        .for_each(|output| output.value = widened.get(&output.value).copied().unwrap_or(output.value));
+    for output in &mut graph.outputs {
+        output.value = widened.get(&output.value).copied().unwrap_or(output.value);
+    }
 }
 
 /// `narrow` if every value that the node mainly works on is.

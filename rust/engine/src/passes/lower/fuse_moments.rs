@@ -1,6 +1,6 @@
 //! Lets a convolution take the mean and variance of its result as it goes.
 
-use crate::ir::{Epilogue, Graph, Op};
+use crate::ir::{Graph, Op};
 use crate::plan::Target;
 
 /// Makes the moments of a convolution's result further outputs of that convolution.
@@ -10,9 +10,8 @@ pub fn run(graph: &mut Graph, _: &Target) {
         let node = &graph.nodes[index];
         let takes_them = |&at: &usize| {
             let producer = &graph.nodes[at];
-            let only_biased = Epilogue { bias: None, ..producer.epilogue }.is_empty();
             matches!((&producer.op, &producer.outputs[..]), (Op::Convolve(_), [_]))
-                && only_biased
+                && producer.epilogue.is_at_most_a_bias()
                 && producer.stage == node.stage
         };
         if let Some(at) = (node.op == Op::Moments).then(|| producers[node.inputs[0]]).flatten().filter(takes_them) {

@@ -104,10 +104,7 @@ impl Chooser<'_> {
         if self.graph.values[value].is(layout) {
             return value;
         }
-        *self.converted.entry(value).or_insert_with(|| {
-            let copy = self.graph.add_value(self.graph.values[value].with_layout(layout));
-            self.graph.nodes.push(neighbour.sibling(Op::Copy { offsets: vec![0; 4] }, vec![value], copy));
-            copy
-        })
+        let (copy, tensor) = (Op::Copy { offsets: vec![0; 4] }, self.graph.values[value].with_layout(layout));
+        *self.converted.entry(value).or_insert_with(|| self.graph.emit(neighbour, copy, vec![value], tensor))
     }
 }

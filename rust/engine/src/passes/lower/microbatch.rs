@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::Result;
-use crate::ir::{Binary, Epilogue, Formula, Graph, Node, Op, Reduction, Term, ValueId, claim_for_nodes};
+use crate::ir::{Binary, Epilogue, Formula, Graph, Node, Op, Reduction, ValueId, claim_for_nodes};
 use crate::plan::{Microbatch, Target};
 
 /// Each part adds its steps to the plan.
@@ -141,7 +141,7 @@ impl Schedule {
         let mut live = HashSet::new();
         let (mut bytes, mut peak) = (0, 0);
         for node in graph.nodes.iter().rev().filter(|node| node.op != Op::Reshape) {
-            let touched = node.operands().chain(node.outputs.iter().copied()).map(|value| owners[value]);
+            let touched = node.values().map(|value| owners[value]);
             for value in touched.filter(|&value| self.values[value] == Turn::EachPart) {
                 bytes += if live.insert(value) { graph.values[value].bytes() } else { 0 };
             }
@@ -226,8 +226,7 @@ impl Part<'_> {
             let mut result = *output;
             if let Some(&so_far) = self.history[value].last().filter(|_| form.sums) {
                 result = if self.items.end == self.batch { value } else { self.graph.add_value(tensor) };
-                let add = Op::Map(Formula::of_inputs(2, Term::Binary(Binary::Add, 0, 1)));
-                additions.push(whole.sibling(add, vec![so_far, *output], result));
+                additions.push(whole.sibling(Op::binary(Binary::Add), vec![so_far, *output], result));
             }
             self.history[value].push(result);
         }

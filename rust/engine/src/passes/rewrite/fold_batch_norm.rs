@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::ir::{Binary, Formula, Graph, Node, Op, Tensor, Term, ValueId};
 use crate::plan::Target;
-use crate::shape::{self, Shape};
+use crate::shape;
 
 pub fn run(graph: &mut Graph, _: &Target) {
     let (readers, kept, mut stable) = (graph.readers(), graph.kept(), graph.stable_sources());
@@ -48,25 +48,20 @@ pub fn run(graph: &mut Graph, _: &Target) {
 
 /// The convolution whose output is that of `map`.
 fn fold(graph: &mut Graph, mut convolution: Node, map: &Node, function: Binary) -> Node {
-    let mut add = |op: Op, inputs: Vec<ValueId>, shape: Shape| {
-        let value = graph.add_value(Tensor::row_major(shape));
-        graph.nodes.push(convolution.sibling(op, inputs, value));
-        value
-    };
-    let combine = || Op::Map(Formula::of_inputs(2, Term::Binary(function, 0, 1)));
+    let mut add = |op, inputs, shape| graph.emit(&convolution, op, inputs, Tensor::row_major(shape));
     let filter_shape = convolution.op.convolution().map(|geometry| geometry.filter_shape()).unwrap_or_default();
     let (operand, filters) = (map.inputs[1], filter_shape[0]);
 
     let zeros = Op::Map(Formula::of_inputs(0, Term::Constant(0.0)));
     let bias = convolution.epilogue.bias.unwrap_or_else(|| add(zeros, Vec::new(), vec![filters]));
     let per_filter = add(Op::Reshape, vec![operand], vec![filters]);
-    let bias = add(combine(), vec![bias, per_filter], vec![filters]);
+    let bias = add(Op::binary(function), vec![bias, per_filter], vec![filters]);
     let mut filter = convolution.inputs[1];
     if function == Binary::Mul {
         let mut column = vec![1; filter_shape.len()];
         column[0] = filters;
         let factors = add(Op::Reshape, vec![operand], column);
-        filter = add(combine(), vec![filter, factors], filter_shape);
+        filter = add(Op::binary(function), vec![filter, factors], filter_shape);
     }
     (convolution.inputs[1], convolution.epilogue.bias, convolution.outputs[0]) = (filter, Some(bias), map.outputs[0]);
     convolution

@@ -5,7 +5,9 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{Axis, Binary, Convolution, Formula, Graph, Node, Op, Tensor, Term, ValueId};
+use itertools::Itertools;
+
+use crate::ir::{Axis, Binary, Convolution, Graph, Node, Op, Tensor, Term, ValueId};
 use crate::plan::Target;
 
 /// Longer sums are left alone, which keeps planning linear.
@@ -84,11 +86,9 @@ fn pointwise_input_gradient(node: &Node) -> Option<&Convolution> {
 fn is_worth_merging(siblings: &[Sibling]) -> bool {
     let [first, rest @ ..] = siblings else { return false };
     let filters: usize = siblings.iter().map(|sibling| sibling.geometry.filters).sum();
-    let are_distinct =
-        siblings.iter().enumerate().all(|(at, one)| siblings[..at].iter().all(|other| other.twin != one.twin));
     let joint = Convolution { filters, ..first.geometry.clone() };
     let fits = [joint.output_shape(), joint.filter_shape()].iter().all(|shape| crate::shape::check(shape).is_ok());
-    are_distinct && fits && filters < rest.len() * first.geometry.channels
+    siblings.iter().map(|sibling| sibling.twin).all_unique() && fits && filters < rest.len() * first.geometry.channels
 }
 
 /// The nodes that give a sum and the twins' results. The sum's old terms and partial sums are dead then.
@@ -108,8 +108,9 @@ fn merged(graph: &mut Graph, sum: &Node, siblings: &[Sibling], twins: &[Node], o
     let of_filter =
         add(Op::ConvolveFilterGradient(joint.clone()), vec![siblings[0].image, gradient], joint.filter_shape());
     let of_image = add(Op::ConvolveInputGradient(joint.clone()), vec![gradient, filter], joint.input_shape());
-    let plus = || Op::Map(Formula::of_inputs(2, Term::Binary(Binary::Add, 0, 1)));
-    others.into_iter().fold(of_image, |total, term| add(plus(), vec![total, term], joint.input_shape()));
+    others
+        .into_iter()
+        .fold(of_image, |total, term| add(Op::binary(Binary::Add), vec![total, term], joint.input_shape()));
     nodes.last_mut().into_iter().for_each(|last| last.outputs[0] = sum.outputs[0]);
 
     let mut start = 0;

@@ -95,11 +95,7 @@ impl Padder<'_> {
         if let Some(fitting) = known.find(|&known| self.graph.values[known].shape == shape) {
             return fitting;
         }
-        *self.padded.entry((value, shape.clone())).or_insert_with(|| {
-            let copy = Op::Copy { offsets: vec![0; shape.len()] };
-            let wide = self.graph.add_value(Tensor::row_major(shape));
-            self.graph.nodes.push(reader.sibling(copy, vec![value], wide));
-            wide
-        })
+        let (copy, wide) = (Op::Copy { offsets: vec![0; shape.len()] }, Tensor::row_major(shape.clone()));
+        *self.padded.entry((value, shape)).or_insert_with(|| self.graph.emit(reader, copy, vec![value], wide))
     }
 }

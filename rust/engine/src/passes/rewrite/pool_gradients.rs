@@ -31,8 +31,8 @@ fn hoist_before_gradients(graph: &mut Graph) {
                 _ => None,
             };
             if let Some(counterpart) = counterpart.filter(|counterpart| counterpart[1..] == inputs[1..]) {
-                let small = graph.add_value(Tensor::row_major(pooling.output_shape()));
-                graph.nodes.push(node.sibling(node.op.clone(), vec![inputs[0], counterpart[0]], small));
+                let tensor = Tensor::row_major(pooling.output_shape());
+                let small = graph.emit(&node, node.op.clone(), vec![inputs[0], counterpart[0]], tensor);
                 node = Node { op: Op::PoolGradient(*pooling), inputs: [&[small], &inputs[1..]].concat(), ..node };
             }
         }

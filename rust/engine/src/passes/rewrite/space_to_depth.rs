@@ -73,11 +73,8 @@ pub fn run(graph: &mut Graph, target: &Target) {
     // A convolution and its filter gradient share the repacked image.
     let mut repacked: HashMap<(ValueId, Convolution), ValueId> = HashMap::new();
     let mut repack = |graph: &mut Graph, reader: &Node, value: ValueId, unfolding: Convolution| {
-        *repacked.entry((value, unfolding.clone())).or_insert_with(|| {
-            let wide = graph.add_value(Tensor::row_major(unfolding.output_shape()));
-            graph.nodes.push(reader.sibling(Op::Repack(unfolding), vec![value], wide));
-            wide
-        })
+        let (repack, wide) = (Op::Repack(unfolding.clone()), Tensor::row_major(unfolding.output_shape()));
+        *repacked.entry((value, unfolding)).or_insert_with(|| graph.emit(reader, repack, vec![value], wide))
     };
     for mut node in std::mem::take(&mut graph.nodes) {
         let rewritable = matches!(node.op, Op::Convolve(_) | Op::ConvolveFilterGradient(_));
@@ -98,11 +95,9 @@ pub fn run(graph: &mut Graph, target: &Target) {
             node.inputs[1] = repack(graph, &node, node.inputs[1], filter);
             graph.nodes.push(Node { op: Op::Convolve(convolution), ..node });
         } else {
-            let wide = graph.add_value(Tensor::row_major(convolution.filter_shape()));
-            let restore = node.sibling(Op::RepackGradient(filter), vec![wide], node.outputs[0]);
-            graph
-                .nodes
-                .extend([node.sibling(Op::ConvolveFilterGradient(convolution), node.inputs.clone(), wide), restore]);
+            let tensor = Tensor::row_major(convolution.filter_shape());
+            let wide = graph.emit(&node, Op::ConvolveFilterGradient(convolution), node.inputs.clone(), tensor);
+            graph.nodes.push(node.sibling(Op::RepackGradient(filter), vec![wide], node.outputs[0]));
         }
     }
 }

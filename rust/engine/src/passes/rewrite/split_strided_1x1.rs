@@ -33,9 +33,12 @@ pub fn run(graph: &mut Graph, _: &Target) {
             (Some((pooling, dense)), Op::Convolve(geometry) | Op::ConvolveFilterGradient(geometry)) => {
                 *geometry = dense;
                 node.inputs[0] = *selected.entry((node.inputs[0], pooling)).or_insert_with(|| {
-                    let pixels = graph.add_value(Tensor::row_major(pooling.output_shape()));
-                    graph.nodes.push(node.sibling(Op::Pool(pooling), vec![node.inputs[0]], pixels));
-                    pixels
+                    graph.emit(
+                        &node,
+                        Op::Pool(pooling),
+                        vec![node.inputs[0]],
+                        Tensor::row_major(pooling.output_shape()),
+                    )
                 });
             }
             // A deconvolution's bias goes to the pixels between the selected ones too.

@@ -83,7 +83,7 @@ fn blocks(plan: &PlanData, owners: &[ValueId], streams: usize) -> Vec<Block> {
             indices[value] = Some(blocks.len());
             blocks.push(Block { value, offset: 0, bytes, first: index, last: index, users: vec![None; streams] });
         }
-        for at in node.operands().chain(node.outputs.iter().copied()).filter_map(|value| indices[owners[value]]) {
+        for at in node.values().filter_map(|value| indices[owners[value]]) {
             (blocks[at].last, blocks[at].users[*stream]) = (index, Some(index));
         }
     }

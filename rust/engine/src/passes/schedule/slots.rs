@@ -14,17 +14,11 @@ pub fn bind(mut graph: Graph) -> (PlanData, Vec<ValueId>) {
     graph.nodes.retain(|node| node.op != Op::Reshape);
     let stable = hoist_setup(&mut graph, &homes, &owners);
 
-    let values = graph.values.into_iter().zip(&owners);
-    let mut plan = PlanData {
-        values: values
-            .map(|(tensor, &owner)| Value { tensor, location: Location::Nowhere, stable: stable[owner] })
-            .collect(),
-        steps: graph.nodes.into_iter().map(|node| Step { node, stream: 0, waits: Vec::new() }).collect(),
-        chains: Vec::new(),
-        slots: Vec::new(),
-        arena_bytes: 0,
-        constants_bytes: 0,
-    };
+    let unplaced =
+        |(tensor, &owner): (_, &ValueId)| Value { tensor, location: Location::Nowhere, stable: stable[owner] };
+    let values = graph.values.into_iter().zip(&owners).map(unplaced).collect();
+    let steps = graph.nodes.into_iter().map(|node| Step { node, stream: 0, waits: Vec::new() }).collect();
+    let mut plan = PlanData { values, steps, ..PlanData::default() };
     locate(&mut plan, &homes, &owners);
     (plan, owners)
 }

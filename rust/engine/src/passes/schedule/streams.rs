@@ -1,7 +1,7 @@
 //! Spreads steps over streams, so that independent branches run side by side.
 
-use crate::ir::{Op, ValueId};
-use crate::plan::{Location, PlanData, Stage, Step, Target};
+use crate::ir::ValueId;
+use crate::plan::{PlanData, Stage, Step, Target};
 
 /// Which steps are known to have finished when each step starts, and the waits that make it so.
 #[derive(Clone)]
@@ -104,8 +104,7 @@ pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
 fn dependencies(plan: &PlanData, owners: &[ValueId]) -> Vec<Vec<usize>> {
     let mut producers = vec![None; plan.values.len()];
     let mut slot_readers = vec![Vec::new(); plan.slots.len()];
-    let slot_of =
-        |value: ValueId| if let Location::Slot(slot) = plan.values[value].location { Some(slot) } else { None };
+    let slot_of = |value: ValueId| plan.values[value].location.slot();
     let mut all_needs = Vec::with_capacity(plan.steps.len());
     for (index, Step { node, .. }) in plan.steps.iter().enumerate() {
         let mut needs: Vec<usize> = node.operands().filter_map(|value| producers[owners[value]]).collect();
@@ -129,11 +128,6 @@ fn microseconds(plan: &PlanData, step: &Step) -> f64 {
     const LAUNCH: f64 = 2.5;
     const BYTES_PER_MICROSECOND: f64 = 2.5e6;
     const PRODUCTS_PER_MICROSECOND: f64 = 5e7;
-    let touched = step.node.operands().chain(step.node.outputs.iter().copied());
-    let bytes: usize = touched.map(|value| plan.tensor(value).bytes()).sum();
-    let products = match &step.node.op {
-        Op::MatMul(product) => product.rows as f64 * product.columns as f64 * product.depth as f64,
-        op => op.convolution().map_or(0.0, |geometry| geometry.products() as f64),
-    };
-    LAUNCH + bytes as f64 / BYTES_PER_MICROSECOND + products / PRODUCTS_PER_MICROSECOND
+    let bytes: usize = step.node.values().map(|value| plan.tensor(value).bytes()).sum();
+    LAUNCH + bytes as f64 / BYTES_PER_MICROSECOND + step.node.op.products() as f64 / PRODUCTS_PER_MICROSECOND
 }

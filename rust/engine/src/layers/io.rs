@@ -2,45 +2,25 @@
 
 use std::cell::RefCell;
 
-use super::lowering::Lowering;
-use super::structure::NetLayer;
+use super::MemoryUse;
 use crate::ir::{BlobId, Builder, Slot, Var};
-use crate::runtime::Hidden;
+use crate::runtime::{Hidden, Lowering};
 use crate::{Result, ensure};
 
 /// The blobs of one layer, as values of the graph.
-///
-/// Tops and bottom diffs take effect when the layer returns, so that an in-place layer can still read its operands.
 pub struct LayerIo<'a, 'g> {
-    lowering: &'a Lowering<'g>,
-    layer: &'g NetLayer,
-    index: usize,
-    is_backward: bool,
-    /// By position: the tops in a forward pass, the bottom diffs in a backward pass.
-    results: RefCell<Vec<(usize, Var<'g>)>>,
+    pub(crate) lowering: &'a Lowering<'g>,
+    /// The layer's position in its net.
+    pub(crate) index: usize,
+    pub(crate) memory: &'a MemoryUse,
+    pub(crate) is_backward: bool,
+    pub(crate) bottom_needs_diff: &'a [bool],
+    pub(crate) param_needs_diff: Vec<bool>,
+    /// They take effect when the layer returns, so that an in-place layer can still read its top's.
+    pub(crate) bottom_diffs: RefCell<Vec<(BlobId, Var<'g>)>>,
 }
 
-impl<'a, 'g> LayerIo<'a, 'g> {
-    pub(super) fn forward(lowering: &'a Lowering<'g>, index: usize) -> Self {
-        Self { lowering, layer: &lowering.net.layers[index], index, is_backward: false, results: RefCell::default() }
-    }
-
-    pub(super) fn backward(lowering: &'a Lowering<'g>, index: usize) -> Self {
-        Self { is_backward: true, ..Self::forward(lowering, index) }
-    }
-
-    pub(super) fn into_results(self) -> Vec<(usize, Var<'g>)> {
-        self.results.into_inner()
-    }
-
-    fn blob_id(&self, blob: usize) -> BlobId {
-        self.lowering.net.blobs[blob].id
-    }
-
-    fn param_id(&self, index: usize) -> BlobId {
-        self.lowering.net.params[self.layer.param_indices[index]].id
-    }
-
+impl<'g> LayerIo<'_, 'g> {
     fn hidden_id(&self, name: &'static str) -> BlobId {
         self.lowering.hidden(Hidden::OfLayer(self.index, name))
     }
@@ -50,17 +30,17 @@ impl<'a, 'g> LayerIo<'a, 'g> {
     }
 
     pub fn bottom_count(&self) -> usize {
-        self.layer.bottoms.len()
+        self.memory.bottoms.len()
     }
 
     pub fn top_count(&self) -> usize {
-        self.layer.tops.len()
+        self.memory.tops.len()
     }
 
     pub fn bottom(&self, index: usize) -> Var<'g> {
-        self.lowering.data(match self.is_backward && self.layer.memory.saved_bottoms.contains(&index) {
+        self.lowering.data(match self.is_backward && self.memory.saved_bottoms.contains(&index) {
             true => self.lowering.hidden(Hidden::Bottom { layer: self.index, position: index }),
-            false => self.blob_id(self.layer.bottoms[index]),
+            false => self.memory.bottoms[index],
         })
     }
 
@@ -69,12 +49,12 @@ impl<'a, 'g> LayerIo<'a, 'g> {
     }
 
     pub fn param(&self, index: usize) -> Var<'g> {
-        self.lowering.weights(self.param_id(index)).reshape(&self.layer.param_shapes[index])
+        self.lowering.weights(self.memory.params[index]).reshape(&self.memory.param_shapes[index])
     }
 
     /// A parameter, such as a bias, that the layer may not have.
     pub fn optional_param(&self, index: usize) -> Option<Var<'g>> {
-        (index < self.layer.param_shapes.len()).then(|| self.param(index))
+        (index < self.memory.param_shapes.len()).then(|| self.param(index))
     }
 
     /// What [`crate::layers::Setup::add_constant`] declared.
@@ -84,13 +64,9 @@ impl<'a, 'g> LayerIo<'a, 'g> {
 
     // Forward.
 
-    pub fn set_top(&self, index: usize, value: Var<'g>) {
-        self.results.borrow_mut().push((index, value));
-    }
-
     /// Replaces a parameter that holds statistics.
     pub fn set_param(&self, index: usize, value: Var<'g>) {
-        let id = self.param_id(index);
+        let id = self.memory.params[index];
         self.lowering.write(Slot::Data(id), value.reshape(&self.lowering.shape(id)));
     }
 
@@ -121,23 +97,22 @@ impl<'a, 'g> LayerIo<'a, 'g> {
 
     /// For a layer that has called [`crate::layers::Setup::backward_needs_tops`].
     pub fn top(&self, index: usize) -> Var<'g> {
-        debug_assert!(self.layer.memory.reads_tops, "layer '{}' has not asked for its tops", self.layer.name);
-        self.lowering.data(match self.layer.memory.saved_tops.contains(&index) {
+        debug_assert!(self.memory.reads_tops, "layer {} has not asked for its tops", self.index);
+        self.lowering.data(match self.memory.saved_tops.contains(&index) {
             true => self.lowering.hidden(Hidden::Top { layer: self.index, position: index }),
-            false => self.blob_id(self.layer.tops[index]),
+            false => self.memory.tops[index],
         })
     }
 
     /// The gradient of what this layer wrote, through whichever alias it was read.
     pub fn top_diff(&self, index: usize) -> Var<'g> {
-        let id = self.blob_id(self.layer.tops[index]);
-        let memory = &self.layer.memory;
+        let (memory, id) = (self.memory, self.memory.tops[index]);
         let own = match memory.diverted_tops.contains(&index) {
             true => self.builder().filled(&self.lowering.shape(id), 0.0),
             false => self.lowering.diff(id),
         };
         let diverted = memory.diversions.iter().filter(|diversion| diversion.top == index);
-        diverted.fold(own, |sum, other| sum + self.lowering.diff(self.blob_id(other.blob)).reshape(&own.shape()))
+        diverted.fold(own, |sum, other| sum + self.lowering.diff(other.id).reshape(&own.shape()))
     }
 
     pub fn saved(&self, name: &'static str) -> Var<'g> {
@@ -155,21 +130,21 @@ impl<'a, 'g> LayerIo<'a, 'g> {
     }
 
     pub fn needs_bottom_diff(&self, index: usize) -> bool {
-        self.layer.io.bottom_needs_diff.get(index) == Some(&true)
+        self.bottom_needs_diff.get(index) == Some(&true)
     }
 
     /// Sets a bottom's diff, if it exists and is needed. The gradient may have any shape with that many elements.
     pub fn set_bottom_diff(&self, index: usize, gradient: impl FnOnce() -> Var<'g>) {
         if self.needs_bottom_diff(index) {
             let gradient = gradient();
-            self.results.borrow_mut().push((index, gradient));
+            self.bottom_diffs.borrow_mut().push((self.memory.bottoms[index], gradient));
         }
     }
 
     /// Adds to a parameter's diff, if it exists and is needed. The gradient may have any shape with that many elements.
     pub fn add_param_diff(&self, index: usize, gradient: impl FnOnce() -> Var<'g>) {
-        if self.layer.param_needs_diff(index) {
-            let id = self.param_id(index);
+        if self.param_needs_diff.get(index) == Some(&true) {
+            let id = self.memory.params[index];
             let gradient = gradient();
             // Adding in the gradient's shape lets its producer do the sum.
             let sum = gradient + self.lowering.diff(id).reshape(&gradient.shape());
