@@ -118,10 +118,10 @@ DEVICE void pool(const PoolParams& p) {
   }
 }
 
-// An average over a large window, where one thread would wait for memory many times. A team within a warp shares it.
+// An average over a large window, where one thread would wait for memory many times. Some lanes of a warp share it.
 template <int N>
-DEVICE void average_by_team(const PoolParams& p) {
-  constexpr u32 TEAM = 8, BREADTH = WARP / TEAM, BATCH = 8;
+DEVICE void average_by_lanes(const PoolParams& p) {
+  constexpr u32 LANES = 8, BREADTH = WARP / LANES, BATCH = 8;
   const u32 pack = thread_index() / WARP * BREADTH + threadIdx.x % BREADTH, member = threadIdx.x % WARP / BREADTH;
   u32 item = min(pack, p.packs - 1) * N;
   const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
@@ -129,10 +129,10 @@ DEVICE void average_by_team(const PoolParams& p) {
   const u32 width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
   const u32 length = rows.length * columns.length;
   Pack<N> total = splat<N>(0.0f);
-  for (u32 first = member; first < length; first += BATCH * TEAM) {
+  for (u32 first = member; first < length; first += BATCH * LANES) {
     Loading<N> packs[BATCH];
     UNROLLED(turn, BATCH) {
-      const u32 at = first + turn * TEAM, pixel = corner + at + at / columns.length * (width - columns.length);
+      const u32 at = first + turn * LANES, pixel = corner + at + at / columns.length * (width - columns.length);
       if (at < length) packs[turn].start(p.input + (pixel * p.channels.value + channel));
     }
     all_loads_started();
@@ -181,8 +181,8 @@ BOUNDED_KERNEL(pool_1, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<1>(p); }
 
 BOUNDED_KERNEL(pool_wide, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<WIDE>(p); }
 
-KERNEL(average_by_team_1, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_team<1>(p); }
+KERNEL(average_by_lanes_1, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_lanes<1>(p); }
 
-KERNEL(average_by_team_wide, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_team<WIDE>(p); }
+KERNEL(average_by_lanes_wide, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_lanes<WIDE>(p); }
 
 PACKED_KERNELS(pool_gradient, PoolParams)

@@ -5,8 +5,8 @@ struct SmallGemmParams {
   const float *left, *right;
   Divisor columns;
   u32 count, depth;
-  // A power of two.
-  u32 team;
+  // Those that share one result: a power of two.
+  u32 lanes;
   // From one row of the left matrix or column of the right one to the next, and along the depth.
   u32 left_pitch, left_step, right_pitch, right_step;
 };
@@ -15,7 +15,7 @@ struct SmallGemmParams {
 template <int N>
 DEVICE void small_gemm(const SmallGemmParams& p) {
   constexpr u32 BATCH = 8;
-  const u32 index = thread_index() / p.team, member = threadIdx.x % p.team, step = p.team * N;
+  const u32 index = thread_index() / p.lanes, member = threadIdx.x % p.lanes, step = p.lanes * N;
   u32 row = min(index, p.count - 1);
   const float* right = p.right + p.columns.pop(row) * p.right_pitch;
   const float* left = p.left + row * p.left_pitch;
@@ -30,7 +30,7 @@ DEVICE void small_gemm(const SmallGemmParams& p) {
     all_loads_started();
     UNROLLED(turn, BATCH) if (exists(turn)) EACH(i) total += a[turn].at[i] * b[turn].at[i];
   }
-  for (u32 distance = p.team / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(ALL_LANES, total, distance);
+  for (u32 distance = p.lanes / 2; distance > 0; distance /= 2) total += __shfl_xor_sync(ALL_LANES, total, distance);
   if (member == 0 && index < p.count) p.output.finish(index, splat<1>(total));
 }
 

@@ -16,31 +16,31 @@ struct LineParams {
   }
 };
 
-// Reduces a value over the threads that take one line: one, a warp or a block. Each call has its own shared memory.
-template <u32 TEAM, typename WarpFold>
-DEVICE float over_team(float value, float neutral, WarpFold over_warp) {
-  if (TEAM > 1) value = over_warp(value);
-  if constexpr (TEAM > WARP) {
-    __shared__ float of_warps[TEAM / WARP];
+// Reduces a value over the thread group of one line: a thread, a warp or a block. Each call has its own shared memory.
+template <u32 GROUP, typename WarpFold>
+DEVICE float over_group(float value, float neutral, WarpFold over_warp) {
+  if (GROUP > 1) value = over_warp(value);
+  if constexpr (GROUP > WARP) {
+    __shared__ float of_warps[GROUP / WARP];
     if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
     __syncthreads();
-    value = over_warp(threadIdx.x % WARP < TEAM / WARP ? of_warps[threadIdx.x % WARP] : neutral);
+    value = over_warp(threadIdx.x % WARP < GROUP / WARP ? of_warps[threadIdx.x % WARP] : neutral);
   }
   return value;
 }
 
-template <u32 TEAM>
+template <u32 GROUP>
 DEVICE void softmax(const LineParams& p) {
-  const u32 line = blockIdx.x * (BLOCK / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+  const u32 line = blockIdx.x * (BLOCK / GROUP) + threadIdx.x / GROUP, member = threadIdx.x % GROUP;
   if (line >= p.lines) return;
   const u32 start = p.start(line, p.length), step = p.inner.value;
   const float* input = p.input + start;
   float greatest = minus_infinity(), total = 0.0f;
-  for (u32 i = member; i < p.length; i += TEAM) greatest = fmaxf(greatest, input[i * step]);
-  greatest = over_team<TEAM>(greatest, minus_infinity(), [](float value) { return warp_max(value); });
-  for (u32 i = member; i < p.length; i += TEAM) total += expf(input[i * step] - greatest);
-  total = over_team<TEAM>(total, 0.0f, [](float value) { return warp_sum(value); });
-  for (u32 i = member; i < p.length; i += TEAM) p.output[start + i * step] = expf(input[i * step] - greatest) / total;
+  for (u32 i = member; i < p.length; i += GROUP) greatest = fmaxf(greatest, input[i * step]);
+  greatest = over_group<GROUP>(greatest, minus_infinity(), [](float value) { return warp_max(value); });
+  for (u32 i = member; i < p.length; i += GROUP) total += expf(input[i * step] - greatest);
+  total = over_group<GROUP>(total, 0.0f, [](float value) { return warp_sum(value); });
+  for (u32 i = member; i < p.length; i += GROUP) p.output[start + i * step] = expf(input[i * step] - greatest) / total;
 }
 
 KERNEL(softmax_by_thread, LineParams) { softmax<1>(p); }

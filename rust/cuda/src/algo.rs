@@ -2,14 +2,15 @@
 
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::plan::Plan;
+use strum::{EnumCount, VariantArray};
 
 use crate::kernels::{self, Card, Launch};
 
 pub(crate) type Algo = ferrocaffe_gpu::autotune::Algo<AlgoFamily>;
 
 /// A library's algorithms of one kind, or the variants of one kernel of ours. Where a library does not do the
-/// epilogue, or its gate, a kernel of ours follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// epilogue, or its gate, a kernel of ours follows. The heuristic tries them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumCount, VariantArray)]
 pub enum AlgoFamily {
     /// `depthwise.cu`, for one filter for each channel.
     Depthwise,
@@ -34,20 +35,7 @@ pub enum AlgoFamily {
 }
 
 impl AlgoFamily {
-    /// In the order in which the heuristic tries them.
-    pub const ALL: [Self; 11] = [
-        Self::Depthwise,
-        Self::CudnnPerGroup,
-        Self::Cudnn,
-        Self::CudnnFusedPerGroup,
-        Self::CudnnFused,
-        Self::CublasLt,
-        Self::Direct,
-        Self::ImplicitGemm,
-        Self::WgradWgmma,
-        Self::ConvWgmma,
-        Self::SmallGemm,
-    ];
+    pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().unwrap();
 
     /// How many variants our own kernel has; 0 for a library's family.
     pub(crate) fn variants(self) -> usize {

@@ -96,16 +96,12 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-pub(crate) struct Handle {
-    library: &'static Library,
-    handle: Owned<cudarc::cublaslt::sys::cublasLtContext>,
-}
+pub(crate) struct Handle(Owned<cudarc::cublaslt::sys::cublasLtContext>);
 
 impl Handle {
     pub fn new(library: &'static Library) -> Result<Self> {
         // SAFETY: the two functions are a pair.
-        let handle = unsafe { library.own(|raw| (library.0.cublasLtCreate)(raw), library.0.cublasLtDestroy)? };
-        Ok(Self { library, handle })
+        unsafe { library.own(|raw| (library.0.cublasLtCreate)(raw), library.0.cublasLtDestroy) }.map(Self)
     }
 }
 
@@ -198,26 +194,18 @@ impl Product {
         unsafe {
             let preference =
                 library.own(|raw| (api.cublasLtMatmulPreferenceCreate)(raw), api.cublasLtMatmulPreferenceDestroy)?;
-            let limit = PreferenceAttribute::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
-            let bytes = WORKSPACE_BYTES;
-            library.check((api.cublasLtMatmulPreferenceSetAttribute)(
-                preference.raw,
-                limit,
-                (&raw const bytes).cast(),
-                size_of::<u64>(),
-            ))?;
+            let prefer = |attribute, value: *const c_void, bytes| {
+                library.check((api.cublasLtMatmulPreferenceSetAttribute)(preference.raw, attribute, value, bytes))
+            };
+            let (limit, bytes) = (PreferenceAttribute::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES);
+            prefer(limit, (&raw const bytes).cast(), size_of_val(&bytes))?;
             // Partial sums are kept in f32, whatever the type of the result.
             let mask = PreferenceAttribute::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK;
             let schemes = Scheme::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
-            library.check((api.cublasLtMatmulPreferenceSetAttribute)(
-                preference.raw,
-                mask,
-                (&raw const schemes).cast(),
-                size_of::<u32>(),
-            ))?;
+            prefer(mask, (&raw const schemes).cast(), size_of_val(&schemes))?;
             let (mut found, mut count) = (vec![std::mem::zeroed::<cublasLtMatmulHeuristicResult_t>(); most], 0);
             library.check((api.cublasLtMatmulAlgoGetHeuristic)(
-                handle.handle.raw,
+                handle.0.raw,
                 self.operation.raw,
                 right.raw,
                 left.raw,
@@ -247,9 +235,9 @@ impl Product {
         let (beta, addend) = at.addend.map_or((0.0, at.result), |addend| (1.0, addend));
         let [right, left, result] = &self.matrices;
         // SAFETY: the caller vouches for the memory, and the objects are alive.
-        handle.library.check(unsafe {
+        self.library.check(unsafe {
             (self.library.0.cublasLtMatmul)(
-                handle.handle.raw,
+                handle.0.raw,
                 self.operation.raw,
                 &1.0,
                 at.right,

@@ -6,6 +6,7 @@ use ferrocaffe_engine::ir::Op;
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
 use ferrocaffe_gpu::autotune::is_tunable;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::autotune::Tuner;
@@ -70,24 +71,13 @@ impl GpuProgram {
             routines.push(routine.map_err(|error| error.within(format_args!("layer '{}'", node.layer)))?);
         }
 
-        let (mut signals, mut events) = (vec![None; plan.steps.len()], 0);
-        for &earlier in plan.steps.iter().flat_map(|step| &step.waits) {
-            if signals[earlier].is_none() {
-                signals[earlier] = Some(events);
-                events += 1;
-            }
-        }
-        resources.reserve_events(events)?;
+        let awaited: Vec<usize> = plan.steps.iter().flat_map(|step| &step.waits).copied().unique().collect();
+        let mut signals = vec![None; plan.steps.len()];
+        awaited.iter().enumerate().for_each(|(event, &step)| signals[step] = Some(event));
+        resources.reserve_events(awaited.len())?;
         drop(resources);
-        Ok(Self {
-            plan,
-            stages: Default::default(),
-            routines,
-            untuned,
-            signals,
-            bucket_events: BucketEvents::default(),
-            resources: shared,
-        })
+        let (stages, bucket_events) = Default::default();
+        Ok(Self { plan, stages, routines, untuned, signals, bucket_events, resources: shared })
     }
 
     /// # Safety
@@ -148,10 +138,9 @@ impl GpuProgram {
         let enqueued = plan.stage(stage).try_for_each(|index| {
             let step = &plan.steps[index];
             let state = &resources.streams[step.stream];
-            step.waits
-                .iter()
-                .filter_map(|&earlier| event_of(earlier))
-                .try_for_each(|event| state.stream.wait(event))?;
+            for event in step.waits.iter().filter_map(|&earlier| event_of(earlier)) {
+                state.stream.wait(event)?;
+            }
             let site = Site {
                 resources,
                 stream: step.stream,

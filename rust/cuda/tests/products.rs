@@ -407,7 +407,7 @@ fn main() {
     add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
     add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16], 8);
     add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
-    add("joined_averages", Case::joined_averages, Entry("average_by_team"), &[Fp32], 16);
+    add("joined_averages", Case::joined_averages, Entry("average_by_lanes"), &[Fp32], 16);
     add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
     add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
     add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16], 6);

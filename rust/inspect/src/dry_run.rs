@@ -60,11 +60,8 @@ impl DryRun {
             backend.performed.lock().clear();
             if goes_backward { net.forward_backward() } else { net.forward() }?;
         }
-        let description = format!(
-            "{}, {}",
-            backend.real.as_ref().map(|real| real.description()).unwrap_or_default(),
-            net.precision()?
-        );
+        let device = backend.real.as_ref().map(|real| real.description()).unwrap_or_default();
+        let description = format!("{device}, {}", net.precision()?);
         Ok(DryRun { net, shapes, plans: std::mem::take(&mut backend.performed.lock()), description })
     }
 

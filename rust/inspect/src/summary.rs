@@ -7,6 +7,7 @@ use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::shape::{self, describe};
 use ferrocaffe_engine::{NetLayer, Phase};
 use ferrocaffe_proto::schema::NetParameter;
+use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
 use super::dry_run::DryRun;
@@ -50,17 +51,8 @@ impl Cost {
 
     fn of_step(plan: &Plan, node: &Node) -> Cost {
         let results = node.outputs.first().map_or(0, |&value| plan.tensor(value).count());
-        let functions = |formula: &Formula| {
-            formula
-                .terms
-                .iter()
-                .filter(|term| matches!(term, Term::Unary(..) | Term::Binary(..) | Term::Select(..)))
-                .count()
-        };
-        let multiply_adds = match &node.op {
-            Op::MatMul(product) => shape::count(&[product.rows, product.columns, product.depth]),
-            op => op.convolution().map_or(0, |geometry| geometry.products()),
-        };
+        let is_function = |term: &&Term| matches!(term, Term::Unary(..) | Term::Binary(..) | Term::Select(..));
+        let functions = |formula: &Formula| formula.terms.iter().filter(is_function).count();
         let other_operations = match &node.op {
             Op::Map(formula) => results * functions(formula),
             Op::Reduce { formula, domain, .. } => shape::count(domain) * (1 + functions(formula)),
@@ -73,7 +65,7 @@ impl Cost {
             Op::Softmax { .. } => results * 5,
             _ => results * usize::from(node.epilogue.bias.is_some()),
         };
-        Cost { multiply_adds: multiply_adds as u64, other_operations: other_operations as u64, ..Cost::default() }
+        Cost { multiply_adds: node.op.products() as u64, other_operations: other_operations as u64, ..Cost::default() }
     }
 
     /// Shared parameters count for their owner, and a top that is a bottom takes no memory.
@@ -117,9 +109,8 @@ pub fn render(definition: &NetParameter, unfused: &DryRun, planned: Option<&DryR
         let cost = Cost::of_storage(unfused, layer).plus(own_work.unwrap_or_default());
         total = total.plus(cost);
         let kind = settings::described(defined, layer.tops.first().map(|&top| unfused.shapes[top].len()));
-        let mut shapes: Vec<String> = layer.tops.iter().map(|&top| describe(&unfused.shapes[top])).collect();
-        shapes.dedup();
-        let mut row = [&[printable(layer.name()), printable(&kind), shapes.join(", ")][..], &cost.columns()].concat();
+        let shapes = layer.tops.iter().map(|&top| describe(&unfused.shapes[top])).dedup().join(", ");
+        let mut row = [&[printable(layer.name()), printable(&kind), shapes][..], &cost.columns()].concat();
         if let Some(steps) = planned.map(|planned| steps_of(planned, layer)) {
             let is_fused = steps.is_empty() && own_work.is_some();
             fused += usize::from(is_fused);
@@ -139,16 +130,14 @@ pub fn render(definition: &NetParameter, unfused: &DryRun, planned: Option<&DryR
 
 /// Such as `convolve+bias+relu, 2 map`.
 fn steps_of(planned: &DryRun, layer: &NetLayer) -> String {
-    let own = |stage| planned.steps(stage).map(|(_, step)| &step.node).filter(|node| *node.layer == *layer.name());
-    let mut counts: Vec<(String, usize)> = Vec::new();
-    for summary in own(Stage::Main).map(Node::summary) {
-        match counts.iter_mut().find(|(known, _)| *known == summary) {
-            Some((_, count)) => *count += 1,
-            None => counts.push((summary, 1)),
-        }
-    }
-    let counted = |(summary, count): (String, usize)| if count == 1 { summary } else { format!("{count} {summary}") };
-    counts.into_iter().map(counted).collect::<Vec<_>>().join(", ")
+    let own = planned.steps(Stage::Main).map(|(_, step)| &step.node).filter(|node| *node.layer == *layer.name());
+    let summaries: Vec<String> = own.map(Node::summary).collect();
+    let counts = summaries.iter().counts();
+    let counted = |summary: &String| match counts[summary] {
+        1 => summary.clone(),
+        count => format!("{count} {summary}"),
+    };
+    summaries.iter().unique().map(counted).join(", ")
 }
 
 fn plan_totals(planned: &DryRun, fused: usize) -> String {
@@ -176,16 +165,10 @@ fn table(rows: &[Vec<String>]) -> String {
             let gap = " ".repeat(widths[column] - text.width());
             if NUMBERS.contains(&column) { gap + text } else { text.clone() + &gap }
         };
-        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+        row.iter().enumerate().map(cell).join("  ").trim_end().to_owned() + "\n"
     };
-    let rule = line(
-        &rows[0]
-            .iter()
-            .zip(&widths)
-            .enumerate()
-            .map(|(column, (title, &width))| "-".repeat(if column == NUMBERS.end { title.len() } else { width }))
-            .collect(),
-    );
+    let dashes = |column: usize| "-".repeat(if column == NUMBERS.end { rows[0][column].len() } else { widths[column] });
+    let rule = line(&(0..widths.len()).map(dashes).collect());
     let mut lines: Vec<String> = rows.iter().map(line).collect();
     lines.insert(rows.len() - 1, rule.clone());
     lines.insert(1, rule);

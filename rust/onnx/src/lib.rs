@@ -15,10 +15,9 @@ mod sizes;
 use std::path::Path;
 
 use ferrocaffe_engine::{Error, Net, NetLayer, Result, ensure, error};
-use ferrocaffe_proto::files;
-use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::limits::MAX_BINARY_BYTES;
 use ferrocaffe_proto::schema::LayerParameter;
+use ferrocaffe_proto::{files, headroom};
 use graph::{Graph, Value};
 use io::Io;
 use prost::Message;

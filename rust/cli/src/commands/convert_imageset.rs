@@ -3,7 +3,7 @@ use std::path::Path;
 use ferrocaffe_data::datum::{self, ImageOptions};
 use ferrocaffe_data::db::Backend;
 use ferrocaffe_data::image::{ColorMode, Encoding};
-use ferrocaffe_data::lists::{self, ListedImage};
+use ferrocaffe_data::lists;
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{ErrorKind, Result, context, ensure};
 use ferrocaffe_proto::schema::Datum;
@@ -32,14 +32,8 @@ pub const COMMAND: Command = Command {
     prepare,
 };
 
-struct Conversion<'a> {
-    arguments: &'a Arguments,
-    root: &'a str,
-    options: ImageOptions,
-}
-
 fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
-    let [root, list, output] = arguments.exactly()?;
+    let operands = arguments.exactly()?;
     let (height, width): (i32, i32) = (arguments.number(&HEIGHT)?, arguments.number(&WIDTH)?);
     ensure!((height > 0) == (width > 0), InvalidArgument, "give both -resize_height and -resize_width");
     let options = ImageOptions {
@@ -48,57 +42,55 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
         encoding: arguments.optional(&ENCODE_TYPE).map(Encoding::named).transpose()?,
     };
     let backend = backend_named(arguments.required(&BACKEND)?)?;
-    Ok(Box::new(move |_| Conversion { arguments, root, options }.run(Path::new(list), Path::new(output), backend)))
+    Ok(Box::new(move |_| convert(operands, arguments, options, backend)))
 }
 
-impl Conversion<'_> {
-    fn run(&self, list: &Path, output: &Path, backend: Backend) -> Result<()> {
-        let mut images = lists::read_image_list(list)?;
-        if self.arguments.is_on(&SHUFFLE) {
-            log::info!("Shuffling data");
-            ferrocaffe_data::shuffle(&mut images, &mut context::fork_rng());
-        }
-        log::info!("A total of {} images.", images.len());
-        let mut database = NewDatabase::create(output, backend)?;
-        let (mut progress, mut first_shape) = (Progress::new(0, images.len() as u64), None);
-        for (index, image) in images.iter().enumerate() {
-            progress.update(index as u64);
-            let datum = match self.read(image) {
-                Err(error) if error.kind() != ErrorKind::OutOfMemory => {
-                    log::error!("Left out: {error}");
-                    continue;
-                }
-                other => other?,
-            };
-            if self.arguments.is_on(&CHECK_SIZE) {
-                let name = image.name.to_string_lossy();
-                let shape = describe(&datum::shape(datum::decoded(&datum, self.options.mode, &name)?.as_ref())?);
-                let first = first_shape.get_or_insert_with(|| shape.clone());
-                ensure!(shape == *first, Shape, "{name} is {shape}, but the images before it are {first}");
-            }
-            database
-                .put([format!("{index:08}_").as_bytes(), image.name.as_os_str().as_encoded_bytes()].concat(), &datum)?;
-            if database.count().is_multiple_of(1000) {
-                log::info!("Processed {} files.", database.count());
-            }
-        }
-        let (count, total) = (database.count(), images.len());
-        ensure!(count > 0, File, "none of the {total} images of {} could be read", list.display());
-        if !count.is_multiple_of(1000) {
-            log::info!("Processed {count} files.");
-        }
-        if count < total {
-            log::warn!("{} of the {total} images could not be read and were left out.", total - count);
-        }
-        database.finish()
+fn convert(operands: [&str; 3], arguments: &Arguments, options: ImageOptions, backend: Backend) -> Result<()> {
+    let [root, list, output] = operands;
+    let mut images = lists::read_image_list(Path::new(list))?;
+    if arguments.is_on(&SHUFFLE) {
+        log::info!("Shuffling data");
+        ferrocaffe_data::shuffle(&mut images, &mut context::fork_rng());
     }
+    log::info!("A total of {} images.", images.len());
+    let mut database = NewDatabase::create(Path::new(output), backend)?;
+    let (mut progress, mut first_shape) = (Progress::new(0, images.len() as u64), None);
+    for (index, image) in images.iter().enumerate() {
+        progress.update(index as u64);
+        let datum = match read(&lists::locate(root, &image.name), image.label, options, arguments.is_on(&ENCODED)) {
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => {
+                log::error!("Left out: {error}");
+                continue;
+            }
+            other => other?,
+        };
+        if arguments.is_on(&CHECK_SIZE) {
+            let name = image.name.to_string_lossy();
+            let shape = describe(&datum::shape(datum::decoded(&datum, options.mode, &name)?.as_ref())?);
+            let first = first_shape.get_or_insert_with(|| shape.clone());
+            ensure!(shape == *first, Shape, "{name} is {shape}, but the images before it are {first}");
+        }
+        database
+            .put([format!("{index:08}_").as_bytes(), image.name.as_os_str().as_encoded_bytes()].concat(), &datum)?;
+        if database.count().is_multiple_of(1000) {
+            log::info!("Processed {} files.", database.count());
+        }
+    }
+    let (count, total) = (database.count(), images.len());
+    ensure!(count > 0, File, "none of the {total} images of {list} could be read");
+    if !count.is_multiple_of(1000) {
+        log::info!("Processed {count} files.");
+    }
+    if count < total {
+        log::warn!("{} of the {total} images could not be read and were left out.", total - count);
+    }
+    database.finish()
+}
 
-    fn read(&self, image: &ListedImage) -> Result<Datum> {
-        let (path, mut options) = (lists::locate(self.root, &image.name), self.options);
-        if options.encoding.is_none() && self.arguments.is_on(&ENCODED) {
-            let named = Encoding::named(&path.extension().unwrap_or_default().to_string_lossy());
-            options.encoding = Some(named.map_err(|cause| ferrocaffe_data::Error::format(path.display(), cause))?);
-        }
-        Ok(datum::from_image_file(&path, image.label, options)?)
+fn read(path: &Path, label: i32, mut options: ImageOptions, is_encoded: bool) -> Result<Datum> {
+    if options.encoding.is_none() && is_encoded {
+        let named = Encoding::named(&path.extension().unwrap_or_default().to_string_lossy());
+        options.encoding = Some(named.map_err(|cause| ferrocaffe_data::Error::format(path.display(), cause))?);
     }
+    Ok(datum::from_image_file(path, label, options)?)
 }

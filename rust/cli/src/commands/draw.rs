@@ -1,7 +1,6 @@
 use ferrocaffe_engine::{Device, Result, ensure};
 use ferrocaffe_inspect::drawing;
-use ferrocaffe_proto::files;
-use ferrocaffe_proto::headroom;
+use ferrocaffe_proto::{files, headroom};
 
 use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, PHASE, STAGE};

@@ -2,6 +2,7 @@ use ferrocaffe::definition::prune;
 use ferrocaffe_engine::{Device, Net, Phase, Result, error};
 use ferrocaffe_inspect::printable;
 use ferrocaffe_onnx::{Export, Free};
+use itertools::Itertools;
 
 use super::blueprint::{Blueprint, SHAPE};
 use super::options::{self, LEVEL, MODEL, STAGE, WEIGHTS};
@@ -32,12 +33,7 @@ pub const COMMAND: Command = Command {
 fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
     let [path] = arguments.exactly()?;
     let (path, blueprint) = (output_path(path, "onnx")?, Blueprint::from_flags(arguments, Phase::Test)?);
-    let (free, mut names) = (free_sizes(arguments)?, Vec::new());
-    for name in arguments.list(&OUTPUTS) {
-        if !names.contains(&name) {
-            names.push(name);
-        }
-    }
+    let (free, names) = (free_sizes(arguments)?, arguments.list(&OUTPUTS).into_iter().unique().collect_vec());
     Ok(Box::new(move |_| {
         let (model, mut definition) = (blueprint.model, blueprint.read()?);
         if !names.is_empty() {

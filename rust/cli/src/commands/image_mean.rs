@@ -4,8 +4,7 @@ use ferrocaffe_data::datum;
 use ferrocaffe_data::db::Cursor;
 use ferrocaffe_data::image::ColorMode;
 use ferrocaffe_engine::shape::{self, describe};
-use ferrocaffe_engine::six_digits;
-use ferrocaffe_engine::{Error, Result, ensure, error};
+use ferrocaffe_engine::{Error, Result, ensure, error, memory, six_digits};
 use ferrocaffe_proto::schema::Datum;
 
 use ferrocaffe_proto::weights::StoredBlob;
@@ -69,8 +68,7 @@ fn mean_image(database: &Path) -> Result<StoredBlob> {
         let first = *first_shape.get_or_insert(shape);
         ensure!(shape == first, Shape, "{name} is {}, but those before it are {}", describe(&shape), describe(&first));
         if sums.is_empty() {
-            sums = headroom::try_with_capacity(shape::count(&shape))?;
-            sums.resize(shape::count(&shape), 0.0);
+            sums = memory::try_zeros(shape::count(&shape))?;
         }
         match datum.data() {
             [] => add(&mut sums, &datum.float_data),

@@ -1,7 +1,6 @@
 use std::time::{Duration, Instant};
 
-use ferrocaffe_engine::six_digits;
-use ferrocaffe_engine::{Net, Result};
+use ferrocaffe_engine::{Net, Result, six_digits};
 
 use super::options::{self, GPU, Gpus, ITERATIONS, LEVEL, MODEL, STAGE, WEIGHTS};
 use super::{Command, Work};

@@ -24,12 +24,12 @@ mod photos;
 mod predictions;
 mod project;
 mod quotas;
+mod ranks;
 mod real_caffe;
 mod released;
 mod report;
 #[cfg(target_os = "linux")]
 mod stand_ins;
-mod teams;
 mod tools;
 mod usage;
 
@@ -76,8 +76,8 @@ fn main() -> ExitCode {
         ("inspection", &[Need::Shared], inspection::TESTS_WITH_MODELS),
         ("inspection", &[Need::Gpu], inspection::GPU_TESTS),
         ("report", &[], report::TESTS),
-        ("teams", &[], teams::TESTS),
-        ("teams", &[Need::Gpu], teams::GPU_TESTS),
+        ("ranks", &[], ranks::TESTS),
+        ("ranks", &[Need::Gpu], ranks::GPU_TESTS),
         ("formats", &[], formats::TESTS),
         ("formats", &[Need::RealCaffe], formats::TESTS_WITH_CAFFE),
         ("tools", &[], tools::TESTS),

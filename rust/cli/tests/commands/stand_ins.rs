@@ -31,7 +31,7 @@ pub const TESTS: Tests = tests![
     the_driver_wins_over_the_toolkits_stub,
     an_nccl_that_cannot_be_aborted_is_refused,
     no_thread_stalls_the_driver_while_ranks_wait_for_each_other,
-    a_rank_that_fails_in_nccl_stops_the_team,
+    a_rank_that_fails_in_nccl_stops_all_ranks,
     cudnns_family_is_never_mixed,
     the_precision_in_use_is_logged_once,
     only_the_chosen_device_is_touched,
@@ -290,7 +290,7 @@ fn no_thread_stalls_the_driver_while_ranks_wait_for_each_other() {
     assert!(averaged == 2 * 16 && pinned >= 2 && stalled == 0, "{averaged}, {pinned} and {stalled}");
 }
 
-fn a_rank_that_fails_in_nccl_stops_the_team() {
+fn a_rank_that_fails_in_nccl_stops_all_ranks() {
     train_through_nccl(("STAND_IN", "broken_link"), 1).1.assert_names(&["sending gradients", "the link is down"]);
 }
 

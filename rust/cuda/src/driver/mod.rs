@@ -32,6 +32,29 @@ macro_rules! gated {
         $crate::driver::call!($($call)*)
     }};
 }
+/// Declares the owner of a driver object that any thread may use, and the call that destroys it.
+macro_rules! owner {
+    ($(#[$doc:meta])* $name:ident($raw:ty), $call:ident!($destroy:ident)) => {
+        $(#[$doc])*
+        pub(crate) struct $name {
+            raw: $raw,
+            context: Context,
+        }
+
+        // SAFETY: the driver's objects are not tied to a thread.
+        unsafe impl Send for $name {}
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                // SAFETY: it is ours. The driver lets queued work finish, and every run ends with a synchronisation. A
+                // failure can only repeat an earlier one.
+                let _ = self.context.bind().and_then(|()| unsafe { $call!($destroy(self.raw)) });
+            }
+        }
+    };
+}
+
+use owner;
 pub(crate) use {call, gated};
 
 /// The compute capability as in `sm_90`. The card is not started.
@@ -164,19 +187,14 @@ impl Context {
     }
 }
 
-/// Loaded kernels.
-pub(crate) struct Module {
-    raw: sys::CUmodule,
-    context: Context,
-}
+// Loaded kernels.
+owner!(Module(sys::CUmodule), gated!(cuModuleUnload));
 
 /// It must not be used once its module is dropped. Programs ensure that by holding the card, which holds the modules.
 #[derive(Clone, Copy)]
 pub(crate) struct Function(sys::CUfunction);
 
-// SAFETY: the driver lets any thread use modules and functions.
-unsafe impl Send for Module {}
-// SAFETY: as above.
+// SAFETY: the driver lets any thread use functions.
 unsafe impl Send for Function {}
 
 impl Function {
@@ -212,12 +230,5 @@ impl Module {
             gated!(cuModuleGetFunction(&mut raw, self.raw, c_name.as_ptr())).map_err(|error| error.within(name))?
         };
         Ok(Function(raw))
-    }
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        // SAFETY: it is ours, and every run ends with a synchronisation. A failure can only repeat an earlier one.
-        let _ = self.context.bind().and_then(|()| unsafe { gated!(cuModuleUnload(self.raw)) });
     }
 }

@@ -7,35 +7,13 @@ use std::time::Duration;
 use cudarc::driver::sys;
 use ferrocaffe_engine::{Address, Result};
 
-use super::{Context, Function, call, check, functions};
+use super::{Context, Function, call, check, functions, owner};
 
-/// Declares the owner of a driver object that any thread may use.
-macro_rules! owner {
-    ($(#[$doc:meta])* $name:ident($raw:ty), $destroy:ident) => {
-        $(#[$doc])*
-        pub(crate) struct $name {
-            raw: $raw,
-            context: Context,
-        }
-
-        // SAFETY: the driver's objects are not tied to a thread.
-        unsafe impl Send for $name {}
-
-        impl Drop for $name {
-            fn drop(&mut self) {
-                // SAFETY: it is ours, and the driver lets queued work finish. A failure can only repeat an earlier one.
-                let _ = self.context.bind().and_then(|()| unsafe { call!($destroy(self.raw)) });
-            }
-        }
-    };
-}
-
-owner!(Stream(sys::CUstream), cuStreamDestroy_v2);
-owner!(Event(sys::CUevent), cuEventDestroy_v2);
+owner!(Stream(sys::CUstream), call!(cuStreamDestroy_v2));
+owner!(Event(sys::CUevent), call!(cuEventDestroy_v2));
 owner!(
     /// Captured work, ready to be replayed.
-    Graph(sys::CUgraphExec),
-    cuGraphExecDestroy
+    Graph(sys::CUgraphExec), call!(cuGraphExecDestroy)
 );
 
 // SAFETY: the driver serialises calls on a stream.

@@ -1,6 +1,6 @@
 //! Launches of maps and reductions, whose kernels are generated from their formulas.
 
-use ferrocaffe_engine::ir::{DType, Formula, Node, Reduction, Term, ValueId};
+use ferrocaffe_engine::ir::{DType, Formula, Node, Reduction, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_gpu::formula::{Loop, LoopNest, constants, iterations, statements};
 
@@ -105,7 +105,7 @@ fn definitions(plan: &Plan, node: &Node, formula: &Formula, nest: &LoopNest) -> 
          constexpr u32 BF16_INPUTS = {bf16_inputs}, BF16_RESULTS = {bf16_results};\n\
          constexpr u32 CHANNEL_INPUTS = {channel_inputs}, COLUMN_BATCH = {batch};\n\
          DEVICE void evaluate(const float* x, const float* constants, float* y) {{\n{body}}}\n",
-        coordinates = formula.terms.iter().filter(|term| matches!(term, Term::Coordinate(_))).count(),
+        coordinates = formula.coordinate_axes().count(),
         constants = constants(formula).count(),
         loops = nest.capacity(),
         bf16_inputs = of_dtype(&node.inputs, DType::Bf16),

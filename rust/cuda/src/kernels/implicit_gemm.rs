@@ -110,14 +110,8 @@ impl Problem {
             Pass::Dgrad => [pixels(geometry.input_shape()), channels, geometry.taps() * filters],
             Pass::Wgrad => [filters, geometry.taps() * channels, pixels(geometry.output_shape())],
         };
-        (geometry.axes.len() == 2 && geometry.axes.iter().all(suits) && is_packed).then_some(Self {
-            pass,
-            geometry,
-            rows,
-            columns,
-            depth,
-            element_bytes,
-        })
+        let is_supported = geometry.axes.len() == 2 && geometry.axes.iter().all(suits) && is_packed;
+        is_supported.then_some(Self { pass, geometry, rows, columns, depth, element_bytes })
     }
 
     /// Adds the `Image` of `gather.cuh`.
@@ -143,12 +137,8 @@ impl Problem {
 
 /// Adds the `WindowAxis` of `gather.cuh` that reads a convolution's input.
 pub(super) fn add_window_axis(params: Params, axis: &Axis) -> Params {
-    params.divisor(axis.output).divisor(axis.kernel).words([
-        axis.input,
-        axis.stride,
-        axis.pad.wrapping_neg(),
-        axis.dilation,
-    ])
+    let Axis { input, output, kernel, stride, pad, dilation } = *axis;
+    params.divisor(output).divisor(kernel).words([input, stride, pad.wrapping_neg(), dilation])
 }
 
 /// Adds the one that reads its output's gradient, if its stride is 1.
@@ -208,7 +198,7 @@ pub fn implicit_gemm(plan: &Plan, node: &Node, variant: usize, card: &Card) -> O
     let tile = TILES.get(variant / SPLIT_KS.len())?.oriented(&problem);
     let split_k_index = variant % SPLIT_KS.len();
     let split_k = SPLIT_KS[split_k_index];
-    let is_cluster = SPLIT_KS[split_k_index].cluster.is_some();
+    let is_cluster = split_k.cluster.is_some();
     let groups = problem.geometry.groups;
     let output_count = plan.tensor(node.outputs[0]).count();
     let [row_tiles, column_tiles] = [problem.rows.div_ceil(tile.rows), problem.columns.div_ceil(tile.columns)];
@@ -286,8 +276,8 @@ pub fn small_gemm(plan: &Plan, node: &Node) -> Option<Launch> {
     let right = if right_transposed { [depth, 1] } else { [1, columns] };
     let width = if left[1] == 1 && right[1] == 1 { pack_width(RESULT_PACK, &[depth, left[0], right[0]]) } else { 1 };
     // A thread has eight loads in flight, and neighbouring threads should read neighbouring elements.
-    let team = depth.div_ceil(8 * width).next_power_of_two().min(if right_transposed { WARP } else { 8 });
+    let lanes = depth.div_ceil(8 * width).next_power_of_two().min(if right_transposed { WARP } else { 8 });
     let params = Params::default().output(plan, node).value(node.inputs[0]).value(node.inputs[1]).divisor(columns);
-    let params = params.words([count, depth, team]).words(left).words(right);
-    Some(Launch::packed(File::SmallGemm, "small_gemm", width, count * team * width, params).typed(plan, node, None))
+    let params = params.words([count, depth, lanes]).words(left).words(right);
+    Some(Launch::packed(File::SmallGemm, "small_gemm", width, count * lanes * width, params).typed(plan, node, None))
 }

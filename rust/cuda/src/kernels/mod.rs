@@ -83,36 +83,49 @@ impl OperandDTypes {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum File {
-    ConvWgmma,
-    Copy,
-    Depthwise,
-    DirectConvolution,
-    Epilogue,
-    FirstLayerConv,
-    ImplicitGemm,
-    Indices,
-    Lrn,
-    LrnPool,
-    Map,
-    Moments,
-    Pool,
-    PoolPatches,
-    Random,
-    Reduce,
-    Repack,
-    Sampling,
-    SmallGemm,
-    SoftmaxTopK,
-    WgradWgmma,
-}
+/// Declares each `File` with the headers that go before it.
+macro_rules! files {
+    ($($file:ident: $($name:literal),+;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        enum File {
+            $($file),+
+        }
 
-macro_rules! kernel_files {
-    ($($name:literal),+) => {
-        concat!($(include_str!(concat!("../../../../kernels/cuda/", $name))),+)
+        impl File {
+            fn text(self) -> &'static str {
+                match self {
+                    $(Self::$file => concat!($(include_str!(concat!("../../../../kernels/cuda/", $name))),+)),+
+                }
+            }
+        }
     };
 }
+
+files! {
+    ConvWgmma: "tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "conv_wgmma.cu";
+    Copy: "copy.cu";
+    Depthwise: "depthwise.cu";
+    DirectConvolution: "direct_convolution.cu";
+    Epilogue: "epilogue.cu";
+    FirstLayerConv: "tensor_cores.cuh", "first_layer_conv.cu";
+    ImplicitGemm: "tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "implicit_gemm.cu";
+    Indices: "indices.cu";
+    Lrn: "lrn.cu";
+    LrnPool: "pool.cuh", "patches.cuh", "lrn_pool.cu";
+    Map: "formula.cuh", "map.cu";
+    Moments: "moments.cuh", "moments.cu";
+    Pool: "pool.cuh", "pool.cu";
+    PoolPatches: "pool.cuh", "patches.cuh", "pool_patches.cu";
+    Random: "random.cu";
+    Reduce: "formula.cuh", "reduce.cu";
+    Repack: "repack.cu";
+    Sampling: "sampling.cu";
+    SmallGemm: "small_gemm.cu";
+    SoftmaxTopK: "softmax_topk.cu";
+    WgradWgmma: "tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "wgrad_wgmma.cu";
+}
+
+const COMMON_HEADER: &str = include_str!("../../../../kernels/cuda/common.cuh");
 
 impl Source {
     /// The part that is not in a file.
@@ -122,35 +135,8 @@ impl Source {
 
     /// A whole translation unit.
     pub fn text(&self) -> String {
-        let body = match self.file {
-            File::Copy => kernel_files!("copy.cu"),
-            File::Depthwise => kernel_files!("depthwise.cu"),
-            File::DirectConvolution => kernel_files!("direct_convolution.cu"),
-            File::Epilogue => kernel_files!("epilogue.cu"),
-            File::Indices => kernel_files!("indices.cu"),
-            File::SoftmaxTopK => kernel_files!("softmax_topk.cu"),
-            File::Lrn => kernel_files!("lrn.cu"),
-            File::Map => kernel_files!("formula.cuh", "map.cu"),
-            File::Moments => kernel_files!("moments.cuh", "moments.cu"),
-            File::SmallGemm => kernel_files!("small_gemm.cu"),
-            File::ImplicitGemm => {
-                kernel_files!("tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "implicit_gemm.cu")
-            }
-            File::WgradWgmma => {
-                kernel_files!("tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "wgrad_wgmma.cu")
-            }
-            File::ConvWgmma => kernel_files!("tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "conv_wgmma.cu"),
-            File::FirstLayerConv => kernel_files!("tensor_cores.cuh", "first_layer_conv.cu"),
-            File::Pool => kernel_files!("pool.cuh", "pool.cu"),
-            File::PoolPatches => kernel_files!("pool.cuh", "patches.cuh", "pool_patches.cu"),
-            File::LrnPool => kernel_files!("pool.cuh", "patches.cuh", "lrn_pool.cu"),
-            File::Repack => kernel_files!("repack.cu"),
-            File::Sampling => kernel_files!("sampling.cu"),
-            File::Random => kernel_files!("random.cu"),
-            File::Reduce => kernel_files!("formula.cuh", "reduce.cu"),
-        };
         let wide = format!("constexpr int WIDE = {};\n", self.wide);
-        [&self.dtypes.typedefs(), &wide, kernel_files!("common.cuh"), &self.generated, body].concat()
+        [&self.dtypes.typedefs(), &wide, COMMON_HEADER, &self.generated, self.file.text()].concat()
     }
 }
 
@@ -261,12 +247,12 @@ fn softmax_or_top_k(plan: &Plan, node: &Node, axis: usize) -> Launch {
     let [outer, length, inner] = shape::around(&plan.tensor(node.inputs[0]).shape, axis);
     let (lines, k) = (outer * inner, plan.tensor(node.outputs[0]).shape[axis]);
     // Neighbouring threads must read neighbouring elements.
-    let (entry, team) = match node.op {
+    let (entry, lanes) = match node.op {
         Op::TopK { .. } => ("top_k", WARP),
         _ if inner == 1 && length > BLOCK => ("softmax_by_block", BLOCK),
         _ if inner < WARP / 2 => ("softmax_by_warp", WARP),
         _ => ("softmax_by_thread", 1),
     };
     let params = Params::default().value(node.outputs[0]).optional(node.outputs.get(1).copied()).value(node.inputs[0]);
-    Launch::new(File::SoftmaxTopK, entry, lines * team, params.words([lines, length, k]).divisor(inner))
+    Launch::new(File::SoftmaxTopK, entry, lines * lanes, params.words([lines, length, k]).divisor(inner))
 }

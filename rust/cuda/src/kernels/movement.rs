@@ -29,12 +29,8 @@ impl CopyAxis {
     fn joined(&self, outer: &Self) -> Option<Self> {
         let offset = outer.offset * self.size as isize;
         let joinable = self.is_whole() && outer.stride == self.stride * self.size && i32::try_from(offset).is_ok();
-        joinable.then_some(Self {
-            size: outer.size * self.size,
-            offset,
-            limit: outer.limit * self.size,
-            stride: self.stride,
-        })
+        let (size, limit) = (outer.size * self.size, outer.limit * self.size);
+        joinable.then_some(Self { size, offset, limit, ..*self })
     }
 }
 
@@ -67,14 +63,11 @@ fn strided(plan: &Plan, node: &Node, sizes: &[usize], strides: &[usize], offsets
     let width = pack_width(widest_pack(plan, node), &[inner.size]);
     let packs_match =
         inner.stride == 1 && pack_width(widest_pack(plan, node), &[inner.limit, inner.offset.unsigned_abs()]) >= width;
-    let params = Params::default().output(plan, node).value(node.inputs[0]).words([
-        output.count() / width,
-        depth,
-        packs_match.into(),
-    ]);
-    let params = axes
-        .iter()
-        .fold(params, |params, axis| params.divisor(axis.size).words([axis.offset as usize, axis.limit, axis.stride]));
+    let params = Params::default().output(plan, node).value(node.inputs[0]);
+    let mut params = params.words([output.count() / width, depth, packs_match.into()]);
+    for CopyAxis { size, offset, limit, stride } in axes {
+        params = params.divisor(size).words([offset as usize, limit, stride]);
+    }
     Launch::packed(File::Copy, "copy", width, output.count(), params)
 }
 

@@ -1,7 +1,7 @@
 //! The one struct that a kernel takes, packed by C's rules, with its addresses left open until the launch.
 
 use ferrocaffe_engine::Address;
-use ferrocaffe_engine::ir::{Axis, Node, ValueId};
+use ferrocaffe_engine::ir::{Axis, Lrn, Node, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_gpu::Divisor;
 
@@ -71,13 +71,19 @@ impl Params {
         self.words(floats.into_iter().map(|float| float.to_bits() as usize))
     }
 
+    /// The `Divisor` of `common.cuh`.
     pub(super) fn divisor(self, value: usize) -> Self {
-        self.words(divisor(value))
+        let Divisor { value, multiplier, shift } = Divisor::new(value);
+        self.words([value, multiplier, shift])
     }
 
     pub(super) fn axis(self, axis: &Axis) -> Self {
-        let divisors = [axis.input, axis.output, axis.kernel, axis.stride].into_iter().flat_map(divisor);
-        self.words(divisors).words([axis.pad, axis.dilation])
+        let params = [axis.input, axis.output, axis.kernel, axis.stride].into_iter().fold(self, Self::divisor);
+        params.words([axis.pad, axis.dilation])
+    }
+
+    pub(super) fn lrn(self, lrn: &Lrn) -> Self {
+        self.floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k])
     }
 
     /// The `Output` of `common.cuh`: a node's first output and its epilogue.
@@ -88,10 +94,4 @@ impl Params {
             self.value(node.outputs[0]).optional(epilogue.bias).optional(epilogue.addend).optional(epilogue.gate);
         pointers.divisor(stride).divisor(channels).words([epilogue.relu.into(), 0])
     }
-}
-
-/// The fields of the `Divisor` of `common.cuh`.
-fn divisor(value: usize) -> [usize; 3] {
-    let Divisor { value, multiplier, shift } = Divisor::new(value);
-    [value, multiplier, shift]
 }

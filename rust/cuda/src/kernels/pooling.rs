@@ -13,9 +13,9 @@ const UNROLLED_POSITIONS: usize = 9;
 /// The longest side, and stride, of a window for which a thread takes a patch of pixels.
 const PATCH_WINDOW: usize = 3;
 
-/// With up to so many packs of results the card is mostly idle, and a team of threads shares a large window.
+/// With up to so many packs of results the card is mostly idle, and several lanes share a large window.
 const FEW_PACKS: usize = 1 << 14;
-const TEAM: usize = 8;
+const WINDOW_LANES: usize = 8;
 
 /// As in `lrn_pool.cu`.
 const WRITERS_PER_WARP: usize = WARP - 2;
@@ -119,9 +119,9 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let bounds = axes.map(|axis| if is_forward { axis.kernel } else { axis.kernel.div_ceil(axis.stride) });
     let is_unrolled = shape::count(&bounds) <= UNROLLED_POSITIONS && !is_global(pooling);
     let ([height, breadth], packs) = (if is_unrolled { bounds } else { [0; 2] }, count / width);
-    let takes_teams = is_forward && pooling.method == PoolMethod::Average && height == 0 && packs <= FEW_PACKS;
-    let (entry, team) = if takes_teams { ("average_by_team".into(), TEAM) } else { (entry_name(node), 1) };
-    let mut launch = Launch::packed(File::Pool, &entry, width, count * team, step.params(packs));
+    let shares_windows = is_forward && pooling.method == PoolMethod::Average && height == 0 && packs <= FEW_PACKS;
+    let (entry, lanes) = if shares_windows { ("average_by_lanes".into(), WINDOW_LANES) } else { (entry_name(node), 1) };
+    let mut launch = Launch::packed(File::Pool, &entry, width, count * lanes, step.params(packs));
     launch.source.generated = format!("{}constexpr u32 HEIGHT = {height}, WIDTH = {breadth};\n", step.definitions());
     launch
 }
@@ -139,7 +139,7 @@ pub(super) fn with_lrn(plan: &Plan, node: &Node, lrn: &Lrn, pooling: &Pooling) -
     let argmax = if is_forward { node.outputs.get(1) } else { node.inputs.get(2) }.copied();
     let step = Step { plan, node, pooling, is_forward, fractions: None, argmax };
     let (params, definitions) = step.by_patches(REGISTER_PACK);
-    let params = params.optional(node.inputs.get(1).copied()).floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k]);
+    let params = params.optional(node.inputs.get(1).copied()).lrn(lrn);
     let warps = (patches(pooling, is_forward).count / REGISTER_PACK).div_ceil(WRITERS_PER_WARP);
     let mut launch = Launch::new(File::LrnPool, entry_name(node), warps * WARP, params);
     launch.source.generated = format!("{definitions}constexpr u32 REACH = {};\n", lrn.size / 2);

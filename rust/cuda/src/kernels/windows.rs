@@ -67,13 +67,7 @@ pub(super) fn lrn(plan: &Plan, node: &Node, lrn: &Lrn) -> Launch {
     let width = if lrn.size <= PACKED_LRN_SIZE { pack_width(REGISTER_PACK, &[channels]) } else { 1 };
     let params = Params::default().output(plan, node).value(node.inputs[0]).optional(node.inputs.get(1).copied());
     let params = params.words([count / width]).divisor(channels).words([(lrn.size / 2).min(channels)]);
-    Launch::packed(
-        File::Lrn,
-        &entry_name(node),
-        width,
-        count,
-        params.floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k]),
-    )
+    Launch::packed(File::Lrn, &entry_name(node), width, count, params.lrn(lrn))
 }
 
 pub(super) fn repack(plan: &Plan, node: &Node, geometry: &Convolution) -> Launch {
@@ -98,6 +92,6 @@ pub(super) fn direct_convolution(plan: &Plan, node: &Node, geometry: &Convolutio
         params = params.divisor(shape[1].max(1)).divisor(shape::count(&shape[2..])).words([channels_last.into()]);
     }
     let axes = geometry.axes.iter().rev().chain(std::iter::repeat(&Axis::UNIT)).take(MAX_AXES);
-    let team = if matches!(node.op, Op::ConvolveFilterGradient(_)) { WARP } else { 1 };
-    Launch::new(File::DirectConvolution, entry_name(node), count * team, axes.fold(params, Params::axis))
+    let lanes = if matches!(node.op, Op::ConvolveFilterGradient(_)) { WARP } else { 1 };
+    Launch::new(File::DirectConvolution, entry_name(node), count * lanes, axes.fold(params, Params::axis))
 }

@@ -46,12 +46,9 @@ impl Group {
         };
         let context = Context::new(ordinal)?;
         context.bind()?;
+        let stream = || Stream::high_priority(context);
         let link = Link {
-            streams: [
-                Stream::high_priority(context)?,
-                Stream::high_priority(context)?,
-                Stream::high_priority(context)?,
-            ],
+            streams: [stream()?, stream()?, stream()?],
             events: Vec::new(),
             staging: None,
             communicator: Communicator::new(self, rank, context, barrier)?,
@@ -166,10 +163,8 @@ impl Link {
 
 /// Each part's own address, that in the staging buffer, and its bytes.
 fn laid_out(memory: &BucketMemory<'_>, start: Address) -> impl Iterator<Item = (Address, Address, usize)> {
-    memory
-        .parts
-        .iter()
-        .scan(start, |next, &(part, count)| Some((part, std::mem::replace(next, *next + count * FLOAT), count * FLOAT)))
+    let sizes = memory.parts.iter().map(|&(part, count)| (part, count * FLOAT));
+    sizes.scan(start, |next, (part, bytes)| Some((part, std::mem::replace(next, *next + bytes), bytes)))
 }
 
 /// Plain device memory. Other GPUs of the process may write to it directly, which a pool's memory does not allow.

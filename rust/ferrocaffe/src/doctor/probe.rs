@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ferrocaffe_cpu::InstructionSet;
 use ferrocaffe_engine::provider::{Advice, Component, KernelVariant, Need, Obstacle, Provider};
 use ferrocaffe_engine::{Backend, Device, Error, ErrorKind, Properties, Result, context, settings};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::self_test::{self, Fit, Outcome, SelfTest, Variant};
@@ -15,6 +16,7 @@ use crate::platform;
 /// Sets the probe's lines apart from whatever a library prints.
 const MARK: &str = "ferrocaffe-probe ";
 
+#[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     /// What the probe is about to do, as it reads after "while".
     Step(String),
@@ -24,22 +26,12 @@ pub(super) enum Message {
 
 impl Message {
     fn send(self) {
-        let json = match self {
-            Self::Step(step) => json!({ "step": step }),
-            Self::Finding(finding) => finding.to_json(),
-            Self::Done => Value::Null,
-        };
         // A library may have left a line open.
-        let _ = io::stdout().write_all(format!("\n{MARK}{json}\n").as_bytes());
+        let _ = io::stdout().write_all(format!("\n{MARK}{}\n", json!(self)).as_bytes());
     }
 
     pub fn parse(line: &str) -> Option<Self> {
-        let json: Value = serde_json::from_str(line.strip_prefix(MARK)?).ok()?;
-        match json["step"].as_str() {
-            Some(step) => Some(Self::Step(step.to_owned())),
-            None if json.is_null() => Some(Self::Done),
-            None => Finding::from_json(&json).map(Self::Finding),
-        }
+        serde_json::from_str(line.strip_prefix(MARK)?).ok()
     }
 }
 

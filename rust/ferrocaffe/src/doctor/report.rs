@@ -3,12 +3,15 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 /// It grows only if a key changes its meaning or goes away.
 const JSON_FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     Ok,
     /// Worth knowing, but the host is healthy.
@@ -16,17 +19,7 @@ pub enum Status {
     Problem,
 }
 
-impl Status {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Note => "note",
-            Self::Problem => "problem",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub status: Status,
     pub subject: String,
@@ -55,28 +48,12 @@ impl Finding {
         self.facts.insert(fact.to_owned(), value.into());
         self
     }
-
-    pub(super) fn to_json(&self) -> Value {
-        let Self { status, subject, message, remedy, facts } = self;
-        json!({ "status": status.name(), "subject": subject, "message": message, "remedy": remedy, "facts": facts })
-    }
-
-    pub(super) fn from_json(json: &Value) -> Option<Self> {
-        let text = |key: &str| json[key].as_str().map(String::from);
-        Some(Self {
-            status: [Status::Ok, Status::Note, Status::Problem].into_iter().find(|is| json["status"] == is.name())?,
-            subject: text("subject")?,
-            message: text("message")?,
-            remedy: text("remedy"),
-            facts: json["facts"].as_object()?.clone(),
-        })
-    }
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let indent = format!("\n{:25}", "");
-        write!(f, "{:8} {:15} {}", self.status.name(), self.subject, self.message.replace('\n', &indent))?;
+        write!(f, "{:8} {:15} {}", self.status, self.subject, self.message.replace('\n', &indent))?;
         self.remedy.iter().try_for_each(|remedy| write!(f, "{indent}Remedy: {remedy}"))
     }
 }
@@ -112,7 +89,7 @@ impl Report {
             "version": env!("CARGO_PKG_VERSION"),
             "healthy": self.is_healthy(),
             "seeds": { "first": self.seeds.start(), "last": self.seeds.end() },
-            "findings": self.findings.iter().map(Finding::to_json).collect::<Value>(),
+            "findings": self.findings,
         });
         format!("{report:#}")
     }

@@ -6,6 +6,7 @@ use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Net, NetLayer};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
 use ferrocaffe_proto::text;
+use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
 use crate::markup::printable;
@@ -88,17 +89,13 @@ pub fn boxes(definition: &NetParameter, net: Option<&Net>) -> Vec<LayerBox> {
             homes.push(homes[maker]);
             continue;
         }
-        let mut read: Vec<usize> = sources[index].iter().map(|&maker| homes[maker]).collect();
-        read.sort_unstable();
-        read.dedup();
+        let read = sources[index].iter().map(|&maker| homes[maker]).sorted_unstable().dedup().collect();
+        let axes = built.and_then(|built| Some(built.io.tops.first()?.shape().len()));
         homes.push(boxes.len());
         boxes.push(LayerBox {
             family: Family::of(layer),
             name: shortened(layer.name()),
-            kind: shortened(&settings::described(
-                layer,
-                built.and_then(|built| Some(built.io.tops.first()?.shape().len())),
-            )),
+            kind: shortened(&settings::described(layer, axes)),
             followers: String::new(),
             tops: tops(layer, built),
             details: details(layer, built),

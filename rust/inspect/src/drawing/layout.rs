@@ -50,11 +50,8 @@ impl Layout {
     pub fn new(sources: &[&[usize]], sizes: &[[f64; 2]], columns: Option<usize>) -> Layout {
         let ranks = rows::ranks(sources);
         let rows = Rows::new(sources, &ranks);
-        let lanes: Vec<usize> = rows
-            .rows
-            .iter()
-            .map(|row| row.iter().filter(|&&vertex| !rows.vertices[vertex].below.is_empty()).count())
-            .collect();
+        let leads_down = |vertex: &&usize| !rows.vertices[**vertex].below.is_empty();
+        let lanes: Vec<usize> = rows.rows.iter().map(|row| row.iter().filter(leads_down).count()).collect();
         let plain = Self::place(rows, sizes, &[]);
         let folded = |columns: usize| {
             let cuts = plain.cuts(&ranks, &lanes, columns);
@@ -198,12 +195,10 @@ impl Layout {
         let mut groups: Vec<Group> = Vec::new();
         for (place, wish) in wishes.iter().enumerate() {
             // Boxes hold their line, arrows give way, and a box without a source keeps beside its neighbour.
-            let weight = if wish.is_none() {
-                1e-6
-            } else if self.vertices[row[place]].is_waypoint {
-                1e-3
-            } else {
-                1.0
+            let weight = match wish {
+                None => 1e-6,
+                Some(_) if self.vertices[row[place]].is_waypoint => 1e-3,
+                Some(_) => 1.0,
             };
             let nearest = || wishes[..place].iter().rev().chain(&wishes[place..]).flatten().next().copied();
             let wish = wish.or_else(nearest).unwrap_or(0.0);

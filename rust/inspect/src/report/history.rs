@@ -1,6 +1,7 @@
 //! What a run has measured, in bounded memory however long it is.
 
 use serde_json::{Value, json};
+use strum::{Display, EnumIter, EnumString};
 
 /// A curve keeps between half this many points and this many.
 const MAX_POINTS: usize = 400;
@@ -9,27 +10,14 @@ const MAX_POINTS: usize = 400;
 const VERSION: u64 = 1;
 
 /// What a curve measures. Each has its own chart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter, EnumString)]
+#[strum(serialize_all = "snake_case")]
 pub enum Measure {
     Loss,
     Accuracy,
     LearningRate,
     SecondsPerSample,
     Other,
-}
-
-impl Measure {
-    pub const ALL: [Self; 5] = [Self::Loss, Self::Accuracy, Self::LearningRate, Self::SecondsPerSample, Self::Other];
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Loss => "loss",
-            Self::Accuracy => "accuracy",
-            Self::LearningRate => "learning_rate",
-            Self::SecondsPerSample => "seconds_per_sample",
-            Self::Other => "other",
-        }
-    }
 }
 
 /// Neighbouring values, the last of which came at `iteration`.
@@ -89,7 +77,7 @@ impl Curve {
     fn to_json(&self) -> Value {
         let numbers = |point: &Point| [point.iteration, point.count, point.mean, point.least, point.greatest];
         let points: Vec<_> = self.points.iter().map(numbers).collect();
-        json!({ "measure": self.measure.key(), "name": self.name, "test": self.is_test, "points": points })
+        json!({ "measure": self.measure.to_string(), "name": self.name, "test": self.is_test, "points": points })
     }
 
     fn from_json(json: &Value) -> Option<Curve> {
@@ -99,7 +87,7 @@ impl Curve {
         };
         let points: Vec<Point> = json["points"].as_array()?.iter().map(point).collect::<Option<_>>()?;
         Some(Curve {
-            measure: Measure::ALL.into_iter().find(|measure| json["measure"] == measure.key())?,
+            measure: json["measure"].as_str()?.parse().ok()?,
             name: json["name"].as_str()?.to_owned(),
             is_test: json["test"].as_bool()?,
             span: points.first()?.count,

@@ -11,9 +11,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use ferrocaffe_engine::six_digits;
 use ferrocaffe_engine::solver::{Observer, Progress, TestResult};
-use ferrocaffe_engine::{Net, Result, Solver, error};
+use ferrocaffe_engine::{Net, Result, Solver, error, six_digits};
 use ferrocaffe_proto::files;
 use history::{History, Measure};
 use parking_lot::Mutex;

@@ -1,6 +1,7 @@
 //! The report as HTML. It runs no script and loads nothing.
 
 use jiff::Zoned;
+use strum::IntoEnumIterator;
 
 use super::history::{Curve, History, Measure};
 use super::{Ending, Run, WRITE_INTERVAL, chart};
@@ -46,7 +47,7 @@ pub fn render(run: &Run) -> String {
         percent = (100.0 * run.done as f64 / run.total.max(1) as f64).min(100.0),
         notices = notices(run),
         tiles = tiles(run),
-        figures = Measure::ALL.into_iter().filter_map(figure).collect::<String>(),
+        figures = Measure::iter().filter_map(figure).collect::<String>(),
         settings = run.settings.iter().map(setting).collect::<String>(),
         version = env!("CARGO_PKG_VERSION"),
         history = embedded(&run.history.to_json()),

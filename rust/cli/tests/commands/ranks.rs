@@ -5,7 +5,7 @@ use crate::project::{Log, Program, Project, assert_close, finish};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests =
-    tests![solvers_share_out_a_database, solvers_share_out_a_list, a_team_resumes, one_failure_stops_the_team];
+    tests![solvers_share_out_a_database, solvers_share_out_a_list, all_ranks_resume, one_failure_stops_all_ranks];
 pub const GPU_TESTS: Tests = tests![two_solvers_share_a_gpu];
 
 #[track_caller]
@@ -49,7 +49,7 @@ fn solvers_share_out_a_list() {
     assert_halves_equal_the_whole(&project, &net, "98,99");
 }
 
-fn a_team_resumes() {
+fn all_ranks_resume() {
     let project = Project::with_net(Program::Ours);
     project.write_solver("max_iter: 20 snapshot: 10");
     train(&project, NET, "-gpu 98,99", 0);
@@ -59,7 +59,7 @@ fn a_team_resumes() {
     assert_eq!(project.weights("run_iter_20.caffemodel"), straight);
 }
 
-fn one_failure_stops_the_team() {
+fn one_failure_stops_all_ranks() {
     let (project, net) = with_list();
     project.write_solver("max_iter: 1000000");
     // Only the second solver ever reads this line.
