@@ -138,13 +138,12 @@ impl Memory {
     fn see_headroom(&self) -> Result<()> {
         let free = self.context.free_and_total_bytes()?.0;
         *self.was_ample.lock() = (free >= AMPLE_BYTES).then(Instant::now);
-        if free < HEADROOM_BYTES {
-            return Err(out_of_memory(&format!(
-                "CUDA's libraries need {} MiB for their kernels",
-                HEADROOM_BYTES >> 20
-            )));
+        match free < HEADROOM_BYTES {
+            true => {
+                Err(out_of_memory(&format!("CUDA's libraries need {} MiB for their kernels", HEADROOM_BYTES >> 20)))
+            }
+            false => Ok(()),
         }
-        Ok(())
     }
 
     /// Goes before a library call that may take memory, since earlier ones may have used up the headroom.

@@ -108,9 +108,8 @@ fn merged(graph: &mut Graph, sum: &Node, siblings: &[Sibling], twins: &[Node], o
     let of_filter =
         add(Op::ConvolveFilterGradient(joint.clone()), vec![siblings[0].image, gradient], joint.filter_shape());
     let of_image = add(Op::ConvolveInputGradient(joint.clone()), vec![gradient, filter], joint.input_shape());
-    others
-        .into_iter()
-        .fold(of_image, |total, term| add(Op::binary(Binary::Add), vec![total, term], joint.input_shape()));
+    let plus = |total, term| add(Op::binary(Binary::Add), vec![total, term], joint.input_shape());
+    others.into_iter().fold(of_image, plus);
     nodes.last_mut().into_iter().for_each(|last| last.outputs[0] = sum.outputs[0]);
 
     let mut start = 0;

@@ -32,14 +32,9 @@ pub fn run(graph: &mut Graph, _: &Target) {
         match (split, &mut node.op) {
             (Some((pooling, dense)), Op::Convolve(geometry) | Op::ConvolveFilterGradient(geometry)) => {
                 *geometry = dense;
-                node.inputs[0] = *selected.entry((node.inputs[0], pooling)).or_insert_with(|| {
-                    graph.emit(
-                        &node,
-                        Op::Pool(pooling),
-                        vec![node.inputs[0]],
-                        Tensor::row_major(pooling.output_shape()),
-                    )
-                });
+                let (image, pixels) = (node.inputs[0], Tensor::row_major(pooling.output_shape()));
+                let select = || graph.emit(&node, Op::Pool(pooling), vec![image], pixels);
+                node.inputs[0] = *selected.entry((image, pooling)).or_insert_with(select);
             }
             // A deconvolution's bias goes to the pixels between the selected ones too.
             (Some((pooling, dense)), Op::ConvolveInputGradient(geometry)) if node.epilogue.is_empty() => {
