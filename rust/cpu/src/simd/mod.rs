@@ -82,6 +82,8 @@ pub trait Vector:
     + BitAnd<Output = Self>
     + BitOr<Output = Self>
 {
+    /// Whether [`Vector::mul_add`] rounds only once.
+    const HAS_FMA: bool = true;
     const LANES: usize;
     const REGISTERS: usize;
 

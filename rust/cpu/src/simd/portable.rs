@@ -58,6 +58,7 @@ macro_rules! choices {
 }
 
 impl Vector for Portable {
+    const HAS_FMA: bool = false;
     const LANES: usize = LANES;
     const REGISTERS: usize = 16;
 

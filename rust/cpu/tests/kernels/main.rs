@@ -31,6 +31,7 @@ fn main() -> ExitCode {
         products::filters_of_a_large_net,
         products::large_filters_with_factors,
         products::dense_small_windows,
+        products::rounding_of_small_windows,
         products::more_axes_and_unfolding,
         chains::random_chains,
         chains::large_images_form_chains,

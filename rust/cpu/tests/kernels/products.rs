@@ -2,7 +2,7 @@
 
 use ferrocaffe_engine::ir::{Axis, Convolution};
 
-use crate::harness::{Bench, Case};
+use crate::harness::{Bench, Case, Loaded};
 
 const TOLERANCE: f32 = 1e-5;
 
@@ -159,12 +159,40 @@ pub fn dense_small_windows(bench: &mut Bench) {
             let (output, pad) = (case.size(7, most), case.size(0, kernel - 1));
             Axis { input: output + kernel - 1 - 2 * pad, output, kernel, stride: 1, pad, dilation: 1 }
         };
-        let [channels, filters] = [(); 2].map(|()| case.size(12, 800 / most / groups) * groups);
+        let [channels, filters] = [(); 2].map(|()| case.size(12, 1200 / most / groups) * groups);
         convolve(
             case,
             &Convolution { batch: case.size(2, 4), channels, filters, groups, axes: (0..2).map(axis).collect() },
         );
     });
+}
+
+/// Against f64, Winograd's method may err 1.5 times as much as a direct sum in f32.
+pub fn rounding_of_small_windows(bench: &mut Bench) {
+    const SIDE: usize = 16;
+    for (kernel, channels) in [(3, 8), (3, 32), (3, 64), (3, 128), (5, 8), (5, 16), (5, 31), (5, 32)] {
+        let (case, geometry) = (Case::new(1), square(1, [channels, 32, 1], [SIDE + kernel - 1, kernel, 1, 0]));
+        let (width, taps) = (geometry.axes[0].input, channels * kernel * kernel);
+        let (image, filters) = (case.numbers(channels * width * width), case.numbers(32 * taps));
+        let filter = case.given(&geometry.filter_shape(), filters.clone());
+        let slot = case.output(case.given(&geometry.input_shape(), image.clone()).convolve(filter, None, &geometry));
+        let (graph, contents) = case.finish();
+        let results = Loaded::new(&*bench.backends[0], &graph).run(&contents).unwrap();
+        let (mut own_error, mut direct_error) = (0.0, 0.0);
+        for (index, &result) in results[&slot].iter().enumerate() {
+            let (mut exact, mut direct) = (0.0, 0.0);
+            for (tap, &weight) in filters[index / (SIDE * SIDE) * taps..][..taps].iter().enumerate() {
+                let row = tap / (kernel * kernel) * width + index / SIDE % SIDE + tap / kernel % kernel;
+                let pixel = image[row * width + index % SIDE + tap % kernel];
+                exact += f64::from(weight) * f64::from(pixel);
+                direct += weight * pixel;
+            }
+            own_error += (f64::from(result) - exact).powi(2);
+            direct_error += (f64::from(direct) - exact).powi(2);
+        }
+        let ratio = (own_error / direct_error).sqrt();
+        assert!(ratio <= 1.5, "{ratio} for {kernel}x{kernel} over {channels} channels");
+    }
 }
 
 pub fn more_axes_and_unfolding(bench: &mut Bench) {

@@ -8,7 +8,6 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::Op;
 
-use super::TILE;
 use super::tiles::{Images, Planes, Source, Tiles};
 use super::transforms::{both_axes, evaluate, output_transform, weigh};
 use crate::conv::Geometry;
@@ -30,8 +29,11 @@ const CACHED_SLICE: usize = 96 << 10;
 const CACHED_TILES: usize = 64 << 10;
 const BAND_COLUMNS: usize = 64;
 
-/// For a filter of `R` x `R` taps and `A` x `A` points.
-pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geometry: Geometry) -> Box<dyn Kernel> {
+/// For tiles of `T` x `T` results, a filter of `R` x `R` taps and `A` x `A` points.
+pub fn compile<V: Vector, const T: usize, const R: usize, const A: usize>(
+    site: Site<'_>,
+    geometry: Geometry,
+) -> Box<dyn Kernel> {
     let Geometry { batch, groups, rows, columns, .. } = geometry;
     let filter = Filter::<V>::new(geometry, !matches!(site.node.op, Op::Convolve(_)));
     let (inputs, outputs) = ([rows.input, columns.input], [rows.output, columns.output]);
@@ -42,7 +44,7 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     let images = |[height, width]: [usize; 2], channels, pad| Images { height, width, pixel: groups * channels, pad };
     let sources = images(sources, filter.sources, pad);
     let results = images(results, filter.panels.columns, [0; 2]);
-    let tiles = Tiles::new(batch, &results);
+    let tiles = Tiles::new(batch, &results, T);
     // An odd row count avoids cache set conflicts between the points of a channel.
     let panels = Panels::<V>::new(A * A * (filter.sources | 1), filter.panels.columns);
     let too_few_blocks = tiles.count < ROW_GROUP * site.threads && panels.count() > 1;
@@ -73,7 +75,10 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
     let panel = panels.depth * narrow.unwrap_or(Panels::<V>::WIDTH);
     let slices = if is_packed || blocks > 1 { 1 } else { panel.div_ceil(CACHED_SLICE) };
     let slice = filter.sources.div_ceil(slices).next_multiple_of(8).min(filter.sources);
-    Box::new(Forward::<V, R, A> {
+    // The output transform amplifies a sum's rounding error, which halving the sum reduces.
+    let has_halves = T == 4 || R == 5 && filter.sources < 32;
+    let chain = filter.sources.div_ceil(if has_halves { 2 } else { 1 });
+    Box::new(Forward::<V, T, R, A> {
         filter,
         sources,
         results,
@@ -85,10 +90,11 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(site: Site<'_>, geomet
         is_packed,
         narrow,
         slice,
+        chain,
     })
 }
 
-struct Forward<V, const R: usize, const A: usize> {
+struct Forward<V, const T: usize, const R: usize, const A: usize> {
     filter: Filter<V>,
     sources: Images,
     results: Images,
@@ -106,9 +112,11 @@ struct Forward<V, const R: usize, const A: usize> {
     narrow: Option<usize>,
     /// The source channels of its panel that a task makes at once.
     slice: usize,
+    /// The most source channels that are summed in one accumulator.
+    chain: usize,
 }
 
-impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
+impl<V: Vector, const T: usize, const R: usize, const A: usize> Kernel for Forward<V, T, R, A> {
     fn scratch(&self) -> Scratch {
         let all_tiles = self.filter.geometry.groups * self.blocks() * self.block_elements();
         let own_panel = if self.is_packed { 0 } else { self.slice_elements() + self.taps_elements() };
@@ -156,7 +164,7 @@ impl<V: Vector, const R: usize, const A: usize> Kernel for Forward<V, R, A> {
     }
 }
 
-impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
+impl<V: Vector, const T: usize, const R: usize, const A: usize> Forward<V, T, R, A> {
     fn blocks(&self) -> usize {
         self.tiles.count.div_ceil(self.block)
     }
@@ -333,16 +341,7 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
         next.into_iter().for_each(|region| prefetcher.add(region));
         prefetcher.pace_over::<V>(A * A * multiply_adds);
         for point in 0..A * A {
-            let gemm = Gemm {
-                left: tiles.start + point * tiles.plane + slice.start,
-                step: 1,
-                runs: &[Run { left: 0, right: point * (sources | 1), length: sources }],
-                right: filter,
-                panels,
-                chosen: 0..panels.count(),
-                epilogue: Epilogue::plain(products.start + point * products.plane)
-                    .for_partial_sum(slice.start == 0, true),
-            };
+            let left = tiles.start + point * tiles.plane + slice.start;
             if sources == self.filter.sources && A * A * tiles.plane > CACHED_TILES {
                 let width = panels.panel(0).width;
                 let start = filter + (point + 1) * (sources | 1) * width;
@@ -354,15 +353,27 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                     length: sources * width,
                 });
                 prefetcher.add(Region {
-                    start: gemm.left + tiles.plane,
+                    start: left + tiles.plane,
                     rows: range.len(),
                     stride: tiles.row,
                     length: sources,
                 });
                 prefetcher.pace_over::<V>(multiply_adds);
             }
-            // SAFETY: the planes have a row for each tile of a block.
-            unsafe { gemm.multiply(&rows[..range.len()], &mut prefetcher) };
+            for part in pieces(0..sources, self.chain) {
+                let gemm = Gemm {
+                    left,
+                    step: 1,
+                    runs: &[Run { left: part.start, right: point * (sources | 1) + part.start, length: part.len() }],
+                    right: filter,
+                    panels,
+                    chosen: 0..panels.count(),
+                    epilogue: Epilogue::plain(products.start + point * products.plane)
+                        .for_partial_sum(slice.start + part.start == 0, true),
+                };
+                // SAFETY: the planes have a row for each tile of a block.
+                unsafe { gemm.multiply(&rows[..range.len()], &mut prefetcher) };
+            }
         }
         if slice.end == self.filter.sources {
             let first = group * self.panels.columns + columns.start;
@@ -397,7 +408,7 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
                                 None => V::splat(1.0),
                             };
                             both_axes!(
-                                A => TILE,
+                                A => T,
                                 |y, x| V::load(first + (y * A + x) * products.plane),
                                 |line| output_transform(line),
                                 |y, row| if y < height {
@@ -415,20 +426,20 @@ impl<V: Vector, const R: usize, const A: usize> Forward<V, R, A> {
 
 /// Stores the first `width` pixels of a row, times a factor. The rest repeat the last, as the epilogue allows.
 #[inline(always)]
-unsafe fn store_row<V: Vector>(
+unsafe fn store_row<V: Vector, const T: usize>(
     epilogue: &Epilogue,
     start: usize,
     pixel: usize,
-    mut row: [V; TILE],
+    mut row: [V; T],
     factor: V,
     width: usize,
     count: usize,
 ) {
-    for x in 0..TILE {
+    for x in 0..T {
         row[x] = row[x] * factor;
     }
-    let (mut offsets, mut strips) = ([start; TILE], [[row[0]]; TILE]);
-    for x in 1..TILE {
+    let (mut offsets, mut strips) = ([start; T], [[row[0]]; T]);
+    for x in 1..T {
         (offsets[x], strips[x]) =
             if x < width { (start + x * pixel, [row[x]]) } else { (offsets[x - 1], strips[x - 1]) };
     }

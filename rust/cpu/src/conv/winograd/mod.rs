@@ -1,8 +1,8 @@
-//! Winograd's convolution for 3x3 and 5x5 filters of stride 1, on tiles of 4x4 outputs.
+//! Winograd's convolution for 3x3 and 5x5 filters of stride 1.
 //!
-//! A tile's input and the filter are transformed to `A` x `A` points, where `A` is 6 or 8. At each point the sum over
-//! channels is a GEMM, with a quarter or a sixth of the multiplications of direct convolution. The rounding
-//! error is a few parts in a million of the result's norm.
+//! A tile's input and the filter are transformed to `A` x `A` points. At each point the sum over channels is a GEMM, with
+//! a quarter to four ninths of the multiplications of direct convolution. More points amplify rounding errors more, so
+//! tiles are only as large as keeps those within 1.5 times direct convolution's: F(4x4, 5x5) would have five times.
 
 mod forward;
 mod tiles;
@@ -14,9 +14,6 @@ use ferrocaffe_engine::ir::{Axis, Op};
 use super::Geometry;
 use crate::kernel::{Kernel, Site};
 use crate::simd::Vector;
-
-/// The side of a tile of the result.
-const TILE: usize = 4;
 
 /// With fewer source channels, the transforms cost more than they save.
 const MIN_SOURCES: usize = 8;
@@ -33,20 +30,31 @@ pub fn is_possible(geometry: Geometry) -> bool {
 
 /// The kernel, if the geometry allows one and it promises to be faster than direct convolution.
 pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry) -> Option<Box<dyn Kernel>> {
-    if !(suits_window(geometry) && pays::<V>(site, geometry)) {
+    let sources = match site.node.op {
+        Op::Convolve(_) => geometry.channels,
+        Op::ConvolveInputGradient(_) => geometry.filters,
+        _ => usize::MAX,
+    };
+    // The fewer channels a direct sum has, the more exact it is, and the harder to match. Wgrad sums over pixels.
+    let tile = match (geometry.rows.kernel, if V::HAS_FMA { sources } else { sources / 2 }) {
+        (3, 64..) => 4,
+        (3, _) | (_, 16..) => 2,
+        _ => return None,
+    };
+    if !(suits_window(geometry) && pays::<V>(site, geometry, tile)) {
         return None;
     }
-    match (geometry.rows.kernel, &site.node.op) {
-        (3, Op::ConvolveFilterGradient(_)) => Some(wgrad::compile::<V, 3, 6>(geometry, site.threads)),
-        (5, Op::ConvolveFilterGradient(_)) => Some(wgrad::compile::<V, 5, 8>(geometry, site.threads)),
-        (3, _) => Some(forward::compile::<V, 3, 6>(site, geometry)),
-        (5, _) => Some(forward::compile::<V, 5, 8>(site, geometry)),
-        _ => None,
-    }
+    Some(match (tile, geometry.rows.kernel, &site.node.op) {
+        (4, _, Op::ConvolveFilterGradient(_)) => wgrad::compile::<V, 4, 3, 6>(geometry, site.threads),
+        (_, _, Op::ConvolveFilterGradient(_)) => wgrad::compile::<V, 2, 5, 6>(geometry, site.threads),
+        (4, _, _) => forward::compile::<V, 4, 3, 6>(site, geometry),
+        (_, 3, _) => forward::compile::<V, 2, 3, 4>(site, geometry),
+        _ => forward::compile::<V, 2, 5, 6>(site, geometry),
+    })
 }
 
 /// Compares estimates in the time of one multiply-add of vectors.
-fn pays<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
+fn pays<V: Vector>(site: Site<'_>, geometry: Geometry, tile: usize) -> bool {
     /// What transforming one vector costs for each point, for a tile and for the filter.
     const TILE_TRANSFORM: f64 = 10.0;
     const FILTER_TRANSFORM: f64 = 10.0;
@@ -55,8 +63,8 @@ fn pays<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
         Op::ConvolveInputGradient(_) => (filters, channels, [rows.input, columns.input]),
         _ => (channels, filters, [rows.output, columns.output]),
     };
-    let tiles = (batch * height.div_ceil(TILE) * width.div_ceil(TILE)) as f64;
-    let points = ((TILE + rows.kernel - 1) as f64).powi(2);
+    let tiles = (batch * height.div_ceil(tile) * width.div_ceil(tile)) as f64;
+    let points = ((tile + rows.kernel - 1) as f64).powi(2);
     let [source_vectors, result_vectors] = [sources, results].map(|size| size.div_ceil(V::LANES) as f64);
     let products = sources as f64 * result_vectors;
     let transforms = tiles * (source_vectors + result_vectors) * TILE_TRANSFORM + products * FILTER_TRANSFORM;

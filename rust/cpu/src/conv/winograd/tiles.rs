@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::TILE;
 use super::transforms::{both_axes, evaluate, input_transform};
 use crate::kernel::{Ptr, pieces};
 use crate::simd::Vector;
@@ -11,6 +10,7 @@ use crate::simd::Vector;
 #[derive(Clone, Copy)]
 pub struct Tiles {
     pub count: usize,
+    side: usize,
     down: usize,
     across: usize,
 }
@@ -24,22 +24,22 @@ pub struct Tile {
 }
 
 impl Tiles {
-    pub fn new(batch: usize, results: &Images) -> Self {
-        let (down, across) = (results.height.div_ceil(TILE), results.width.div_ceil(TILE));
-        Self { count: batch * down * across, down, across }
+    pub fn new(batch: usize, results: &Images, side: usize) -> Self {
+        let (down, across) = (results.height.div_ceil(side), results.width.div_ceil(side));
+        Self { count: batch * down * across, side, down, across }
     }
 
     #[inline(always)]
     pub fn iter(self, range: Range<usize>) -> impl Iterator<Item = Tile> {
         let (row, column) = (range.start / self.across, range.start % self.across);
-        let mut next = Tile { image: row / self.down, top: row % self.down * TILE, left: column * TILE };
+        let mut next = Tile { image: row / self.down, top: row % self.down * self.side, left: column * self.side };
         range.map(move |_| {
             let tile = next;
-            next.left += TILE;
-            if next.left == self.across * TILE {
-                (next.top, next.left) = (next.top + TILE, 0);
+            next.left += self.side;
+            if next.left == self.across * self.side {
+                (next.top, next.left) = (next.top + self.side, 0);
             }
-            if next.top == self.down * TILE {
+            if next.top == self.down * self.side {
                 (next.image, next.top) = (next.image + 1, 0);
             }
             tile
@@ -112,10 +112,10 @@ impl Images {
     }
 
     /// As [`Images::transform_input`], for the gradient of the tiles themselves.
-    pub unsafe fn transform_gradient<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
+    pub unsafe fn transform_gradient<V: Vector, const T: usize, const A: usize>(&self, source: &Source, to: Planes) {
         // SAFETY: by the caller.
         unsafe {
-            self.transform::<V, TILE, A>(
+            self.transform::<V, T, A>(
                 source,
                 to,
                 #[inline(always)]

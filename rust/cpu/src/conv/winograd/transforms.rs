@@ -5,7 +5,7 @@
 
 use crate::simd::Vector;
 
-const MAX_PAIRS: usize = 3;
+const MAX_PAIRS: usize = 2;
 
 struct Points<const A: usize>;
 
@@ -13,17 +13,17 @@ impl<const A: usize> Points<A> {
     const PAIRS: usize = A / 2 - 1;
 
     /// Numbers on both sides of 1 keep the rounding errors least. These have short binary fractions.
-    const POSITIVE: [f32; MAX_PAIRS] = if A == 6 { [0.625, 1.5, 0.0] } else { [0.5, 1.0, 2.0] };
+    const POSITIVE: [f32; MAX_PAIRS] = if A == 6 { [0.625, 1.5] } else { [1.0, 0.0] };
 
     /// The coefficients in `x²` of `Q` without each pair in turn, and then of the whole `Q`.
     const POLYNOMIALS: [[f32; MAX_PAIRS + 1]; MAX_PAIRS + 1] = {
-        let mut all = [[1.0, 0.0, 0.0, 0.0]; MAX_PAIRS + 1];
+        let mut all = [[1.0, 0.0, 0.0]; MAX_PAIRS + 1];
         let mut step = 0;
         while step < (Self::PAIRS + 1) * Self::PAIRS {
             let (without, pair) = (step / Self::PAIRS, step % Self::PAIRS);
             if pair != without {
-                let ([a, b, c, d], root) = (all[without], Self::POSITIVE[pair] * Self::POSITIVE[pair]);
-                all[without] = [-root * a, a - root * b, b - root * c, c - root * d];
+                let ([a, b, c], root) = (all[without], Self::POSITIVE[pair] * Self::POSITIVE[pair]);
+                all[without] = [-root * a, a - root * b, b - root * c];
             }
             step += 1;
         }
@@ -36,9 +36,9 @@ impl<const A: usize> Points<A> {
         weights[0] = 1.0 / Self::POLYNOMIALS[Self::PAIRS][0];
         let mut pair = 0;
         while pair < Self::PAIRS {
-            let [a, b, c, _] = Self::POLYNOMIALS[pair];
+            let [a, b, _] = Self::POLYNOMIALS[pair];
             let square = Self::POSITIVE[pair] * Self::POSITIVE[pair];
-            weights[2 * pair + 1] = 1.0 / (2.0 * square * (a + square * (b + square * c)));
+            weights[2 * pair + 1] = 1.0 / (2.0 * square * (a + square * b));
             weights[2 * pair + 2] = weights[2 * pair + 1];
             pair += 1;
         }
@@ -51,7 +51,7 @@ impl<const A: usize> Points<A> {
 fn alternate_sum<V: Vector, const A: usize>(
     values: &[V; A],
     first: usize,
-    coefficients: &[f32; 4],
+    coefficients: &[f32; MAX_PAIRS + 1],
     degree: usize,
 ) -> V {
     let mut sum = values[first + 2 * degree];

@@ -19,12 +19,15 @@ use crate::threads::share;
 const MAX_CHUNK: usize = 64;
 const MAX_CHANNELS: usize = 96;
 
-pub fn compile<V: Vector, const R: usize, const A: usize>(geometry: Geometry, threads: usize) -> Box<dyn Kernel> {
+pub fn compile<V: Vector, const T: usize, const R: usize, const A: usize>(
+    geometry: Geometry,
+    threads: usize,
+) -> Box<dyn Kernel> {
     let Geometry { batch, groups, channels, filters, rows, columns } = geometry;
     let inputs =
         Images { height: rows.input, width: columns.input, pixel: groups * channels, pad: [rows.pad, columns.pad] };
     let outputs = Images { height: rows.output, width: columns.output, pixel: groups * filters, pad: [0; 2] };
-    let (tiles, panels) = (Tiles::new(batch, &outputs), Panels::<V>::new(0, filters));
+    let (tiles, panels) = (Tiles::new(batch, &outputs, T), Panels::<V>::new(0, filters));
     let block_channels = channels.div_ceil(channels.div_ceil(MAX_CHANNELS)).next_multiple_of(LINE).min(channels);
     let blocks = groups * channels.div_ceil(block_channels);
     let tasks = tasks_for(geometry.cycles::<V>() / 4, threads);
@@ -33,7 +36,7 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(geometry: Geometry, th
     let filter_blocks = tasks.div_ceil(blocks * splits).min(threads).min(panels.count());
     let chunks = tiles.count.div_ceil(splits * MAX_CHUNK) * splits;
     let sums = PartialSums::new::<V>(geometry, splits);
-    Box::new(Wgrad::<V, R, A> {
+    Box::new(Wgrad::<V, T, R, A> {
         geometry,
         inputs,
         outputs,
@@ -46,7 +49,7 @@ pub fn compile<V: Vector, const R: usize, const A: usize>(geometry: Geometry, th
     })
 }
 
-struct Wgrad<V, const R: usize, const A: usize> {
+struct Wgrad<V, const T: usize, const R: usize, const A: usize> {
     geometry: Geometry,
     inputs: Images,
     outputs: Images,
@@ -66,7 +69,7 @@ struct TaskScratch {
     size: usize,
 }
 
-impl<V: Vector, const R: usize, const A: usize> Wgrad<V, R, A> {
+impl<V: Vector, const T: usize, const R: usize, const A: usize> Wgrad<V, T, R, A> {
     fn lay_out(&self, scratch: Ptr, width: usize) -> TaskScratch {
         let chunk = self.tiles.count.div_ceil(self.chunks);
         let input_row = padded_stride(self.block_channels.next_multiple_of(V::LANES));
@@ -107,7 +110,7 @@ impl<V: Vector, const R: usize, const A: usize> Wgrad<V, R, A> {
                 );
                 for Panel { columns, width, .. } in own_panels.clone().map(|index| panels.panel(index)) {
                     let TaskScratch { inputs, gradients, products, .. } = self.lay_out(zeros, width);
-                    self.outputs.transform_gradient::<V, A>(&source(1, group * filters, &columns), gradients);
+                    self.outputs.transform_gradient::<V, T, A>(&source(1, group * filters, &columns), gradients);
                     Self::multiply([inputs, gradients, products], range.len(), own_channels.len());
                     let epilogue = sums.at(columns.start).for_partial_sum(chunk == chunks.start, true);
                     self.add_to_sums(products, own_channels.len(), epilogue);
@@ -169,7 +172,7 @@ impl<V: Vector, const R: usize, const A: usize> Wgrad<V, R, A> {
     }
 }
 
-impl<V: Vector, const R: usize, const A: usize> Kernel for Wgrad<V, R, A> {
+impl<V: Vector, const T: usize, const R: usize, const A: usize> Kernel for Wgrad<V, T, R, A> {
     fn scratch(&self) -> Scratch {
         let widest = Panels::<V>::new(0, self.geometry.filters).widest();
         Scratch { shared: self.sums.elements(), per_thread: self.lay_out(Ptr::NULL, widest).size }
