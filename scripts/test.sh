@@ -18,6 +18,19 @@ check_licenses() {
     fi
 }
 
+# check_workflows SHELLCHECK
+check_workflows() {
+    local actionlint
+    if actionlint=$(find_actionlint); then
+        step actionlint count_nothing "$actionlint" -shellcheck "$1" .github/workflows/*.yml
+    elif [[ ${CI:-} == true ]]; then
+        step "actionlint is missing" count_nothing false
+    else
+        say "actionlint is missing (micromamba would install it), so the check of the workflow is skipped"
+        skipped=$((skipped + 1))
+    fi
+}
+
 run_linters() {
     local tools shell_scripts python_scripts
     tools=$(linters)/bin || die "the linters cannot be installed. They need python3 with venv (Debian's python3-venv)."
@@ -32,6 +45,7 @@ run_linters() {
     RUSTDOCFLAGS="-D warnings" step rustdoc count_nothing \
         cargo doc --quiet --workspace --no-deps --document-private-items --keep-going
     check_licenses
+    check_workflows "$tools/shellcheck"
     step Checkstyle count_nothing run_gradle --quiet lint
 }
 

@@ -152,6 +152,14 @@ cargo_deny() {
         { has micromamba && folder=$(install_once cargo-deny-0.19.0 install_cargo_deny) && echo "$folder/bin/cargo-deny"; }
 }
 
+install_actionlint() { conda create "$1" --no-deps actionlint=1.7.12; }
+
+find_actionlint() {
+    local folder
+    command -v actionlint ||
+        { has micromamba && folder=$(install_once actionlint-1.7.12 install_actionlint) && echo "$folder/bin/actionlint"; }
+}
+
 # With NVRTC the tests compile every kernel, even without a GPU. A GPU host uses its own CUDA libraries.
 use_nvrtc() {
     local folder
