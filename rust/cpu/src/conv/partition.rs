@@ -1,11 +1,14 @@
-//! How direct convolution is partitioned into tasks.
+//! How direct convolution and wgrad are partitioned into tasks.
+
+use std::ops::Range;
 
 use super::Geometry;
 use super::filter::Filter;
 use super::sweep::Sweep;
-use crate::gemm::CACHED_ELEMENTS;
+use crate::gemm::{CACHED_ELEMENTS, Panels};
 use crate::kernel::{Site, tasks_for};
 use crate::simd::Vector;
+use crate::threads::share;
 
 /// With fewer pixels than this in a task, its borders make poor tiles and its filters are hardly reused.
 const AMPLE_PIXELS: usize = 384;
@@ -67,6 +70,30 @@ impl Partition {
         match self.keeps_bands {
             true => Task { group, block: task % self.blocks, band: task / self.blocks },
             false => Task { group, block: task / self.bands, band: task % self.bands },
+        }
+    }
+}
+
+/// A split of the pixels, a convolution group, and a block of its channels and of its filters' panels.
+pub struct WgradTask {
+    pub split: usize,
+    pub group: usize,
+    pub own_channels: Range<usize>,
+    pub own_panels: Range<usize>,
+}
+
+impl WgradTask {
+    #[inline(always)]
+    pub fn locate<V: Vector>(task: usize, geometry: &Geometry, block_channels: usize, filter_blocks: usize) -> Self {
+        let Geometry { groups, channels, filters, .. } = *geometry;
+        let channel_blocks = channels.div_ceil(block_channels);
+        let (filter_block, task) = (task % filter_blocks, task / filter_blocks);
+        let (first_channel, task) = (task % channel_blocks * block_channels, task / channel_blocks);
+        Self {
+            split: task / groups,
+            group: task % groups,
+            own_channels: first_channel..channels.min(first_channel + block_channels),
+            own_panels: share(Panels::<V>::new(0, filters).count(), filter_blocks, filter_block),
         }
     }
 }

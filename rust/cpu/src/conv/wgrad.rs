@@ -11,6 +11,7 @@ use ferrocaffe_engine::ir::Axis;
 
 use super::Geometry;
 use super::filter::{PartialSums, padded_stride};
+use super::partition::WgradTask;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Gemm, Panels, Prefetcher, ROW_GROUP, Region, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
@@ -136,15 +137,12 @@ impl<V: Vector> Wgrad<V> {
     #[inline(always)]
     unsafe fn task(&self, call: &Call<'_>, task: usize, scratch: Ptr) {
         let Geometry { groups, channels, filters, rows, columns, .. } = self.geometry;
-        let channel_blocks = channels.div_ceil(self.block_channels);
-        let (filter_block, task) = (task % self.filter_blocks, task / self.filter_blocks);
-        let (first_channel, task) = (task % channel_blocks * self.block_channels, task / channel_blocks);
-        let (group, split) = (task % groups, task / groups);
-        let own_channels = first_channel..channels.min(first_channel + self.block_channels);
-        let all_panels = Panels::<V>::new(1, filters);
-        let own_filters = all_panels.columns_of(share(all_panels.count(), self.filter_blocks, filter_block));
+        let WgradTask { split, group, own_channels, own_panels } =
+            WgradTask::locate::<V>(task, &self.geometry, self.block_channels, self.filter_blocks);
+        let own_filters = Panels::<V>::new(1, filters).columns_of(own_panels);
         let sums = call.shared + self.sums.offset(split, group);
-        let epilogue = Epilogue::plain(sums + first_channel * self.geometry.taps() * self.sums.row + own_filters.start);
+        let epilogue =
+            Epilogue::plain(sums + own_channels.start * self.geometry.taps() * self.sums.row + own_filters.start);
         let [panel_elements, patch_elements, _] = self.parts();
         let (patch, runs) = (scratch + panel_elements, scratch + panel_elements + patch_elements);
 

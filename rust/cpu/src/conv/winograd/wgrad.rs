@@ -9,6 +9,7 @@ use super::tiles::{Images, Planes, Source, Tiles};
 use super::transforms::{both_axes, output_transform, weigh};
 use crate::conv::Geometry;
 use crate::conv::filter::{PartialSums, padded_stride};
+use crate::conv::partition::WgradTask;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Gemm, Panel, Panels, Prefetcher, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, tasks_for};
@@ -84,16 +85,12 @@ impl<V: Vector, const T: usize, const R: usize, const A: usize> Wgrad<V, T, R, A
     }
 
     unsafe fn task(&self, call: &Call<'_>, task: usize, zeros: Ptr) {
-        let Geometry { groups, channels, filters, .. } = self.geometry;
-        let channel_blocks = channels.div_ceil(self.block_channels);
-        let (filter_block, task) = (task % self.filter_blocks, task / self.filter_blocks);
-        let (first_channel, task) = (task % channel_blocks * self.block_channels, task / channel_blocks);
-        let (group, split) = (task % groups, task / groups);
-        let own_channels = first_channel..channels.min(first_channel + self.block_channels);
+        let Geometry { channels, filters, .. } = self.geometry;
+        let WgradTask { split, group, own_channels, own_panels } =
+            WgradTask::locate::<V>(task, &self.geometry, self.block_channels, self.filter_blocks);
         let panels = Panels::<V>::new(0, filters);
-        let own_panels = share(panels.count(), self.filter_blocks, filter_block);
         let sums =
-            Epilogue::plain(call.shared + self.sums.offset(split, group) + first_channel * R * R * self.sums.row);
+            Epilogue::plain(call.shared + self.sums.offset(split, group) + own_channels.start * R * R * self.sums.row);
         let chunks = share(self.chunks, self.sums.splits, split);
         // SAFETY: by the caller; the scratch has room for the planes of the widest panel.
         unsafe {
