@@ -82,7 +82,7 @@ impl Epilogue {
             if self.relu {
                 for i in 0..M {
                     for j in 0..N {
-                        rows[i][j] = rows[i][j].max(V::zero());
+                        rows[i][j] = rows[i][j].relu();
                     }
                 }
             }

@@ -1,8 +1,10 @@
 //! The floating-point mode in which kernels run.
 //!
-//! Rust assumes the default mode, and calls it undefined behaviour to run its code with a changed MXCSR. We flush
-//! denormals all the same, as numerical libraries do. In practice the compiler may fold a constant, or move an
+//! Rust assumes the default mode, and calls it undefined behaviour to run its code with a changed MXCSR or FPCR. We
+//! flush denormals all the same, as numerical libraries do. In practice the compiler may fold a constant, or move an
 //! operation across the switch, and so keep a denormal; no address depends on that.
+
+use crate::platform::float_control as control;
 
 /// What arithmetic does with numbers below `f32::MIN_POSITIVE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +22,7 @@ impl Denormals {
     }
 }
 
-/// While it lives, this thread rounds to nearest and traps nothing. The caller's mode and flags come back after.
+/// While it lives, this thread rounds to nearest and traps nothing. The caller's mode comes back after.
 pub struct FloatMode {
     saved: control::Word,
 }
@@ -39,48 +41,7 @@ impl Drop for FloatMode {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-mod control {
-    use std::arch::asm;
-
-    pub type Word = u32;
-
-    const FLUSH_TO_ZERO: Word = 1 << 15;
-    const DENORMALS_ARE_ZERO: Word = 1 << 6;
-    pub const FLUSH_BITS: Word = FLUSH_TO_ZERO | DENORMALS_ARE_ZERO;
-    /// Rounding to nearest, with all exceptions masked.
-    pub const DEFAULT: Word = 0x3F << 7;
-
-    pub fn read() -> Word {
-        let mut word = 0;
-        // SAFETY: it stores four bytes in `word`.
-        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut word, options(nostack)) };
-        word
-    }
-
-    pub fn write(word: Word) {
-        // SAFETY: the word is made of these constants or came from `read`, so no reserved bit is set. No address is
-        // ever computed from floating-point arithmetic without a check, so the mode can change numbers only.
-        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
-    }
-}
-
-/// Other processors are left as they are: those of today handle denormal numbers at full speed.
-#[cfg(not(target_arch = "x86_64"))]
-mod control {
-    pub type Word = u32;
-
-    pub const FLUSH_BITS: Word = 0;
-    pub const DEFAULT: Word = 0;
-
-    pub fn read() -> Word {
-        DEFAULT
-    }
-
-    pub fn write(_: Word) {}
-}
-
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(all(test, any(target_arch = "aarch64", target_arch = "x86_64")))]
 mod tests {
     use std::hint::black_box;
 

@@ -8,6 +8,7 @@ use ferrocaffe_engine::{Address, Result};
 
 use crate::epilogue::Epilogue;
 use crate::folded::Factored;
+use crate::platform;
 use crate::simd::Vector;
 use crate::threads::{Pool, share};
 
@@ -36,6 +37,11 @@ impl Ptr {
         Self(address as *mut f32)
     }
 
+    #[inline(always)]
+    pub fn add_bytes(self, bytes: usize) -> Self {
+        Self(self.0.wrapping_byte_add(bytes))
+    }
+
     /// # Safety
     /// The element must exist.
     #[inline(always)]
@@ -55,21 +61,13 @@ impl Ptr {
     /// Prefetches the cache line into L2. Any address will do.
     #[inline(always)]
     pub fn prefetch(self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.0.cast())
-        }
+        platform::prefetch_l2(self.0);
     }
 
-    /// As [`Ptr::prefetch`], into L1.
+    /// As [`Ptr::prefetch`], into L1, and so many elements further on.
     #[inline(always)]
-    pub fn prefetch_l1(self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.0.cast())
-        }
+    pub fn prefetch_l1<const AHEAD: usize>(self) {
+        platform::prefetch_l1::<AHEAD>(self.0);
     }
 
     /// Prefetches the cache lines of so many elements.

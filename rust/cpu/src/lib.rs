@@ -18,6 +18,7 @@ mod gemm;
 mod indexing;
 mod kernel;
 mod lrn;
+mod platform;
 mod pooling;
 mod program;
 mod sampling;

@@ -41,6 +41,8 @@ unsafe impl Session for CpuSession {
             InstructionSet::Avx512 => compile::<simd::Avx512>,
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => compile::<simd::Avx2>,
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => compile::<simd::Neon>,
             _ => compile::<simd::Portable>,
         };
         let threads = self.pool.threads();

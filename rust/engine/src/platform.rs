@@ -1,6 +1,10 @@
-//! Where the operating systems differ: pages of memory, and the user's folders.
+//! Where the operating systems differ: pages of memory, cores, and the user's folders.
+
+mod cores;
 
 use std::path::PathBuf;
+
+pub use cores::usable_cores;
 
 /// From 4 KiB to 64 KiB on Arm.
 #[cfg(unix)]

@@ -64,9 +64,7 @@ pub fn plan_cache_bytes() -> Result<usize> {
 /// The threads that the process's work may use: the setting, or else `OMP_NUM_THREADS`, or else its cores.
 pub fn usable_threads() -> Result<usize> {
     let open_mp = || open_mp_threads(&std::env::var("OMP_NUM_THREADS").ok()?);
-    // This honours affinity masks and the quotas of control groups.
-    let available = || std::thread::available_parallelism().map_or(1, usize::from);
-    Ok(threads()?.or_else(open_mp).unwrap_or_else(available).min(4096))
+    Ok(threads()?.or_else(open_mp).unwrap_or_else(platform::usable_cores).min(4096))
 }
 
 /// The variable lists a count for each level of nesting. It is not ours, so nonsense in it is passed over.

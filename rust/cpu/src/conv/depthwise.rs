@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use ferrocaffe_engine::Result;
 
-use super::Geometry;
-use super::depthwise_3x3::Depthwise3x3;
+use super::depthwise_bands::Bands;
 use super::sweep::{Span, Sweep};
+use super::{Geometry, depthwise_3x3, depthwise_tiles};
 use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Kernel, Packing, Ptr, RowKernel, Scratch, tasks_for};
 use crate::simd::{self, Vector, for_each_strip, load_strip};
@@ -21,14 +21,16 @@ const AMPLE_ROWS: usize = 12;
 const CACHED_IMAGES: usize = 256 << 10;
 
 pub fn compile<V: Vector>(geometry: Geometry, sweep: Sweep) -> Box<dyn Kernel> {
-    let sliding = Depthwise3x3::new(&geometry, sweep.is_dgrad);
-    Box::new(Depthwise::<V> { geometry, sweep, sliding, vector: PhantomData })
+    let sides: &[usize] = if depthwise_tiles::suits::<V>() { &depthwise_tiles::SIDES } else { &[depthwise_3x3::SIDE] };
+    let bands = Bands::new(&geometry, sweep.is_dgrad, sides);
+    Box::new(Depthwise::<V> { geometry, sweep, bands, vector: PhantomData })
 }
 
 struct Depthwise<V> {
     geometry: Geometry,
     sweep: Sweep,
-    sliding: Option<Depthwise3x3>,
+    /// If the window has a kernel of its own.
+    bands: Option<Bands>,
     vector: PhantomData<V>,
 }
 
@@ -55,7 +57,8 @@ impl Segment {
 
 impl<V: Vector> Kernel for Depthwise<V> {
     fn scratch(&self) -> Scratch {
-        Scratch { shared: 0, per_thread: self.sliding.map_or(0, |sliding| sliding.source_row()) }
+        let elements = if depthwise_tiles::suits::<V>() { depthwise_tiles::scratch } else { Bands::source_row };
+        Scratch { shared: 0, per_thread: self.bands.as_ref().map_or(0, elements) }
     }
 
     fn by_rows(&self) -> Option<&dyn RowKernel> {
@@ -104,19 +107,24 @@ impl<V: Vector> Depthwise<V> {
             #[inline(always)]
             // SAFETY: by the caller.
             || unsafe {
-                match self.sliding {
-                    Some(sliding) => {
-                        sliding.rows::<V>([call.inputs[0], call.inputs[1], scratch], rows, call.epilogue, prefetches)
+                let Some(bands) = &self.bands else { return self.rows(call, rows, 0) };
+                let operands = [call.inputs[0], call.inputs[1], scratch];
+                if const { !depthwise_tiles::suits::<V>() } {
+                    depthwise_3x3::rows::<V>(bands, operands, rows, call.epilogue, prefetches);
+                } else {
+                    depthwise_tiles::rows::<V>(bands, operands, rows.clone(), call.epilogue, prefetches);
+                    if depthwise_tiles::channels::<V>(bands) < bands.channels {
+                        self.rows(call, rows, depthwise_tiles::channels::<V>(bands));
                     }
-                    None => self.rows(call, call.inputs[1], rows),
                 }
             },
         );
     }
 
+    /// For any window.
     #[inline(always)]
-    unsafe fn rows(&self, call: &Call<'_>, filter: Ptr, rows: Range<usize>) {
-        let (channels, line) = (self.geometry.groups, &self.sweep.columns);
+    unsafe fn rows(&self, call: &Call<'_>, rows: Range<usize>, first_channel: usize) {
+        let (channels, line, filter) = (self.geometry.groups, &self.sweep.columns, call.inputs[1]);
         for &down in &self.sweep.rows.spans {
             for (source_row, result_row) in self.sweep.rows_of(down, rows.clone()) {
                 for &across in &line.spans {
@@ -125,7 +133,7 @@ impl<V: Vector> Depthwise<V> {
                     let epilogue = call.epilogue.at((result_row * line.result_size + across.first) * channels);
                     let segment = Segment { source, filter, epilogue, down, across };
                     // SAFETY: spans name only taps within the source.
-                    for_each_strip!(V, 0..channels, |N, first, last| unsafe {
+                    for_each_strip!(V, first_channel..channels, |N, first, last| unsafe {
                         self.strip::<N>(&segment.at_channel(first), last)
                     });
                 }
@@ -194,20 +202,23 @@ impl<V: Vector> Depthwise<V> {
 pub fn wgrad<V: Vector>(geometry: Geometry, threads: usize) -> Box<dyn Kernel> {
     let cycles = (geometry.output_pixels() * geometry.groups.div_ceil(V::LANES)).saturating_mul(geometry.taps());
     let splits = tasks_for(cycles, threads).min(geometry.batch * geometry.rows.output);
-    Box::new(Wgrad::<V> { geometry, splits, vector: PhantomData })
+    let bands = Bands::new(&geometry, false, &depthwise_tiles::SIDES).filter(|_| depthwise_tiles::suits::<V>());
+    Box::new(Wgrad::<V> { geometry, splits, bands, vector: PhantomData })
 }
 
 /// Each split of the output's rows has its own sums, as taps x channels.
 struct Wgrad<V> {
     geometry: Geometry,
     splits: usize,
+    /// If there are tiles for the window.
+    bands: Option<Bands>,
     vector: PhantomData<V>,
 }
 
 impl<V: Vector> Wgrad<V> {
     /// Adds the products of one output row, counted through the batch.
     #[inline(always)]
-    unsafe fn add_row(&self, call: &Call<'_>, row: usize, sums: &Epilogue) {
+    unsafe fn add_row(&self, call: &Call<'_>, row: usize, first_channel: usize, sums: &Epilogue) {
         let Geometry { groups: channels, rows, columns, .. } = self.geometry;
         for y in 0..rows.kernel {
             let Some(source_row) = rows.source(row % rows.output, y) else { continue };
@@ -216,7 +227,7 @@ impl<V: Vector> Wgrad<V> {
                 let reach = x * columns.dilation;
                 let before = |limit: usize| limit.saturating_sub(reach).div_ceil(columns.stride).min(columns.output);
                 let inside = before(columns.pad)..before(columns.pad + columns.input);
-                for_each_strip!(V, 0..channels, |N, first, last| {
+                for_each_strip!(V, first_channel..channels, |N, first, last| {
                     let mut sum = [V::zero(); N];
                     // SAFETY: the caller vouches for the row, and only positions inside the input are read.
                     unsafe {
@@ -239,7 +250,8 @@ impl<V: Vector> Wgrad<V> {
 
 impl<V: Vector> Kernel for Wgrad<V> {
     fn scratch(&self) -> Scratch {
-        Scratch { shared: self.splits * self.geometry.taps() * self.geometry.groups, per_thread: 0 }
+        let per_thread = self.bands.as_ref().map_or(0, Bands::source_row);
+        Scratch { shared: self.splits * self.geometry.taps() * self.geometry.groups, per_thread }
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
@@ -249,10 +261,20 @@ impl<V: Vector> Kernel for Wgrad<V> {
             self.splits,
             #[inline(always)]
             // SAFETY: by the caller; the sums are the task's own.
-            |split, _| unsafe {
+            |split, scratch| unsafe {
                 simd::fill::<V>(sums(split).output, taps * channels, 0.0);
-                for row in share(self.geometry.batch * self.geometry.rows.output, self.splits, split) {
-                    self.add_row(call, row, &sums(split));
+                let (rows, mut done) = (share(self.geometry.batch * self.geometry.rows.output, self.splits, split), 0);
+                if const { depthwise_tiles::suits::<V>() }
+                    && let Some(bands) = &self.bands
+                {
+                    let operands = [call.inputs[0], call.inputs[1], scratch];
+                    depthwise_tiles::add_wgrad::<V>(bands, operands, rows.clone(), sums(split).output);
+                    done = depthwise_tiles::channels::<V>(bands);
+                }
+                if done < channels {
+                    for row in rows {
+                        self.add_row(call, row, done, &sums(split));
+                    }
                 }
             },
         );

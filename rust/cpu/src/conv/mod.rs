@@ -2,6 +2,8 @@
 
 mod depthwise;
 mod depthwise_3x3;
+mod depthwise_bands;
+mod depthwise_tiles;
 mod direct;
 mod few_pixels;
 mod filter;

@@ -170,7 +170,7 @@ impl<V: Vector> Sparse<V> {
                         let values = input + pixel * channels + slice * DEPTH;
                         let kept = partial + pixel * WIDTH;
                         for line in 0..DEPTH / LINE {
-                            (values + channels + line * LINE).prefetch_l1();
+                            (values + channels + line * LINE).prefetch_l1::<0>();
                         }
                         let sums = if slice == 0 { [V::zero(); VECTORS] } else { load_strip(kept, V::LANES) };
                         let sums = add_nonzeros(sums, masks[pixel * slices + slice], values, weights, panel);

@@ -1,14 +1,14 @@
 //! The GEMM microkernel: a tile of accumulators in registers.
 //!
-//! The left operand is read in place, one broadcast at a time, so its rows may be any pixels of an image and its
-//! depth any taps of a window. So a convolution is an implicit GEMM, with no im2col.
+//! The left operand is read in place, so its rows may be any pixels of an image and its depth any taps of a window.
+//! So a convolution is an implicit GEMM, with no im2col.
 
 use std::ops::Range;
 
-use super::{Panel, Panels, Prefetcher};
+use super::{Panel, Panels, Prefetcher, by_lane};
 use crate::epilogue::Epilogue;
 use crate::kernel::{LINE, Ptr, pieces};
-use crate::simd::Vector;
+use crate::simd::{Vector, unroll};
 
 /// So many rows make whole tiles of every height.
 pub const ROW_GROUP: usize = 24;
@@ -32,6 +32,14 @@ pub struct Run {
     pub right: usize,
     /// At least 1.
     pub length: usize,
+}
+
+impl Run {
+    /// What is left after so many steps, which may be nothing.
+    #[inline(always)]
+    pub(super) fn after(self, steps: usize, step: usize) -> Self {
+        Self { left: self.left + steps * step, right: self.right + steps, length: self.length - steps }
+    }
 }
 
 #[derive(Clone)]
@@ -92,9 +100,11 @@ impl<V: Vector> Gemm<'_, V> {
             unsafe {
                 match width / V::LANES {
                     1 => gemm.cover::<V, 8, 1>(rows, prefetcher),
-                    2 if V::REGISTERS == 16 => gemm.cover::<V, 6, 2>(rows, prefetcher),
-                    _ if V::REGISTERS == 16 => gemm.cover::<V, 4, 3>(rows, prefetcher),
+                    2 if const { V::REGISTERS == 16 } => gemm.cover::<V, 6, 2>(rows, prefetcher),
+                    _ if const { V::REGISTERS == 16 } => gemm.cover::<V, 4, 3>(rows, prefetcher),
                     2 => gemm.cover::<V, 8, 2>(rows, prefetcher),
+                    // Each row takes a register too.
+                    3 if const { V::MULTIPLIES_BY_LANE } => gemm.cover::<V, 6, 3>(rows, prefetcher),
                     3 => gemm.cover::<V, 8, 3>(rows, prefetcher),
                     _ => gemm.cover::<V, 6, 4>(rows, prefetcher),
                 }
@@ -109,7 +119,7 @@ impl Microkernel<'_> {
     unsafe fn cover<V: Vector, const M: usize, const N: usize>(&self, rows: &[Row], prefetcher: &mut Prefetcher) {
         // Tiles of five rows waste none, and still have enough sums to hide the latency.
         let in_fives = 5 * (rows.len().next_multiple_of(M) - rows.len());
-        if V::REGISTERS == 16 && M == 6 && (1..=rows.len()).contains(&in_fives) {
+        if const { V::REGISTERS == 16 && M == 6 } && (1..=rows.len()).contains(&in_fives) {
             let (sixes, fives) = rows.split_at(rows.len() - in_fives);
             // SAFETY: by the caller.
             return unsafe {
@@ -166,11 +176,7 @@ impl Microkernel<'_> {
                         let length = rest.length.min(prefetcher.interval);
                         prefetcher.fetch(length);
                         add_run(&mut sums, &starts, step, self.panel, Run { length, ..rest });
-                        rest = Run {
-                            left: rest.left + length * step,
-                            right: rest.right + length,
-                            length: rest.length - length,
-                        };
+                        rest = rest.after(length, step);
                     }
                 }
             }
@@ -194,8 +200,15 @@ unsafe fn add_run<V: Vector, const M: usize, const N: usize>(
     starts: &[Ptr; M],
     step: usize,
     panel: Ptr,
-    run: Run,
+    mut run: Run,
 ) {
+    if const { V::MULTIPLIES_BY_LANE } {
+        // SAFETY: by the caller.
+        run = unsafe { by_lane::add_most(sums, starts, step, panel, run) };
+        if run.length == 0 {
+            return;
+        }
+    }
     let (mut at, mut right) = (run.left, panel + run.right * N * V::LANES);
     let end = right + run.length * N * V::LANES;
     loop {
@@ -218,9 +231,7 @@ unsafe fn add_products<V: Vector, const M: usize, const N: usize>(
     // SAFETY: by the caller.
     unsafe {
         let factors = crate::simd::load_strip::<V, N>(right, V::LANES);
-        for line in 0..(N * V::LANES).div_ceil(LINE) {
-            (right + PREFETCH_DISTANCE + line * LINE).prefetch_l1();
-        }
+        prefetch_ahead(right, N * V::LANES);
         for i in 0..M {
             let factor = V::splat((starts[i] + at).read());
             for j in 0..N {
@@ -231,4 +242,14 @@ unsafe fn add_products<V: Vector, const M: usize, const N: usize>(
             }
         }
     }
+}
+
+/// Keeps the prefetching of a panel in step with so many elements, up to four lines, that are read at `right`.
+#[inline(always)]
+pub fn prefetch_ahead(right: Ptr, count: usize) {
+    unroll!(4, |INDEX| {
+        if INDEX * LINE < count {
+            right.prefetch_l1::<{ PREFETCH_DISTANCE + INDEX * LINE }>();
+        }
+    });
 }

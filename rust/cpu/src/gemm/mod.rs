@@ -1,5 +1,6 @@
 //! Matrix products, and the GEMM microkernel that convolutions share with them.
 
+mod by_lane;
 mod matmul;
 mod microkernel;
 mod panels;

@@ -4,7 +4,11 @@
 //! instructions. That is why arithmetic is safe here. Code that uses vectors must be inlined into [`Vector::enter`]:
 //! anywhere else it is still right, but each instruction becomes a call.
 
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+mod intrinsics;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -12,6 +16,8 @@ mod x86;
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512};
@@ -27,13 +33,14 @@ pub enum InstructionSet {
     Avx512,
     /// AVX2 with FMA.
     Avx2,
+    Neon,
     /// Whatever every processor of the platform has.
     Portable,
 }
 
 impl InstructionSet {
     /// The fastest comes first.
-    pub const ALL: [Self; 3] = [Self::Avx512, Self::Avx2, Self::Portable];
+    pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
 
     pub fn is_available(self) -> bool {
         match self {
@@ -47,6 +54,7 @@ impl InstructionSet {
             }
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+            Self::Neon => cfg!(target_arch = "aarch64"),
             _ => self == Self::Portable,
         }
     }
@@ -62,6 +70,7 @@ impl fmt::Display for InstructionSet {
         f.write_str(match self {
             Self::Avx512 => "AVX-512",
             Self::Avx2 => "AVX2",
+            Self::Neon => "NEON",
             Self::Portable => "portable code",
         })
     }
@@ -86,6 +95,8 @@ pub trait Vector:
     const HAS_FMA: bool = true;
     const LANES: usize;
     const REGISTERS: usize;
+    /// Whether a multiply-add takes [`Vector::splat_lane`] as an operand for nothing.
+    const MULTIPLIES_BY_LANE: bool = false;
 
     /// The vector with which to transpose matrices that may be thin. It has at most 8 lanes.
     type Narrow: Vector;
@@ -131,6 +142,17 @@ pub trait Vector:
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(0.0)
+    }
+
+    #[inline(always)]
+    fn splat_lane(self, lane: usize) -> Self {
+        Self::splat(self.to_array()[lane])
+    }
+
+    /// The greater of it and zero. NaN stays; minus zero may lose its sign.
+    #[inline(always)]
+    fn relu(self) -> Self {
+        self.max(Self::zero())
     }
 
     /// The same value, which must be computed by this point. It stops the compiler from starting later work early,
@@ -235,7 +257,25 @@ macro_rules! with_constant {
     };
 }
 
-pub(crate) use {for_each_strip, with_constant};
+/// Repeats the body with each number below a count of up to 16 as a constant. The compiler unrolls only short loops.
+macro_rules! unroll {
+    ($count:expr, |$index:ident| $body:block) => {
+        $crate::simd::unroll!($count, $index, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($count:expr, $index:ident, $body:block, $($value:literal)*) => {
+        const { assert!($count <= 16) };
+        $(
+            // Lints see the repetitions beyond the count too.
+            #[allow(unconditional_panic, clippy::out_of_bounds_indexing)]
+            if const { $value < $count } {
+                const $index: usize = $value;
+                $body
+            };
+        )*
+    };
+}
+
+pub(crate) use {for_each_strip, unroll, with_constant};
 
 /// Copies elements between ranges that do not overlap. For short runs it is much quicker than a call of `memcpy`.
 #[inline(always)]

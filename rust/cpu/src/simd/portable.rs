@@ -1,4 +1,4 @@
-//! Vectors as small arrays, which the compiler maps to SSE2, NEON or scalar code.
+//! Vectors as small arrays, which the compiler maps to the vectors of the platform, or to scalar code.
 
 use std::array::from_fn;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};

@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
+use super::intrinsics::{intrinsics, operators};
 use super::{MAX_LANES, Vector};
 use crate::kernel::Ptr;
 
@@ -11,27 +12,6 @@ pub struct Avx2(__m256);
 
 #[derive(Clone, Copy)]
 pub struct Avx512(__m512);
-
-/// Methods whose bodies are intrinsics.
-macro_rules! intrinsics {
-    ($($($word:ident)+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        $($word)+($($parameters)*) $(-> $result)? {
-            // SAFETY: the processor has the instructions wherever the type is used. The caller vouches for memory.
-            unsafe { $body }
-        }
-    )*};
-}
-
-macro_rules! operators {
-    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
-        impl $operator for $vector {
-            type Output = Self;
-
-            intrinsics!(fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) });
-        }
-    )*};
-}
 
 operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 operators!(Avx2: BitAnd bitand _mm256_and_ps, BitOr bitor _mm256_or_ps);

@@ -65,13 +65,13 @@ pub fn pointwise_convolutions_after_a_relu(bench: &mut Bench) {
     });
 }
 
-/// Windows of 3x3, with every padding and every number of rows that are computed together.
+/// Windows of 3x3 and 5x5, with every padding and every number of rows that are computed together.
 pub fn sliding_depthwise_convolutions(bench: &mut Bench) {
-    bench.compare(80, TOLERANCE, |case| {
-        let (groups, stride) = (case.channels(), case.size(1, 2));
+    bench.compare(120, TOLERANCE, |case| {
+        let (groups, side, stride) = (case.channels(), case.choose(&[3, 3, 5]), case.size(1, 2));
         let axis = |_| {
-            let pad = case.size(0, 2);
-            square(1, [1; 3], [case.size(3 - pad, 14), 3, stride, pad]).axes[0]
+            let pad = case.size(0, side - 1);
+            square(1, [1; 3], [case.size(side - pad, 18), side, stride, pad]).axes[0]
         };
         let axes = (0..2).map(axis).collect();
         convolve(case, &Convolution { batch: case.size(1, 3), channels: groups, filters: groups, groups, axes });
