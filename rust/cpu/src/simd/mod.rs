@@ -263,7 +263,8 @@ macro_rules! unroll {
         $crate::simd::unroll!($count, $index, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
     };
     ($count:expr, $index:ident, $body:block, $($value:literal)*) => {
-        const { assert!($count <= 16) };
+        // Not a constant, which would be evaluated even for vectors that never come here.
+        assert!(std::convert::identity($count) <= 16);
         $(
             // Lints see the repetitions beyond the count too.
             #[allow(unconditional_panic, clippy::out_of_bounds_indexing)]
