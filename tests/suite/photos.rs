@@ -76,6 +76,9 @@ fn classes(executor: Executor) -> Outcome {
     let classifier = Classifier::new(net.clone().into(), Preprocessor::new([3, 8, 8])?, Vec::new(), None)?;
     classifier.classify((4..8).map(photo), 1, |found| found.map(drop))?;
     assert_eq!(nets::blob(&net, "prob")?.shape(), [4, 5], "they made one batch");
+    classifier.classify((0..67).map(|_| photo(0)), 1, |found| found.map(drop))?;
+    let last = if executor == Executor::Cpu { 1 } else { 64 };
+    assert_eq!(nets::blob(&net, "prob")?.shape(), [last, 5], "a device needs no plan for the rest");
     Ok(())
 }
 

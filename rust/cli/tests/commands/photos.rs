@@ -19,6 +19,7 @@ pub const TESTS: Tests = tests![
     a_mean_image_of_another_size_gives_its_channels_means,
     the_json_keeps_its_order_and_digits,
     a_bad_photo_does_not_stop_a_folder,
+    a_photo_beyond_the_limit_fails_alone_on_any_number_of_threads,
     detect_gives_boxes_in_the_upright_photo,
     mistakes_are_named_and_no_photo_is_overwritten,
     labels_come_as_lines_or_as_a_map,
@@ -150,6 +151,23 @@ fn a_bad_photo_does_not_stop_a_folder() {
         summary,
         [("photos/a.jpg", true), ("photos/b\"<.PNG", false), ("photos/z/deep.jpg", false), ("gone.jpg", true)]
     );
+}
+
+fn a_photo_beyond_the_limit_fails_alone_on_any_number_of_threads() {
+    let project = project();
+    let line = format!("{CLASSIFY} -json {}", [TURNED, CODES, TURNED].repeat(25).join(" "));
+    let run = |threads: &str, limit: &str| {
+        let mut command = project.command(Program::Ours, &line);
+        let output = command.env("FERROCAFFE_THREADS", threads).env("FERROCAFFE_MAX_PIXELS", limit).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        output
+    };
+    for threads in ["1", "5"] {
+        let entries: Vec<Value> = serde_json::from_slice(&run(threads, "768").stdout).unwrap();
+        let is_refused = |entry: &Value| entry["error"].as_str().is_some_and(|error| error.contains("768 pixels"));
+        assert_eq!(Vec::from_iter(entries.iter().map(is_refused)), [false, true, false].repeat(25));
+    }
+    assert!(String::from_utf8_lossy(&run("1", "1e6").stderr).contains("FERROCAFFE_MAX_PIXELS"));
 }
 
 fn assert_boxes(entry: &Value, name: &str, [width, height]: [f32; 2]) {

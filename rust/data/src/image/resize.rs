@@ -38,6 +38,14 @@ impl Scaling {
         Scaling { factors: [factor; 2], start: [0, 1].map(|axis| whole[axis].saturating_sub(to[axis]) / 2) }
     }
 
+    /// Fails if a side of the result is too long for the tables.
+    fn check(self, height: usize, width: usize) -> Result<()> {
+        if self.factors != [1.0; 2] && height.max(width) > MAX_SIDE {
+            return Err(Error::Format(format!("{height} x {width} is beyond the limit of {MAX_SIDE} pixels a side")));
+        }
+        Ok(())
+    }
+
     /// For a result that begins so many rows and columns further on.
     pub fn shifted(self, rows: usize, columns: usize) -> Scaling {
         Scaling { start: [self.start[0] + rows, self.start[1] + columns], ..self }
@@ -49,6 +57,7 @@ impl Image {
     pub fn resize(&self, height: usize, width: usize) -> Result<Image> {
         let (view, channels) = (self.view()?, self.channels);
         let scaling = Scaling::stretch(view.size(), [height, width]);
+        scaling.check(height, width)?;
         let mut image = Image::zeros(channels, height, width)?;
         view.scaled_rows(four_bytes, scaling, [height, width], |row, pixels| match channels {
             1 => first_bytes::<1>(pixels, image.row_mut(row)),
@@ -62,6 +71,7 @@ impl Image {
 impl Pixels<'_> {
     /// The part of the scaled image that has this shape, in planes: gray, or blue, green, red and any alpha.
     pub(crate) fn scaled_planes(&self, scaling: Scaling, [channels, height, width]: [usize; 3]) -> Result<Vec<u8>> {
+        scaling.check(height, width)?;
         let (mut planes, offsets) = (allocate(channels, height, width)?, self.layout.order.offsets());
         let copy_gray = |row: usize, pixels: &[[u8; 1]]| {
             planes[row * width..][..width].copy_from_slice(pixels.as_flattened());
@@ -104,9 +114,6 @@ impl Pixels<'_> {
                 take(row, &pixels);
             }
             return Ok(());
-        }
-        if height.max(width) > MAX_SIDE {
-            return Err(Error::Format(format!("{height} x {width} is beyond the limit of {MAX_SIDE} pixels a side")));
         }
         let mut columns = Columns::new(taps(layout.width, factors[1], start[1]..start[1] + width, true)?, step)?;
         let rows = taps(layout.height, factors[0], start[0]..start[0] + height, false)?;

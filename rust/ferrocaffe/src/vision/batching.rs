@@ -32,9 +32,16 @@ impl Batching {
         Ok(Self { threads, overlaps, round, largest })
     }
 
-    /// The size of the next batch, if so many photos are left. A device rounds up, since a pass costs it more than a
-    /// blank photo does.
-    pub fn size_for(&self, photos: usize) -> usize {
-        self.largest.min(if self.overlaps { photos.next_power_of_two() } else { 1 << photos.ilog2() })
+    /// The size of the next batch, if so many photos are left and the call's `latest` batch had that size. A device
+    /// rounds up, since a further pass or plan costs it more than blank photos do.
+    pub fn size_for(&self, photos: usize, latest: usize) -> usize {
+        self.largest.min(if self.overlaps { photos.next_power_of_two().max(latest) } else { 1 << photos.ilog2() })
     }
+}
+
+/// What one call has learnt about the sizes of its batches.
+pub(super) struct Sizes {
+    pub latest: usize,
+    /// A larger one was too much for the net or the memory.
+    pub most: usize,
 }

@@ -8,7 +8,7 @@ mod detector;
 
 use std::sync::{Arc, OnceLock};
 
-use batching::Batching;
+use batching::{Batching, Sizes};
 pub use classifier::Classifier;
 pub use detector::{Detection, Detector};
 use ferrocaffe_data::pipeline::{Pipeline, write_batch};
@@ -79,7 +79,7 @@ impl ImageModel {
         let Batching { threads, overlaps, round, .. } = self.batching;
         let (preprocessor, mut photos) = (self.preprocessor.clone(), photos.into_iter().fuse());
         let mut pipeline = Pipeline::new(threads, round, move |photo| preprocessor.prepare(photo));
-        let mut largest = usize::MAX;
+        let mut sizes = Sizes { latest: 1, most: usize::MAX };
         loop {
             let mut allowed = photos.by_ref().take(if overlaps { usize::MAX } else { round });
             let prepared = pipeline.take(round, &mut || allowed.next().transpose(), |_, prepared| Ok(prepared))?;
@@ -87,7 +87,7 @@ impl ImageModel {
             let (mut left, mut found) = (&usable[..], Vec::new().into_iter());
             for photo in &prepared {
                 if photo.is_ok() && found.len() == 0 {
-                    found = self.first_batch(left, &mut largest, &read)?.into_iter();
+                    found = self.first_batch(left, &mut sizes, &read)?.into_iter();
                     left = &left[found.len()..];
                 }
                 let missing = || error!(Internal, "a batch has too few results");
@@ -99,14 +99,14 @@ impl ImageModel {
         }
     }
 
-    /// The results of as many of `photos` as make a batch. It lowers `largest` if that is too large.
+    /// The results of as many of `photos` as make a batch.
     fn first_batch<T>(
         &self,
         photos: &[&Prepared],
-        largest: &mut usize,
+        sizes: &mut Sizes,
         read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>>,
     ) -> Result<Vec<Found<T>>> {
-        let size = self.batching.size_for(photos.len()).min(*largest);
+        let size = self.batching.size_for(photos.len(), sizes.latest).min(sizes.most);
         let (size, division) = match (size > 1).then(|| self.division()).flatten() {
             Some(division) => (size, division),
             None => (1, Division::Shared),
@@ -114,11 +114,12 @@ impl ImageModel {
         let batch = &photos[..size.min(photos.len())];
         let output = match self.predict(batch, size) {
             Err(error) if size > 1 && matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Shape) => {
-                *largest = size / 2;
-                return self.first_batch(photos, largest, read);
+                sizes.most = size / 2;
+                return self.first_batch(photos, sizes, read);
             }
             output => output?,
         };
+        sizes.latest = size;
         let found = |(index, photo): (usize, &&Prepared)| {
             let results = read(division.part(&output.shape, &output.values, index, size)?, photo)?;
             Ok(Found { results, height: photo.photo_height, width: photo.photo_width })

@@ -69,26 +69,30 @@ pub fn decode(bytes: &[u8], mode: ColorMode) -> Result<Decoded, Fault> {
 }
 
 fn pixels(bytes: &[u8], mode: ColorMode, flaws: Flaws) -> Result<Image, Fault> {
-    let (image, exif) = samples(bytes, flaws, |stored| match (stored, mode) {
+    let Samples { image, space, exif } = samples(bytes, flaws, |stored| match (stored, mode) {
         // Gray is the stored luminance, not a mix of the decoded colours.
         (ColorSpace::Luma, _) | (ColorSpace::YCbCr, ColorMode::Gray) => ColorSpace::Luma,
+        (ColorSpace::YCbCr, _) => ColorSpace::BGR,
         (ColorSpace::CMYK | ColorSpace::YCCK, _) => ColorSpace::CMYK,
         _ => ColorSpace::RGB,
     })?;
     let channels = mode.channels(image.channels.min(3));
-    let image = match image.channels {
-        4 => without_black(image).converted(channels, opencv_gray),
+    let image = match space {
+        ColorSpace::BGR => Ok(image),
+        ColorSpace::CMYK => without_black(image).converted(channels, opencv_gray),
         _ => image.converted(channels, libjpeg_gray),
     }?;
     Ok(image.upright_by_exif(exif.as_deref(), mode)?)
 }
 
-/// The samples, in the colour space that `wanted` chooses for the stored one, and the EXIF data.
-pub fn samples(
-    bytes: &[u8],
-    flaws: Flaws,
-    wanted: impl Fn(ColorSpace) -> ColorSpace,
-) -> Result<(Image, Option<Vec<u8>>), Fault> {
+pub struct Samples {
+    pub image: Image,
+    space: ColorSpace,
+    exif: Option<Vec<u8>>,
+}
+
+/// The samples, in the colour space that `wanted` chooses for the stored one.
+pub fn samples(bytes: &[u8], flaws: Flaws, wanted: impl Fn(ColorSpace) -> ColorSpace) -> Result<Samples, Fault> {
     let options = DecoderOptions::default().set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into());
     let options = options.set_strict_mode(flaws == Flaws::Refuse);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
@@ -101,7 +105,7 @@ pub fn samples(
     let _claim = claim(size_of::<i32>() * stored.num_components(), held_rows, width)?;
     JpegDecoder::new_with_options(ZCursor::new(bytes), options.jpeg_set_out_colorspace(space))
         .decode_into(&mut image.pixels)?;
-    Ok((image, decoder.exif().cloned()))
+    Ok(Samples { image, space, exif: decoder.exif().cloned() })
 }
 
 /// Mixes the fourth channel into the others, which makes red, green and blue of Adobe's inverted inks.

@@ -114,8 +114,9 @@ impl Compression {
                 let overlap = if tables.len() < 4 { 0 } else { 2 };
                 let tables = if overlap == 0 { &[] } else { &tables[..tables.len() - overlap] };
                 let file = joined(&[tables, data.get(overlap..).ok_or(TOO_SHORT)?])?;
-                let (image, _) =
-                    jpeg::samples(&file, Flaws::Tolerate, |stored| if *to_rgb { ColorSpace::RGB } else { stored })?;
+                let image =
+                    jpeg::samples(&file, Flaws::Tolerate, |stored| if *to_rgb { ColorSpace::RGB } else { stored })?
+                        .image;
                 if image.width * image.channels != row_bytes {
                     return Err("the JPEG data does not have the size of its strip or tile".into());
                 }
