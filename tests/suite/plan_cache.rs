@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     add_alone("plan_cache::shared_constants_count_once", "1", shared_constants_count_once);
     #[cfg(target_os = "linux")]
     add_alone("plan_cache::freed_pages_go_back_to_the_system", "", freed_pages_go_back_to_the_system);
+    suite.add("plan_cache::a_replica_copies_no_definition", a_replica_copies_no_definition);
     suite.add_on(&Executor::OPTIMISED, FIRST_PREDICTION, |executor| {
         environment::alone(&format!("{FIRST_PREDICTION}::{}", executor.name()), &[], || replays_nothing(executor))
     });
@@ -125,6 +126,17 @@ fn freed_pages_go_back_to_the_system() -> Outcome {
     Ok(())
 }
 
+fn a_replica_copies_no_definition() -> Outcome {
+    let net = small_net()?;
+    let replica = net.replica(Executor::Cpu.options())?;
+    assert!(net.layers().iter().zip(replica.layers()).all(|(a, b)| Arc::ptr_eq(&a.definition, &b.definition)));
+    net.params()[0].blob.data().fill(2.0)?;
+    nets::blob(&replica, "x")?.data().fill(1.0)?;
+    replica.forward()?;
+    assert_eq!(nets::data(&replica, "a")?[5], 2.0 * 27.0);
+    Ok(())
+}
+
 /// A replay would store every blob of the net at once.
 fn replays_nothing(executor: Executor) -> Outcome {
     let flat = |name: &str, bottom| layer(name, "Flatten", bottom, name, "");
@@ -137,7 +149,7 @@ fn replays_nothing(executor: Executor) -> Outcome {
         flat("flat_offsets", "offsets"),
         flat("flat_scores", "scores"),
         flat("flat_inner", "inner"),
-        layer("other", "TanH", "flat_inner", "other", ""),
+        layer("early", "TanH", "flat_inner", "early", ""),
         layer("boxes", "PriorBox", "a x", "boxes", "prior_box_param { min_size: 2 }"),
         layer(
             "y",
@@ -146,6 +158,7 @@ fn replays_nothing(executor: Executor) -> Outcome {
             "y",
             "detection_output_param { num_classes: 2 }",
         ),
+        layer("last", "TanH", "a", "last", ""),
     ];
     let predictor = Predictor::from(nets::net(&layers.concat(), executor)?);
     let predict = |side: usize| {

@@ -26,9 +26,9 @@ pub fn page_size() -> usize {
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn ask_for_huge_pages(start: *mut f32, bytes: usize) {
     #[cfg(target_os = "linux")]
-    if bytes >= 4 << 20 {
-        // SAFETY: this advice changes no contents.
-        unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
+    // SAFETY: this advice changes no contents.
+    unsafe {
+        libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE);
     }
 }
 

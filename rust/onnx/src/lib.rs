@@ -55,8 +55,8 @@ pub fn check(layers: &[LayerParameter]) -> Result<()> {
 impl Export {
     /// `outputs` are indices into [`Net::blobs`]. The net's blobs may lose their values.
     pub fn new(net: &Net, outputs: &[usize], free: Free) -> Result<Export> {
-        let _room = headroom::claim_for_layers(net.layers().iter().map(|layer| &layer.definition), 4)?;
-        check(&net.layers().iter().map(|layer| layer.definition.clone()).collect::<Vec<_>>())?;
+        let _room = headroom::claim_for_layers(net.layers().iter().map(|layer| &*layer.definition), 4)?;
+        check(&net.layers().iter().map(|layer| (*layer.definition).clone()).collect::<Vec<_>>())?;
         ensure!(!outputs.is_empty(), Definition, "the net has no outputs");
         for input in net.inputs() {
             ensure!(input.blob.count() > 0, Shape, "the input '{}' has no shape, or an empty one", input.name);

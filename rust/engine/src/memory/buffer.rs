@@ -20,6 +20,9 @@ const CACHE_LINE: usize = 64;
 /// From this size on a buffer has its pages to itself, so that it can be pinned.
 const PINNABLE_BYTES: usize = 32 << 10;
 
+/// A buffer of which so much is used gets huge pages, although those make its other parts resident too.
+const HUGE_PAGED_BYTES: usize = 4 << 20;
+
 /// From this size on a freed buffer's pages go back to the system. The allocator would keep them for each thread.
 const RETURNED_BYTES: usize = 64 << 10;
 
@@ -103,16 +106,19 @@ unsafe impl Sync for HostBuffer {}
 impl HostBuffer {
     /// Room for so many f32 elements.
     pub fn new(capacity: usize) -> Result<Self> {
-        Self::with_bytes(capacity.saturating_mul(FLOAT))
+        let bytes = capacity.saturating_mul(FLOAT);
+        Self::with_bytes(bytes, bytes)
     }
 
-    fn with_bytes(bytes: usize) -> Result<Self> {
+    fn with_bytes(bytes: usize, used_bytes: usize) -> Result<Self> {
         let alignment = if bytes >= PINNABLE_BYTES { page_size() } else { CACHE_LINE };
         // Aligning by hand keeps the allocator on `calloc`, whose fresh pages cost nothing until they are touched.
         let padded = bytes.checked_next_multiple_of(alignment).and_then(|bytes| bytes.checked_add(alignment));
         let allocation = Arc::new(padded.and_then(Allocation::new).ok_or_else(|| out_of_host_memory(bytes))?);
         let start = allocation.pointer.as_ptr().map_addr(|address| address.next_multiple_of(alignment)).cast();
-        ask_for_huge_pages(start, bytes);
+        if used_bytes >= HUGE_PAGED_BYTES {
+            ask_for_huge_pages(start, bytes);
+        }
         LIVE_HOST_BYTES.fetch_add(bytes, Ordering::Relaxed);
         let returns_pages = AtomicBool::new(bytes >= RETURNED_BYTES);
         Ok(Self { allocation, start, bytes, uploads: AtomicUsize::new(0), returns_pages, pin: OnceCell::new() })
@@ -201,7 +207,14 @@ impl Buffer {
 
     /// So many bytes, all zeros.
     pub fn with_bytes(place: Place<'_>, bytes: usize) -> Result<Self> {
-        let Place::Device(memory) = place else { return Ok(Self::Host(Arc::new(HostBuffer::with_bytes(bytes)?))) };
+        Self::partly_used(place, bytes, bytes)
+    }
+
+    /// As [`Buffer::with_bytes`], if only `used_bytes` of them are likely to be touched.
+    pub(crate) fn partly_used(place: Place<'_>, bytes: usize, used_bytes: usize) -> Result<Self> {
+        let Place::Device(memory) = place else {
+            return Ok(Self::Host(Arc::new(HostBuffer::with_bytes(bytes, used_bytes)?)));
+        };
         let handle = memory.allocate(bytes.max(FLOAT))?;
         LIVE_DEVICE_BYTES.fetch_add(bytes, Ordering::Relaxed);
         let buffer = Self::Device(Arc::new(DeviceBuffer { memory: memory.clone(), handle, bytes }));

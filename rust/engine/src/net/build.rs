@@ -29,13 +29,23 @@ pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
     let mut builder = NetBuilder { net, ..NetBuilder::default() };
     for mut layer in definition::insert_splits(layers, &state)? {
         let stored = std::mem::take(&mut layer.blobs);
+        let layer = Arc::new(layer);
         builder.add_layer(&layer, &stored).map_err(|error| blame(&layer, error))?;
     }
-    builder.settle_memory()?;
-    builder.fill_blobs()?;
-    builder.settle_backward();
-    builder.net.outputs = builder.unread.iter().map(|name| builder.net.blob_indices[name]).collect();
-    Ok((builder.net, builder.table))
+    builder.finish()
+}
+
+/// A net with the very definitions of another's layers, which are large. Its parameters are zeros.
+pub(super) fn build_like(other: &Structure) -> Result<(Structure, Table)> {
+    let _room = headroom::claim_for_layers(other.layers.iter().map(|layer| &*layer.definition), 2)?;
+    let (name, phase, force_backward) = (other.name.clone(), other.phase, other.force_backward);
+    let net = Structure { name, phase, force_backward, ..Structure::default() };
+    let mut builder = NetBuilder { net, ..NetBuilder::default() };
+    for layer in &other.layers {
+        builder.add_layer(&layer.definition, &[]).map_err(|error| layer.blame(error))?;
+    }
+    builder.unfilled.clear();
+    builder.finish()
 }
 
 #[derive(Default)]
@@ -57,7 +67,15 @@ struct NetBuilder {
 }
 
 impl NetBuilder {
-    fn add_layer(&mut self, definition: &LayerParameter, stored: &[BlobProto]) -> Result<()> {
+    fn finish(mut self) -> Result<(Structure, Table)> {
+        self.settle_memory()?;
+        self.fill_blobs()?;
+        self.settle_backward();
+        self.net.outputs = self.unread.iter().map(|name| self.net.blob_indices[name]).collect();
+        Ok((self.net, self.table))
+    }
+
+    fn add_layer(&mut self, definition: &Arc<LayerParameter>, stored: &[BlobProto]) -> Result<()> {
         let index = self.net.layers.len();
         let bottoms = definition.bottom.iter().map(|name| self.take_bottom(name)).collect::<Result<Vec<_>>>()?;
         let mut setup = Setup::new(definition, bottoms.iter().map(|&blob| self.net.blobs[blob].blob.shape()).collect());

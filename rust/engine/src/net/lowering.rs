@@ -39,14 +39,26 @@ impl Lower for Structure {
         let params = self.params.iter().flat_map(|param| [Slot::Data(param.id), Slot::Diff(param.id)]);
         let outputs = self.outputs.iter().map(|&blob| Slot::Data(self.blobs[blob].id));
         let forced = self.inputs.iter().filter(|_| self.force_backward).map(|&blob| Slot::Diff(self.blobs[blob].id));
-        let read_on_host = self.host_layers.iter().flat_map(|&index| &self.layers[index].bottoms);
-        let read_on_host = read_on_host.map(|&blob| Slot::Data(self.blobs[blob].id));
-        params.chain(outputs).chain(forced).chain(read_on_host).chain([Slot::Loss])
+        params.chain(outputs).chain(forced).chain(read_across_cuts(self)).chain([Slot::Loss])
     }
 
     fn params(&self) -> &[Param] {
         &self.params
     }
+}
+
+/// The blobs that a host layer reads, or that a layer after it reads of those before it.
+fn read_across_cuts(net: &Structure) -> Vec<Slot> {
+    let (mut slots, mut cuts) = (Vec::new(), 0);
+    // For each root, how many cuts came before it was last written.
+    let mut written_after = vec![0; net.blobs.len()];
+    for layer in &net.layers {
+        cuts += usize::from(layer.is_on_host() && !layer.bottoms.is_empty());
+        let roots = layer.bottoms.iter().map(|&blob| net.blobs[blob].root);
+        slots.extend(roots.filter(|&root| written_after[root] < cuts).map(|root| Slot::Data(net.blobs[root].id)));
+        layer.tops.iter().filter(|&&top| net.blobs[top].root == top).for_each(|&top| written_after[top] = cuts);
+    }
+    slots
 }
 
 fn lower_alone(net: &Structure, table: &mut Table, index: usize) -> Result<Lowered> {

@@ -25,7 +25,7 @@ use crate::exclusive::Exclusive;
 use crate::ir::BlobId;
 use crate::plan::Plan;
 use crate::random::Rng;
-use crate::runtime::{Hidden, Placement, Runner};
+use crate::runtime::{Hidden, Placement, Runner, Table};
 use crate::shape::describe;
 use crate::update_rule::Rule;
 use crate::{Backend, Blob, Device, Param, Precision, Result, context, ensure};
@@ -54,16 +54,31 @@ struct Inner {
 impl Net {
     /// Builds the net in the definition's `state`. A definition in an old format is upgraded, in a copy.
     pub fn new(definition: &NetParameter, options: NetOptions) -> Result<Self> {
+        Self::with_structure(options, definition.debug_info(), || build::build(definition))
+    }
+
+    /// A further net with the same layers, which shares this one's weights.
+    pub fn replica(&self, options: NetOptions) -> Result<Self> {
+        let replica = Self::with_structure(options, self.debug_info(), || build::build_like(&self.0.structure))?;
+        replica.share_weights_with(self)?;
+        Ok(replica)
+    }
+
+    fn with_structure(
+        options: NetOptions,
+        debug_info: bool,
+        build: impl FnOnce() -> Result<(Structure, Table)>,
+    ) -> Result<Self> {
         let placement = match (options.backend, options.device) {
             (Some(backend), _) => Placement::Fixed(backend),
             (None, Some(device)) => Placement::Fixed(context::backend_or_fallback(device)?),
             (None, None) => Placement::FollowsThread,
         };
-        let (structure, table) = build::build(definition)?;
+        let (structure, table) = build()?;
         let mut runner = Runner::new(table, structure.layers.len(), placement, options.precision)?;
         runner.expects_backward = structure.phase == Phase::Train || structure.force_backward;
         let runner = Exclusive::new("net", runner);
-        Ok(Self(Arc::new(Inner { structure, runner, debug_info: definition.debug_info().into() })))
+        Ok(Self(Arc::new(Inner { structure, runner, debug_info: debug_info.into() })))
     }
 
     // Structure.

@@ -26,7 +26,7 @@ pub struct NetBlob {
 /// A layer of a net.
 pub struct NetLayer {
     /// Its definition, without weights.
-    pub definition: LayerParameter,
+    pub definition: Arc<LayerParameter>,
     /// Indices into [`crate::Net::blobs`].
     pub bottoms: Vec<usize>,
     pub tops: Vec<usize>,

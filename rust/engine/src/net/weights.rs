@@ -180,10 +180,10 @@ impl Net {
 
     /// The net with its weights, as a `.caffemodel` holds it.
     pub fn to_proto(&self, with_diff: bool) -> Result<NetParameter> {
-        let _room = headroom::claim_for_layers(self.layers().iter().map(|layer| &layer.definition), 2)?;
+        let _room = headroom::claim_for_layers(self.layers().iter().map(|layer| &*layer.definition), 2)?;
         let with_weights = |layer: &NetLayer| {
             let blobs = layer.params().iter().map(|blob| Ok(blob.to_stored(with_diff)?.into_proto()));
-            Ok(LayerParameter { blobs: blobs.collect::<Result<_>>()?, ..layer.definition.clone() })
+            Ok(LayerParameter { blobs: blobs.collect::<Result<_>>()?, ..(*layer.definition).clone() })
         };
         let layer = self.exclusively(|| self.layers().iter().map(with_weights).collect::<Result<_>>())?;
         Ok(NetParameter { name: Some(self.name().to_owned()), layer, ..NetParameter::default() })

@@ -125,6 +125,24 @@ impl PlanData {
         Ok(())
     }
 
+    /// How much of the arena is touched if the chains run depth-first, and so store no image between their steps.
+    pub(crate) fn touched_arena_bytes(&self) -> usize {
+        let passes_on = |index: usize| self.chains.iter().any(|chain| (chain.start..chain.end - 1).contains(&index));
+        let storing = self.steps.iter().enumerate().filter(|&(index, _)| !passes_on(index));
+        let range = |&value: &ValueId| match self.values[value].location {
+            Location::Arena(offset) => Some(offset..offset + self.tensor(value).bytes()),
+            _ => None,
+        };
+        let mut ranges = Vec::from_iter(storing.flat_map(|(_, step)| &step.node.outputs).filter_map(range));
+        ranges.sort_unstable_by_key(|range| range.start);
+        let (mut bytes, mut end) = (0, 0);
+        for range in ranges {
+            bytes += range.end.saturating_sub(range.start.max(end));
+            end = end.max(range.end);
+        }
+        bytes
+    }
+
     /// The indices of a stage's steps.
     pub fn stage(&self, stage: Stage) -> Range<usize> {
         self.steps.partition_point(|step| step.node.stage < stage)

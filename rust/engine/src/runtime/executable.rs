@@ -44,7 +44,8 @@ impl DeviceSession {
     fn reserve(&mut self, plan: &Plan) -> Result<&Buffer> {
         // The old arena goes first: both may not fit.
         let arena = self.arena.take().filter(|arena| arena.bytes() >= plan.arena_bytes);
-        let arena = arena.map_or_else(|| Buffer::with_bytes(Place::of(self.memory.as_ref()), plan.arena_bytes), Ok)?;
+        let new = || Buffer::partly_used(Place::of(self.memory.as_ref()), plan.arena_bytes, plan.touched_arena_bytes());
+        let arena = arena.map_or_else(new, Ok)?;
         Ok(self.arena.insert(arena))
     }
 }

@@ -26,7 +26,7 @@ pub(crate) trait Lower {
     /// The graph of a request, for the blobs' present shapes.
     fn lower(&self, table: &mut Table, request: &Request) -> Result<Lowered>;
 
-    /// What is sure to be read: the outputs, the parameters, forced gradients, and the bottoms of host layers.
+    /// What is sure to be read: the outputs, the parameters, forced gradients, and what passes a host layer.
     fn always_stored(&self) -> impl Iterator<Item = Slot>;
 
     fn params(&self) -> &[Param];

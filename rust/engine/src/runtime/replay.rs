@@ -21,6 +21,9 @@ pub(super) struct Origins {
 
 /// The part of a pass that computes these of its outputs.
 pub(super) fn subgraph(graph: &Graph, wanted: impl Fn(Slot, Stage) -> bool) -> Graph {
+    if !graph.outputs.iter().any(|output| wanted(output.slot, output.stage)) {
+        return Graph::default();
+    }
     let mut graph = graph.clone();
     graph.outputs.retain(|output| wanted(output.slot, output.stage));
     graph.nodes.retain(|node| !matches!(node.op, Op::CheckIndices(_)));

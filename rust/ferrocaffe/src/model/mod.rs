@@ -17,7 +17,7 @@ use ferrocaffe_proto::{headroom, upgrade, weights};
 pub use inputs::ModelInput;
 use parking_lot::Mutex;
 
-use crate::definition::{copy_of, filter_by_state, set_input_shapes, strip_weights};
+use crate::definition::{copy_of, filter_by_state, set_input_shapes};
 
 /// A decoded `.caffemodel`.
 pub struct WeightsFile {
@@ -47,15 +47,14 @@ pub struct Model {
 }
 
 struct State {
-    /// Only the layers of its state. Once the net is built, it has that net's shapes and no weights.
-    definition: NetParameter,
     layers_without_weights: Vec<String>,
     weights: Weights,
 }
 
 enum Weights {
-    /// `misfit` says why the definition's own shapes do not do.
+    /// The definition has only the layers of its state, and `misfit` says why its own shapes do not do.
     Waiting {
+        definition: Box<NetParameter>,
         files: Vec<WeightsFile>,
         misfit: Error,
     },
@@ -93,12 +92,11 @@ impl Model {
             Ok(net) => {
                 let load = |WeightsFile { source, layers }| net.load_stored(layers, &source);
                 let untouched = files.into_iter().map(load).collect::<Result<_>>()?;
-                State::loaded(definition, net, untouched)
+                State::loaded(net, untouched)
             }
             Err(misfit) if may_be_the_placeholder(&misfit) => State {
                 layers_without_weights: absent_from(&files, &definition.layer),
-                weights: Weights::Waiting { files, misfit },
-                definition,
+                weights: Weights::Waiting { definition: Box::new(definition), files, misfit },
             },
             Err(error) => return Err(error),
         };
@@ -134,10 +132,10 @@ impl Model {
     /// Builds the net for these shapes of the inputs, unless it is built. After an error other shapes may be tried.
     pub fn fit_to(&self, shapes: &[Shape]) -> Result<()> {
         let state = &mut *self.state.lock();
-        let Weights::Waiting { files, .. } = &mut state.weights else { return Ok(()) };
+        let Weights::Waiting { definition, files, .. } = &mut state.weights else { return Ok(()) };
         let (given, needed) = (shapes.len(), self.inputs.len());
         ensure!(given == needed, InvalidArgument, "{given} shapes were given, but the model has {needed} inputs");
-        let mut definition = copy_of(&state.definition)?;
+        let mut definition = copy_of(definition)?;
         set_input_shapes(&mut definition.layer, shapes);
         let built = Net::new(&definition, self.options.clone()).and_then(|net| check_fit(&net, files).map(|()| net));
         let net = built.map_err(|error| {
@@ -149,7 +147,7 @@ impl Model {
         // The files stay whole until all is loaded, in case memory runs out.
         let load = |file: &mut WeightsFile| net.copy_stored(&mut file.layers, &file.source);
         let untouched = files.iter_mut().map(load).collect::<Result<_>>()?;
-        *state = State::loaded(definition, net, untouched);
+        *state = State::loaded(net, untouched);
         Ok(())
     }
 
@@ -174,24 +172,19 @@ impl Model {
 
     /// A further net, which shares the weights.
     pub fn new_net(&self, options: NetOptions) -> Result<Net> {
-        let owner = self.net()?;
-        let definition = copy_of(&self.state.lock().definition)?;
-        let net = Net::new(&definition, options)?;
-        net.share_weights_with(&owner)?;
-        Ok(net)
+        self.net()?.replica(options)
     }
 }
 
 impl State {
     /// `untouched` has, for each file, the layers that it did not reach.
-    fn loaded(mut definition: NetParameter, net: Net, untouched: Vec<Vec<String>>) -> Self {
-        strip_weights(&mut definition);
+    fn loaded(net: Net, untouched: Vec<Vec<String>>) -> Self {
         let common = |mut names: Vec<String>, others: Vec<String>| {
             names.retain(|name| others.contains(name));
             names
         };
         let layers_without_weights = untouched.into_iter().reduce(common).unwrap_or_default();
-        Self { definition, layers_without_weights, weights: Weights::Loaded(net) }
+        Self { layers_without_weights, weights: Weights::Loaded(net) }
     }
 }
 

@@ -122,7 +122,7 @@ natives! {
     }
 
     fn layerDefinition(net: Arc<Net>, index: usize) -> Vec<u8> {
-        encode(&net.layer_at(index)?.definition)
+        encode(&*net.layer_at(index)?.definition)
     }
 
     fn fetchBlobNames(net: Arc<Net>) -> Vec<String> {
