@@ -14,7 +14,7 @@ use jni::{Env, EnvUnowned, jni_str};
 /// a `Result` of the declared type.
 macro_rules! natives {
     ($class:literal: $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        #[allow(non_snake_case, unused_parens)]
+        #[allow(non_snake_case, unused_parens, clippy::too_many_arguments)]
         #[unsafe(export_name = concat!("Java_org_ferrocaffe_internal_", $class, "_", stringify!($name)))]
         extern "system" fn $name<'local>(
             env: jni::EnvUnowned<'local>,

@@ -1,5 +1,6 @@
 //! Serves one model to any number of threads: a bounded queue, workers with a predictor each, and optional batching.
 
+mod photos;
 mod pool;
 mod queue;
 mod statistics;
@@ -10,9 +11,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ferrocaffe_engine::shape::{count, describe};
-use ferrocaffe_engine::{Device, NetOptions, Result, context, ensure, error};
+use ferrocaffe_engine::{Device, NetOptions, Result, context, ensure, error, settings};
 use ferrocaffe_proto::headroom;
 use parking_lot::Mutex;
+pub use photos::PhotoOptions;
+use photos::Photos;
 use pool::Pool;
 use queue::{Queue, Request, Signature};
 pub use statistics::{Histogram, Statistics};
@@ -45,13 +48,22 @@ pub struct ServerOptions {
     pub max_delay: Duration,
     /// How many requests may wait.
     pub queue_capacity: usize,
+    /// What [`Server::classify`] and [`Server::detect`] need.
+    pub photos: Option<PhotoOptions>,
     /// For a front end whose runtime must know of the threads.
     pub thread_wrapper: Option<ThreadWrapper>,
 }
 
 impl Default for ServerOptions {
     fn default() -> Self {
-        Self { workers: None, max_batch: 1, max_delay: Duration::ZERO, queue_capacity: 1024, thread_wrapper: None }
+        Self {
+            workers: None,
+            max_batch: 1,
+            max_delay: Duration::ZERO,
+            queue_capacity: 1024,
+            photos: None,
+            thread_wrapper: None,
+        }
     }
 }
 
@@ -61,19 +73,21 @@ pub struct Server {
     model: Arc<Model>,
     queue: Arc<Queue>,
     pool: Arc<Pool>,
+    photos: Option<Photos>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Server {
     /// Starts the workers. Each builds its predictor, with `net_options`, when it first gets a request.
     pub fn new(model: Arc<Model>, net_options: NetOptions, options: ServerOptions) -> Result<Self> {
-        let ServerOptions { workers, max_batch, max_delay, queue_capacity, thread_wrapper } = options;
+        let ServerOptions { workers, max_batch, max_delay, queue_capacity, photos, thread_wrapper } = options;
         let device = net_options.device.unwrap_or(model.device());
         let backend = net_options.backend.map_or_else(|| context::backend_or_fallback(device), Ok)?;
-        let workers = workers.unwrap_or_else(|| match backend.device() {
-            Device::Cpu => thread::available_parallelism().map_or(1, usize::from).min(MOST_CPU_WORKERS),
-            Device::Gpu(_) => GPU_WORKERS,
-        });
+        let workers = match (workers, backend.device()) {
+            (Some(workers), _) => workers,
+            (None, Device::Cpu) => settings::usable_threads()?.min(MOST_CPU_WORKERS),
+            (None, Device::Gpu(_)) => GPU_WORKERS,
+        };
         ensure!(
             (1..=MAX_WORKERS).contains(&workers),
             InvalidArgument,
@@ -87,6 +101,7 @@ impl Server {
         let server = Self {
             queue: Arc::new(Queue::new(workers, queue_capacity, max_delay)),
             pool: Arc::new(Pool::new(model.clone(), net_options, workers, max_batch)),
+            photos: photos.map(Photos::new),
             threads: Mutex::default(),
             model,
         };
@@ -114,12 +129,7 @@ impl Server {
         let (signature, inputs) = self.take_apart(inputs, outputs)?;
         let (limit, reply) = (self.pool.limit(&signature), Reply::new(listener));
         self.queue.push(signature, Request { inputs, reply: reply.clone(), arrival: Instant::now() }, limit)?;
-        Ok(Ticket { reply, queue: Arc::downgrade(&self.queue) })
-    }
-
-    /// [`submit`](Self::submit), and the wait for the result.
-    pub fn predict(&self, inputs: Vec<Tensor>, outputs: Vec<String>) -> Result<Vec<Tensor>> {
-        self.submit(inputs, outputs, None)?.wait()
+        Ok(Ticket::new(reply, &self.queue))
     }
 
     /// Prepares every worker for requests like this one, on the calling thread. The statistics do not count it.

@@ -38,6 +38,10 @@ impl Pool {
         Self { model, options, predictors, max_batch, pads, divisions: Mutex::default() }
     }
 
+    pub fn new_predictor(&self) -> Result<Predictor> {
+        Predictor::new(self.model.clone(), self.options.clone())
+    }
+
     /// How many such requests may share a pass, as far as is known.
     pub fn limit(&self, signature: &Signature) -> usize {
         let items = signature.shapes.first().and_then(|shape| shape.first()).copied();
@@ -116,7 +120,7 @@ impl Pool {
     fn with_predictor<T>(&self, worker: usize, work: impl FnOnce(&Predictor) -> Result<T>) -> Result<T> {
         let mut slot = self.predictors[worker].lock();
         let attempt = || {
-            let predictor = slot.take().map_or_else(|| Predictor::new(self.model.clone(), self.options.clone()), Ok)?;
+            let predictor = slot.take().map_or_else(|| self.new_predictor(), Ok)?;
             let result = work(&predictor);
             *slot = Some(predictor);
             result

@@ -58,6 +58,13 @@ struct State {
     statistics: Statistics,
 }
 
+impl State {
+    fn check_open(&self) -> Result<()> {
+        ensure!(!self.is_closed, State, "the server has been closed");
+        Ok(())
+    }
+}
+
 impl Queue {
     pub fn new(workers: usize, capacity: usize, max_delay: Duration) -> Self {
         Self { state: Mutex::default(), wakeups: (0..workers).map(|_| Condvar::new()).collect(), capacity, max_delay }
@@ -70,18 +77,27 @@ impl Queue {
     }
 
     pub fn check_open(&self) -> Result<()> {
-        ensure!(!self.state.lock().is_closed, State, "the server has been closed");
+        self.state.lock().check_open()
+    }
+
+    /// Fails as [`Queue::push`] would now.
+    pub fn check_room(&self) -> Result<()> {
+        self.admit(&mut self.state.lock())
+    }
+
+    fn admit(&self, state: &mut State) -> Result<()> {
+        state.check_open()?;
+        if self.is_full(state) {
+            state.statistics.rejected += 1;
+            return Err(error!(Overloaded, "the server's queue is full: {} requests are waiting", self.capacity));
+        }
         Ok(())
     }
 
     /// Adds a request to the batch that waits for its like, or else to a new one for at most `limit` requests.
     pub fn push(&self, signature: Signature, request: Request, limit: usize) -> Result<()> {
         let state = &mut *self.state.lock();
-        ensure!(!state.is_closed, State, "the server has been closed");
-        if self.is_full(state) {
-            state.statistics.rejected += 1;
-            return Err(error!(Overloaded, "the server's queue is full: {} requests are waiting", self.capacity));
-        }
+        self.admit(state)?;
         state.statistics.accepted += 1;
         state.statistics.queued += 1;
         let is_news = match state.batches.iter_mut().rfind(|batch| !batch.is_full() && batch.signature == signature) {

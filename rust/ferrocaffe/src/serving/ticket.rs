@@ -43,18 +43,31 @@ impl Reply {
 }
 
 /// A request that a [`Server`](super::Server) has accepted. Dropping the ticket does not cancel it.
-pub struct Ticket {
-    pub(super) reply: Arc<Reply>,
-    pub(super) queue: Weak<Queue>,
+pub struct Ticket<T = Vec<Tensor>> {
+    reply: Arc<Reply>,
+    queue: Weak<Queue>,
+    read: Box<dyn Fn(Vec<Tensor>) -> Result<T> + Send + Sync>,
 }
 
 impl Ticket {
-    /// Waits for the outputs, which can be taken once.
-    pub fn wait(&self) -> Result<Vec<Tensor>> {
+    pub(super) fn new(reply: Arc<Reply>, queue: &Arc<Queue>) -> Self {
+        Self { reply, queue: Arc::downgrade(queue), read: Box::new(Ok) }
+    }
+}
+
+impl<T: 'static> Ticket<T> {
+    /// The same request, with a further step that the thread which waits for it takes.
+    pub fn map<U>(self, next: impl Fn(T) -> Result<U> + Send + Sync + 'static) -> Ticket<U> {
+        let Self { reply, queue, read } = self;
+        Ticket { reply, queue, read: Box::new(move |outputs| next(read(outputs)?)) }
+    }
+
+    /// Waits for the result, which can be taken once.
+    pub fn wait(&self) -> Result<T> {
         let mut state = self.reply.state.lock();
         self.reply.has_ended.wait_while(&mut state, |state| matches!(state, State::Pending(_)));
         match std::mem::replace(&mut *state, State::Taken) {
-            State::Ended(result) => result,
+            State::Ended(outputs) => (self.read)(outputs?),
             _ => Err(error!(State, "the result of the request has been taken")),
         }
     }

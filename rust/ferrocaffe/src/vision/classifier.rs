@@ -46,7 +46,16 @@ impl Classifier {
         self.0.run(photos, |output, _| self.likeliest(output, top_k), report)
     }
 
-    fn likeliest(&self, Tensor { shape, values: scores }: Tensor, top_k: usize) -> Result<Vec<Classification>> {
+    /// The blob that it reads.
+    pub(crate) fn output(&self) -> &str {
+        &self.0.output
+    }
+
+    pub(crate) fn likeliest(
+        &self,
+        Tensor { shape, values: scores }: Tensor,
+        top_k: usize,
+    ) -> Result<Vec<Classification>> {
         self.check_scores(&shape)?;
         let top_k = top_k.min(scores.len());
         let result_bytes = top_k * (size_of::<Classification>() + self.0.label_bytes);

@@ -45,7 +45,12 @@ impl Detector {
         self.0.run(photos, |output, photo| self.objects(output, photo, threshold), report)
     }
 
-    fn objects(&self, output: Tensor, photo: &Prepared, threshold: f32) -> Result<Vec<Detection>> {
+    /// The blob that it reads.
+    pub(crate) fn output(&self) -> &str {
+        &self.0.output
+    }
+
+    pub(crate) fn objects(&self, output: Tensor, photo: &Prepared, threshold: f32) -> Result<Vec<Detection>> {
         let rows = output.values.as_chunks::<ROW>().0.iter().filter(|&&[_, _, score, ..]| score >= threshold);
         let count = rows.clone().count();
         let _room = headroom::claim(count * (2 * size_of::<Detection>() + self.0.label_bytes), 1 + count)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe::vision::{Classifier, Detection, Detector, Found, Photo};
+use ferrocaffe::vision::{Classification, Classifier, Detection, Detector, Found, Photo};
 use ferrocaffe_engine::Result;
 use ferrocaffe_proto::headroom::{try_reserve, try_with_capacity};
 use jni::objects::{JObject, JObjectArray, JValue};
@@ -13,25 +13,38 @@ use crate::callback::JavaObject;
 use crate::convert::{FromJava, IntoJava};
 
 /// A photo's height and width and then the numbers of all its results, and their labels.
-type Table = (Vec<f64>, Vec<String>);
+pub(super) type Table = (Vec<f64>, Vec<String>);
+
+fn table<T, const N: usize>(found: Found<T>, row: impl Fn(T) -> ([f64; N], String)) -> Result<Table> {
+    let Found { results, height, width } = found;
+    let (mut numbers, mut labels) = (try_with_capacity(2 + N * results.len())?, try_with_capacity(results.len())?);
+    numbers.extend([height as f64, width as f64]);
+    for (own, label) in results.into_iter().map(row) {
+        numbers.extend(own);
+        labels.push(label);
+    }
+    Ok((numbers, labels))
+}
+
+pub(super) fn table_of_classes(found: Found<Classification>) -> Result<Table> {
+    table(found, |class| ([class.index.into(), class.score.into()], class.label))
+}
+
+pub(super) fn table_of_objects(found: Found<Detection>) -> Result<Table> {
+    table(found, |Detection { class, corners }| {
+        let [left, top, right, bottom] = corners.map(f64::from);
+        ([class.index.into(), class.score.into(), left, top, right, bottom], class.label)
+    })
+}
 
 /// For each photo, its table or an exception.
 #[derive(Default)]
 struct Outcomes(Vec<Result<Table>>);
 
 impl Outcomes {
-    fn add<T, const N: usize>(&mut self, found: Result<Found<T>>, row: impl Fn(T) -> ([f64; N], String)) -> Result<()> {
+    fn add(&mut self, outcome: Result<Table>) -> Result<()> {
         try_reserve(&mut self.0, 1)?;
-        self.0.push(found.and_then(|Found { results, height, width }| {
-            let (mut numbers, mut labels) =
-                (try_with_capacity(2 + N * results.len())?, try_with_capacity(results.len())?);
-            numbers.extend([height as f64, width as f64]);
-            for (own, label) in results.into_iter().map(row) {
-                numbers.extend(own);
-                labels.push(label);
-            }
-            Ok((numbers, labels))
-        }));
+        self.0.push(outcome);
         Ok(())
     }
 }
@@ -72,19 +85,13 @@ natives! {
 
     fn classify(classifier: Arc<Classifier>, photos: JavaObject, count: usize) -> Outcomes {
         let mut outcomes = Outcomes::default();
-        classifier.classify(photos_of(&photos), count, |found| {
-            outcomes.add(found, |class| ([class.index.into(), class.score.into()], class.label))
-        })?;
+        classifier.classify(photos_of(&photos), count, |found| outcomes.add(found.and_then(table_of_classes)))?;
         Ok(outcomes)
     }
 
     fn detect(detector: Arc<Detector>, photos: JavaObject, threshold: f32) -> Outcomes {
-        let row = |Detection { class, corners }| {
-            let [left, top, right, bottom] = corners.map(f64::from);
-            ([class.index.into(), class.score.into(), left, top, right, bottom], class.label)
-        };
         let mut outcomes = Outcomes::default();
-        detector.detect(photos_of(&photos), threshold, |found| outcomes.add(found, row))?;
+        detector.detect(photos_of(&photos), threshold, |found| outcomes.add(found.and_then(table_of_objects)))?;
         Ok(outcomes)
     }
 }

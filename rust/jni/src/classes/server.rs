@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrocaffe::serving::{Histogram, Listener, Server, ServerOptions, Statistics, Ticket};
+use ferrocaffe::serving::{Histogram, Listener, PhotoOptions, Server, ServerOptions, Statistics, Ticket};
+use ferrocaffe::vision::{Photo, Preprocessor};
 use ferrocaffe::{Model, Tensor};
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::{Error, Shape, error, shape};
 use jni::objects::{JFloatArray, JIntArray, JLongArray, JObject, JObjectArray, JValue};
 use jni::{Env, JavaVM, jni_sig, jni_str};
 
+use super::image_model::{Table, table_of_classes, table_of_objects};
 use crate::boundary::Failure;
 use crate::callback::{self, JavaObject};
 use crate::convert::{FromJava, IntoJava, require};
@@ -52,6 +54,23 @@ impl IntoJava for Tensors {
             env.delete_local_ref(shape);
         }
         Ok(array)
+    }
+}
+
+/// What a request of any kind gives.
+enum Answer {
+    Tensors(Tensors),
+    Photo(Table),
+}
+
+impl IntoJava for Answer {
+    type Raw<'local> = JObjectArray<'local>;
+
+    fn into_java<'local>(self, env: &mut Env<'local>) -> Result<JObjectArray<'local>, Failure> {
+        match self {
+            Self::Tensors(tensors) => tensors.into_java(env),
+            Self::Photo(table) => table.into_java(env),
+        }
     }
 }
 
@@ -108,13 +127,15 @@ natives! {
 
     fn buildServer(
         model: Arc<Model>, options: NativeOptions, workers: usize, max_batch: usize, max_delay_nanos: i64,
-        queue_capacity: usize
+        queue_capacity: usize, steps: Vec<Arc<Preprocessor>>, labels: Vec<String>, output: Option<String>
     ) -> Arc<Server> {
+        let preprocessor = steps.into_iter().next().map(Arc::unwrap_or_clone);
         let settings = ServerOptions {
             workers: (workers > 0).then_some(workers),
             max_batch,
             max_delay: Duration::from_nanos(max_delay_nanos.cast_unsigned()),
             queue_capacity,
+            photos: preprocessor.map(|preprocessor| PhotoOptions { preprocessor, labels, output }),
             thread_wrapper: Some(Arc::new(attached)),
         };
         Server::new(model, options.open()?, settings).map(Arc::new)
@@ -124,8 +145,21 @@ natives! {
 natives! {
     "NativeServer":
 
-    fn submitTensors(server: Arc<Server>, inputs: Tensors, outputs: Vec<String>, ended: JavaObject) -> Arc<Ticket> {
-        server.submit(inputs.0, outputs, completing(ended)).map(Arc::new)
+    fn submitTensors(server: Arc<Server>, inputs: Tensors, outputs: Vec<String>, ended: JavaObject)
+        -> Arc<Ticket<Answer>>
+    {
+        let ticket = server.submit(inputs.0, outputs, completing(ended))?;
+        Ok(Arc::new(ticket.map(|outputs| Ok(Answer::Tensors(Tensors(outputs))))))
+    }
+
+    fn submitToClassify(server: Arc<Server>, photo: Photo, count: usize, ended: JavaObject) -> Arc<Ticket<Answer>> {
+        let ticket = server.classify(&photo, count, completing(ended))?;
+        Ok(Arc::new(ticket.map(|found| table_of_classes(found).map(Answer::Photo))))
+    }
+
+    fn submitToDetect(server: Arc<Server>, photo: Photo, threshold: f32, ended: JavaObject) -> Arc<Ticket<Answer>> {
+        let ticket = server.detect(&photo, threshold, completing(ended))?;
+        Ok(Arc::new(ticket.map(|found| table_of_objects(found).map(Answer::Photo))))
     }
 
     fn warmUpWithTensors(server: Arc<Server>, inputs: Tensors, outputs: Vec<String>) {
@@ -145,11 +179,11 @@ natives! {
 natives! {
     "NativeRequest":
 
-    fn fetchTensors(ticket: Arc<Ticket>) -> Tensors {
-        ticket.wait().map(Tensors)
+    fn answer(ticket: Arc<Ticket<Answer>>) -> Answer {
+        ticket.wait()
     }
 
-    fn cancel(ticket: Arc<Ticket>) -> bool {
+    fn cancel(ticket: Arc<Ticket<Answer>>) -> bool {
         Ok(ticket.cancel())
     }
 }

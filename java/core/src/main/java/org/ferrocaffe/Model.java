@@ -90,8 +90,9 @@ public final class Model implements AutoCloseable {
     }
 
     NativeServer startServer(ServerOptions options) {
-        return model.newServer(
-            predictorOptions, options.workers, options.maxBatch, options.maxDelay.toNanos(), options.queueCapacity);
+        ServerOptions.Photos photos = options.photos;
+        return model.newServer(predictorOptions, options.workers, options.maxBatch, options.maxDelay.toNanos(),
+            options.queueCapacity, photos.steps, photos.labels, photos.output);
     }
 
     NativeImageModel newClassifier(Preprocessing preprocessing, List<String> labels, String output) {

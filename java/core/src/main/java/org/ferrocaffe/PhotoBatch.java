@@ -52,7 +52,7 @@ final class PhotoBatch implements Supplier<NativePhoto> {
         return outcomes;
     }
 
-    private static <T> Outcome<T> outcome(Object[] table, BiFunction<double[], String, T> make) {
+    static <T> Outcome<T> outcome(Object[] table, BiFunction<double[], String, T> make) {
         double[] numbers = (double[]) table[0];
         String[] labels = (String[]) table[1];
         List<T> results = new ArrayList<>(labels.length);

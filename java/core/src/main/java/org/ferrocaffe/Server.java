@@ -1,6 +1,7 @@
 package org.ferrocaffe;
 
 import java.nio.LongBuffer;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CancellationException;
@@ -52,25 +53,69 @@ public final class Server implements AutoCloseable {
      */
     public Map<String, Tensor> predict(Map<String, Tensor> inputs, String... outputs) {
         List<String> wanted = names.outputs(outputs);
-        return server.submit(names.inOrder(inputs), wanted).await(request -> request.tensors(wanted));
+        return server.submit(names.inOrder(inputs), wanted).await(answer -> tensors(answer, wanted));
     }
 
     /** Does what {@link #predict(Tensor)} does, without waiting. */
     public CompletableFuture<Tensor> predictAsync(Tensor input) {
         List<String> wanted = names.outputs();
         return async(() -> server.submit(names.inOrder(names.onlyInput(input)), wanted),
-            request -> names.onlyOutput(request.tensors(wanted)));
+            answer -> names.onlyOutput(tensors(answer, wanted)));
     }
 
     /** Does what {@link #predict(Map, String...)} does, without waiting. */
     public CompletableFuture<Map<String, Tensor>> predictAsync(Map<String, Tensor> inputs, String... outputs) {
         List<String> wanted = names.outputs(outputs);
-        return async(() -> server.submit(names.inOrder(inputs), wanted), request -> request.tensors(wanted));
+        return async(() -> server.submit(names.inOrder(inputs), wanted), answer -> tensors(answer, wanted));
     }
 
-    private <T> CompletableFuture<T> async(Supplier<NativeRequest> submit, Function<NativeRequest, T> fetch) {
+    private static Map<String, Tensor> tensors(Object[] answer, List<String> wanted) {
+        Map<String, Tensor> tensors = new LinkedHashMap<>();
+        for (int index = 0; index < wanted.size(); index++) {
+            tensors.put(wanted.get(index), Tensor.of((float[]) answer[2 * index], (int[]) answer[2 * index + 1]));
+        }
+        return tensors;
+    }
+
+    /**
+     * Does what {@link Classifier#classify(Photo, int)} does.
+     *
+     * @throws IllegalStateException unless the server was made {@link ServerOptions#withPhotos with photos}
+     */
+    public List<Classification> classify(Photo photo, int count) {
+        return server.classify(photo.toNative(), count).await(Server::classes);
+    }
+
+    /** Decodes the photo, and does the rest of {@link #classify} without waiting. */
+    public CompletableFuture<List<Classification>> classifyAsync(Photo photo, int count) {
+        return async(() -> server.classify(photo.toNative(), count), Server::classes);
+    }
+
+    private static List<Classification> classes(Object[] answer) {
+        return PhotoBatch.outcome(answer, Classification::new).get();
+    }
+
+    /**
+     * Does what {@link Detector#detect(Photo, float)} does.
+     *
+     * @throws IllegalStateException unless the server was made {@link ServerOptions#withPhotos with photos}
+     */
+    public List<Detection> detect(Photo photo, float threshold) {
+        return server.detect(photo.toNative(), threshold).await(Server::objects);
+    }
+
+    /** Decodes the photo, and does the rest of {@link #detect} without waiting. */
+    public CompletableFuture<List<Detection>> detectAsync(Photo photo, float threshold) {
+        return async(() -> server.detect(photo.toNative(), threshold), Server::objects);
+    }
+
+    private static List<Detection> objects(Object[] answer) {
+        return PhotoBatch.outcome(answer, Detection::new).get();
+    }
+
+    private <T> CompletableFuture<T> async(Supplier<NativeRequest> submit, Function<Object[], T> read) {
         try {
-            return submit.get().toFuture(fetch, executor);
+            return submit.get().toFuture(read, executor);
         } catch (RuntimeException e) {
             CompletableFuture<T> failed = new CompletableFuture<>();
             failed.completeExceptionally(e);

@@ -42,10 +42,13 @@ public final class NativeModel extends Handle {
         return new NativePredictor(buildPredictor(options));
     }
 
-    /** With 0 workers the library chooses. */
-    public NativeServer newServer(NativeOptions options, int workers, int maxBatch, long maxDelayNanos, int capacity) {
+    /** With 0 workers the library chooses. Without {@code steps} the server takes no photos. */
+    public NativeServer newServer(NativeOptions options, int workers, int maxBatch, long maxDelayNanos, int capacity,
+            NativePreprocessor steps, List<String> labels, String output) {
         Reclaimer.relievePressure();
-        return new NativeServer(buildServer(options, workers, maxBatch, maxDelayNanos, capacity));
+        NativePreprocessor[] anySteps = steps == null ? new NativePreprocessor[0] : new NativePreprocessor[] {steps};
+        return new NativeServer(
+            buildServer(options, workers, maxBatch, maxDelayNanos, capacity, anySteps, names(labels), output));
     }
 
     /** An output of null leaves the choice to the library. */
@@ -67,7 +70,8 @@ public final class NativeModel extends Handle {
 
     private native long buildPredictor(NativeOptions options);
 
-    private native long buildServer(NativeOptions options, int workers, int maxBatch, long maxDelayNanos, int capacity);
+    private native long buildServer(NativeOptions options, int workers, int maxBatch, long maxDelayNanos, int capacity,
+        NativePreprocessor[] steps, String[] labels, String output);
 
     private native long buildClassifier(
         NativeOptions options, NativePreprocessor steps, String[] labels, String output);

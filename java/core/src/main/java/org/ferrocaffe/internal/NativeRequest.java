@@ -1,14 +1,10 @@
 package org.ferrocaffe.internal;
 
-import java.util.LinkedHashMap;
-import java.util.List;
-import java.util.Map;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
 import java.util.function.Function;
-import org.ferrocaffe.Tensor;
 
 /** A request that a server has accepted. The wait for it is on this side, where it can be interrupted. */
 public final class NativeRequest extends Handle {
@@ -20,10 +16,10 @@ public final class NativeRequest extends Handle {
         this.ended = ended;
     }
 
-    /** Waits for the end, returns what {@code fetch} makes of the request, and closes it. */
-    public <T> T await(Function<NativeRequest, T> fetch) {
+    /** Waits for the end, returns what {@code read} makes of the answer, and closes the request. */
+    public <T> T await(Function<Object[], T> read) {
         try {
-            return result(ended.get(), fetch);
+            return result(ended.get(), read);
         } catch (InterruptedException e) {
             cancel();
             Thread.currentThread().interrupt();
@@ -36,14 +32,14 @@ public final class NativeRequest extends Handle {
     }
 
     /** The same as a future, which is completed on the executor. Whoever else completes it cancels the request. */
-    public <T> CompletableFuture<T> toFuture(Function<NativeRequest, T> fetch, Executor executor) {
+    public <T> CompletableFuture<T> toFuture(Function<Object[], T> read, Executor executor) {
         CompletableFuture<T> future = new CompletableFuture<>();
         future.whenComplete((value, failure) -> {
             if (!ended.isDone()) {
                 cancel();
             }
         });
-        ended.thenAcceptAsync(thrown -> future.complete(result(thrown, fetch)), executor)
+        ended.thenAcceptAsync(thrown -> future.complete(result(thrown, read)), executor)
             .whenComplete((nothing, wrapped) -> {
                 close();
                 if (wrapped != null) {
@@ -53,11 +49,11 @@ public final class NativeRequest extends Handle {
         return future;
     }
 
-    private <T> T result(Throwable thrown, Function<NativeRequest, T> fetch) {
+    private <T> T result(Throwable thrown, Function<Object[], T> read) {
         if (thrown != null) {
             throw NativeRequest.<RuntimeException>unchecked(thrown);
         }
-        return fetch.apply(this);
+        return read.apply(answer());
     }
 
     /** A layer in Scala may throw a checked exception. */
@@ -66,17 +62,8 @@ public final class NativeRequest extends Handle {
         throw (E) thrown;
     }
 
-    /** The outputs under the names that were asked for. It throws the request's failure, and works once. */
-    public Map<String, Tensor> tensors(List<String> names) {
-        Object[] parts = fetchTensors();
-        Map<String, Tensor> tensors = new LinkedHashMap<>();
-        for (int index = 0; index < names.size(); index++) {
-            tensors.put(names.get(index), Tensor.of((float[]) parts[2 * index], (int[]) parts[2 * index + 1]));
-        }
-        return tensors;
-    }
-
-    private native Object[] fetchTensors();
+    /** For each output its values and its shape, or a photo's answer as a {@link NativeImageModel} gives it. */
+    private native Object[] answer();
 
     private native boolean cancel();
 }

@@ -3,6 +3,7 @@ package org.ferrocaffe.internal;
 import java.nio.FloatBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.ToLongFunction;
 import org.ferrocaffe.Tensor;
 
 /** The library's server. Inputs are in the model's order, and are copied before a call returns. */
@@ -12,8 +13,20 @@ public final class NativeServer extends Handle {
     }
 
     public NativeRequest submit(Tensor[] inputs, List<String> outputs) {
+        return request(ended -> submitTensors(flatten(inputs), outputs.toArray(new String[0]), ended));
+    }
+
+    public NativeRequest classify(NativePhoto photo, int count) {
+        return request(ended -> submitToClassify(photo, count, ended));
+    }
+
+    public NativeRequest detect(NativePhoto photo, float threshold) {
+        return request(ended -> submitToDetect(photo, threshold, ended));
+    }
+
+    private NativeRequest request(ToLongFunction<CompletableFuture<Throwable>> submit) {
         CompletableFuture<Throwable> ended = new CompletableFuture<>();
-        return new NativeRequest(submitTensors(flatten(inputs), outputs.toArray(new String[0]), ended), this, ended);
+        return new NativeRequest(submit.applyAsLong(ended), this, ended);
     }
 
     public void warmUp(Tensor[] inputs, List<String> outputs) {
@@ -41,6 +54,10 @@ public final class NativeServer extends Handle {
     }
 
     private native long submitTensors(Object[] inputs, String[] outputs, CompletableFuture<Throwable> ended);
+
+    private native long submitToClassify(NativePhoto photo, int count, CompletableFuture<Throwable> ended);
+
+    private native long submitToDetect(NativePhoto photo, float threshold, CompletableFuture<Throwable> ended);
 
     private native void warmUpWithTensors(Object[] inputs, String[] outputs);
 }

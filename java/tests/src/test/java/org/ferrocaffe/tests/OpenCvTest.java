@@ -37,7 +37,7 @@ class OpenCvTest {
     private static final Path PHOTOS = Paths.get("tests/data/photos");
     private static final Path CODES = PHOTOS.resolve("codes.jpg");
     /** Stored on its side. Upright, it is 24 wide and 32 high. */
-    private static final Path TURNED = PHOTOS.resolve("kinds/orientation_6.jpg");
+    static final Path TURNED = PHOTOS.resolve("kinds/orientation_6.jpg");
     private static final Path SSD = Paths.get("tests/data/forks/small_ssd");
     private static final List<String> NO_LABELS = Collections.emptyList();
     private static final int SAMPLE_STEP = 997;
@@ -76,11 +76,11 @@ class OpenCvTest {
         }
     }
 
-    private static Preprocessing centred(Model model) {
+    static Preprocessing centred(Model model) {
         return model.preprocessing().withMean(104, 117, 123).withScale(1f / 64);
     }
 
-    private static Model smallSsd(Place place) {
+    static Model smallSsd(Place place) {
         return Model.load(SSD.resolve("net.prototxt"), SSD.resolve("weights.caffemodel"), place.options());
     }
 

@@ -10,6 +10,8 @@ import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.nio.ByteBuffer;
+import java.nio.FloatBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -30,11 +32,17 @@ import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.stream.Collectors;
+import org.ferrocaffe.ChannelOrder;
+import org.ferrocaffe.Detection;
+import org.ferrocaffe.Detector;
+import org.ferrocaffe.FileException;
 import org.ferrocaffe.Layer;
 import org.ferrocaffe.Model;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Phase;
+import org.ferrocaffe.Photo;
+import org.ferrocaffe.Preprocessing;
 import org.ferrocaffe.Server;
 import org.ferrocaffe.ServerOptions;
 import org.ferrocaffe.ServerStatistics;
@@ -144,6 +152,43 @@ class ServerTest {
             assertInstanceOf(IllegalStateException.class, failureOf(server.predictAsync(inputs)));
             server.close();
         }
+    }
+
+    @Test
+    void photosInOneBatchGetWhatTheyGetAlone() throws Exception {
+        List<Photo> photos = Arrays.asList(Photo.of(Tiny.PHOTO), Photo.of(Tiny.PHOTO.resolveSibling("b.png")),
+            Photo.of(OpenCvTest.TURNED), Photo.of(ByteBuffer.allocateDirect(60), 4, 5, 15, ChannelOrder.RGB));
+        List<String> labels = Arrays.asList("nothing", "cat");
+        try (Model model = OpenCvTest.smallSsd(Place.CPU)) {
+            Preprocessing centred = OpenCvTest.centred(model);
+            try (Detector alone = new Detector(model, centred, labels);
+                    Server server = model.newServer(PATIENT.withPhotos(centred, labels))) {
+                List<CompletableFuture<List<Detection>>> futures = new ArrayList<>();
+                for (Photo photo : photos) {
+                    assertInstanceOf(FileException.class, failureOf(server.detectAsync(Photo.of(new byte[9]), 0)));
+                    futures.add(server.detectAsync(photo, 0));
+                }
+                for (int index = 0; index < photos.size(); index++) {
+                    Checks.assertClose(numbers(alone.detect(photos.get(index), 0)), numbers(futures.get(index).get()),
+                        1e-5, "photo " + index);
+                }
+                assertEquals(1, server.statistics().passes());
+            }
+            try (Detector alone = new Detector(model, centred, labels);
+                    Server server = model.newServer(ServerOptions.defaults().withPhotos(centred, labels));
+                    Server forTensors = model.newServer(ServerOptions.defaults())) {
+                assertEquals(alone.detect(photos.get(2), 0.1f), server.detect(photos.get(2), 0.1f));
+                assertInstanceOf(ShapeException.class, failureOf(server.classifyAsync(photos.get(2), 1)));
+                assertFails(IllegalStateException.class, () -> forTensors.detect(photos.get(0), 0), "photos");
+            }
+        }
+    }
+
+    private static float[] numbers(List<Detection> detections) {
+        FloatBuffer numbers = FloatBuffer.allocate(6 * detections.size());
+        detections.forEach(found -> numbers.put(
+            new float[] {found.index(), found.score(), found.left(), found.top(), found.right(), found.bottom()}));
+        return numbers.array();
     }
 
     @Test

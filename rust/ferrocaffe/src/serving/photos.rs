@@ -1,0 +1,99 @@
+//! Classification and detection through a server's queue. A photo is decoded on the thread that submits it.
+
+use std::sync::Arc;
+
+use ferrocaffe_data::preprocess::Prepared;
+use ferrocaffe_engine::memory::try_zeros;
+use ferrocaffe_engine::shape::count;
+use ferrocaffe_engine::{Result, error};
+use parking_lot::Mutex;
+
+use super::{Listener, Server, Ticket};
+use crate::vision::{Classification, Classifier, Detection, Detector, Found, Photo, Preprocessor};
+use crate::{Predictor, Tensor};
+
+/// The arguments of [`Classifier::new`] and [`Detector::new`].
+#[derive(Clone)]
+pub struct PhotoOptions {
+    pub preprocessor: Preprocessor,
+    pub labels: Vec<String>,
+    pub output: Option<String>,
+}
+
+/// The classifier and the detector only choose and read an output. Their predictors never run.
+pub(super) struct Photos {
+    options: PhotoOptions,
+    classifier: Mutex<Option<Arc<Classifier>>>,
+    detector: Mutex<Option<Arc<Detector>>>,
+}
+
+impl Photos {
+    pub fn new(options: PhotoOptions) -> Self {
+        Self { options, classifier: Mutex::new(None), detector: Mutex::new(None) }
+    }
+}
+
+type Constructor<T> = fn(Predictor, Preprocessor, Vec<String>, Option<&str>) -> Result<T>;
+
+impl Server {
+    /// Queues a photo for what [`Classifier::classify`] would report of it.
+    pub fn classify(
+        &self,
+        photo: &Photo,
+        top_k: usize,
+        listener: Option<Listener>,
+    ) -> Result<Ticket<Found<Classification>>> {
+        let classifier = self.reader(&self.photos()?.classifier, Classifier::new)?;
+        let output = classifier.output().to_owned();
+        self.submit_photo(photo, output, listener, move |scores, _| classifier.likeliest(scores, top_k))
+    }
+
+    /// Queues a photo for what [`Detector::detect`] would report of it.
+    pub fn detect(
+        &self,
+        photo: &Photo,
+        threshold: f32,
+        listener: Option<Listener>,
+    ) -> Result<Ticket<Found<Detection>>> {
+        let detector = self.reader(&self.photos()?.detector, Detector::new)?;
+        let output = detector.output().to_owned();
+        self.submit_photo(photo, output, listener, move |rows, photo| detector.objects(rows, photo, threshold))
+    }
+
+    fn photos(&self) -> Result<&Photos> {
+        self.photos.as_ref().ok_or_else(|| error!(State, "the server's options give it no preprocessing for photos"))
+    }
+
+    fn reader<T>(&self, known: &Mutex<Option<Arc<T>>>, new: Constructor<T>) -> Result<Arc<T>> {
+        let mut known = known.lock();
+        if let Some(reader) = &*known {
+            return Ok(reader.clone());
+        }
+        let PhotoOptions { preprocessor, labels, output } = self.photos()?.options.clone();
+        let reader = new(self.pool.new_predictor()?, preprocessor, labels, output.as_deref())?;
+        Ok(known.insert(Arc::new(reader)).clone())
+    }
+
+    fn submit_photo<T>(
+        &self,
+        photo: &Photo,
+        output: String,
+        listener: Option<Listener>,
+        read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>> + Send + Sync + 'static,
+    ) -> Result<Ticket<Found<T>>>
+    where
+        T: 'static,
+    {
+        // An overloaded server has no time to decode what it would refuse.
+        self.queue.check_room()?;
+        let preprocessor = &self.photos()?.options.preprocessor;
+        let (prepared, [channels, height, width]) = (preprocessor.prepare(photo)?, preprocessor.shape());
+        let shape = vec![1, channels, height, width];
+        let mut values = try_zeros(count(&shape))?;
+        preprocessor.write(&prepared, &mut values);
+        Ok(self.submit(vec![Tensor { shape, values }], vec![output], listener)?.map(move |mut outputs| {
+            let results = read(outputs.remove(0), &prepared)?;
+            Ok(Found { results, height: prepared.photo_height, width: prepared.photo_width })
+        }))
+    }
+}
