@@ -184,7 +184,7 @@ unsafe impl Session for Recorder {
     }
 }
 
-/// A new operation or file of kernels needs a case in `src/doctor/cases.rs`.
+/// A new operation or file of kernels needs a case in `src/doctor/cases.prototxt`.
 fn the_cases_reach_every_operation_and_kernel_file() {
     let (recorder, checkout) = (Recorder::default(), environment::checkout().unwrap());
     assert!(self_test(Arc::new(recorder.clone()), 1).iter().all(Outcome::has_passed));

@@ -138,7 +138,7 @@ pub struct SelfTest<'a> {
 impl SelfTest<'_> {
     /// The outcomes, in the same order on every run.
     pub fn run(&self) -> Vec<Outcome> {
-        let mut outcomes = self.run_cases(&Vec::from_iter(CASES), self.fit.batch, self.fit.threads);
+        let mut outcomes = self.run_cases(&Vec::from_iter(CASES.iter()), self.fit.batch, self.fit.threads);
         // Others may take the memory that was free, so what ran out of it goes again, alone and smaller.
         for (case, outcomes) in CASES.iter().zip(&mut outcomes) {
             if outcomes.iter().any(Outcome::is_out_of_memory) {
@@ -149,7 +149,7 @@ impl SelfTest<'_> {
     }
 
     /// For each case, the worst outcome of each of its tests.
-    fn run_cases(&self, cases: &[&Case], batch: usize, threads: usize) -> Vec<Vec<Outcome>> {
+    fn run_cases(&self, cases: &[&'static Case], batch: usize, threads: usize) -> Vec<Vec<Outcome>> {
         let pieces = (0..cases.len()).flat_map(|index| {
             let piece =
                 move |first: u64| (index, first..=first.saturating_add(SEEDS_PER_NET - 1).min(*self.seeds.end()));
@@ -159,7 +159,7 @@ impl SelfTest<'_> {
         let work = || {
             for (index, seeds) in std::iter::from_fn(|| queue.lock().next()) {
                 let outcomes = self.run_case(cases[index], batch, seeds).unwrap_or_else(|cause| {
-                    let (family, variant) = (cases[index].family, "reference".to_owned());
+                    let (family, variant) = (&cases[index].family, "reference".to_owned());
                     vec![Outcome { family, variant, precision: Precision::Fp32, tolerance: 0.0, deviation: Err(cause) }]
                 });
                 let worst = &mut worst.lock()[index];
@@ -184,13 +184,13 @@ impl SelfTest<'_> {
     }
 
     /// It fails only if the reference does.
-    fn run_case(&self, case: &Case, batch: usize, seeds: RangeInclusive<u64>) -> Result<Vec<Outcome>> {
-        let definition = case.definition(batch)?;
+    fn run_case(&self, case: &'static Case, batch: usize, seeds: RangeInclusive<u64>) -> Result<Vec<Outcome>> {
+        let definition = case.definition(batch);
         let build = |backend: Arc<dyn Backend>, precision| {
             Net::new(&definition, NetOptions { backend: Some(backend), precision: Some(precision), device: None })
         };
         let pass = |net: &Net, seed| {
-            (self.announce)(case.family);
+            (self.announce)(&case.family);
             run_pass(case, net, seed)
         };
         let oracle = build(Arc::new(Reference::default()), Precision::Fp32)?;
@@ -211,7 +211,7 @@ impl SelfTest<'_> {
         };
         let arithmetic = Arithmetic::of(&plan);
         let outcome = |(variant, precision): (&Variant, _)| Outcome {
-            family: case.family,
+            family: &case.family,
             variant: variant.name.clone(),
             precision,
             tolerance: arithmetic.tolerance(precision),
