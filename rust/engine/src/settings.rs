@@ -14,11 +14,15 @@ const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads",
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
+/// The names that [`set`] accepts, once the providers are installed.
+pub fn names() -> Vec<&'static str> {
+    let of_providers = context::gpu_providers().iter().filter_map(|provider| provider.path_setting());
+    NAMES.into_iter().chain(of_providers).collect()
+}
+
 /// Overrides the environment.
 pub fn set(name: &str, value: &str) -> Result<()> {
-    let of_providers = context::gpu_providers().iter().filter_map(|provider| provider.path_setting());
-    let names: Vec<&str> = NAMES.into_iter().chain(of_providers).collect();
-    ensure!(names.contains(&name), InvalidArgument, "unknown setting '{name}'; there are {}", names.join(", "));
+    ensure!(names().contains(&name), InvalidArgument, "unknown setting '{name}'; there are {}", names().join(", "));
     OVERRIDES.write().insert(name.to_owned(), value.to_owned());
     Ok(())
 }

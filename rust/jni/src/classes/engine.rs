@@ -58,6 +58,10 @@ natives! {
         Ok(())
     }
 
+    fn settingNames(_this: Stateless) -> Vec<String> {
+        Ok(settings::names().into_iter().map(String::from).collect())
+    }
+
     fn configure(_this: Stateless, name: String, value: String) {
         settings::set(&name, &value)
     }

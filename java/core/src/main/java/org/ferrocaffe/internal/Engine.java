@@ -21,8 +21,6 @@ public final class Engine {
 
     public static final Logger LOG = Logger.getLogger("org.ferrocaffe");
 
-    private static final String[] SETTINGS =
-        {"precision", "cache_dir", "plan_cache_mib", "threads", "cuda_path", "cpu_fallback", "max_pixels"};
     /** In the order of the Rust log crate's levels, which count from 1. */
     private static final Level[] LEVELS = {Level.SEVERE, Level.WARNING, Level.INFO, Level.FINE, Level.FINEST};
 
@@ -63,7 +61,7 @@ public final class Engine {
                 // Android makes the app's cache folder its temporary one.
                 engine.configure("cache_dir", System.getProperty("java.io.tmpdir") + "/ferrocaffe");
             }
-            for (String name : SETTINGS) {
+            for (String name : engine.settingNames()) {
                 String value = System.getProperty("ferrocaffe." + name);
                 if (value != null) {
                     engine.configure(name, value);
@@ -130,6 +128,8 @@ public final class Engine {
     private native void startReclaimer(Object[] queueAndEnd);
 
     private native void initialize(int logLevel);
+
+    private native String[] settingNames();
 
     private native void configure(String name, String value);
 
