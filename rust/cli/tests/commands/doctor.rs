@@ -208,14 +208,12 @@ fn the_cases_reach_every_operation_and_kernel_file() {
     for large in ["map_columns", "reduce_columns"] {
         assert!(entries.iter().any(|entry| entry.starts_with(large)), "{large} is not among {entries:?}");
     }
-    let definitions = std::fs::read_to_string(checkout.join("rust/engine/src/ir/op.rs")).unwrap();
-    let names: Vec<_> =
-        definitions.lines().filter_map(|line| line.split_once(" => \"")?.1.strip_suffix("\",")).collect();
+    let names = <ferrocaffe_engine::ir::Op as strum::VariantNames>::VARIANTS;
     let mut unreached: Vec<_> =
         names.iter().filter(|name| !operations.contains(**name)).map(|name| name.to_string()).collect();
     for file in checkout.join("kernels/cuda").read_dir().unwrap().map(|file| file.unwrap().path()) {
         let text = std::fs::read_to_string(&file).unwrap();
         unreached.extend((!sources.iter().any(|source| source.contains(&text))).then(|| file.display().to_string()));
     }
-    assert!(names.len() > 20 && unreached.is_empty(), "no case reaches {unreached:?}");
+    assert!(unreached.is_empty(), "no case reaches {unreached:?}");
 }

@@ -195,7 +195,7 @@ impl IndexRange {
 /// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else row-major.
 ///
 /// Its hash covers every field, floats by their bits, and so can key a cache.
-#[derive(Clone, Debug, PartialEq, Hash, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Hash, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Op {
     /// A formula for each element. The outputs have one shape and layout. An input has any layout, and is broadcast
