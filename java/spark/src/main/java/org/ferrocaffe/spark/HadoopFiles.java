@@ -1,5 +1,6 @@
 package org.ferrocaffe.spark;
 
+import java.io.File;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
@@ -119,7 +120,8 @@ final class HadoopFiles {
             String configured = SparkEnv.get() == null ? null : SparkEnv.get().conf().get("spark.local.dir", null);
             return Stream.of(System.getenv("LOCAL_DIRS"), System.getenv("SPARK_EXECUTOR_DIRS"),
                 System.getenv("SPARK_LOCAL_DIRS"), configured).filter(list -> list != null && !list.isEmpty())
-                .findFirst().map(list -> list.split("[,:]")[0]).orElse(System.getProperty("java.io.tmpdir"));
+                .findFirst().map(list -> list.split("[," + File.pathSeparator + "]")[0])
+                .orElse(System.getProperty("java.io.tmpdir"));
         }
 
         @Override
