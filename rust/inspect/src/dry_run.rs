@@ -65,6 +65,14 @@ impl DryRun {
         Ok(DryRun { net, shapes, plans: std::mem::take(&mut backend.performed.lock()), description })
     }
 
+    /// The memory of a pass beyond the parameters: the plans' own, and the net's inputs and outputs.
+    pub fn working_bytes(&self) -> usize {
+        let arena = self.plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0);
+        let constants: usize = self.plans.iter().map(|plan| plan.constants_bytes).sum();
+        let ends: usize = self.net.inputs().chain(self.net.outputs()).map(|named| named.blob.count()).sum();
+        arena + constants + ends * size_of::<f32>()
+    }
+
     pub fn steps(&self, stage: Stage) -> impl Iterator<Item = (&Plan, &Step)> {
         self.plans.iter().flat_map(move |plan| plan.steps[plan.stage(stage)].iter().map(move |step| (&**plan, step)))
     }

@@ -1,7 +1,9 @@
 //! Input layers in place of data layers, and their shapes.
 
-use ferrocaffe_engine::{Result, Shape, ensure, shape};
+use ferrocaffe_engine::{Result, Shape, ensure, error, shape};
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, TransformationParameter};
+
+use crate::ModelInput;
 
 /// A Data or ImageData layer.
 pub struct ImageLayer {
@@ -67,6 +69,26 @@ fn make_labelled_input(layer: &mut LayerParameter, shape: [usize; 4]) {
 pub(crate) fn set_input_shapes(layers: &mut [LayerParameter], shapes: &[Shape]) {
     let mut shapes = shapes.iter();
     layers.iter_mut().filter(|layer| is_input(layer)).for_each(|layer| make_input(layer, &mut shapes));
+}
+
+/// Gives every input this first axis.
+pub fn set_batch_size(layers: &mut [LayerParameter], batch: usize) {
+    let shapes = layers.iter_mut().flat_map(|layer| &mut layer.input_param).flat_map(|param| &mut param.shape);
+    shapes.filter_map(|shape| shape.dim.first_mut()).for_each(|first| *first = batch as i64);
+}
+
+/// Gives the first input this height and width. What else the definition leaves open is one image of three channels.
+pub fn set_image_size(layers: &mut [LayerParameter], height: usize, width: usize) -> Result<()> {
+    let inputs = ModelInput::all_of(layers);
+    let first = inputs.first().ok_or_else(|| error!(Definition, "the net has no input"))?;
+    let image = match first.sizes[..] {
+        [batch, channels, _, _] => vec![batch.unwrap_or(1), channels.unwrap_or(3), height, width],
+        [None] => vec![1, 3, height, width],
+        _ => return Err(error!(Shape, "'{}' has shape {first}, so it has no height and width", first.name)),
+    };
+    let others = inputs[1..].iter().map(|input| input.sizes.iter().map(|size| size.unwrap_or(1)).collect());
+    set_input_shapes(layers, &[image].into_iter().chain(others).collect::<Vec<_>>());
+    Ok(())
 }
 
 pub fn memory_data_to_inputs(layers: &mut [LayerParameter]) {

@@ -7,7 +7,9 @@ use std::collections::HashSet;
 use ferrocaffe_engine::{Phase, Result, error, layers_in_state, layers_needed_for, solver};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, SolverParameter};
 use ferrocaffe_proto::{headroom, upgrade};
-pub use inputs::{ImageLayer, feed_from_caller, memory_data_to_inputs, reads_files, reshape_sources};
+pub use inputs::{
+    ImageLayer, feed_from_caller, memory_data_to_inputs, reads_files, reshape_sources, set_batch_size, set_image_size,
+};
 pub(crate) use inputs::{is_input, set_input_shapes};
 
 /// Adds `state` to what a file says.

@@ -15,7 +15,7 @@ pub struct ModelInput {
 }
 
 impl ModelInput {
-    pub(super) fn all_of(layers: &[LayerParameter]) -> Vec<Self> {
+    pub(crate) fn all_of(layers: &[LayerParameter]) -> Vec<Self> {
         let mut stated = Vec::new();
         for layer in layers.iter().filter(|layer| is_input(layer)) {
             let shapes = layer.input_param.as_ref().map_or(&[][..], |param| &param.shape);

@@ -1,7 +1,8 @@
 //! `DefinitionOps`: rewrites of definitions, for nets whose samples come from the caller.
 
 use ferrocaffe::definition::{self, ImageLayer};
-use ferrocaffe_engine::{Phase, Result, error};
+use ferrocaffe_engine::{Device, Net, Phase, Result, context, error};
+use ferrocaffe_inspect::dry_run::DryRun;
 use ferrocaffe_proto::schema::{NetParameter, SolverParameter};
 use ferrocaffe_proto::{text, upgrade};
 use jni::objects::{JDoubleArray, JObject, JValue};
@@ -62,6 +63,7 @@ natives! {
         let solver: SolverParameter = decode(&wire)?;
         Ok(match name.as_str() {
             "display" => solver.display().to_string(),
+            "lr_policy" => solver.lr_policy().to_owned(),
             "max_iter" => solver.max_iter().to_string(),
             "iter_size" => solver.iter_size().to_string(),
             "random_seed" => solver.random_seed().to_string(),
@@ -87,6 +89,23 @@ natives! {
         let mut net = in_phase(&net, &solver, test)?;
         definition::feed_from_caller(&mut net.layer, sample.try_into().ok())?;
         encode(&net)
+    }
+
+    fn withBatchSize(_this: Stateless, wire: Vec<u8>, batch: usize) -> Vec<u8> {
+        let mut net: NetParameter = decode(&wire)?;
+        definition::set_batch_size(&mut net.layer, batch);
+        encode(&net)
+    }
+
+    fn withImageSize(_this: Stateless, wire: Vec<u8>, height: usize, width: usize) -> Vec<u8> {
+        let mut net: NetParameter = decode(&wire)?;
+        definition::set_image_size(&mut net.layer, height, width)?;
+        encode(&net)
+    }
+
+    fn workingBytes(_this: Stateless, wire: Vec<u8>) -> i64 {
+        let net = definition::for_inspection(&decode(&wire)?)?;
+        Ok(DryRun::on(context::backend(Device::Cpu)?, |options| Net::new(&net, options))?.working_bytes() as i64)
     }
 
     fn imageLayer(_this: Stateless, net: Vec<u8>, solver: Vec<u8>, test: bool) -> Option<ImageLayer> {

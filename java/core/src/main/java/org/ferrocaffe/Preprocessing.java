@@ -52,6 +52,11 @@ public final class Preprocessing {
         return new Preprocessing(steps.withMean(values), shape);
     }
 
+    /** Does what {@link #withMeanFile} does, with an image of channels, height and width. */
+    public Preprocessing withMean(Tensor image) {
+        return new Preprocessing(steps.withMeanImage(image.toArray(), image.shape(), "the mean image"), shape);
+    }
+
     /**
      * Subtracts the image in a binaryproto or NumPy file, like Caffe's {@code mean_file}, and resizes to its size.
      * If it is smaller than the result, each channel's mean is used instead.

@@ -25,6 +25,15 @@ public final class DefinitionOps {
      */
     public native byte[] fedNet(byte[] net, byte[] solver, boolean test, int[] sample);
 
+    /** Every input of a {@link #fedNet} gets this first axis. */
+    public native byte[] withBatchSize(byte[] net, int batch);
+
+    /** The first input of a {@link #fedNet} gets this size. */
+    public native byte[] withImageSize(byte[] net, int height, int width);
+
+    /** What a pass of the net's phase takes on the CPU, beyond the parameters. Nothing is computed. */
+    public native long workingBytes(byte[] net);
+
     /** The phase's Data or ImageData layer if it has exactly one, and else null. */
     public native ImageLayer imageLayer(byte[] net, byte[] solver, boolean test);
 
