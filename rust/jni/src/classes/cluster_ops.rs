@@ -23,8 +23,8 @@ natives! {
         context::gpu_provider()?.new_group_id()
     }
 
-    fn newBarrier(_this: Stateless) -> Arc<Barrier> {
-        Ok(Barrier::new(1))
+    fn newBarrier(_this: Stateless, size: usize) -> Arc<Barrier> {
+        Ok(Barrier::new(size))
     }
 
     fn abort(_this: Stateless, barrier: Arc<Barrier>, cause: String) {

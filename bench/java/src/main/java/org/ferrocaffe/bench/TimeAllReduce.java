@@ -33,7 +33,7 @@ public final class TimeAllReduce {
             String text = "base_lr: 1e-6 momentum: 0.9 lr_policy: 'fixed' net: '" + net + "'";
             byte[] definition = Engine.get().parseText(Engine.SOLVER, text.getBytes(StandardCharsets.UTF_8));
             try (NativeSolver solver = NativeSolver.create(definition, new NativeOptions(0, 0, null));
-                Resource barrier = cluster.barrier()) {
+                Resource barrier = cluster.barrier(1)) {
                 fill(solver.net().blobs().get(solver.net().inputIndices()[0]));
                 double alone = medianMs(solver);
                 cluster.join(solver, cluster.newGroupId(), 0, 1, TIMEOUT_SECONDS, barrier);

@@ -17,7 +17,6 @@ import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
-import org.apache.spark.api.java.function.MapFunction;
 import org.apache.spark.api.java.function.MapPartitionsFunction;
 import org.apache.spark.ml.image.ImageSchema;
 import org.apache.spark.sql.Dataset;
@@ -25,6 +24,7 @@ import org.apache.spark.sql.Encoders;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.RowFactory;
 import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.functions;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
@@ -72,8 +72,10 @@ public final class TimeSpark {
                 bench.memory(20_000);
             }
             if (parts.contains("rounds")) {
-                bench.rounds("lenet", 28, 1, 64, 30);
-                bench.rounds("resnet50", 224, 3, 1, 6);
+                for (String mode : new String[] {"average", "allreduce"}) {
+                    bench.rounds(mode, "lenet", 28, 1, 64, 30);
+                    bench.rounds(mode, "resnet50", 224, 3, 1, 9);
+                }
             }
         } finally {
             bench.spark.stop();
@@ -91,11 +93,11 @@ public final class TimeSpark {
         byte[] pixels = new byte[side * side * channels];
         new Random(1).nextBytes(pixels);
         Object data = asImages ? RowFactory.create("", side, side, channels, 0, pixels) : noise(pixels.length);
-        MapFunction<Long, Row> make = id -> RowFactory.create(data, (int) (id % 10));
-        return spark.range(0, count, 1, WORKERS)
-            .map(make, Encoders.row(new StructType().add("data", type).add("label", "int")))
-            // Without a step in between, Spark would spare the rows the conversions that stored ones go through.
-            .selectExpr("data", "abs(label) as label");
+        // Each row is a copy of one in Spark's internal form, as rows that are read from storage are.
+        Dataset<Row> one = spark.createDataFrame(Collections.singletonList(RowFactory.create(data)),
+            new StructType().add("data", type));
+        return spark.range(0, count, 1, WORKERS).crossJoin(functions.broadcast(one))
+            .selectExpr("data", "int(id % 10) as label");
     }
 
     private static float[] noise(int count) {
@@ -199,14 +201,17 @@ public final class TimeSpark {
         return Collections.singleton(peaks).iterator();
     }
 
-    /** A round of one step, less that step without Spark, is all overhead. */
-    private void rounds(String name, int side, int channels, int batch, int rounds) throws IOException {
+    /**
+     * A round of one step, less that step without Spark, is all overhead. All steps of {@code allreduce} are one round,
+     * so they share the cost of its start.
+     */
+    private void rounds(String mode, String name, int side, int channels, int batch, int rounds) throws IOException {
         String definition = SOLVER + "net_param { " + net(name, batch) + " }";
         Path solver = Files.createTempFile("solver", ".prototxt");
         solver.toFile().deleteOnExit();
-        Files.write(solver, definition.getBytes(StandardCharsets.UTF_8));
+        Files.write(solver, (definition + " display: 1").getBytes(StandardCharsets.UTF_8));
         CaffeModel model = new CaffeEstimator().setSolver(solver.toString()).setNumWorkers(WORKERS).setSyncInterval(1)
-            .setMaxIter(rounds).setScale(1 / 256.0).fit(rows(4 * batch, side, channels, true));
+            .setMode(mode).setMaxIter(rounds).setScale(1 / 256.0).fit(rows(4 * batch, side, channels, true));
         List<Row> history = model.history().collectAsList();
         List<Double> times = new ArrayList<>();
         for (int round = rounds / 3; round < rounds; round++) {
@@ -221,8 +226,8 @@ public final class TimeSpark {
             });
             double step = seconds(() -> onEachCore(worker -> bare[worker].step(rounds))) / rounds;
             double round = times.get(times.size() / 2);
-            print("%s, %.1f MB of weights: a round of one step takes %.3f s and the step %.3f s, so %.3f s is overhead",
-                name, model.weightsAsBytes().length / 1e6, round, step, round - step);
+            print("%s of %s, %.1f MB of weights: a step takes %.3f s, and %.3f s without Spark, so %.3f s is overhead",
+                mode, name, model.weightsAsBytes().length / 1e6, round, step, round - step);
         }
     }
 

@@ -25,9 +25,9 @@ public final class ClusterOps {
     /** This process listens for the ranks of a new NCCL group. */
     public native byte[] newGroupId();
 
-    /** Through it another thread can end a solver's waiting for its group. */
-    public Resource barrier() {
-        return new Resource(newBarrier());
+    /** For so many ranks of a group as are in this process. Through it another thread can end their waiting. */
+    public Resource barrier(int size) {
+        return new Resource(newBarrier(size));
     }
 
     public native void abort(Resource barrier, String cause);
@@ -39,5 +39,5 @@ public final class ClusterOps {
 
     public native void leave(NativeSolver solver);
 
-    private native long newBarrier();
+    private native long newBarrier(int size);
 }

@@ -1,25 +1,23 @@
 package org.ferrocaffe.spark;
 
 import java.io.Serializable;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.Base64;
 import org.apache.spark.BarrierTaskContext;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
 import org.ferrocaffe.DeviceException;
 import org.ferrocaffe.internal.ClusterOps;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeSolver;
-import org.ferrocaffe.internal.Resource;
 import scala.collection.Iterator;
 import scala.runtime.AbstractFunction1;
 
 /** Joins the solvers of a barrier stage's tasks into a group that averages gradients at every step. */
 final class AllReduce {
-    private static final String ON_CPU = "cpu";
+    private static final String ON_CPU = "cpu ";
+    private static final String ON_GPU = "gpu ";
     private static final String EXCUSED = "excused";
     /** Lets the excused task's own failure, which tells Spark what to compute again, reach the driver first. */
     private static final long EXCUSE_MILLIS = 2000;
@@ -52,67 +50,67 @@ final class AllReduce {
         }
     }
 
+    /** Spark's own exchange between tasks takes a second, so it serves only to find the others. */
     static void during(Runnable steps, NativeSolver solver, int workers, int timeout) {
         BarrierTaskContext task = BarrierTaskContext.get();
-        ClusterOps cluster = ClusterOps.get();
-        boolean onCpu = solver.net().device() == Engine.CPU;
-        String[] offers = task.allGather(onCpu ? ON_CPU : task.partitionId() == 0 ? encode(cluster.newGroupId()) : "");
+        try {
+            if (solver.net().device() == Engine.CPU) {
+                onCpus(steps, solver, task, timeout);
+            } else {
+                onGpus(steps, solver, task, workers, timeout);
+            }
+        } finally {
+            ClusterOps.get().leave(solver);
+        }
+    }
+
+    /** Returns the offers of all, by rank. */
+    private static String[] gather(BarrierTaskContext task, String kind, String offer) {
+        String[] offers = task.allGather(kind + offer);
         if (Arrays.asList(offers).contains(EXCUSED)) {
             Background.pause(EXCUSE_MILLIS);
             throw new IllegalStateException("another worker could not get its rows");
         }
-        if (Arrays.stream(offers).anyMatch(offer -> ON_CPU.equals(offer) != onCpu)) {
+        if (!Arrays.stream(offers).allMatch(other -> other.startsWith(kind))) {
             throw new DeviceException("some workers have a GPU and some have none; allreduce cannot mix them");
         }
-        try (Resource barrier = cluster.barrier()) {
+        return Arrays.stream(offers).map(other -> other.substring(kind.length())).toArray(String[]::new);
+    }
+
+    private static void onCpus(Runnable steps, NativeSolver solver, BarrierTaskContext task, int timeout) {
+        try (Ring ring = new Ring(SparkEnv.get().blockManager().blockManagerId().host(), timeout,
+            Worker::checkNotKilled)) {
+            ring.connect(task.partitionId(), gather(task, ON_CPU, ring.offer()));
+            ClusterOps.get().joinOnHost(solver, ring);
+            steps.run();
+        }
+    }
+
+    private static void onGpus(Runnable steps, NativeSolver solver, BarrierTaskContext task, int workers, int timeout) {
+        ClusterOps cluster = ClusterOps.get();
+        String id = task.partitionId() == 0 ? Base64.getEncoder().encodeToString(cluster.newGroupId()) : "";
+        String[] offers = gather(task, ON_GPU, SparkEnv.get().executorId() + " " + id);
+        byte[] group = Base64.getDecoder().decode(offers[0].split(" ")[1]);
+        try (Meeting meeting = Meeting.join(task, offers)) {
             // When a task or an executor is lost, Spark kills the stage's other tasks, which may be waiting in NCCL.
-            Thread watcher = Background.start("ferrocaffe-watcher", () -> watch(task, barrier));
+            Thread watcher = Background.start("ferrocaffe-watcher", () -> watch(task, meeting));
             try {
-                if (onCpu) {
-                    cluster.joinOnHost(solver, values -> averageThroughDriver(task, values));
-                } else {
-                    cluster.join(solver, decode(offers[0]), task.partitionId(), workers, timeout, barrier);
-                }
+                cluster.join(solver, group, task.partitionId(), workers, timeout, meeting.barrier);
                 steps.run();
+            } catch (RuntimeException | Error e) {
+                meeting.abort("worker " + task.partitionId() + " has failed: " + e.getMessage());
+                throw e;
             } finally {
-                cluster.leave(solver);
-                synchronized (watcher) {
-                    watcher.interrupt();
-                }
+                watcher.interrupt();
             }
         }
     }
 
-    private static void watch(BarrierTaskContext task, Resource barrier) {
+    private static void watch(BarrierTaskContext task, Meeting meeting) {
         while (Background.pause(WATCH_MILLIS)) {
-            // The barrier is open until this thread has been interrupted.
-            synchronized (Thread.currentThread()) {
-                if (task.isInterrupted() && !Thread.currentThread().isInterrupted()) {
-                    ClusterOps.get().abort(barrier, "Spark has killed the task");
-                }
+            if (task.isInterrupted()) {
+                meeting.abort("Spark has killed the task");
             }
         }
-    }
-
-    private static void averageThroughDriver(BarrierTaskContext task, ByteBuffer values) {
-        byte[] own = new byte[values.remaining()];
-        values.duplicate().get(own);
-        String[] all = task.allGather(encode(own));
-        float[] means = new float[own.length / Float.BYTES];
-        for (String message : all) {
-            FloatBuffer given = ByteBuffer.wrap(decode(message)).order(ByteOrder.nativeOrder()).asFloatBuffer();
-            for (int index = 0; index < means.length; index++) {
-                means[index] += given.get(index) / all.length;
-            }
-        }
-        values.order(ByteOrder.nativeOrder()).asFloatBuffer().put(means);
-    }
-
-    private static String encode(byte[] bytes) {
-        return Base64.getEncoder().encodeToString(bytes);
-    }
-
-    private static byte[] decode(String text) {
-        return Base64.getDecoder().decode(text);
     }
 }

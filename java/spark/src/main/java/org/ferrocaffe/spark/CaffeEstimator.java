@@ -3,6 +3,7 @@ package org.ferrocaffe.spark;
 import java.io.IOException;
 import org.apache.spark.ml.Estimator;
 import org.apache.spark.ml.param.BooleanParam;
+import org.apache.spark.ml.param.DoubleParam;
 import org.apache.spark.ml.param.IntParam;
 import org.apache.spark.ml.param.Param;
 import org.apache.spark.ml.param.ParamMap;
@@ -26,8 +27,8 @@ import org.apache.spark.sql.types.StructType;
  *     .setSnapshotPrefix("hdfs:/runs/resnet").fit(training, validation);
  * }</pre>
  *
- * <p>Each input reads the column of its name. Each worker takes batches of the net's size, so together they have that
- * many times the batch. All paths are Hadoop paths, which only the driver opens.
+ * <p>Each input reads the column of its name. Each worker takes batches of {@code batchSize}, or else of the net's
+ * size, so together they have that many times the batch. All paths are Hadoop paths, which only the driver opens.
  */
 public final class CaffeEstimator extends Estimator<CaffeModel>
     implements CaffeParams<CaffeEstimator>, DefaultParamsWritable {
@@ -44,6 +45,7 @@ public final class CaffeEstimator extends Estimator<CaffeModel>
     public CaffeEstimator(String uid) {
         this.uid = uid;
         Settings.setSharedDefaults(this);
+        setDefault(predictionCol(), "prediction");
         setDefault(solver(), "");
         setDefault(net(), "");
         setDefault(deployNet(), "");
@@ -91,7 +93,8 @@ public final class CaffeEstimator extends Estimator<CaffeModel>
 
     @Override
     public StructType transformSchema(StructType schema) {
-        return new Recipe(this, schema, getValidationIndicatorCol().isEmpty() ? null : schema).scoredSchema;
+        StructType validation = getValidationIndicatorCol().isEmpty() ? null : schema;
+        return new Recipe(this, schema, validation, HadoopFiles.onDriver()).scoredSchema;
     }
 
     /** Trains, and validates on the rows that {@link #validationIndicatorCol()} marks, if it is set. */
@@ -111,7 +114,8 @@ public final class CaffeEstimator extends Estimator<CaffeModel>
     }
 
     private CaffeModel train(Dataset<Row> training, Dataset<Row> validation) {
-        Recipe recipe = new Recipe(this, training.schema(), validation == null ? null : validation.schema());
+        Recipe recipe = new Recipe(this, training.schema(), validation == null ? null : validation.schema(),
+            HadoopFiles.of(training.sparkSession()));
         try (Run run = new Run(this, recipe, training.sparkSession())) {
             run.train(training, validation);
             CaffeModel model = new CaffeModel(uid, recipe.scoringNet, new Weights(run.weights()), run.history());
@@ -159,6 +163,21 @@ public final class CaffeEstimator extends Estimator<CaffeModel>
         return Settings.positive(this, "maxIter", "the last iteration, in place of the solver's max_iter");
     }
 
+    /** If it is set, it replaces the solver's {@code base_lr}. */
+    public DoubleParam learningRate() {
+        return Settings.notNegative(this, "learningRate", "the first learning rate, in place of the solver's base_lr");
+    }
+
+    /** If it is set, it replaces the solver's {@code weight_decay}. */
+    public DoubleParam weightDecay() {
+        return Settings.notNegative(this, "weightDecay", "the weight decay, in place of the solver's");
+    }
+
+    /** If it is set, it replaces the solver's {@code momentum}. */
+    public DoubleParam momentum() {
+        return Settings.notNegative(this, "momentum", "the momentum, in place of the solver's");
+    }
+
     /** Whether each worker goes through its rows in a new order every time, as it does by default. */
     public BooleanParam shuffle() {
         return new BooleanParam(this, "shuffle", "whether rows come in a new order in each epoch");
@@ -179,14 +198,14 @@ public final class CaffeEstimator extends Estimator<CaffeModel>
         return new Param<>(uid, "snapshotPrefix", "the start of the snapshots' paths, in place of the solver's");
     }
 
-    /** A solverstate to resume from; or a prefix, for its latest snapshot if it has any. */
+    /** A solverstate to resume from; or a prefix, for the latest snapshot there that this same fit has written. */
     public Param<String> resumeFrom() {
-        return new Param<>(uid, "resumeFrom", "a solverstate to resume from, or a prefix for its latest snapshot");
+        return new Param<>(uid, "resumeFrom", "a solverstate to resume from, or a prefix for this fit's latest");
     }
 
-    /** The seconds that a worker waits in NCCL for another that is alive but silent; 300 by default. */
+    /** The seconds that a worker waits in {@code allreduce} for another that is alive but silent; 300 by default. */
     public IntParam timeout() {
-        return Settings.positive(this, "timeout", "the seconds that a worker waits in NCCL for a silent one");
+        return Settings.positive(this, "timeout", "the seconds that a worker waits in allreduce for a silent one");
     }
 
     /** The seconds that training waits for Spark to have enough executors, or to replace one; 45 by default. */
@@ -342,5 +361,35 @@ public final class CaffeEstimator extends Estimator<CaffeModel>
     /** Returns {@link #slotTimeout()}. */
     public int getSlotTimeout() {
         return (Integer) getOrDefault(slotTimeout());
+    }
+
+    /** Sets {@link #learningRate()}. */
+    public CaffeEstimator setLearningRate(double value) {
+        return Settings.with(this, learningRate(), value);
+    }
+
+    /** Returns {@link #learningRate()}. */
+    public double getLearningRate() {
+        return (Double) getOrDefault(learningRate());
+    }
+
+    /** Sets {@link #weightDecay()}. */
+    public CaffeEstimator setWeightDecay(double value) {
+        return Settings.with(this, weightDecay(), value);
+    }
+
+    /** Returns {@link #weightDecay()}. */
+    public double getWeightDecay() {
+        return (Double) getOrDefault(weightDecay());
+    }
+
+    /** Sets {@link #momentum()}. */
+    public CaffeEstimator setMomentum(double value) {
+        return Settings.with(this, momentum(), value);
+    }
+
+    /** Returns {@link #momentum()}. */
+    public double getMomentum() {
+        return (Double) getOrDefault(momentum());
     }
 }

@@ -5,11 +5,13 @@ import java.util.Arrays;
 import java.util.List;
 import org.apache.spark.ml.param.BooleanParam;
 import org.apache.spark.ml.param.DoubleArrayParam;
+import org.apache.spark.ml.param.DoubleParam;
 import org.apache.spark.ml.param.IntArrayParam;
 import org.apache.spark.ml.param.IntParam;
 import org.apache.spark.ml.param.Param;
 import org.apache.spark.ml.param.Params;
 import org.apache.spark.ml.param.StringArrayParam;
+import org.ferrocaffe.internal.PhotoOps;
 
 /**
  * The parameters that {@link CaffeModel} and {@link CaffeEstimator} share. An estimator hands them on to its model.
@@ -32,14 +34,42 @@ public interface CaffeParams<T extends CaffeParams<T>> extends Params {
         return Settings.choice(this, "outputType", "the type of the added columns", "vector", "array");
     }
 
-    /** A column for the index of the first output's largest value, as a double. By default there is none. */
+    /**
+     * A column for the index of the first output's largest value, or for its only value, as a double. By default an
+     * estimator's is {@code prediction}, and a model from files has none.
+     */
     default Param<String> predictionCol() {
         return new Param<>(uid(), "predictionCol", "a column for the index of the first output's largest value");
     }
 
-    /** The rows that are scored at once; 32 by default. Training takes its batch size from the net. */
+    /** A column for the likeliest classes of photos, as {@code column} or {@code blob=column}. None by default. */
+    default Param<String> classesCol() {
+        return new Param<>(uid(), "classesCol", "a column for the likeliest classes, as column or blob=column");
+    }
+
+    /** How many classes that column holds; 5 by default. */
+    default IntParam topK() {
+        return Settings.positive(this, "topK", "the number of classes in classesCol");
+    }
+
+    /** A column for the objects in photos, as {@code column} or {@code blob=column}. None by default. */
+    default Param<String> detectionsCol() {
+        return new Param<>(uid(), "detectionsCol", "a column for the objects found, as column or blob=column");
+    }
+
+    /** The least score of a detection; 0.5 by default. */
+    default DoubleParam threshold() {
+        return Settings.notNegative(this, "threshold", "the least score of a detection");
+    }
+
+    /** The names of the classes, by index. By default their numbers. */
+    default StringArrayParam labels() {
+        return new StringArrayParam(this, "labels", "the names of the classes, by index");
+    }
+
+    /** The rows that are scored at once; 32 by default. Set on an estimator, it is also each worker's batch. */
     default IntParam batchSize() {
-        return Settings.positive(this, "batchSize", "the rows that are scored at once");
+        return Settings.positive(this, "batchSize", "the rows scored at once; if set, also those of a training step");
     }
 
     /** What a null or unreadable row does: {@code error}, the default; {@code skip}; or {@code keep}, with nulls. */
@@ -56,6 +86,16 @@ public interface CaffeParams<T extends CaffeParams<T>> extends Params {
     /** {@code auto}, the default, leaves it to the executor's settings; {@code fp32}; {@code tf32}; {@code bf16}. */
     default Param<String> precision() {
         return Settings.choice(this, "precision", "the arithmetic of a GPU", "auto", "fp32", "tf32", "bf16");
+    }
+
+    /** The height and width of the net's first input. By default the definition's. */
+    default IntArrayParam inputSize() {
+        return new IntArrayParam(this, "inputSize", "the height and width of the first input, in place of the net's");
+    }
+
+    /** Whether images keep their proportions, and what sticks out is cut off. By default they are stretched. */
+    default BooleanParam crop() {
+        return new BooleanParam(this, "crop", "whether resizing keeps the proportions and cuts off what sticks out");
     }
 
     /** The height and width to which images are resized before the input's size is cropped. By default the input's. */
@@ -96,7 +136,12 @@ public interface CaffeParams<T extends CaffeParams<T>> extends Params {
 
     /** Sets {@link #mean()} and {@link #resize()} from a binaryproto file, at any Hadoop path. */
     default T setMeanFile(String path) {
-        return Images.setMeanFile(this, path);
+        return Images.setMeanFile(this, HadoopFiles.onDriver(), path);
+    }
+
+    /** Sets {@link #labels()} from a file with a name on each line, or SSD's label map, at any Hadoop path. */
+    default T setLabelsFile(String path) {
+        return setLabels(PhotoOps.get().parseLabels(HadoopFiles.onDriver().read(path), path));
     }
 
     /** Sets {@link #inputCols()}. */
@@ -217,5 +262,75 @@ public interface CaffeParams<T extends CaffeParams<T>> extends Params {
     /** Returns {@link #rgb()}. */
     default boolean getRgb() {
         return (Boolean) getOrDefault(rgb());
+    }
+
+    /** Sets {@link #inputSize()}. */
+    default T setInputSize(int... values) {
+        return Settings.with(this, inputSize(), values.clone());
+    }
+
+    /** Returns {@link #inputSize()}. */
+    default int[] getInputSize() {
+        return getOrDefault(inputSize()).clone();
+    }
+
+    /** Sets {@link #crop()}. */
+    default T setCrop(boolean value) {
+        return Settings.with(this, crop(), value);
+    }
+
+    /** Returns {@link #crop()}. */
+    default boolean getCrop() {
+        return (Boolean) getOrDefault(crop());
+    }
+
+    /** Sets {@link #classesCol()}. */
+    default T setClassesCol(String value) {
+        return Settings.with(this, classesCol(), value);
+    }
+
+    /** Returns {@link #classesCol()}. */
+    default String getClassesCol() {
+        return getOrDefault(classesCol());
+    }
+
+    /** Sets {@link #topK()}. */
+    default T setTopK(int value) {
+        return Settings.with(this, topK(), value);
+    }
+
+    /** Returns {@link #topK()}. */
+    default int getTopK() {
+        return (Integer) getOrDefault(topK());
+    }
+
+    /** Sets {@link #detectionsCol()}. */
+    default T setDetectionsCol(String value) {
+        return Settings.with(this, detectionsCol(), value);
+    }
+
+    /** Returns {@link #detectionsCol()}. */
+    default String getDetectionsCol() {
+        return getOrDefault(detectionsCol());
+    }
+
+    /** Sets {@link #threshold()}. */
+    default T setThreshold(double value) {
+        return Settings.with(this, threshold(), value);
+    }
+
+    /** Returns {@link #threshold()}. */
+    default double getThreshold() {
+        return (Double) getOrDefault(threshold());
+    }
+
+    /** Sets {@link #labels()}. */
+    default T setLabels(String... values) {
+        return Settings.with(this, labels(), values.clone());
+    }
+
+    /** Returns {@link #labels()}. */
+    default String[] getLabels() {
+        return getOrDefault(labels()).clone();
     }
 }

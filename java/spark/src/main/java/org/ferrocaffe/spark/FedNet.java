@@ -15,20 +15,22 @@ final class FedNet {
     final CaffeEstimator params;
     final boolean hadDataLayer;
 
-    FedNet(byte[] net, byte[] solver, boolean test, CaffeEstimator given, StructType schema) {
+    FedNet(byte[] net, byte[] solver, boolean test, CaffeEstimator given, StructType schema, HadoopFiles files) {
         params = given.copy(new ParamMap());
         ImageLayer layer = DefinitionOps.get().imageLayer(net, solver, test);
         hadDataLayer = layer != null;
-        int[] sample = hadDataLayer ? adopt(layer, schema) : new int[0];
-        definition = DefinitionOps.get().fedNet(net, solver, test, sample);
+        int[] sample = hadDataLayer ? adopt(layer, schema, files) : new int[0];
+        byte[] fed = Outline.sized(DefinitionOps.get().fedNet(net, solver, test, sample), params);
+        definition = !test && params.isSet(params.batchSize())
+            ? DefinitionOps.get().withBatchSize(fed, params.getBatchSize()) : fed;
     }
 
     /** Returns the channels, height and width of a sample before it is cropped. */
-    private int[] adopt(ImageLayer layer, StructType schema) {
+    private int[] adopt(ImageLayer layer, StructType schema, HadoopFiles files) {
         String name = Settings.columns(params.getInputCols()).getOrDefault(layer.top, layer.top);
-        StructField column = schema.fields()[Feed.requiredPosition(schema, layer.top, name)];
-        int[] sample = column.metadata().contains(Lmdb.SHAPE)
-            ? Arrays.stream(column.metadata().getLongArray(Lmdb.SHAPE)).mapToInt(Math::toIntExact).toArray()
+        StructField column = schema.fields()[Columns.requiredPosition(schema, layer.top, name)];
+        int[] sample = column.metadata().contains(LmdbRelation.SHAPE)
+            ? Arrays.stream(column.metadata().getLongArray(LmdbRelation.SHAPE)).mapToInt(Math::toIntExact).toArray()
             : new int[3];
         int[] stated = layer.sampleShape;
         Arrays.setAll(sample, axis -> stated[axis] > 0 ? stated[axis] : sample[axis]);
@@ -43,7 +45,7 @@ final class FedNet {
             params.setMirror(layer.mirror);
         }
         if (!params.isSet(params.mean()) && !layer.meanFile.isEmpty()) {
-            params.setMeanFile(layer.meanFile);
+            Images.setMeanFile(params, files, layer.meanFile);
         } else if (!params.isSet(params.mean()) && layer.meanValues.length > 0) {
             params.setMean(layer.meanValues);
         }

@@ -8,7 +8,7 @@ import java.util.SplittableRandom;
 interface Form extends Serializable {
     int bytes();
 
-    /** Checks a value that is not null, and appends its bytes. */
+    /** Checks one of Spark's internal values that is not null, and appends its bytes. */
     void pack(Object value, ByteBuffer record);
 
     /** Reads those bytes. The random numbers, which are null outside training, choose crops and mirroring. */

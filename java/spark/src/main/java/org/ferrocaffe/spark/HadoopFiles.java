@@ -8,6 +8,7 @@ import java.nio.file.Paths;
 import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FSDataInputStream;
+import org.apache.hadoop.fs.FileAlreadyExistsException;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.SparkEnv;
@@ -20,7 +21,7 @@ import scala.Option;
 final class HadoopFiles {
     private static final int MAX_BYTES = Integer.MAX_VALUE - 16;
 
-    private final Configuration configuration;
+    final Configuration configuration;
 
     /** Something that is done with a file system. */
     interface Action<T> {
@@ -31,12 +32,16 @@ final class HadoopFiles {
         this.configuration = configuration;
     }
 
-    /** With the settings of the driver's Spark, if that has started. */
+    /** With the settings that Spark SQL uses: the context's, and what {@code spark.conf.set} has added. */
+    static HadoopFiles of(SparkSession spark) {
+        return new HadoopFiles(spark.sessionState().newHadoopConf());
+    }
+
+    /** With the settings of the driver's session, if that has started. */
     static HadoopFiles onDriver() {
         Option<SparkSession> spark = SparkSession.getActiveSession();
         spark = spark.isDefined() ? spark : SparkSession.getDefaultSession();
-        return new HadoopFiles(
-            spark.isEmpty() ? new Configuration() : spark.get().sparkContext().hadoopConfiguration());
+        return spark.isEmpty() ? new HadoopFiles(new Configuration()) : of(spark.get());
     }
 
     <T> T with(String verb, String name, Action<T> action) {
@@ -84,11 +89,20 @@ final class HadoopFiles {
             try (OutputStream stream = files.create(part, true)) {
                 stream.write(contents);
             }
-            if (!files.rename(part, path) && !(files.delete(path, false) && files.rename(part, path))) {
+            if (!rename(files, part, path) && !(files.delete(path, false) && rename(files, part, path))) {
                 throw new IOException(part + " cannot be renamed");
             }
             return null;
         });
+    }
+
+    /** Where the target exists, HDFS returns false and S3A throws. */
+    private static boolean rename(FileSystem files, Path source, Path target) throws IOException {
+        try {
+            return files.rename(source, target);
+        } catch (FileAlreadyExistsException e) {
+            return false;
+        }
     }
 
     /** Copies a file into a scratch folder, and returns its name there. */

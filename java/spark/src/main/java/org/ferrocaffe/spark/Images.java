@@ -5,11 +5,15 @@ import java.util.Arrays;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import org.apache.spark.ml.image.ImageSchema;
-import org.apache.spark.sql.Row;
+import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.types.BinaryType;
 import org.apache.spark.sql.types.DataType;
+import org.ferrocaffe.ChannelOrder;
 import org.ferrocaffe.FileException;
+import org.ferrocaffe.Photo;
+import org.ferrocaffe.Preprocessing;
 import org.ferrocaffe.ShapeException;
+import org.ferrocaffe.Tensor;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativePreprocessor;
 import org.ferrocaffe.internal.PhotoOps;
@@ -29,6 +33,7 @@ final class Images implements Form {
     private final float[] mean;
     private final float[] scale;
     private final boolean rgb;
+    private final boolean keepsProportions;
     private final boolean trains;
     private final boolean mirror;
     /** Each JVM makes its own from the fields above. */
@@ -48,6 +53,7 @@ final class Images implements Form {
         mean = floats(params.getMean());
         scale = floats(params.getScale());
         rgb = params.getRgb();
+        keepsProportions = params.getCrop();
         trains = params instanceof CaffeEstimator;
         mirror = trains && ((CaffeEstimator) params).getMirror();
         try {
@@ -61,9 +67,9 @@ final class Images implements Form {
         return type instanceof BinaryType || DataType.equalsIgnoreNullability(type, ImageSchema.columnSchema());
     }
 
-    static <T extends CaffeParams<T>> T setMeanFile(CaffeParams<T> params, String path) {
+    static <T extends CaffeParams<T>> T setMeanFile(CaffeParams<T> params, HadoopFiles files, String path) {
         try (HadoopFiles.Scratch folder = new HadoopFiles.Scratch();
-            NativeBlob blob = Services.get().readBlob(HadoopFiles.onDriver().download(path, folder))) {
+            NativeBlob blob = Services.get().readBlob(files.download(path, folder))) {
             int[] axes = blob.shape();
             if (axes.length != 3 && (axes.length != 4 || axes[0] != 1)) {
                 throw new ShapeException(path + " has shape " + Arrays.toString(axes) + ", not an image's");
@@ -72,6 +78,12 @@ final class Images implements Form {
             return params.setResize(axes[axes.length - 2], axes[axes.length - 1])
                 .setMean(IntStream.range(0, values.length).mapToDouble(index -> values[index]).toArray());
         }
+    }
+
+    /** The parameters that decide what becomes of an image. */
+    static Object[] settings(CaffeParams<?> params) {
+        return new Object[] {params.getResize(), params.getCrop(), params.getMean(), params.getScale(),
+            params.getRgb()};
     }
 
     private static float[] floats(double[] given) {
@@ -88,9 +100,24 @@ final class Images implements Form {
             made = mean.length == bytes()
                 ? made.withMeanImage(mean, new int[] {channels, resized[0], resized[1]}, "mean")
                 : made.withMean(mean);
+            made = keepsProportions ? made.withKeptProportions() : made;
             steps = (rgb ? made.withRgbOrder() : made).withScale(scale);
         }
         return steps;
+    }
+
+    /** The same steps, for a classifier or a detector. */
+    Preprocessing preprocessing() {
+        Preprocessing made = Preprocessing.of(channels, height, width).withResize(resized[0], resized[1]);
+        made = mean.length == bytes() ? made.withMean(Tensor.of(mean, channels, resized[0], resized[1]))
+            : made.withMean(mean);
+        made = keepsProportions ? made.withCrop() : made;
+        return (rgb ? made.withRgbOrder() : made).withScale(scale);
+    }
+
+    static Photo photo(Object value) {
+        return value instanceof byte[] ? Photo.of((byte[]) value, "its value")
+            : new Decoded((InternalRow) value).toPhoto();
     }
 
     @Override
@@ -100,25 +127,49 @@ final class Images implements Form {
 
     @Override
     public void pack(Object value, ByteBuffer record) {
-        try (Resource photo =
-                value instanceof byte[] ? steps().decode((byte[]) value, "its value", trains) : wrap((Row) value)) {
+        try (Resource photo = value instanceof byte[] ? steps().decode((byte[]) value, "its value", trains)
+            : new Decoded((InternalRow) value).wrap()) {
             record.put(steps().resize(photo));
         }
     }
 
-    private static Resource wrap(Row image) {
-        if (IntStream.of(1, 2, 3, 5).anyMatch(image::isNullAt) || ImageSchema.getHeight(image) < 1) {
-            throw new FileException("Spark could not decode the image " + ImageSchema.getOrigin(image));
+    /** A checked value of Spark's image schema. */
+    private static final class Decoded {
+        private static final int ORIGIN = 0;
+        private static final int HEIGHT = 1;
+        private static final int WIDTH = 2;
+        private static final int CHANNELS = 3;
+        private static final int DATA = 5;
+
+        private final int rows;
+        private final int columns;
+        private final int channels;
+        private final byte[] pixels;
+
+        Decoded(InternalRow image) {
+            Object origin = image.isNullAt(ORIGIN) ? null : image.getUTF8String(ORIGIN);
+            if (IntStream.of(HEIGHT, WIDTH, CHANNELS, DATA).anyMatch(image::isNullAt) || image.getInt(HEIGHT) < 1) {
+                throw new FileException("Spark could not decode the image " + origin);
+            }
+            rows = image.getInt(HEIGHT);
+            columns = image.getInt(WIDTH);
+            channels = image.getInt(CHANNELS);
+            pixels = image.getBinary(DATA);
+            if (channels != 1 && channels != 3 && channels != 4 || (long) channels * rows * columns != pixels.length) {
+                throw new ShapeException("the image " + origin + " has " + pixels.length + " bytes for " + channels
+                    + " channels of " + rows + " x " + columns);
+            }
         }
-        int rows = ImageSchema.getHeight(image);
-        int columns = ImageSchema.getWidth(image);
-        int given = ImageSchema.getNChannels(image);
-        byte[] pixels = ImageSchema.getData(image);
-        if (given != 1 && given != 3 && given != 4 || (long) given * rows * columns != pixels.length) {
-            throw new ShapeException("the image " + ImageSchema.getOrigin(image) + " has " + pixels.length
-                + " bytes for " + given + " channels of " + rows + " x " + columns);
+
+        Photo toPhoto() {
+            ChannelOrder order =
+                channels == 1 ? ChannelOrder.GRAY : channels == 3 ? ChannelOrder.BGR : ChannelOrder.BGRA;
+            return Photo.of(ByteBuffer.wrap(pixels), rows, columns, columns * channels, order);
         }
-        return PhotoOps.get().wrap(pixels, given, rows, columns);
+
+        Resource wrap() {
+            return PhotoOps.get().wrap(pixels, channels, rows, columns);
+        }
     }
 
     @Override

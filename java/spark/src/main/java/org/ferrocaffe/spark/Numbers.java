@@ -1,26 +1,30 @@
 package org.ferrocaffe.spark;
 
-import java.lang.reflect.Array;
 import java.nio.ByteBuffer;
-import java.util.Collection;
 import java.util.SplittableRandom;
 import org.apache.spark.ml.linalg.SQLDataTypes;
 import org.apache.spark.ml.linalg.Vector;
+import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.BooleanType;
 import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.Decimal;
+import org.apache.spark.sql.types.DoubleType;
+import org.apache.spark.sql.types.FloatType;
 import org.apache.spark.sql.types.NumericType;
+import org.apache.spark.sql.types.UserDefinedType;
 import org.ferrocaffe.ShapeException;
-import scala.collection.Iterator;
 
 /** Numbers, vectors and arrays of them, nested to any depth, in row-major order. */
 final class Numbers implements Form {
     private static final long serialVersionUID = 1;
 
     private final int count;
+    private final DataType columnType;
 
-    Numbers(int count) {
+    Numbers(int count, DataType columnType) {
         this.count = count;
+        this.columnType = columnType;
     }
 
     static boolean takes(DataType type) {
@@ -35,53 +39,59 @@ final class Numbers implements Form {
 
     @Override
     public void pack(Object value, ByteBuffer record) {
-        long given = append(value, record, 0);
+        long given = append(value, columnType, record, 0);
         if (given != count) {
             throw new ShapeException("it has " + given + " values, but the input takes " + count);
         }
     }
 
     /** Returns how many values there are so far. Those beyond the input's are only counted. */
-    private long append(Object value, ByteBuffer record, long before) {
-        long seen = before;
-        if (value instanceof Number || value instanceof Boolean) {
-            if (seen++ < count) {
-                record.putFloat(value instanceof Number ? ((Number) value).floatValue() : (Boolean) value ? 1 : 0);
+    private long append(Object value, DataType type, ByteBuffer record, long before) {
+        if (type instanceof ArrayType) {
+            return appendArray((ArrayData) value, (ArrayType) type, record, before);
+        }
+        if (type instanceof UserDefinedType) {
+            Vector vector = (Vector) ((UserDefinedType<?>) type).deserialize(value);
+            if (before + vector.size() <= count) {
+                put(vector.toArray(), record);
             }
-        } else if (value instanceof Vector) {
-            seen += ((Vector) value).size();
-            if (seen <= count) {
-                for (double element : ((Vector) value).toArray()) {
-                    record.putFloat((float) element);
-                }
-            }
-        } else if (value == null) {
-            throw new IllegalArgumentException("its value " + seen + " is null");
-        } else if (value instanceof float[] && seen + ((float[]) value).length <= count) {
-            seen += ((float[]) value).length;
-            for (float element : (float[]) value) {
-                record.putFloat(element);
-            }
-        } else if (value.getClass().isArray()) {
-            // Between two typed steps Spark hands a row on as its maker built it.
-            for (int index = 0; index < Array.getLength(value); index++) {
-                seen = append(Array.get(value, index), record, seen);
-            }
-        } else if (value instanceof Collection) {
-            seen = append(((Collection<?>) value).toArray(), record, seen);
-        } else {
-            for (Iterator<?> elements = ((scala.collection.Iterable<?>) value).iterator(); elements.hasNext();) {
-                Object element = elements.next();
-                // This is the hot loop of a column of floats, and the recursive call is not inlined.
-                if (element instanceof Float && seen < count) {
-                    record.putFloat((Float) element);
-                    seen++;
-                } else {
-                    seen = append(element, record, seen);
-                }
+            return before + vector.size();
+        }
+        if (before < count) {
+            record.putFloat(value instanceof Number ? ((Number) value).floatValue()
+                : value instanceof Decimal ? ((Decimal) value).toFloat() : (Boolean) value ? 1 : 0);
+        }
+        return before + 1;
+    }
+
+    private long appendArray(ArrayData array, ArrayType type, ByteBuffer record, long before) {
+        int length = array.numElements();
+        for (int index = type.containsNull() ? 0 : length; index < length; index++) {
+            if (array.isNullAt(index)) {
+                throw new IllegalArgumentException("its value " + (before + index) + " is null");
             }
         }
-        return seen;
+        DataType element = type.elementType();
+        boolean fits = before + length <= count;
+        if (fits && element instanceof FloatType) {
+            record.asFloatBuffer().put(array.toFloatArray());
+            record.position(record.position() + length * Float.BYTES);
+        } else if (fits && element instanceof DoubleType) {
+            put(array.toDoubleArray(), record);
+        } else {
+            long seen = before;
+            for (int index = 0; index < length; index++) {
+                seen = append(array.get(index, element), element, record, seen);
+            }
+            return seen;
+        }
+        return before + length;
+    }
+
+    private static void put(double[] values, ByteBuffer record) {
+        for (double value : values) {
+            record.putFloat((float) value);
+        }
     }
 
     @Override

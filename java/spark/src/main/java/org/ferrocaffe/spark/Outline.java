@@ -7,6 +7,7 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import org.ferrocaffe.DefinitionException;
 import org.ferrocaffe.ShapeException;
+import org.ferrocaffe.internal.DefinitionOps;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
 import org.ferrocaffe.internal.NativeOptions;
@@ -14,21 +15,39 @@ import org.ferrocaffe.internal.Services;
 
 /** A net's shapes, which the driver finds out without weights. */
 final class Outline {
+    final byte[] definition;
     final Map<String, int[]> inputs = new LinkedHashMap<>();
     /** The first axis of every input. */
     final int batch;
+    final long parameterBytes;
 
     private final Map<String, int[]> shapes;
     /** With one more row; null if the net has its batch size built in. */
     private final Map<String, int[]> grownShapes;
 
     Outline(byte[] definition) {
+        this.definition = definition;
         try (NativeNet net = build(definition)) {
             shapes = shapes(net);
             inputNames(net).forEach(name -> inputs.put(name, shapes.get(name)));
             batch = commonBatch();
+            parameterBytes = net.params().stream().mapToLong(NativeBlob::count).sum() * Float.BYTES;
             grownShapes = grow(net);
         }
+    }
+
+    /** Of only the layers and inputs that these blobs depend on. */
+    static Outline upTo(byte[] definition, String... blobs) {
+        return new Outline(DefinitionOps.get().prune(definition, blobs));
+    }
+
+    /** The net with the {@code inputSize}, if there is one. */
+    static byte[] sized(byte[] definition, CaffeParams<?> params) {
+        int[] size = params.getInputSize();
+        if (size.length > 0 && (size.length != 2 || size[0] < 1 || size[1] < 1)) {
+            throw new ShapeException("inputSize is " + Arrays.toString(size) + ", but must be a height and a width");
+        }
+        return size.length == 0 ? definition : DefinitionOps.get().withImageSize(definition, size[0], size[1]);
     }
 
     static List<String> inputNames(byte[] definition) {
@@ -51,7 +70,8 @@ final class Outline {
         inputs.forEach((name, shape) -> {
             if (shape.length == 0 || count(shape) == 0 || shape[0] != first[0]) {
                 throw new DefinitionException("the input '" + name + "' has shape " + Arrays.toString(shape)
-                    + ", but every input must hold values and have the batch size as its first axis");
+                    + ", but every input must hold values and have the batch size as its first axis. "
+                    + "setInputSize gives an image's input its size");
             }
         });
         return first[0];

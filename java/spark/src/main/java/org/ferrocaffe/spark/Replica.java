@@ -1,5 +1,7 @@
 package org.ferrocaffe.spark;
 
+import java.nio.ByteBuffer;
+import java.nio.FloatBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -12,8 +14,8 @@ import org.ferrocaffe.internal.NetOps;
 import org.ferrocaffe.internal.Services;
 import org.ferrocaffe.internal.SolverOps;
 
-/** A solver whose whole state comes and goes as one array: the weights, BatchNorm's statistics, and the history. */
-final class Replica implements Residents.Resident {
+/** A solver whose whole state comes and goes in pieces: the weights, BatchNorm's statistics, and the history. */
+final class Replica implements AutoCloseable {
     final NativeSolver solver;
 
     private final List<NativeBlob> blobs = new ArrayList<>();
@@ -28,23 +30,43 @@ final class Replica implements Residents.Resident {
         blobs.addAll(SolverOps.get().history(solver));
     }
 
-    float[] state() {
-        float[] state = new float[blobs.stream().mapToInt(NativeBlob::count).reduce(0, Math::addExact)];
-        int start = 0;
-        for (NativeBlob blob : blobs) {
-            blob.host(NativeBlob.Part.DATA, false).get(0, state, start, blob.count());
-            start += blob.count();
-        }
-        return state;
+    /** The floats in the state. */
+    long length() {
+        return blobs.stream().mapToLong(NativeBlob::count).sum();
     }
 
-    void setState(float[] state, int iteration, long seed) {
-        int start = 0;
-        for (NativeBlob blob : blobs) {
-            blob.host(NativeBlob.Part.DATA, true).put(0, state, start, blob.count());
-            start += blob.count();
+    void save(State state) {
+        for (int piece = 0; piece < state.pieces(); piece++) {
+            ByteBuffer bytes = state.allocate(piece);
+            copy(piece, bytes.asFloatBuffer(), false);
+            state.put(piece, bytes);
+        }
+    }
+
+    void load(State state, int iteration, long seed) {
+        for (int piece = 0; piece < state.pieces(); piece++) {
+            copy(piece, state.require(piece).asFloatBuffer(), true);
         }
         ClusterOps.get().seek(solver, iteration, seed);
+    }
+
+    /** Between a piece and the blobs that it overlaps. */
+    private void copy(int piece, FloatBuffer values, boolean toBlobs) {
+        long skipped = (long) piece * State.PIECE;
+        for (int index = 0; values.position() < values.capacity(); index++) {
+            NativeBlob blob = blobs.get(index);
+            int count = blob.count();
+            if (skipped < count) {
+                values.limit((int) Math.min(values.capacity(), values.position() + count - skipped));
+                if (toBlobs) {
+                    blob.host(NativeBlob.Part.DATA, true).put((int) skipped, values.slice());
+                } else {
+                    blob.host(NativeBlob.Part.DATA, false).get((int) skipped, values.slice());
+                }
+                values.position(values.limit());
+            }
+            skipped = Math.max(0, skipped - count);
+        }
     }
 
     /** It shares the solver's weights. */

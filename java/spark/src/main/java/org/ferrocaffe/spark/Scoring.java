@@ -1,71 +1,81 @@
 package org.ferrocaffe.spark;
 
 import java.io.Serializable;
-import java.nio.FloatBuffer;
-import java.util.Arrays;
+import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Map;
-import org.apache.spark.ml.attribute.AttributeGroup;
-import org.apache.spark.ml.linalg.SQLDataTypes;
-import org.apache.spark.ml.linalg.Vectors;
-import org.apache.spark.sql.Row;
-import org.apache.spark.sql.RowFactory;
-import org.apache.spark.sql.types.DataType;
-import org.apache.spark.sql.types.DataTypes;
-import org.apache.spark.sql.types.Metadata;
+import java.util.List;
+import java.util.UUID;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
-import org.ferrocaffe.internal.DefinitionOps;
+import org.ferrocaffe.Model;
 import org.ferrocaffe.internal.Engine;
 
-/** What a model does to rows of one schema. Making it, on the driver, checks all that can be checked without rows. */
-final class Scoring implements Serializable {
+/**
+ * One pass of a net over rows of one schema, and the columns that it adds. Making it, on the driver, checks all that
+ * can be checked without rows and weights.
+ */
+abstract class Scoring implements Serializable {
     private static final long serialVersionUID = 1;
 
-    /** Only the layers that the outputs need. */
+    /** Only the layers that the results need. */
     final byte[] prototxt;
-    final String[] outputs;
+    final transient Outline outline;
     final Feed feed;
-    final Placement placement;
-    final int batchSize;
-    /** Whether the net takes only its own batch size, so that a short batch is padded. */
-    final boolean pads;
-    final boolean keepsInvalid;
-    final transient StructType schema;
 
-    private final boolean asVectors;
-    private final boolean predicts;
+    private final Placement placement;
 
-    Scoring(byte[] net, StructType given, CaffeParams<?> params) {
-        String[] wanted = params.getOutputCols();
-        Map<String, String> columns =
-            Settings.columns(wanted.length > 0 ? wanted : DefinitionOps.get().predictions(net));
-        if (columns.isEmpty()) {
-            throw new IllegalArgumentException("the net has no output but its losses; name blobs with setOutputCols");
+    /** An executor's one copy of a model. */
+    private static final class Loaded implements Residents.Resident {
+        private final Model model;
+
+        Loaded(Model model) {
+            this.model = model;
         }
-        outputs = columns.keySet().toArray(new String[0]);
-        byte[] pruned = DefinitionOps.get().prune(net, outputs);
-        prototxt = Engine.get().formatText(Engine.NET, pruned);
-        Outline outline = new Outline(pruned);
-        Arrays.stream(outputs).forEach(outline::checkDivisible);
+
+        @Override
+        public void close() {
+            model.close();
+        }
+    }
+
+    Scoring(Outline outline, StructType given, CaffeParams<?> params) {
+        this.outline = outline;
+        prototxt = Engine.get().formatText(Engine.NET, outline.definition);
         feed = new Feed(outline, given, params);
         placement = new Placement(params);
-        pads = !Arrays.stream(outputs).allMatch(outline::followsRows);
-        batchSize = pads ? outline.batch : params.getBatchSize();
-        keepsInvalid = "keep".equals(params.getHandleInvalid());
-        asVectors = "vector".equals(params.getOutputType());
-        predicts = !params.getPredictionCol().isEmpty();
+    }
 
-        StructType all = given;
-        for (Map.Entry<String, String> output : columns.entrySet()) {
-            // Later stages may rely on a vector's length, which is sure only if the shape follows the rows.
-            Metadata length = asVectors && !pads
-                ? new AttributeGroup(output.getValue(), outline.countPerRow(output.getKey())).toMetadata()
-                : Metadata.empty();
-            DataType type =
-                asVectors ? SQLDataTypes.VectorType() : DataTypes.createArrayType(DataTypes.FloatType, false);
-            all = add(all, output.getValue(), type, length);
+    /** The passes that the parameters ask for. */
+    static List<Scoring> all(byte[] definition, StructType given, CaffeParams<?> params) {
+        byte[] net = Outline.sized(definition, params);
+        List<Scoring> passes = new ArrayList<>();
+        if (BlobScoring.isWanted(params)) {
+            passes.add(new BlobScoring(net, given, params));
         }
-        schema = predicts ? add(all, params.getPredictionCol(), DataTypes.DoubleType, Metadata.empty()) : all;
+        if (!params.getClassesCol().isEmpty()) {
+            passes.add(new PhotoScoring(net, params.getClassesCol(), false, given, params));
+        }
+        if (!params.getDetectionsCol().isEmpty()) {
+            passes.add(new PhotoScoring(net, params.getDetectionsCol(), true, given, params));
+        }
+        return passes;
+    }
+
+    /** The schema with the passes' columns. */
+    static StructType extend(StructType given, List<Scoring> passes) {
+        StructType schema = given;
+        for (Scoring pass : passes) {
+            for (StructField field : pass.results().fields()) {
+                if (Columns.position(schema, field.name()) >= 0) {
+                    throw new IllegalArgumentException(
+                        "the column '" + field.name() + "' exists already; choose another name");
+                }
+                schema = schema.add(field);
+            }
+        }
+        return schema;
     }
 
     /** Fails if {@code inputCols} names a blob that is not among these. */
@@ -78,44 +88,22 @@ final class Scoring implements Serializable {
         }
     }
 
-    private static StructType add(StructType schema, String column, DataType type, Metadata metadata) {
-        if (Feed.position(schema, column) >= 0) {
-            throw new IllegalArgumentException("the column '" + column + "' exists already; choose another name");
-        }
-        return schema.add(column, type, true, metadata);
-    }
+    /** The first is null only for an invalid row. */
+    abstract StructType results();
 
-    /** The row with its values of each output, or with nulls if there are none. */
-    Row extend(Row row, FloatBuffer[] results) {
-        Object[] values = new Object[row.length() + outputs.length + (predicts ? 1 : 0)];
-        for (int index = 0; index < row.length(); index++) {
-            values[index] = row.get(index);
-        }
-        for (int output = 0; results != null && output < outputs.length; output++) {
-            float[] floats = new float[results[output].remaining()];
-            results[output].get(floats);
-            values[row.length() + output] = asVectors ? Vectors.dense(widened(floats)) : floats;
-            if (predicts && output == 0) {
-                values[values.length - 1] = largest(floats);
-            }
-        }
-        return RowFactory.create(values);
-    }
+    abstract int batchSize();
 
-    private static double[] widened(float[] floats) {
-        double[] doubles = new double[floats.length];
-        Arrays.setAll(doubles, index -> floats[index]);
-        return doubles;
-    }
+    /** Fails on the driver, as every task would, if the weights or what else the pass was given do not do. */
+    abstract void check(Weights weights);
 
-    /** Its index, or null if no value is a number. */
-    private static Double largest(float[] values) {
-        int best = -1;
-        for (int index = 0; index < values.length; index++) {
-            if (best < 0 ? !Float.isNaN(values[index]) : values[index] > values[best]) {
-                best = index;
-            }
-        }
-        return best < 0 ? null : Double.valueOf(best);
+    /** It serves the calling task until that ends. */
+    abstract Scorer open(Weights.Shared weights, Columns columns);
+
+    /** Lends the calling task a predictor, or what has one. Those of one kind are interchangeable. */
+    final <T> T borrow(Weights.Shared weights, String kind, Function<Model, T> make, Consumer<T> closer) {
+        String key = weights.id + " " + UUID.nameUUIDFromBytes(prototxt) + " " + placement.key();
+        Model model = Residents.borrow(key, Loaded.class,
+            () -> new Loaded(Model.load(prototxt, weights.caffemodel(), placement.options()))).model;
+        return Pool.borrow(kind + " of " + key, () -> make.apply(model), closer);
     }
 }

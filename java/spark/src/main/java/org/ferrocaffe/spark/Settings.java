@@ -3,6 +3,7 @@ package org.ferrocaffe.spark;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import org.apache.spark.ml.param.DoubleParam;
 import org.apache.spark.ml.param.IntParam;
 import org.apache.spark.ml.param.Param;
 import org.apache.spark.ml.param.ParamValidators;
@@ -19,6 +20,10 @@ final class Settings {
 
     static IntParam positive(Params owner, String name, String doc) {
         return new IntParam(owner.uid(), name, doc + " (at least 1)", ParamValidators.gtEq(1));
+    }
+
+    static DoubleParam notNegative(Params owner, String name, String doc) {
+        return new DoubleParam(owner.uid(), name, doc + " (at least 0)", ParamValidators.inRange(0, Float.MAX_VALUE));
     }
 
     @SuppressWarnings("unchecked")
@@ -43,6 +48,13 @@ final class Settings {
         owner.setDefault(owner.mean(), new double[] {0});
         owner.setDefault(owner.scale(), new double[] {1});
         owner.setDefault(owner.rgb(), false);
+        owner.setDefault(owner.inputSize(), new int[0]);
+        owner.setDefault(owner.crop(), false);
+        owner.setDefault(owner.classesCol(), "");
+        owner.setDefault(owner.topK(), 5);
+        owner.setDefault(owner.detectionsCol(), "");
+        owner.setDefault(owner.threshold(), 0.5);
+        owner.setDefault(owner.labels(), new String[0]);
     }
 
     /** Columns by blob, in order, from entries {@code blob} or {@code blob=column}. */

@@ -1,5 +1,6 @@
 package org.ferrocaffe.spark;
 
+import java.io.Serializable;
 import java.util.Collections;
 import java.util.Map;
 import java.util.Objects;
@@ -10,13 +11,12 @@ import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
+import org.apache.spark.sql.catalyst.expressions.XXH64;
 import org.apache.spark.storage.StorageLevel;
+import org.apache.spark.unsafe.Platform;
 import scala.Tuple2;
 import scala.collection.Iterator;
 import scala.collection.JavaConverters;
-import scala.collection.immutable.$colon$colon;
-import scala.collection.immutable.List;
-import scala.collection.immutable.Nil$;
 import scala.reflect.ClassTag$;
 
 /**
@@ -45,10 +45,30 @@ final class Shards extends RDD<Shard> {
 
     /** The valid rows as records, kept on disk: they are counted, numbered and dealt, but decoded only once. */
     static JavaRDD<byte[]> records(Dataset<Row> rows, Feed feed) {
-        return rows.javaRDD().map(row -> {
+        return rows.queryExecution().toRdd().toJavaRDD().map(row -> {
             byte[] record = new byte[feed.recordBytes];
-            return feed.pack(row, record) ? record : null;
+            return feed.pack(row, feed.columns, record) ? record : null;
         }).filter(Objects::nonNull).persist(StorageLevel.DISK_ONLY());
+    }
+
+    /** How many records there are, and a hash of them that their order and their partitions do not change. */
+    static final class Census implements Serializable {
+        private static final long serialVersionUID = 1;
+
+        long rows;
+        long hash;
+
+        static Census of(JavaRDD<byte[]> records) {
+            return records.aggregate(new Census(),
+                (sum, bytes) -> sum.add(1, XXH64.hashUnsafeBytes(bytes, Platform.BYTE_ARRAY_OFFSET, bytes.length, 0)),
+                (sum, other) -> sum.add(other.rows, other.hash));
+        }
+
+        private Census add(long moreRows, long theirHash) {
+            rows += moreRows;
+            hash += theirHash;
+            return this;
+        }
     }
 
     static JavaRDD<Shard> deal(JavaRDD<byte[]> records, long rows, int workers, String key,
@@ -90,10 +110,8 @@ final class Shards extends RDD<Shard> {
 
     /** This return type is Scala 2.13's, and the compiler adds a bridge with 2.12's. */
     @Override
-    @SuppressWarnings("unchecked")
     public scala.collection.immutable.Seq<String> getPreferredLocations(Partition split) {
-        List<String> none = (List<String>) (List<?>) Nil$.MODULE$;
         String home = homes.get(split.index());
-        return home == null ? none : new $colon$colon<>(home, none);
+        return Catalyst.seq(home == null ? Collections.<String>emptyList() : Collections.singletonList(home));
     }
 }

@@ -8,10 +8,16 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import org.apache.spark.SparkContext;
+import org.apache.spark.resource.ResourceProfile;
 
 /** The cluster's room for tasks. Spark would wait for ever for executors that do not come; this does not. */
 final class Slots {
     private static final long POLL_MILLIS = 200;
+    /** As many as Spark gives a stage. */
+    private static final int ATTEMPTS = 4;
+
+    /** It hears nothing until it is added to the context's listeners. */
+    final Heartbeats heartbeats;
 
     private final SparkContext context;
     private final int seconds;
@@ -19,15 +25,26 @@ final class Slots {
     Slots(SparkContext context, int seconds) {
         this.context = context;
         this.seconds = seconds;
+        heartbeats = new Heartbeats(context);
     }
 
     /** Whether in use or not. */
     int count() {
-        return context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile());
+        ResourceProfile profile = context.resourceProfileManager().defaultResourceProfile();
+        int count = context.maxNumConcurrentTasks(profile);
+        if (context.isLocal() || profile.taskResourcesJMap().values().stream().allMatch(need -> need.amount() >= 1)) {
+            return count;
+        }
+        // Spark 3.5 divides by a task's fraction of a GPU twice.
+        return Math.min(count, profile.maxTasksPerExecutor(context.getConf()) * Heartbeats.executors(context).size());
     }
 
     void await(int needed) {
-        long start = System.nanoTime();
+        await(needed, 0);
+    }
+
+    private void await(int needed, long waitedMillis) {
+        long start = System.nanoTime() - TimeUnit.MILLISECONDS.toNanos(waitedMillis);
         while (count() < needed) {
             if (System.nanoTime() - start > TimeUnit.SECONDS.toNanos(seconds)) {
                 throw new IllegalStateException("training needs slots for " + needed + " tasks at once, but for "
@@ -40,17 +57,31 @@ final class Slots {
         }
     }
 
-    /** Runs a job, and gives it up if the cluster is too small for it for too long. */
+    /**
+     * Runs a job, and gives it up if the cluster is too small for it for too long. It runs again if it returns null, or
+     * an executor goes silent: what waits for that one would not notice that it is gone.
+     */
     <T> T guard(int needed, Callable<T> job) {
+        for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+            T result = attempt(needed, job);
+            if (result != null) {
+                return result;
+            }
+        }
+        throw new IllegalStateException("training lost an executor in each of " + ATTEMPTS + " attempts at one round");
+    }
+
+    private <T> T attempt(int needed, Callable<T> job) {
         String tag = "ferrocaffe-" + UUID.randomUUID();
         // A barrier job that Spark has put off for lack of slots cannot be cancelled, so another thread waits for it.
         FutureTask<T> running = new FutureTask<>(() -> {
             context.addJobTag(tag);
+            context.setInterruptOnCancel(true);
             return job.call();
         });
         Background.start("ferrocaffe-job", running);
         try {
-            while (true) {
+            while (!heartbeats.dropSilent()) {
                 try {
                     return running.get(POLL_MILLIS, TimeUnit.MILLISECONDS);
                 } catch (TimeoutException e) {
@@ -58,7 +89,7 @@ final class Slots {
                 }
             }
         } catch (ExecutionException e) {
-            throw Slots.<RuntimeException>undeclared(e.getCause());
+            throw Background.<RuntimeException>undeclared(e.getCause());
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
             throw new CancellationException("training was interrupted");
@@ -67,17 +98,13 @@ final class Slots {
                 Background.start("ferrocaffe-cancel", () -> cancel(tag, running));
             }
         }
+        await(needed, heartbeats.limitMillis);
+        return null;
     }
 
     private void cancel(String tag, FutureTask<?> running) {
         do {
             context.cancelJobsWithTag(tag);
         } while (Background.pause(POLL_MILLIS) && !running.isDone() && !context.isStopped());
-    }
-
-    /** Callers expect Spark's own exceptions, which are checked ones that nothing declares. */
-    @SuppressWarnings("unchecked")
-    private static <E extends Throwable> E undeclared(Throwable cause) throws E {
-        throw (E) cause;
     }
 }

@@ -8,8 +8,8 @@ import java.util.TreeMap;
 final class Sums implements Serializable {
     private static final long serialVersionUID = 1;
 
-    /** Already divided by the number of workers that report one. */
-    float[] state;
+    /** Where the workers have left their results, by rank. */
+    final TreeMap<Integer, State> states = new TreeMap<>();
     /** For each iteration, and already divided by the number of workers. */
     float[] losses;
     float[] learningRates;
@@ -20,7 +20,7 @@ final class Sums implements Serializable {
 
     /** It may take over the other's arrays. */
     Sums add(Sums other) {
-        state = add(state, other.state);
+        states.putAll(other.states);
         losses = add(losses, other.losses);
         learningRates = learningRates == null ? other.learningRates : learningRates;
         other.scores.forEach((name, sum) -> scores.merge(name, sum, Double::sum));

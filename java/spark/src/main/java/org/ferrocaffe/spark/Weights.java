@@ -13,13 +13,29 @@ import org.ferrocaffe.internal.NativePredictor;
 final class Weights implements Serializable {
     private static final long serialVersionUID = 1;
 
-    final String id = UUID.randomUUID().toString();
     final byte[] caffemodel;
 
     /** Whether some layer is known to get none. */
     private final boolean isPartial;
     private transient SparkContext context;
-    private transient Broadcast<byte[]> broadcast;
+    private transient Shared shared;
+
+    /** What tasks get. */
+    static final class Shared implements Serializable {
+        private static final long serialVersionUID = 1;
+
+        final String id = UUID.randomUUID().toString();
+
+        private final Broadcast<byte[]> broadcast;
+
+        private Shared(Broadcast<byte[]> broadcast) {
+            this.broadcast = broadcast;
+        }
+
+        byte[] caffemodel() {
+            return broadcast.value();
+        }
+    }
 
     Weights(byte[] caffemodel) {
         this(caffemodel, false);
@@ -42,11 +58,11 @@ final class Weights implements Serializable {
         }
     }
 
-    synchronized Broadcast<byte[]> in(SparkContext current) {
+    synchronized Shared in(SparkContext current) {
         if (context != current) {
-            broadcast = JavaSparkContext.fromSparkContext(current).broadcast(caffemodel);
+            shared = new Shared(JavaSparkContext.fromSparkContext(current).broadcast(caffemodel));
             context = current;
         }
-        return broadcast;
+        return shared;
     }
 }

@@ -10,7 +10,7 @@ import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
 import org.ferrocaffe.internal.SolverObserver;
 
-/** The tasks of one training run. Each gets the whole state from the driver, so Spark may repeat or move any. */
+/** The tasks of one training run. Each gets the whole state, so Spark may repeat or move any. */
 final class Worker implements Serializable {
     private static final long serialVersionUID = 1;
 
@@ -43,8 +43,8 @@ final class Worker implements Serializable {
     }
 
     private Replica replica() {
-        return Residents.borrow(key + " solver " + TaskContext.getPartitionId() + " " + placement.key(), Replica.class,
-            () -> new Replica(solver, placement.nativeOptions()));
+        return Pool.borrow(key + " solvers " + placement.key(), () -> new Replica(solver, placement.nativeOptions()),
+            Replica::close);
     }
 
     private static Sums newReport() {
@@ -54,38 +54,38 @@ final class Worker implements Serializable {
         return report;
     }
 
-    private static void checkNotKilled() {
+    static void checkNotKilled() {
         if (TaskContext.get().isInterrupted()) {
             throw new TaskKilledException();
         }
     }
 
-    /** Runs the iterations from {@code start} to before {@code end}, alone or as one of a barrier stage. */
-    Sums train(Shard shard, float[] state, int start, int end, boolean together) {
+    /**
+     * Runs the iterations from {@code start} to before {@code end}, alone or as one of a barrier stage. It leaves its
+     * result beside {@code results}.
+     */
+    Sums train(Shard shard, State state, State results, int start, int end, boolean together) {
         int rank = TaskContext.getPartitionId();
         long ownSeed = Batches.derive(seed, rank);
         Replica replica = replica();
         Sums report = newReport();
         report.losses = new float[end - start];
         report.learningRates = new float[end - start];
-        // A killed attempt may not have noticed yet.
-        synchronized (replica) {
-            replica.setState(state, start, Batches.derive(ownSeed, -1L - start));
-            // A GPU leaves the task's cores free to make its batches.
-            int threads = replica.solver.net().device() == Engine.CPU ? 1 : TaskContext.get().cpus();
-            try (Batches batches = new Batches(shard, trainingFeed, shuffles, ownSeed, (long) start * passes,
-                (long) end * passes, threads)) {
-                Runnable steps = () -> replica.solver.stepWith(end - start, observer(replica, batches, report, start));
-                if (together) {
-                    AllReduce.during(steps, replica.solver, workers, timeout);
-                } else {
-                    steps.run();
-                }
+        replica.load(state, start, Batches.derive(ownSeed, -1L - start));
+        // A GPU leaves the task's cores free to make its batches.
+        int threads = replica.solver.net().device() == Engine.CPU ? 1 : TaskContext.get().cpus();
+        try (Batches batches = new Batches(shard, trainingFeed, shuffles, ownSeed, (long) start * passes,
+            (long) end * passes, threads)) {
+            Runnable steps = () -> replica.solver.stepWith(end - start, observer(replica, batches, report, start));
+            if (together) {
+                AllReduce.during(steps, replica.solver, workers, timeout);
+            } else {
+                steps.run();
             }
-            report.state = together && rank > 0 ? null : replica.state();
         }
-        for (int index = 0; !together && index < report.state.length; index++) {
-            report.state[index] /= workers;
+        if (!together || rank == 0) {
+            report.states.put(rank, results.named("task" + TaskContext.get().taskAttemptId()));
+            replica.save(report.states.get(rank));
         }
         return report;
     }
@@ -112,27 +112,25 @@ final class Worker implements Serializable {
     }
 
     /** Sums the test net's outputs that are single numbers over every row of the shard. */
-    Sums validate(Shard shard, float[] state) {
+    Sums validate(Shard shard, State state) {
         int batchSize = validationFeed.shapes[0][0];
         float[][] batch = validationFeed.newBatch(batchSize);
         byte[] record = new byte[validationFeed.recordBytes];
         Replica replica = replica();
         Sums report = newReport();
-        synchronized (replica) {
-            replica.setState(state, 0, seed);
-            NativeNet net = replica.testNet(testNet);
-            for (long first = 0; first < shard.size; first += batchSize) {
-                checkNotKilled();
-                int rows = (int) Math.min(batchSize, shard.size - first);
-                int size = testsAnyBatch ? rows : batchSize;
-                for (int row = 0; row < size; row++) {
-                    shard.read((int) first + row % rows, record);
-                    validationFeed.unpack(record, batch, row, null);
-                }
-                Replica.write(net, validationFeed, batch, size);
-                net.forward();
-                addScores(net, rows, report);
+        replica.load(state, 0, seed);
+        NativeNet net = replica.testNet(testNet);
+        for (long first = 0; first < shard.size; first += batchSize) {
+            checkNotKilled();
+            int rows = (int) Math.min(batchSize, shard.size - first);
+            int size = testsAnyBatch ? rows : batchSize;
+            for (int row = 0; row < size; row++) {
+                shard.read((int) first + row % rows, record);
+                validationFeed.unpack(record, batch, row, null);
             }
+            Replica.write(net, validationFeed, batch, size);
+            net.forward();
+            addScores(net, rows, report);
         }
         return report;
     }

@@ -16,7 +16,10 @@ import java.util.Set;
 import java.util.SplittableRandom;
 import java.util.stream.Collectors;
 import java.util.stream.LongStream;
-import org.apache.spark.sql.RowFactory;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.catalyst.util.GenericArrayData;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.sql.types.StructType;
 import org.ferrocaffe.ShapeException;
 import org.ferrocaffe.internal.Services;
@@ -33,7 +36,7 @@ class BatchesTest {
             new StructType().add("x", "long"), new CaffeEstimator());
         Shard shard = new Shard(JavaConverters.asScalaIterator(LongStream.range(0, rows).mapToObj(row -> {
             byte[] record = new byte[feed.recordBytes];
-            feed.pack(RowFactory.create(row), record);
+            feed.pack(new GenericInternalRow(new Object[] {row}), feed.columns, record);
             return new Tuple2<>(row, record);
         }).iterator()), rows, 1);
         List<Float> values = new ArrayList<>();
@@ -65,15 +68,22 @@ class BatchesTest {
         }
     }
 
+    private static GenericArrayData array(Object... elements) {
+        return new GenericArrayData(elements);
+    }
+
     @Test
-    void numbersComeInAnyContainerThatARowMayHold() {
-        Object[] containers = {new float[] {1, 0}, new double[] {1, 0}, new boolean[] {true, false},
-            new Object[] {new int[] {1}, new float[] {0}}, Arrays.asList(1L, 0.0)};
-        for (Object container : containers) {
+    void numbersComeInArraysOfAnyType() {
+        Object[][] columns = {{"float", array(1f, 0f)}, {"double", array(1d, 0d)}, {"boolean", array(true, false)},
+            {"array<bigint>", array(array(1L), array(0L))}, {"decimal", array(Decimal.apply(1), Decimal.apply(0))}};
+        for (Object[] column : columns) {
+            DataType type = DataType.fromDDL("array<" + column[0] + ">");
             ByteBuffer record = ByteBuffer.allocate(2 * Float.BYTES);
-            new Numbers(2).pack(container, record);
+            new Numbers(2, type).pack(column[1], record);
             assertArrayEquals(new float[] {1, 0}, new float[] {record.getFloat(0), record.getFloat(Float.BYTES)});
-            assertThrows(ShapeException.class, () -> new Numbers(1).pack(container, ByteBuffer.allocate(Float.BYTES)));
+            Numbers one = new Numbers(1, type);
+            assertThrows(ShapeException.class, () -> one.pack(column[1], ByteBuffer.allocate(Float.BYTES)));
+            assertThrows(IllegalArgumentException.class, () -> one.pack(array((Object) null), record));
         }
     }
 

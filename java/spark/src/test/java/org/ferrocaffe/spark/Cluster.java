@@ -14,6 +14,7 @@ import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.hadoop.fs.FileAlreadyExistsException;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.RawLocalFileSystem;
 import org.apache.spark.api.java.JavaSparkContext;
@@ -40,7 +41,7 @@ final class Cluster {
     private Cluster() {}
 
     /** Local files under a scheme that the library cannot open by itself. */
-    public static final class Remote extends RawLocalFileSystem {
+    public static class Remote extends RawLocalFileSystem {
         @Override
         public URI getUri() {
             return URI.create("remote:///");
@@ -51,6 +52,22 @@ final class Cluster {
             FileStatus status = super.getFileStatus(path);
             return new FileStatus(status.getLen(), status.isDirectory(), 1, 1, status.getModificationTime(),
                 status.getPath());
+        }
+    }
+
+    /** Like S3A, it throws rather than rename onto a file. */
+    public static final class Bucket extends Remote {
+        @Override
+        public URI getUri() {
+            return URI.create("bucket:///");
+        }
+
+        @Override
+        public boolean rename(org.apache.hadoop.fs.Path source, org.apache.hadoop.fs.Path target) throws IOException {
+            if (exists(target)) {
+                throw new FileAlreadyExistsException(target.toString());
+            }
+            return super.rename(source, target);
         }
     }
 

@@ -47,7 +47,7 @@ class LinkageTest {
             int at = file.getItem(item);
             int tag = at == 0 ? 0 : file.readByte(at - 1);
             String owner = tag == METHOD || tag == INTERFACE_METHOD ? file.readClass(at, buffer).replace('/', '.') : "";
-            if (owner.matches("(org|scala)\\..*")) {
+            if (owner.matches("(org.apache|com|scala)\\..*")) {
                 int signature = file.getItem(file.readUnsignedShort(at + 2));
                 String name = file.readUTF8(signature, buffer) + file.readUTF8(signature + 2, buffer);
                 Class<?> type = Class.forName(owner, false, getClass().getClassLoader());

@@ -4,13 +4,10 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import java.io.File;
 import java.io.IOException;
-import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
-import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -20,24 +17,13 @@ class ProgramsTest {
     @TempDir
     Path folder;
 
-    /** Returns what it printed. */
-    private String run(ProcessBuilder program, int status) throws IOException, InterruptedException {
-        File output = folder.resolve("output").toFile();
-        Process process = program.redirectErrorStream(true).redirectOutput(output).start();
-        boolean ended = process.waitFor(10, TimeUnit.MINUTES);
-        process.destroy();
-        String printed = new String(Files.readAllBytes(output.toPath()), StandardCharsets.UTF_8).trim();
-        assertTrue(ended && process.exitValue() == status, printed);
-        return printed;
-    }
-
     private String discover(String visible, String smi, int status) throws IOException, InterruptedException {
         Path tool = Files.write(folder.resolve("nvidia-smi"), Arrays.asList("#!/bin/sh", smi));
         assertTrue(tool.toFile().setExecutable(true));
         ProcessBuilder script = new ProcessBuilder("java/spark/find-gpus.sh");
         script.environment().compute("PATH", (name, path) -> folder + ":" + path);
         script.environment().compute("CUDA_VISIBLE_DEVICES", (name, old) -> visible);
-        return run(script, status);
+        return Programs.run(script, status);
     }
 
     @Test
@@ -50,6 +36,13 @@ class ProgramsTest {
     }
 
     @Test
+    void anExecutorsSlotsAreCountedOnceAndItsRanksShareOneBarrier() throws IOException, InterruptedException {
+        String own = System.getProperty("executor.class.path");
+        String printed = Programs.run(new ProcessBuilder(Programs.java(WideExecutor.class.getName(), own)), 0);
+        assertTrue(printed.matches("(?s).*slots: 4\n.*meetings: \\[3 at \\d+].*"), printed);
+    }
+
+    @Test
     void theDemoLearns() throws IOException, InterruptedException {
         String data = System.getenv("FERROCAFFE_FASHION_MNIST");
         assumeTrue(data != null, "FERROCAFFE_FASHION_MNIST is not set");
@@ -57,7 +50,7 @@ class ProgramsTest {
         String jars = Arrays.stream((System.getProperty("executor.class.path") + ":"
             + System.getProperty("programs.class.path")).split(":"))
             .filter(path -> path.matches(".*/ferrocaffe-[^/]*jar")).collect(Collectors.joining(","));
-        String printed = run(new ProcessBuilder(System.getProperty("java.home") + "/bin/java",
+        String printed = Programs.run(new ProcessBuilder(System.getProperty("java.home") + "/bin/java",
             "@scripts/spark-java-options", "-XX:TieredStopAtLevel=1",
             "-Dlog4j2.configurationFile=examples/spark/log4j2.properties",
             "-cp", System.getenv("SPARK_HOME") + "/jars/*",

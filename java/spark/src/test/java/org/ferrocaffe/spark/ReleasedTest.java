@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
@@ -15,6 +16,7 @@ import org.apache.spark.ml.Transformer;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
@@ -38,7 +40,7 @@ class ReleasedTest {
 
     @ParameterizedTest
     @MethodSource("releases")
-    void aModelAndAPipelineGiveTheSameScores(Path release) throws IOException {
+    void aModelAndAPipelineGiveTheSameScores(Path release, @TempDir Path folder) throws IOException {
         Properties expected = new Properties();
         try (InputStream file = Files.newInputStream(release.resolve("expected"))) {
             expected.load(file);
@@ -46,6 +48,9 @@ class ReleasedTest {
         double sum = Double.parseDouble(expected.getProperty("SUM"));
         CaffeModel model = CaffeModel.load(release.resolve("spark-model").toString()).setDevice(Cluster.DEVICE);
         assertEquals(sum, weightedSum(model), TOLERANCE);
+        model.write().save(folder + "/again");
+        assertEquals(sum, weightedSum(CaffeModel.load(folder + "/again")), TOLERANCE);
+        Cluster.assertFails(model::history, "no history");
         PipelineModel pipeline = PipelineModel.load(release.resolve("spark-pipeline").toString());
         ((CaffeModel) pipeline.stages()[0]).setDevice(Cluster.DEVICE);
         assertEquals(sum, weightedSum(pipeline), TOLERANCE);
@@ -62,5 +67,20 @@ class ReleasedTest {
             .setNet(release.resolve("net.prototxt").toString()).setDevice(Cluster.DEVICE);
         Dataset<Row> scored = estimator.fit(rows).transform(rows);
         assertEquals(ROWS, scored.filter("size(fc) = 2 and prediction = if(fc[0] >= fc[1], 0, 1)").count());
+    }
+
+    /** On Spark too, a release wrote its snapshots with the library, and nothing beside them. */
+    @ParameterizedTest
+    @MethodSource("releases")
+    void aResubmittedJobResumesFromASnapshot(Path release, @TempDir Path folder) throws IOException {
+        for (String ending : new String[] {"caffemodel", "solverstate"}) {
+            Files.copy(release.resolve("from_lmdb_iter_6." + ending), folder.resolve("from_lmdb_iter_6." + ending));
+        }
+        String net = new String(Files.readAllBytes(release.resolve("lmdb.prototxt")), StandardCharsets.UTF_8);
+        CaffeModel model = new CaffeEstimator().setSolver(release.resolve("lmdb_solver.prototxt").toString())
+            .setNet(Cluster.write(folder.resolve("net.prototxt"), net.replace("mean.bin", release + "/mean.bin")))
+            .setSnapshotPrefix(folder + "/from_lmdb").setResumeFrom(folder + "/from_lmdb").setNumWorkers(1)
+            .setDevice(Cluster.DEVICE).setInputCol("x", "data").setMaxIter(7).fit(Lmdb.read(SPARK, release + "/lmdb"));
+        assertEquals("[[7]]", model.history().select("iteration").collectAsList().toString());
     }
 }

@@ -44,6 +44,7 @@ import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Phase;
 import org.ferrocaffe.Predictor;
+import org.ferrocaffe.Preprocessing;
 import org.ferrocaffe.Tensor;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -143,6 +144,7 @@ class ScoringTest {
         }
         List<String> built = residents();
         built.removeAll(before);
+        built.removeIf(key -> key.startsWith("predictors"));
         assertTrue(built.size() == 1 || built.size() == 2, built::toString);
         assertEquals(1, built.stream().distinct().count());
     }
@@ -162,6 +164,21 @@ class ScoringTest {
         List<Row> results = model(DEPLOY + fixed).transform(frame()).collectAsList();
         assertEquals(ROWS, results.size());
         results.forEach(row -> assertScored(row, "fc", "r"));
+    }
+
+    @Test
+    void inputSizeAndCropGiveAConvolutionalNetAnotherShape() {
+        List<Row> results = model(DEPLOY.substring(0, DEPLOY.indexOf("layer { name: 'fc'"))).setResize()
+            .setInputCol("data", "file").setInputSize(12, 9).setCrop(true).setOutputCols("data=given", "conv")
+            .transform(frame()).collectAsList();
+        for (Row row : results) {
+            assertEquals(2 * 10 * 7, row.<Vector>getAs("conv").size());
+            float[] expected = Preprocessing.of(3, 12, 9).withCrop().withMean(100, 110, 120).withScale(0.01f)
+                .withRgbOrder().apply(row.<byte[]>getAs("file")).toArray();
+            assertArrayEquals(IntStream.range(0, expected.length).mapToDouble(at -> expected[at]).toArray(),
+                row.<Vector>getAs("given").toArray());
+        }
+        assertEquals(ROWS, results.size());
     }
 
     @Test
@@ -202,8 +219,8 @@ class ScoringTest {
 
         Path stage = folder.resolve("pipeline/stages/0_" + model.uid());
         Files.delete(stage.resolve("data/.version.crc"));
-        Cluster.write(stage.resolve("data/version"), "2");
-        assertFails(() -> CaffeModel.load(stage.toString()), "format 2");
+        Cluster.write(stage.resolve("data/version"), "3");
+        assertFails(() -> CaffeModel.load(stage.toString()), "format 3");
     }
 
     @Test

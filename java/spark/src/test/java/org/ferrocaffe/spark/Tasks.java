@@ -21,6 +21,7 @@ import org.apache.spark.sql.Row;
 import org.ferrocaffe.internal.DefinitionOps;
 import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NativeSolver;
+import org.ferrocaffe.internal.Services;
 
 /** The tests' code that runs on executors, which must not initialise the other classes. */
 final class Tasks {
@@ -47,6 +48,11 @@ final class Tasks {
         return new ArrayList<>(onEach().flatMap(unused -> Residents.keys().iterator()).collect());
     }
 
+    /** Of both executors together. */
+    static long nativeBytes() {
+        return onEach().map(unused -> Services.get().liveHostBytes()).reduce(Long::sum);
+    }
+
     static List<String> executorProcesses() {
         return onEach().map(unused -> process()).collect();
     }
@@ -67,7 +73,7 @@ final class Tasks {
             String solver = "lr_policy: 'fixed' net_param { layer { type: 'Input' top: 'x' } }";
             try (NativeSolver idle = NativeSolver.create(
                 DefinitionOps.get().parseSolver(solver.getBytes(StandardCharsets.UTF_8), ""), NativeOptions.CPU)) {
-                AllReduce.during(() -> {}, idle, 2, 1);
+                AllReduce.during(() -> {}, idle, 2, 300);
             }
             return shard.size;
         }).repartition(1).count();

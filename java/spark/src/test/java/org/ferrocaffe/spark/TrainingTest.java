@@ -54,6 +54,7 @@ class TrainingTest {
     @TempDir
     Path folder;
     private final List<Row> rows = new ArrayList<>();
+    private int hidden = 7;
 
     TrainingTest() {
         Random random = new Random(2);
@@ -67,12 +68,12 @@ class TrainingTest {
     }
 
     /** The normaliser's output is unused, so its statistics differ between workers but change nothing else. */
-    private static String net(int batch) {
+    private String net(int batch) {
         return "layer { name: 'in' type: 'Input' top: ['x', 'label'] input_param { shape { dim: [" + batch + ", "
             + FEATURES + "] } shape { dim: " + batch + " } } } " + NORMALISER
             + "layer { name: 'quiet' type: 'Silence' bottom: 'normal' } "
             + "layer { name: 'hidden' type: 'InnerProduct' bottom: 'x' top: 'hidden' "
-            + "inner_product_param { num_output: 7 weight_filler { type: 'xavier' } } } "
+            + "inner_product_param { num_output: " + hidden + " weight_filler { type: 'xavier' } } } "
             + "layer { name: 'bend' type: 'TanH' bottom: 'hidden' top: 'hidden' } "
             + "layer { name: 'scores' type: 'InnerProduct' bottom: 'hidden' top: 'scores' "
             + "inner_product_param { num_output: 3 weight_filler { type: 'xavier' } } } "
@@ -116,13 +117,13 @@ class TrainingTest {
         return solver.net();
     }
 
-    private static Net netOf(byte[] weights, int batch) {
+    private Net netOf(byte[] weights, int batch) {
         Net net = Net.parse(net(batch), Phase.TEST, Options.defaults());
         net.loadWeights(weights);
         return net;
     }
 
-    private static void assertSameWeights(Net expected, CaffeModel model, String... layers) {
+    private void assertSameWeights(Net expected, CaffeModel model, String... layers) {
         Net actual = netOf(model.weightsAsBytes(), 1);
         for (String layer : layers) {
             for (int index = 0; index < expected.parameters(layer).size(); index++) {
@@ -153,6 +154,37 @@ class TrainingTest {
             halves[0].parameters("norm").get(index).write(mean);
         }
         assertSameWeights(halves[0], model, "norm");
+    }
+
+    /** So large that the executors do the averaging, of pieces that end within blobs. */
+    @Test
+    void aStateOfManyPiecesGivesTheSameWeights() {
+        hidden = 250_007;
+        CaffeModel model = estimator("average", "max_iter: 2").fit(frame());
+        assertSameWeights(trainAlone(2 * HALF, 2), model, "hidden", "scores");
+    }
+
+    @Test
+    void aLostResultFailsTheAverageAndNotTheJob() {
+        try (State lost = new State(Cluster.CONTEXT, 5L * State.PIECE); State mean = lost.blank(Cluster.CONTEXT)) {
+            assertFalse(mean.average(Cluster.CONTEXT, Arrays.asList(lost, lost), 2));
+            assertFalse(mean.average(Cluster.CONTEXT, Arrays.asList(lost), 1));
+        }
+    }
+
+    @Test
+    void anExecutorKeepsASolverForEachSlotAndNotForEachWorker() {
+        hidden = 50_000;
+        CaffeEstimator estimator = estimator("average", "max_iter: 1");
+        Dataset<Row> frame = frame();
+        Recipe recipe = new Recipe(estimator, frame.schema(), null, HadoopFiles.onDriver());
+        try (Run run = new Run(estimator.setNumWorkers(12), recipe, Cluster.SPARK)) {
+            long before = Tasks.nativeBytes();
+            run.train(frame, null);
+            long each = NativeMemory.ofTraining(recipe, 2 * recipe.parameterBytes);
+            long held = Tasks.nativeBytes() - before;
+            assertTrue(held < 4 * each, held + " bytes for solvers of " + each);
+        }
     }
 
     @Test
@@ -210,7 +242,7 @@ class TrainingTest {
         String prefix = "remote:" + folder.resolve("runs/net");
         CaffeEstimator estimator = estimator("average", "snapshot: 2").setSnapshotPrefix(prefix).setResumeFrom(prefix);
         estimator.setMaxIter(3).fit(frame());
-        String[] names = folder.resolve("runs").toFile().list();
+        String[] names = folder.resolve("runs").toFile().list((parent, name) -> !name.endsWith(".run"));
         Arrays.sort(names);
         assertEquals("[net_iter_2.caffemodel, net_iter_2.solverstate, net_iter_3.caffemodel, net_iter_3.solverstate]",
             Arrays.toString(names));
