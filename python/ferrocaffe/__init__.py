@@ -1,0 +1,1 @@
+"""Ferrocaffe, a Caffe-compatible deep-learning engine."""
