@@ -13,6 +13,7 @@ pub const TESTS: Tests = tests![
     mixed_channels_get_a_remedy_that_works,
     predictions_refuse_a_cut_jpeg_that_training_takes,
     webp_and_gif_files_are_found_and_stored,
+    #[cfg(target_os = "linux")]
     an_image_beyond_the_memory_is_an_error_and_is_not_left_out,
 ];
 
@@ -84,7 +85,7 @@ fn webp_and_gif_files_are_found_and_stored() {
     let files = ["images/kinds/lossy.webp", "images/kinds/plain.gif"];
     let project = project_with(&[&files[..], &["inputs/clean.prototxt", "inputs/clean.caffemodel"]].concat());
     let mut classify = project.command(Program::Ours, &format!("{CLASSIFY} images"));
-    let printed = String::from_utf8(classify.output().unwrap().stdout).unwrap();
+    let printed = String::from_utf8(classify.output().unwrap().stdout).unwrap().replace('\\', "/");
     assert!(files.iter().all(|file| printed.contains(file)), "{printed}");
     project.write("list.txt", files.join("\n"));
     project.succeed("convert_imageset -encoded ./ list.txt db");
@@ -92,6 +93,7 @@ fn webp_and_gif_files_are_found_and_stored() {
     assert_eq!(stored, files.map(|file| project.read(file)));
 }
 
+#[cfg(target_os = "linux")]
 fn an_image_beyond_the_memory_is_an_error_and_is_not_left_out() {
     let project = project_with(&["images/kinds/plain.gif"]);
     let mut large = project.read("images/kinds/plain.gif");

@@ -83,7 +83,7 @@ fn faults_are_reported_before_training() {
         "solver.prototxt",
         "net: 'net.prototxt' lr_policy: 'fixed' max_iter: 2000000000 snapshot_prefix: 'absent/run'",
     );
-    project.fail("train -solver solver.prototxt", &["absent/run", "No such file"]);
+    project.fail("train -solver solver.prototxt", &["absent/run", "(os error "]);
     project.fail("train -solver net.prototxt", &["net.prototxt:2:1", "a net's definition"]);
     project.fail("test -model net.prototxt -weights net.prototxt", &["swapped"]);
     project.write("empty.prototxt", "");

@@ -18,6 +18,7 @@ pub const TESTS: Tests = tests![
     classify_gives_opencvs_scores,
     a_mean_image_of_another_size_gives_its_channels_means,
     the_json_keeps_its_order_and_digits,
+    #[cfg(unix)]
     a_bad_photo_does_not_stop_a_folder,
     a_photo_beyond_the_limit_fails_alone_on_any_number_of_threads,
     detect_gives_boxes_in_the_upright_photo,
@@ -135,6 +136,7 @@ fn the_json_keeps_its_order_and_digits() {
     );
 }
 
+#[cfg(unix)]
 fn a_bad_photo_does_not_stop_a_folder() {
     let project = project();
     for name in ["b\"<.PNG", "z/deep.jpg"] {

@@ -65,7 +65,10 @@ fn a_failed_conversion_leaves_nothing_and_overwrites_nothing() {
     project.fail("convert_imageset elsewhere/ list.txt db", &["none of the 3"]);
     project.fail("convert_imageset images/ absent.txt db", &["absent.txt"]);
     project.fail("convert_imageset images/ list.txt images", &["images exists"]);
-    project.fail("convert_imageset images/ list.txt absent/db", &["absent/db", "No such file"]);
+    project.fail(
+        "convert_imageset images/ list.txt absent/db",
+        &[&format!("absent{}db", std::path::MAIN_SEPARATOR), "(os error "],
+    );
     assert_eq!(project.names_with(""), ["images", "list.txt"]);
 }
 

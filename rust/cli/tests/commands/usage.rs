@@ -59,13 +59,14 @@ fn mistakes_are_named_with_the_usage() {
     project.fail("convert_imageset -backend sql a b c", &["\"sql\""]);
     project.fail("convert_imageset -resize_height 8 a b c", &["-resize_width"]);
     // As with gflags, flags may precede the command, and those of Caffe's other commands are accepted.
-    project.fail("--solver=absent.prototxt -iterations 5 train", &["absent.prototxt", "No such file"]);
+    project.fail("--solver=absent.prototxt -iterations 5 train", &["absent.prototxt", "os error 2"]);
 }
 
 fn logging_flags_and_variables_apply() {
     let project = Project::with_net(Program::Ours);
     let log = project.succeed("compute_image_mean digits -log_dir . -alsologtostderr");
-    assert!(!log.0.is_empty() && project.read("ferrocaffe.INFO") == log.0.as_bytes());
+    let file = if cfg!(unix) { "ferrocaffe.INFO".into() } else { project.names_with("log.INFO").remove(0) };
+    assert!(!log.0.is_empty() && project.read(&file) == log.0.as_bytes());
     assert_eq!(project.succeed("compute_image_mean digits -minloglevel=1").0, "");
     let mut command = project.command(Program::Ours, "compute_image_mean digits");
     command.env("GLOG_minloglevel", "2");

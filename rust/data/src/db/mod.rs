@@ -19,8 +19,9 @@ pub use ferrocaffe_proto::schema::data_parameter::Db as Backend;
 
 use crate::{Error, Result};
 
-const CHANGED: &str = "a writer has changed the records that were being read; wait for it, or read a copy. Only an LMDB \
-                       on a local disk, with a lock.mdb that its readers may write, keeps the old records for them";
+const CHANGED: &str = "a writer has changed the records that were being read; wait for it, or read a copy. Only an \
+                       LMDB on a local disk of Linux, with a lock.mdb that its readers may write, keeps the old \
+                       records for them";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {

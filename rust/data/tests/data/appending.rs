@@ -11,6 +11,10 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::{Dice, assert_error};
 
+/// Those whose writers spare what a reader needs.
+const SHARED: &[Backend] =
+    if cfg!(target_os = "linux") { &[Backend::Lmdb, Backend::Leveldb] } else { &[Backend::Leveldb] };
+
 /// Some values need overflow pages.
 fn record(key: usize, version: u8) -> Record {
     Record { key: format!("{key:08}").into(), value: vec![version; if key.is_multiple_of(7) { 5000 } else { 300 }] }
@@ -42,7 +46,7 @@ fn records(path: &Path) -> Vec<Record> {
 
 #[test]
 fn a_cursor_keeps_its_state_whatever_is_written() {
-    for backend in [Backend::Lmdb, Backend::Leveldb] {
+    for &backend in SHARED {
         let (_folder, path, original) = database(backend);
         // This moves a LevelDB's log into a table.
         drop(Writer::append(&path, backend).unwrap());
@@ -63,7 +67,7 @@ fn a_cursor_keeps_its_state_whatever_is_written() {
 /// Each commit adds ten records, spread over all the keys.
 #[test]
 fn cursors_that_open_beside_a_busy_writer_see_whole_commits() {
-    for backend in [Backend::Lmdb, Backend::Leveldb] {
+    for &backend in SHARED {
         let (_folder, path, original) = database(backend);
         let commit = |index: usize| (0..10).map(move |part| record(300 * part + index / 9 * 10 + index % 9 + 1, 1));
         let write = || {
@@ -133,6 +137,7 @@ fn a_cursor_that_no_writer_heeds_never_mixes_two_states() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn any_number_of_cursors_leave_room_for_other_readers_and_free_their_pages() {
     let (_folder, path, original) = database(Backend::Lmdb);
     let mut writer = Writer::append(&path, Backend::Lmdb).unwrap();

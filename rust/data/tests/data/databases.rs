@@ -111,12 +111,14 @@ fn deleted_leveldb_records_stay_deleted() {
     };
     let mut database = open();
     [b"a", b"b", b"c"].iter().for_each(|key| database.put(*key, b"value").unwrap());
-    database.close().unwrap();
+    database.flush().unwrap();
+    drop(database);
     let mut database = open();
     database.delete(b"b").unwrap();
-    database.close().unwrap();
+    database.flush().unwrap();
+    drop(database);
     assert_eq!(keys(), [b"a", b"c"], "deleted in the log");
-    open().close().unwrap();
+    drop(open());
     assert_eq!(keys(), [b"a", b"c"], "deleted in a table");
 }
 
@@ -124,7 +126,7 @@ fn deleted_leveldb_records_stay_deleted() {
 fn misuse_is_named() {
     let directory = tempdir().unwrap();
     let path = directory.path().join("db");
-    assert_error(Cursor::open(&path), &["db", "No such file"]);
+    assert_error(Cursor::open(&path), &["db", "os error 2"]);
     assert_error(Cursor::open(directory.path()), &["neither an LMDB"]);
     assert_error(Cursor::open(&sample("inputs/clean.caffemodel")), &["not an LMDB"]);
     let mut writer = Writer::create(&path, Backend::Lmdb).unwrap();

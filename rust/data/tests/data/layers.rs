@@ -162,7 +162,7 @@ fn a_fault_on_the_prefetch_thread_reaches_the_caller_in_its_turn() {
     let net = data_layer("ImageData", "TEST", &format!("image_data_param {{ {IMAGES} batch_size: 2 }}"), &folder, 1);
     let net = net.unwrap();
     assert_eq!(labels(&net, 1), [0, 1]);
-    assert_error(net.forward(), &["feed", "3.png", "No such file"]);
+    assert_error(net.forward(), &["feed", "3.png", "(os error "]);
     assert_eq!(labels(&net, 2), [4, 5, 0, 1]);
 }
 

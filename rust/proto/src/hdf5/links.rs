@@ -87,9 +87,9 @@ impl OpenFile {
             return Ok(file.clone());
         }
         let own = self.path.as_ref().ok_or("only a file that is opened by its name can link to another")?;
-        let relative = name.file_name().filter(|_| name.is_absolute()).map_or(name, Path::new);
+        let relative = name.file_name().filter(|_| name.has_root()).map_or(name, Path::new);
         let candidates = [
-            name.is_absolute().then(|| name.to_owned()),
+            name.has_root().then(|| name.to_owned()),
             Some(own.with_file_name(relative)),
             Some(relative.to_owned()),
             own.canonicalize().ok().map(|own| own.with_file_name(relative)),

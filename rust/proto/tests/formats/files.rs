@@ -39,10 +39,8 @@ fn io_errors_name_path_and_cause() {
     assert_error(files::read_bytes(Path::new("C:\temp")), &["C:\\temp", "backslash"]);
     assert_error(files::check_writable(&missing), &["absent/file", ABSENT]);
     assert_error(files::check_writable(directory.path()), &["directory"]);
-    assert_error(
-        files::check_writable(&directory.path().join("x".repeat(300))),
-        &[if cfg!(windows) { "xxx" } else { "too long" }],
-    );
+    #[cfg(unix)]
+    assert_error(files::check_writable(&directory.path().join("x".repeat(300))), &["too long"]);
     files::check_writable(&directory.path().join("new")).unwrap();
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
 }

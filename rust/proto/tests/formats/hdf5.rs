@@ -92,7 +92,10 @@ fn a_growing_file_is_whole_after_every_addition() {
             append(&mut file, dice.below(5), widths, &mut expected).unwrap();
             assert_eq!(both(&path), expected, "seed {seed}");
             let open = || NAMES.map(|name| Reader::open(&path).unwrap().root().required_dataset(name).unwrap());
-            if let Some((datasets, seen)) = early_reader.replace((open(), expected.clone())) {
+            // Not every file system of Windows lets an open file be replaced.
+            if cfg!(unix)
+                && let Some((datasets, seen)) = early_reader.replace((open(), expected.clone()))
+            {
                 assert_eq!(datasets.map(|dataset| dataset.read().unwrap()), seen, "an open reader was disturbed");
             }
         }
@@ -120,6 +123,7 @@ fn growing_a_file_costs_linear_work_and_no_memory() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_growing_file_survives_its_removal_and_reports_a_second_writer() {
     let folder = tempfile::tempdir().unwrap();
     let (inner, mut expected) = (folder.path().join("inner"), Default::default());
@@ -128,7 +132,7 @@ fn a_growing_file_survives_its_removal_and_reports_a_second_writer() {
     let mut file = Appender::new(&path, NAMES).unwrap();
     append(&mut file, 2, [3, 1], &mut expected).unwrap();
     fs::remove_dir_all(&inner).unwrap();
-    assert_error(append(&mut file, 2, [3, 1], &mut expected), &["out.h5", "No such file"]);
+    assert_error(append(&mut file, 2, [3, 1], &mut expected), &["out.h5", "(os error "]);
     fs::create_dir(&inner).unwrap();
     append(&mut file, 1, [3, 1], &mut expected).unwrap();
     assert_eq!((expected[1].len(), &expected), (3, &both(&path)));

@@ -50,10 +50,10 @@ fn names_that_differ_only_in_invalid_bytes_stay_apart() {
     assert_ne!(expected[0].0, expected[1].0);
     assert_eq!(layers.iter().map(named).collect::<Vec<_>>(), expected);
     assert_eq!(weights::decode(b"\xa2\x06\x06\x0a\x04caf\xe9", "model").unwrap()[0].name, expected[1].0);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    weights::write_hdf5(&layers, file.path()).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    weights::write_hdf5(&layers, &file).unwrap();
     assert!(fs::read(&file).unwrap().windows(4).any(|name| name == b"caf\xe9"));
-    assert_eq!(weights::read(file.path()).unwrap(), layers);
+    assert_eq!(weights::read(&file).unwrap(), layers);
 }
 
 #[test]
@@ -197,13 +197,13 @@ fn random_weights_and_states_survive_both_formats() {
 
 #[test]
 fn hdf5_weights_of_many_layers_are_read_in_linear_time() {
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     let seconds = |count: usize| {
         let blobs = vec![Some(random_blob(&mut Dice(1), true))];
         let layer = |index| StoredLayer { name: format!("layer{index:04}"), blobs: blobs.clone() };
         let layers: Vec<_> = (0..count).map(layer).collect();
-        weights::write_hdf5(&layers, file.path()).unwrap();
-        shortest_time(|| assert!(weights::read(file.path()).unwrap() == layers))
+        weights::write_hdf5(&layers, &file).unwrap();
+        shortest_time(|| assert!(weights::read(&file).unwrap() == layers))
     };
     let ratio = seconds(5000) / seconds(500);
     assert!(ratio < 50.0, "ten times the layers took {ratio} times as long");
