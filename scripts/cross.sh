@@ -24,16 +24,19 @@ rust_version() { rustc --version | cut -d ' ' -f 2; }
 
 install_rust_source() { conda create "$1" --no-deps "rust-src=$(rust_version)"; }
 
-# install_std build|check TRIPLE FOLDER: makes a sysroot. One made by `check` takes a third of the time and cannot link.
+# install_std build|check TRIPLE FOLDER: makes a sysroot. One for `check` lacks machine code and the test crate.
 install_std() (
-    local source kind=rlib
-    if [[ $1 == check ]]; then kind=rmeta; fi
+    local source crates=std,panic_abort,test
+    if [[ $1 == check ]]; then
+        crates=std,panic_abort
+        export RUSTFLAGS="-Zno-codegen -Copt-level=0"
+    fi
     source=$(install_once "rust-src-$(rust_version)" install_rust_source) || exit
     mkdir -p "$3/project/src" "$3/lib/rustlib/$2/lib" && cd "$3/project" || exit
     printf '[package]\nname = "empty"\nedition = "2024"\n[workspace]\n' >Cargo.toml && touch src/lib.rs || exit
     RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source/lib/rustlib/src/rust/library \
-        cargo "$1" --quiet --release -Zbuild-std=std,panic_abort,test --target "$2" --target-dir target || exit
-    mv "target/$2/release/deps/"*".$kind" "$3/lib/rustlib/$2/lib" && rm -rf "$3/project"
+        cargo build --quiet --release -Zbuild-std=$crates --target "$2" --target-dir target || exit
+    mv "target/$2/release/deps/"*.rlib "$3/lib/rustlib/$2/lib" && rm -rf "$3/project"
 )
 
 # rust_sysroot build|check TRIPLE: prints a sysroot with the standard library, which is rustup's if that has the target.
@@ -64,10 +67,17 @@ install_zig() {
     done
 }
 
-# zig_script FOLDER NAME ARGUMENTS
+# zig_script FOLDER NAME ARGUMENTS: Zig heeds a DLL's list of exports only as an input file, not as a linker's option.
 zig_script() {
-    printf '#!/bin/bash\nCARGO_ZIGBUILD_ZIG_PATH=%q exec %q zig %s "$@"\n' \
-        "$1/bin/zig" "$1/bin/cargo-zigbuild" "$3" >"$1/$2" && chmod +x "$1/$2"
+    cat >"$1/$2" <<END && chmod +x "$1/$2"
+#!/bin/bash
+words=()
+for word; do
+    if [[ \$word == -Wl,*.def ]]; then word=\${word#-Wl,}; fi
+    words+=("\$word")
+done
+CARGO_ZIGBUILD_ZIG_PATH="\${0%/*}/bin/zig" exec "\${0%/*}/bin/cargo-zigbuild" zig $3 "\${words[@]}"
+END
 }
 
 zig_tools() { install_once zig-0.15.2 install_zig; }

@@ -40,9 +40,9 @@ arm_java() {
     qemu=$(qemu) || return
     root=$(install_once java-17-aarch64 unpack_debian arm64 openjdk-17-jre-headless libc6 libgcc-s1 libstdc++6 zlib1g \
         libjpeg62-turbo liblcms2-2) || return
-    # The property tells the platform check how to start further JVMs.
+    # The kernel cannot start Java's helper, nor further JVMs without the launcher.
     LC_ALL=C.UTF-8 "$qemu/qemu-aarch64" -L "$root" "$root/usr/lib/jvm/java-17-openjdk-arm64/bin/java" \
-        "-Dcheck.launcher=$qemu/qemu-aarch64 -L $root" "$@"
+        -Djdk.lang.Process.launchMechanism=FORK "-Dcheck.launcher=$qemu/qemu-aarch64 -L $root" "$@"
 }
 
 # Windows
@@ -61,7 +61,8 @@ export WINEDEBUG="${WINEDEBUG:--all}" LC_ALL=C.UTF-8 DISPLAY= LD_LIBRARY_PATH="$
 exec "$root/usr/lib/wine/wine64" "$@"
 END
     chmod +x "$1/wine" && "$1/wine" wineboot --init &&
-        "$zig/windows-x86_64-cc" -shared tests/stand-ins/bcryptprimitives.c -ladvapi32 -o "$system/bcryptprimitives.dll"
+        "$zig/windows-x86_64-cc" -shared -Wl,--strip-debug tests/stand-ins/bcryptprimitives.c -ladvapi32 \
+            -o "$system/bcryptprimitives.dll"
 }
 
 wine_program() {
@@ -77,7 +78,8 @@ on_windows() {
 
 # Lets `cross_cargo windows-x86_64 test` run what it builds.
 use_wine() {
-    CARGO_TARGET_X86_64_PC_WINDOWS_GNULLVM_RUNNER=$(wine_program) && export CARGO_TARGET_X86_64_PC_WINDOWS_GNULLVM_RUNNER
+    CARGO_TARGET_X86_64_PC_WINDOWS_GNULLVM_RUNNER=$(wine_program) || return
+    export CARGO_TARGET_X86_64_PC_WINDOWS_GNULLVM_RUNNER
 }
 
 # Java 21 and 25 crash under Wine 8 when they list the network interfaces, as making a temporary file does.
