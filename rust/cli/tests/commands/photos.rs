@@ -190,7 +190,7 @@ fn detect_gives_boxes_in_the_upright_photo() {
     let project = project();
     let entries = entries(&project, &format!("{DETECT} -json -draw marked {TURNED} {CODES}"), 0);
     assert_boxes(&entries[0], "small_ssd", [24.0, 32.0]);
-    assert_eq!(entries[1]["picture"], "marked/codes.jpg");
+    assert_eq!(entries[1]["picture"], format!("marked{}codes.jpg", std::path::MAIN_SEPARATOR));
     assert_eq!(Image::read(&project.path("marked/orientation_6.jpg"), ColorMode::Color).unwrap().shape(), [3, 32, 24]);
 }
 
