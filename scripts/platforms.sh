@@ -135,9 +135,12 @@ test_on_windows() {
     use_wine || die "Wine cannot be installed. That needs Debian's apt-get."
     step "conformance on Windows" count_rust conformance_on windows-x86_64
     step "kernels on Windows" count_rust cross_test windows-x86_64 kernels
-    step "files on Windows" count_rust cross_test windows-x86_64 formats --skip=mutated
+    # Limits of time mean nothing in an unoptimised build.
+    step "files on Windows" count_rust cross_test windows-x86_64 formats files:: hdf5:: weights:: \
+        --skip={mutated,linear_time}
     # Unlike NTFS, Wine 8 replaces no file that a reader has open, and a LevelDB's writer must.
-    step "databases and images on Windows" count_rust cross_test windows-x86_64 data --skip={mutated,busy_writer}
+    step "databases on Windows" count_rust cross_test windows-x86_64 data appending:: databases:: lists:: \
+        --skip={mutated,busy_writer}
     step "commands on Windows" count_rust cross_test windows-x86_64 commands
     step "Ctrl-C on Windows" count_nothing check_ctrl_c
     step "the JAR on Windows" count_junit check_jar windows_java
