@@ -110,9 +110,9 @@ impl Executable {
         Ok(StableSlots { handles, lineages, _buffers: buffers })
     }
 
-    /// Whether the latest main stages of both had the same buffer of constants.
-    pub fn shares_constants_with(&self, other: &Self) -> bool {
-        self.constants.lineage.recipe == other.constants.lineage.recipe
+    /// It is the same for all plans whose latest main stages had one buffer of constants.
+    pub fn constants_recipe(&self) -> Fingerprint {
+        self.constants.lineage.recipe
     }
 
     /// Whether the latest main stage had these very values.

@@ -3,7 +3,7 @@
 //! A net always has its latest two plans of each kind of pass. Older ones are *spare*. Once the spare plans of all nets
 //! outgrow the budget, the least recently used go, whichever net they belong to.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use super::compiled_pass::CompiledPass;
 use super::lowered::Request;
 use super::table::Table;
+use crate::ir::BlobId;
+use crate::memory::Fingerprint;
 use crate::{Result, settings};
 
 /// Accumulating gradients takes turns between two plans, so no budget may cost a net one of them.
@@ -44,19 +46,22 @@ impl PassKind {
     }
 }
 
+/// All that a search needs is here, since visiting a thousand plans would take longer than a small net's pass.
 struct Spare {
-    /// Boxed, since a queue keeps the capacity of its fullest time.
     compiled: Box<CompiledPass>,
     /// When it became spare.
     since: u64,
+    /// The first blob whose shape it assumed, which is usually the input, and that shape.
+    first_shape: Option<(BlobId, Fingerprint)>,
+    constants: Fingerprint,
+    own_bytes: usize,
     /// Plans often share their constants, which then count only for the one that was used last.
-    counts_constants: bool,
+    constants_bytes: usize,
 }
 
 impl Spare {
     fn bytes(&self) -> usize {
-        let constants = if self.counts_constants { self.compiled.executable.plan.constants_bytes } else { 0 };
-        self.compiled.estimated_bytes() + constants
+        self.own_bytes + self.constants_bytes
     }
 }
 
@@ -76,13 +81,16 @@ impl Spares {
 
     fn add(&mut self, compiled: CompiledPass, recent: &[CompiledPass]) {
         static CLOCK: AtomicU64 = AtomicU64::new(0);
-        let shares = |other: &CompiledPass| compiled.executable.shares_constants_with(&other.executable);
-        self.plans.iter_mut().filter(|spare| shares(&spare.compiled)).for_each(|spare| spare.counts_constants = false);
-        let counts_constants = !recent.iter().any(shares);
+        let constants = compiled.executable.constants_recipe();
+        self.plans.iter_mut().filter(|spare| spare.constants == constants).for_each(|spare| spare.constants_bytes = 0);
+        let is_in_use = recent.iter().any(|other| other.executable.constants_recipe() == constants);
         self.plans.push_back(Spare {
-            compiled: Box::new(compiled),
             since: CLOCK.fetch_add(1, Ordering::Relaxed),
-            counts_constants,
+            first_shape: compiled.lowered.assumed_shapes.first().map(|(id, shape)| (*id, Fingerprint::of(shape))),
+            constants,
+            own_bytes: compiled.estimated_bytes(),
+            constants_bytes: if is_in_use { 0 } else { compiled.executable.plan.constants_bytes },
+            compiled: Box::new(compiled),
         });
         self.bytes = self.plans.iter().map(Spare::bytes).sum();
     }
@@ -124,7 +132,12 @@ impl PlanCache {
             Some(recent.remove(position))
         } else {
             let mut spares = self.spares.as_ref()?.lock();
-            let position = spares.plans.iter().rposition(|spare| suits(&spare.compiled))?;
+            let mut present = BTreeMap::new();
+            let mut has_shape = |(id, shape): (BlobId, Fingerprint)| {
+                *present.entry(id).or_insert_with(|| Fingerprint::of(table.blob(id).shape())) == shape
+            };
+            let is_it = |spare: &Spare| spare.first_shape.is_none_or(&mut has_shape) && suits(&spare.compiled);
+            let position = spares.plans.iter().rposition(is_it)?;
             spares.remove(position)
         };
         found.filter(|compiled| !compiled.is_outdated(table))
