@@ -36,7 +36,9 @@ pub fn register(suite: &mut Suite) {
         }
         let name = format!("pretrained::a_pyramid_takes_bounded_memory::{}", executor.name());
         let pyramid = move || a_pyramid_takes_bounded_memory(executor);
-        let with_small_cache = move || environment::alone(&name, SMALL_PLAN_CACHE, pyramid);
+        // A GPU's budget is eight times the setting.
+        let cache = if executor.is_gpu() { &[("FERROCAFFE_PLAN_CACHE_MIB", "0")] } else { SMALL_PLAN_CACHE };
+        let with_small_cache = move || environment::alone(&name, cache, pyramid);
         add("a_pyramid_takes_bounded_memory", Box::new(with_small_cache));
         let needs = &[Need::OpenNsfw, Need::Gpu][..needs.len()];
         suite.add_needing(needs, &format!("pretrained::open_nsfw::{}", executor.name()), move || open_nsfw(executor));
@@ -144,9 +146,7 @@ fn a_pyramid_takes_bounded_memory(executor: Executor) -> Outcome {
     let growth = [device_bytes, first_device_bytes, memory::live_device_bytes()];
     // Other tests use the device too, so its memory is only shown here, and checked on a GPU's plans below.
     eprintln!("first size: {first:?}; the others: {rest:?} in {:?}; device bytes: {growth:?}", start.elapsed());
-    // The plans' budget is 1 MiB, and eight times as much on a GPU.
-    let budget = if executor.is_gpu() { 8 << 20 } else { 1 << 20 };
-    assert!(rest.peak_bytes < budget + (1 << 20), "the later sizes took {} more bytes", rest.peak_bytes);
+    assert!(rest.peak_bytes < 2 << 20, "the later sizes took {} more bytes", rest.peak_bytes);
     for shape in pyramid(1).rev().take(20).step_by(3) {
         run(&net, &shape)?.check_against(&run(&oracle, &shape)?, 1e-4, &format!("{shape:?}"))?;
     }
