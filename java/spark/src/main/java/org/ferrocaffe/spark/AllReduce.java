@@ -4,6 +4,7 @@ import java.io.Serializable;
 import java.util.Arrays;
 import java.util.Base64;
 import org.apache.spark.BarrierTaskContext;
+import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
@@ -22,6 +23,9 @@ final class AllReduce {
     /** Lets the excused task's own failure, which tells Spark what to compute again, reach the driver first. */
     private static final long EXCUSE_MILLIS = 2000;
     private static final long WATCH_MILLIS = 100;
+    private static final String[] ENCRYPTION = {
+        "spark.network.crypto.enabled", "spark.authenticate.enableSaslEncryption", "spark.ssl.rpc.enabled",
+    };
 
     private AllReduce() {}
 
@@ -77,7 +81,18 @@ final class AllReduce {
         return Arrays.stream(offers).map(other -> other.substring(kind.length())).toArray(String[]::new);
     }
 
+    /** The ring would send gradients in the clear, past a cluster that was told to encrypt its traffic. */
+    static void checkUnencrypted(SparkConf settings) {
+        for (String setting : ENCRYPTION) {
+            if (settings.getBoolean(setting, false)) {
+                throw new IllegalStateException(setting + " is set, but allreduce without GPUs cannot encrypt the "
+                    + "gradients that it sends; use the strategy average");
+            }
+        }
+    }
+
     private static void onCpus(Runnable steps, NativeSolver solver, BarrierTaskContext task, int timeout) {
+        checkUnencrypted(SparkEnv.get().conf());
         try (Ring ring = new Ring(SparkEnv.get().blockManager().blockManagerId().host(), timeout,
             Worker::checkNotKilled)) {
             ring.connect(task.partitionId(), gather(task, ON_CPU, ring.offer()));

@@ -11,6 +11,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.Random;
+import org.apache.spark.SparkConf;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
@@ -31,6 +32,16 @@ class RingTest {
 
     private static void connect(Ring[] rings, String[] offers) {
         Background.inParallel(rings.length, rings.length, rank -> rings[rank].connect(rank, offers));
+    }
+
+    @Test
+    void aClusterThatEncryptsItsTrafficGetsNoRing() {
+        SparkConf settings = new SparkConf(false).set("spark.network.crypto.enabled", "false");
+        AllReduce.checkUnencrypted(settings);
+        settings.set("spark.network.crypto.enabled", "true");
+        String message =
+            assertThrows(IllegalStateException.class, () -> AllReduce.checkUnencrypted(settings)).getMessage();
+        assertTrue(message.contains("spark.network.crypto.enabled") && message.contains("average"), message);
     }
 
     @Test
