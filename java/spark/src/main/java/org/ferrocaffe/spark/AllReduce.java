@@ -86,7 +86,7 @@ final class AllReduce {
         for (String setting : ENCRYPTION) {
             if (settings.getBoolean(setting, false)) {
                 throw new IllegalStateException(setting + " is set, but allreduce without GPUs cannot encrypt the "
-                    + "gradients that it sends; use the strategy average");
+                    + "gradients that it sends; use the mode average");
             }
         }
     }
