@@ -1,6 +1,7 @@
 package org.ferrocaffe.spark;
 
 import java.io.Serializable;
+import java.net.SocketTimeoutException;
 import java.util.Arrays;
 import java.util.Base64;
 import org.apache.spark.BarrierTaskContext;
@@ -22,6 +23,8 @@ final class AllReduce {
     private static final String EXCUSED = "excused";
     /** Lets the excused task's own failure, which tells Spark what to compute again, reach the driver first. */
     private static final long EXCUSE_MILLIS = 2000;
+    /** How long a task whose neighbour has failed waits to be killed. */
+    private static final long KILL_MILLIS = 10_000;
     private static final long WATCH_MILLIS = 100;
     private static final String[] ENCRYPTION = {
         "spark.network.crypto.enabled", "spark.authenticate.enableSaslEncryption", "spark.ssl.rpc.enabled",
@@ -98,6 +101,14 @@ final class AllReduce {
             ring.connect(task.partitionId(), gather(task, ON_CPU, ring.offer()));
             ClusterOps.get().joinOnHost(solver, ring);
             steps.run();
+        } catch (Ring.LostNeighbour e) {
+            // Spark reports the first failure that it hears of, which must be the neighbour's. Then it kills this task.
+            boolean hasLeft = !(e.getCause() instanceof SocketTimeoutException);
+            for (long waited = 0; hasLeft && waited < KILL_MILLIS && Background.pause(WATCH_MILLIS);) {
+                Worker.checkNotKilled();
+                waited += WATCH_MILLIS;
+            }
+            throw e;
         }
     }
 

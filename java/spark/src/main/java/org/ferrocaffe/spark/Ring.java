@@ -38,6 +38,14 @@ final class Ring implements ClusterOps.Averager, AutoCloseable {
     private int size;
     private ByteBuffer received = ByteBuffer.allocate(0);
 
+    static final class LostNeighbour extends UncheckedIOException {
+        private static final long serialVersionUID = 1;
+
+        LostNeighbour(int rank, IOException cause) {
+            super("worker " + rank + " has lost a neighbour in allreduce: " + cause, cause);
+        }
+    }
+
     /** No wait is longer than the seconds, and each calls the check often. */
     Ring(String host, int seconds, Runnable checkNotKilled) {
         this.host = host;
@@ -72,7 +80,7 @@ final class Ring implements ClusterOps.Averager, AutoCloseable {
             exchange(ascii(offer[2]), ByteBuffer.allocate(0));
             admit();
         } catch (IOException e) {
-            throw failure(e);
+            throw new LostNeighbour(rank, e);
         }
     }
 
@@ -135,7 +143,7 @@ final class Ring implements ClusterOps.Averager, AutoCloseable {
                 exchange(segment(values, rank + 1 - step), segment(values, rank - step));
             }
         } catch (IOException e) {
-            throw failure(e);
+            throw new LostNeighbour(rank, e);
         }
     }
 
@@ -180,10 +188,6 @@ final class Ring implements ClusterOps.Averager, AutoCloseable {
         }
         selector.select(LOOK_MILLIS);
         selector.selectedKeys().clear();
-    }
-
-    private UncheckedIOException failure(IOException cause) {
-        return new UncheckedIOException("worker " + rank + " has lost a neighbour in allreduce: " + cause, cause);
     }
 
     @Override
