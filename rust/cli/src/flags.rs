@@ -77,6 +77,12 @@ impl Arguments {
         whole_number(self.required(flag)?, &format!("-{}", flag.name))
     }
 
+    /// A whole number or a fraction, as `T` is, if the flag is given.
+    pub fn optional_number<T: FromStr>(&self, flag: &Flag) -> Result<Option<T>> {
+        let refusal = |value| error!(InvalidArgument, "-{} takes a number in range, not \"{value}\"", flag.name);
+        self.optional(flag).map(|value| value.trim().parse().map_err(|_| refusal(value))).transpose()
+    }
+
     /// The items of a comma-separated value.
     pub fn list(&self, flag: &Flag) -> Vec<String> {
         self.optional(flag).map(comma_separated).unwrap_or_default()

@@ -3,6 +3,7 @@
 mod blobs;
 pub mod datum;
 pub mod db;
+pub mod folders;
 pub mod image;
 pub mod labels;
 mod layers;
@@ -11,6 +12,7 @@ pub mod mean;
 pub mod pipeline;
 pub mod preprocess;
 mod transformer;
+pub mod voc;
 
 pub use ferrocaffe_proto::{Error, Result};
 pub use layers::register_layers;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ferrocaffe_proto::{encoding, files, headroom};
 
+use crate::folders::ClassFolders;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,8 +15,13 @@ pub struct ListedImage {
 }
 
 /// Reads lines of `file label`. The label is the last word, so a name may hold spaces. A list without any labels
-/// gives every image the label 0.
+/// gives every image the label 0. A folder with a subfolder for each class stands for the list of its images.
 pub fn read_image_list(path: &Path) -> Result<Vec<ListedImage>> {
+    if path.is_dir() {
+        let ClassFolders { classes, images } = ClassFolders::read(path)?;
+        (0..).zip(classes).for_each(|(label, folder)| log::info!("Label {label} is {}", folder.display()));
+        return Ok(images);
+    }
     let mut images = Vec::new();
     let (mut has_labels, mut first_unlabelled) = (false, None);
     for_each_line(path, |number, line| {

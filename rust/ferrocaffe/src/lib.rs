@@ -3,6 +3,8 @@
 mod all_reduce;
 pub mod definition;
 pub mod doctor;
+pub mod evaluation;
+pub mod finetune;
 mod layer_call;
 mod model;
 mod per_item;

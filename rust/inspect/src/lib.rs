@@ -2,10 +2,13 @@
 
 pub mod drawing;
 pub mod dry_run;
+pub mod evaluation;
+pub mod finetune;
 mod markup;
 pub mod report;
 mod settings;
 pub mod summary;
+mod table;
 mod units;
 
 use ferrocaffe_engine::{Net, NetLayer};

@@ -1,5 +1,8 @@
 //! Names come from other people's files. These keep them text, on a terminal and in HTML, SVG and JSON.
 
+/// What all pages look like.
+pub const STYLE: &str = include_str!("page.css");
+
 /// Spells out what a terminal would obey, what would reorder a line, and what XML forbids.
 pub fn printable(name: &str) -> String {
     let mut text = String::with_capacity(name.len());

@@ -8,10 +8,10 @@ use ferrocaffe_engine::shape::{self, describe};
 use ferrocaffe_engine::{NetLayer, Phase};
 use ferrocaffe_proto::schema::NetParameter;
 use itertools::Itertools;
-use unicode_width::UnicodeWidthStr;
 
 use super::dry_run::DryRun;
 use super::markup::printable;
+use super::table::{aligned, column_widths};
 use super::units::{abbreviated, bytes, grouped};
 use super::{defined_layers, settings};
 
@@ -122,7 +122,7 @@ pub fn render(definition: &NetParameter, unfused: &DryRun, planned: Option<&DryR
 
     let (net, layers) = (&unfused.net, definition.layer.len());
     let name = if net.name().is_empty() { "The net".to_owned() } else { printable(net.name()) };
-    let mut text = format!("{name}, {} phase, {layers} layers\n\n{}\n", net.phase().as_str_name(), table(&rows));
+    let mut text = format!("{name}, {} phase, {layers} layers\n\n{}\n", net.phase().as_str_name(), table(rows));
     let [weights, blobs] = [FLOAT_BYTES * total.parameters, total.top_bytes].map(bytes);
     text += &format!("Memory: {weights} of parameters, and {blobs} of blobs if each is stored.\n");
     text + &planned.map(|planned| plan_totals(planned, fused)).unwrap_or_default()
@@ -156,21 +156,11 @@ fn plan_totals(planned: &DryRun, fused: usize) -> String {
 }
 
 /// The first row is the header, and the last the totals.
-fn table(rows: &[Vec<String>]) -> String {
-    let width =
-        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|text| text.width()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cell = |(column, text): (usize, &String)| {
-            let gap = " ".repeat(widths[column] - text.width());
-            if NUMBERS.contains(&column) { gap + text } else { text.clone() + &gap }
-        };
-        row.iter().enumerate().map(cell).join("  ").trim_end().to_owned() + "\n"
-    };
+fn table(mut rows: Vec<Vec<String>>) -> String {
+    let widths = column_widths(&rows);
     let dashes = |column: usize| "-".repeat(if column == NUMBERS.end { rows[0][column].len() } else { widths[column] });
-    let rule = line(&(0..widths.len()).map(dashes).collect());
-    let mut lines: Vec<String> = rows.iter().map(line).collect();
-    lines.insert(rows.len() - 1, rule.clone());
-    lines.insert(1, rule);
-    lines.concat()
+    let rule: Vec<String> = (0..widths.len()).map(dashes).collect();
+    rows.insert(rows.len() - 1, rule.clone());
+    rows.insert(1, rule);
+    aligned(&rows, NUMBERS).concat()
 }

@@ -50,7 +50,7 @@ macro_rules! unchanged {
     )*};
 }
 
-unchanged!((), bool, i32, i64, f32);
+unchanged!((), bool, i32, i64, f32, f64);
 
 pub fn require(object: &JObject, what: &str) -> Result<(), Error> {
     if object.is_null() { Err(error!(InvalidArgument, "null was given for {what}")) } else { Ok(()) }

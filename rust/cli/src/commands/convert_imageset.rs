@@ -23,9 +23,10 @@ const ENCODE_TYPE: Flag = Flag::new("encode_type", "TYPE", "", "Store image file
 
 pub const COMMAND: Command = Command {
     name: "convert_imageset",
-    synopsis: "[FLAGS] ROOT_FOLDER LIST_FILE NEW_DB",
-    summary: "Make a database from a list of images.",
+    synopsis: "[FLAGS] ROOT_FOLDER [LIST_FILE] NEW_DB",
+    summary: "Make a database from a list or folders of images.",
     details: "Each line of the list is a file under ROOT_FOLDER and its label: `cats/1.jpg 0`.\n\
+              Without a list, each subfolder is a class, and they are numbered in the order of their names.\n\
               An image that cannot be read is named and left out.",
     flags: &[GRAY, SHUFFLE, HEIGHT, WIDTH, CHECK_SIZE, ENCODED, ENCODE_TYPE, BACKEND],
     examples: &[("A training set", "-shuffle -resize_height 256 -resize_width 256 images/ train.txt train_lmdb")],
@@ -33,7 +34,10 @@ pub const COMMAND: Command = Command {
 };
 
 fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
-    let operands = arguments.exactly()?;
+    let operands = match &arguments.positional[..] {
+        [folder, output] if !Path::new(output).is_file() => ["", folder, output],
+        _ => arguments.exactly()?,
+    };
     let (height, width): (i32, i32) = (arguments.number(&HEIGHT)?, arguments.number(&WIDTH)?);
     ensure!((height > 0) == (width > 0), InvalidArgument, "give both -resize_height and -resize_width");
     let options = ImageOptions {
@@ -47,6 +51,8 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 
 fn convert(operands: [&str; 3], arguments: &Arguments, options: ImageOptions, backend: Backend) -> Result<()> {
     let [root, list, output] = operands;
+    let is_folder = Path::new(list).is_dir();
+    ensure!(is_folder || arguments.positional.len() == 3, File, "{list} is no folder; a list needs 3 arguments");
     let mut images = lists::read_image_list(Path::new(list))?;
     if arguments.is_on(&SHUFFLE) {
         log::info!("Shuffling data");

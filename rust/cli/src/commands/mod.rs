@@ -52,8 +52,15 @@ type Work<'a> = Box<dyn FnOnce(Option<WatchSignals>) -> Result<()> + 'a>;
 const CAFFE_COMMANDS: &[Command] = &[train::COMMAND, test::COMMAND, time::COMMAND, device_query::COMMAND];
 
 /// The commands that Caffe lacks.
-const OWN_COMMANDS: &[Command] =
-    &[photos::classify::COMMAND, photos::detect::COMMAND, summary::COMMAND, draw::COMMAND, export::COMMAND];
+const OWN_COMMANDS: &[Command] = &[
+    photos::classify::COMMAND,
+    photos::detect::COMMAND,
+    photos::finetune::COMMAND,
+    photos::evaluate::COMMAND,
+    summary::COMMAND,
+    draw::COMMAND,
+    export::COMMAND,
+];
 
 /// Those that look after the host.
 const HOST_COMMANDS: &[Command] = &[doctor::COMMAND, cache::COMMAND];

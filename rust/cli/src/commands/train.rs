@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrocaffe::definition::merge_state;
 use ferrocaffe_engine::solver::{self, Action, DataParallel, Observer};
-use ferrocaffe_engine::{Device, NetOptions, Result, ensure, error};
+use ferrocaffe_engine::{Device, NetOptions, Result, Solver, ensure, error};
 use ferrocaffe_inspect::report::Report;
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::SolverParameter;
@@ -51,25 +51,28 @@ pub struct Signals {
 /// Starts recording signals.
 pub type WatchSignals = fn() -> &'static Signals;
 
-struct Supervisor {
+/// Shows the progress bar, and acts on signals.
+pub(super) struct Supervisor {
     progress: Progress,
-    report: Option<Report>,
     /// Each signal's flag and effect.
     effects: Vec<(&'static AtomicBool, Action)>,
 }
 
-impl Observer for Supervisor {
-    fn on_start(&mut self) -> Result<()> {
-        self.report.as_mut().map_or(Ok(()), Report::on_start)
+impl Supervisor {
+    /// Until now a signal simply ends the process: there is nothing to save yet.
+    pub fn new(solver: &Solver, watch_signals: Option<WatchSignals>, on_interrupt: Action, on_hangup: Action) -> Self {
+        let signals = watch_signals.map(|watch| watch());
+        let effects =
+            signals.iter().flat_map(|signals| [(&signals.hangup, on_hangup), (&signals.interrupt, on_interrupt)]);
+        let progress = Progress::new(solver.iteration() as u64, solver.param().max_iter().max(0) as u64);
+        Self { progress, effects: effects.collect() }
     }
+}
 
+impl Observer for Supervisor {
     fn on_iteration(&mut self, progress: &solver::Progress) -> Result<()> {
         self.progress.update(progress.iteration as u64);
-        self.report.as_mut().map_or(Ok(()), |report| report.on_iteration(progress))
-    }
-
-    fn on_test(&mut self, result: &solver::TestResult) -> Result<()> {
-        self.report.as_mut().map_or(Ok(()), |report| report.on_test(result))
+        Ok(())
     }
 
     fn requested_action(&mut self) -> Action {
@@ -102,18 +105,14 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
             solver.restore(Path::new(snapshot))?;
         }
         let report = page.map(|page| Report::start(page, solver, replicas)).transpose()?;
-        // Until now a signal simply ends the process: there is nothing to save yet.
-        let signals = watch_signals.map(|watch| watch());
-        let effects =
-            signals.iter().flat_map(|signals| [(&signals.hangup, on_hangup), (&signals.interrupt, on_interrupt)]);
-        let progress = Progress::new(solver.iteration() as u64, definition.max_iter().max(0) as u64);
+        let mut supervisor = Supervisor::new(solver, watch_signals, on_interrupt, on_hangup);
         log::info!("Starting Optimization");
-        let mut supervisor = Supervisor { progress, report, effects: effects.collect() };
-        let outcome = parallel.solve(&connect, &mut supervisor);
-        if let Some(report) = supervisor.report {
-            report.finish(&outcome);
+        match report {
+            Some(report) => {
+                parallel.solve(&connect, &mut report.beside(&mut supervisor)).inspect_err(|e| report.finish(Some(e)))?
+            }
+            None => parallel.solve(&connect, &mut supervisor)?,
         }
-        outcome?;
         log::info!("Optimization Done.");
         Ok(())
     }))

@@ -68,6 +68,22 @@ impl Project {
         }
     }
 
+    /// A subfolder for each class, of noise with a bright stripe whose height is the class's position.
+    pub fn write_class_folders(&self, root: &str, classes: &[&str], count: usize, [channels, side]: [usize; 2]) {
+        let (mut rng, row) = (Rng::new(3), side * channels);
+        for (position, class) in classes.iter().enumerate() {
+            for index in 0..count {
+                let mut pixels = noise(&mut rng, side * row, 100);
+                pixels[2 * position * row..][..2 * row].fill(255);
+                let image = Image::new(channels, side, side, pixels).unwrap();
+                self.write(
+                    &format!("{root}/{class}/{index}.png"),
+                    image.encode(Encoding::named("png").unwrap()).unwrap(),
+                );
+            }
+        }
+    }
+
     /// An image of noise, in the format of its extension.
     pub fn write_image(&self, name: &str, [channels, height, width]: [usize; 3]) {
         let pixels = noise(&mut Rng::new(name.len() as u64), channels * height * width, 256);

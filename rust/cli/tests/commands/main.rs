@@ -7,7 +7,9 @@
 mod cache_states;
 mod databases;
 mod doctor;
+mod evaluate;
 mod export;
+mod finetune;
 mod fixtures;
 mod formats;
 #[cfg(target_os = "linux")]
@@ -70,6 +72,10 @@ fn main() -> ExitCode {
         ("photos", &[], photos::TESTS),
         ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
         ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
+        ("evaluate", &[], evaluate::TESTS),
+        ("finetune", &[], finetune::TESTS),
+        ("finetune", &[Need::Gpu], finetune::GPU_TESTS),
+        ("finetune", &[Need::RealCaffe], finetune::TESTS_WITH_CAFFE),
         ("predictions", &[], predictions::TESTS),
         ("images", &[], images::TESTS),
         ("inspection", &[], inspection::TESTS),

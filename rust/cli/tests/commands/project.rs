@@ -88,6 +88,14 @@ impl Project {
         assert!(!log.0.contains("panicked"), "{}", log.0);
     }
 
+    /// What a command that ends with this status prints as JSON.
+    #[track_caller]
+    pub fn json(&self, line: &str, status: i32) -> serde_json::Value {
+        let output = self.command(Program::Ours, line).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+
     pub fn records(&self, database: &str) -> Vec<(String, Datum)> {
         let mut cursor = Cursor::open(&self.path(database)).unwrap();
         let records = std::iter::from_fn(|| cursor.next_record().unwrap());

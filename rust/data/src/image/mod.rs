@@ -63,6 +63,10 @@ impl Image {
         &self.pixels
     }
 
+    pub(crate) fn into_pixels(self) -> Vec<u8> {
+        self.pixels
+    }
+
     /// The pixels, one channel after another.
     fn planes(&self) -> Result<Vec<u8>> {
         let mut planes = zeros(self.pixels.len())?;
@@ -72,6 +76,19 @@ impl Image {
             }
         }
         Ok(planes)
+    }
+
+    /// The image in a raw Datum of bytes.
+    pub fn from_datum(datum: &Datum) -> Result<Image> {
+        let [channels, height, width] = crate::datum::shape(datum)?;
+        if datum.data().is_empty() || !matches!(channels, 1 | 3) {
+            return Err(Error::Format("the Datum holds no image: that is one or three channels of bytes".to_owned()));
+        }
+        let mut image = Image::zeros(channels, height, width)?;
+        for (channel, plane) in datum.data().chunks_exact(height * width).take(channels).enumerate() {
+            image.pixels.chunks_exact_mut(channels).zip(plane).for_each(|(pixel, &value)| pixel[channel] = value);
+        }
+        Ok(image)
     }
 
     /// A raw Datum without a label.
@@ -124,7 +141,7 @@ fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
-fn joined(parts: &[&[u8]]) -> Result<Vec<u8>> {
+pub(crate) fn joined(parts: &[&[u8]]) -> Result<Vec<u8>> {
     let mut bytes = try_with_capacity(parts.iter().map(|part| part.len()).sum())?;
     parts.iter().for_each(|part| bytes.extend_from_slice(part));
     Ok(bytes)

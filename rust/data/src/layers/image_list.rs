@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
+use ferrocaffe_engine::{Blob, Phase, Result, Shape, context, ensure};
 use ferrocaffe_proto::schema::{ImageDataParameter, LayerParameter};
 
 use super::prefetch::Source;
@@ -67,10 +67,18 @@ impl ImageList {
                 ("mirror", parameter.mirror.is_some()),
             ],
         );
+        let is_folder = Path::new(source).is_dir();
+        ensure!(
+            !is_folder || parameter.root_folder().is_empty(),
+            Definition,
+            "{source} is a folder; give no root_folder"
+        );
+        // A folder's images come class by class, from which no net learns.
+        let shuffles = parameter.shuffle.unwrap_or(is_folder && layer.phase() == Phase::Train);
         let mut images = lists::read_image_list(Path::new(source))?;
         log::info!("A total of {} images.", images.len());
         let mut rng = context::fork_rng();
-        if parameter.shuffle() {
+        if shuffles {
             crate::shuffle(&mut images, &mut rng);
         }
         let files = Files {
@@ -79,7 +87,7 @@ impl ImageList {
             root: parameter.root_folder().into(),
             mode: ColorMode::color_if(parameter.is_color()),
             new_size: (height > 0).then_some([height as usize, width as usize]),
-            shuffler: parameter.shuffle().then_some(rng),
+            shuffler: shuffles.then_some(rng),
         };
         Ok(ImageList { files, assembler: Assembler::new(layer, parameter.batch_size())?, shard: Shard::current() })
     }

@@ -39,6 +39,14 @@ pub struct Prepared {
     pub photo_width: usize,
 }
 
+/// What a [`Preprocessor`] does to values. Each list has an entry for each channel of the result.
+pub struct ChannelSteps {
+    pub is_rgb: bool,
+    /// Of a mean image, the mean of each channel.
+    pub means: Vec<f32>,
+    pub scales: Vec<f32>,
+}
+
 impl Weight for Prepared {
     fn bytes(&self) -> usize {
         self.planes.len()
@@ -143,6 +151,12 @@ impl Preprocessor {
     /// The channels, height and width before the crop.
     pub fn resized_shape(&self) -> [usize; 3] {
         self.resized_shape
+    }
+
+    pub fn channel_steps(&self) -> ChannelSteps {
+        let for_each = |values: &[f32]| values.iter().copied().cycle().take(self.shape[0]).collect();
+        let (means, scales) = (for_each(&self.mean.channel_means()), for_each(&self.normalizer.scale));
+        ChannelSteps { is_rgb: self.normalizer.reverses_channels, means, scales }
     }
 
     /// How to decode an image file for it.

@@ -36,13 +36,18 @@ impl Mean {
 
     /// The mean of each channel, which fits samples of any size.
     pub(crate) fn per_channel(&self) -> Mean {
+        Mean::Values(self.channel_means())
+    }
+
+    /// One value for all channels, or one for each.
+    pub(super) fn channel_means(&self) -> Vec<f32> {
         let average = |plane: &[f32]| plane.iter().map(|&value| f64::from(value)).sum::<f64>() / plane.len() as f64;
-        Mean::Values(match self {
+        match self {
             Mean::Values(values) => values.clone(),
             Mean::Image { shape: [_, height, width], values } => {
                 values.chunks(height * width).map(|plane| average(plane) as f32).collect()
             }
-        })
+        }
     }
 
     /// Subtracts the mean of the values from `row` and `column` on, and scales what is left.

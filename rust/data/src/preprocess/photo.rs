@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use ferrocaffe_engine::Result;
+use ferrocaffe_proto::schema::Datum;
 
-use crate::image::{self, ColorMode, Image, PixelLayout, Pixels};
+use crate::image::{self, ChannelOrder, ColorMode, Image, PixelLayout, Pixels};
 use crate::pipeline::Weight;
 
 /// A photo that has not been looked at.
@@ -22,6 +23,18 @@ pub enum Photo {
 }
 
 impl Photo {
+    /// The image in a database's record, which `name` stands for in errors.
+    pub fn from_datum(datum: &Datum, name: &str) -> Result<Self> {
+        if datum.encoded() {
+            return Ok(Self::Encoded { bytes: image::joined(&[datum.data()])?, name: name.to_owned() });
+        }
+        let image = Image::from_datum(datum).map_err(|cause| image::within(name, cause))?;
+        let [channels, height, width] = image.shape();
+        let order = if channels == 1 { ChannelOrder::Gray } else { ChannelOrder::Bgr };
+        let layout = PixelLayout { height, width, stride: channels * width, order };
+        Ok(Self::Raw { bytes: Box::new(image.into_pixels()), layout })
+    }
+
     /// Lends its upright pixels. `mode` applies to files.
     pub(super) fn with_pixels<T>(
         &self,

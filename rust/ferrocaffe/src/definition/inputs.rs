@@ -38,7 +38,7 @@ fn reads_images(layer: &LayerParameter) -> bool {
 }
 
 /// The batch size, channels, height and width that a data layer imposes, or zeros.
-fn stated_shape(layer: &LayerParameter) -> [usize; 4] {
+pub(super) fn stated_shape(layer: &LayerParameter) -> [usize; 4] {
     let transform = layer.transform_param.clone().unwrap_or_default();
     let forced = if transform.force_color() { 3 } else { u32::from(transform.force_gray()) };
     let sizes = match (layer.r#type(), &layer.data_param, &layer.image_data_param, &layer.memory_data_param) {
@@ -53,7 +53,7 @@ fn stated_shape(layer: &LayerParameter) -> [usize; 4] {
 }
 
 /// Each top takes one of the shapes.
-fn make_input(layer: &mut LayerParameter, shapes: impl IntoIterator<Item = impl AsRef<[usize]>>) {
+pub(super) fn make_input(layer: &mut LayerParameter, shapes: impl IntoIterator<Item = impl AsRef<[usize]>>) {
     let shapes = shapes.into_iter().take(layer.top.len());
     let shape = shapes.map(|shape| BlobShape { dim: shape.as_ref().iter().map(|&size| size as i64).collect() });
     layer.input_param = Some(InputParameter { shape: shape.collect() });

@@ -1,9 +1,12 @@
 //! Edits of the definitions of nets and solvers.
 
+mod deploy;
 mod inputs;
 
 use std::collections::HashSet;
 
+pub(crate) use deploy::unused_name;
+pub use deploy::{DataLayer, Deployed, deploy};
 use ferrocaffe_engine::{Phase, Result, error, layers_in_state, layers_needed_for, solver};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, SolverParameter};
 use ferrocaffe_proto::{headroom, upgrade};
@@ -94,11 +97,12 @@ pub fn worker_solver(solver: &SolverParameter, net: NetParameter, snapshot_prefi
     }
 }
 
+fn is_metric(layer: &LayerParameter) -> bool {
+    layer.r#type().ends_with("Loss") || layer.r#type() == "Accuracy" || layer.loss_weight.iter().any(|&w| w != 0.0)
+}
+
 /// What a net's outputs would be without its losses and accuracies. Labels are not among them.
 pub fn predictions(layers: &[LayerParameter]) -> Vec<String> {
-    let is_metric = |layer: &LayerParameter| {
-        layer.r#type().ends_with("Loss") || layer.r#type() == "Accuracy" || layer.loss_weight.iter().any(|&w| w != 0.0)
-    };
     let (mut unread, mut metrics) = (Vec::<String>::new(), HashSet::new());
     for layer in layers {
         if is_metric(layer) || layer.bottom.iter().any(|bottom| metrics.contains(bottom)) {

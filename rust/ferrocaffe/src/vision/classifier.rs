@@ -1,5 +1,5 @@
 use ferrocaffe_engine::shape::{count, describe};
-use ferrocaffe_engine::{Result, ensure};
+use ferrocaffe_engine::{Net, Result, ensure};
 use ferrocaffe_proto::headroom;
 
 use super::{Classification, Found, ImageModel, Photo, Preprocessor, default_output, input_shapes};
@@ -19,19 +19,28 @@ impl Classifier {
     ) -> Result<Self> {
         let model = ImageModel::new(predictor, preprocessor, labels, |net| match output {
             Some(name) => Ok(name.to_owned()),
-            None => default_output(net, "scores", |output| output.name.starts_with("prob")),
+            None => scores_output(net),
         });
         model.map(Self)
     }
 
     /// Fails now, if the net's shapes would fail every photo.
     pub fn check(&self) -> Result<()> {
+        self.class_count().map(drop)
+    }
+
+    pub(crate) fn labels(&self) -> &[String] {
+        &self.0.labels
+    }
+
+    pub(crate) fn class_count(&self) -> Result<usize> {
         let (predictor, shapes) = (&self.0.predictor, input_shapes(&self.0.preprocessor, 1));
         let net = predictor.net_for(&shapes)?;
         net.exclusively(|| {
             predictor.prepare(&shapes)?;
             net.reshape()?;
-            self.check_scores(&predictor.output(&self.0.output)?.shape())
+            let shape = predictor.output(&self.0.output)?.shape();
+            self.check_scores(&shape).map(|()| count(&shape))
         })
     }
 
@@ -84,4 +93,9 @@ impl Classifier {
         );
         Ok(())
     }
+}
+
+/// The blob that a classifier reads unless it is told.
+pub(crate) fn scores_output(net: &Net) -> Result<String> {
+    default_output(net, "scores", |output| output.name.starts_with("prob"))
 }

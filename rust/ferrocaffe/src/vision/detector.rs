@@ -45,6 +45,10 @@ impl Detector {
         self.0.run(photos, |output, photo| self.objects(output, photo, threshold), report)
     }
 
+    pub(crate) fn labels(&self) -> &[String] {
+        &self.0.labels
+    }
+
     /// The blob that it reads.
     pub(crate) fn output(&self) -> &str {
         &self.0.output
@@ -62,6 +66,11 @@ impl Detector {
     }
 }
 
+/// Whether a [`Detector`] could read one of its outputs.
+pub fn is_detector(net: &Net) -> bool {
+    net.outputs().any(holds_rows)
+}
+
 fn holds_rows(blob: &NetBlob) -> bool {
     matches!(blob.blob.shape()[..], [1, 1, _, ROW])
 }
@@ -69,7 +78,7 @@ fn holds_rows(blob: &NetBlob) -> bool {
 fn choose_output(net: &Net, named: Option<&str>) -> Result<String> {
     let Some(name) = named else {
         ensure!(
-            net.outputs().any(holds_rows),
+            is_detector(net),
             InvalidArgument,
             "none of the outputs {} holds detections. A net that ends in offsets and scores needs PriorBox and \
              DetectionOutput layers added to its definition",

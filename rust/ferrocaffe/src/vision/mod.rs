@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock};
 
 use batching::{Batching, Sizes};
 pub use classifier::Classifier;
-pub use detector::{Detection, Detector};
+pub(crate) use classifier::scores_output;
+pub use detector::{Detection, Detector, is_detector};
 use ferrocaffe_data::pipeline::{Pipeline, write_batch};
 use ferrocaffe_data::preprocess::Prepared;
 pub use ferrocaffe_data::preprocess::{Crop, Mean, Photo, Preprocessor};

@@ -11,8 +11,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use ferrocaffe_engine::solver::{Observer, Progress, TestResult};
-use ferrocaffe_engine::{Net, Result, Solver, error, six_digits};
+use ferrocaffe_engine::solver::{Action, Observer, Progress, TestResult};
+use ferrocaffe_engine::{Error, Net, Result, Solver, error, six_digits};
 use ferrocaffe_proto::files;
 use history::{History, Measure};
 use parking_lot::Mutex;
@@ -45,14 +45,20 @@ struct Run {
     ending: Option<Ending>,
 }
 
-/// Observes a solver. The last page is written when this is dropped.
+/// The page of a solver. The last one is written by [`Report::finish`], or when this is dropped.
 pub struct Report {
     solver: Solver,
     run: Arc<Mutex<Run>>,
     samples_per_iteration: usize,
-    iteration_start: Instant,
     /// Dropping the sender tells the writer to finish.
-    writer: Option<(Sender<()>, JoinHandle<()>)>,
+    writer: Mutex<Option<(Sender<()>, JoinHandle<()>)>>,
+}
+
+/// Records a run in a report, and leaves the rest to another observer.
+struct Recorder<'a> {
+    report: &'a Report,
+    other: &'a mut dyn Observer,
+    iteration_start: Instant,
 }
 
 impl Report {
@@ -89,40 +95,30 @@ impl Report {
         let writer = thread
             .spawn(move || keep_writing(path, &shared, &receiver))
             .map_err(|cause| error!(State, "cannot start the thread that writes the report: {cause}"))?;
-        let (solver, writer) = (solver.clone(), Some((sender, writer)));
-        Ok(Report { solver, run, samples_per_iteration, iteration_start: Instant::now(), writer })
+        Ok(Report { solver: solver.clone(), run, samples_per_iteration, writer: Mutex::new(Some((sender, writer))) })
     }
 
-    /// Writes the last page, which says how training ended.
-    pub fn finish(self, outcome: &Result<()>) {
-        let run = &mut *self.run.lock();
-        run.ending = Some(match outcome {
-            Err(cause) => Ending::Failed(cause.to_string()),
-            Ok(()) if run.done < run.total => Ending::Stopped,
-            Ok(()) => Ending::Finished,
+    /// The observer for a run that the page is to show.
+    pub fn beside<'a>(&'a self, other: &'a mut dyn Observer) -> impl Observer + 'a {
+        Recorder { report: self, other, iteration_start: Instant::now() }
+    }
+
+    /// Writes the last page, which says how training ended. Later calls do nothing.
+    pub fn finish(&self, failure: Option<&Error>) {
+        let Some((sender, writer)) = self.writer.lock().take() else { return };
+        let mut run = self.run.lock();
+        run.ending = Some(match failure {
+            Some(cause) => Ending::Failed(cause.to_string()),
+            None if run.done < run.total => Ending::Stopped,
+            None => Ending::Finished,
         });
-    }
-}
-
-impl Drop for Report {
-    fn drop(&mut self) {
-        self.run.lock().ending.get_or_insert_with(|| Ending::Failed("Training stopped on a fault.".into()));
-        if let Some((sender, writer)) = self.writer.take() {
-            drop(sender);
-            let _ = writer.join();
-        }
-    }
-}
-
-impl Observer for Report {
-    fn on_start(&mut self) -> Result<()> {
-        self.iteration_start = Instant::now();
-        Ok(())
+        drop((run, sender));
+        let _ = writer.join();
     }
 
-    fn on_iteration(&mut self, progress: &Progress) -> Result<()> {
+    fn record_iteration(&self, progress: &Progress, time: Duration) -> Result<()> {
         let &Progress { iteration, loss, learning_rate, .. } = progress;
-        let seconds = self.iteration_start.elapsed().as_secs_f64() / self.samples_per_iteration as f64;
+        let seconds = time.as_secs_f64() / self.samples_per_iteration as f64;
         let run = &mut *self.run.lock();
         run.done = iteration;
         if !loss.is_finite() {
@@ -145,7 +141,7 @@ impl Observer for Report {
         Ok(())
     }
 
-    fn on_test(&mut self, result: &TestResult) -> Result<()> {
+    fn record_test(&self, result: &TestResult) {
         let (nets, history) = (self.solver.test_nets(), &mut self.run.lock().history);
         let test = if nets.len() == 1 { "test".to_owned() } else { format!("test #{}", result.net) };
         if result.scores.iter().any(|score| score.loss_weight != 0.0) {
@@ -156,7 +152,45 @@ impl Observer for Report {
                 history.record(measure, &format!("{test} {}", score.name), true, result.iteration, value.into());
             }
         }
-        Ok(())
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        self.finish(std::thread::panicking().then(|| error!(Internal, "Training stopped on a fault.")).as_ref());
+    }
+}
+
+impl Observer for Recorder<'_> {
+    fn on_start(&mut self) -> Result<()> {
+        self.iteration_start = Instant::now();
+        self.other.on_start()
+    }
+
+    fn on_next_pass(&mut self) -> Result<()> {
+        self.other.on_next_pass()
+    }
+
+    fn intercepts_update(&self) -> bool {
+        self.other.intercepts_update()
+    }
+
+    fn on_gradients_ready(&mut self, solver: &Solver) -> Result<()> {
+        self.other.on_gradients_ready(solver)
+    }
+
+    fn on_iteration(&mut self, progress: &Progress) -> Result<()> {
+        self.report.record_iteration(progress, self.iteration_start.elapsed())?;
+        self.other.on_iteration(progress)
+    }
+
+    fn on_test(&mut self, result: &TestResult) -> Result<()> {
+        self.report.record_test(result);
+        self.other.on_test(result)
+    }
+
+    fn requested_action(&mut self) -> Action {
+        self.other.requested_action()
     }
 }
 

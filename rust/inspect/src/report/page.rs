@@ -5,7 +5,7 @@ use strum::IntoEnumIterator;
 
 use super::history::{Curve, History, Measure};
 use super::{Ending, Run, WRITE_INTERVAL, chart};
-use crate::markup::{embedded, escaped};
+use crate::markup::{STYLE, embedded, escaped};
 use crate::units::{duration, grouped};
 
 const HISTORY_TAG: &str = "<script type='application/json' id='history'>";
@@ -34,7 +34,7 @@ pub fn render(run: &Run) -> String {
         "<!DOCTYPE html>\n<html lang='en'>\n<head>\n<meta charset='utf-8'>\n\
          <meta name='viewport' content='width=device-width, initial-scale=1'>\n\
          <meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         {refresh}<title>{name}: {status}</title>\n<style>\n{style}</style>\n</head>\n<body>\n\
+         {refresh}<title>{name}: {status}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n\
          <header><h1>{name}</h1><span class='status {tone}'>{status}</span><p>{device}</p></header>\n\
          <div class='bar {tone}'><div style='width: {percent:.1}%'></div></div>\n{notices}\
          <dl class='tiles'>\n{tiles}</dl>\n<main>\n{figures}</main>\n\
@@ -42,7 +42,6 @@ pub fn render(run: &Run) -> String {
          Curves run over iterations; a band is the range of the values \
          that a line averages.</footer>\n{HISTORY_TAG}{history}</script>\n</body>\n</html>\n",
         name = escaped(&run.name),
-        style = include_str!("page.css"),
         device = escaped(&run.device),
         percent = (100.0 * run.done as f64 / run.total.max(1) as f64).min(100.0),
         notices = notices(run),

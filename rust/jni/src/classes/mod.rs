@@ -9,6 +9,7 @@ mod definition_ops;
 mod device_ops;
 mod doctor;
 mod engine;
+mod evaluations;
 mod image_model;
 mod java_layer;
 mod layer_ops;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::solver::{Action, Observer, Progress, TestResult};
 use ferrocaffe_engine::{Error, Result, Solver};
+use ferrocaffe_inspect::report::Report;
 use ferrocaffe_proto::headroom;
 use jni::objects::{JFloatArray, JValue};
 use jni::strings::JNIStr;
 use jni::{jni_sig, jni_str};
 
 use crate::callback::JavaObject;
-use crate::convert::IntoJava;
+use crate::convert::{FromJava, IntoJava};
 
 struct JavaObserver {
     observer: JavaObject,
@@ -19,12 +20,28 @@ struct JavaObserver {
     failure: Option<Error>,
 }
 
-fn observed<T>(observer: JavaObject, run: impl FnOnce(&mut JavaObserver) -> Result<T>) -> Result<T> {
-    let intercepts_update = observer
-        .call(|env, this| Ok(env.call_method(this, jni_str!("interceptsUpdate"), jni_sig!("()Z"), &[])?.z()?))?;
+/// Runs under the observer, and in its report if it has one. A failure ends that report, and so does `is_last`.
+pub(super) fn observed<T>(
+    observer: JavaObject,
+    is_last: bool,
+    run: impl FnOnce(&mut dyn Observer) -> Result<T>,
+) -> Result<T> {
+    let (intercepts_update, report) = observer.call(|env, this| {
+        let intercepts = env.call_method(this, jni_str!("interceptsUpdate"), jni_sig!("()Z"), &[])?.z()?;
+        let report =
+            env.call_method(this, jni_str!("report"), jni_sig!("()Lorg/ferrocaffe/internal/Resource;"), &[])?.l()?;
+        Ok((intercepts, (!report.is_null()).then(|| Arc::<Report>::from_java(env, report)).transpose()?))
+    })?;
     let mut observer = JavaObserver { observer, intercepts_update, failure: None };
-    let outcome = run(&mut observer);
-    observer.failure.map_or(outcome, Err)
+    let outcome = match &report {
+        Some(report) => run(&mut report.beside(&mut observer)),
+        None => run(&mut observer),
+    };
+    let outcome = observer.failure.map_or(outcome, Err);
+    if let Some(report) = report.filter(|_| is_last || outcome.is_err()) {
+        report.finish(outcome.as_ref().err());
+    }
+    outcome
 }
 
 impl JavaObserver {
@@ -103,14 +120,14 @@ natives! {
     "NativeSolver":
 
     fn stepWith(solver: Arc<Solver>, iterations: usize, observer: JavaObject) -> f32 {
-        observed(observer, |observer| Ok(solver.step_with(iterations, observer)?.loss))
+        observed(observer, false, |observer| Ok(solver.step_with(iterations, observer)?.loss))
     }
 
     fn solveWith(solver: Arc<Solver>, observer: JavaObject) {
-        observed(observer, |observer| solver.solve(observer))
+        observed(observer, true, |observer| solver.solve(observer))
     }
 
     fn testWith(solver: Arc<Solver>, index: usize, observer: JavaObject) {
-        observed(observer, |observer| solver.test(index, observer)?.map_or(Ok(()), |result| observer.on_test(&result)))
+        observed(observer, false, |observer| solver.test(index, observer)?.map_or(Ok(()), |result| observer.on_test(&result)))
     }
 }

@@ -16,7 +16,8 @@ pub(in crate::commands) const COMMAND: Command = Command {
     name: "classify",
     synopsis: "-model FILE -weights FILE [FLAGS] IMAGE|FOLDER...",
     summary: "Print the likeliest classes of images.",
-    details: "The model is a deploy net with one input. A folder stands for the images in it and beneath it.",
+    details: "The model is a deploy net with one input, or a training net, whose data layer gives the size, the mean \
+              and the scale.\nA folder stands for the images in it and beneath it.",
     flags: &[
         MODEL,
         WEIGHTS,

@@ -1,18 +1,22 @@
-//! `classify` and `detect`, and what they share: running a model on photos, and printing what it finds.
+//! The commands that run a model on photos, and what they share: loading it, and printing what it finds.
 
 pub mod classify;
 pub mod detect;
+pub mod evaluate;
+pub mod finetune;
 mod json;
 mod preprocessing;
 mod sources;
 
 use std::path::Path;
 
+use ferrocaffe::definition::{DataLayer, Deployed, deploy};
 use ferrocaffe::vision::{self, Found, Preprocessor};
 use ferrocaffe::{Model, Predictor};
 use ferrocaffe_data::labels;
-use ferrocaffe_engine::{Error, ErrorKind, Net, Phase, Result, ensure, error};
+use ferrocaffe_engine::{Error, ErrorKind, Net, Result, ensure, error};
 use ferrocaffe_proto::files;
+use ferrocaffe_proto::schema::NetParameter;
 
 use super::options::{self, Gpus, MODEL, WEIGHTS};
 use crate::console::{self, Progress};
@@ -30,39 +34,60 @@ struct Request<'a> {
     gpus: Gpus,
 }
 
+/// A model for photos.
+struct Loaded<'a> {
+    /// For prediction, as is its net.
+    definition: NetParameter,
+    net: Net,
+    data_layer: Option<DataLayer>,
+    preprocessor: Preprocessor,
+    labels: Vec<String>,
+    output: Option<&'a str>,
+}
+
 impl<'a> Request<'a> {
-    fn new(arguments: &'a Arguments) -> Result<Self> {
+    fn of_model(arguments: &'a Arguments) -> Result<Self> {
         arguments.required(&MODEL)?;
         arguments.required(&WEIGHTS)?;
-        ensure!(!arguments.positional.is_empty(), InvalidArgument, "name at least one image or folder");
         Ok(Self { arguments, preprocessing: Preprocessing::from_flags(arguments)?, gpus: Gpus::from_flag(arguments)? })
     }
 
+    /// For a command whose other arguments are photos.
+    fn new(arguments: &'a Arguments) -> Result<Self> {
+        let request = Self::of_model(arguments)?;
+        ensure!(!arguments.positional.is_empty(), InvalidArgument, "name at least one image or folder");
+        Ok(request)
+    }
+
     /// The photos, and the classifier or detector that `build` makes.
-    fn open<T>(
-        self,
-        build: impl FnOnce(Predictor, Preprocessor, Vec<String>, Option<&str>) -> Result<T>,
-    ) -> Result<(T, Vec<Photo>)> {
+    fn open<T>(self, build: Build<T>) -> Result<(T, Vec<Photo>)> {
+        let photos = sources::find(&self.arguments.positional)?;
+        Ok((self.load()?.build(build)?, photos))
+    }
+
+    fn load(self) -> Result<Loaded<'a>> {
         let Self { arguments, preprocessing, gpus } = self;
-        let model = arguments.required(&MODEL)?;
-        let photos = sources::find(&arguments.positional)?;
+        let (model, output) = (arguments.required(&MODEL)?, arguments.optional(&OUTPUT));
         let read_labels = |path| labels::parse(&files::read_bytes(Path::new(path))?, path);
         let labels = arguments.optional(&LABELS).map(read_labels).transpose()?.unwrap_or_default();
-        let mut definition = files::read_net(Path::new(model))?;
-        ferrocaffe::definition::merge_state(
-            &mut definition.state,
-            options::state_from_flags(arguments, Some(Phase::Test))?,
-        );
+        let Deployed { net: definition, data_layer } =
+            deploy(files::read_net(Path::new(model))?, output).map_err(|error| error.within(model))?;
         let loaded = options::open_model(model, &definition, &arguments.list(&WEIGHTS), gpus.first()?)?;
         let (net, shape) = shape_for_photos(&loaded, preprocessing.size).map_err(|error| error.within(model))?;
-        let output = arguments.optional(&OUTPUT);
-        let is_ambiguous = output.is_none() && net.outputs().len() > 1;
-        let with_hint = |error: Error| match error.kind() {
+        let preprocessor = preprocessing.preprocessor(shape, data_layer.as_ref())?;
+        Ok(Loaded { definition, net, data_layer, preprocessor, labels, output })
+    }
+}
+
+type Build<T> = fn(Predictor, Preprocessor, Vec<String>, Option<&str>) -> Result<T>;
+
+impl Loaded<'_> {
+    fn build<T>(self, build: Build<T>) -> Result<T> {
+        let is_ambiguous = self.output.is_none() && self.net.outputs().len() > 1;
+        build(self.net.into(), self.preprocessor, self.labels, self.output).map_err(|error| match error.kind() {
             ErrorKind::InvalidArgument if is_ambiguous => error!(InvalidArgument, "{error}; -output names a blob"),
             _ => error,
-        };
-        let built = build(net.into(), preprocessing.preprocessor(shape)?, labels, output).map_err(with_hint)?;
-        Ok((built, photos))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ferrocaffe::definition::DataLayer;
 use ferrocaffe::vision::{Mean, Preprocessor};
 use ferrocaffe_data::mean;
 use ferrocaffe_engine::{Result, ensure, error};
@@ -9,8 +10,8 @@ use ferrocaffe_engine::{Result, ensure, error};
 use crate::flags::{Arguments, Flag};
 
 pub const MEAN: Flag =
-    Flag::new("mean", "VALUES|FILE", "0", "What to subtract from values of 0 to 255: numbers, or a mean image.");
-pub const SCALE: Flag = Flag::new("scale", "VALUES", "1", "What to multiply by after that, such as 0.017 or 1/255.");
+    Flag::new("mean", "VALUES|FILE", "", "What to subtract from values of 0 to 255: numbers, or a mean image.");
+pub const SCALE: Flag = Flag::new("scale", "VALUES", "", "What to multiply by after that, such as 0.017 or 1/255.");
 pub const RGB: Flag = Flag::switch("rgb", "Order the channels red, green, blue, instead of blue first.");
 pub const CROP: Flag = Flag::switch("crop", "Keep the image's proportions, and cut off what sticks out.");
 pub const HEIGHT: Flag = Flag::new("height", "N", "", "The input's height, instead of the definition's.");
@@ -21,8 +22,8 @@ pub const RESIZE_WIDTH: Flag = Flag::new("resize_width", "N", "", "Resize to thi
 /// What the flags say, before the net is known. Sizes are a height and a width.
 pub struct Preprocessing<'a> {
     /// Numbers, or else the name of a file.
-    mean: Result<Vec<f32>, &'a str>,
-    scale: Vec<f32>,
+    mean: Option<Result<Vec<f32>, &'a str>>,
+    scale: Option<Vec<f32>>,
     rgb: bool,
     crops: bool,
     pub size: [Option<usize>; 2],
@@ -46,10 +47,10 @@ impl<'a> Preprocessing<'a> {
             ensure!(side != Some(0), InvalidArgument, "-{} must be at least 1", flag.name);
             Ok(side)
         };
-        let (mean, scale) = (arguments.required(&MEAN)?, arguments.required(&SCALE)?);
+        let scale = |text| numbers(text).ok_or_else(|| error!(InvalidArgument, "-scale takes numbers, not \"{text}\""));
         Ok(Self {
-            mean: numbers(mean).ok_or(mean),
-            scale: numbers(scale).ok_or_else(|| error!(InvalidArgument, "-scale takes numbers, not \"{scale}\""))?,
+            mean: arguments.optional(&MEAN).map(|mean| numbers(mean).ok_or(mean)),
+            scale: arguments.optional(&SCALE).map(scale).transpose()?,
             rgb: arguments.is_on(&RGB),
             crops: arguments.is_on(&CROP),
             size: [side(&HEIGHT)?, side(&WIDTH)?],
@@ -57,9 +58,16 @@ impl<'a> Preprocessing<'a> {
         })
     }
 
-    /// For an input of these channels, height and width.
-    pub fn preprocessor(self, shape: [usize; 3]) -> Result<Preprocessor> {
-        let mean = match self.mean {
+    /// For an input of these channels, height and width. What the flags leave open is as in the data layer.
+    pub fn preprocessor(mut self, shape: [usize; 3], data_layer: Option<&DataLayer>) -> Result<Preprocessor> {
+        let transform = data_layer.map(|layer| layer.transform.clone()).unwrap_or_default();
+        if let Some(size) = data_layer.and_then(|layer| layer.size)
+            && (self.size, self.resized) == Default::default()
+        {
+            self.resized = size.map(Some);
+        }
+        let values = if transform.mean_value.is_empty() { vec![0.0] } else { transform.mean_value.clone() };
+        let mean = match self.mean.unwrap_or(transform.mean_file.as_deref().map_or(Ok(values), Err)) {
             Ok(values) => Mean::Values(values),
             Err(path) => {
                 let stored = mean::read(Path::new(path))?;
@@ -77,6 +85,6 @@ impl<'a> Preprocessing<'a> {
         if self.crops {
             steps = steps.with_kept_proportions();
         }
-        steps.with_scale(self.scale)
+        steps.with_scale(self.scale.unwrap_or(vec![transform.scale()]))
     }
 }

@@ -4,6 +4,7 @@ import java.awt.image.BufferedImage;
 import java.nio.file.Path;
 import java.util.Collections;
 import java.util.List;
+import org.ferrocaffe.internal.Evaluations;
 import org.ferrocaffe.internal.NativeImageModel;
 
 /**
@@ -64,6 +65,17 @@ public final class Classifier implements AutoCloseable {
     public List<Outcome<Classification>> classify(List<Photo> photos, int count) {
         PhotoBatch batch = new PhotoBatch(photos);
         return batch.outcomes(model.classify(batch, count), Classification::new);
+    }
+
+    /**
+     * Measures it in one pass, as {@code ferrocaffe evaluate} does. A photo that cannot be read is left out, and named.
+     *
+     * @param data a folder with a subfolder for each class, a list of files and labels, an LMDB or a LevelDB
+     * @throws java.util.concurrent.CancellationException if the thread is interrupted
+     */
+    public Evaluation evaluate(Path data, int topK) {
+        String name = Sources.localName(data);
+        return new Evaluation(Evaluations.get().ofClassifier(model, name, topK, Evaluation::checkNotInterrupted));
     }
 
     /** Frees the working memory. The model stays open. */

@@ -6,6 +6,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.stream.IntStream;
+import org.ferrocaffe.internal.Evaluations;
 import org.ferrocaffe.internal.NativeImageModel;
 import org.ferrocaffe.internal.PhotoOps;
 
@@ -63,6 +64,17 @@ public final class Detector implements AutoCloseable {
     public List<Outcome<Detection>> detect(List<Photo> photos, float threshold) {
         PhotoBatch batch = new PhotoBatch(photos);
         return batch.outcomes(model.detect(batch, threshold), Detection::new);
+    }
+
+    /**
+     * Measures it in one pass, as {@code ferrocaffe evaluate} does. A photo that cannot be read is left out, and named.
+     *
+     * @param folder has images, and their annotations in the format of PASCAL VOC
+     * @throws java.util.concurrent.CancellationException if the thread is interrupted
+     */
+    public Evaluation evaluate(Path folder) {
+        String name = Sources.localName(folder);
+        return new Evaluation(Evaluations.get().ofDetector(model, name, Evaluation::checkNotInterrupted));
     }
 
     /**

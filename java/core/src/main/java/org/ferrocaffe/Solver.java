@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.Objects;
 import java.util.stream.Collectors;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.Evaluations;
 import org.ferrocaffe.internal.NativeSolver;
 import org.ferrocaffe.internal.Services;
 
@@ -57,6 +58,17 @@ public final class Solver implements AutoCloseable {
     /** Removes a listener, if it is there. */
     public void removeListener(TrainingListener listener) {
         training.listeners.remove(listener);
+    }
+
+    /**
+     * Keeps a page of curves up to date from now on, as {@code ferrocaffe train -report} does. After {@link #restore}
+     * it continues the page that is there. Its last state is written when {@link #solve()} ends, a run fails, or the
+     * solver closes.
+     */
+    public void writeReport(Path page) {
+        String name = Sources.localName(page);
+        training.setReport(null);
+        training.setReport(Evaluations.get().startReport(solver, name));
     }
 
     /**
@@ -133,6 +145,7 @@ public final class Solver implements AutoCloseable {
     /** Frees the solver and its nets once the calls in progress end. It does nothing the second time. */
     @Override
     public void close() {
+        training.setReport(null);
         solver.close();
     }
 }

@@ -4,7 +4,9 @@ import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicReference;
 import org.ferrocaffe.internal.NativeSolver;
+import org.ferrocaffe.internal.Resource;
 import org.ferrocaffe.internal.SolverObserver;
 
 /** A solver's listeners, and the requests that its next run must answer. */
@@ -12,10 +14,19 @@ final class Training {
     final List<TrainingListener> listeners = new CopyOnWriteArrayList<>();
     final AtomicBoolean cancelRequested = new AtomicBoolean();
     final AtomicBoolean snapshotRequested = new AtomicBoolean();
+    private final AtomicReference<Resource> report = new AtomicReference<>();
+
+    /** Ends the report that there was. */
+    void setReport(Resource next) {
+        Resource previous = report.getAndSet(next);
+        if (previous != null) {
+            previous.close();
+        }
+    }
 
     /** Whether one iteration can do without calls back into Java. */
     boolean isUnwatched() {
-        return listeners.isEmpty() && !cancelRequested.get() && !snapshotRequested.get()
+        return listeners.isEmpty() && report.get() == null && !cancelRequested.get() && !snapshotRequested.get()
             && !Thread.currentThread().isInterrupted();
     }
 
@@ -25,7 +36,9 @@ final class Training {
 
         private final NativeSolver solver;
         private TestResult latestTest;
+        private int done;
 
+        /** The solver is null if it is the library's own, which starts at 0 and takes no requests. */
         Run(NativeSolver solver) {
             this.solver = solver;
         }
@@ -44,14 +57,20 @@ final class Training {
         }
 
         @Override
+        public Resource report() {
+            return report.get();
+        }
+
+        @Override
         public void onStart() {
             for (TrainingListener listener : listeners) {
-                listener.beforeIteration(solver.iteration());
+                listener.beforeIteration(solver == null ? done : solver.iteration());
             }
         }
 
         @Override
         public void onIteration(int iteration, float loss, float smoothedLoss, float learningRate) {
+            done = iteration;
             Progress progress = new Progress(iteration, loss, smoothedLoss, learningRate);
             listeners.forEach(listener -> listener.afterIteration(progress));
         }

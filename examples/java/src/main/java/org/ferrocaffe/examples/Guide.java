@@ -14,6 +14,8 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import javax.imageio.ImageIO;
 import org.ferrocaffe.Device;
+import org.ferrocaffe.Evaluation;
+import org.ferrocaffe.FineTuning;
 import org.ferrocaffe.Layer;
 import org.ferrocaffe.Model;
 import org.ferrocaffe.Net;
@@ -42,6 +44,13 @@ public final class Guide {
                 InputStream weights = Files.newInputStream(caffemodel)) {
             return Model.load(definition, weights, options);
         }
+    }
+
+    /** That of docs/finetuning.md, for an ImageNet model. */
+    public static void fineTune(Path prototxt, Path caffemodel, Path photos, Path folder) {
+        Preprocessing imageNet = Preprocessing.of(3, 224, 224).withMean(104, 117, 123);
+        Evaluation heldOut = FineTuning.of(prototxt, caffemodel, imageNet).withMirror().run(photos, folder).get();
+        System.out.println(heldOut.accuracy());
     }
 
     public static float[] features(Predictor predictor, float[] pixels) {

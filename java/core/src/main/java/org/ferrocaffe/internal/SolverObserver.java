@@ -20,6 +20,11 @@ public interface SolverObserver {
         return false;
     }
 
+    /** Asked once for each run: the report that is to show it, or null. */
+    default Resource report() {
+        return null;
+    }
+
     /** After the passes. Nothing is updated unless this calls {@link NativeSolver#applyUpdate()}. */
     default void onGradientsReady() {}
 

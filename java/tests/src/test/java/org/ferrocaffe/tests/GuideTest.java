@@ -40,6 +40,7 @@ class GuideTest {
     @Test
     void everyCodeBlockIsPartOfAnExample() throws IOException {
         assertTrue(pageOfExamples(Paths.get("docs/java-api.md")).contains("ferrocaffe-core:" + Ferrocaffe.version()));
+        pageOfExamples(Paths.get("docs/finetuning.md"));
     }
 
     /** Returns a page, all of whose code must be part of an example. */
