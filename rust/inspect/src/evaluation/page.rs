@@ -27,7 +27,8 @@ pub fn page(evaluation: &Evaluation, title: &str) -> String {
          <title>Evaluation: {title}</title>\n<style>\n{STYLE}{style}</style>\n</head>\n<body>\n\
          <header><h1>Evaluation</h1><p>{title}</p></header>\n{failures}<dl class='tiles'>\n{tiles}</dl>\n\
          <main>\n{classes}{confusion}</main>\n\
-         <figure class='mistakes {kind}'><h2>The worst mistakes</h2>\n{mistakes}</figure>\n\
+         <figure class='mistakes {kind}'><h2>The worst mistakes <small>the truth, and under it the answer</small></h2>\
+         \n{mistakes}</figure>\n\
          <footer>Written by Ferrocaffe {version}.</footer>\n</body>\n</html>\n",
         title = escaped(title),
         style = include_str!("page.css"),
