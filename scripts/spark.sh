@@ -35,13 +35,14 @@ run_spark_bench() {
     if [[ $* == allreduce ]]; then
         build_dist programs
         run_java org.ferrocaffe.bench.TimeAllReduce bench/nets/{lenet,alexnet,googlenet,resnet50}.prototxt
-    elif [[ $* == onnx ]]; then
-        build_dist sparkDist
+    elif [[ ${1:-} == onnx ]]; then
+        build_dist sparkDist programs
         choose_spark
         folder=$(install_once "pyspark-peer-$spark_line" pip_install "pyspark==$(spark_version "$spark_line")" \
             'pandas>=2.2,<3' pyarrow setuptools 'opencv-python-headless>=4.8,<5' 'onnxruntime>=1.20,<2') ||
             die "PySpark and ONNX Runtime cannot be installed."
-        PATH=$folder/bin:$PWD/build/dist/bin:$PATH PYTHONPATH=python CLASSPATH='' python bench/spark/beside_onnx.py
+        PATH=$folder/bin:$PWD/build/dist/bin:$PATH PYTHONPATH=python CLASSPATH='' \
+            python bench/spark/beside_onnx.py "${@:2}"
     else
         build_spark_programs
         spark_submit 2 org.ferrocaffe.bench.TimeSpark bench/nets "$@"

@@ -1,6 +1,6 @@
 """Scores the same photos on the same cores with a CaffeModel, and with `predict_batch_udf` and ONNX Runtime.
 
-`./run bench spark onnx` runs it. The arguments, if any, are the number of photos and nets as NAME:BLOB.
+`./run bench spark onnx` runs it. The further arguments, if any, are the number of photos and nets as NAME:BLOB.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from pyspark.sql.types import ArrayType, FloatType
 
 import ferrocaffe.spark
 
+JARS = "build/dist/lib/*:build/jars/programs/*"
 CORES = 2
 TRIALS = 3
 SIDE = 224
@@ -59,10 +60,10 @@ def seconds(rows: DataFrame) -> float:
     return time.perf_counter() - start
 
 
-def compare(spark: SparkSession, photos: DataFrame, folder: Path, name: str, blob: str) -> None:
+def compare(photos: DataFrame, folder: Path, name: str, blob: str) -> None:
     prototxt, caffemodel, onnx = Path(f"bench/nets/{name}.prototxt"), folder / f"{name}.caffemodel", folder / f"{name}.onnx"
-    java = spark._jvm.org.ferrocaffe
-    caffemodel.write_bytes(java.Net.parse(prototxt.read_text(), java.Phase.TEST, java.Options.defaults()).weightsAsBytes())
+    filler = ["java", "-cp", JARS, "org.ferrocaffe.bench.TimeCpu", "weights", str(prototxt), str(caffemodel)]
+    subprocess.run(filler, check=True, stdout=subprocess.DEVNULL)
     export = ["export", "-model", prototxt, "-weights", caffemodel, "-outputs", blob, onnx]
     subprocess.run(["ferrocaffe", *map(str, export)], check=True)
     model = ferrocaffe.spark.CaffeModel.fromFiles(prototxt, caffemodel, outputCols=[f"{blob}=scores"], outputType="array", mean=MEAN)
@@ -86,7 +87,7 @@ def main() -> None:
         print("PySpark", spark.version)
         for net in sys.argv[2:] or ["googlenet:loss3/classifier", "resnet50:fc1000"]:
             name, blob = net.split(":")
-            compare(spark, photos, Path(folder), name, blob)
+            compare(photos, Path(folder), name, blob)
 
 
 if __name__ == "__main__":
