@@ -4,7 +4,7 @@
 //! lazy pipeline moves to another thread stays on the device that the program asked for.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use once_cell::sync::{Lazy, OnceCell};
@@ -120,9 +120,14 @@ pub fn backend_or_fallback(device: Device) -> Result<Arc<dyn Backend>> {
 }
 
 fn unless_falling_back<T>(attempt: Result<T>) -> Result<Option<T>> {
+    // Programs choose the mode in every task, so each cause is logged once.
+    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     match attempt {
         Err(cause) if settings::cpu_fallback()? => {
-            log::warn!("Running on the CPU, as FERROCAFFE_CPU_FALLBACK allows: {cause}");
+            let is_new = LOGGED.lock().insert(cause.to_string());
+            if is_new {
+                log::warn!("Running on the CPU, as FERROCAFFE_CPU_FALLBACK allows: {cause}");
+            }
             Ok(None)
         }
         other => other.map(Some),

@@ -32,7 +32,9 @@ pub use digits::six_digits;
 pub use error::{Error, ErrorKind, Result};
 pub use ferrocaffe_proto::schema::Phase;
 pub use memory::{Access, Address, BufferHandle, BufferOffset, HostView, Storage};
-pub use net::{Net, NetBlob, NetLayer, NetOptions, layers_in_state, layers_needed_for, output_names};
+pub use net::{
+    HookPoint, LayerHook, Net, NetBlob, NetLayer, NetOptions, layers_in_state, layers_needed_for, output_names,
+};
 pub use param::Param;
 pub use shape::Shape;
 pub use solver::Solver;

@@ -1,9 +1,54 @@
-//! One layer of a net, run on the caller's blobs, as Caffe's `Layer::Forward(bottom, top)` does.
+//! One layer, run on the caller's blobs, as Caffe's `Layer::Forward(bottom, top)` does.
 
 use std::borrow::Borrow;
 use std::ops::Range;
 
-use ferrocaffe_engine::{Blob, Net, Result, ensure};
+use ferrocaffe_engine::solver::Shard;
+use ferrocaffe_engine::{Blob, Net, NetOptions, Result, ensure};
+use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, NetParameter, NetState};
+
+/// Caffe's `Layer::SetUp` for a layer that belongs to no net: it makes one, in which the layer is the last.
+///
+/// The tops get their shapes, and those that count towards the loss their weights as diffs.
+pub fn set_up_alone<B: Borrow<Blob>>(layer: LayerParameter, bottoms: &[B], tops: &[B], shard: Shard) -> Result<Net> {
+    let net = shard.net(&net_around(layer, bottoms, tops)?, NetOptions::default())?;
+    let index = net.layers().len() - 1;
+    LayerCall::new(&net, index, bottoms, tops)?.reshape()?;
+    let weighted = tops.iter().zip(&net.layers()[index].loss_weights).filter(|(_, weight)| **weight != 0.0);
+    for (top, &weight) in weighted {
+        top.borrow().diff().fill(weight)?;
+    }
+    Ok(net)
+}
+
+fn net_around<B: Borrow<Blob>>(mut layer: LayerParameter, bottoms: &[B], tops: &[B]) -> Result<NetParameter> {
+    let mut shapes = Vec::new();
+    for (index, bottom) in bottoms.iter().map(Borrow::<Blob>::borrow).enumerate() {
+        let shape = bottom.shape();
+        ensure!(bottom.has_shape(&shape), Shape, "bottom {index} of layer '{}' has no shape yet", layer.name());
+        shapes.push(BlobShape { dim: shape.iter().map(|&length| length as i64).collect() });
+    }
+    let is_in_place =
+        |index: usize| bottoms.get(index).is_some_and(|bottom| bottom.borrow().is_same(tops[index].borrow()));
+    let top_name = |index| if is_in_place(index) { format!("bottom {index}") } else { format!("top {index}") };
+    layer.bottom = (0..bottoms.len()).map(|index| format!("bottom {index}")).collect();
+    layer.top = (0..tops.len()).map(top_name).collect();
+    // Only a net reads these.
+    (layer.include, layer.exclude, layer.propagate_down) = Default::default();
+    let input = (!bottoms.is_empty()).then(|| LayerParameter {
+        name: Some(format!("the bottoms of {}", layer.name())),
+        r#type: Some("Input".to_owned()),
+        top: layer.bottom.clone(),
+        input_param: Some(InputParameter { shape: shapes }),
+        ..LayerParameter::default()
+    });
+    Ok(NetParameter {
+        state: Some(NetState { phase: Some(layer.phase().into()), ..NetState::default() }),
+        force_backward: Some(true),
+        layer: input.into_iter().chain([layer]).collect(),
+        ..NetParameter::default()
+    })
+}
 
 /// A layer with its bottoms and tops. Where those are not the net's own blobs, the net's keep their contents.
 pub struct LayerCall<'a> {

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use all_reduce::choose_all_reduce;
 use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::{Backend, Result, context};
-pub use layer_call::LayerCall;
+pub use layer_call::{LayerCall, set_up_alone};
 pub use model::{Model, ModelInput, WeightsFile};
 pub use predictor::{Predictor, Tensor};
 

@@ -69,6 +69,7 @@ const HOST_COMMANDS: &[Command] = &[doctor::COMMAND, cache::COMMAND];
 const TOOLS: &[Command] = &[
     convert_imageset::COMMAND,
     convert_mnist::COMMAND,
+    convert_mnist::SIAMESE,
     convert_cifar::COMMAND,
     image_mean::COMMAND,
     extract_features::COMMAND,

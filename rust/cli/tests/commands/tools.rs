@@ -15,6 +15,7 @@ pub const TESTS: Tests = tests![
     images_become_records_and_unreadable_ones_are_named,
     a_failed_conversion_leaves_nothing_and_overwrites_nothing,
     idx_files_may_be_gzipped_and_their_faults_are_named,
+    siamese_records_are_pairs_that_say_whether_their_classes_agree,
     cifar_becomes_two_databases,
     the_mean_image_and_the_features_are_those_of_the_data,
     upgrades_write_what_caffes_tools_write,
@@ -95,6 +96,28 @@ fn idx_files_may_be_gzipped_and_their_faults_are_named() {
         project.write("bad.idx", content);
         project.fail("convert_mnist_data bad.idx labels.idx db", &["bad.idx", fact]);
     }
+}
+
+fn siamese_records_are_pairs_that_say_whether_their_classes_agree() {
+    let project = Project::new();
+    project.write_idx(400);
+    project.succeed("convert_mnist_data images.idx labels.idx digits");
+    project.succeed("convert_mnist_siamese_data images.idx labels.idx pairs");
+    assert!(project.path("pairs/CURRENT").exists(), "the default is LevelDB");
+    let (digits, pairs) = (project.records("digits"), project.records("pairs"));
+    let class_of = |image: &[u8]| digits.iter().find(|(_, digit)| digit.data() == image).unwrap().1.label();
+    assert_eq!(pairs.len(), digits.len());
+    for ((key, pair), (digit_key, _)) in pairs.iter().zip(&digits) {
+        assert_eq!((key, pair.channels(), pair.height(), pair.width()), (digit_key, 2, 28, 28));
+        let (first, second) = pair.data().split_at(784);
+        assert_eq!(pair.label(), i32::from(class_of(first) == class_of(second)));
+    }
+    // With ten classes, the chance of 400 pairs of one kind is under 1e-18.
+    assert!([0, 1].iter().all(|&label| pairs.iter().any(|(_, pair)| pair.label() == label)));
+
+    project.succeed("convert_mnist_siamese_data -backend lmdb images.idx labels.idx other");
+    assert!(project.path("other/data.mdb").exists());
+    project.fail("convert_mnist_siamese_data labels.idx images.idx db", &["labels.idx", "swapped"]);
 }
 
 fn cifar_becomes_two_databases() {

@@ -1,9 +1,8 @@
-//! `debug_info`: runs a pass layer by layer, and logs the mean magnitude of what each one gives.
+//! `debug_info`: logs the mean magnitude of what each layer gives.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use super::{Net, NetLayer, Update};
+use super::{Net, NetLayer};
 use crate::{Result, Storage, six_digits};
 
 fn log_mean(pass: &str, layer: &NetLayer, what: std::fmt::Arguments<'_>, storage: &Storage) -> Result<()> {
@@ -22,23 +21,7 @@ impl Net {
         self.0.debug_info.load(Ordering::Relaxed)
     }
 
-    pub(super) fn run_logged(&self, forward: Range<usize>, backward: Range<usize>, update: Update<'_>) -> Result<f32> {
-        let mut loss = 0.0;
-        for index in forward {
-            loss += self.run_fused(index..index + 1, 0..0, Update::None)?;
-            self.log_forward(&self.layers()[index])?;
-        }
-        for index in backward.clone().rev().filter(|&index| self.layers()[index].needs_backward) {
-            self.run_fused(0..0, index..index + 1, Update::None)?;
-            self.log_backward(&self.layers()[index])?;
-        }
-        if !backward.is_empty() && backward == self.all_layers() {
-            self.log_norms()?;
-        }
-        self.run_fused(0..0, 0..0, update).map(|_| loss)
-    }
-
-    fn log_forward(&self, layer: &NetLayer) -> Result<()> {
+    pub(super) fn log_forward(&self, layer: &NetLayer) -> Result<()> {
         for top in layer.tops.iter().map(|&top| &self.blobs()[top]) {
             log_mean("Forward", layer, format_args!("top blob {} data", top.name), &top.blob.data())?;
         }
@@ -51,7 +34,7 @@ impl Net {
         Ok(())
     }
 
-    fn log_backward(&self, layer: &NetLayer) -> Result<()> {
+    pub(super) fn log_backward(&self, layer: &NetLayer) -> Result<()> {
         for (&bottom, _) in layer.bottoms.iter().zip(&layer.io.bottom_needs_diff).filter(|(_, needed)| **needed) {
             let bottom = &self.blobs()[bottom];
             log_mean("Backward", layer, format_args!("bottom blob {} diff", bottom.name), &bottom.blob.diff())?;
@@ -62,7 +45,7 @@ impl Net {
         Ok(())
     }
 
-    fn log_norms(&self) -> Result<()> {
+    pub(super) fn log_norms(&self) -> Result<()> {
         let norms = |diff: bool| {
             let sum = |term: fn(f64) -> f64| {
                 self.params().iter().map(|param| param.blob.part(diff).sum_of(term)).sum::<Result<f64>>()

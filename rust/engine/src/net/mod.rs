@@ -5,6 +5,7 @@ mod build;
 mod counts;
 mod debug;
 mod definition;
+mod hooks;
 mod lowering;
 mod pass;
 mod structure;
@@ -17,6 +18,8 @@ use std::sync::atomic::AtomicBool;
 
 pub use definition::{filter as layers_in_state, needed_for as layers_needed_for, output_names};
 use ferrocaffe_proto::schema::{NetParameter, Phase};
+pub use hooks::{HookPoint, LayerHook};
+use parking_lot::Mutex;
 pub(crate) use pass::Update;
 use structure::Structure;
 pub use structure::{NetBlob, NetLayer};
@@ -49,6 +52,7 @@ struct Inner {
     structure: Structure,
     runner: Exclusive<Runner>,
     debug_info: AtomicBool,
+    hook: Mutex<Option<LayerHook>>,
 }
 
 impl Net {
@@ -78,7 +82,7 @@ impl Net {
         let mut runner = Runner::new(table, structure.layers.len(), placement, options.precision)?;
         runner.expects_backward = structure.phase == Phase::Train || structure.force_backward;
         let runner = Exclusive::new("net", runner);
-        Ok(Self(Arc::new(Inner { structure, runner, debug_info: debug_info.into() })))
+        Ok(Self(Arc::new(Inner { structure, runner, debug_info: debug_info.into(), hook: Mutex::default() })))
     }
 
     // Structure.
@@ -285,8 +289,8 @@ impl Net {
     pub(crate) fn run(&self, forward: Range<usize>, backward: Range<usize>, update: Update<'_>) -> Result<f32> {
         self.check_range(&forward)?;
         self.check_range(&backward)?;
-        if self.debug_info() {
-            return self.exclusively(|| self.run_logged(forward, backward, update));
+        if self.runs_by_layer() {
+            return self.exclusively(|| self.run_by_layer(forward, backward, update));
         }
         self.run_fused(forward, backward, update)
     }

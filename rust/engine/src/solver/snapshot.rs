@@ -27,7 +27,7 @@ impl Solver {
     }
 
     /// Fails now if a snapshot would fail later.
-    pub(super) fn check_snapshot_path(&self) -> Result<()> {
+    pub fn check_snapshot_path(&self) -> Result<()> {
         files::check_writable(&self.snapshot_files().weights)
             .map_err(|cause| error!(File, "snapshots cannot be written: {cause}"))
     }

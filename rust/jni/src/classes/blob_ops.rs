@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::Blob;
+use ferrocaffe_engine::{Blob, context, filler};
 use ferrocaffe_proto::weights::StoredBlob;
 
 use super::engine::{decode, encode};
@@ -25,6 +25,14 @@ natives! {
 
     fn share(_this: Stateless, blob: Arc<Blob>, owner: Arc<Blob>, diff: bool) {
         if diff { blob.share_diff(&owner) } else { blob.share_data(&owner) }
+    }
+
+    fn fill(_this: Stateless, blob: Arc<Blob>, param: Vec<u8>) {
+        filler::fill(&blob, &decode(&param)?)
+    }
+
+    fn randomBits(_this: Stateless) -> i64 {
+        Ok(context::fork_rng().next_u64().cast_signed())
     }
 
     fn toProto(_this: Stateless, blob: Arc<Blob>, with_diff: bool) -> Vec<u8> {

@@ -92,6 +92,11 @@ natives! {
         this.transformer.datum_into_blob(&decode(&wire)?, &mut this.rng.lock(), &blob, sample)
     }
 
+    fn transformedShape(_this: Stateless, this: Arc<DataTransformer>, wire: Vec<u8>) -> Vec<usize> {
+        let sample = datum::shape(&*this.transformer.decoded(&decode(&wire)?)?)?;
+        Ok(this.transformer.output_shape(sample)?.to_vec())
+    }
+
     fn transformBlob(_this: Stateless, this: Arc<DataTransformer>, input: Arc<Blob>, output: Arc<Blob>) {
         this.transformer.blob_into_blob(&input, &mut this.rng.lock(), &output)
     }

@@ -1,11 +1,13 @@
-//! `LayerOps`: one layer of a net, alone.
+//! `LayerOps`: one layer, alone.
 
 use std::sync::Arc;
 
 use ferrocaffe::LayerCall;
-use ferrocaffe_engine::layers::MemoryData;
-use ferrocaffe_engine::{Blob, Net, Result};
+use ferrocaffe_engine::layers::{MemoryData, registry};
+use ferrocaffe_engine::solver::Shard;
+use ferrocaffe_engine::{Blob, Net, Result, error, layers_in_state};
 
+use super::engine::decode;
 use crate::convert::Stateless;
 
 /// A pass locks its net and then the layer, so this does too.
@@ -15,6 +17,32 @@ fn with_memory_data<T>(net: &Net, index: usize, work: impl FnOnce(&mut MemoryDat
 
 natives! {
     "LayerOps":
+
+    fn types(_this: Stateless) -> Vec<String> {
+        Ok(registry::type_names())
+    }
+
+    fn checkType(_this: Stateless, layer: Vec<u8>) {
+        registry::complaint(&decode(&layer)?).map_or(Ok(()), |complaint| Err(error!(Definition, "{complaint}")))
+    }
+
+    fn isInState(_this: Stateless, layer: Vec<u8>, state: Vec<u8>) -> bool {
+        Ok(!layers_in_state(vec![decode(&layer)?], &decode(&state)?)?.is_empty())
+    }
+
+    fn newNetAround(
+        _this: Stateless, layer: Vec<u8>, bottoms: Vec<Arc<Blob>>, tops: Vec<Arc<Blob>>, rank: usize, ranks: usize
+    ) -> Arc<Net> {
+        ferrocaffe::set_up_alone(decode(&layer)?, &bottoms, &tops, Shard::of_rank(rank, ranks)?).map(Arc::new)
+    }
+
+    fn needsBackward(_this: Stateless, net: Arc<Net>, index: usize) -> bool {
+        Ok(net.layer_at(index)?.needs_backward)
+    }
+
+    fn learnableIndices(_this: Stateless, net: Arc<Net>, index: usize) -> Vec<usize> {
+        Ok(net.layer_at(index)?.param_indices.clone())
+    }
 
     fn bottomIndices(_this: Stateless, net: Arc<Net>, index: usize) -> Vec<usize> {
         Ok(net.layer_at(index)?.bottoms.clone())

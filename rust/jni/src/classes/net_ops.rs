@@ -3,9 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrocaffe_engine::{Net, error};
+use ferrocaffe_engine::{HookPoint, Net, error};
+use jni::objects::JValue;
+use jni::{jni_sig, jni_str};
 
-use crate::convert::Stateless;
+use crate::callback::KeptByJava;
+use crate::convert::{IntoJava, Stateless};
 
 natives! {
     "NetOps":
@@ -20,6 +23,16 @@ natives! {
 
     fn setDebugInfo(_this: Stateless, net: Arc<Net>, enabled: bool) {
         net.set_debug_info(enabled);
+        Ok(())
+    }
+
+    fn setLayerHook(_this: Stateless, net: Arc<Net>, hook: KeptByJava) {
+        net.set_layer_hook(Arc::new(move |point: HookPoint, layer: usize| {
+            hook.0.call(|env, this| {
+                let arguments = [JValue::Int(point as i32), JValue::Int(layer.into_java(env)?)];
+                Ok(env.call_method(this, jni_str!("reach"), jni_sig!("(II)V"), &arguments).map(drop)?)
+            })
+        }));
         Ok(())
     }
 

@@ -28,6 +28,10 @@ natives! {
         solver.set_param(decode(&wire)?)
     }
 
+    fn checkSnapshotPath(_this: Stateless, solver: Arc<Solver>) {
+        solver.check_snapshot_path()
+    }
+
     fn passesOf(_this: Stateless, solver: Arc<Solver>, net: usize, iterations: usize) -> i64 {
         let (param, start) = (solver.param(), solver.iteration());
         let (passes, times) = match (net.checked_sub(1), usize::try_from(param.test_interval())) {

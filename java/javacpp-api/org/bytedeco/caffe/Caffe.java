@@ -13,6 +13,8 @@ public class Caffe extends Proxy {
 
     private static final ThreadLocal<Integer> SOLVER_COUNT = ThreadLocal.withInitial(() -> 1);
     private static final ThreadLocal<Integer> SOLVER_RANK = ThreadLocal.withInitial(() -> 0);
+    private static final ThreadLocal<Boolean> MAY_BE_ROOT = ThreadLocal.withInitial(() -> true);
+    private static final ThreadLocal<Boolean> MULTIPROCESS = ThreadLocal.withInitial(() -> false);
 
     public Caffe(Pointer p) {
         super(p, Engine.class);
@@ -95,6 +97,20 @@ public class Caffe extends Proxy {
     }
 
     public static boolean root_solver() {
-        return solver_rank() == 0;
+        return solver_rank() == 0 && MAY_BE_ROOT.get();
+    }
+
+    /** Only {@link #root_solver()} reads it. */
+    public static void set_root_solver(boolean isRoot) {
+        MAY_BE_ROOT.set(isRoot);
+    }
+
+    public static boolean multiprocess() {
+        return MULTIPROCESS.get();
+    }
+
+    /** Only {@link #multiprocess()} reads it. */
+    public static void set_multiprocess(boolean value) {
+        MULTIPROCESS.set(value);
     }
 }

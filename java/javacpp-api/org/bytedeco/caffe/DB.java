@@ -3,6 +3,7 @@ package org.bytedeco.caffe;
 import org.bytedeco.caffe.global.caffe;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.javacpp.internal.Database;
+import org.ferrocaffe.javacpp.internal.Pointers;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
 /** An LMDB or a LevelDB, from {@code GetDB}. */
@@ -20,7 +21,7 @@ public class DB extends Proxy {
         if (mode < caffe.READ || mode > caffe.NEW) {
             throw new IllegalArgumentException("the mode must be READ, WRITE or NEW, not " + mode);
         }
-        database().open(source, mode != caffe.READ, mode == caffe.NEW);
+        database().open(Pointers.text(source), mode != caffe.READ, mode == caffe.NEW);
     }
 
     public void Close() {

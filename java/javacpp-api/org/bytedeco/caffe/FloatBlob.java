@@ -2,15 +2,13 @@ package org.bytedeco.caffe;
 
 import java.nio.FloatBuffer;
 import java.util.Arrays;
-import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.IntStream;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.ShapeException;
 import org.ferrocaffe.internal.BlobOps;
-import org.ferrocaffe.internal.HostBuffer;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.javacpp.internal.ByteView;
 import org.ferrocaffe.javacpp.internal.Fields;
@@ -25,9 +23,6 @@ import org.ferrocaffe.javacpp.internal.Proxy;
 public class FloatBlob extends Proxy {
     private static final int LEGACY_AXES = 4;
 
-    /** The blobs of an array that have been visited; null for a single blob. */
-    private Map<Long, NativeBlob> array;
-
     public FloatBlob(Pointer p) {
         super(p, NativeBlob.class);
     }
@@ -41,11 +36,7 @@ public class FloatBlob extends Proxy {
     @SuppressWarnings("this-escape")
     public FloatBlob(long size) {
         this();
-        HostBuffer.checkRange(0, 1, size);
-        array = new ConcurrentHashMap<>();
-        array.put(0L, blob());
-        limit = size;
-        capacity = size;
+        becomeArray(size, NativeBlob::createEmpty);
     }
 
     public FloatBlob(int[] shape) {
@@ -68,20 +59,16 @@ public class FloatBlob extends Proxy {
     @Override
     @SuppressWarnings("unchecked")
     public FloatBlob position(long index) {
-        HostBuffer.checkRange(index, 1, array == null ? 1 : capacity);
-        if (array != null && !isNull()) {
-            point(array.computeIfAbsent(index, unused -> NativeBlob.createEmpty()));
-            position = index;
-        }
+        seek(index);
         return this;
     }
 
     @Override
-    public void deallocate(boolean deallocate) {
-        super.deallocate(deallocate);
-        if (deallocate && array != null) {
-            array.values().forEach(NativeBlob::close);
-        }
+    @SuppressWarnings("unchecked")
+    public FloatBlob getPointer(long i) {
+        FloatBlob moved = new FloatBlob((Pointer) this);
+        moved.moveOrigin(i);
+        return moved;
     }
 
     public void Reshape(int[] shape) {
@@ -179,6 +166,27 @@ public class FloatBlob extends Proxy {
         return legacyShape()[3];
     }
 
+    /** An axis that the blob lacks has length 1. A negative index counts from the blob's last axis. */
+    public int LegacyShape(int index) {
+        int[] shape = legacyShape();
+        if (index < -LEGACY_AXES || index >= LEGACY_AXES) {
+            throw new IndexOutOfBoundsException("four axes do not include axis " + index);
+        }
+        int axis = index < 0 ? index + num_axes() : index;
+        return axis < 0 ? 1 : shape[axis];
+    }
+
+    /** Old files give every shape four axes, with ones in front. */
+    public boolean ShapeEquals(BlobProto other) {
+        if (other.has_num() || other.has_channels() || other.has_height() || other.has_width()) {
+            return num_axes() <= LEGACY_AXES && LegacyShape(-4) == other.num() && LegacyShape(-3) == other.channels()
+                && LegacyShape(-2) == other.height() && LegacyShape(-1) == other.width();
+        }
+        int[] shape = blob().shape();
+        return shape.length == other.shape().dim_size()
+            && IntStream.range(0, shape.length).allMatch(axis -> shape[axis] == other.shape().dim(axis));
+    }
+
     public int offset(int n) {
         return offset(n, 0, 0, 0);
     }
@@ -246,6 +254,14 @@ public class FloatBlob extends Proxy {
         return FloatView.of(settled(), NativeBlob.Part.DIFF, true);
     }
 
+    public SyncedMemory data() {
+        return new SyncedMemory(blob(), NativeBlob.Part.DATA);
+    }
+
+    public SyncedMemory diff() {
+        return new SyncedMemory(blob(), NativeBlob.Part.DIFF);
+    }
+
     public void CopyFrom(FloatBlob source) {
         CopyFrom(source, false, false);
     }
@@ -294,6 +310,15 @@ public class FloatBlob extends Proxy {
     /** Borrows another blob's memory, given as one of its GPU pointers. */
     public void set_gpu_data(FloatPointer data) {
         GpuView.lend(blob(), data);
+    }
+
+    /** A buffer or an array is on the host, so this is {@code set_cpu_data}. */
+    public void set_gpu_data(FloatBuffer data) {
+        set_cpu_data(data);
+    }
+
+    public void set_gpu_data(float[] data) {
+        set_cpu_data(data);
     }
 
     public void ShareData(FloatBlob other) {

@@ -11,7 +11,9 @@ import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
+import org.bytedeco.javacpp.PointerPointer;
 import org.ferrocaffe.internal.Engine;
+import org.ferrocaffe.internal.LayerHook;
 import org.ferrocaffe.internal.LayerOps;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
@@ -24,7 +26,9 @@ import org.ferrocaffe.javacpp.internal.FloatView;
 import org.ferrocaffe.javacpp.internal.IntView;
 import org.ferrocaffe.javacpp.internal.LayerRef;
 import org.ferrocaffe.javacpp.internal.Loans;
+import org.ferrocaffe.javacpp.internal.NetCallbacks;
 import org.ferrocaffe.javacpp.internal.Outputs;
+import org.ferrocaffe.javacpp.internal.Pointers;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
 /** A net. Each pass runs where the calling thread's mode says, even if that was set after the net was built. */
@@ -42,8 +46,49 @@ public class FloatNet extends Proxy {
         this(paramFile, phase, 0, null);
     }
 
+    /** The root net must be null: nets share no data layers, but divide the samples by {@code set_solver_rank}. */
+    public FloatNet(NetParameter param, FloatNet rootNet) {
+        this(withoutRoot(param, rootNet));
+    }
+
+    public FloatNet(String paramFile, int phase, FloatNet rootNet) {
+        this(withoutRoot(paramFile, rootNet), phase);
+    }
+
     public FloatNet(String paramFile, int phase, int level, StringVector stages) {
         super(create(readDefinition(paramFile, phase, level, stages)));
+    }
+
+    /** Builds another net in this one's place. The callbacks stay. */
+    public void Init(NetParameter param) {
+        NetCallbacks old = NetCallbacks.of(net());
+        replace(() -> create(Fields.of(param).toBytes()));
+        NetCallbacks.of(net()).inherit(old);
+    }
+
+    /** Copies a definition with only the layers that its state admits. */
+    public static void FilterNet(NetParameter param, NetParameter filtered) {
+        NetParameter source = new NetParameter(param);
+        filtered.CopyFrom(source);
+        filtered.clear_layer();
+        for (int i = 0; i < source.layer_size(); i++) {
+            if (LayerOps.get().isInState(Fields.of(source.layer(i)).toBytes(), Fields.of(source.state()).toBytes())) {
+                filtered.add_layer().Swap(source.mutable_layer(i));
+            }
+        }
+    }
+
+    public static boolean StateMeetsRule(NetState state, NetStateRule rule, String layerName) {
+        LayerParameter layer = new LayerParameter();
+        layer.add_include().CopyFrom(rule);
+        return LayerOps.get().isInState(Fields.of(layer).toBytes(), Fields.of(state).toBytes());
+    }
+
+    private static <T> T withoutRoot(T definition, FloatNet rootNet) {
+        if (rootNet != null) {
+            throw new IllegalArgumentException("a net cannot share a root net's layers; use Caffe.set_solver_rank");
+        }
+        return definition;
     }
 
     private static NativeNet create(byte[] definition) {
@@ -52,7 +97,7 @@ public class FloatNet extends Proxy {
 
     private static byte[] readDefinition(String file, int phase, int level, StringVector stages) {
         String[] names = stages == null ? new String[0] : Elements.of(stages).toArray(new String[0]);
-        return Engine.get().withState(Engine.get().readText(Engine.NET, file), phase, level, names);
+        return Engine.get().withState(Engine.get().readText(Engine.NET, Pointers.text(file)), phase, level, names);
     }
 
     private NativeNet net() {
@@ -94,7 +139,7 @@ public class FloatNet extends Proxy {
 
     public FloatBlobVector Forward(FloatBlobVector bottom, FloatPointer loss) {
         float value = pass(bottom, false);
-        if (!isNull(loss)) {
+        if (loss != null && !loss.isNull()) {
             loss.put(0, value);
         }
         return output_blobs();
@@ -105,15 +150,15 @@ public class FloatNet extends Proxy {
     }
 
     public FloatBlobVector Forward(float[] loss) {
-        return Forward(null, loss);
+        return Forward((FloatBlobVector) null, loss);
     }
 
     public FloatBlobVector Forward(FloatBuffer loss) {
-        return Forward(null, loss);
+        return Forward((FloatBlobVector) null, loss);
     }
 
     public FloatBlobVector Forward(FloatPointer loss) {
-        return Forward(null, loss);
+        return Forward((FloatBlobVector) null, loss);
     }
 
     public FloatBlobVector ForwardPrefilled() {
@@ -130,6 +175,54 @@ public class FloatNet extends Proxy {
 
     public FloatBlobVector ForwardPrefilled(FloatPointer loss) {
         return Forward(loss);
+    }
+
+    /** Takes and returns a serialised {@code BlobProtoVector}. An empty input leaves the net's as they are. */
+    public BytePointer Forward(BytePointer inputs) {
+        return serialise(withInputs(inputs).Forward());
+    }
+
+    public BytePointer Forward(BytePointer inputs, float[] loss) {
+        return serialise(withInputs(inputs).Forward(loss));
+    }
+
+    public BytePointer Forward(BytePointer inputs, FloatBuffer loss) {
+        return serialise(withInputs(inputs).Forward(loss));
+    }
+
+    public BytePointer Forward(BytePointer inputs, FloatPointer loss) {
+        return serialise(withInputs(inputs).Forward(loss));
+    }
+
+    public String Forward(String inputs) {
+        return Forward(ByteView.of(inputs)).getString();
+    }
+
+    public String Forward(String inputs, float[] loss) {
+        return Forward(ByteView.of(inputs), loss).getString();
+    }
+
+    public String Forward(String inputs, FloatBuffer loss) {
+        return Forward(ByteView.of(inputs), loss).getString();
+    }
+
+    public String Forward(String inputs, FloatPointer loss) {
+        return Forward(ByteView.of(inputs), loss).getString();
+    }
+
+    private FloatNet withInputs(BytePointer inputs) {
+        BlobProtoVector given = new BlobProtoVector(Fields.parse("BlobProtoVector", Pointers.bytes(inputs)).proxy());
+        if (given.blobs_size() != 0 && given.blobs_size() != num_inputs()) {
+            throw new IllegalArgumentException(given.blobs_size() + " blobs do not fit " + num_inputs() + " inputs");
+        }
+        IntStream.range(0, given.blobs_size()).forEach(i -> input_blobs().get(i).FromProto(given.blobs(i)));
+        return this;
+    }
+
+    private static BytePointer serialise(FloatBlobVector blobs) {
+        BlobProtoVector message = new BlobProtoVector();
+        Arrays.stream(blobs.get()).forEach(blob -> blob.ToProto(message.add_blobs()));
+        return message.SerializeAsString();
     }
 
     private float pass(FloatBlobVector bottom, boolean backward) {
@@ -182,6 +275,54 @@ public class FloatNet extends Proxy {
         net().reshape();
     }
 
+    // Callbacks.
+
+    /** Called around each layer, also in a solver's passes. With any, layers are not fused. */
+    public static class Callback extends Proxy {
+        public Callback(Pointer p) {
+            super(checkKind(p, Callback.class), Object.class);
+        }
+
+        public Callback() {
+            super(proxyTo(new Object()), Object.class);
+        }
+
+        /** It may use the net. What it throws ends the pass and reaches its caller. */
+        protected void run(int layer) {}
+    }
+
+    public void add_before_forward(Callback callback) {
+        NetCallbacks.of(net()).add(LayerHook.BEFORE_FORWARD, callback, callback::run);
+    }
+
+    public PointerPointer<Pointer> before_forward() {
+        return NetCallbacks.of(net()).at(LayerHook.BEFORE_FORWARD);
+    }
+
+    public void add_after_forward(Callback callback) {
+        NetCallbacks.of(net()).add(LayerHook.AFTER_FORWARD, callback, callback::run);
+    }
+
+    public PointerPointer<Pointer> after_forward() {
+        return NetCallbacks.of(net()).at(LayerHook.AFTER_FORWARD);
+    }
+
+    public void add_before_backward(Callback callback) {
+        NetCallbacks.of(net()).add(LayerHook.BEFORE_BACKWARD, callback, callback::run);
+    }
+
+    public PointerPointer<Pointer> before_backward() {
+        return NetCallbacks.of(net()).at(LayerHook.BEFORE_BACKWARD);
+    }
+
+    public void add_after_backward(Callback callback) {
+        NetCallbacks.of(net()).add(LayerHook.AFTER_BACKWARD, callback, callback::run);
+    }
+
+    public PointerPointer<Pointer> after_backward() {
+        return NetCallbacks.of(net()).at(LayerHook.AFTER_BACKWARD);
+    }
+
     // Weights.
 
     public void ClearParamDiffs() {
@@ -195,7 +336,7 @@ public class FloatNet extends Proxy {
     }
 
     public void CopyTrainedLayersFrom(String trainedFilename) {
-        settled(0).loadWeights(trainedFilename);
+        settled(0).loadWeights(Pointers.text(trainedFilename));
         settled(0);
     }
 
@@ -230,7 +371,7 @@ public class FloatNet extends Proxy {
     }
 
     public void ToHDF5(String filename, boolean writeDiff) {
-        NetOps.get().saveHdf5(settled(0), filename, writeDiff);
+        NetOps.get().saveHdf5(settled(0), Pointers.text(filename), writeDiff);
     }
 
     public FloatBlobSharedVector params() {
@@ -248,6 +389,37 @@ public class FloatNet extends Proxy {
 
     public FloatPointer params_weight_decay() {
         return multipliers(true);
+    }
+
+    public BoolVector has_params_lr() {
+        return new NetParamTable(net()).anyStates(ParamSpec::has_lr_mult);
+    }
+
+    public BoolVector has_params_decay() {
+        return new NetParamTable(net()).anyStates(ParamSpec::has_decay_mult);
+    }
+
+    /** For each of {@code params()}, the index of the one whose memory it shares, or -1. */
+    public IntPointer param_owners() {
+        return IntView.of(new NetParamTable(net()).owners());
+    }
+
+    public StringIntMap param_names_index() {
+        return new NetParamTable(net()).rowsByName();
+    }
+
+    public StringVector param_display_names() {
+        return new NetParamTable(net()).displayNames();
+    }
+
+    /** Makes parameters of one name share their owner's memory again, as they do from the start. */
+    public void ShareWeights() {
+        FloatBlob[] params = params().get();
+        int[] owners = new NetParamTable(net()).owners();
+        IntStream.range(0, owners.length).filter(i -> owners[i] >= 0).forEach(i -> {
+            params[i].ShareData(params[owners[i]]);
+            params[i].ShareDiff(params[owners[i]]);
+        });
     }
 
     private FloatPointer multipliers(boolean decay) {
@@ -281,12 +453,12 @@ public class FloatNet extends Proxy {
     }
 
     public boolean has_blob(String name) {
-        return net().blobNames().contains(name);
+        return net().blobNames().contains(Pointers.text(name));
     }
 
     /** Returns null for an unknown name. */
     public FloatBlob blob_by_name(String name) {
-        int index = net().blobNames().indexOf(name);
+        int index = net().blobNames().indexOf(Pointers.text(name));
         return index < 0 ? null : new FloatBlob(proxyTo(net().blobs().get(index)));
     }
 
@@ -341,7 +513,7 @@ public class FloatNet extends Proxy {
 
     /** Returns null for an unknown name. */
     public FloatLayer layer_by_name(String name) {
-        int index = Arrays.asList(net().layerNames()).lastIndexOf(name);
+        int index = Arrays.asList(net().layerNames()).lastIndexOf(Pointers.text(name));
         return index < 0 ? null : new FloatLayer(proxyTo(new LayerRef(net(), index)));
     }
 
@@ -392,6 +564,12 @@ public class FloatNet extends Proxy {
             }
         }
         return layers;
+    }
+
+    public BoolVector layer_need_backward() {
+        BoolVector needed = new BoolVector();
+        IntStream.range(0, layerCount()).forEach(layer -> needed.push_back(LayerOps.get().needsBackward(net(), layer)));
+        return needed;
     }
 
     private int layerCount() {

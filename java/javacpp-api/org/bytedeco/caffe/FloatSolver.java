@@ -1,6 +1,8 @@
 package org.bytedeco.caffe;
 
 import java.util.Arrays;
+import org.bytedeco.caffe.global.caffe;
+import org.bytedeco.caffe.presets.caffe.ActionCallback;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
@@ -10,6 +12,7 @@ import org.ferrocaffe.internal.SolverOps;
 import org.ferrocaffe.javacpp.internal.ByteView;
 import org.ferrocaffe.javacpp.internal.Elements;
 import org.ferrocaffe.javacpp.internal.Fields;
+import org.ferrocaffe.javacpp.internal.Pointers;
 import org.ferrocaffe.javacpp.internal.Proxy;
 import org.ferrocaffe.javacpp.internal.Training;
 
@@ -17,6 +20,15 @@ import org.ferrocaffe.javacpp.internal.Training;
 public class FloatSolver extends Proxy {
     public FloatSolver(Pointer p) {
         super(p, NativeSolver.class);
+    }
+
+    /** The message decides the algorithm. */
+    public FloatSolver(SolverParameter param) {
+        this(create(Fields.of(param).toBytes()));
+    }
+
+    public FloatSolver(String paramFile) {
+        this(readParameters(paramFile));
     }
 
     /** The subclass decides the algorithm, whatever the message says. */
@@ -27,8 +39,20 @@ public class FloatSolver extends Proxy {
     @SuppressWarnings("this-escape")
     FloatSolver(NativeSolver created) {
         super(created);
+        offerUpdate();
+    }
+
+    /** Starts again with new nets, at iteration 0. The algorithm and the callbacks stay. */
+    public void Init(SolverParameter param) {
+        Training old = training();
+        replace(() -> create(withType(param, SolverOps.get().algorithm(solver()))));
+        training().inherit(old);
+        offerUpdate();
+    }
+
+    private void offerUpdate() {
         if (overridesUpdate(getClass())) {
-            Training.of(created).replaceUpdate(this::ApplyUpdate);
+            training().replaceUpdate(this::ApplyUpdate);
         }
     }
 
@@ -58,7 +82,8 @@ public class FloatSolver extends Proxy {
     }
 
     static SolverParameter readParameters(String file) {
-        return new SolverParameter(Fields.parse(Engine.SOLVER, Engine.get().readText(Engine.SOLVER, file)).proxy());
+        byte[] wire = Engine.get().readText(Engine.SOLVER, Pointers.text(file));
+        return new SolverParameter(Fields.parse(Engine.SOLVER, wire).proxy());
     }
 
     private NativeSolver solver() {
@@ -79,7 +104,34 @@ public class FloatSolver extends Proxy {
     }
 
     public void add_callback(Callback callback) {
-        training().addCallback(callback::on_start, callback::on_gradients_ready);
+        training().addCallback(callback, callback::on_start, callback::on_gradients_ready);
+    }
+
+    public FloatCallbackVector callbacks() {
+        return new FloatCallbackVector(Elements.vector("FloatCallbackVector", training().callbacks()));
+    }
+
+    /** It is asked after each iteration and before each test pass, on the solver's thread. Null removes it. */
+    public void SetActionFunction(ActionCallback function) {
+        training().setActionFunction(function == null ? null : () -> {
+            int action = function.call();
+            if (action < caffe.NONE || action > caffe.SNAPSHOT) {
+                throw new IllegalArgumentException("an action is NONE, STOP or SNAPSHOT, not " + action);
+            }
+            return action == caffe.STOP ? Training.STOP : action == caffe.NONE ? Training.CONTINUE : Training.SNAPSHOT;
+        });
+    }
+
+    public int GetRequestedAction() {
+        int action = training().requestedAction();
+        return action == Training.STOP ? caffe.STOP : action == Training.CONTINUE ? caffe.NONE : caffe.SNAPSHOT;
+    }
+
+    /** Throws if snapshots are due at intervals and could not be written. */
+    public void CheckSnapshotWritePermissions() {
+        if (param().snapshot() > 0) {
+            SolverOps.get().checkSnapshotPath(training().prepare(0));
+        }
     }
 
     public FloatNet net() {
@@ -115,7 +167,7 @@ public class FloatSolver extends Proxy {
     }
 
     public void Restore(String resumeFile) {
-        training().prepare(0).restore(resumeFile);
+        training().prepare(0).restore(Pointers.text(resumeFile));
         training().prepare(0);
     }
 
@@ -132,6 +184,28 @@ public class FloatSolver extends Proxy {
 
         public Callback() {
             super(proxyTo(new Object()), Object.class);
+        }
+
+        /** Makes an array of callbacks that do nothing. */
+        @SuppressWarnings("this-escape")
+        public Callback(long size) {
+            this();
+            becomeArray(size, Object::new);
+        }
+
+        @Override
+        @SuppressWarnings("unchecked")
+        public Callback position(long index) {
+            seek(index);
+            return this;
+        }
+
+        @Override
+        @SuppressWarnings("unchecked")
+        public Callback getPointer(long i) {
+            Callback moved = new Callback((Pointer) this);
+            moved.moveOrigin(i);
+            return moved;
         }
 
         /** After the gradients are cleared, and before the passes. */

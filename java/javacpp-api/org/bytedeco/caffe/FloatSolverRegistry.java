@@ -2,7 +2,6 @@ package org.bytedeco.caffe;
 
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.SolverOps;
-import org.ferrocaffe.javacpp.internal.Fields;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
 /** Makes the solver that a message names. */
@@ -12,7 +11,7 @@ public class FloatSolverRegistry extends Proxy {
     }
 
     public static FloatSolver CreateSolver(SolverParameter param) {
-        return new FloatSolver(FloatSolver.create(Fields.of(param).toBytes()));
+        return new FloatSolver(param);
     }
 
     public static StringVector SolverTypeList() {

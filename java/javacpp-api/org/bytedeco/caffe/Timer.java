@@ -14,6 +14,28 @@ public class Timer extends Proxy {
         this(proxyTo(new Stopwatch()));
     }
 
+    /** Makes an array of timers. */
+    @SuppressWarnings("this-escape")
+    public Timer(long size) {
+        this();
+        becomeArray(size, Stopwatch::new);
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public Timer position(long index) {
+        seek(index);
+        return this;
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public Timer getPointer(long i) {
+        Timer moved = new Timer((Pointer) this);
+        moved.moveOrigin(i);
+        return moved;
+    }
+
     private Stopwatch watch() {
         return targetOf(this, Stopwatch.class);
     }
@@ -28,6 +50,14 @@ public class Timer extends Proxy {
 
     public boolean running() {
         return watch().isRunning();
+    }
+
+    public boolean initted() {
+        return !isNull();
+    }
+
+    public boolean has_run_at_least_once() {
+        return watch().hasRun();
     }
 
     public float MicroSeconds() {

@@ -13,7 +13,7 @@ public class Transaction extends Proxy {
     }
 
     public void Put(String key, String value) {
-        targetOf(this, Database.Batch.class).put(Pointers.bytes(key), Pointers.bytes(value));
+        targetOf(this, Database.Batch.class).put(Pointers.bytes(Pointers.text(key)), Pointers.bytes(value));
     }
 
     /** Takes any bytes, such as a message's {@code SerializeAsString()}. */

@@ -21,6 +21,12 @@ public final class BlobOps {
 
     public native void share(NativeBlob blob, NativeBlob owner, boolean diff);
 
+    /** Takes a FillerParameter. */
+    public native void fill(NativeBlob blob, byte[] filler);
+
+    /** From the calling thread's random state, as the fillers' numbers are. */
+    public native long randomBits();
+
     public native byte[] toProto(NativeBlob blob, boolean withDiff);
 
     public native void fromProto(NativeBlob blob, byte[] message, boolean reshape);

@@ -26,6 +26,9 @@ public final class DataOps {
 
     public native void transformDatum(Resource transformer, byte[] datum, NativeBlob blob, int sample);
 
+    /** The channels, height and width of a datum once it is transformed. */
+    public native int[] transformedShape(Resource transformer, byte[] datum);
+
     public native void transformBlob(Resource transformer, NativeBlob input, NativeBlob output);
 
     /** It stands on the first record. */

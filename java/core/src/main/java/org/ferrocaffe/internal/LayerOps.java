@@ -1,6 +1,6 @@
 package org.ferrocaffe.internal;
 
-/** One layer of a net, alone. */
+/** One layer, alone. */
 public final class LayerOps {
     private static final LayerOps INSTANCE = new LayerOps();
 
@@ -10,6 +10,27 @@ public final class LayerOps {
         Engine.get();
         return INSTANCE;
     }
+
+    public native String[] types();
+
+    /** Throws unless the type of a LayerParameter is known. */
+    public native void checkType(byte[] layer);
+
+    /** Whether a layer's include and exclude rules admit a NetState. */
+    public native boolean isInState(byte[] layer, byte[] state);
+
+    /** Sets up a layer on these blobs, as the last of a net that follows the thread's mode. */
+    public NativeNet netAround(byte[] layer, NativeBlob[] bottoms, NativeBlob[] tops, int rank, int ranks) {
+        Reclaimer.relievePressure();
+        return new NativeNet(newNetAround(layer, bottoms, tops, rank, ranks), null);
+    }
+
+    private native long newNetAround(byte[] layer, NativeBlob[] bottoms, NativeBlob[] tops, int rank, int ranks);
+
+    public native boolean needsBackward(NativeNet net, int layer);
+
+    /** For each of its parameters, the position among the net's learnable ones. */
+    public native int[] learnableIndices(NativeNet net, int layer);
 
     public native int[] bottomIndices(NativeNet net, int layer);
 

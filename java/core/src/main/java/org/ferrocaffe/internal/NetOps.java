@@ -18,6 +18,9 @@ public final class NetOps {
 
     public native void setDebugInfo(NativeNet net, boolean enabled);
 
+    /** The library refers to the hook weakly, so it must live with the net. */
+    public native void setLayerHook(NativeNet net, LayerHook hook);
+
     public native float lossWeight(NativeNet net, int blob);
 
     /** Where {@link NativeNet#params()} has the parameters that a solver updates. */

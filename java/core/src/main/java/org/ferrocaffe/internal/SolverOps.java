@@ -21,6 +21,9 @@ public final class SolverOps {
 
     public native void setParam(NativeSolver solver, byte[] param);
 
+    /** Throws if a snapshot could not be written. */
+    public native void checkSnapshotPath(NativeSolver solver);
+
     /** The forward passes that a net makes in the next iterations. Net 0 is the training net; test nets follow. */
     public native long passesOf(NativeSolver solver, int net, int iterations);
 

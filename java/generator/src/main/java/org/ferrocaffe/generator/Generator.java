@@ -16,11 +16,12 @@ import java.util.stream.Stream;
  * Writes one module's generated sources: {@code Generator schema|legacy|modern caffe.proto API_FOLDER OUTPUT}.
  *
  * <p>The API folder describes the classes once, as ordinary Java in the 1.5 layout. The generator adds messages,
- * enum constants, vectors and pointer overloads, and lays the result out either way.
+ * enums, the classes of templates and pointer overloads, and lays the result out either way.
  */
 public final class Generator {
     private static final String MODERN_PACKAGE = "org.bytedeco.caffe";
     private static final String GLOBAL = MODERN_PACKAGE + ".global.caffe";
+    private static final String LEGACY_PACKAGE = "org.bytedeco.javacpp";
 
     private final Path output;
 
@@ -37,19 +38,31 @@ public final class Generator {
                 generator.write("org.ferrocaffe.javacpp.internal", SchemaTable.source(schema));
                 break;
             case "legacy":
-                generator.writeLegacy(global(schema, api), classes(schema, api));
+                generator.writeLegacy(presets(api), global(schema, api), classes(schema, api));
                 break;
             case "modern":
-                generator.writeModern(global(schema, api), classes(schema, api));
+                generator.writeModern(presets(api), global(schema, api), classes(schema, api));
                 break;
             default:
                 throw new IllegalArgumentException("unknown target " + args[0]);
         }
     }
 
+    private static Source presets(Path api) throws IOException {
+        return Source.parse(read(api.resolve("org/bytedeco/caffe/presets/caffe.java")));
+    }
+
+    private static List<Source> expand(Path api, String template, String table) throws IOException {
+        return Templates.expand(read(api.resolve(template + ".template")), read(api.resolve(table + ".tsv")));
+    }
+
     private static Source global(Schema schema, Path api) throws IOException {
         Source functions = Source.parse(read(api.resolve("org/bytedeco/caffe/global/caffe.java")));
-        return Overloads.addTo(functions).withMembers(Messages.enumConstants(schema));
+        Source global = Overloads.addTo(functions).withMembersOf(Enums.global(schema));
+        for (Source math : expand(api, "Math", "arrays")) {
+            global = global.withMembersOf(math);
+        }
+        return global;
     }
 
     private static List<Source> classes(Schema schema, Path api) throws IOException {
@@ -59,13 +72,16 @@ public final class Generator {
                 classes.add(Source.parse(read(file)));
             }
         }
-        classes.addAll(Templates.expand(read(api.resolve("Vector.template")), read(api.resolve("vectors.tsv"))));
-        classes.addAll(Templates.expand(read(api.resolve("Solver.template")), read(api.resolve("solvers.tsv"))));
+        classes.addAll(expand(api, "Vector", "vectors"));
+        classes.addAll(expand(api, "Solver", "solvers"));
+        classes.addAll(expand(api, "Layer", "layers"));
+        classes.addAll(expand(api, "Filler", "fillers"));
         schema.messages.forEach(message -> classes.add(Messages.source(schema, message)));
         return classes.stream().map(Overloads::addTo).collect(Collectors.toList());
     }
 
-    private void writeModern(Source global, List<Source> classes) throws IOException {
+    private void writeModern(Source presets, Source global, List<Source> classes) throws IOException {
+        write(MODERN_PACKAGE + ".presets", presets);
         write(MODERN_PACKAGE + ".global", global);
         for (Source source : classes) {
             // Lets Loader.load succeed on any class, as it does on the nested ones of the legacy layout.
@@ -75,16 +91,25 @@ public final class Generator {
         }
     }
 
-    private void writeLegacy(Source global, List<Source> classes) throws IOException {
+    private void writeLegacy(Source presets, Source global, List<Source> classes) throws IOException {
         Set<String> imports = new TreeSet<>(global.imports);
         StringBuilder nested = new StringBuilder();
         for (Source source : classes) {
             imports.addAll(source.imports);
-            String member = source.text.replaceFirst("(?m)^public ", "public static ");
+            String member = source.text.replaceFirst("(?m)^(public |(?=final ))", "$1static ");
             nested.append('\n').append(member.replaceAll("(?m)^(?=.)", "    "));
         }
-        imports.removeIf(name -> name.startsWith(MODERN_PACKAGE + "."));
-        write("org.bytedeco.javacpp", new Source(global.name, imports, global.text).withMembers(nested.toString()));
+        Set<String> legacyImports = imports.stream().map(Generator::inLegacyLayout)
+            .filter(name -> !name.startsWith(MODERN_PACKAGE + ".")).collect(Collectors.toSet());
+        write(LEGACY_PACKAGE + ".presets", presets);
+        write(LEGACY_PACKAGE,
+            new Source(global.name, legacyImports, inLegacyLayout(global.text)).withMembers(nested.toString()));
+    }
+
+    /** Renames what is not nested in {@code caffe} there. */
+    private static String inLegacyLayout(String text) {
+        return text.replace(MODERN_PACKAGE + ".presets.", LEGACY_PACKAGE + ".presets.")
+            .replace("org.bytedeco.opencv.", LEGACY_PACKAGE + ".");
     }
 
     private void write(String packageName, Source source) throws IOException {

@@ -16,8 +16,8 @@ final class SchemaTable {
                 String kind = nested ? "message" : schema.enumOf(message, field) != null ? "int32" : field.type;
                 String label = "true".equals(field.options.get("packed")) ? "packed" : field.label;
                 text.append(String.format(Locale.ROOT,
-                    ",%n            new MessageType.Field(%d, MessageType.Label.%s, MessageType.Kind.%s, %s)",
-                    field.number, label.toUpperCase(Locale.ROOT), kind.toUpperCase(Locale.ROOT),
+                    ",%n            new MessageType.Field(\"%s\", %d, MessageType.Label.%s, MessageType.Kind.%s, %s)",
+                    field.name, field.number, label.toUpperCase(Locale.ROOT), kind.toUpperCase(Locale.ROOT),
                     nested ? '"' + field.type + '"' : "null"));
             }
             text.append("),\n");

@@ -9,7 +9,7 @@ import java.util.regex.Pattern;
 /** One top-level class, apart from its package. */
 final class Source {
     private static final Pattern IMPORT = Pattern.compile("(?m)^import (.+);\n");
-    private static final Pattern NAME = Pattern.compile("(?m)^public (?:\\w+ )*class (\\w+)");
+    private static final Pattern NAME = Pattern.compile("(?m)^(?:\\w+ )+class (\\w+)");
 
     final String name;
     final Set<String> imports;
@@ -29,7 +29,7 @@ final class Source {
         String text = IMPORT.matcher(file).replaceAll("").replaceFirst("(?m)^package .+;\n", "").trim() + "\n";
         Matcher name = NAME.matcher(text);
         if (!name.find()) {
-            throw new IllegalArgumentException("no public class in:\n" + file);
+            throw new IllegalArgumentException("no class in:\n" + file);
         }
         return new Source(name.group(1), imports, text);
     }
@@ -37,5 +37,13 @@ final class Source {
     /** Adds members at the end of the class. */
     Source withMembers(String members) {
         return new Source(name, imports, text.substring(0, text.lastIndexOf('}')) + members + "}\n");
+    }
+
+    /** Adds the members of another class, with its imports. */
+    Source withMembersOf(Source other) {
+        Set<String> both = new TreeSet<>(imports);
+        both.addAll(other.imports);
+        String members = other.text.substring(other.text.indexOf("{\n") + 1, other.text.lastIndexOf('}'));
+        return new Source(name, both, text).withMembers(members);
     }
 }

@@ -60,7 +60,10 @@ class ErrorsTest {
     /** Asks for a GPU, and prints where the net ran. */
     static final class FallBack {
         public static void main(String[] args) {
-            Caffe.set_mode(Caffe.GPU);
+            for (int task = 0; task < 3; task++) {
+                Caffe.set_mode(Caffe.GPU);
+                Caffe.SetDevice(0);
+            }
             FloatNet net = Line.floatNet();
             net.Forward();
             System.out.println(Placement.device(net));
@@ -75,11 +78,11 @@ class ErrorsTest {
     }
 
     @Test
-    void fallingBackToTheCpuNeedsASettingAndIsLogged() throws Exception {
+    void fallingBackToTheCpuNeedsASettingAndIsLoggedOnce() throws Exception {
         Child child =
             Child.succeed(Child.withoutGpu(Child.jvm("-Dferrocaffe.cpu_fallback=true", FallBack.class.getName())));
         assertEquals("CPU", child.out.trim());
-        assertTrue(child.err.contains("WARNING") && child.err.contains("Running on the CPU"), child.err);
+        assertEquals(2, child.err.split("WARNING: Running on the CPU").length, child.err);
     }
 
     @Test

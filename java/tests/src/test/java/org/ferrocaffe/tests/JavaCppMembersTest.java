@@ -1,127 +1,155 @@
 package org.ferrocaffe.tests;
 
+import static org.ferrocaffe.tests.PresetComparison.signature;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
-import java.io.BufferedReader;
 import java.io.IOException;
-import java.io.InputStream;
-import java.io.InputStreamReader;
-import java.lang.reflect.Constructor;
-import java.lang.reflect.Field;
 import java.lang.reflect.Member;
 import java.lang.reflect.Modifier;
 import java.nio.charset.StandardCharsets;
-import java.util.ArrayList;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import org.bytedeco.javacpp.Pointer;
-import org.bytedeco.javacpp.caffe;
+import org.ferrocaffe.tests.PresetComparison.Item;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.ValueSource;
+import org.junit.jupiter.api.TestInstance;
 
-/** Holds both layouts to javacpp-members.txt. */
+/** Holds both layouts, and the guide's list of what is absent, to the real presets' JARs. */
+@TestInstance(TestInstance.Lifecycle.PER_CLASS)
 class JavaCppMembersTest {
-    private static final String LEGACY = "org.bytedeco.javacpp.caffe";
-    private static final String VECTOR = "new(); new(long); new(E); new(E[]); long size(); void resize(long); "
-        + "This put(long,E); This put(E); This put(E[]); boolean empty(); void clear(); This push_back(E); "
-        + "E pop_back(); E[] get()";
+    private static final String CORE = "Caffe FloatBlob FloatNet FloatLayer FloatSolver FloatSGDSolver "
+        + "FloatMemoryDataLayer FloatDataTransformer";
+    private static final String PROTOBUF = "google::protobuf";
 
-    private static List<String> listing() throws IOException {
-        InputStream stream = JavaCppMembersTest.class.getResourceAsStream("javacpp-members.txt");
-        try (BufferedReader reader = new BufferedReader(new InputStreamReader(stream, StandardCharsets.UTF_8))) {
-            return reader.lines().filter(line -> !line.startsWith("#")).collect(Collectors.toList());
+    private final Map<String, PresetComparison> comparisons = new TreeMap<>();
+
+    @BeforeAll
+    void compare() throws Exception {
+        for (String release : new String[] {"1.2", "1.4.4", "1.5.8"}) {
+            comparisons.put(release, new PresetComparison(new Presets(release)));
         }
     }
 
-    private static Class<?> load(String name, boolean legacy) throws ClassNotFoundException {
-        if ("caffe".equals(name)) {
-            return Class.forName(legacy ? LEGACY : "org.bytedeco.caffe.global.caffe");
+    @AfterAll
+    void closeTheJars() throws IOException {
+        for (PresetComparison comparison : comparisons.values()) {
+            comparison.close();
         }
-        return "Pointer".equals(name)
-            ? Pointer.class : Class.forName((legacy ? LEGACY + "$" : "org.bytedeco.caffe.") + name);
-    }
-
-    private static String nameOf(Class<?> type) {
-        return type.getTypeName().replace(LEGACY + "$", "").replaceAll(".*\\.", "");
-    }
-
-    private static String describe(Member member, String head, Class<?>... parameters) {
-        int modifiers = member.getModifiers();
-        String access = Modifier.isPublic(modifiers) ? "" : Modifier.isProtected(modifiers) ? "protected " : "hidden ";
-        String list = Stream.of(parameters).map(JavaCppMembersTest::nameOf).collect(Collectors.joining(",", "(", ")"));
-        return access + (Modifier.isStatic(modifiers) ? "static " : "") + head + (member instanceof Field ? "" : list);
-    }
-
-    private static Set<String> membersOf(Class<?> type) {
-        Set<String> members = new TreeSet<>();
-        for (Constructor<?> constructor : type.getConstructors()) {
-            members.add(describe(constructor, "new", constructor.getParameterTypes()));
-        }
-        Stream.concat(Stream.of(type.getMethods()), Stream.of(type.getDeclaredMethods())).forEach(method -> members.add(
-            describe(method, nameOf(method.getReturnType()) + " " + method.getName(), method.getParameterTypes())));
-        for (Field field : type.getFields()) {
-            members.add(describe(field, nameOf(field.getType()) + " " + field.getName()));
-        }
-        return members;
-    }
-
-    private static Set<String> withOverloads(String member) {
-        return new TreeSet<>(Arrays.asList(member, member.replaceAll("\\bString\\b", "BytePointer"),
-            member.replace("float[]", "FloatPointer").replace("int[]", "IntPointer"),
-            member.replace("float[]", "FloatBuffer").replace("int[]", "IntBuffer")));
-    }
-
-    private static List<String> missing(Class<?> type, String line) throws NoSuchMethodException {
-        String members = !"vector".equals(line)
-            ? line : VECTOR.replaceAll("\\bE\\b", nameOf(type.getMethod("get", long.class).getReturnType()));
-        Set<String> present = membersOf(type);
-        return Stream.of(members.replace("This", nameOf(type)).split("; "))
-            .flatMap(member -> withOverloads(member).stream())
-            .filter(member -> !present.contains(member))
-            .map(member -> nameOf(type) + ": " + member)
-            .collect(Collectors.toList());
-    }
-
-    @ParameterizedTest
-    @ValueSource(booleans = {true, false})
-    void everyListedMemberExists(boolean legacy) throws Exception {
-        List<String> missing = new ArrayList<>();
-        String[] heading = {};
-        for (String line : listing()) {
-            boolean isHeading = !line.startsWith(" ");
-            heading = isHeading ? line.split(" extends ") : heading;
-            for (String name : heading[0].split(",")) {
-                Class<?> type = load(name, legacy);
-                if (!isHeading) {
-                    missing.addAll(missing(type, line.trim()));
-                } else if (!"caffe".equals(name)) {
-                    missing.addAll(missing(type, "new(Pointer)"));
-                    assertFalse(Modifier.isFinal(type.getModifiers()), name);
-                    assertTrue(load(heading.length > 1 ? heading[1] : "Pointer", legacy).isAssignableFrom(type), line);
-                }
-            }
-        }
-        assertEquals(Collections.emptyList(), missing);
     }
 
     @Test
-    void theLayoutsAreAlikeAndAddNoClassThatCouldClashWithAProgramsOwn() throws Exception {
-        Set<String> listed = listing().stream().filter(line -> !line.startsWith(" "))
-            .flatMap(line -> Stream.of(line.split("[, ]"))).collect(Collectors.toSet());
-        for (Class<?> type : caffe.class.getClasses()) {
-            assertTrue(listed.contains(nameOf(type)) || caffe.Message.class.isAssignableFrom(type), nameOf(type));
-            Set<String> legacy = membersOf(type);
-            Set<String> modern = membersOf(load(nameOf(type), false));
-            Arrays.asList(legacy, modern).forEach(members -> members.removeIf(member -> member.startsWith("hidden")));
-            assertEquals(legacy, modern);
+    void theCoreClassesHaveNearlyAllTheirPublicMembers() {
+        List<String> core = Arrays.asList(CORE.split(" "));
+        comparisons.forEach((release, comparison) -> {
+            List<Item> members = comparison.items.stream()
+                .filter(item -> item.member != null && Modifier.isPublic(item.member.getModifiers()))
+                .filter(item -> core.contains(PresetComparison.nameOf(item.type))).collect(Collectors.toList());
+            List<Item> absent = members.stream().filter(item -> item.ours == null).collect(Collectors.toList());
+            String report = release + " has " + members.size() + " core members, and we lack " + absent;
+            System.out.println(report);
+            assertEquals(core.size(), members.stream().map(item -> item.type).distinct().count(), report);
+            assertTrue(absent.size() <= 0.03 * members.size(), report);
+        });
+    }
+
+    private Stream<Item> shared() {
+        return comparisons.values().stream().flatMap(each -> each.items.stream()).filter(item -> item.ours != null);
+    }
+
+    @Test
+    void noSharedMemberHasAnotherSignature() {
+        assertEquals(Collections.emptyList(), shared().filter(item -> item.member != null)
+            .filter(item -> !signature(item.member).equals(signature((Member) item.ours)))
+            .map(item -> item.member + " is " + item.ours).collect(Collectors.toList()));
+    }
+
+    @Test
+    void ourClassesHaveThePresetsSuperclassesAndCanBeExtended() {
+        shared().filter(item -> item.member == null).forEach(item -> {
+            Class<?> own = (Class<?>) item.ours;
+            assertFalse(Modifier.isFinal(own.getModifiers()), item.name);
+            Class<?> parent = own.getSuperclass();
+            parent = "Proxy".equals(parent.getSimpleName()) ? parent.getSuperclass() : parent;
+            assertEquals(item.type.getSuperclass().getName(), parent.getName());
+        });
+    }
+
+    @Test
+    void theLayoutsAreAlikeAndAddNoClassThatCouldClashWithAProgramsOwn() {
+        Set<String> presets = shared().map(item -> item.name).collect(Collectors.toSet());
+        for (Class<?> legacy : comparisons.get("1.4.4").ourClass("org.bytedeco.javacpp.caffe").getClasses()) {
+            String name = PresetComparison.nameOf(legacy);
+            // The schema has the messages of Caffe's forks too.
+            assertTrue(presets.contains(name) || "Message".equals(legacy.getSuperclass().getSimpleName()), name);
+            if (!name.startsWith("presets.")) {
+                assertEquals(outline(legacy), outline(comparisons.get("1.5.8").ourClass("org.bytedeco.caffe." + name)));
+            }
         }
+    }
+
+    private static Set<String> outline(Class<?> type) {
+        return PresetComparison.declared(type).map(member -> signature(member).replaceAll("[\\w.]+\\.(caffe\\$)?", "")
+            .replaceAll("opencv_core\\$|presets\\.", "")).collect(Collectors.toCollection(TreeSet::new));
+    }
+
+    /**
+     * Each name in the guide's table is a class, a member or a function, where * stands for anything. Together with
+     * the three rules before the table they must cover all that is absent, and each must be needed.
+     */
+    @Test
+    void theGuideListsExactlyWhatIsAbsent() throws Exception {
+        String guide = new String(Files.readAllBytes(Paths.get("docs/javacpp.md")), StandardCharsets.UTF_8);
+        String table = guide.substring(guide.indexOf("\n|", guide.indexOf("## What is absent"))).split("\n\n")[0];
+        Map<String, Pattern> listed = new TreeMap<>();
+        for (Matcher name = Pattern.compile("`([^`]+)`").matcher(table); name.find(); ) {
+            String pattern = Pattern.quote(name.group(1)).replace("*", "\\E[\\w]*\\Q");
+            listed.put(name.group(1), Pattern.compile("(.*\\.)?" + pattern + "(\\..*|\\(.*)?"));
+        }
+        Set<String> unlisted = new TreeSet<>();
+        Set<String> unused = new TreeSet<>(listed.keySet());
+        Set<String> present = new TreeSet<>();
+        for (PresetComparison comparison : comparisons.values()) {
+            for (Item item : comparison.items) {
+                if (item.ours == null && !isCoveredByARule(item, comparison)) {
+                    List<String> names = matching(listed, item);
+                    unused.removeAll(names);
+                    if (names.isEmpty()) {
+                        unlisted.add(item.toString());
+                    }
+                }
+            }
+        }
+        shared().map(Item::toString).distinct().filter(item -> !matching(listed, item).isEmpty()).forEach(present::add);
+        assertEquals("unlisted [], needless [], listed but present []",
+            "unlisted " + unlisted + ", needless " + unused + ", listed but present " + present);
+    }
+
+    private static List<String> matching(Map<String, Pattern> listed, Object item) {
+        String text = item.toString();
+        return listed.keySet().stream()
+            .filter(name -> text.contains(name.split("\\*")[0]) && listed.get(name).matcher(text).matches())
+            .collect(Collectors.toList());
+    }
+
+    private static boolean isCoveredByARule(Item item, PresetComparison comparison) throws Exception {
+        return item.name.matches(".*(Double|_double$).*")
+            || PresetComparison.namespace(item).startsWith(PROTOBUF)
+            || item.member != null
+                && PresetComparison.typesOf(item.member).anyMatch(type -> comparison.ourClass(type.getName()) == null
+                    && !type.isPrimitive() && !type.isArray());
     }
 }

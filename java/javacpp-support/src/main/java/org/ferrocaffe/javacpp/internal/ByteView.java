@@ -1,6 +1,8 @@
 package org.ferrocaffe.javacpp.internal;
 
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.Engine;
@@ -8,14 +10,21 @@ import org.ferrocaffe.internal.HostBuffer;
 
 /** A checked pointer to a copy of a string. A zero follows it, for native code that expects one. */
 public final class ByteView extends BytePointer implements View {
-    private final ByteBuffer memory;
-    private final long base;
+    private ByteBuffer memory;
+    private long base;
+    /** Casts of this pointer may still read them. */
+    private final List<ByteBuffer> outgrown = new ArrayList<>(0);
 
     private ByteView(ByteBuffer memory, long base) {
         super(Anchor.INSTANCE);
-        this.memory = memory;
-        this.base = base;
+        show(memory, base);
+    }
+
+    private void show(ByteBuffer newMemory, long newBase) {
+        memory = newMemory;
+        base = newBase;
         address = base;
+        position = 0;
         capacity = memory.capacity();
         limit = capacity - 1;
     }
@@ -28,6 +37,19 @@ public final class ByteView extends BytePointer implements View {
 
     public static BytePointer of(String text) {
         return of(Pointers.bytes(text));
+    }
+
+    /** Makes an argument that stands for a {@code std::string*} hold these bytes. It grows if it must. */
+    public static void assign(BytePointer string, byte[] bytes) {
+        if (bytes.length > 0 && !string.isNull() && string.capacity() - string.position() >= bytes.length) {
+            string.put(bytes, 0, bytes.length).limit(string.position() + bytes.length);
+        } else if (string instanceof ByteView) {
+            ByteView grown = (ByteView) of(bytes);
+            ((ByteView) string).outgrown.add(((ByteView) string).memory);
+            ((ByteView) string).show(grown.memory, grown.base);
+        } else {
+            Anchor.repoint(string, of(bytes));
+        }
     }
 
     private ByteBuffer range(long offset, long length) {
@@ -90,11 +112,11 @@ public final class ByteView extends BytePointer implements View {
     @SuppressWarnings("unchecked")
     public BytePointer getPointer(long i) {
         ByteView moved = new ByteView(memory, base);
-        moved.address = address;
+        moved.address = address + i * sizeof();
         moved.position = position;
-        moved.limit = limit;
-        moved.capacity = capacity;
-        return moved.offsetAddress(i);
+        moved.limit = Math.max(0, limit - i);
+        moved.capacity = Math.max(0, capacity - i);
+        return moved;
     }
 
     @Override

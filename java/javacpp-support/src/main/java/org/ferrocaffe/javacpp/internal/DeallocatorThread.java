@@ -16,7 +16,7 @@ final class DeallocatorThread {
         ClassLoader loader = Pointer.class.getClassLoader();
         // A container's own JavaCPP outlives us, and the class path is never closed.
         if (loader == DeallocatorThread.class.getClassLoader() && loader != ClassLoader.getSystemClassLoader()
-                && isOpen()) {
+                && isOpen() && JavaCppVersions.canEndDeallocatorThread()) {
             Thread watcher = new Thread(DeallocatorThread::watch, "ferrocaffe-javacpp");
             watcher.setDaemon(true);
             watcher.start();
@@ -28,7 +28,7 @@ final class DeallocatorThread {
             while (isOpen()) {
                 Thread.sleep(POLL_MILLIS);
             }
-            Pointer.interruptDeallocatorThread();
+            JavaCppVersions.endDeallocatorThread();
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
         }

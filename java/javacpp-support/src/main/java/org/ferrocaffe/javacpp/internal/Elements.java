@@ -4,6 +4,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.internal.HostBuffer;
 
@@ -64,6 +65,29 @@ public final class Elements {
 
     public synchronized void add(Object item) {
         items.add(item);
+    }
+
+    public synchronized void insert(long index, Object item) {
+        HostBuffer.checkRange(index, 0, items.size());
+        items.add((int) index, item);
+    }
+
+    public synchronized void remove(long index) {
+        HostBuffer.checkRange(index, 1, items.size());
+        items.remove((int) index);
+    }
+
+    /** Takes what {@code copy} makes of each of another vector's elements. */
+    public void assign(Elements other, UnaryOperator<Object> copy) {
+        List<Object> copies;
+        synchronized (other) {
+            copies = new ArrayList<>(other.items);
+        }
+        copies.replaceAll(item -> item == null ? null : copy.apply(item));
+        synchronized (this) {
+            items.clear();
+            items.addAll(copies);
+        }
     }
 
     /** All elements, for a call that needs each to be set. */

@@ -19,8 +19,8 @@ public final class Feed {
     private Resource transformer;
 
     Feed(LayerRef layer) {
-        this.net = layer.net;
-        this.layer = layer.index;
+        this.net = layer.net();
+        this.layer = layer.index();
     }
 
     public synchronized void borrow(Lender newData, Lender newLabels, int samples) {

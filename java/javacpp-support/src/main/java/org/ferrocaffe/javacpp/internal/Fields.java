@@ -4,6 +4,7 @@ import java.io.ByteArrayOutputStream;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.bytedeco.javacpp.Pointer;
 import org.ferrocaffe.DefinitionException;
 import org.ferrocaffe.javacpp.internal.MessageType.Field;
@@ -61,6 +62,11 @@ public final class Fields {
 
     public String typeName() {
         return type.name;
+    }
+
+    int positionOf(String fieldName) {
+        return IntStream.range(0, values.length).filter(at -> type.fields[at].name.equals(fieldName)).findFirst()
+            .getAsInt();
     }
 
     public boolean has(int at) {
@@ -181,13 +187,24 @@ public final class Fields {
         swap(parse(type.name, wire));
     }
 
+    /** Returns false if the bytes are malformed. Required fields may be missing. */
     public boolean tryReplace(byte[] wire) {
         try {
             replace(wire);
+            return true;
         } catch (DefinitionException e) {
             return false;
         }
-        return isInitialized();
+    }
+
+    /** Returns false, and changes nothing, if the bytes are malformed. */
+    public boolean tryMerge(byte[] wire) {
+        try {
+            mergeFrom(parse(type.name, wire));
+            return true;
+        } catch (DefinitionException e) {
+            return false;
+        }
     }
 
     public byte[] toBytes() {
@@ -198,16 +215,29 @@ public final class Fields {
         return WireWriter.checkedSize(this);
     }
 
-    public boolean isInitialized() {
+    /** The paths of the required fields that are unset, such as {@code layer[0].clip_param.min}. */
+    public List<String> missingFields() {
+        List<String> missing = new ArrayList<>();
         for (int at = 0; at < values.length; at++) {
             Field field = type.fields[at];
             if (field.label == MessageType.Label.REQUIRED && !has(at)) {
-                return false;
+                missing.add(field.name);
             }
-            if (field.messageName != null && !all(at).stream().allMatch(child -> ((Fields) child).isInitialized())) {
-                return false;
+            for (int index = 0; field.messageName != null && index < size(at); index++) {
+                for (String path : ((Fields) element(at, index)).missingFields()) {
+                    missing.add(field.name + (field.isRepeated() ? "[" + index + "]." : ".") + path);
+                }
             }
         }
-        return true;
+        return missing;
+    }
+
+    public void discardUnknownFields() {
+        unknown = null;
+        for (int at = 0; at < values.length; at++) {
+            if (type.fields[at].messageName != null) {
+                all(at).forEach(child -> ((Fields) child).discardUnknownFields());
+            }
+        }
     }
 }

@@ -99,11 +99,11 @@ public final class GpuView extends FloatPointer implements View {
     @SuppressWarnings("unchecked")
     public FloatPointer getPointer(long i) {
         GpuView moved = new GpuView(blob, part, memory);
-        moved.address = address;
+        moved.address = address + i * sizeof();
         moved.position = position;
-        moved.limit = limit;
-        moved.capacity = capacity;
-        return moved.offsetAddress(i);
+        moved.limit = Math.max(0, limit - i);
+        moved.capacity = Math.max(0, capacity - i);
+        return moved;
     }
 
     @Override

@@ -73,11 +73,11 @@ public final class IntView extends IntPointer implements View {
     @SuppressWarnings("unchecked")
     public IntPointer getPointer(long i) {
         IntView moved = new IntView(memory, base);
-        moved.address = address;
+        moved.address = address + i * sizeof();
         moved.position = position;
-        moved.limit = limit;
-        moved.capacity = capacity;
-        return moved.offsetAddress(i);
+        moved.limit = Math.max(0, limit - i);
+        moved.capacity = Math.max(0, capacity - i);
+        return moved;
     }
 
     @Override

@@ -17,12 +17,20 @@ public abstract class Lender {
         return new OfBuffer(buffer.slice());
     }
 
+    public static Lender of(float[] values) {
+        return new OfBuffer(FloatBuffer.wrap(values));
+    }
+
     /** {@code Long.MAX_VALUE} if it is unknown. */
     abstract long size();
 
     abstract void read(long start, float[] values, int length);
 
     abstract void write(long start, float[] values, int length);
+
+    boolean isReadOnly() {
+        return false;
+    }
 
     final void require(long needed, String what) {
         if (size() < needed) {
@@ -40,7 +48,8 @@ public abstract class Lender {
         OfPointer(FloatPointer lent) {
             Pointers.checkOpen(lent);
             this.lent = lent;
-            cursor = lent instanceof View ? lent.getPointer(0) : new FloatPointer(lent);
+            cursor = lent instanceof FloatView ? ((FloatView) lent).getPointer(0)
+                : lent instanceof GpuView ? ((GpuView) lent).getPointer(0) : new FloatPointer(lent);
             origin = lent.position();
             // Programs leave the limit wherever their latest fill or copy needed it.
             long end = Math.max(lent.limit(), lent.capacity());
@@ -80,6 +89,11 @@ public abstract class Lender {
         @Override
         long size() {
             return buffer.capacity();
+        }
+
+        @Override
+        boolean isReadOnly() {
+            return buffer.isReadOnly();
         }
 
         @Override

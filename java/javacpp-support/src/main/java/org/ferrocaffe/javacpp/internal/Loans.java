@@ -27,7 +27,8 @@ public final class Loans implements Handle.Dependent {
     }
 
     public static Feed feed(LayerRef layer) {
-        return layer.net.attach(Loans.class, Loans::new).feeds.computeIfAbsent(layer.index, unused -> new Feed(layer));
+        Loans loans = layer.net().attach(Loans.class, Loans::new);
+        return loans.feeds.computeIfAbsent(layer.index(), unused -> new Feed(layer));
     }
 
     public static void lend(NativeBlob blob, Lender lender) {

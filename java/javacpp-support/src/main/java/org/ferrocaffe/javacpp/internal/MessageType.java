@@ -16,12 +16,14 @@ final class MessageType {
     }
 
     static final class Field {
+        final String name;
         final int number;
         final Label label;
         final Kind kind;
         final String messageName;
 
-        Field(int number, Label label, Kind kind, String messageName) {
+        Field(String name, int number, Label label, Kind kind, String messageName) {
+            this.name = name;
             this.number = number;
             this.label = label;
             this.kind = kind;

@@ -4,6 +4,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.IntBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.IntPointer;
 import org.bytedeco.javacpp.Pointer;
@@ -17,6 +18,24 @@ public final class Pointers {
     private static final char REPLACEMENT = '\uFFFD';
 
     private Pointers() {}
+
+    /** A name or a path as C++ gets it: up to its first NUL. Null stays null. */
+    public static String text(String argument) {
+        int end = argument == null ? -1 : argument.indexOf('\0');
+        return end < 0 ? argument : argument.substring(0, end);
+    }
+
+    /** The first bytes of a string, NULs included. */
+    public static byte[] bytes(String text, long length) {
+        byte[] bytes = bytes(text);
+        HostBuffer.checkRange(0, length, bytes.length);
+        return Arrays.copyOf(bytes, (int) length);
+    }
+
+    public static byte[] bytes(Pointer source, long length) {
+        HostBuffer.checkRange(0, length, Integer.MAX_VALUE);
+        return length == 0 ? new byte[0] : read(source, (int) length);
+    }
 
     public static byte[] bytes(String text) {
         return text.indexOf(RAW_BYTE) < 0 ? text.getBytes(StandardCharsets.UTF_8) : Engine.get().bytesOf(text);
@@ -36,6 +55,9 @@ public final class Pointers {
     }
 
     public static int[] ints(IntPointer values) {
+        if (values == null) {
+            return null;
+        }
         int[] array = new int[Math.toIntExact(Math.max(0, values.limit() - values.position()))];
         if (array.length > 0) {
             values.get(array);
@@ -44,9 +66,35 @@ public final class Pointers {
     }
 
     public static int[] ints(IntBuffer values) {
+        if (values == null) {
+            return null;
+        }
         int[] array = new int[values.remaining()];
         values.duplicate().get(array);
         return array;
+    }
+
+    /** Stores a result at the start of an argument. */
+    public static void store(int[] destination, int... values) {
+        store(IntBuffer.wrap(destination), values);
+    }
+
+    public static void store(IntBuffer destination, int... values) {
+        HostBuffer.checkRange(0, values.length, destination.remaining());
+        destination.duplicate().put(values);
+    }
+
+    public static void store(IntPointer destination, int... values) {
+        ByteBuffer bytes = ByteBuffer.allocate(values.length * Integer.BYTES).order(ByteOrder.nativeOrder());
+        bytes.asIntBuffer().put(values);
+        write(destination, bytes.array());
+    }
+
+    /** C's {@code memset}. */
+    public static void set(Pointer destination, int value, long length) {
+        HostBuffer.checkRange(0, length, Integer.MAX_VALUE);
+        fill(bytesAt(destination, (int) length, true), value);
+        keepAlive(destination);
     }
 
     public static byte[] read(Pointer source, int length) {
@@ -63,7 +111,7 @@ public final class Pointers {
     }
 
     /** A plain pointer's buffer does not keep it from being collected; a later use of its lock does. */
-    private static void keepAlive(Pointer pointer) {
+    static void keepAlive(Pointer pointer) {
         synchronized (pointer) {
             checkOpen(pointer);
         }
@@ -122,7 +170,10 @@ public final class Pointers {
     }
 
     static void fill(View view, int value) {
-        ByteBuffer bytes = view.remainingBytes(true);
+        fill(view.remainingBytes(true), value);
+    }
+
+    private static void fill(ByteBuffer bytes, int value) {
         long pattern = (value & 0xFFL) * 0x0101010101010101L;
         while (bytes.remaining() >= Long.BYTES) {
             bytes.putLong(pattern);

@@ -1,10 +1,10 @@
 package org.ferrocaffe.javacpp.internal;
 
-import java.util.Iterator;
 import java.util.Objects;
+import java.util.function.Supplier;
 import org.bytedeco.javacpp.Pointer;
-import org.bytedeco.javacpp.PointerScope;
 import org.ferrocaffe.internal.Handle;
+import org.ferrocaffe.internal.HostBuffer;
 
 /**
  * A {@code Pointer} that stands for a Java object, its target. Every class of the layouts extends it.
@@ -14,16 +14,20 @@ import org.ferrocaffe.internal.Handle;
  */
 public class Proxy extends Pointer {
     static {
+        JavaCppVersions.prepare();
         Anchor.prepare();
         DeallocatorThread.endWithClassLoader();
     }
 
-    private final Handle owned;
+    private volatile Handle owned;
     private volatile Object target;
     private int references;
+    /** Null for a single object. */
+    private TargetArray array;
+    /** The index in the array of position 0. */
+    private long origin;
 
     private Proxy(Object target) {
-        this.owned = null;
         point(target);
     }
 
@@ -32,12 +36,20 @@ public class Proxy extends Pointer {
     protected Proxy(Handle created) {
         this.owned = created;
         point(created);
-        joinScope();
+        JavaCppVersions.joinScope(this);
     }
 
     /** Casts: shares another proxy's target, which must be of this type. */
     protected Proxy(Pointer source, Class<?> type) {
         this(source == null ? null : targetOf(source, type));
+        if (source != null && ((Proxy) source).array != null) {
+            Proxy other = (Proxy) source;
+            array = other.array;
+            origin = other.origin;
+            position = other.position;
+            limit = other.limit;
+            capacity = other.capacity;
+        }
     }
 
     /** A proxy to pass to a cast constructor. */
@@ -74,28 +86,40 @@ public class Proxy extends Pointer {
         address = newTarget == null ? 0 : Integer.toUnsignedLong(newTarget.hashCode()) << 4 | 8;
     }
 
-    private void joinScope() {
-        Iterator<PointerScope> scopes = PointerScope.getScopeIterator();
-        while (scopes != null && scopes.hasNext()) {
-            PointerScope scope = scopes.next();
-            if (accepts(scope)) {
-                scope.attach(this);
-                return;
-            }
+    /** For {@code Init}: makes this the owner of another object. The old one lives on while others refer to it. */
+    protected final void replace(Supplier<Handle> replacement) {
+        targetOf(this, Object.class);
+        if (owned == null) {
+            throw new IllegalStateException("only the " + getClass().getSimpleName()
+                + " that made its object can be initialised again, and this one was cast or belongs to another");
+        }
+        owned = replacement.get();
+        point(owned);
+    }
+
+    /** Makes this the first of so many objects. The others are made when {@link #seek} reaches them. */
+    protected final void becomeArray(long size, Supplier<?> blank) {
+        HostBuffer.checkRange(0, 1, size);
+        array = new TargetArray(size, target, blank);
+        limit = size;
+        capacity = size;
+    }
+
+    /** JavaCPP's {@code position(long)}. A single object is an array of one. */
+    protected final void seek(long index) {
+        HostBuffer.checkRange(origin + index, 1, array == null ? 1 : array.size);
+        if (array != null && !isNull()) {
+            point(array.get(origin + index));
+            position = index;
         }
     }
 
-    private boolean accepts(PointerScope scope) {
-        Class<? extends Pointer>[] classes = scope.forClasses();
-        if (classes == null || classes.length == 0) {
-            return true;
-        }
-        for (Class<? extends Pointer> type : classes) {
-            if (type != null && type.isInstance(this)) {
-                return true;
-            }
-        }
-        return false;
+    /** JavaCPP's {@code offsetAddress}: positions count from so many objects further on. */
+    protected final void moveOrigin(long offset) {
+        origin += offset;
+        limit = Math.max(0, limit - offset);
+        capacity = Math.max(0, capacity - offset);
+        seek(position);
     }
 
     @Override
@@ -104,6 +128,9 @@ public class Proxy extends Pointer {
             point(null);
             if (owned != null) {
                 owned.close();
+                if (array != null) {
+                    array.close();
+                }
             }
         }
     }

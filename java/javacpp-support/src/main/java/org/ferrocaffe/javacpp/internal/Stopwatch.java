@@ -5,6 +5,7 @@ import org.ferrocaffe.internal.DeviceOps;
 /** The target of a {@code Timer}. It starts and stops once the GPU's queued work is done. */
 public final class Stopwatch {
     private boolean running;
+    private boolean hasRun;
     private long start;
     private long elapsed;
 
@@ -12,6 +13,7 @@ public final class Stopwatch {
         if (!running) {
             DeviceOps.get().finish();
             running = true;
+            hasRun = true;
             start = System.nanoTime();
         }
     }
@@ -28,5 +30,9 @@ public final class Stopwatch {
 
     public synchronized boolean isRunning() {
         return running;
+    }
+
+    public synchronized boolean hasRun() {
+        return hasRun;
     }
 }

@@ -3,6 +3,7 @@ package org.ferrocaffe.javacpp.internal;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.IntSupplier;
 import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.NativeBlob;
 import org.ferrocaffe.internal.NativeNet;
@@ -15,7 +16,9 @@ public final class Training implements SolverObserver {
     private final NativeSolver solver;
     private final List<Runnable> onStart = new CopyOnWriteArrayList<>();
     private final List<Runnable> onGradients = new CopyOnWriteArrayList<>();
+    private final List<Object> callbacks = new CopyOnWriteArrayList<>();
     private volatile Runnable ownUpdate;
+    private volatile IntSupplier action;
     private Fields param;
     /** The settings as the engine last got them. */
     private byte[] sentParam;
@@ -29,9 +32,33 @@ public final class Training implements SolverObserver {
         return solver.attach(Training.class, () -> new Training(solver));
     }
 
-    public void addCallback(Runnable start, Runnable gradientsReady) {
+    public List<Object> callbacks() {
+        return callbacks;
+    }
+
+    public void setActionFunction(IntSupplier function) {
+        action = function;
+    }
+
+    /** The observer's code for what the action function asks, or for going on if there is none. */
+    @Override
+    public int requestedAction() {
+        IntSupplier function = action;
+        return function == null ? CONTINUE : function.getAsInt();
+    }
+
+    public void addCallback(Object callback, Runnable start, Runnable gradientsReady) {
+        callbacks.add(callback);
         onStart.add(start);
         onGradients.add(gradientsReady);
+    }
+
+    /** Takes over the callbacks and the action function of a solver that this one replaces. */
+    public void inherit(Training old) {
+        callbacks.addAll(old.callbacks);
+        onStart.addAll(old.onStart);
+        onGradients.addAll(old.onGradients);
+        action = old.action;
     }
 
     public void replaceUpdate(Runnable update) {
@@ -76,7 +103,7 @@ public final class Training implements SolverObserver {
 
     public void step(int iterations) {
         prepare(iterations);
-        if (interceptsUpdate()) {
+        if (interceptsUpdate() || action != null) {
             solver.stepWith(iterations, this);
         } else {
             solver.step(iterations);
