@@ -22,8 +22,8 @@ import org.bytedeco.javacpp.Loader;
 /**
  * Makes seeded random calls of the presets' API and prints their results: {@code Calls FOLDER [opencv]}.
  *
- * <p>JavaCppPeerTest compiles this package and runs it on the real preset and on Ferrocaffe. It uses only the members
- * that presets 1.4.4 and 1.5.8 share, and those of JavaCPP 1.2.
+ * <p>JavaCppPeerTest compiles this package and runs it on the real preset and on Ferrocaffe. It keeps to what
+ * JavaCPP 1.2 has.
  */
 public final class Calls {
     static final Random RANDOM = new Random(Long.getLong("seed", 1));
@@ -33,6 +33,7 @@ public final class Calls {
 
     private Calls() {}
 
+    /** The folder is for files of its own. */
     public static void main(String[] args) throws Exception {
         folder = Paths.get(args[0]);
         Loader.load(caffe.class);

@@ -154,17 +154,8 @@ final class NetCalls {
         FloatNet net = solver.net();
         Arrays.stream(net.params().get()).forEach(Calls::fill);
         if (Calls.RANDOM.nextBoolean()) {
-            solver.add_callback(new FloatSolver.Callback() {
-                @Override
-                protected void on_start() {
-                    feed(net);
-                }
-
-                @Override
-                protected void on_gradients_ready() {
-                    Calls.printDiff("gradient", net.layer_by_name("scores").blobs().get(0));
-                }
-            });
+            solver.add_callback(new SolverCallback(() -> feed(net),
+                () -> Calls.printDiff("gradient", net.layer_by_name("scores").blobs().get(0))));
         }
         int stop = Calls.between(1, 6);
         int[] asked = {0};

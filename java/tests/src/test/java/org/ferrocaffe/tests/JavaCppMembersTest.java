@@ -60,7 +60,6 @@ class JavaCppMembersTest {
                 .filter(item -> core.contains(PresetComparison.nameOf(item.type))).collect(Collectors.toList());
             List<Item> absent = members.stream().filter(item -> item.ours == null).collect(Collectors.toList());
             String report = release + " has " + members.size() + " core members, and we lack " + absent;
-            System.out.println(report);
             assertEquals(core.size(), members.stream().map(item -> item.type).distinct().count(), report);
             assertTrue(absent.size() <= 0.03 * members.size(), report);
         });
@@ -108,7 +107,7 @@ class JavaCppMembersTest {
 
     /**
      * Each name in the guide's table is a class, a member or a function, where * stands for anything. Together with
-     * the three rules before the table they must cover all that is absent, and each must be needed.
+     * the rules before the table they must cover all that is absent, and each must be needed.
      */
     @Test
     void theGuideListsExactlyWhatIsAbsent() throws Exception {
@@ -133,7 +132,9 @@ class JavaCppMembersTest {
                 }
             }
         }
-        shared().map(Item::toString).distinct().filter(item -> !matching(listed, item).isEmpty()).forEach(present::add);
+        // The enum constant has the name of an absent class.
+        shared().filter(item -> !"DataParameter.LMDB".equals(item.name)).map(Item::toString).distinct()
+            .filter(item -> !matching(listed, item).isEmpty()).forEach(present::add);
         assertEquals("unlisted [], needless [], listed but present []",
             "unlisted " + unlisted + ", needless " + unused + ", listed but present " + present);
     }
@@ -146,10 +147,15 @@ class JavaCppMembersTest {
     }
 
     private static boolean isCoveredByARule(Item item, PresetComparison comparison) throws Exception {
-        return item.name.matches(".*(Double|_double$).*")
-            || PresetComparison.namespace(item).startsWith(PROTOBUF)
-            || item.member != null
-                && PresetComparison.typesOf(item.member).anyMatch(type -> comparison.ourClass(type.getName()) == null
-                    && !type.isPrimitive() && !type.isArray());
+        if (item.name.matches(".*(Double|_double$).*") || PresetComparison.namespace(item).startsWith(PROTOBUF)) {
+            return true;
+        }
+        if (item.member == null) {
+            return false;
+        }
+        boolean isProtected = Modifier.isProtected(item.member.getModifiers());
+        return isProtected && item.name.matches("\\w+(Layer|Solver)\\.(?!ApplyUpdate)\\w+")
+            || PresetComparison.typesOf(item.member).filter(type -> !type.isPrimitive() && !type.isArray())
+                .anyMatch(type -> comparison.ourClass(type.getName()) == null);
     }
 }

@@ -39,7 +39,7 @@ class JavaCppPeerTest {
     void runTheRealPreset(@TempDir Path temporary) throws Exception {
         folder = temporary;
         List<String> real = new Presets("1.5.8").real();
-        modernClasses = compile(real, false, true);
+        modernClasses = compile("modern", real, false, ".*");
         expected = run(real, modernClasses, true);
         assertTrue(expected.size() > 4000, "the calls ended early");
     }
@@ -52,12 +52,14 @@ class JavaCppPeerTest {
     @Test
     void classesThatWereCompiledAgainstTheLegacyPresetRunAsTheyAre() throws Exception {
         Presets presets = new Presets("1.4.4");
-        assertAgrees(expected, run(presets.ours(), compile(presets.real(), true, true), true));
+        compile("1.4.4", presets.ours(), true, "SolverCallback.*");
+        Path classes = compile("1.4.4", presets.real(), true, "(?!SolverCallback).*");
+        assertAgrees(expected, run(presets.ours(), classes, true));
     }
 
     @Test
     void sourcesCompileAndRunOnTheOldestVersions() throws Exception {
-        Path classes = compile(new Presets("1.2").ours(), true, true);
+        Path classes = compile("1.2", new Presets("1.2").ours(), true, ".*");
         for (String release : new String[] {"1.2", "1.3.3"}) {
             assertAgrees(expected, run(new Presets(release).ours(), classes, true));
         }
@@ -65,25 +67,30 @@ class JavaCppPeerTest {
 
     @Test
     void aProgramWithoutImagesNeedsNoOpenCv() throws Exception {
-        List<String> actual = run(Presets.newest(), compile(Presets.newest(), true, false), false);
+        List<String> actual = run(Presets.newest(), compile("plain", Presets.newest(), true, "(?!Image).*"), false);
         int images = IntStream.range(0, expected.size()).filter(i -> expected.get(i).startsWith("Mat ="))
             .findFirst().getAsInt();
         assertAgrees(expected.subList(0, images), actual);
     }
 
-    private Path compile(List<String> classPath, boolean legacy, boolean withOpenCv) throws IOException {
+    /** Adds the files whose names match to a folder of classes. */
+    private Path compile(String name, List<String> classPath, boolean legacy, String files) throws IOException {
         JavaCompiler compiler = ToolProvider.getSystemJavaCompiler();
         assumeTrue(compiler != null, "this Java has no compiler");
-        Path classes = Files.createTempDirectory(folder, "classes");
-        List<String> arguments = new ArrayList<>(
-            Arrays.asList("-proc:none", "-d", classes.toString(), "-cp", String.join(File.pathSeparator, classPath)));
-        for (File source : SOURCES.toFile().listFiles(file -> withOpenCv || !file.getName().startsWith("Image"))) {
+        Path classes = Files.createDirectories(folder.resolve(name));
+        List<String> arguments =
+            new ArrayList<>(Arrays.asList("-proc:none", "-d", classes.toString(), "-cp", join(classes, classPath)));
+        for (File source : SOURCES.toFile().listFiles(file -> file.getName().matches(files))) {
             String text = new String(Files.readAllBytes(source.toPath()), StandardCharsets.UTF_8);
             arguments.add(Checks.write(classes.resolve(source.getName()), legacy ? inLegacyLayout(text) : text) + "");
         }
         ByteArrayOutputStream errors = new ByteArrayOutputStream();
         assertEquals(0, compiler.run(null, null, errors, arguments.toArray(new String[0])), errors::toString);
         return classes;
+    }
+
+    private static String join(Path classes, List<String> classPath) {
+        return classes + File.pathSeparator + String.join(File.pathSeparator, classPath);
     }
 
     private static String inLegacyLayout(String source) {
@@ -97,8 +104,7 @@ class JavaCppPeerTest {
         ProcessBuilder command = new ProcessBuilder(Paths.get(System.getProperty("java.home"), "bin", "java") + "",
             "-XX:TieredStopAtLevel=1", "-XX:ErrorFile=" + folder.resolve("crash.log"),
             "-Dorg.bytedeco.javacpp.nopointergc=true", "-Dorg.bytedeco.javacpp.cachedir=" + folder,
-            "-cp", classes + File.pathSeparator + String.join(File.pathSeparator, classPath),
-            "org.ferrocaffe.peer.Calls", folder.toString());
+            "-cp", join(classes, classPath), "org.ferrocaffe.peer.Calls", folder.toString());
         if (withOpenCv) {
             command.command().add("opencv");
         }

@@ -17,7 +17,8 @@ public final class BlobCounts {
         put(exactly(0), atLeast(1), "DummyData HDF5Data Input");
         put(exactly(0), between(1, 2), "Data");
         put(exactly(1), exactly(1), "AbsVal ArgMax BNLL BatchNorm Clip Dropout ELU Embed Exp Flatten Im2col "
-            + "InnerProduct LRN Log MVN PReLU Power ReLU Reduction Reshape SPP Sigmoid Softmax Swish TanH Threshold Tile");
+            + "InnerProduct LRN Log MVN PReLU Power ReLU Reduction Reshape SPP Sigmoid Softmax Swish TanH "
+            + "Threshold Tile");
         put(exactly(1), atLeast(1), "Slice Split");
         put(exactly(1), between(1, 2), "Pooling");
         put(exactly(2), exactly(0), "HDF5Output");

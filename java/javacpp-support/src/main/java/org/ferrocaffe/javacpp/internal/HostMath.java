@@ -87,7 +87,7 @@ public final class HostMath {
     /** Whether a CBLAS_TRANSPOSE transposes. */
     public static boolean transposes(int code) {
         if (code < NO_TRANSPOSE || code > CONJUGATE_TRANSPOSE) {
-            throw new IllegalArgumentException("a transposition is CblasNoTrans (111) or CblasTrans (112), not " + code);
+            throw new IllegalArgumentException("expected CblasNoTrans (111) or CblasTrans (112), not " + code);
         }
         return code != NO_TRANSPOSE;
     }

@@ -58,7 +58,8 @@ public final class JavaCppVersions {
 
     /** The preset loaded it too. Its library lets a program allocate pointers. */
     private static void loadOpenCv() {
-        for (String name : new String[] {"org.bytedeco.javacpp.opencv_core", "org.bytedeco.opencv.global.opencv_core"}) {
+        for (String layout : new String[] {"javacpp", "opencv.global"}) {
+            String name = "org.bytedeco." + layout + ".opencv_core";
             try {
                 Loader.load(Class.forName(name, false, JavaCppVersions.class.getClassLoader()));
             } catch (ClassNotFoundException | LinkageError e) {
@@ -70,7 +71,8 @@ public final class JavaCppVersions {
     /** Attaches a new owner to the innermost scope that takes it. */
     static void joinScope(Pointer owner) {
         if (HAS_SELECTIVE_SCOPES) {
-            for (Iterator<PointerScope> scopes = PointerScope.getScopeIterator(); scopes != null && scopes.hasNext(); ) {
+            Iterator<PointerScope> scopes = PointerScope.getScopeIterator();
+            while (scopes != null && scopes.hasNext()) {
                 PointerScope scope = scopes.next();
                 if (takes(scope.forClasses(), owner)) {
                     scope.attach(owner);

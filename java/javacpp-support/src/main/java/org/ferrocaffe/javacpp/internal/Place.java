@@ -33,7 +33,7 @@ public final class Place {
     /** The index, for a call that changes the container. */
     public long indexIn(Pointer expected) {
         if (Proxy.targetOf(expected, Object.class) != container) {
-            throw new IllegalArgumentException("the iterator belongs to another " + expected.getClass().getSimpleName());
+            throw new IllegalArgumentException("the iterator belongs to another container");
         }
         return index;
     }
