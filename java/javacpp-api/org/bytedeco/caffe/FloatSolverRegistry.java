@@ -1,6 +1,7 @@
 package org.bytedeco.caffe;
 
 import org.bytedeco.javacpp.Pointer;
+import org.ferrocaffe.internal.Engine;
 import org.ferrocaffe.internal.SolverOps;
 import org.ferrocaffe.javacpp.internal.Proxy;
 
@@ -10,8 +11,14 @@ public class FloatSolverRegistry extends Proxy {
         super(p, SolverOps.class);
     }
 
+    /** As in Caffe only {@code type} counts, and programs have come to rely on the SGD that they get without it. */
     public static FloatSolver CreateSolver(SolverParameter param) {
-        return new FloatSolver(param);
+        String type = param.type().getString();
+        if (param.has_solver_type()) {
+            Engine.LOG.warning("The solver is of type " + type + ": as in Caffe, CreateSolver ignores the old "
+                + "solver_type. ReadSolverParamsFromTextFileOrDie and UpgradeSolverAsNeeded turn it into a type.");
+        }
+        return new FloatSolver(param, type);
     }
 
     public static StringVector SolverTypeList() {

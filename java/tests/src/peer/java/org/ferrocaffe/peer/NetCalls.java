@@ -148,7 +148,9 @@ final class NetCalls {
     static void runSolver(int round) throws IOException {
         String type = SOLVERS[round % SOLVERS.length];
         String momentum = "AdaGrad RMSProp".contains(type) ? "" : "momentum: 0.9 ";
-        FloatSolver solver = FloatSolverRegistry.CreateSolver(Calls.parse("type: '" + type + "' " + momentum
+        // Nothing upgrades the old field here, so it has no effect.
+        String choice = "SGD".equals(type) ? "solver_type: RMSPROP " : "type: '" + type + "' ";
+        FloatSolver solver = FloatSolverRegistry.CreateSolver(Calls.parse(choice + momentum
             + "base_lr: 0.01 lr_policy: 'step' gamma: 0.5 stepsize: 2 weight_decay: 0.01 delta: 0.001 iter_size: "
             + Calls.between(1, 2) + " net_param {" + definition() + "}", new SolverParameter()));
         FloatNet net = solver.net();

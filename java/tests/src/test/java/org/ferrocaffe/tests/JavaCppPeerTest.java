@@ -15,10 +15,14 @@ import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import javax.tools.JavaCompiler;
 import javax.tools.ToolProvider;
+import org.bytedeco.javacpp.Loader;
+import org.bytedeco.javacpp.PointerScope;
+import org.bytedeco.javacpp.caffe;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
@@ -30,6 +34,19 @@ class JavaCppPeerTest {
     private static final Path SOURCES = Paths.get("java/tests/src/peer/java/org/ferrocaffe/peer");
     /** Of the largest magnitude in a line, or of 1. */
     private static final double TOLERANCE = 1e-4;
+
+    /** Prints a loss, and then whether a scope has closed the net. */
+    static final class WithoutNativeCode {
+        public static void main(String[] args) throws Exception {
+            Loader.load(caffe.class);
+            Loader.load(org.bytedeco.javacpp.presets.caffe.class);
+            AutoCloseable scope = args.length > 0 ? new PointerScope() : () -> {};
+            caffe.FloatNet net = Line.floatNet();
+            System.out.printf(Locale.ROOT, "%.3f ", net.Forward().get(0).cpu_data().get(0));
+            scope.close();
+            System.out.print(net.isNull());
+        }
+    }
 
     private Path folder;
     private Path modernClasses;
@@ -71,6 +88,18 @@ class JavaCppPeerTest {
         int images = IntStream.range(0, expected.size()).filter(i -> expected.get(i).startsWith("Mat ="))
             .findFirst().getAsInt();
         assertAgrees(expected.subList(0, images), actual);
+    }
+
+    @Test
+    void oldVersionsNeedNoNativeCodeAndTheirScopesClose() throws Exception {
+        for (String release : new String[] {"1.2", "1.3.3", "1.4.4"}) {
+            boolean hasScopes = "1.4.4".equals(release);
+            String classPath = String.join(File.pathSeparator, new Presets(release).oursAlone());
+            ProcessBuilder command = Child.jvm("-Dorg.bytedeco.javacpp.cachedir=" + folder, "-cp", classPath,
+                WithoutNativeCode.class.getName());
+            command.command().addAll(hasScopes ? Arrays.asList("scope") : Arrays.asList());
+            assertEquals("0.693 " + hasScopes, Child.succeed(command).out);
+        }
     }
 
     /** Adds the files whose names match to a folder of classes. */

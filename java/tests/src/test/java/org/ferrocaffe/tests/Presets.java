@@ -52,7 +52,12 @@ final class Presets {
         return path;
     }
 
-    /** The same on the newest JavaCPP. */
+    /** The same without OpenCV, so that JavaCPP has no native code. */
+    List<String> oursAlone() {
+        return without(ours(), "opencv", "openblas");
+    }
+
+    /** Ferrocaffe and this release's OpenCV on the newest JavaCPP. */
     List<String> oursOnNewest() {
         List<String> path = without(jars, "caffe", "hdf5", "javacpp");
         path.addAll(newest());
