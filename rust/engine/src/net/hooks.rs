@@ -25,7 +25,7 @@ impl Net {
         *self.0.hook.lock() = Some(hook);
     }
 
-    pub(super) fn runs_by_layer(&self) -> bool {
+    pub(crate) fn runs_by_layer(&self) -> bool {
         self.debug_info() || self.0.hook.lock().is_some()
     }
 
