@@ -12,19 +12,23 @@ const TOLERANCE: f64 = 2e-3;
 const PROBES_PER_BLOB: usize = 24;
 
 const FILE_LAYERS: [&str; 5] = ["Data", "HDF5Data", "HDF5Output", "ImageData", "WindowData"];
-const WORK_IN_PLACE: [&str; 19] = [
+const WORK_IN_PLACE: [&str; 23] = [
     "AbsVal",
     "BatchNorm",
     "Bias",
+    "BN",
     "BNLL",
     "Clip",
     "Dropout",
     "Eltwise",
     "ELU",
     "Exp",
+    "ExpMax",
+    "Flip",
     "Log",
     "LRN",
     "MVN",
+    "NegSquare",
     "Normalize",
     "Power",
     "PReLU",

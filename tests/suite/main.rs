@@ -27,6 +27,7 @@ mod random;
 mod samples;
 mod serving;
 mod sharing;
+mod zoo;
 
 use std::process::ExitCode;
 
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
     random::register(&mut suite);
     serving::register(&mut suite);
     sharing::register(&mut suite);
+    zoo::register(&mut suite);
     data_parallel::register(&mut suite);
     suite.run()
 }

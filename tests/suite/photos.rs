@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use ferrocaffe::serving::{PhotoOptions, Server, ServerOptions};
 use ferrocaffe::vision::{Classification, Classifier, Detector, Found, Photo, Preprocessor};
 use ferrocaffe::{Model, Predictor, WeightsFile};
 use ferrocaffe_data::image::{ChannelOrder, PixelLayout};
 use ferrocaffe_engine::Result;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_proto::files;
+use ferrocaffe_proto::{files, text};
 use ferrocaffe_tests::nets::{self, input, layer};
 use ferrocaffe_tests::{Executor, Outcome, Suite, environment};
 
@@ -15,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "photos::classes_are_those_of_each_alone", classes);
     suite.add_on(&Executor::OPTIMISED, "photos::objects_are_those_of_each_alone", objects);
     suite.add_on(&Executor::OPTIMISED, "photos::a_net_that_mixes_a_batch_takes_one_at_a_time", mixing_nets);
+    suite.add_on(&Executor::OPTIMISED, "photos::two_stages_give_boxes_in_the_photo", two_stages);
 }
 
 /// Noise of some size. Every seventh is no image.
@@ -114,4 +116,48 @@ fn mixing_nets(executor: Executor) -> Outcome {
         compare_classes(nets::net(&definition, executor)?.into(), 9)?;
     }
     Ok(())
+}
+
+/// Black, but for a small white square at this x and y.
+fn spotted(height: usize, width: usize, [x, y]: [usize; 2]) -> Photo {
+    let is_white = |pixel: usize| (pixel % width).abs_diff(x) < 4 && (pixel / width).abs_diff(y) < 4;
+    let bytes = Vec::from_iter((0..3 * height * width).map(|index| if is_white(index / 3) { 255 } else { 0 }));
+    Photo::Raw {
+        bytes: Box::new(bytes),
+        layout: PixelLayout { height, width, stride: 3 * width, order: ChannelOrder::Rgb },
+    }
+}
+
+fn two_stages(executor: Executor) -> Outcome {
+    let faster_rcnn = std::fs::read_to_string(environment::data().join("models/two_stage.prototxt"))?;
+    // As in R-FCN, one set of offsets serves all classes.
+    let offsets =
+        "layer { name: 'all' type: 'Slice' bottom: 'bbox_pred' top: ['loc', 'rest'] slice_param { slice_point: 8 } }";
+    for definition in [faster_rcnn.clone(), faster_rcnn + offsets] {
+        let model = Arc::new(Model::new(&text::parse(definition.as_bytes(), "net")?, None, [], executor.options())?);
+        let preprocessor = Preprocessor::new([3, 32, 64])?;
+        let photos = PhotoOptions { preprocessor: preprocessor.clone(), labels: Vec::new(), output: None };
+        let options =
+            ServerOptions { workers: Some(1), max_batch: 4, photos: Some(photos), ..ServerOptions::default() };
+        let server = Server::new(model.clone(), executor.options(), options)?;
+        let detector = Detector::new(Predictor::new(model, executor.options())?, preprocessor, Vec::new(), None)?;
+        // The photos are halved. So the regions are 33 pixels of theirs wide and high, or 31 at the far edge.
+        for (height, width, spot, corners) in
+            [(64, 128, [80, 48], [72.25, 39.75, 105.25, 55.25]), (128, 64, [48, 80], [39.75, 72.25, 63.0, 88.75])]
+        {
+            let mut found = vec![server.detect(&spotted(height, width, spot), 0.5, None)?.wait()?];
+            detector.detect([Ok(spotted(height, width, spot))], 0.5, |one| one.map(|one| found.push(one)))?;
+            assert_eq!(found[0], found[1]);
+            let [only] = &found[0].results[..] else { return Err(format!("{found:?}").into()) };
+            let is_close = only.corners.iter().zip(corners).all(|(own, expected)| (own - expected).abs() < 1e-3);
+            assert!(is_close && only.class.index == 1 && only.class.score > 0.99, "{only:?}");
+        }
+        refused_as_classifier(&definition, executor)?;
+    }
+    Ok(())
+}
+
+fn refused_as_classifier(definition: &str, executor: Executor) -> Outcome {
+    let (predictor, steps) = (nets::net(definition, executor)?.into(), Preprocessor::new([3, 32, 32])?);
+    nets::refused(Classifier::new(predictor, steps, Vec::new(), None), &["one input", "im_info"])
 }

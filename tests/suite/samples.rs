@@ -44,6 +44,8 @@ const fn sample(kind: &'static str, bottoms: &'static [Bottom], settings: &'stat
 
 const IMAGE: Bottom = (&[2, 4, 5, 3], Any);
 const POSITIVE_IMAGE: Bottom = (&[2, 4, 5, 3], Positive);
+const PLACES: Bottom = (&[2, 2, 5, 3], Any);
+const CLIPS: Bottom = (&[2, 2, 3, 4, 3], Any);
 const SCORES: Bottom = (&[5, 4], Any);
 const LABELS: Bottom = (&[5], Below(4));
 const PIXEL_LABELS: Bottom = (&[2, 1, 5, 3], Below(4));
@@ -57,6 +59,7 @@ const VOLUME: &str = "convolution_param { num_output: 3 kernel_size: 2 kernel_si
 /// Samples whose gradients are those of their outputs.
 pub const DIFFERENTIABLE: &[Sample] = &[
     sample("AbsVal", &[IMAGE], ""),
+    sample("AutoCrop", &[IMAGE, (&[1, 1, 3, 2], Any)], "crop_param { offset: 1 }"),
     sample("Axpy", &[(&[2, 4, 1, 1], Any), IMAGE, IMAGE], ""),
     sample("BatchNorm", &[IMAGE], "batch_norm_param { eps: 0.001 }"),
     sample("BatchNorm", &[(&[6], Any)], ""),
@@ -66,7 +69,12 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("BatchReindex", &[SCORES, (&[7], Below(5))], ""),
     sample("Bias", &[IMAGE], "bias_param { axis: 1 num_axes: 2 }"),
     sample("Bias", &[IMAGE, (&[5, 3], Any)], "bias_param { axis: -2 }"),
+    sample("BN", &[IMAGE], "bn_param { bn_mode: INFERENCE }"),
+    sample("BN", &[IMAGE], "bn_param { bn_mode: LEARN }"),
+    sample("BN", &[IMAGE], "bn_param { frozen: true }"),
+    sample("BN", &[SCORES], "bn_param { momentum: 0.5 eps: 0.01 }"),
     sample("BNLL", &[IMAGE], ""),
+    sample("ChannelNorm", &[IMAGE], ""),
     sample("Clip", &[IMAGE], "clip_param { min: -0.5 max: 1 }"),
     sample("Concat", &[IMAGE, (&[2, 1, 5, 3], Any), IMAGE], "concat_param { axis: 1 }"),
     sample("ContrastiveLoss", &[SCORES, SCORES, (&[5], Below(2))], "contrastive_loss_param { margin: 3 }"),
@@ -77,11 +85,23 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     ),
     sample("Convolution", &[IMAGE], WINDOW),
     sample("Convolution", &[(&[2, 2, 3, 2, 4], Any)], VOLUME),
+    sample(
+        "Convolution3D",
+        &[CLIPS],
+        "convolution_param { num_output: 2 kernel_size: 2 kernel_depth: 3 temporal_pad: 1 }",
+    ),
     sample("ConvolutionDepthwise", &[IMAGE], "convolution_param { num_output: 4 kernel_size: 3 pad: 1 }"),
+    sample(
+        "Correlation",
+        &[IMAGE, IMAGE],
+        "correlation_param { pad: 2 kernel_size: 3 max_displacement: 1 stride_1: 2 }",
+    ),
     sample("Crop", &[IMAGE, (&[1, 2, 3, 2], Any)], "crop_param { axis: 1 offset: 1 }"),
     sample("Deconvolution", &[IMAGE], WINDOW),
     sample("Deconvolution", &[(&[2, 2, 3, 2, 2], Any)], VOLUME),
+    sample("DenseBlock", &[(&[1, 2, 3, 2], Any)], "phase: TEST denseblock_param { numTransition: 2 growthRate: 2 }"),
     sample("DepthwiseConvolution", &[IMAGE], "convolution_param { num_output: 8 kernel_size: 2 group: 4 }"),
+    sample("Downsample", &[IMAGE], "downsample_param { top_height: 3 top_width: 2 }"),
     sample("Dropout", &[IMAGE], "dropout_param { dropout_ratio: 0.3 }"),
     sample("Dropout", &[IMAGE], "dropout_param { dropout_ratio: 0.3 scale_train: false }"),
     sample("Eltwise", &[IMAGE, IMAGE], "eltwise_param { coeff: 2 coeff: -0.5 }"),
@@ -91,8 +111,12 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("Embed", &[LABELS], "embed_param { input_dim: 4 num_output: 3 }"),
     sample("EuclideanLoss", &[SCORES, (&[5, 2, 2], Any)], ""),
     sample("Exp", &[IMAGE], "exp_param { base: 2 scale: 0.5 shift: 1 }"),
+    sample("ExpMax", &[IMAGE], ""),
     sample("Filter", &[(&[8, 3], Any), (&[8, 1], Below(2))], ""),
     sample("Flatten", &[IMAGE], "flatten_param { axis: 1 end_axis: 2 }"),
+    sample("Flip", &[IMAGE], "flip_param { flip_height: true }"),
+    sample("FlowWarp", &[IMAGE, PLACES], ""),
+    sample("Grid", &[IMAGE], ""),
     sample("HingeLoss", &[SCORES, LABELS], ""),
     sample("HingeLoss", &[SCORES, LABELS], "hinge_loss_param { norm: L2 }"),
     sample("Im2col", &[IMAGE], "convolution_param { kernel_size: 2 stride: 2 pad: 1 dilation: 1 }"),
@@ -110,12 +134,21 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("Log", &[POSITIVE_IMAGE], "log_param { base: 3 scale: 2 shift: 0.5 }"),
     sample("LRN", &[IMAGE], "lrn_param { local_size: 3 alpha: 2 k: 2 }"),
     sample("LRN", &[IMAGE], "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
+    sample("Lstm", &[SEQUENCE], "lstm_param { num_output: 2 }"),
     sample("LSTM", &[SEQUENCE, INDICATORS], RECURRENT),
     sample("LSTM", &[SEQUENCE, INDICATORS, STATIC_INPUT], RECURRENT),
     Sample { tops: 2, ..sample("LSTMUnit", &[(&[1, 4, 2], Any), (&[1, 4, 8], Any), (&[1, 4], Below(2))], "") },
     sample("MultinomialLogisticLoss", &[(&[5, 4], Positive), LABELS], ""),
+    sample(
+        "MultiStageMeanfield",
+        &[(&[1, 2, 3, 4], Any), (&[1, 2, 3, 4], Any), (&[1, 3, 3, 4], Below(9))],
+        "multi_stage_meanfield_param { num_iterations: 2 theta_alpha: 3 theta_beta: 4 theta_gamma: 2 }",
+    ),
     sample("MVN", &[IMAGE], ""),
     sample("MVN", &[IMAGE], "mvn_param { across_channels: true normalize_variance: false }"),
+    sample("NegSquare", &[IMAGE], ""),
+    sample("Normalize", &[IMAGE], "normalize_param { normalize_type: 'L1' }"),
+    sample("Normalize", &[SCORES], "normalize_param { normalize_type: 'L2' }"),
     sample("Normalize", &[IMAGE], "norm_param { across_spatial: false channel_shared: false eps: 0.01 }"),
     sample("NormalizeBBox", &[IMAGE], ""),
     sample("Parameter", &[], "parameter_param { shape { dim: 2 dim: 3 } }"),
@@ -124,16 +157,31 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("Pooling", &[IMAGE], "pooling_param { kernel_size: 3 stride: 2 pad: 1 }"),
     sample("Pooling", &[IMAGE], "pooling_param { pool: AVE kernel_size: 2 stride: 2 pad: 1 round_mode: FLOOR }"),
     sample("Pooling", &[POSITIVE_IMAGE], "pooling_param { pool: STOCHASTIC kernel_size: 2 stride: 1 }"),
+    sample("Pooling3D", &[CLIPS], "pooling_param { kernel_size: 2 stride: 2 kernel_depth: 2 temporal_stride: 1 }"),
+    sample(
+        "Pooling3D",
+        &[CLIPS],
+        "pooling_param { pool: AVE kernel_size: 2 pad: 1 kernel_depth: 2 temporal_stride: 2 }",
+    ),
     sample("Power", &[POSITIVE_IMAGE], "power_param { power: 0.7 scale: 2 shift: 1 }"),
     sample("Power", &[IMAGE], "power_param { power: 2 scale: -1 }"),
     sample("PReLU", &[IMAGE], ""),
     sample("PReLU", &[SCORES], "prelu_param { channel_shared: true }"),
+    sample(
+        "PSROIPooling",
+        &[(&[2, 8, 5, 3], Any), (&[9, 5], Below(2))],
+        "psroi_pooling_param { output_dim: 2 group_size: 2 spatial_scale: 2 }",
+    ),
     sample("Reduction", &[IMAGE], "reduction_param { operation: MEAN axis: 2 coeff: 3 }"),
     sample("Reduction", &[IMAGE], "reduction_param { operation: ASUM axis: -1 }"),
     sample("Reduction", &[SCORES], "reduction_param { operation: SUMSQ }"),
     sample("ReLU", &[IMAGE], "relu_param { negative_slope: 0.1 }"),
     sample("ReLU6", &[IMAGE], "relu6_param { negative_slope: 0.1 }"),
+    sample("Reorg", &[(&[2, 4, 4, 2], Any)], "reorg_param { stride: 2 }"),
+    sample("Resample", &[IMAGE], "resample_param { height: 7 width: 2 type: CUBIC }"),
+    sample("Resample", &[IMAGE], "resample_param { factor: 2 type: NEAREST }"),
     sample("Reshape", &[IMAGE], "reshape_param { shape { dim: 0 dim: -1 dim: 1 } axis: 1 num_axes: 2 }"),
+    sample("Reverse", &[SEQUENCE], "reverse_param { axis: 1 }"),
     sample("RNN", &[SEQUENCE, INDICATORS], RECURRENT),
     sample("RNN", &[SEQUENCE, INDICATORS, STATIC_INPUT], RECURRENT),
     sample(
@@ -153,8 +201,15 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     ),
     Sample { tops: 0, ..sample("Silence", &[SCORES], "") },
     Sample { tops: 3, ..sample("Slice", &[IMAGE], "slice_param { axis: 2 slice_point: 1 slice_point: 3 }") },
+    sample("SmoothL1Loss", &[SCORES, SCORES], "smooth_l1_loss_param { sigma: 2 }"),
+    sample("SmoothL1Loss", &[SCORES, SCORES, (&[5, 4], Below(3)), (&[5, 4], Below(3))], ""),
     sample("Softmax", &[IMAGE], "softmax_param { axis: 1 }"),
     sample("SoftmaxWithLoss", &[IMAGE, PIXEL_LABELS], "loss_param { ignore_label: 1 } softmax_param { axis: 1 }"),
+    sample(
+        "SoftmaxWithLoss",
+        &[SCORES, LABELS],
+        "loss_param { weight_by_label_freqs: true class_weighting: [1, 2, 0.5, 3] }",
+    ),
     Sample { tops: 3, ..sample("Split", &[SCORES], "") },
     sample("SPP", &[IMAGE], "spp_param { pyramid_height: 2 }"),
     sample("SPP", &[IMAGE], "spp_param { pyramid_height: 2 pool: AVE }"),
@@ -163,12 +218,14 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("Threshold", &[IMAGE], "threshold_param { threshold: 0.2 }"),
     sample("Tile", &[IMAGE], "tile_param { axis: 2 tiles: 3 }"),
     sample("Tile", &[(&[2, 1, 3, 2], Any)], "tile_param { tiles: 3 }"),
+    sample("Transpose", &[SEQUENCE], "transpose_param { dim: 2 dim: 0 dim: 1 }"),
     sample("Upsample", &[IMAGE], "upsample_param { scale_h: 2 scale_w: 3 }"),
     sample(
         "Upsample",
         &[(&[2, 4, 1, 1], Any), (&[2, 4, 1, 1], Below(6))],
         "upsample_param { upsample_h: 2 upsample_w: 3 }",
     ),
+    sample("Warp", &[IMAGE, PLACES], ""),
 ];
 
 /// The rest, but for the layers that read and write files.
@@ -185,6 +242,25 @@ pub const OTHERS: &[Sample] = &[
         "PriorBox",
         &[IMAGE, IMAGE],
         "prior_box_param { min_size: 2 max_size: 3 aspect_ratio: 2 step: 2 variance: 0.1 }",
+    ),
+    sample("CTCGreedyDecoder", &[SEQUENCE], "ctc_decoder_param { blank_index: 1 }"),
+    sample(
+        "DetectionOutput",
+        &[(&[2, 60], Any), (&[2, 15], Any), (&[1, 2, 20], Positive), (&[2, 10], Any), (&[2, 20], Any)],
+        "detection_output_param { num_classes: 3 code_type: CENTER_SIZE use_polygon: true objectness_score: 0.5 }",
+    ),
+    Sample {
+        tops: 2,
+        ..sample(
+            "Proposal",
+            &[IMAGE, (&[2, 8, 5, 3], Any), (&[2, 3], Positive)],
+            "proposal_param { ratio: 1 scale: 2 scale: 3 base_size: 4 feat_stride: 4 min_size: 0 post_nms_topn: 6 }",
+        )
+    },
+    sample(
+        "Yolov3DetectionOutput",
+        &[(&[2, 7, 3, 4], Any)],
+        "yolov3_detection_output_param { num_classes: 2 num_box: 1 mask_group_num: 1 mask: 0 biases: 9 biases: 5 anchors_scale: 8 }",
     ),
     sample("DummyData", &[], "dummy_data_param { shape { dim: 2 dim: 3 } data_filler { type: 'gaussian' sparse: 1 } }"),
     sample("Input", &[], "input_param { shape { dim: 2 dim: 3 } }"),

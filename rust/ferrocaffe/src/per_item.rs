@@ -2,6 +2,7 @@
 //!
 //! It errs on the side of running them alone: a layer that is not known to keep items apart is taken to mix them.
 
+use ferrocaffe_engine::layers::forks::bn::{Bn, Statistics};
 use ferrocaffe_engine::layers::uses_global_stats;
 use ferrocaffe_engine::{Net, NetLayer, Result, Shape, ensure};
 use ferrocaffe_proto::headroom;
@@ -111,16 +112,20 @@ impl Trace<'_> {
         let bottoms: Vec<Division> = layer.bottoms.iter().map(|&blob| self.division(blob)).collect::<Option<_>>()?;
         let first = *layer.bottoms.first()?;
         let keeps_items_apart = match layer.type_name() {
-            "DetectionOutput" => {
-                let is_usual = bottoms.starts_with(&[Division::Items, Division::Items, Division::Shared]);
+            kind @ ("DetectionOutput" | "Yolov3DetectionOutput") => {
+                let has_priors = kind == "DetectionOutput";
+                let usual = |bottom| if has_priors && bottom == 2 { Division::Shared } else { Division::Items };
+                let is_usual = bottoms.iter().copied().eq((0..bottoms.len()).map(usual))
+                    && shape(layer.tops[0]).last() == Some(&ROW);
                 return is_usual.then(|| Division::Detections { images: self.shapes[0][first][0] });
             }
             "BatchNorm" => uses_global_stats(&layer.definition),
+            "BN" => !matches!(Bn::of(&layer.definition).ok()?.statistics, Statistics::OfBatch { .. }),
             "Softmax" => {
                 let axis = layer.definition.softmax_param.as_ref().map_or(1, |param| param.axis());
                 axis != 0 && i64::from(axis) != -(shape(first).len() as i64)
             }
-            "Concat" | "Crop" | "Slice" | "Tile" => {
+            "AutoCrop" | "Concat" | "Crop" | "Slice" | "Tile" => {
                 layer.tops.iter().all(|&top| shape(top).first() == shape(first).first())
             }
             kind => TOLD_BY_SHAPES.contains(&kind),
@@ -139,4 +144,6 @@ const TOLD_BY_SHAPES: &[&str] = &[
     "DepthwiseConvolution", "Dropout", "Eltwise", "ELU", "Embed", "Exp", "Flatten", "Im2col", "InnerProduct", "Interp",
     "Log", "LRN", "MVN", "Normalize", "NormalizeBBox", "Permute", "Pooling", "Power", "PReLU", "Reduction", "ReLU",
     "ReLU6", "Reshape", "Scale", "ShuffleChannel", "Sigmoid", "Split", "SPP", "Swish", "TanH", "Threshold", "Upsample",
+    "ChannelNorm", "Convolution3D", "Correlation", "DenseBlock", "Downsample", "ExpMax", "Flip", "FlowWarp", "Grid",
+    "MultiStageMeanfield", "NegSquare", "Pooling3D", "Reorg", "Resample", "Warp",
 ];

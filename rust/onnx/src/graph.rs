@@ -218,6 +218,21 @@ impl<'g> Value<'g> {
         self.then("Slice", &[start, end, axis as i64].map(|number| self.graph.signed(&[number])), &[])
     }
 
+    pub fn reversed(self, axis: usize) -> Self {
+        self.then("Slice", &[-1, i64::MIN, axis as i64, -1].map(|number| self.graph.signed(&[number])), &[])
+    }
+
+    /// The floats from 0 up to the size of an axis.
+    pub fn positions(self, axis: usize) -> Self {
+        let [start, end, step] = [self.graph.integers([0]), self.sizes([axis]), self.graph.integers([1])];
+        self.graph.node("Range", &[start, end, step].map(|bound| bound.squeeze(0)), &[]).cast(FLOAT)
+    }
+
+    /// A comparison such as `Less`, as 1 or 0.
+    pub fn is(self, comparison: &str, other: Self) -> Self {
+        self.with(comparison, other).cast(FLOAT)
+    }
+
     pub fn split(self, axis: usize, parts: usize) -> Vec<Self> {
         self.graph.node_with_outputs("Split", &[self], &[Attribute::int("axis", axis)], parts)
     }

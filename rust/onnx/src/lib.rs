@@ -143,7 +143,9 @@ fn is_useful(net: &Net, outputs: &[usize], sizes: &Sizes, freedom: usize) -> boo
         }),
         // A classifier may accept any size too, but its users look in the model for the one that it was trained on.
         Kind::Image => {
-            net.layers().iter().any(|layer| matches!(layer.type_name(), "DetectionOutput" | "ROIPooling"))
+            net.layers()
+                .iter()
+                .any(|layer| ["DetectionOutput", "ROIPooling"].iter().any(|end| layer.type_name().ends_with(end)))
                 || shapes.any(|shape| shape.iter().any(follows))
         }
     }

@@ -1,68 +1,16 @@
-"""Writes the cases of this folder. It needs NumPy, PyTorch and opencv-python-headless 4."""
+"""Writes the cases whose gradients PyTorch computes. It needs NumPy, PyTorch and opencv-python-headless 4."""
 
 from __future__ import annotations
 
-import json
-import struct
-import tempfile
 import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-
-Array = Any
-Shape = tuple[int, ...]
-HERE = Path(__file__).parent
-
-
-def layer(kind: str, bottoms: str = "x", settings: str = "", tops: str = "y") -> str:
-    """A layer that is named after its first top."""
-    blobs = [f'bottom: "{name}"' for name in bottoms.split()] + [f'top: "{name}"' for name in tops.split()]
-    return f'layer {{\n  name: "{tops.split()[0]}" type: "{kind}" {" ".join(blobs)}\n  {settings}\n}}\n'.replace("\n  \n", "\n")
-
-
-def field(number: int, content: bytes) -> bytes:
-    def varint(value: int) -> bytes:
-        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
-
-    return varint(number << 3 | 2) + varint(len(content)) + content
-
-
-def caffemodel(params: dict[str, Array]) -> bytes:
-    """The keys are `layer/index`, and each size is below 128."""
-    layers: dict[str, bytes] = {}
-    for key, values in params.items():
-        blob = field(7, field(1, bytes(values.shape))) + field(5, values.tobytes())
-        layers[key.split("/")[0]] = layers.get(key.split("/")[0], b"") + field(7, blob)
-    return b"".join(field(100, field(1, name.encode()) + blobs) for name, blobs in layers.items())
-
-
-def safetensors(tensors: dict[str, Array], metadata: dict[str, str]) -> bytes:
-    header: dict[str, Any] = {"__metadata__": metadata}
-    body = b""
-    for key, values in tensors.items():
-        data = np.asarray(values, np.float32).tobytes()
-        header[key] = {"dtype": "F32", "shape": list(values.shape), "data_offsets": [len(body), len(body) + len(data)]}
-        body += data
-    text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text + body
-
-
-def run_opencv(definition: str, inputs: dict[str, Array], params: dict[str, Array]) -> Array:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "net").write_text(definition)
-        Path(folder, "weights").write_bytes(caffemodel({key: np.atleast_1d(values) for key, values in params.items()}))
-        net = cv2.dnn.readNetFromCaffe(f"{folder}/net", f"{folder}/weights")
-    for name, values in inputs.items():
-        net.setInput(values, name)
-    result = net.forward("y")
-    # OpenCV pads the detections with rows of zeros.
-    return result[:, :, result[0, 0].any(axis=1)] if "DetectionOutput" in definition else result
+from case_files import Array, Shape, inputs_of, layer, run_opencv, write_case
 
 
 def case(
@@ -80,10 +28,7 @@ def case(
         return np.asarray(random.normal(size=shape) if isinstance(shape, tuple) else shape, np.float32)
 
     given, weights = ({key: draw(shape) for key, shape in shapes.items()} for shapes in (inputs, params or {}))
-    definition = "".join(
-        layer("Input", "", f"input_param {{ shape {{ dim: {list(values.shape)} }} }}", key) for key, values in given.items()
-    )
-    definition += layers
+    definition = inputs_of(given) + layers
     tensors = {f"input/{key}": values for key, values in given.items()}
     if opencv:
         tensors["output/y"] = run_opencv(definition, given, weights)
@@ -97,15 +42,7 @@ def case(
         top.backward(torch.tensor(tensors["top_diff/y"], dtype=torch.float64))
         tensors |= {key: operand.grad.numpy() for key, operand in zip(keys, operands) if operand.grad is not None}
     peers = ["OpenCV " + cv2.__version__] * opencv + ["PyTorch " + torch.__version__] * bool(equivalent)
-    metadata = {"kind": "net", "phase": "TEST", "iterations": "1", "tolerance": "1e-4", "about": ", ".join(peers)}
-    metadata["backward"] = "true" if equivalent else "false"
-    folder = HERE / name
-    folder.mkdir(exist_ok=True)
-    if weights:
-        metadata["weights"] = "weights.caffemodel"
-        (folder / "weights.caffemodel").write_bytes(caffemodel(weights))
-    (folder / "net.prototxt").write_text("force_backward: true\n" * bool(equivalent) + definition)
-    (folder / "tensors.safetensors").write_bytes(safetensors(tensors, metadata))
+    write_case(name, definition, tensors, weights, peers)
 
 
 def convolution(bottom: str, top: str, outputs: int, settings: str = "kernel_size: 3 pad: 1") -> str:

@@ -48,8 +48,8 @@ fn bad_settings() -> Outcome {
 fn bad_graphs() -> Outcome {
     let unknown = layer("first", "Convolutoin", "x", "y", "") + &layer("second", "SoftMax", "y", "z", "");
     on_image(&unknown, &["'first'", "'Convolutoin'", "'Convolution'", "'second'", "'SoftMax'", "'Softmax'"])?;
-    let forks = layer("a", "PSROIPooling", "x", "y", "") + &layer("b", "SELU", "y", "z", "") + &unknown;
-    on_image(&forks, &["type 'PSROIPooling'; ", "type 'SELU'; "])?;
+    let forks = layer("a", "DeformablePSROIPooling", "x", "y", "") + &layer("b", "SELU", "y", "z", "") + &unknown;
+    on_image(&forks, &["type 'DeformablePSROIPooling'; ", "type 'SELU'; "])?;
     let python = layer("rpn", "Python", "x", "y", "python_param { module: 'rpn.proposal' layer: 'Proposal' }");
     on_image(&python, &["'rpn'", "'rpn.proposal'", "'Proposal'"])?;
     on_image(&layer("reader", "ReLU", "absent", "y", ""), &["'reader'", "'absent'"])?;

@@ -40,6 +40,7 @@ impl<'a> Blueprint<'a> {
         let mut net = definition::filter_by_state(net).map_err(|error| error.within(model))?;
         ensure!(!net.layer.is_empty(), Definition, "{model}: the net has no layers in this phase, level and stages");
         definition::memory_data_to_inputs(&mut net.layer);
+        definition::video_data_to_inputs(&mut net.layer);
         if let Some((first, further)) = self.shapes.split_first() {
             let count = definition::reshape_sources(&mut net.layer, first, further);
             let (listed, count) = (self.shapes.len(), count.map_err(|error| error.within(model))?);

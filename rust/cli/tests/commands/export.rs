@@ -41,7 +41,8 @@ fn every_inference_layer_has_a_translation() {
         |kind: &String| ["Loss", "Data", "Accuracy", "HDF5Output"].iter().any(|end| kind.ends_with(end));
     let missing: Vec<_> =
         registry::type_names().into_iter().filter(|kind| is_refused(kind) && !is_for_training(kind)).collect();
-    assert_eq!(missing, [""; 0]);
+    // ONNX cannot express its lattice.
+    assert_eq!(missing, ["MultiStageMeanfield"]);
 }
 
 fn refusals_list_the_layers_and_write_nothing() {
@@ -153,8 +154,9 @@ fn the_corpus_agrees_at_several_sizes() {
             let weights = file.setting("weights").map(|name| case.join(name));
             for flags in ["-free none", ""] {
                 if let Err(log) = export(&mut runtime, &model, weights.as_deref(), flags)? {
-                    let is_expected =
-                        ["scores a net", "reads data", "no outputs"].iter().any(|cause| log.contains(cause));
+                    let is_expected = ["scores a net", "reads data", "no outputs", "a lattice"]
+                        .iter()
+                        .any(|cause| log.contains(cause));
                     // The weights are those of the case's state, and other layers run in the default one.
                     let has_state = ["level", "stages"].iter().any(|key| file.setting(key).is_some());
                     let lacks_weights = has_state && log.contains("got no weights");
@@ -179,7 +181,7 @@ fn the_corpus_agrees_at_several_sizes() {
             .extend(check().err().map(|failure| format!("{}: {}", case.display(), failure.message().unwrap_or(""))));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(covered.len() >= 55 && resized >= 700, "{resized} other sizes of {covered:?}");
+    assert!(covered.len() >= 78 && resized >= 700, "{resized} other sizes of {covered:?}");
 }
 
 /// Gives a net random weights that keep its values near 1, and saves them.

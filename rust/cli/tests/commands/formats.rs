@@ -60,7 +60,7 @@ fn all_fork_layers_are_listed_despite_their_fields() {
     let project = with_report("fork-layers-not-listed");
     let refusal = |name: &str| finish(project.command(Ours, &format!("summary -model {name}")), 1);
     let log = refusal("net.prototxt");
-    log.assert_names(&["'a' has the unknown type 'PSROIPooling'", "'b' has the unknown type 'Reorg'"]);
+    log.assert_names(&["'a' has the unknown type 'ROIAlign'", "'b' has the unknown type 'Region'"]);
     assert!(!log.0.contains("did you mean"), "{}", log.0);
 
     let known = "layer { name: 'c' type: 'Convolution' convolution_param { hole: 2 } }\n";
@@ -71,8 +71,8 @@ fn all_fork_layers_are_listed_despite_their_fields() {
     let facts = ["mixed:1:", "no field \"hole\"", "type 'SELU';", "module 'm'", "'Rleu' (did you mean 'ReLU'?)"];
     refusal("mixed").assert_names(&facts);
 
-    project.write("old", "layers { type: BN bn_param { } name: 'a' } layers { name: 'b' type: UNPOOLING }");
-    refusal("old").assert_names(&["'a' has the unknown type 'BN'", "'b' has the unknown type 'UNPOOLING'"]);
+    project.write("old", "layers { type: SPATIAL spatial_param { } name: 'a' } layers { name: 'b' type: UNPOOLING }");
+    refusal("old").assert_names(&["'a' has the unknown type 'SPATIAL'", "'b' has the unknown type 'UNPOOLING'"]);
     project.write("misspelt", "layer { name: 'a' tpye: 'ReLU' }");
     refusal("misspelt").assert_names(&["did you mean \"type\""]);
 }

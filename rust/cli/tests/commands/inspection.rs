@@ -17,6 +17,7 @@ pub const TESTS: Tests = tests![
     a_drawing_has_a_box_for_each_layer_and_an_arrow_for_each_use,
     a_net_that_cannot_be_built_is_drawn_without_shapes,
     names_stay_text,
+    a_shape_stands_in_for_any_data_layer,
 ];
 
 pub const TESTS_WITH_MODELS: Tests = tests![real_models_have_their_known_sizes_and_fit_a_screen];
@@ -171,5 +172,16 @@ fn real_models_have_their_known_sizes_and_fit_a_screen() {
         assert_eq!(parts(&drawing)[0], boxes, "{name}");
         let sizes = drawing.0.split("viewBox='0 0 ").nth(1).unwrap().split([' ', '\'']).take(2);
         assert!(sizes.map(|size| size.parse::<u32>().unwrap()).all(|size| size <= 2400), "{name}");
+    }
+}
+
+fn a_shape_stands_in_for_any_data_layer() {
+    let (project, fc) =
+        (Project::new(), layer("fc", "InnerProduct", "data", "fc", "inner_product_param { num_output: 2 }"));
+    for (kind, settings) in [("Python", "python_param { module: 'voc' layer: 'Reader' }"), ("DenseImageData", "")] {
+        project.write("net.prototxt", layer("data", kind, "", "data label", settings) + &fc);
+        project.fail("summary -model net.prototxt", &[kind]);
+        let summary = project.command(Program::Ours, "summary -model net.prototxt -shape 5x3").output().unwrap();
+        assert!(row(&Log(String::from_utf8(summary.stdout).unwrap()), "fc").contains("5x2"));
     }
 }

@@ -4,10 +4,11 @@ use std::fs;
 
 use ferrocaffe_data::image::{ColorMode, Image, Mark};
 use ferrocaffe_data::labels;
+use ferrocaffe_engine::Net;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::weights::StoredBlob;
-use ferrocaffe_tests::{environment, values_named};
+use ferrocaffe_tests::{Executor, environment, values_named};
 use serde_json::Value;
 
 use crate::project::{Program, Project, assert_close, link_folder};
@@ -22,6 +23,7 @@ pub const TESTS: Tests = tests![
     a_bad_photo_does_not_stop_a_folder,
     a_photo_beyond_the_limit_fails_alone_on_any_number_of_threads,
     detect_gives_boxes_in_the_upright_photo,
+    detect_runs_both_stages_of_faster_rcnn,
     mistakes_are_named_and_no_photo_is_overwritten,
     labels_come_as_lines_or_as_a_map,
     marks_fit_any_picture,
@@ -192,6 +194,19 @@ fn detect_gives_boxes_in_the_upright_photo() {
     assert_boxes(&entries[0], "small_ssd", [24.0, 32.0]);
     assert_eq!(entries[1]["picture"], format!("marked{}codes.jpg", std::path::MAIN_SEPARATOR));
     assert_eq!(Image::read(&project.path("marked/orientation_6.jpg"), ColorMode::Color).unwrap().shape(), [3, 32, 24]);
+}
+
+fn detect_runs_both_stages_of_faster_rcnn() {
+    let (project, model) = (project(), "data/models/two_stage.prototxt");
+    let net = Net::new(&files::read_net(&project.path(model)).unwrap(), Executor::Cpu.options()).unwrap();
+    net.save(&project.path("net.caffemodel")).unwrap();
+    // At 600x1000 the photo keeps its size, and the white pixel lies in the region from (160, 80) to (176, 96).
+    let pixels = (0..600 * 1000).map(|pixel| if pixel == 88 * 1000 + 168 { 255 } else { 0 });
+    project.write("spot.pgm", [b"P5 1000 600 255\n".to_vec(), pixels.collect()].concat());
+    let entries = entries(&project, &format!("detect -model {model} -weights net.caffemodel spot.pgm"), 0);
+    let [found] = &entries[0]["detections"].as_array().unwrap()[..] else { panic!("{entries:?}") };
+    let numbers = ["index", "left", "top", "right", "bottom"].map(|field| found[field].as_f64().unwrap());
+    assert_eq!(numbers, [1.0, 164.25, 84.25, 181.25, 92.75]);
 }
 
 fn find_codes(flags: &str) {

@@ -3,6 +3,7 @@
 mod normalize;
 mod photo;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ferrocaffe_engine::memory::try_zeros;
@@ -25,6 +26,8 @@ pub struct Preprocessor {
     shape: [usize; 3],
     resized_shape: [usize; 3],
     keeps_proportions: bool,
+    /// The shape only bounds that of each photo.
+    follows_photos: bool,
     normalizer: Normalizer,
     /// As it was given. The normalizer has its channels' means while it does not fit.
     mean: Arc<Mean>,
@@ -33,8 +36,10 @@ pub struct Preprocessor {
 
 /// A photo that is resized and cropped.
 pub struct Prepared {
-    /// Of the shape [`Preprocessor::shape`], blue first.
+    /// Blue first.
     planes: Vec<u8>,
+    /// Their number, height and width.
+    pub shape: [usize; 3],
     pub photo_height: usize,
     pub photo_width: usize,
 }
@@ -65,7 +70,8 @@ impl Preprocessor {
         let mean = Arc::new(Mean::Values(vec![0.0]));
         let normalizer = Normalizer { mean: mean.clone(), scale: vec![1.0], reverses_channels: false };
         let max_pixels = settings::max_pixels()?;
-        Self { shape, resized_shape: shape, keeps_proportions: false, normalizer, mean, max_pixels }.checked()
+        let (keeps_proportions, follows_photos) = (false, false);
+        Self { shape, resized_shape: shape, keeps_proportions, follows_photos, normalizer, mean, max_pixels }.checked()
     }
 
     /// Resizes to this larger size first, and then crops. Of a mean image of another size, each channel's mean is used.
@@ -76,6 +82,29 @@ impl Preprocessor {
     /// Keeps the proportions when resizing, and cuts off what sticks out, like `blobFromImage`'s `crop`.
     pub fn with_kept_proportions(self) -> Self {
         Self { keeps_proportions: true, ..self }
+    }
+
+    /// Scales each photo, in its own proportions, until its shorter or its longer side is as long as the shape's. If
+    /// both of those are multiples of 32, so are the photo's. Nothing changes where there is a crop or a mean image.
+    pub fn with_shapes_of_photos(self) -> Self {
+        let is_whole = self.shape == self.resized_shape && !self.keeps_proportions;
+        Self { follows_photos: is_whole && matches!(*self.mean, Mean::Values(_)), ..self }
+    }
+
+    /// The steps, with a fixed shape, for a photo of this height and width.
+    fn for_photo(&self, size: [usize; 2]) -> Cow<'_, Self> {
+        const GRID: usize = 32;
+        if !self.follows_photos {
+            return Cow::Borrowed(self);
+        }
+        let [channels, height, width] = self.shape;
+        let (short, long) = (height.min(width), height.max(width));
+        let factor = (short as f64 / size[0].min(size[1]) as f64).min(long as f64 / size[0].max(size[1]) as f64);
+        let unit = if short.is_multiple_of(GRID) && long.is_multiple_of(GRID) { GRID } else { 1 };
+        let [height, width] =
+            size.map(|side| ((side as f64 * factor).round() as usize / unit * unit).max(GRID.min(short)));
+        let shape = [channels, height, width];
+        Cow::Owned(Self { shape, resized_shape: shape, follows_photos: false, ..self.clone() })
     }
 
     /// Photos are resized to a mean image's size. If it is smaller than the result, each channel's mean is used.
@@ -171,7 +200,7 @@ impl Preprocessor {
     /// All the steps, with the centre crop.
     pub fn apply(&self, photo: &Photo) -> Result<Vec<f32>> {
         let prepared = self.prepare(photo)?;
-        let mut values = try_zeros(count(&self.shape))?;
+        let mut values = try_zeros(count(&prepared.shape))?;
         self.write(&prepared, &mut values);
         Ok(values)
     }
@@ -179,16 +208,17 @@ impl Preprocessor {
     /// Decodes, resizes, and crops the centre. Any transparency is ignored.
     pub fn prepare(&self, photo: &Photo) -> Result<Prepared> {
         let prepare = |pixels: Pixels<'_>| {
-            let (crop, [photo_height, photo_width]) = (self.centre_crop(), pixels.size());
-            let scaling = self.scaling(pixels.size()).shifted(crop.top, crop.left);
-            Ok(Prepared { planes: scaled_planes(pixels, scaling, self.shape)?, photo_height, photo_width })
+            let steps = self.for_photo(pixels.size());
+            let (crop, shape, [photo_height, photo_width]) = (steps.centre_crop(), steps.shape, pixels.size());
+            let scaling = steps.scaling(pixels.size()).shifted(crop.top, crop.left);
+            Ok(Prepared { planes: scaled_planes(pixels, scaling, shape)?, shape, photo_height, photo_width })
         };
         image::within_budget(|| photo.with_pixels(self.color_mode(), self.max_pixels, prepare))
     }
 
     /// The steps after [`prepare`](Self::prepare), by the same preprocessor. `out` has the size of the result.
     pub fn write(&self, photo: &Prepared, out: &mut [f32]) {
-        self.normalizer.apply_to_cropped(&photo.planes, self.centre_crop(), out, self.shape);
+        self.normalizer.apply_to_cropped(&photo.planes, self.centre_crop(), out, photo.shape);
     }
 
     /// The resized photo, one channel after another, blue first. Any transparency is ignored.
@@ -210,9 +240,10 @@ impl Preprocessor {
 
     /// Takes the left, top, right and bottom of a box in `input`, from 0 to 1, to pixels within its photo.
     pub fn box_in_photo(&self, input: &Prepared, [left, top, right, bottom]: [f32; 4]) -> [f32; 4] {
-        let (scaling, crop) = (self.scaling([input.photo_height, input.photo_width]), self.centre_crop());
+        let size = [input.photo_height, input.photo_width];
+        let (scaling, crop) = (self.for_photo(size).scaling(size), self.centre_crop());
         let in_photo = |axis: usize, offset: usize, side: usize, place: f32| {
-            let scaled = (scaling.start[axis] + offset) as f32 + place * self.shape[axis + 1] as f32;
+            let scaled = (scaling.start[axis] + offset) as f32 + place * input.shape[axis + 1] as f32;
             (scaled / scaling.factors[axis] as f32).clamp(0.0, side as f32)
         };
         let row = |place| in_photo(0, crop.top, input.photo_height, place);

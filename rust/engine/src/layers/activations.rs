@@ -86,18 +86,6 @@ fn raised(base: Var<'_>, exponent: f32) -> Var<'_> {
     }
 }
 
-/// ReLU6, from MobileNet: ReLU that goes no higher than 6.
-pub(super) fn relu6(setup: &mut Setup<'_>) -> Result<Logic> {
-    const CEILING: f32 = 6.0;
-    let own = setup.definition.relu6_param.and_then(|param| param.negative_slope);
-    let slope = own.unwrap_or(setup.definition.relu_param.unwrap_or_default().negative_slope());
-    neuron::create(
-        setup,
-        move |x| if slope == 0.0 { x.max(0.0).min(CEILING) } else { x.greater(0.0).select(x.min(CEILING), x * slope) },
-        move |at| at.x.greater(0.0).select(at.dy.gate(CEILING - at.x), at.dy * slope),
-    )
-}
-
 /// Sigmoid: the logistic function.
 pub(super) fn sigmoid(setup: &mut Setup<'_>) -> Result<Logic> {
     neuron::create(setup, logistic, |at| at.dy * at.y * (1.0 - at.y))

@@ -25,17 +25,7 @@ pub(super) fn create_transposed(setup: &mut Setup<'_>) -> Result<Logic> {
     create_with(setup, &setup.definition.convolution_param.clone().unwrap_or_default(), true)
 }
 
-/// The forks' depthwise types, in which each channel is a group whether or not the definition says so.
-pub(super) fn create_depthwise(setup: &mut Setup<'_>) -> Result<Logic> {
-    setup.expect(1.., 1..)?;
-    let mut param = setup.definition.convolution_param.clone().unwrap_or_default();
-    let channels = setup.bottoms[0][shape::axis_index(&setup.bottoms[0], param.axis())?] as u32;
-    param.group = param.group.filter(|&group| group != 1).or(Some(channels));
-    param.num_output.get_or_insert(channels);
-    create_with(setup, &param, false)
-}
-
-fn create_with(setup: &mut Setup<'_>, param: &ConvolutionParameter, transposed: bool) -> Result<Logic> {
+pub(super) fn create_with(setup: &mut Setup<'_>, param: &ConvolutionParameter, transposed: bool) -> Result<Logic> {
     let bottoms = setup.bottoms.len();
     setup.expect(1.., bottoms..=bottoms)?;
     let window = Window::new(param, &setup.bottoms[0])?;

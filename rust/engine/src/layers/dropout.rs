@@ -5,7 +5,7 @@ use crate::ir::Var;
 use crate::{Phase, Result, ensure};
 
 struct Dropout {
-    /// 0 outside training.
+    /// 0 where nothing is dropped.
     ratio: f32,
     /// The factor of what is kept.
     scale: f32,
@@ -15,10 +15,11 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(1..=1, 1..=1)?;
     setup.backward_ignores_bottoms();
     let param = setup.definition.dropout_param.unwrap_or_default();
-    let ratio = if setup.phase() == Phase::Train { param.dropout_ratio() } else { 0.0 };
+    let phase = if param.sample_weights_test() { Phase::Train } else { setup.phase() };
+    let ratio = if phase == Phase::Train { param.dropout_ratio() } else { 0.0 };
     ensure!((0.0..1.0).contains(&ratio), Definition, "dropout_ratio is {ratio}, but must be at least 0 and below 1");
     // Without scale_train it is the test phase that makes up for what training drops.
-    let scale = match (param.scale_train(), setup.phase()) {
+    let scale = match (param.scale_train(), phase) {
         (true, _) => (1.0 - ratio).recip(),
         (false, Phase::Train) => 1.0,
         (false, Phase::Test) => 1.0 - param.dropout_ratio(),

@@ -12,8 +12,10 @@ struct Product;
 struct Maximum;
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
-    setup.expect(2.., 1..=1)?;
     let param = setup.definition.eltwise_param.clone().unwrap_or_default();
+    // FlowNet's fork scales a blob this way.
+    let scales_one = param.operation() == EltwiseOp::Sum && param.coeff.len() == 1;
+    setup.expect(if scales_one { 1.. } else { 2.. }, 1..=1)?;
     let (given, bottoms) = (param.coeff.len(), setup.bottoms.len());
     ensure!(given == 0 || given == bottoms, Definition, "coeff is given {given} times for {bottoms} bottoms");
     match param.operation() {

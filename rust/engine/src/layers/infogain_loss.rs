@@ -8,7 +8,7 @@ use ferrocaffe_proto::schema::LossParameter;
 use ferrocaffe_proto::schema::loss_parameter::NormalizationMode::Valid;
 use ferrocaffe_proto::weights;
 
-use super::labels::{LEAST_PROBABILITY, Labels};
+use super::labels::{LEAST_PROBABILITY, Labels, unweighted};
 use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
 use crate::{Blob, Result, ensure, error};
@@ -29,7 +29,7 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
         matrix.load(&weights::read_blob(Path::new(source))?, true)?;
         setup.add_constant("matrix", matrix);
     }
-    Logic::lowered(InfogainLoss { axis: param.axis(), loss: setup.definition.loss_param.unwrap_or_default() })
+    Logic::lowered(InfogainLoss { axis: param.axis(), loss: unweighted(setup)? })
 }
 
 impl InfogainLoss {

@@ -3,7 +3,7 @@
 use ferrocaffe_proto::schema::LossParameter;
 use ferrocaffe_proto::schema::loss_parameter::NormalizationMode;
 
-use super::{LayerIo, axes};
+use super::{LayerIo, Setup, axes};
 use crate::ir::{Axis, Convolution, IndexRange, Var};
 use crate::shape::{self, describe};
 use crate::{Result, ensure};
@@ -101,6 +101,13 @@ impl<'g> Labels<'g> {
         };
         normalizer.max(1.0)
     }
+}
+
+/// The `loss_param` of a loss that cannot weigh classes.
+pub(super) fn unweighted(setup: &Setup<'_>) -> Result<LossParameter> {
+    let param = setup.definition.loss_param.clone().unwrap_or_default();
+    ensure!(!param.weight_by_label_freqs(), Definition, "only SoftmaxWithLoss takes weight_by_label_freqs");
+    Ok(param)
 }
 
 /// The batch size and the size of an item, which the first two bottoms must share.

@@ -1,4 +1,5 @@
 //! Layer types. A file holds one type's checks and its arithmetic, forward and backward; [`registry`] names them.
+//! Those that BVLC Caffe lacks are in [`forks`].
 //!
 //! A layer's shape rule is its forward arithmetic: reshaping a net lowers each layer and keeps only the shapes.
 
@@ -6,28 +7,25 @@ pub(crate) mod accuracy;
 mod activations;
 mod arg_max;
 mod axes;
-mod axpy;
 pub(crate) mod batch_norm;
 mod batch_reindex;
 mod bias;
-pub mod boxes;
 mod concat;
 mod contrastive_loss;
 mod convolution;
 mod crop;
-mod detection_output;
 mod dropout;
 mod dummy_data;
 mod eltwise;
 mod embed;
 mod euclidean_loss;
 mod filter;
+pub mod forks;
 mod hinge_loss;
 mod im2col;
 mod infogain_loss;
 mod inner_product;
 mod input;
-mod interp;
 mod io;
 mod labels;
 mod lrn;
@@ -38,22 +36,17 @@ mod memory_use;
 mod multinomial_logistic_loss;
 mod mvn;
 mod neuron;
-mod normalize;
 mod parameter;
-mod permute;
 mod pooling;
 mod prelu;
-mod prior_box;
 mod recurrent;
 mod reduction;
 pub mod registry;
 mod relu;
 mod reshape;
 mod rnn;
-mod roi_pooling;
 mod scale;
 mod setup;
-mod shuffle_channel;
 mod sigmoid_cross_entropy_loss;
 mod silence;
 mod slice;
@@ -62,7 +55,6 @@ mod softmax_loss;
 mod split;
 mod spp;
 mod tile;
-mod upsample;
 mod window;
 
 use std::any::Any;

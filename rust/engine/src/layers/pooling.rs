@@ -31,6 +31,8 @@ fn pair(name: &str, both: Option<u32>, height: Option<u32>, width: Option<u32>) 
 
 impl Pooling {
     pub fn new(param: &PoolingParameter, phase: Phase) -> Result<Self> {
+        let temporal = param.kernel_depth.or(param.temporal_stride);
+        ensure!(temporal.is_none(), Definition, "only Pooling3D takes kernel_depth and temporal_stride");
         let method = match param.pool() {
             Method::Max => PoolMethod::Max,
             Method::Ave => PoolMethod::Average,

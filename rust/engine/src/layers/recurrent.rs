@@ -8,7 +8,7 @@ use crate::shape::{self, describe};
 use crate::{Result, ensure};
 
 /// Each step adds to the plan, so their number is limited.
-const MAX_STEPS: usize = 10_000;
+pub(super) const MAX_STEPS: usize = 10_000;
 
 const INPUT_WEIGHTS: usize = 0;
 const BIAS: usize = 1;

@@ -9,19 +9,18 @@ use itertools::Itertools;
 use once_cell::sync::Lazy;
 use parking_lot::RwLock;
 
-use super::{Logic, Setup};
-use crate::{Result, ensure};
+use super::{Logic, Setup, forks};
+use crate::{Result, ensure, error};
 
 /// Checks a definition and makes the layer.
 pub type Constructor = Arc<dyn Fn(&mut Setup<'_>) -> Result<Logic> + Send + Sync>;
 
-type BuiltIn = fn(&mut Setup<'_>) -> Result<Logic>;
+pub(super) type BuiltIn = fn(&mut Setup<'_>) -> Result<Logic>;
 
 const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("AbsVal", super::activations::abs_val),
     ("Accuracy", super::accuracy::create),
     ("ArgMax", super::arg_max::create),
-    ("Axpy", super::axpy::create),
     ("BatchNorm", super::batch_norm::create),
     ("BatchReindex", super::batch_reindex::create),
     ("Bias", super::bias::create),
@@ -30,11 +29,8 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("Concat", super::concat::create),
     ("ContrastiveLoss", super::contrastive_loss::create),
     ("Convolution", super::convolution::create),
-    ("ConvolutionDepthwise", super::convolution::create_depthwise),
     ("Crop", super::crop::create),
     ("Deconvolution", super::convolution::create_transposed),
-    ("DepthwiseConvolution", super::convolution::create_depthwise),
-    ("DetectionOutput", super::detection_output::create),
     ("Dropout", super::dropout::create),
     ("DummyData", super::dummy_data::create),
     ("Eltwise", super::eltwise::create),
@@ -49,7 +45,6 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("InfogainLoss", super::infogain_loss::create),
     ("InnerProduct", super::inner_product::create),
     ("Input", super::input::create),
-    ("Interp", super::interp::create),
     ("Log", super::activations::log),
     ("LRN", super::lrn::create),
     ("LSTM", super::lstm::create),
@@ -57,22 +52,15 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("MemoryData", super::memory_data::create),
     ("MultinomialLogisticLoss", super::multinomial_logistic_loss::create),
     ("MVN", super::mvn::create),
-    ("Normalize", super::normalize::create),
-    ("NormalizeBBox", super::normalize::create),
     ("Parameter", super::parameter::create),
-    ("Permute", super::permute::create),
     ("Pooling", super::pooling::create),
     ("Power", super::activations::power),
     ("PReLU", super::prelu::create),
-    ("PriorBox", super::prior_box::create),
     ("Reduction", super::reduction::create),
     ("ReLU", super::relu::create),
-    ("ReLU6", super::activations::relu6),
     ("Reshape", super::reshape::create),
     ("RNN", super::rnn::create),
-    ("ROIPooling", super::roi_pooling::create),
     ("Scale", super::scale::create),
-    ("ShuffleChannel", super::shuffle_channel::create),
     ("Sigmoid", super::activations::sigmoid),
     ("SigmoidCrossEntropyLoss", super::sigmoid_cross_entropy_loss::create),
     ("Silence", super::silence::create),
@@ -85,11 +73,11 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("TanH", super::activations::tanh),
     ("Threshold", super::activations::threshold),
     ("Tile", super::tile::create),
-    ("Upsample", super::upsample::create),
 ];
 
 static TYPES: Lazy<RwLock<BTreeMap<String, Constructor>>> = Lazy::new(|| {
-    RwLock::new(BUILT_IN.iter().map(|&(name, create)| (name.to_owned(), Arc::new(create) as Constructor)).collect())
+    let types = BUILT_IN.iter().chain(forks::TYPES);
+    RwLock::new(types.map(|&(name, create)| (name.to_owned(), Arc::new(create) as Constructor)).collect())
 });
 
 /// Adds a layer type. A name can be taken only once.
@@ -115,21 +103,28 @@ pub(crate) fn check_types(layers: &[LayerParameter]) -> Result<()> {
 /// Makes a layer that has passed [`check_types`].
 pub(crate) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     // A constructor may register further types.
-    let constructor = TYPES.read()[setup.definition.r#type()].clone();
-    constructor(setup)
+    let constructor = TYPES.read().get(setup.definition.r#type()).cloned();
+    match (constructor, forks::in_place_of_python(setup.definition)) {
+        (Some(constructor), _) => constructor(setup),
+        (None, Some(constructor)) => constructor(setup),
+        (None, None) => Err(error!(Internal, "its type has no constructor")),
+    }
 }
 
 /// Why no layer of this one's type can be made, if none can.
 pub fn complaint(layer: &LayerParameter) -> Option<String> {
     let (types, name, kind) = (TYPES.read(), layer.name(), layer.r#type());
     Some(match kind {
-        _ if types.contains_key(kind) => return None,
+        _ if types.contains_key(kind) || forks::in_place_of_python(layer).is_some() => return None,
         "" => format!("layer '{name}' has no type"),
         "Python" => {
             let python = layer.python_param.clone().unwrap_or_default();
             let (module, class) = (python.module(), python.layer());
             format!("layer '{name}' is a Python layer (module '{module}', class '{class}'), which cannot run here")
         }
+        "VideoData" => format!(
+            "layer '{name}' (VideoData) reads videos, which cannot be decoded here; make it an Input layer of clips"
+        ),
         _ => match text::intended(kind, types.keys().map(String::as_str)) {
             Some(intended) => format!("layer '{name}' has the unknown type '{kind}' (did you mean '{intended}'?)"),
             None => format!("layer '{name}' has the unknown type '{kind}'"),

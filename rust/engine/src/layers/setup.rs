@@ -15,6 +15,16 @@ pub(crate) struct DeclaredParam {
     pub needs_weights: bool,
     /// The layer updates it itself, so no solver may.
     pub is_statistic: bool,
+    /// No solver changes it, whatever its `param` entry says.
+    pub is_frozen: bool,
+    /// Its first values, where no filler can make them.
+    pub values: Option<Vec<f32>>,
+}
+
+impl DeclaredParam {
+    fn new(shape: Shape, filler: FillerParameter, needs_weights: bool) -> Self {
+        Self { shape, filler, needs_weights, is_statistic: false, is_frozen: false, values: None }
+    }
 }
 
 /// What a parameter is if the definition gives it no filler.
@@ -85,12 +95,24 @@ impl<'a> Setup<'a> {
         let is_stated = |filler: &&FillerParameter| filler.r#type.is_some() || filler.value.is_some();
         let needs_weights = filler.filter(is_stated).map_or(unfilled.needs_weights, |f| !filler::is_deterministic(f));
         let filler = filler.cloned().unwrap_or_else(|| filler::constant(unfilled.value));
-        self.params.push(DeclaredParam { shape, filler, needs_weights, is_statistic: false });
+        self.params.push(DeclaredParam::new(shape, filler, needs_weights));
     }
 
     /// Declares a parameter that starts as zeros, and that the layer updates itself.
     pub(crate) fn add_statistic(&mut self, shape: Shape, needs_weights: bool) {
-        self.params.push(DeclaredParam { shape, filler: filler::constant(0.0), needs_weights, is_statistic: true });
+        let zeros = DeclaredParam::new(shape, filler::constant(0.0), needs_weights);
+        self.params.push(DeclaredParam { is_statistic: true, ..zeros });
+    }
+
+    /// Declares a parameter that starts with these values.
+    pub(crate) fn add_param_from(&mut self, shape: Shape, values: Vec<f32>, needs_weights: bool) {
+        let zeros = DeclaredParam::new(shape, filler::constant(0.0), needs_weights);
+        self.params.push(DeclaredParam { values: Some(values), ..zeros });
+    }
+
+    /// Keeps solvers from changing the parameters that are declared so far, from this index on.
+    pub(crate) fn freeze_params(&mut self, first: usize) {
+        self.params[first..].iter_mut().for_each(|param| param.is_frozen = true);
     }
 
     /// Declares values that are neither learned nor saved, for [`super::LayerIo::constant`].

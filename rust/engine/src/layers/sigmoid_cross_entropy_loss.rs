@@ -3,7 +3,7 @@
 use ferrocaffe_proto::schema::LossParameter;
 use ferrocaffe_proto::schema::loss_parameter::NormalizationMode::BatchSize;
 
-use super::labels::{Labels, paired_rows};
+use super::labels::{Labels, paired_rows, unweighted};
 use super::neuron::logistic;
 use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::Result;
@@ -16,7 +16,7 @@ struct SigmoidCrossEntropyLoss {
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.mark_as_loss();
     setup.expect(2..=2, 1..=1)?;
-    Logic::lowered(SigmoidCrossEntropyLoss { loss: setup.definition.loss_param.unwrap_or_default() })
+    Logic::lowered(SigmoidCrossEntropyLoss { loss: unweighted(setup)? })
 }
 
 impl SigmoidCrossEntropyLoss {

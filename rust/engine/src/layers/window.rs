@@ -15,6 +15,8 @@ pub struct Window {
 
 impl Window {
     pub fn new(param: &ConvolutionParameter, bottom: &[usize]) -> Result<Self> {
+        let temporal = param.kernel_depth.or(param.temporal_stride).or(param.temporal_pad);
+        ensure!(temporal.is_none(), Definition, "only Convolution3D takes kernel_depth and the temporal settings");
         let channel_axis = shape::axis_index(bottom, param.axis())?;
         let count = bottom.len() - channel_axis - 1;
         let kernels = per_axis("kernel_size", &param.kernel_size, [param.kernel_h, param.kernel_w], None, count)?;

@@ -11,7 +11,7 @@ use ferrocaffe_proto::weights::StoredBlob;
 
 use super::structure::{NetBlob, NetLayer, Structure, blame};
 use super::{aliasing, definition, lowering};
-use crate::layers::{DeclaredParam, HostIo, Logic, MemoryUse, Setup, Sharing, registry};
+use crate::layers::{DeclaredParam, HostIo, Logic, MemoryUse, Setup, Sharing, forks, registry};
 use crate::runtime::{Hidden, Table};
 use crate::shape::describe;
 use crate::{Blob, Param, Result, ensure, error, filler};
@@ -21,9 +21,10 @@ pub(super) fn build(definition: &NetParameter) -> Result<(Structure, Table)> {
     let mut definition = definition.clone();
     upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
     let state = definition.state.take().unwrap_or_default();
-    let layers = definition::filter(std::mem::take(&mut definition.layer), &state)?;
+    let mut layers = definition::filter(std::mem::take(&mut definition.layer), &state)?;
     // An unknown type is reported first: its tops are often what seems to be missing later.
     registry::check_types(&layers)?;
+    forks::complete(&mut layers)?;
     let (name, force_backward) = (definition.name().to_owned(), definition.force_backward());
     let net = Structure { name, phase: state.phase(), force_backward, ..Structure::default() };
     let mut builder = NetBuilder { net, ..NetBuilder::default() };
@@ -224,7 +225,7 @@ impl NetBuilder {
     fn add_param(
         &mut self,
         position: usize,
-        DeclaredParam { shape, filler, needs_weights, .. }: &DeclaredParam,
+        DeclaredParam { shape, filler, needs_weights, values, .. }: &DeclaredParam,
         spec: &ParamSpec,
         stored: Option<&BlobProto>,
     ) -> Result<(Blob, usize)> {
@@ -236,6 +237,8 @@ impl NetBuilder {
         let index = self.net.params.len();
         if let Some(stored) = stored {
             blob.load(&StoredBlob::from_proto(stored)?, false)?;
+        } else if let Some(values) = values {
+            blob.data().set(values)?;
         } else {
             filler::check(filler, shape)?;
             self.unfilled.push((index, filler.clone()));
@@ -288,9 +291,10 @@ fn param_specs(setup: &Setup<'_>) -> Result<Vec<ParamSpec>> {
     let (given, count) = (specs.len(), setup.params.len());
     ensure!(given <= count, Definition, "it has {given} param entries, but only {count} parameters");
     specs.resize(count, ParamSpec::default());
-    for (spec, _) in specs.iter_mut().zip(&setup.params).filter(|(_, param)| param.is_statistic) {
+    for (spec, param) in specs.iter_mut().zip(&setup.params).filter(|(_, param)| param.is_statistic || param.is_frozen)
+    {
         let learns = spec.lr_mult.replace(0.0).is_some_and(|multiplier| multiplier != 0.0);
-        ensure!(!learns, Definition, "its parameters are statistics, so their lr_mult must be 0");
+        ensure!(!learns || param.is_frozen, Definition, "its parameters are statistics, so their lr_mult must be 0");
     }
     Ok(specs)
 }

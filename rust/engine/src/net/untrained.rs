@@ -53,8 +53,8 @@ impl Net {
 /// The bottoms of which a layer takes more than the shape.
 fn bottoms_read(layer: &NetLayer) -> &[usize] {
     match layer.type_name() {
-        "PriorBox" => &[],
-        "Crop" | "Interp" => &layer.bottoms[..1],
+        "Grid" | "PriorBox" => &[],
+        "AutoCrop" | "Crop" | "Downsample" | "Interp" | "Resample" => &layer.bottoms[..1],
         _ => &layer.bottoms,
     }
 }

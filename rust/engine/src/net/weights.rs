@@ -10,7 +10,7 @@ use ferrocaffe_proto::{files, headroom, weights};
 use itertools::Itertools;
 
 use super::{Net, NetLayer};
-use crate::layers::batch_norm;
+use crate::layers::{batch_norm, forks};
 use crate::shape::describe;
 use crate::{Blob, Result, ensure};
 
@@ -65,8 +65,10 @@ impl Net {
     fn match_stored<'a>(&'a self, stored: &mut [StoredLayer], source: &'a str) -> Result<Matches<'a>> {
         let targets = self.layers_by_weights_name();
         for StoredLayer { name, blobs } in stored.iter_mut() {
-            if targets.get(name.as_str()).is_some_and(|&index| self.layers()[index].type_name() == "BatchNorm") {
-                batch_norm::upgrade_stored(blobs);
+            match targets.get(name.as_str()).map(|&index| self.layers()[index].type_name()) {
+                Some("BatchNorm") => batch_norm::upgrade_stored(blobs),
+                Some("BN") => forks::bn::upgrade_stored(blobs),
+                _ => {}
             }
         }
         let offered = || stored.iter().filter(|layer| !layer.blobs.is_empty()).map(|layer| layer.name.as_str());

@@ -65,6 +65,12 @@ fn check(algorithm: Algorithm, param: &SolverParameter) -> Result<()> {
     for (name, value) in [("iter_size", param.iter_size()), ("average_loss", param.average_loss())] {
         ensure!(value >= 1, Definition, "{name} is {value}, but must be at least 1");
     }
+    let scoring = param.eval_type();
+    ensure!(
+        scoring == "classification" || param.test_iter.is_empty(),
+        Definition,
+        "eval_type is '{scoring}', but tests can only be scored as 'classification'"
+    );
     Rule::new(algorithm, param, 0).map(drop)
 }
 

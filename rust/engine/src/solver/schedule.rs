@@ -38,7 +38,14 @@ pub(super) fn learning_rate(param: &SolverParameter, iteration: usize, current_s
             ));
         }
     };
-    Ok((f64::from(param.base_lr()) * factor) as f32)
+    Ok(warming_up(param, at).unwrap_or(f64::from(param.base_lr()) * factor) as f32)
+}
+
+/// The rate while it still rises to `base_lr`: along a line in Intel's fork, and a parabola in NVIDIA's.
+fn warming_up(param: &SolverParameter, at: f64) -> Option<f64> {
+    let ramps = [(param.warmup_iter(), param.warmup_start_lr(), 1), (param.rampup_interval(), param.rampup_lr(), 2)];
+    let (length, start, power) = ramps.into_iter().find(|&(length, ..)| at < f64::from(length))?;
+    Some(f64::from(start) + f64::from(param.base_lr() - start) * (at / f64::from(length)).powi(power))
 }
 
 /// What `current_step` is after so many iterations. It fails if the policy is unusable.

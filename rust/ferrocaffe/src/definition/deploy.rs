@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ferrocaffe_engine::{Net, NetOptions, Phase, Result, ensure, error};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, TransformationParameter};
 
-use super::inputs::{make_input, stated_shape};
+use super::inputs::{is_data_layer, make_input, stated_shape};
 use super::{copy_of, filter_by_state, is_input, is_metric, merge_state, prune, reads_files};
 
 /// A net for prediction.
@@ -36,7 +36,7 @@ pub fn deploy(mut definition: NetParameter, output: Option<&str>) -> Result<Depl
         return Ok(Deployed { net: definition, data_layer: None });
     }
     let feeds = |layer: &LayerParameter| {
-        let is_source = is_input(layer) || reads_files(layer) || matches!(layer.r#type(), "MemoryData" | "Python");
+        let is_source = is_input(layer) || is_data_layer(layer) || matches!(layer.r#type(), "MemoryData" | "Python");
         is_source && layer.bottom.is_empty() && !layer.top.is_empty()
     };
     if !net.layer.iter().any(feeds) {

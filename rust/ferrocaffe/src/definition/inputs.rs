@@ -1,5 +1,6 @@
 //! Input layers in place of data layers, and their shapes.
 
+use ferrocaffe_engine::layers::registry;
 use ferrocaffe_engine::{Result, Shape, ensure, error, shape};
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, TransformationParameter};
 
@@ -97,13 +98,30 @@ pub fn memory_data_to_inputs(layers: &mut [LayerParameter]) {
     }
 }
 
+/// No video can be decoded here, so the caller gives C3D's VideoData its clips, cropped and less their mean.
+pub fn video_data_to_inputs(layers: &mut [LayerParameter]) {
+    for layer in layers.iter_mut().filter(|layer| layer.r#type() == "VideoData" && layer.top.len() <= 2) {
+        let Some(list) = &layer.image_data_param else { continue };
+        let crop = layer.transform_param.as_ref().and_then(|transform| transform.crop_size).or(list.crop_size);
+        let [height, width] =
+            crop.filter(|&crop| crop > 0).map_or([list.new_height(), list.new_width()], |crop| [crop; 2]);
+        let shape = [list.batch_size(), 3, list.new_length(), height, width].map(|size| size as usize);
+        make_input(layer, [&shape[..], &shape[..1]]);
+    }
+}
+
+/// Whether a layer feeds the net from files, also where it is written in Python or its type is unknown.
+pub(super) fn is_data_layer(layer: &LayerParameter) -> bool {
+    reads_files(layer) || (layer.bottom.is_empty() && !layer.top.is_empty() && registry::complaint(layer).is_some())
+}
+
 /// Makes Input layers of all that feeds the net, gives their first tops these shapes, and returns the number of tops.
 /// The rest follow the first shape's batch size, and those of data layers are taken to be labels.
 pub fn reshape_sources(layers: &mut [LayerParameter], first: &Shape, further: &[Shape]) -> Result<usize> {
     let batch = first.first().map_or(1, |&size| size as i64);
-    let has_input = layers.iter().any(|layer| is_input(layer) || reads_files(layer));
+    let has_input = layers.iter().any(|layer| is_input(layer) || is_data_layer(layer));
     let is_source = |layer: &&mut LayerParameter| {
-        is_input(layer) || reads_files(layer) || (layer.r#type() == "DummyData" && !has_input)
+        is_input(layer) || is_data_layer(layer) || (layer.r#type() == "DummyData" && !has_input)
     };
     let mut given = [first].into_iter().chain(further).cloned();
     let (mut old_batch, mut count) = (None, 0);

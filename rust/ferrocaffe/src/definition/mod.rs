@@ -12,6 +12,7 @@ use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, SolverPar
 use ferrocaffe_proto::{headroom, upgrade};
 pub use inputs::{
     ImageLayer, feed_from_caller, memory_data_to_inputs, reads_files, reshape_sources, set_batch_size, set_image_size,
+    video_data_to_inputs,
 };
 pub(crate) use inputs::{is_input, set_input_shapes};
 
@@ -59,6 +60,7 @@ pub fn strip_fillers(net: &mut NetParameter) {
         layer.convolution_param.iter_mut().for_each(|param| param.weight_filler = None);
         layer.inner_product_param.iter_mut().for_each(|param| param.weight_filler = None);
         layer.embed_param.iter_mut().for_each(|param| param.weight_filler = None);
+        layer.lstm_param.iter_mut().for_each(|param| param.weight_filler = None);
         layer.recurrent_param.iter_mut().for_each(|param| param.weight_filler = None);
     }
 }

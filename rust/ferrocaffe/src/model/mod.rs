@@ -17,7 +17,7 @@ use ferrocaffe_proto::{headroom, upgrade, weights};
 pub use inputs::ModelInput;
 use parking_lot::Mutex;
 
-use crate::definition::{copy_of, filter_by_state, set_input_shapes};
+use crate::definition::{copy_of, filter_by_state, set_input_shapes, video_data_to_inputs};
 
 /// A decoded `.caffemodel`.
 pub struct WeightsFile {
@@ -193,7 +193,8 @@ fn outline(definition: &NetParameter) -> Result<(NetParameter, Vec<String>)> {
     let _room = headroom::claim_for_net(definition, 5)?;
     let mut definition = definition.clone();
     upgrade::net(&mut definition).map_err(|cause| error!(Definition, "{cause}"))?;
-    let definition = filter_by_state(definition)?;
+    let mut definition = filter_by_state(definition)?;
+    video_data_to_inputs(&mut definition.layer);
     let outputs = output_names(&definition)?;
     Ok((definition, outputs))
 }
@@ -220,7 +221,8 @@ fn absent_from(files: &[WeightsFile], layers: &[LayerParameter]) -> Vec<String> 
             "Scale" => layer.bottom.len() == 1 || layer.scale_param.as_ref().is_some_and(|param| param.bias_term()),
             "BatchNorm" | "Embed" | "InnerProduct" | "LSTM" | "Parameter" | "PReLU" | "RNN" => true,
             "Convolution" | "ConvolutionDepthwise" | "Deconvolution" | "DepthwiseConvolution" => true,
-            "Normalize" | "NormalizeBBox" => true,
+            "BN" | "Convolution3D" | "DenseBlock" | "Lstm" | "MultiStageMeanfield" => true,
+            "Normalize" | "NormalizeBBox" => layer.normalize_param.iter().all(|param| param.normalize_type.is_none()),
             _ => false,
         };
         let shares = !layer.param.is_empty() && layer.param.iter().all(|spec| shared.contains(spec.name()));

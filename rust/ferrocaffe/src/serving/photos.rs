@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use ferrocaffe_data::preprocess::Prepared;
-use ferrocaffe_engine::memory::try_zeros;
-use ferrocaffe_engine::shape::count;
 use ferrocaffe_engine::{Result, error};
 use parking_lot::Mutex;
 
 use super::{Listener, Server, Ticket};
-use crate::vision::{Classification, Classifier, Detection, Detector, Found, Photo, Preprocessor};
+use crate::vision::{Classification, Classifier, Detection, Detector, Found, ImageModel, Photo, Preprocessor};
 use crate::{Predictor, Tensor};
 
 /// The arguments of [`Classifier::new`] and [`Detector::new`].
@@ -44,8 +42,8 @@ impl Server {
         listener: Option<Listener>,
     ) -> Result<Ticket<Found<Classification>>> {
         let classifier = self.reader(&self.photos()?.classifier, Classifier::new)?;
-        let output = classifier.output().to_owned();
-        self.submit_photo(photo, output, listener, move |scores, _| classifier.likeliest(scores, top_k))
+        let reader = classifier.clone();
+        self.submit_photo(photo, classifier.model(), listener, move |outputs, _| reader.likeliest(&outputs[0], top_k))
     }
 
     /// Queues a photo for what [`Detector::detect`] would report of it.
@@ -56,8 +54,10 @@ impl Server {
         listener: Option<Listener>,
     ) -> Result<Ticket<Found<Detection>>> {
         let detector = self.reader(&self.photos()?.detector, Detector::new)?;
-        let output = detector.output().to_owned();
-        self.submit_photo(photo, output, listener, move |rows, photo| detector.objects(rows, photo, threshold))
+        let reader = detector.clone();
+        self.submit_photo(photo, detector.model(), listener, move |outputs, photo| {
+            reader.objects(outputs, photo, threshold)
+        })
     }
 
     fn photos(&self) -> Result<&Photos> {
@@ -77,22 +77,18 @@ impl Server {
     fn submit_photo<T>(
         &self,
         photo: &Photo,
-        output: String,
+        model: &ImageModel,
         listener: Option<Listener>,
-        read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>> + Send + Sync + 'static,
+        read: impl Fn(&[Tensor], &Prepared) -> Result<Vec<T>> + Send + Sync + 'static,
     ) -> Result<Ticket<Found<T>>>
     where
         T: 'static,
     {
         // An overloaded server has no time to decode what it would refuse.
         self.queue.check_room()?;
-        let preprocessor = &self.photos()?.options.preprocessor;
-        let (prepared, [channels, height, width]) = (preprocessor.prepare(photo)?, preprocessor.shape());
-        let shape = vec![1, channels, height, width];
-        let mut values = try_zeros(count(&shape))?;
-        preprocessor.write(&prepared, &mut values);
-        Ok(self.submit(vec![Tensor { shape, values }], vec![output], listener)?.map(move |mut outputs| {
-            let results = read(outputs.remove(0), &prepared)?;
+        let prepared = model.prepare(photo)?;
+        Ok(self.submit(model.inputs_for(&prepared)?, model.outputs().to_vec(), listener)?.map(move |outputs| {
+            let results = read(&outputs, &prepared)?;
             Ok(Found { results, height: prepared.photo_height, width: prepared.photo_width })
         }))
     }

@@ -17,9 +17,9 @@ impl Classifier {
         labels: Vec<String>,
         output: Option<&str>,
     ) -> Result<Self> {
-        let model = ImageModel::new(predictor, preprocessor, labels, |net| match output {
-            Some(name) => Ok(name.to_owned()),
-            None => scores_output(net),
+        let model = ImageModel::new(predictor, preprocessor, labels, None, |net| match output {
+            Some(name) => Ok(vec![name.to_owned()]),
+            None => Ok(vec![scores_output(net)?]),
         });
         model.map(Self)
     }
@@ -39,7 +39,7 @@ impl Classifier {
         net.exclusively(|| {
             predictor.prepare(&shapes)?;
             net.reshape()?;
-            let shape = predictor.output(&self.0.output)?.shape();
+            let shape = predictor.output(&self.0.outputs[0])?.shape();
             self.check_scores(&shape).map(|()| count(&shape))
         })
     }
@@ -52,20 +52,19 @@ impl Classifier {
         top_k: usize,
         report: impl FnMut(Result<Found<Classification>>) -> Result<()>,
     ) -> Result<()> {
-        self.0.run(photos, |output, _| self.likeliest(output, top_k), report)
+        self.0.run(photos, |outputs, _| self.likeliest(&outputs[0], top_k), report)
     }
 
-    /// The blob that it reads.
-    pub(crate) fn output(&self) -> &str {
-        &self.0.output
+    pub(crate) fn model(&self) -> &ImageModel {
+        &self.0
     }
 
     pub(crate) fn likeliest(
         &self,
-        Tensor { shape, values: scores }: Tensor,
+        Tensor { shape, values: scores }: &Tensor,
         top_k: usize,
     ) -> Result<Vec<Classification>> {
-        self.check_scores(&shape)?;
+        self.check_scores(shape)?;
         let top_k = top_k.min(scores.len());
         let result_bytes = top_k * (size_of::<Classification>() + self.0.label_bytes);
         let _room = headroom::claim(scores.len() * size_of::<usize>() + result_bytes, 3 + top_k)?;
@@ -82,7 +81,7 @@ impl Classifier {
     }
 
     fn check_scores(&self, shape: &[usize]) -> Result<()> {
-        let name = &self.0.output;
+        let name = &self.0.outputs[0];
         let is_list = shape.iter().filter(|&&size| size != 1).count() <= 1;
         ensure!(is_list, Shape, "'{name}' has shape {}, not one score for each class", describe(shape));
         let (labels, classes) = (self.0.labels.len(), count(shape));

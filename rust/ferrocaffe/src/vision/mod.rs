@@ -5,6 +5,7 @@
 mod batching;
 mod classifier;
 mod detector;
+mod two_stage;
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,7 +16,11 @@ pub use detector::{Detection, Detector, is_detector};
 use ferrocaffe_data::pipeline::{Pipeline, write_batch};
 use ferrocaffe_data::preprocess::Prepared;
 pub use ferrocaffe_data::preprocess::{Crop, Mean, Photo, Preprocessor};
+use ferrocaffe_engine::memory::try_zeros;
+use ferrocaffe_engine::shape::count;
 use ferrocaffe_engine::{ErrorKind, Net, NetBlob, Result, Shape, ensure, error};
+
+pub use two_stage::is_two_stage;
 
 use crate::per_item::Division;
 use crate::{Predictor, Tensor};
@@ -38,43 +43,63 @@ pub struct Classification {
     pub score: f32,
 }
 
-/// What a classifier and a detector share: a predictor with one input, the one blob to read, and the classes' names.
-struct ImageModel {
+/// What a classifier and a detector share: a predictor, the blobs to read, and the classes' names.
+pub(crate) struct ImageModel {
     predictor: Predictor,
     preprocessor: Arc<Preprocessor>,
     batching: Batching,
     labels: Vec<String>,
     /// The most that one [`Classification`] needs for its label.
     label_bytes: usize,
-    output: String,
-    /// How that blob divides among the photos of a batch, if it does. It is found when there are first several.
+    outputs: Vec<String>,
+    /// The shape of the second input, which only a two-stage detector has.
+    im_info: Option<Shape>,
+    /// How the one output divides among the photos of a batch, if it does. It is found when there are first several.
     division: OnceLock<Option<Division>>,
 }
 
 impl ImageModel {
-    /// `choose_output` names the blob to read.
+    /// `choose_outputs` names the blobs to read.
     fn new(
         predictor: Predictor,
         preprocessor: Preprocessor,
         labels: Vec<String>,
-        choose_output: impl FnOnce(&Net) -> Result<String>,
+        im_info: Option<Shape>,
+        choose_outputs: impl FnOnce(&Net) -> Result<Vec<String>>,
     ) -> Result<Self> {
         let inputs = predictor.input_names();
-        ensure!(inputs.len() == 1, InvalidArgument, "the model must have one input, not [{}]", inputs.join(", "));
-        let net = predictor.net_for(&input_shapes(&preprocessor, 1))?;
-        let output = choose_output(&net)?;
-        predictor.output(&output)?;
+        let is_fed = inputs.len() == 1 || im_info.is_some();
+        ensure!(is_fed, InvalidArgument, "the model must have one input, not [{}]", inputs.join(", "));
+        let net = predictor.net_for(&[&input_shapes(&preprocessor, 1), im_info.as_slice()].concat())?;
+        let outputs = choose_outputs(&net)?;
+        outputs.iter().try_for_each(|output| predictor.output(output).map(drop))?;
         let label_bytes = labels.iter().map(String::len).fold(32, usize::max);
         let batching = Batching::new(&net, preprocessor.shape())?;
         let (preprocessor, division) = (Arc::new(preprocessor), OnceLock::new());
-        Ok(Self { predictor, preprocessor, batching, labels, label_bytes, output, division })
+        Ok(Self { predictor, preprocessor, batching, labels, label_bytes, outputs, im_info, division })
     }
 
-    /// Reports what `read` makes of each photo's output, or why the photo cannot be used, in the photos' order.
+    pub fn outputs(&self) -> &[String] {
+        &self.outputs
+    }
+
+    pub fn prepare(&self, photo: &Photo) -> Result<Prepared> {
+        self.preprocessor.prepare(photo)
+    }
+
+    /// The inputs of a pass on this photo alone.
+    pub fn inputs_for(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
+        let mut image = Tensor { shape: [&[1], &photo.shape[..]].concat(), values: try_zeros(count(&photo.shape))? };
+        self.preprocessor.write(photo, &mut image.values);
+        let im_info = self.im_info.iter().map(|shape| two_stage::im_info(shape, photo));
+        Ok([image].into_iter().chain(im_info).collect())
+    }
+
+    /// Reports what `read` makes of each photo's outputs, or why the photo cannot be used, in the photos' order.
     fn run<T>(
         &self,
         photos: impl IntoIterator<Item = Result<Photo>>,
-        read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>>,
+        read: impl Fn(Vec<Tensor>, &Prepared) -> Result<Vec<T>>,
         mut report: impl FnMut(Result<Found<T>>) -> Result<()>,
     ) -> Result<()> {
         let Batching { threads, overlaps, round, .. } = self.batching;
@@ -105,8 +130,14 @@ impl ImageModel {
         &self,
         photos: &[&Prepared],
         sizes: &mut Sizes,
-        read: impl Fn(Tensor, &Prepared) -> Result<Vec<T>>,
+        read: impl Fn(Vec<Tensor>, &Prepared) -> Result<Vec<T>>,
     ) -> Result<Vec<Found<T>>> {
+        let found = |outputs, photo: &Prepared| {
+            Ok(Found { results: read(outputs, photo)?, height: photo.photo_height, width: photo.photo_width })
+        };
+        if let (Some(_), Some(photo)) = (&self.im_info, photos.first()) {
+            return Ok(vec![found(self.predict_alone(photo)?, photo)?]);
+        }
         let size = self.batching.size_for(photos.len(), sizes.latest).min(sizes.most);
         let (size, division) = match (size > 1).then(|| self.division()).flatten() {
             Some(division) => (size, division),
@@ -121,18 +152,19 @@ impl ImageModel {
             output => output?,
         };
         sizes.latest = size;
-        let found = |(index, photo): (usize, &&Prepared)| {
-            let results = read(division.part(&output.shape, &output.values, index, size)?, photo)?;
-            Ok(Found { results, height: photo.photo_height, width: photo.photo_width })
-        };
-        batch.iter().enumerate().map(found).collect()
+        let own = |index| division.part(&output.shape, &output.values, index, size);
+        batch.iter().enumerate().map(|(index, photo)| found(vec![own(index)?], photo)).collect()
+    }
+
+    fn predict_alone(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
+        let inputs = self.inputs_for(photo)?;
+        let (values, shapes): (Vec<_>, Vec<_>) =
+            inputs.iter().map(|input| (&input.values[..], input.shape.clone())).unzip();
+        self.predictor.predict(&values, &shapes, &self.outputs.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
     fn division(&self) -> Option<Division> {
-        let find = || {
-            Division::of(&self.predictor, &input_shapes(&self.preprocessor, 1), std::slice::from_ref(&self.output))?
-                .pop()
-        };
+        let find = || Division::of(&self.predictor, &input_shapes(&self.preprocessor, 1), &self.outputs)?.pop();
         *self.division.get_or_init(find)
     }
 
@@ -140,7 +172,7 @@ impl ImageModel {
     fn predict(&self, photos: &[&Prepared], batch_size: usize) -> Result<Tensor> {
         let (shapes, [channels, height, width]) =
             (input_shapes(&self.preprocessor, batch_size), self.preprocessor.shape());
-        let (net, output) = (self.predictor.net_for(&shapes)?, self.predictor.output(&self.output)?);
+        let (net, output) = (self.predictor.net_for(&shapes)?, self.predictor.output(&self.outputs[0])?);
         let write = |photo: &&Prepared, out: &mut [f32]| self.preprocessor.write(photo, out);
         net.exclusively(|| {
             self.predictor.prepare(&shapes)?;

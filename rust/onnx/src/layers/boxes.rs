@@ -1,5 +1,6 @@
 //! SSD's PriorBox and DetectionOutput.
 
+use ferrocaffe_engine::layers::forks::detection_output::{POLYGON, has_objectness};
 use ferrocaffe_engine::{Device, Net, NetOptions, Result};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::prior_box_parameter::CodeType;
@@ -72,15 +73,11 @@ fn corners(boxes: Value<'_>, axes: usize) -> (Value<'_>, Value<'_>) {
     (halves[0], halves[1])
 }
 
-/// All boxes, as images x priors x locations x 4.
-fn decode<'g>(io: &Io<'_, 'g>, param: &DetectionOutputParameter, locations: usize) -> Value<'g> {
-    let graph = io.graph;
-    let row = |index: i64| io.bottoms[2].slice(0, 0, 1).slice(1, index, index + 1).reshape(&[1, -1, 1, 4]);
-    let (priors, offsets) = (row(0), io.x().reshape(&[0, -1, locations as i64, 4]));
-    let shifts = if param.variance_encoded_in_target() { offsets } else { offsets * row(1) };
-    let (near, far) = corners(priors, 4);
+/// Prior boxes, moved by offsets that have been multiplied by their variances.
+fn moved<'g>(priors: Value<'g>, shifts: Value<'g>, param: &DetectionOutputParameter) -> Value<'g> {
+    let (graph, (near, far)) = (priors.graph, corners(priors, 4));
     let size = far - near + border(param);
-    let boxes = match param.code_type() {
+    match param.code_type() {
         CodeType::Corner => priors + shifts,
         CodeType::CornerSize => priors + shifts * graph.concat(&[size; 2], 3),
         CodeType::CenterSize => {
@@ -88,16 +85,37 @@ fn decode<'g>(io: &Io<'_, 'g>, param: &DetectionOutputParameter, locations: usiz
             let (centre, half) = (near + size * (moves + 0.5), growths.apply("Exp") * size * 0.5);
             graph.concat(&[centre - half, centre + half], 3)
         }
-    };
-    match (param.clip(), param.normalized_bbox()) {
-        (false, _) => boxes,
-        (true, true) => boxes.clip(0.0, 1.0),
-        (true, false) => boxes.with("Min", io.bottoms[3].sizes([3, 2, 3, 2]).cast(FLOAT) - 1.0).apply("Relu"),
     }
 }
 
+/// The coordinates in a set of offsets, and in a detection.
+fn coordinates(param: &DetectionOutputParameter) -> i64 {
+    4 + if param.use_polygon() { POLYGON.len() as i64 } else { 0 }
+}
+
+/// All boxes, as images x priors x locations x coordinates.
+fn decode<'g>(io: &Io<'_, 'g>, param: &DetectionOutputParameter, locations: usize) -> Value<'g> {
+    let graph = io.graph;
+    let row = |index: i64| io.bottoms[2].slice(0, 0, 1).slice(1, index, index + 1).reshape(&[1, -1, 1, 4]);
+    let shifts = |offsets: Value<'g>| if param.variance_encoded_in_target() { offsets } else { offsets * row(1) };
+    let priors = io.bottoms.get(4).map_or(row(0), |first| moved(row(0), shifts(first.reshape(&[0, -1, 1, 4])), param));
+    let offsets = io.x().reshape(&[0, -1, locations as i64, coordinates(param)]);
+    let boxes = moved(priors, shifts(if param.use_polygon() { offsets.slice(3, 0, 4) } else { offsets }), param);
+    let boxes = match (param.clip(), param.normalized_bbox()) {
+        (false, _) => boxes,
+        (true, true) => boxes.clip(0.0, 1.0),
+        (true, false) => boxes.with("Min", io.bottoms[3].sizes([3, 2, 3, 2]).cast(FLOAT) - 1.0).apply("Relu"),
+    };
+    if !param.use_polygon() {
+        return boxes;
+    }
+    let (near, far) = corners(priors, 4);
+    let units = graph.concat(&[(far - near) * row(1).slice(3, 0, 2); 4], 3);
+    graph.concat(&[boxes, priors.gather(3, graph.integers(POLYGON)) + offsets.slice(3, 4, i64::MAX) * units], 3)
+}
+
 /// The greatest along an axis, best first, and their positions: `limit` of them, or all there are.
-fn best(scores: Value<'_>, axis: usize, limit: usize) -> (Value<'_>, Value<'_>) {
+pub fn best(scores: Value<'_>, axis: usize, limit: usize) -> (Value<'_>, Value<'_>) {
     let count = scores.sizes([axis]).with("Min", scores.graph.integers([limit]));
     let best = scores.graph.node_with_outputs("TopK", &[scores, count], &[Attribute::int("axis", axis)], 2);
     (best[0], best[1])
@@ -131,21 +149,26 @@ pub fn detection_output<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     let _room = headroom::claim(2 * classes * size_of::<f32>(), 2)?;
     let handicap = |label: usize| if label as i64 == i64::from(param.background_label_id()) { LOWEST } else { 0.0 };
     let handicaps = graph.floats("background", &[classes], &(0..classes).map(handicap).collect::<Vec<_>>());
-    let all_scores = (io.bottoms[1].reshape(&[0, -1, classes as i64]) + handicaps).transpose([0, 2, 1]);
-    let (scores, priors) = best(all_scores, 2, per_class);
+    let mut all_scores = io.bottoms[1].reshape(&[0, -1, classes as i64]) + handicaps;
+    if has_objectness(io.definition()) {
+        let objectness = io.bottoms[3].reshape(&[0, -1, 2]).slice(2, 1, 2);
+        let is_rejected = objectness.with("Less", graph.scalar(param.objectness_score()));
+        all_scores = graph.node("Where", &[is_rejected, graph.scalar(LOWEST), all_scores], &[]);
+    }
+    let (scores, priors) = best(all_scores.transpose([0, 2, 1]), 2, per_class);
     let own_location = graph.integers((0..classes).map(|label| label % locations)).unsqueeze(1);
     let rows = (priors * graph.integers([locations]) + own_location).unsqueeze(3);
-    let all_boxes = decode(io, &param, locations).reshape(&[0, -1, 4]);
+    let all_boxes = decode(io, &param, locations).reshape(&[0, -1, coordinates(&param)]);
     let boxes = all_boxes.then("GatherND", &[rows], &[Attribute::int("batch_dims", 1)]);
 
-    let (kept, places) = best(suppress(scores, boxes, &param, per_image), 1, per_image);
+    let (kept, places) = best(suppress(scores, boxes.slice(3, 0, 4), &param, per_image), 1, per_image);
     // Each is an image and a rank within it.
     let found = kept.with("Greater", graph.scalar(LOWEST)).apply("NonZero").transpose([1, 0]);
     let (images, places) = (found.slice(1, 0, 1), places.with("GatherND", found).unsqueeze(1));
     let columns = [
         graph.concat(&[images, places / scores.sizes([2])], 1).cast(FLOAT),
         kept.with("GatherND", found).unsqueeze(1),
-        boxes.reshape(&[0, -1, 4]).with("GatherND", graph.concat(&[images, places], 1)),
+        boxes.reshape(&[0, -1, coordinates(&param)]).with("GatherND", graph.concat(&[images, places], 1)),
     ];
     Ok(vec![graph.concat(&columns, 1).with("Unsqueeze", graph.integers([0, 1]))])
 }

@@ -2,13 +2,16 @@
 
 mod arithmetic;
 mod boxes;
+mod flow;
 mod forks;
 mod movement;
 mod normalization;
 mod pooling;
 mod products;
 mod recurrent;
+mod regions;
 
+use ferrocaffe_engine::layers::forks::python::Script;
 use ferrocaffe_engine::{NetLayer, Phase, Result};
 use ferrocaffe_proto::schema::LayerParameter;
 use ferrocaffe_proto::schema::pooling_parameter::PoolMethod;
@@ -26,6 +29,9 @@ pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
         || layer.spp_param.is_some_and(|param| param.pool == Some(PoolMethod::Stochastic.into()));
     if layer.phase == Some(Phase::Train.into()) && (is_stochastic || layer.r#type() == "Dropout") {
         return Err("draws random numbers, since its phase is TRAIN");
+    }
+    if layer.dropout_param.is_some_and(|param| param.sample_weights_test()) {
+        return Err("draws random numbers, since it has sample_weights_test");
     }
     Ok(match layer.r#type() {
         "AbsVal" => |io| Ok(vec![io.x().apply("Abs")]),
@@ -85,6 +91,30 @@ pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
         "Threshold" => arithmetic::threshold,
         "Tile" => movement::tile,
         "Upsample" => forks::upsample,
+        "AutoCrop" => movement::crop,
+        "BN" => forks::bn,
+        "ChannelNorm" => |io| Ok(vec![io.x().reduce("ReduceL2", [1], true)]),
+        "Convolution3D" => |io| products::convolution(io, "Conv"),
+        "Correlation" => flow::correlation,
+        "CTCGreedyDecoder" => forks::ctc_decoder,
+        "DenseBlock" => forks::dense_block,
+        "Downsample" | "Resample" => flow::resample,
+        "ExpMax" => |io| Ok(vec![(io.x() - io.x().reduce("ReduceMax", [1], true)).apply("Exp")]),
+        "Flip" => forks::flip,
+        "FlowWarp" | "Warp" => flow::warp,
+        "Grid" => flow::grid,
+        "Lstm" => recurrent::plain_lstm,
+        "NegSquare" => |io| Ok(vec![io.x().power(2.0).apply("Neg")]),
+        "Pooling3D" => forks::pooling_3d,
+        "Proposal" => regions::proposal,
+        "PSROIPooling" => regions::psroi_pooling,
+        "Python" if Script::of(layer) == Some(Script::Ctpn) => regions::text_proposal,
+        "Python" if Script::of(layer).is_some() => regions::proposal,
+        "Reorg" => forks::reorg,
+        "Reverse" => forks::reverse,
+        "Transpose" => forks::transpose,
+        "Yolov3DetectionOutput" => regions::yolo,
+        "MultiStageMeanfield" => return Err("filters on a lattice, which ONNX cannot express"),
         "DummyData" => return Err("draws random numbers"),
         "HDF5Output" => return Err("writes a file"),
         kind if kind.ends_with("Data") => return Err("reads data"),
@@ -107,7 +137,8 @@ fn has_adaptive_suppression(layer: &LayerParameter) -> bool {
 pub fn computed_axis(layer: &NetLayer) -> Option<usize> {
     match layer.type_name() {
         "Filter" => Some(0),
-        "DetectionOutput" => Some(2),
+        "DetectionOutput" | "Yolov3DetectionOutput" => Some(2),
+        "Proposal" | "Python" if layer.is_on_host() => Some(0),
         _ => None,
     }
 }

@@ -80,7 +80,6 @@ fn greatest(x: Value<'_>, axis: usize, k: usize) -> [Value<'_>; 2] {
         let position = x.then("ArgMax", &[], &[along, Attribute::int("select_last_index", 1)]);
         return [position.cast(FLOAT), x.reduce("ReduceMax", [axis], true)];
     }
-    let reversed = x.then("Slice", &[-1, i64::MIN, axis as i64, -1].map(|number| graph.signed(&[number])), &[]);
-    let best = graph.node_with_outputs("TopK", &[reversed, graph.integers([k])], &[along], 2);
+    let best = graph.node_with_outputs("TopK", &[x.reversed(axis), graph.integers([k])], &[along], 2);
     [(x.sizes([axis]) - graph.integers([1]) - best[1]).cast(FLOAT), best[0]]
 }

@@ -1,6 +1,7 @@
 //! Convolutions, matrix products and look-ups.
 
 use ferrocaffe_engine::ir::Axis;
+use ferrocaffe_engine::layers::forks::convolution::with_time_axis;
 use ferrocaffe_engine::{Result, layers, shape};
 use ferrocaffe_proto::headroom;
 
@@ -20,6 +21,7 @@ struct Window {
 impl Window {
     fn new(io: &Io<'_, '_>) -> Result<Window> {
         let param = io.definition().convolution_param.clone().unwrap_or_default();
+        let param = if io.layer.type_name() == "Convolution3D" { with_time_axis(param)? } else { param };
         let layers::Window { channel_axis, mut axes } = layers::Window::new(&param, &io.layer.io.bottoms[0].shape())?;
         if axes.is_empty() {
             // ONNX needs a spatial axis.

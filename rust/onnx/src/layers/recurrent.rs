@@ -74,3 +74,16 @@ pub fn rnn<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
 pub fn lstm_unit<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     Ok(cell(io.x(), io.bottoms[1], 2, io.bottoms[2].unsqueeze(2)).into())
 }
+
+/// The forks' Lstm, which has no indicators and so is ONNX's own operator.
+pub fn plain_lstm<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
+    let width = io.layer.params()[1].shape()[1];
+    // ONNX has the output gate before the forget gate.
+    let reordered = |index, role| {
+        let gates = io.param(index, role)?.split(0, 4);
+        Result::<_>::Ok(io.graph.concat(&[0, 2, 1, 3].map(|gate| gates[gate]), 0).unsqueeze(0))
+    };
+    let bias = reordered(2, "bias")?.pad(&[0, 0], &[0, 4 * width], 0.0);
+    let operands = [reordered(0, "input_weights")?, reordered(1, "hidden_weights")?, bias];
+    Ok(vec![io.x().then("LSTM", &operands, &[Attribute::int("hidden_size", width)]).squeeze(1)])
+}

@@ -124,7 +124,7 @@ pub fn unknown_field(message: &MessageType, name: &[u8]) -> String {
 }
 
 /// The known name of which `name` is a misspelling: it differs in case, in underscores, or by one slip after the first
-/// letter. Anything looser would offer ROIPooling for PSROIPooling, or ReLU for SELU.
+/// letter. Anything looser would offer ReLU for SELU.
 pub fn intended<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| name.chars().take(EXCERPT).collect::<String>().replace('_', "").to_lowercase();
     let name = plain(name);

@@ -22,7 +22,7 @@ pub fn upgrade(mut old: V1LayerParameter) -> LayerParameter {
         exp_param, hdf5_data_param, hdf5_output_param, hinge_loss_param, image_data_param, infogain_loss_param,
         inner_product_param, lrn_param, memory_data_param, mvn_param, pooling_param, power_param, relu_param,
         sigmoid_param, softmax_param, slice_param, tanh_param, threshold_param, window_data_param, transform_param,
-        loss_param
+        loss_param, bn_param
     }
 }
 
@@ -48,7 +48,7 @@ fn move_transformation(layer: &mut V1LayerParameter) {
     }
     match layer.r#type() {
         LayerType::Data => move_from!(data_param),
-        LayerType::ImageData => move_from!(image_data_param),
+        LayerType::ImageData | LayerType::VideoData => move_from!(image_data_param),
         LayerType::WindowData => move_from!(window_data_param),
         _ => {}
     }
@@ -96,5 +96,9 @@ fn type_name(layer_type: LayerType) -> &'static str {
         LayerType::Tanh => "TanH",
         LayerType::WindowData => "WindowData",
         LayerType::Threshold => "Threshold",
+        LayerType::Bn => "BN",
+        LayerType::Convolution3d => "Convolution3D",
+        LayerType::Pooling3d => "Pooling3D",
+        LayerType::VideoData => "VideoData",
     }
 }

@@ -111,6 +111,7 @@ pub fn blob(bytes: &[u8]) -> Result<StoredBlob> {
     while let Some((number, value)) = reader.field()? {
         match (number, value) {
             (1..=4, Value::Varint(size)) => legacy[number as usize - 1] = Some(size as i32),
+            (5, Value::Varint(width)) => return volume(legacy, width as i32, reader),
             (5, _) => append_singles(value, &mut data.singles)?,
             (6, _) => append_singles(value, &mut diff.singles)?,
             (7, Value::Bytes(shape)) => append_dims(shape, &mut dims)?,
@@ -124,6 +125,24 @@ pub fn blob(bytes: &[u8]) -> Result<StoredBlob> {
         }
     }
     Ok(StoredBlob::checked(legacy, &dims, data.finish()?, diff.finish()?)?)
+}
+
+/// The rest of a blob of C3D 1.0, which has five sizes, and so its data and diff one field later.
+fn volume(outer: [Option<i32>; 4], width: i32, mut reader: Reader) -> Result<StoredBlob> {
+    let (mut data, mut diff) = (Vec::new(), Vec::new());
+    while let Some((number, value)) = reader.field()? {
+        match number {
+            6 => append_singles(value, &mut data)?,
+            7 => append_singles(value, &mut diff)?,
+            _ => {}
+        }
+    }
+    // A matrix or a bias is padded with leading ones, as in the old shapes of four axes.
+    if let [Some(1), one @ Some(1), Some(1), height] = outer {
+        return Ok(StoredBlob::checked([one, one, height, Some(width)], &[], data, diff)?);
+    }
+    let dims: Vec<i64> = outer.iter().map(|size| size.unwrap_or(0)).chain([width]).map(i64::from).collect();
+    Ok(StoredBlob::checked([None; 4], &dims, data, diff)?)
 }
 
 /// The three ways to store a blob's data or diff. The raw one is from NVIDIA's fork, and OpenCV writes it too.

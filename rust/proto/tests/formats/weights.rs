@@ -43,6 +43,18 @@ fn forks_files_give_the_same_weights() {
 }
 
 #[test]
+fn blobs_of_c3d_have_five_sizes() {
+    let stored = |sizes: [u8; 5]| {
+        let mut blob: Vec<u8> = (1..).zip(sizes).flat_map(|(number, size)| [number << 3, size]).collect();
+        encode_bytes(6, &[1.5_f32, -2.0].map(f32::to_le_bytes).concat(), &mut blob);
+        decode_blob(&blob).map(|blob| (blob.shape, blob.legacy_shape, blob.data))
+    };
+    assert_eq!(stored([1, 1, 2, 1, 1]).unwrap(), (vec![1, 1, 2, 1, 1], false, vec![1.5, -2.0]));
+    assert_eq!(stored([1, 1, 1, 1, 2]).unwrap(), (vec![1, 1, 1, 2], true, vec![1.5, -2.0]));
+    assert_error(stored([3, 1, 1, 1, 1]), &["needs 3 values"]);
+}
+
+#[test]
 fn names_that_differ_only_in_invalid_bytes_stay_apart() {
     let layers = weights::read(&sample("hdf5/raw_names.caffemodel.h5")).unwrap();
     let named = |layer: &StoredLayer| (layer.name.clone(), layer.blobs[0].as_ref().unwrap().data[0]);

@@ -25,8 +25,8 @@ pub(in crate::commands) const COMMAND: Command = Command {
     name: "detect",
     synopsis: "-model FILE -weights FILE [FLAGS] IMAGE|FOLDER...",
     summary: "Find objects in images, and print their boxes as JSON.",
-    details: "The model is a deploy net that ends in a DetectionOutput layer, as SSD does. Boxes are in pixels of the \
-              upright image.",
+    details: "The model is a deploy net that ends in a DetectionOutput layer, as SSD does, or in YOLO's, or one with \
+              an input im_info, as Faster R-CNN and R-FCN have. Boxes are in pixels of the upright image.",
     flags: &[
         MODEL,
         WEIGHTS,

@@ -27,6 +27,9 @@ use sources::Photo;
 const LABELS: Flag = Flag::new("labels", "FILE", "", "The classes' names: one a line, or SSD's label map.");
 const OUTPUT: Flag = Flag::new("output", "BLOB", "", "The blob to read, if the net has several that could be meant.");
 
+/// The shorter and the longer side to which Faster R-CNN's scripts scale photos.
+const TWO_STAGE_SIZE: [Option<usize>; 2] = [Some(600), Some(1000)];
+
 /// What the flags ask for. No file has been read yet.
 struct Request<'a> {
     arguments: &'a Arguments,
@@ -93,23 +96,30 @@ impl Loaded<'_> {
 
 /// The net for one photo, and its channels, height and width. `size` is what the flags say of the last two.
 fn shape_for_photos(model: &Model, size: [Option<usize>; 2]) -> Result<(Net, [usize; 3])> {
-    let [input] = model.inputs() else {
-        let names: Vec<_> = model.inputs().iter().map(|input| &input.name).collect();
-        return Err(error!(Definition, "expected a deploy net with one input, but its inputs are {names:?}"));
-    };
+    let names: Vec<_> = model.inputs().iter().map(|input| &input.name).collect();
+    let is_two_stage = vision::is_two_stage(names.iter().copied());
+    ensure!(
+        names.len() == 1 || is_two_stage,
+        Definition,
+        "expected a deploy net with one input, but its inputs are {names:?}"
+    );
+    let input = &model.inputs()[0];
     let [channels, height, width] = match input.sizes[..] {
         [None] => [None; 3],
         [_, channels @ (None | Some(1 | 3)), height, width] => [channels, height, width],
         _ => return Err(error!(Shape, "its input has shape {input}, not that of grey or colour images")),
     };
+    // Such a definition mostly has a size that its scripts never use.
+    let is_too_small = is_two_stage && size == [None; 2] && height.min(width) < TWO_STAGE_SIZE[0];
+    let size = if is_too_small { TWO_STAGE_SIZE } else { size };
     let (Some(height), Some(width)) = (size[0].or(height), size[1].or(width)) else {
         return Err(error!(Shape, "it does not tell the size of '{}'; give -height and -width", input.name));
     };
     let attempt = |channels| -> Result<_> {
         let shape = vec![1, channels, height, width];
-        model.fit_to(std::slice::from_ref(&shape))?;
+        model.fit_to(&[shape.clone(), vec![1, 3]][..names.len()])?;
         let net = model.net()?;
-        net.inputs().try_for_each(|input| input.blob.reshape(&shape))?;
+        net.inputs().take(1).try_for_each(|input| input.blob.reshape(&shape))?;
         net.reshape()?;
         Ok((net, [channels, height, width]))
     };

@@ -13,6 +13,9 @@ import org.ferrocaffe.internal.PhotoOps;
 /**
  * Finds objects in images with a model that ends in a DetectionOutput layer, as {@code ferrocaffe detect} does.
  *
+ * <p>It also runs YOLOv3, and two-stage models such as Faster R-CNN, whose second input is {@code im_info}. For those,
+ * the preprocessing's size only bounds each image's shorter and longer side; the usual one is 600 x 1000.
+ *
  * <p>It has a {@link Predictor} of its own, so calls from several threads take turns in the net. An image that cannot
  * be read throws a {@link FileException}, and the detector stays usable.
  */
@@ -23,7 +26,7 @@ public final class Detector implements AutoCloseable {
      * Reads the one output that holds detections.
      *
      * @param labels the names by class, from the background on; any may be missing
-     * @throws IllegalArgumentException unless the model has one input and one such output
+     * @throws IllegalArgumentException unless the model has one image input and one such output
      * @throws FileException if that output depends on a layer that got no weights
      */
     public Detector(Model model, Preprocessing preprocessing, List<String> labels) {

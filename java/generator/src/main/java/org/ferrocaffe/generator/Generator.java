@@ -14,6 +14,7 @@ import java.util.stream.Stream;
 
 /**
  * Writes one module's generated sources: {@code Generator schema|legacy|modern caffe.proto API_FOLDER OUTPUT}.
+ * It also reads the forks.proto beside that schema.
  *
  * <p>The API folder describes the classes once, as ordinary Java in the 1.5 layout. The generator adds messages,
  * enums, the classes of templates and pointer overloads, and lays the result out either way.
@@ -30,7 +31,8 @@ public final class Generator {
     }
 
     public static void main(String[] args) throws IOException {
-        Schema schema = Schema.parse(read(Paths.get(args[1])));
+        Path schemaFile = Paths.get(args[1]);
+        Schema schema = Schema.parse(read(schemaFile) + read(schemaFile.resolveSibling("forks.proto")));
         Path api = Paths.get(args[2]);
         Generator generator = new Generator(Paths.get(args[3]));
         switch (args[0]) {

@@ -10,7 +10,10 @@ import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** The part of proto2 that caffe.proto uses: top-level messages, and enums at the top or in a message. */
+/**
+ * The part of proto2 that caffe.proto uses: top-level messages, and enums at the top or in a message. An {@code extend}
+ * of forks.proto adds to an earlier message or enum.
+ */
 final class Schema {
     private static final Pattern TOKEN = Pattern.compile("//.*|(\"(?:[^\"\\\\]|\\\\.)*\"|[-+\\w.]+|\\S)");
 
@@ -48,6 +51,8 @@ final class Schema {
         while (!schema.tokens.isEmpty()) {
             if (schema.accept("message")) {
                 schema.parseMessage();
+            } else if (schema.accept("extend")) {
+                schema.parseExtension();
             } else if (schema.accept("enum")) {
                 schema.parseEnum("");
             } else {
@@ -69,6 +74,21 @@ final class Schema {
     private void parseMessage() {
         Message message = new Message();
         message.name = tokens.remove();
+        parseMembers(message);
+        messages.add(message);
+    }
+
+    private void parseExtension() {
+        String name = tokens.remove();
+        if (enums.containsKey(name)) {
+            parseValues(enums.get(name));
+        } else {
+            parseMembers(messages.stream().filter(message -> message.name.equals(name)).findFirst()
+                .orElseThrow(() -> new IllegalArgumentException("caffe.proto has no " + name)));
+        }
+    }
+
+    private void parseMembers(Message message) {
         expect("{");
         while (!accept("}")) {
             if (accept("enum")) {
@@ -81,7 +101,6 @@ final class Schema {
             }
         }
         message.fields.sort(Comparator.comparingInt(field -> field.number));
-        messages.add(message);
     }
 
     private Field parseField() {
@@ -103,6 +122,10 @@ final class Schema {
     private void parseEnum(String scope) {
         Map<String, Integer> values = new LinkedHashMap<>();
         enums.put(scope + tokens.remove(), values);
+        parseValues(values);
+    }
+
+    private void parseValues(Map<String, Integer> values) {
         expect("{");
         while (!accept("}")) {
             String name = tokens.remove();

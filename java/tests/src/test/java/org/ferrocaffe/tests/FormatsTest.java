@@ -91,10 +91,10 @@ class FormatsTest {
     void aRegisteredLayerIsNotAmongTheUnknownOnes() {
         Layer.register("Registered", Gain::new);
         String layers = "layer { name: 'a' type: 'Registered' registered_param { } }"
-            + "layer { name: 'b' type: 'Reorg' reorg_param { stride: 2 } }";
+            + "layer { name: 'b' type: 'Region' region_param { classes: 2 } }";
         String message = assertThrows(DefinitionException.class,
             () -> Net.parse(layers, Phase.TEST, Options.defaults())).getMessage();
-        Checks.assertNames(message, "no field \"registered_param\"", "unknown type 'Reorg'");
+        Checks.assertNames(message, "no field \"registered_param\"", "unknown type 'Region'");
         assertFalse(message.contains("unknown type 'Registered'"), message);
     }
 
