@@ -17,7 +17,8 @@ public final class Main {
         try {
             Engine.leaveLogToCommands();
             Services services = Services.get();
-            status = doctor ? runWithProbe(services, args) : run(services, args);
+            String[] rest = LayersFlag.apply(args);
+            status = doctor ? runWithProbe(services, rest) : run(services, rest);
         } catch (NativeLibraryException e) {
             if (doctor) {
                 LoadFailure failure = new LoadFailure(e);
