@@ -1,7 +1,7 @@
 """Times a forward and backward pass in Ferrocaffe, called from Java, and in its peers, one after the other.
 
-With `gpu`, `cpu` or `jobs` as the first argument, it measures those tables of docs/performance.md; --help then lists
-other flags. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
+With `gpu`, `cpu`, `jobs` or `python` as the first argument, it measures those tables of docs/performance.md; --help then
+lists other flags. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
 `java` and `ferrocaffe` are taken from the PATH, and Ferrocaffe's JARs from CLASSPATH.
 """
 
@@ -19,6 +19,7 @@ import cpu_tables
 import definitions
 import gpu_tables
 import jobs
+import python_tables
 from process import Failed
 from report import Report, heading, row
 from sides import Sides
@@ -81,6 +82,19 @@ def measure_jobs(arguments: list[str], folder: Path, report: Report) -> None:
         torch_version(sides, args.device)
     print_host(args.threads)
     jobs.measure(args, sides, folder, report)
+
+
+def measure_python(arguments: list[str], folder: Path, report: Report) -> None:
+    parser = argparse.ArgumentParser(description=python_tables.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: the GPU if there is one")
+    parser.add_argument("--nets", nargs="+", choices=list(python_tables.BATCHES), help="default: all")
+    parser.add_argument("--caffe", default=os.environ.get("FERROCAFFE_REAL_CAFFE"), help="real Caffe's prefix")
+    args = parser.parse_args(arguments)
+    sides = Sides(sys.executable, caffe=args.caffe)
+    device = args.device or ("gpu" if has_gpu(sides) else "cpu")
+    print_host(cores())
+    sides = sides.on_cpu(cores()) if device == "cpu" else sides
+    python_tables.measure(sides, device, args.nets or list(python_tables.BATCHES), folder, report)
 
 
 def has_gpu(sides: Sides) -> bool:
@@ -150,6 +164,8 @@ def main(arguments: list[str]) -> int:
             measure_cpu(arguments[1:], Path(folder), report)
         elif arguments[:1] == ["jobs"]:
             measure_jobs(arguments[1:], Path(folder), report)
+        elif arguments[:1] == ["python"]:
+            measure_python(arguments[1:], Path(folder), report)
         else:
             measure_nets(arguments, Path(folder), report)
     return report.finish()

@@ -101,7 +101,8 @@ test_platforms_quickly() {
         say "qemu-user is missing (Debian's apt-get would install it), so the cases on Arm are skipped"
         skipped=$((skipped + 1))
     fi
-    step "building for Arm" count_nothing unoptimised cross_cargo linux-aarch64 build --quiet --workspace
+    step "building for Arm" count_nothing unoptimised cross_cargo linux-aarch64 build --quiet --workspace \
+        --exclude ferrocaffe-python
 }
 
 check_jar() {

@@ -35,7 +35,7 @@ run_linters() {
     local tools shell_scripts python_scripts
     tools=$(linters)/bin || die "the linters cannot be installed. They need python3 with venv (Debian's python3-venv)."
     mapfile -d '' shell_scripts < <(sources -name '*.sh' -o -name run)
-    mapfile -d '' python_scripts < <(sources -name '*.py')
+    mapfile -d '' python_scripts < <(sources -name '*.py' -o -name '*.pyi')
     step rustfmt count_nothing cargo fmt --all --check
     step shellcheck count_nothing "$tools/shellcheck" --external-sources "${shell_scripts[@]}"
     step ruff count_nothing "$tools/ruff" check --quiet "${python_scripts[@]}"
@@ -68,4 +68,5 @@ run_tests() {
     fi
     step "Rust tests" count_rust cargo test --workspace --no-fail-fast
     step "JVM tests" count_junit jvm_tests
+    step "Python tests" count_pytest python_tests
 }

@@ -1,11 +1,20 @@
-//! For the build scripts of the command and of the JNI library: the glibc in `FERROCAFFE_SYSROOT`, if that is set.
+//! For the build scripts of the command and of the libraries: the glibc in `FERROCAFFE_SYSROOT`, if that is set.
 //!
 //! Only the last link of a release changes, so every compiled crate is shared with ordinary builds.
 
 /// Cargo's `instruction` says which of the package's targets are meant.
 pub fn link_against_it(instruction: &str) {
-    let is = |variable, value| std::env::var(variable).is_ok_and(|given| given == value);
-    if !is("PROFILE", "release") || !is("TARGET", "x86_64-unknown-linux-gnu") {
+    if is("PROFILE", "release") {
+        link_in_any_profile(instruction);
+    }
+}
+
+fn is(variable: &str, value: &str) -> bool {
+    std::env::var(variable).is_ok_and(|given| given == value)
+}
+
+pub fn link_in_any_profile(instruction: &str) {
+    if !is("TARGET", "x86_64-unknown-linux-gnu") {
         return;
     }
     println!("cargo::rerun-if-env-changed=FERROCAFFE_SYSROOT");

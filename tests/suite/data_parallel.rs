@@ -31,6 +31,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::DEVICES, "data_parallel::statistics_are_averaged", statistics);
     suite.add("data_parallel::buckets_are_ready_before_the_pass_ends", early_buckets);
     suite.add("data_parallel::hdf5_rows_are_dealt_out_in_turn", hdf5_shares);
+    suite.add("data_parallel::a_broadcast_gives_all_ranks_the_weights_of_the_first", broadcast);
     suite.add("data_parallel::seeking_gives_the_rate_of_stepping", seeking);
     suite.add_needing(&[Need::Gpu], "data_parallel::nccl_gives_the_weights_of_one_worker::gpu", || {
         agree(&through_nccl("plain")?, &alone(SGD, Executor::Gpu)?)
@@ -65,6 +66,27 @@ fn new_solver(settings: &str, batch: usize, normalised: bool, executor: Executor
         layer("loss", "SoftmaxWithLoss", "scores label", "loss", ""),
     ];
     nets::solver(settings, &net.concat(), executor)
+}
+
+fn broadcast() -> Outcome {
+    const SIZE: usize = 3;
+    let solver_of = |rank| new_solver(&format!("base_lr: 1 random_seed: {rank}"), BATCH, false, Executor::Reference);
+    let solvers = (0..SIZE).map(solver_of).collect::<Result<Vec<_>>>()?;
+    let weights = |solver: &Solver| -> Result<Vec<f32>> {
+        let values = solver.net().params().iter().map(|param| param.blob.data().to_vec());
+        Ok(values.collect::<Result<Vec<_>>>()?.concat())
+    };
+    let expected = weights(&solvers[0])?;
+    assert_ne!(weights(&solvers[1])?, expected);
+    let (connect, barrier) = (&solver::connect_on_host(SIZE), &Barrier::new(SIZE));
+    thread::scope(|scope| {
+        for (rank, solver) in solvers.iter().enumerate() {
+            scope.spawn(move || solver.broadcast_weights(&mut *connect(rank, barrier.clone())?, rank, SIZE));
+        }
+    });
+    assert!(relative_error(&weights(&solvers[0])?, &expected, 1e-6) < 1e-6);
+    assert_eq!([weights(&solvers[1])?, weights(&solvers[2])?], [weights(&solvers[0])?, weights(&solvers[0])?]);
+    Ok(())
 }
 
 /// One iteration on this rank's part of the iteration's batch.

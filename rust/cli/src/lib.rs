@@ -7,3 +7,4 @@ mod console;
 mod flags;
 
 pub use commands::{Signals, WatchSignals, is_tool, run};
+pub use console::log_to_stderr;

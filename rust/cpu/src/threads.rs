@@ -8,11 +8,12 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Condvar, PoisonError};
 use std::time::{Duration, Instant};
 
+use ferrocaffe_engine::fork;
 use ferrocaffe_engine::memory::headroom;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use crate::float_mode::{Denormals, FloatMode};
 
@@ -56,36 +57,43 @@ struct Shared {
     /// For each worker, the next task of its share.
     cursors: Vec<CachePadded<AtomicUsize>>,
     sleepers: AtomicUsize,
-    sleep_lock: Mutex<()>,
+    /// Not parking_lot's, whose global table would list the sleepers even in a child of `fork`, where they are gone.
+    sleep_lock: std::sync::Mutex<()>,
     wakeup: Condvar,
     stopping: AtomicBool,
 }
 
 pub struct Pool {
+    threads: usize,
+    /// Locked during a job.
+    crew: Mutex<Option<Crew>>,
+}
+
+/// The threads that help the caller.
+struct Crew {
     shared: Arc<Shared>,
-    started: Once,
-    busy: Mutex<()>,
+    /// The [`fork::generation`] in which they run.
+    generation: usize,
 }
 
 impl Pool {
     /// A pool in which so many threads, the caller included, work on one job. They start with the first large job.
     pub fn new(threads: usize) -> Self {
-        let shared = Shared { cursors: (0..threads).map(|_| CachePadded::default()).collect(), ..Shared::default() };
-        Self { shared: Arc::new(shared), started: Once::new(), busy: Mutex::new(()) }
+        Self { threads, crew: Mutex::new(None) }
     }
 
     pub fn threads(&self) -> usize {
-        self.shared.cursors.len()
+        self.threads
     }
 
     /// Runs every task once. A task's panic continues on the calling thread, after all others have ended.
     pub fn run(&self, tasks: usize, work: Work<'_>) {
         let workers = self.threads().min(tasks);
-        let Some(_busy) = (workers > 1).then(|| self.busy.try_lock()).flatten() else {
+        let Some(mut crew) = (workers > 1).then(|| self.crew.try_lock()).flatten() else {
             return (0..tasks).for_each(|task| work(task, 0));
         };
-        self.started.call_once(|| self.start());
-        let shared = &*self.shared;
+        crew.take_if(|crew| crew.generation != fork::generation());
+        let shared = &*crew.get_or_insert_with(|| Crew::start(self.threads)).shared;
         let job = Job { work, tasks, workers, denormals: Denormals::current(), panic: Mutex::new(None) };
         for worker in 0..workers {
             shared.cursors[worker].0.store(share(tasks, workers, worker).start, Relaxed);
@@ -102,23 +110,31 @@ impl Pool {
             panic::resume_unwind(payload);
         }
     }
+}
 
-    fn start(&self) {
-        for worker in 1..self.threads() {
-            let shared = self.shared.clone();
+impl Crew {
+    fn start(threads: usize) -> Self {
+        let cursors = (0..threads).map(|_| CachePadded::default()).collect();
+        let shared = Arc::new(Shared { cursors, ..Shared::default() });
+        for worker in 1..threads {
+            let shared = shared.clone();
             let builder = std::thread::Builder::new().name(format!("ferrocaffe-{worker}")).stack_size(STACK_BYTES);
             let room = headroom::claim_for_thread(STACK_BYTES).map_err(std::io::Error::other);
             if let Err(cause) = room.and_then(|_room| builder.spawn(move || shared.worker_loop(worker))) {
-                return log::warn!("only {worker} of {} CPU threads could be started: {cause}", self.threads());
+                log::warn!("only {worker} of {threads} CPU threads could be started: {cause}");
+                break;
             }
         }
+        Self { shared, generation: fork::generation() }
     }
 }
 
-impl Drop for Pool {
+impl Drop for Crew {
     fn drop(&mut self) {
-        self.shared.stopping.store(true, SeqCst);
-        self.shared.wake();
+        if self.generation == fork::generation() {
+            self.shared.stopping.store(true, SeqCst);
+            self.shared.wake();
+        }
     }
 }
 
@@ -133,9 +149,9 @@ impl Shared {
         while !self.stopping.load(SeqCst) {
             let has_news = || self.state.0.load(SeqCst) / EPOCH != epoch || self.stopping.load(SeqCst);
             if !wait_briefly(has_news) {
-                let mut sleep_lock = self.sleep_lock.lock();
+                let sleep_lock = self.sleep_lock.lock().unwrap_or_else(PoisonError::into_inner);
                 self.sleepers.fetch_add(1, SeqCst);
-                self.wakeup.wait_while(&mut sleep_lock, |()| !has_news());
+                let _sleep_lock = self.wakeup.wait_while(sleep_lock, |()| !has_news());
                 self.sleepers.fetch_sub(1, SeqCst);
             }
             let joined = self.state.0.fetch_update(SeqCst, SeqCst, |state| (state & OPEN != 0).then_some(state + 1));
@@ -230,7 +246,7 @@ mod tests {
         for _ in 0..2 {
             pool.run(3, &|_, _| _ = all_are_in.wait());
             let start = Instant::now();
-            while pool.shared.sleepers.load(SeqCst) < 2 {
+            while pool.crew.lock().as_ref().unwrap().shared.sleepers.load(SeqCst) < 2 {
                 assert!(start.elapsed() < Duration::from_secs(30), "the workers stay awake");
                 std::thread::sleep(Duration::from_millis(1));
             }

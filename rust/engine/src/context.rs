@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::backend::{Backend, Device};
 use crate::provider::{Need, Provider};
 use crate::random::Rng;
-use crate::{Result, error, settings};
+use crate::{Result, error, fork, settings};
 
 /// Caffe's mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,11 +93,15 @@ fn choose(providers: &[&'static dyn Provider]) -> Option<&'static dyn Provider> 
 
 /// The number of usable GPUs, or an error that says what is missing.
 pub fn gpu_count() -> Result<usize> {
-    gpu_provider()?.device_count()
+    fork::check_gpu()?;
+    gpu_provider()?.device_count().inspect(|_| fork::note_gpu_start())
 }
 
 /// The backend of a device, which is initialised and checked on the first call. After a fatal error it is refused.
 pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
+    if device != Device::Cpu {
+        fork::check_gpu()?;
+    }
     if let Some(backend) = BACKENDS.lock().get(&device) {
         return backend.check().map(|()| backend.clone());
     }
@@ -109,7 +113,7 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     }
     let backend = match device {
         Device::Cpu => (registry()?.cpu)()?,
-        Device::Gpu(ordinal) => gpu_provider()?.open(ordinal)?,
+        Device::Gpu(ordinal) => gpu_provider()?.open(ordinal).inspect(|_| fork::note_gpu_start())?,
     };
     Ok(BACKENDS.lock().entry(device).or_insert(backend).clone())
 }

@@ -9,6 +9,7 @@ mod digits;
 mod error;
 mod exclusive;
 pub mod filler;
+pub mod fork;
 pub mod ir;
 pub mod layers;
 pub mod memory;

@@ -57,6 +57,12 @@ pub fn start_logging(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Gives another front end the commands' log. The `GLOG_` variables apply, but `min_level` wins.
+pub fn log_to_stderr(min_level: Option<i32>) -> Result<()> {
+    let words = Vec::from_iter(min_level.map(|level| format!("-{}={level}", MIN_LEVEL.name)));
+    start_logging(&Arguments::parse(&words, &[&MIN_LEVEL])?)
+}
+
 fn create_log_file(folder: &Path) -> Result<File> {
     let name = format!("ferrocaffe.log.INFO.{}.{}", Zoned::now().strftime("%Y%m%d-%H%M%S"), std::process::id());
     let file = File::options().append(true).create(true).open(folder.join(&name));

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Write};
 
 use parking_lot::Mutex;
 
-pub use glog::{FLAGS as LOG_FLAGS, start_logging};
+pub use glog::{FLAGS as LOG_FLAGS, log_to_stderr, start_logging};
 pub use progress::Progress;
 
 /// The bar that is on the screen now, or nothing.

@@ -92,7 +92,11 @@ pub(crate) fn installations() -> impl Iterator<Item = Vec<PathBuf>> {
         .into_iter()
         .map(|root| iter::once(root.clone()).chain(subfolders(&root)).chain(wheel_folders(&root)).collect());
     // The class path's libraries are unpacked only if the search comes this far.
-    named.chain(iter::once_with(settings::bundled_libraries)).chain(iter::once_with(usual_places).flatten())
+    let bundled = || {
+        let with_wheels = |root: PathBuf| iter::once(root.clone()).chain(wheel_folders(&root));
+        settings::bundled_libraries().into_iter().flat_map(with_wheels).collect()
+    };
+    named.chain(iter::once_with(bundled)).chain(iter::once_with(usual_places).flatten())
 }
 
 fn usual_places() -> Vec<Vec<PathBuf>> {

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::{Blob, Result, Shape, error};
+use ferrocaffe_engine::{Blob, Result, Shape, ensure, error, fork};
 
 use crate::pipeline::Gate;
 
@@ -43,6 +43,8 @@ pub struct Prefetcher {
     gate: Gate,
     /// Taken when the prefetcher is dropped.
     worker: Option<(Sender<Order>, JoinHandle<()>)>,
+    /// The [`fork::generation`] in which the thread runs.
+    generation: usize,
 }
 
 impl Prefetcher {
@@ -68,11 +70,22 @@ impl Prefetcher {
         };
         let thread = thread::Builder::new().name("ferrocaffe-prefetch".into()).spawn(work);
         let thread = thread.map_err(|cause| error!(OutOfMemory, "cannot start the prefetch thread: {cause}"))?;
-        Ok(Prefetcher { loaded, current: new_batch(), gate, worker: Some((spent, thread)) })
+        Ok(Prefetcher {
+            loaded,
+            current: new_batch(),
+            gate,
+            worker: Some((spent, thread)),
+            generation: fork::generation(),
+        })
     }
 
     /// Gives the next batch to `tops`. A batch that failed is an error here, in its turn, and the next call goes on.
     pub fn deliver(&mut self, tops: &[Blob]) -> Result<()> {
+        ensure!(
+            self.generation == fork::generation(),
+            State,
+            "it began reading before this process was forked, and its thread stayed with the parent; build the net again"
+        );
         let device = tops.first().and_then(|top| top.data().device());
         let wait = |_| {
             self.gate.set_open(true);

@@ -12,10 +12,27 @@ pub struct MemoryData {
 }
 
 struct Samples {
-    data: Storage,
-    labels: Storage,
+    data: Array,
+    labels: Array,
     count: usize,
     next: usize,
+}
+
+/// Memory of the caller's, which it may change between passes.
+pub type LentArray = Box<dyn AsRef<[f32]> + Send>;
+
+enum Array {
+    Blob(Storage),
+    Lent(LentArray),
+}
+
+impl Array {
+    fn len(&self) -> usize {
+        match self {
+            Self::Blob(values) => values.len(),
+            Self::Lent(values) => (**values).as_ref().len(),
+        }
+    }
 }
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
@@ -58,7 +75,15 @@ impl MemoryData {
     /// Starts again with the first `count` samples and labels. The blobs' memory is retained, and later writes to it
     /// are seen.
     pub fn reset_shared(&mut self, data: &Blob, labels: &Blob, count: usize) -> Result<()> {
-        let (data, labels) = (data.data(), labels.data());
+        self.reset(Array::Blob(data.data()), Array::Blob(labels.data()), count)
+    }
+
+    /// [`MemoryData::reset_shared`] for memory that is no blob's.
+    pub fn reset_lent(&mut self, data: LentArray, labels: LentArray, count: usize) -> Result<()> {
+        self.reset(Array::Lent(data), Array::Lent(labels), count)
+    }
+
+    fn reset(&mut self, data: Array, labels: Array, count: usize) -> Result<()> {
         let (batch_size, needed) = (self.batch_size, shape::count(&self.shape_of(count)));
         ensure!(
             count > 0 && count.is_multiple_of(batch_size),
@@ -101,7 +126,11 @@ impl HostLayer for MemoryData {
     }
 }
 
-fn copy_part(source: &Storage, start: usize, length: usize, target: &Storage) -> Result<()> {
+fn copy_part(source: &Array, start: usize, length: usize, target: &Storage) -> Result<()> {
+    let source = match source {
+        Array::Blob(values) => values,
+        Array::Lent(values) => return target.set(&(**values).as_ref()[start..start + length]),
+    };
     if length == source.len() {
         return target.copy_from(source);
     }

@@ -61,7 +61,7 @@ use std::any::Any;
 
 pub use batch_norm::uses_global_stats;
 pub use io::LayerIo;
-pub use memory_data::MemoryData;
+pub use memory_data::{LentArray, MemoryData};
 pub(crate) use memory_use::{Diversion, MemoryUse, Sharing};
 use parking_lot::Mutex;
 pub use pooling::Pooling;

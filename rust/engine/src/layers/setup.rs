@@ -15,6 +15,8 @@ pub(crate) struct DeclaredParam {
     pub needs_weights: bool,
     /// The layer updates it itself, so no solver may.
     pub is_statistic: bool,
+    /// The blob that the layer made and filled itself, in place of a new one and the filler.
+    pub own: Option<Blob>,
     /// No solver changes it, whatever its `param` entry says.
     pub is_frozen: bool,
     /// Its first values, where no filler can make them.
@@ -23,7 +25,7 @@ pub(crate) struct DeclaredParam {
 
 impl DeclaredParam {
     fn new(shape: Shape, filler: FillerParameter, needs_weights: bool) -> Self {
-        Self { shape, filler, needs_weights, is_statistic: false, is_frozen: false, values: None }
+        Self { shape, filler, needs_weights, is_statistic: false, is_frozen: false, values: None, own: None }
     }
 }
 
@@ -45,6 +47,9 @@ pub struct Setup<'a> {
     pub definition: &'a LayerParameter,
     /// The shapes of the bottoms.
     pub bottoms: Vec<Shape>,
+    /// The blobs that a [`super::HostLayer`] will get, for one that needs them sooner.
+    pub bottom_blobs: Vec<Blob>,
+    pub top_blobs: Vec<Blob>,
     pub(crate) params: Vec<DeclaredParam>,
     pub(crate) constants: Vec<(&'static str, Blob)>,
     pub(crate) top_shapes: Vec<(usize, Shape)>,
@@ -55,10 +60,16 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub(crate) fn new(definition: &'a LayerParameter, bottoms: Vec<Shape>) -> Self {
+    pub(crate) fn new(definition: &'a LayerParameter, bottom_blobs: Vec<Blob>) -> Self {
+        let top_blob = |(position, name): (usize, _)| match definition.bottom.get(position) == Some(name) {
+            true => bottom_blobs[position].clone(),
+            false => Blob::empty(),
+        };
         Self {
             definition,
-            bottoms,
+            bottoms: bottom_blobs.iter().map(Blob::shape).collect(),
+            top_blobs: definition.top.iter().enumerate().map(top_blob).collect(),
+            bottom_blobs,
             params: Vec::new(),
             constants: Vec::new(),
             top_shapes: Vec::new(),
@@ -96,6 +107,12 @@ impl<'a> Setup<'a> {
         let needs_weights = filler.filter(is_stated).map_or(unfilled.needs_weights, |f| !filler::is_deterministic(f));
         let filler = filler.cloned().unwrap_or_else(|| filler::constant(unfilled.value));
         self.params.push(DeclaredParam::new(shape, filler, needs_weights));
+    }
+
+    /// Declares the next parameter, which is this very blob, with the values that it has.
+    pub fn add_own_param(&mut self, blob: Blob) {
+        let zeros = DeclaredParam::new(blob.shape(), filler::constant(0.0), false);
+        self.params.push(DeclaredParam { own: Some(blob), ..zeros });
     }
 
     /// Declares a parameter that starts as zeros, and that the layer updates itself.

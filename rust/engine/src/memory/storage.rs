@@ -28,6 +28,8 @@ struct Shared {
     capacity: AtomicUsize,
     /// Someone has asked for a value that a plan dropped, so later plans store it.
     wanted: AtomicBool,
+    /// [`Storage::escaped_view`] has needed a replay.
+    was_looked_at: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -50,6 +52,8 @@ struct State {
     version: u64,
     /// What the values are a copy of.
     origin: Option<Origin>,
+    /// For weights with an escaped view: a copy of what the views covered at this version. Nothing writes it.
+    witness: Option<Buffer>,
     watchers: Watchers,
 }
 
@@ -83,6 +87,7 @@ impl State {
         self.contents = contents;
         self.version = new_version();
         self.origin = None;
+        self.witness = None;
     }
 
     /// Changes the values to some that are in no buffer.
@@ -91,10 +96,23 @@ impl State {
         self.views.restrict(STALE);
     }
 
-    /// An escaped view may have written at any time.
-    fn distrust_if_escaped(&mut self) {
+    /// The host's buffer, if it has the newest values and an escaped view may write them.
+    fn escaped_buffer(&mut self) -> Option<Buffer> {
         let is_on_host = matches!(self.contents, Contents::Resolved(Resolved::Resident { newest: Side::Host, .. }));
-        if self.views.has_escaped() && is_on_host {
+        if self.views.has_escaped() && is_on_host { self.residency.buffer(Side::Host).cloned() } else { None }
+    }
+
+    /// An escaped view may have written at any time, unless the witness shows that it has not.
+    fn distrust_if_escaped(&mut self) {
+        let Some(host) = self.escaped_buffer() else {
+            self.witness = None;
+            return;
+        };
+        let count = self.views.covered();
+        // SAFETY: both buffers are on the host and have so many initialised elements, and the lock keeps Rust's writers out.
+        let bits = |buffer: &Buffer| unsafe { std::slice::from_raw_parts(buffer.host_ptr().cast::<u32>(), count) };
+        let is_as_witnessed = |witness: &Buffer| witness.capacity() == count && bits(witness) == bits(&host);
+        if !self.witness.as_ref().is_some_and(is_as_witnessed) {
             self.change(Contents::Resolved(Resolved::only_at(Side::Host)));
         }
     }
@@ -119,9 +137,12 @@ impl Storage {
             views: ViewState::new(),
             version: identity,
             origin: None,
+            witness: None,
             watchers: Watchers::default(),
         });
-        Self { shared: Arc::new(Shared { identity, capacity: count.into(), wanted: false.into(), state }), count }
+        let shared =
+            Shared { identity, capacity: count.into(), wanted: false.into(), was_looked_at: false.into(), state };
+        Self { shared: Arc::new(shared), count }
     }
 
     pub fn len(&self) -> usize {
@@ -232,6 +253,22 @@ impl Storage {
         Ok(HostView::new(self.clone(), buffer, state.views.word()))
     }
 
+    /// A view that has [escaped](HostView::mark_escaped). It may have been taken only for a look, so later plans
+    /// store a dropped value only while the view lives, or from its second replay on.
+    pub fn escaped_view(&self) -> Result<HostView> {
+        if self.is_dropped() && self.shared.was_looked_at.swap(true, Ordering::Relaxed) {
+            self.keep();
+        }
+        self.recover()?;
+        let view = self.host_view(Access::Write)?;
+        view.mark_escaped().map(|()| view)
+    }
+
+    /// Whether reading the values would replay a pass.
+    pub fn is_dropped(&self) -> bool {
+        matches!(self.lock().contents, Contents::Dropped { .. })
+    }
+
     /// Says that the values will be read after each pass, so that plans store them instead of leaving them to a replay.
     pub fn keep(&self) {
         self.shared.wanted.store(true, Ordering::Relaxed);
@@ -277,7 +314,14 @@ impl Storage {
         let mut state = self.lock();
         state.views.add_escaped(view);
         state.watchers.alert();
-        self.shared.wanted.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn note_escaped_writes(&self) {
+        let mut state = self.lock();
+        state.distrust_if_escaped();
+        if state.views.escaped_count() == 1 {
+            state.witness = None;
+        }
     }
 
     // For blobs.
@@ -292,7 +336,7 @@ impl Storage {
             return Self { shared: self.shared.clone(), count };
         }
         let grown = Self::new(count);
-        grown.shared.wanted.store(self.is_wanted(), Ordering::Relaxed);
+        grown.shared.wanted.store(self.shared.wanted.load(Ordering::Relaxed), Ordering::Relaxed);
         grown
     }
 
@@ -304,7 +348,7 @@ impl Storage {
     // For passes.
 
     pub(crate) fn is_wanted(&self) -> bool {
-        self.shared.wanted.load(Ordering::Relaxed)
+        self.shared.wanted.load(Ordering::Relaxed) || self.lock().views.has_escaped()
     }
 
     pub(crate) fn is_zeros(&self) -> bool {
@@ -329,8 +373,15 @@ impl Storage {
         }
     }
 
+    /// For weights. Comparing them with a witness costs each pass less than packing or uploading them again would.
     pub(crate) fn lineage(&self) -> Lineage {
-        Lineage::of_storage(self.shared.identity, self.version())
+        let mut state = self.lock();
+        state.distrust_if_escaped();
+        state.views.restrict(READABLE);
+        if let Some(host) = state.escaped_buffer().filter(|_| state.witness.is_none()) {
+            state.witness = host.duplicate(Place::Host, state.views.covered()).ok();
+        }
+        Lineage::of_storage(self.shared.identity, state.version)
     }
 
     /// The buffer at a place, ready for that use.
@@ -396,7 +447,8 @@ impl Storage {
             && let Some(newest) = copies.first()
         {
             // No write through such a view is announced, so its memory cannot be shared.
-            copies = vec![newest.duplicate(newest.place(), self.count)?];
+            let witness = state.witness.clone().filter(|witness| witness.capacity() >= self.count);
+            copies = vec![witness.map_or_else(|| newest.duplicate(newest.place(), self.count), Ok)?];
         }
         let snapshot = Arc::new(Snapshot::new(self.count, state.version, copies));
         state.residency.add_snapshot(&snapshot);

@@ -175,7 +175,7 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
                 expected[element] = Some(value);
                 expected.clone()
             };
-            match rng.below(17) {
+            match rng.below(18) {
                 0 => check(&storage.to_vec().unwrap(), &expected),
                 1 => through_view(&subject.view, Access::Read, |values| check(values, &subject.model)),
                 2 => {
@@ -221,6 +221,7 @@ fn any_sequence_of_uses_agrees_with_a_plain_array() {
                 }
                 14 => storage.recover().unwrap(),
                 15 => storage.reserve().unwrap(),
+                16 => _ = storage.lineage(),
                 _ => subject.resize(1 + rng.below(subject.model.len() + 1)),
             }
         }
@@ -274,6 +275,32 @@ fn feeding_a_device_costs_one_transfer_for_a_new_batch_and_none_for_the_same() {
     }
     drop((latest_pass, input));
     assert!(pretend.allocations.lock().is_empty());
+}
+
+#[test]
+fn weights_with_an_escaped_view_travel_again_only_after_a_write() {
+    let pretend = Arc::new(PretendDevice::default());
+    let device: Arc<dyn DeviceMemory> = pretend.clone();
+    let weights = Storage::new(COUNT);
+    let view = weights.escaped_view().unwrap();
+    let write = |value| with_elements(BufferHandle::from_host(view.data_ptr()), COUNT, |values| values[1] = value);
+    let pass = |expected: f32| {
+        weights.lineage();
+        let buffer = weights.acquire(Place::Device(&device), Use::Read).unwrap();
+        with_elements(buffer.handle(), COUNT, |values| assert_eq!(values[1].to_bits(), expected.to_bits()));
+        let snapshot = Storage::from_snapshot(weights.snapshot().unwrap());
+        assert_eq!(snapshot.to_vec().unwrap()[1].to_bits(), expected.to_bits());
+        pretend.transfers.swap(0, Ordering::Relaxed)
+    };
+    for value in [0.0, -0.0, f32::NAN, 2.0] {
+        write(value);
+        assert_eq!([pass(value), pass(value), pass(value)], [1, 0, 0]);
+    }
+    write(3.0);
+    view.note_writes();
+    drop(view);
+    assert_eq!([pass(3.0), pass(3.0)], [1, 0]);
+    assert!(!weights.is_wanted());
 }
 
 #[test]

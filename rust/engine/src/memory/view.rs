@@ -86,9 +86,14 @@ impl HostView {
     }
 
     /// Says that the memory will be used with no look at the state word. While this view lives, the values are fetched
-    /// after every pass and taken as changed before every pass.
+    /// after every pass and taken as changed before every pass; weights only if they differ from a copy.
     pub fn mark_escaped(&self) -> Result<()> {
         self.storage.add_escaped(Arc::downgrade(&self.alive));
         self.refresh(Access::Write)
+    }
+
+    /// Call it last on an escaped view: what was written through it since the latest pass would otherwise go unseen.
+    pub fn note_writes(&self) {
+        self.storage.note_escaped_writes();
     }
 }

@@ -74,8 +74,12 @@ impl ViewState {
         }
     }
 
-    pub fn has_escaped(&mut self) -> bool {
+    pub fn escaped_count(&mut self) -> usize {
         self.escaped.retain(|view| view.strong_count() > 0);
-        !self.escaped.is_empty()
+        self.escaped.len()
+    }
+
+    pub fn has_escaped(&mut self) -> bool {
+        self.escaped_count() > 0
     }
 }

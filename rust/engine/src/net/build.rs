@@ -79,9 +79,9 @@ impl NetBuilder {
     fn add_layer(&mut self, definition: &Arc<LayerParameter>, stored: &[BlobProto]) -> Result<()> {
         let index = self.net.layers.len();
         let bottoms = definition.bottom.iter().map(|name| self.take_bottom(name)).collect::<Result<Vec<_>>>()?;
-        let mut setup = Setup::new(definition, bottoms.iter().map(|&blob| self.net.blobs[blob].blob.shape()).collect());
+        let mut setup = Setup::new(definition, bottoms.iter().map(|&blob| self.net.blobs[blob].blob.clone()).collect());
         let body = registry::create(&mut setup)?;
-        let tops = (0..setup.top_count()).map(|top| self.add_top(definition, top)).collect::<Result<Vec<_>>>()?;
+        let tops = (0..setup.top_count()).map(|top| self.add_top(&setup, top)).collect::<Result<Vec<_>>>()?;
         for (top, shape) in &setup.top_shapes {
             let NetBlob { name, blob, .. } = &self.net.blobs[tops[*top]];
             blob.reshape(shape).map_err(|error| error.within(format_args!("blob '{name}'")))?;
@@ -198,7 +198,8 @@ impl NetBuilder {
         Ok(self.net.blob_indices[name])
     }
 
-    fn add_top(&mut self, layer: &LayerParameter, position: usize) -> Result<usize> {
+    fn add_top(&mut self, setup: &Setup<'_>, position: usize) -> Result<usize> {
+        let layer = setup.definition;
         let name = layer.top.get(position);
         if let Some(name) = name {
             self.unread.insert(name.clone());
@@ -213,7 +214,7 @@ impl NetBuilder {
             );
         }
         let name = name.map_or("(automatic)", String::as_str).to_owned();
-        let blob = Blob::empty();
+        let blob = setup.top_blobs.get(position).cloned().unwrap_or_else(Blob::empty);
         let id = self.table.add(blob.clone());
         let root = self.net.blobs.len();
         self.net.blobs.push(NetBlob { name, id, blob, root, loss_weight: 0.0 });
@@ -225,11 +226,11 @@ impl NetBuilder {
     fn add_param(
         &mut self,
         position: usize,
-        DeclaredParam { shape, filler, needs_weights, values, .. }: &DeclaredParam,
+        DeclaredParam { shape, filler, needs_weights, values, own, .. }: &DeclaredParam,
         spec: &ParamSpec,
         stored: Option<&BlobProto>,
     ) -> Result<(Blob, usize)> {
-        let blob = Blob::new(shape)?;
+        let blob = own.clone().map_or_else(|| Blob::new(shape), Ok)?;
         if let Some((index, known)) = self.shared.get_mut(spec.name()) {
             share(&blob, spec, &mut self.net.params[*index], known)?;
             return Ok((blob, *index));
@@ -239,7 +240,7 @@ impl NetBuilder {
             blob.load(&StoredBlob::from_proto(stored)?, false)?;
         } else if let Some(values) = values {
             blob.data().set(values)?;
-        } else {
+        } else if own.is_none() {
             filler::check(filler, shape)?;
             self.unfilled.push((index, filler.clone()));
         }

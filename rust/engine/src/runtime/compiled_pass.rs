@@ -13,6 +13,7 @@ use super::weight_cache::WeightCache;
 use crate::Result;
 use crate::ir::{Graph, IndexRange, Op, Slot, Stage, claim_for_nodes};
 use crate::passes::remove_dead_code;
+use crate::plan::Plan;
 
 /// The host memory of a compiled pass: for itself, for each value of its graph, and for each step of its program.
 const PASS_BYTES: usize = 12 << 10;
@@ -50,6 +51,8 @@ pub(super) struct CompiledPass {
     weight_cache: WeightCache,
     /// The weights that a later replay of either stage would need.
     recorded_weights: Vec<Slot>,
+    /// Results that the deferred stage does not depend on, such as the loss, so that a caller may touch them before it.
+    free_results: Vec<Slot>,
 }
 
 /// What a forward pass leaves for its deferred backward pass.
@@ -95,6 +98,8 @@ impl CompiledPass {
         let executable = session.compile(planned)?;
         let _room = claim_for_nodes(lowered.graph.values.len())?;
         let weight_cache = WeightCache::new(&lowered, &executable);
+        let mut free_results = if request.deferred { unread_by_deferred(graph, &executable.plan) } else { Vec::new() };
+        free_results.retain(|slot| always.contains(slot) && !sources.contains(slot));
         // The forward pass records the data for both stages, since it may overwrite some.
         let (data, diffs): (Vec<Slot>, Vec<Slot>) =
             deferred.sources.iter().map(|source| source.slot).partition(is_data);
@@ -109,6 +114,7 @@ impl CompiledPass {
             executable,
             weight_cache,
             recorded_weights,
+            free_results,
             lowered,
             host_checks,
             main,
@@ -165,7 +171,9 @@ impl CompiledPass {
         }
         let Graph { sources, outputs, .. } = &self.lowered.graph;
         let slots = sources.iter().map(|source| source.slot).chain(outputs.iter().map(|output| output.slot));
-        let versions = slots.filter(is_data).map(|slot| Ok((slot, table.storage(slot)?.version())));
+        let versions = slots
+            .filter(|slot| is_data(slot) && !self.free_results.contains(slot))
+            .map(|slot| Ok((slot, table.storage(slot)?.version())));
         Ok((loss, Some(Handover { origins, versions: versions.collect::<Result<_>>()? })))
     }
 
@@ -213,6 +221,18 @@ impl CompiledPass {
 
 fn is_data(slot: &Slot) -> bool {
     matches!(slot, Slot::Data(_))
+}
+
+/// The main stage's outputs that the deferred stage reads neither in the graph nor in its plan.
+fn unread_by_deferred(graph: &Graph, plan: &Plan) -> Vec<Slot> {
+    let owners = graph.owners();
+    let operands = graph.nodes.iter().filter(|node| node.stage == Stage::Deferred).flat_map(|node| &node.inputs);
+    let results = graph.outputs.iter().filter(|output| output.stage == Stage::Deferred).map(|output| &output.value);
+    let values: HashSet<_> = operands.chain(results).map(|&value| owners[value]).collect();
+    let planned = plan.slots.iter().filter(|used| used.read[Stage::Deferred as usize]);
+    let slots: HashSet<Slot> = planned.map(|used| used.slot).collect();
+    let unread = graph.outputs.iter().filter(|output| !values.contains(&owners[output.value]));
+    unread.map(|output| output.slot).filter(|slot| !slots.contains(slot)).collect()
 }
 
 /// Takes the checks of indices that exist before the pass out of the graph.

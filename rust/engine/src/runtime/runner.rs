@@ -13,7 +13,7 @@ use super::plan_cache::PlanCache;
 use super::table::{Hidden, Table};
 use crate::plan::Plan;
 use crate::random::{self, Rng};
-use crate::{Backend, Device, Precision, Result, context, error, settings};
+use crate::{Backend, Device, Precision, Result, context, error, fork, settings};
 
 /// Where a net runs.
 #[derive(Clone)]
@@ -96,6 +96,9 @@ impl Runner {
 
     /// Begins a pass on the requested device. Returns what the pass before left for its deferred stage, if anything.
     pub fn begin(&mut self) -> Result<Option<Handover>> {
+        if self.session.as_ref().is_some_and(|(_, session)| session.backend.device() != Device::Cpu) {
+            fork::check_gpu()?;
+        }
         self.move_to_requested_device()?;
         Ok(self.handover.take())
     }

@@ -96,7 +96,7 @@ impl Reducer {
 
 /// Only then is a gradient final once it is written: a later plan could add to it.
 fn runs_as_one_plan(net: &Net) -> bool {
-    !net.debug_info() && !net.layers().iter().any(|layer| layer.is_on_host() && !layer.bottoms.is_empty())
+    !net.runs_by_layer() && !net.layers().iter().any(|layer| layer.is_on_host() && !layer.bottoms.is_empty())
 }
 
 /// The buckets, in the order that a pass finishes them. They depend on the net alone, so all ranks agree.
@@ -122,6 +122,22 @@ fn buckets<'a>(net: &Net, statistics: impl Iterator<Item = &'a Param>) -> Vec<Bu
 }
 
 impl Solver {
+    /// Gives every rank of a group of `size` the weights of rank 0, up to rounding. All ranks must call it.
+    pub fn broadcast_weights(&self, all_reduce: &mut dyn AllReduce, rank: usize, size: usize) -> Result<()> {
+        let _guard = self.0.call_lock.lock();
+        for param in self.net().params().iter().filter(|param| param.blob.count() > 0) {
+            // The mean of these is rank 0's values. A copy travels, so that a failure leaves the weights alone.
+            let share = Storage::new(param.blob.count());
+            if rank == 0 {
+                share.copy_from(&param.blob.data())?;
+                share.write(|values| values.iter_mut().for_each(|value| *value *= size as f32))?;
+            }
+            all_reduce.average(&[Bucket(vec![(Slot::Data(param.id), share.clone())])])?;
+            param.blob.data().copy_from(&share)?;
+        }
+        Ok(())
+    }
+
     /// From now on every iteration averages with the group's other solvers, whose weights, history and iteration
     /// must equal this one's. `None` leaves the group.
     pub fn set_all_reduce(&self, all_reduce: Option<Box<dyn AllReduce>>) {

@@ -137,12 +137,7 @@ impl DataParallel {
     /// One solver for each of the options, of which there must be at least one.
     pub fn new(param: &SolverParameter, options: Vec<NetOptions>) -> Result<Self> {
         let stride = options.len();
-        let member = |(rank, options)| {
-            let mut own = if rank == 0 { param.clone() } else { silenced(param) };
-            own.random_seed =
-                param.random_seed.map(|seed| if seed < 0 { seed } else { seed.saturating_add(rank as i64) });
-            Solver::sharded(&own, options, Shard { offset: rank, stride })
-        };
+        let member = |(rank, options)| Solver::sharded(&for_rank(param, rank), options, Shard { offset: rank, stride });
         options.into_iter().enumerate().map(member).collect::<Result<_>>().map(Self)
     }
 
@@ -183,6 +178,16 @@ impl DataParallel {
             }
             run_rank(0, &mut || leader.solve(observer))
         })
+    }
+}
+
+/// The definition of one rank among several. Each has a seed of its own, and all but the first only step.
+pub fn for_rank(param: &SolverParameter, rank: usize) -> SolverParameter {
+    let random_seed = param.random_seed.map(|seed| if seed < 0 { seed } else { seed.saturating_add(rank as i64) });
+    if rank == 0 {
+        param.clone()
+    } else {
+        SolverParameter { random_seed, snapshot_after_train: Some(false), ..silenced(param) }
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use all_reduce::Reducer;
 pub use all_reduce::{AllReduce, Bucket, HostAllReduce, last_uses};
-pub use data_parallel::{Barrier, Connect, DataParallel, Shard, connect_on_host, silenced};
+pub use data_parallel::{Barrier, Connect, DataParallel, Shard, connect_on_host, for_rank, silenced};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::SolverParameter;
 use ferrocaffe_proto::upgrade;
@@ -144,6 +144,13 @@ impl Solver {
 
     pub fn param(&self) -> Arc<SolverParameter> {
         self.0.state.lock().param.clone()
+    }
+
+    /// The learning rate of the next update.
+    pub fn learning_rate(&self) -> Result<f32> {
+        let state = self.0.state.lock();
+        let mut current_step = state.current_step;
+        schedule::learning_rate(&state.param, state.iteration, &mut current_step)
     }
 
     /// Changes the settings from the next iteration on. The nets and the algorithm stay.

@@ -4,9 +4,11 @@ mod boxes;
 mod layout;
 mod rows;
 
+use std::collections::HashMap;
+
 use boxes::{Family, LayerBox, shortened};
 use ferrocaffe_engine::Net;
-use ferrocaffe_proto::schema::NetParameter;
+use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState};
 use layout::{Fold, Frame, LANE, Layout};
 use unicode_width::UnicodeWidthChar;
 
@@ -81,6 +83,24 @@ impl LayerBox {
             self.lines().enumerate().map(line).collect::<String>()
         )
     }
+}
+
+/// [`render`] for a net whose definition is not at hand.
+pub fn render_net(net: &Net) -> String {
+    let (mut layers, mut sources) = (Vec::new(), HashMap::new());
+    for layer in net.layers().iter().map(|layer| &*layer.definition) {
+        let source = |name| sources.get(name).copied().unwrap_or(name);
+        let bottoms: Vec<&String> = layer.bottom.iter().map(source).collect();
+        let is_inserted = layer.r#type() == "Split" && layer.name().ends_with("_split");
+        if is_inserted {
+            sources.extend(layer.top.iter().map(|top| (top, bottoms[0])));
+        } else {
+            layers.push(LayerParameter { bottom: bottoms.into_iter().cloned().collect(), ..layer.clone() });
+        }
+    }
+    let state = Some(NetState { phase: Some(net.phase().into()), ..NetState::default() });
+    let name = Some(net.name().to_owned());
+    render(&NetParameter { name, state, layer: layers, ..NetParameter::default() }, Some(net), None)
 }
 
 /// `net` adds shapes and parameters, if the definition could be built.

@@ -26,24 +26,23 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Installs the Python package, and runs {@code python/tests} on files from the JVM, which then reads theirs. */
+/** Copies the Python package, and runs {@code python/tests} on files from the JVM, which then reads theirs. */
 @Tag("clusters")
 @Timeout(1200)
 class PySparkTest {
     @TempDir
     Path folder;
 
-    private void install(String python) throws IOException, InterruptedException {
-        Path source = Files.createDirectory(folder.resolve("source"));
-        Programs.run("cp", "-r", "pyproject.toml", "python", source.toString());
-        Path jars = source.resolve("python/ferrocaffe/spark/jars");
+    private void install() throws IOException, InterruptedException {
+        Path site = Files.createDirectory(folder.resolve("site"));
+        Programs.run("cp", "-r", "python/ferrocaffe", "python/org", site.toString());
+        Path jars = site.resolve("ferrocaffe/spark/jars");
         Programs.run("rm", "-rf", jars.toString());
         for (String path : System.getProperty("executor.class.path").split(":")) {
             if (path.matches(".*/ferrocaffe-[^/]*jar")) {
                 Files.copy(Paths.get(path), Files.createDirectories(jars).resolve(Paths.get(path).getFileName()));
             }
         }
-        Programs.run(python, "-m", "pip", "install", "--quiet", "--target", folder + "/site", source.toString());
     }
 
     /** The class of each image is the place of its bright stripe. */
@@ -67,7 +66,7 @@ class PySparkTest {
     void thePackageWorksAndPipelinesLoadInEitherLanguage() throws IOException, InterruptedException {
         String python = System.getenv().getOrDefault("FERROCAFFE_PYSPARK", "");
         assumeTrue(!python.isEmpty(), "PySpark is not installed");
-        install(python);
+        install();
         writeStripes();
         String lenet = new String(Files.readAllBytes(Paths.get("examples/models/lenet.prototxt")), "UTF-8");
         Net.parse(lenet, Phase.TRAIN, Options.defaults()).saveWeights(folder.resolve("lenet.caffemodel"));

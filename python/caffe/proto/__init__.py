@@ -1,0 +1,5 @@
+"""Caffe's schema."""
+
+from . import caffe_pb2
+
+__all__ = ["caffe_pb2"]

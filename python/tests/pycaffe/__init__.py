@@ -1,0 +1,1 @@
+"""The tests of `import caffe`. scripts/python.sh runs them."""
