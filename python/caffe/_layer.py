@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,16 @@ class Layer:
         """Writes the diff of each bottom that needs one, and adds to the diffs of the parameters."""
         if self.blobs or any(propagate_down):
             raise NotImplementedError(f"{self.__class__.__name__} has no backward method, but the net needs its gradients")
+
+
+def has_module(name: str) -> bool:
+    """Whether it is there to be imported. A module that is there but broken must not be passed over."""
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return False
 
 
 def _layer_class(definition: Any) -> type[Layer]:

@@ -91,6 +91,22 @@ def test_a_class_that_cannot_be_found_is_named(layer, kind, fact):
         net_of(INPUT + layer)
 
 
+def test_a_built_in_layer_stands_in_only_for_an_absent_module(tmp_path, monkeypatch):
+    definition = """
+        layer { name: "in" type: "Input" top: "scores" top: "offsets" top: "info"
+                input_param { shape { dim: [1, 18, 4, 4] } shape { dim: [1, 36, 4, 4] } shape { dim: [1, 3] } } }
+        layer { name: "rois" type: "Python" bottom: "scores" bottom: "offsets" bottom: "info" top: "rois"
+                python_param { module: "rpn.proposal_layer" layer: "ProposalLayer" param_str: "'feat_stride': 16" } }"""
+    net = net_of(definition)
+    net.blobs["info"].data[...] = [64, 64, 1]
+    assert net.forward()["rois"].shape[1:] == (5,) and net.blobs["rois"].data.max() == 63
+    (tmp_path / "rpn").mkdir()
+    (tmp_path / "rpn/proposal_layer.py").write_text("import an_absent_dependency")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ModuleNotFoundError, match="an_absent_dependency"):
+        net_of(definition)
+
+
 def test_a_missing_backward_method_is_no_silent_zero():
     with pytest.raises(NotImplementedError, match="Negate has no backward"):
         caffe.get_solver(solver_file(NET + python_layer("Negate", "y", "y") + LOSS)).step(1)

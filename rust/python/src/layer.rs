@@ -1,6 +1,6 @@
 //! The layer type `Python`. `caffe/_layer.py` has the other end.
 
-use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup};
+use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup, registry};
 use ferrocaffe_engine::{Blob, Result};
 use pyo3::prelude::*;
 
@@ -18,6 +18,12 @@ pub struct PythonLayer {
 }
 
 pub fn create(setup: &mut Setup<'_>) -> Result<Logic> {
+    if let (Some(built_in), Some(python)) =
+        (registry::in_place_of_python(setup.definition), &setup.definition.python_param)
+        && !call_python(|py| py.import("caffe._layer")?.call_method1("has_module", (python.module(),))?.is_truthy())?
+    {
+        return built_in(setup);
+    }
     let definition = ferrocaffe_proto::encode(setup.definition)?;
     let arguments = (definition, handles(&setup.bottom_blobs), handles(&setup.top_blobs));
     let (link, params) = call_python(|py| {

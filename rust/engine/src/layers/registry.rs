@@ -15,7 +15,7 @@ use crate::{Result, ensure, error};
 /// Checks a definition and makes the layer.
 pub type Constructor = Arc<dyn Fn(&mut Setup<'_>) -> Result<Logic> + Send + Sync>;
 
-pub(super) type BuiltIn = fn(&mut Setup<'_>) -> Result<Logic>;
+pub type BuiltIn = fn(&mut Setup<'_>) -> Result<Logic>;
 
 const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("AbsVal", super::activations::abs_val),
@@ -86,6 +86,11 @@ pub fn register(name: &str, constructor: Constructor) -> Result<()> {
     ensure!(!types.contains_key(name), InvalidArgument, "the layer type '{name}' is already registered");
     types.insert(name.to_owned(), constructor);
     Ok(())
+}
+
+/// What makes a well-known Python layer without its module.
+pub fn in_place_of_python(layer: &LayerParameter) -> Option<BuiltIn> {
+    forks::in_place_of_python(layer)
 }
 
 /// The names of all layer types, sorted.
