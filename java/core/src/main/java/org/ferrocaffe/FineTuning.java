@@ -16,7 +16,7 @@ public final class FineTuning {
     private final Path caffemodel;
     private final Preprocessing preprocessing;
     private Options options = Options.defaults();
-    private TrainingListener listener = new TrainingListener() {};
+    private TrainingListener listener = new TrainingListener() { };
     private String output;
     private int epochs;
     private int batchSize;
