@@ -3,9 +3,8 @@
 
 CROSS_PLATFORMS=(linux-aarch64 windows-x86_64 macos-aarch64 macos-x86_64)
 
-# Beside Arm, `./run test` checks these. Each costs a fresh machine most of a minute, and the rest have little code
-# of their own.
-TYPE_CHECKED=(windows-x86_64 macos-aarch64)
+# `./run test` builds for Linux on Arm, and checks the types for the others.
+TYPE_CHECKED=(windows-x86_64 macos-aarch64 macos-x86_64 android-aarch64)
 
 # Plain NEON, and a server's core.
 ARM_CORES=(cortex-a53 neoverse-n1)
@@ -77,31 +76,41 @@ conformance_on() {
 }
 
 type_check() {
-    local features
+    local features packages=(--package ferrocaffe-jni)
     read -ra features < <(features_of "$1")
-    unoptimised cross_cargo "$1" check --quiet --package ferrocaffe-jni --package ferrocaffe-cli "${features[@]}"
+    [[ $1 == android-* ]] || packages+=(--package ferrocaffe-cli)
+    unoptimised cross_cargo "$1" check --quiet "${packages[@]}" "${features[@]}"
 }
 
-# The part that `./run test` has.
+# Cargo locks its folder, so the part that `./run test` has compiles in one of its own.
+apart() { CARGO_TARGET_DIR=$TARGET/platforms "$@"; }
+
+# Compiles that part whenever the other tests leave a core idle. What fails here fails again in its step.
+prepare_platforms() {
+    local platform
+    (
+        renice -n 19 -p "$BASHPID"
+        set +e
+        use_qemu && apart cross_test linux-aarch64 suite --list
+        for platform in "${TYPE_CHECKED[@]}"; do apart type_check "$platform"; done
+    ) &>/dev/null &
+}
+
 test_platforms_quickly() {
     local platform
-    # Each of these keeps only one core busy. What fails here fails again in its step.
-    (
-        rust_sysroot build "${TRIPLES[linux-aarch64]}" &
-        for platform in "${TYPE_CHECKED[@]}"; do rust_sysroot check "${TRIPLES[$platform]}" & done
-        zig_tools &
-        wait
-    ) >/dev/null
-    for platform in "${TYPE_CHECKED[@]}"; do step "types on $platform" count_nothing type_check "$platform"; done
+    # Building a standard library keeps only one core busy.
+    for platform in "${TYPE_CHECKED[@]}"; do rust_sysroot check "${TRIPLES[$platform]}" >/dev/null & done
+    wait
+    for platform in "${TYPE_CHECKED[@]}"; do step "types on $platform" count_nothing apart type_check "$platform"; done
     if use_qemu; then
-        QEMU_CPU=cortex-a53 step "convolutions on Arm" count_rust conformance_on linux-aarch64 layers::conv
+        QEMU_CPU=cortex-a53 step "convolutions on Arm" count_rust apart conformance_on linux-aarch64 layers::conv
     elif [[ ${CI:-} == true ]]; then
         step "qemu-user is missing" count_nothing false
     else
         say "qemu-user is missing (Debian's apt-get would install it), so the cases on Arm are skipped"
         skipped=$((skipped + 1))
     fi
-    step "building for Arm" count_nothing unoptimised cross_cargo linux-aarch64 build --quiet --workspace \
+    step "building for Arm" count_nothing apart unoptimised cross_cargo linux-aarch64 build --quiet --workspace \
         --exclude ferrocaffe-python
 }
 

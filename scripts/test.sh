@@ -66,6 +66,7 @@ run_tests() {
     else
         say "Fashion-MNIST cannot be downloaded, so the demo's tests will be skipped"
     fi
+    prepare_platforms
     step "Rust tests" count_rust cargo test --workspace --no-fail-fast
     step "JVM tests" count_junit jvm_tests
     step "Python tests" count_pytest python_tests
