@@ -61,7 +61,7 @@ impl Report {
     pub fn expect(&self, subject: &str, status: &str, facts: &[&str]) -> &Value {
         let found = self.findings().find(|finding| finding["subject"] == subject);
         let finding = found.unwrap_or_else(|| panic!("nothing is said of {subject} in {:#}", self.0));
-        let text = format!("{} {}", finding["message"], finding["remedy"]);
+        let text = ["message", "remedy"].map(|field| finding[field].as_str().unwrap_or_default()).join(" ");
         assert!(finding["status"] == status && facts.iter().all(|fact| text.contains(fact)), "{facts:?}: {text}");
         finding
     }
