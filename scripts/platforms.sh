@@ -118,12 +118,18 @@ check_jar() {
     "$1" -cp "build/platform-check/*" org.ferrocaffe.platformcheck.Main . "${FERROCAFFE_SHARED:-../shared}"
 }
 
+# Emulated and unoptimised, the reference would take an hour.
+neon_kernels() {
+    FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-8} unoptimised cross_cargo linux-aarch64 test --quiet --workspace \
+        --exclude ferrocaffe-cuda --config profile.dev.package.ferrocaffe-engine.opt-level=1 --test kernels -- neon::
+}
+
 test_on_arm() {
     local core
     use_qemu || die "qemu-user cannot be installed. That needs Debian's apt-get."
     for core in "${ARM_CORES[@]}"; do
         QEMU_CPU=$core step "conformance on $core" count_rust conformance_on linux-aarch64
-        QEMU_CPU=$core step "kernels on $core" count_rust cross_test linux-aarch64 kernels
+        QEMU_CPU=$core step "kernels on $core" count_rust neon_kernels
     done
     QEMU_CPU=neoverse-n1 step "the JAR on Arm" count_junit check_jar arm_java
 }
@@ -144,7 +150,8 @@ check_ctrl_c() (
 test_on_windows() {
     use_wine || die "Wine cannot be installed. That needs Debian's apt-get."
     step "conformance on Windows" count_rust conformance_on windows-x86_64
-    step "kernels on Windows" count_rust cross_test windows-x86_64 kernels
+    FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-40} \
+        step "kernels on Windows" count_rust cross_test windows-x86_64 kernels --skip=portable::
     # Limits of time mean nothing in an unoptimised build.
     step "files on Windows" count_rust cross_test windows-x86_64 formats files:: hdf5:: weights:: \
         --skip={mutated,linear_time}

@@ -196,11 +196,16 @@ impl Loaded {
 /// One instruction set with several thread counts.
 pub struct Bench {
     pub backends: Vec<Arc<dyn Backend>>,
+    most_cases: u64,
 }
 
 impl Bench {
+    /// An emulator is a hundred times slower, so `FERROCAFFE_TEST_SEEDS` limits the cases, and leaves one thread count.
     pub fn new(set: InstructionSet) -> Self {
-        Self { backends: [1, 2, 7].map(|threads| backend_with(set, threads).unwrap()).into() }
+        let limit = std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok());
+        let threads = if limit.is_some() { &[2][..] } else { &[1, 2, 7] };
+        let backends = threads.iter().map(|&threads| backend_with(set, threads).unwrap()).collect();
+        Self { backends, most_cases: limit.unwrap_or(u64::MAX) }
     }
 
     /// Compares random cases with the reference. `tolerance` is relative to the greatest finite value of an output.
@@ -211,7 +216,7 @@ impl Bench {
     /// `is_close` is given a value, what it should be, and the greatest that is expected of its output, or 1.
     pub fn compare_by(&self, cases: u64, build: impl Fn(&Case), is_close: impl Fn(f32, f32, f32) -> bool) {
         let bits = |contents: &Contents| contents.values().flatten().map(|value| value.to_bits()).collect::<Vec<_>>();
-        for seed in 0..cases {
+        for seed in 0..cases.min(self.most_cases) {
             let case = Case::new(seed);
             build(&case);
             let (graph, contents) = case.finish();
