@@ -9,8 +9,8 @@
   million    memory over a million requests of mixed sizes to a tiny net
 
 The first two are given in photos a second once under way, as a share of the rate at which OpenCV only decodes the
-files on all cores, and beside PyTorch's DataLoader. The net `pooling` costs almost nothing, so it shows the pipeline on any
-device.
+files on all cores, and beside PyTorch's DataLoader. On a GPU they also run with its decoder, as a share of torchvision's
+`decode_jpeg` and of the resident pass. The net `pooling` costs almost nothing, so it shows the pipeline on any device.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -52,9 +52,10 @@ class PhotoJobs:
         self.report.note(run)
         return run
 
-    @cached_property
+    @property
     def photos(self) -> Path:
-        self.peer(self.sides.inference_python, "write", self.folder / "photos", PHOTOS)
+        if not (self.folder / "photos").exists():
+            self.peer(self.sides.inference_python, "write", self.folder / "photos", PHOTOS)
         return self.folder / "photos"
 
     @cached_property
@@ -71,22 +72,36 @@ class PhotoJobs:
     def lines(self, net: str) -> list[str]:
         return POOLING.copy() if net == "pooling" else definitions.lines(net, self.batch(net))
 
-    def table(self, job: str, nets: Iterable[str], rate_of: Callable[[str, int], float]) -> None:
-        """`rate_of` runs a net on so many batches."""
-        heading(f"`{job}` on the {self.device.upper()}", "Photos a second", "OpenCV decodes", "Share", "DataLoader", "Ratio")
-        for net in nets:
-            with self.report.attempting(f"{job} {net}"):
-                batches = self.seconds * rate_of(net, WARM_BATCHES) / self.batch(net)
-                bound, rate = self.decoding_rate(), rate_of(net, max(WARM_BATCHES, math.ceil(batches)))
-                row(net, rate, bound, f"{rate / bound:.0%}", *self.against_torch(job, net, rate))
+    def bound(self, job: str, net: str, decoder: str) -> tuple[str, float]:
+        """What the job cannot outrun, and its rate."""
+        if decoder == "cpu":
+            return "OpenCV decodes", self.decoding_rate()
+        if job == "train":
+            resident = self.sides.time_net(self.write(f"{net}-resident.prototxt", self.lines(net)), self.device, "tf32", inference=False)
+            return "The resident pass", 1e3 * self.batch(net) / resident.ms
+        run = self.peer(self.sides.torch_python, "decode_jpeg", self.photos, self.batch(net), self.seconds)
+        return "torchvision decodes", run.figures["rate"]
 
-    def against_torch(self, job: str, net: str, rate: float) -> list[object]:
+    def table(self, job: str, nets: Iterable[str], rate_of: Callable[[PhotoJobs, str, int], float]) -> None:
+        """`rate_of` runs a net on so many batches."""
+        heading(f"`{job}` on the {self.device.upper()}", "Decoder", "Photos a second", "Bound", "Its rate", "Share", "DataLoader", "Ratio")
+        for net in nets:
+            peer = self.torch_rate(job, net)
+            for decoder in ["cpu", "gpu"] if self.device == "gpu" else ["cpu"]:
+                ours = replace(self, sides=self.sides.with_environment(FERROCAFFE_DECODER=decoder))
+                with self.report.attempting(f"{job} {net}, decoded by the {decoder}"):
+                    name, bound = self.bound(job, net, decoder)
+                    expected = bound if self.device == "gpu" else rate_of(ours, net, WARM_BATCHES)
+                    rate = rate_of(ours, net, max(WARM_BATCHES, math.ceil(self.seconds * expected / self.batch(net))))
+                    row(net, decoder, rate, name, bound, f"{rate / bound:.0%}", *([peer, rate / peer] if peer else ["", ""]))
+
+    def torch_rate(self, job: str, net: str) -> float | None:
         if not self.has_torch:
-            return ["", ""]
+            return None
         path = self.write(f"{net}-torch.prototxt", self.lines(net))
         arguments = [self.photos, self.threads, self.seconds, path, self.opencv_folder]
         run = self.report.attempt(f"{job} {net} in PyTorch", partial(self.peer, self.sides.torch_python, job, *arguments))
-        return [run.figures["rate"], rate / run.figures["rate"]] if run else ["failed", ""]
+        return run.figures["rate"] if run else None
 
     def write(self, name: str, lines: list[str]) -> Path:
         (self.folder / name).write_text("\n".join(lines) + "\n")
@@ -101,8 +116,13 @@ class PhotoJobs:
     def device_flags(self) -> list[object]:
         return ["-gpu", 0] if self.device == "gpu" else []
 
+    @property
+    def warm_batches(self) -> int:
+        """By then the batches that were loaded during the first passes are used up."""
+        return 3 * WARM_BATCHES if self.device == "gpu" else WARM_BATCHES
+
     def classify(self, nets: Iterable[str]) -> None:
-        self.table("classify", nets, self.classifying_rate)
+        self.table("classify", nets, PhotoJobs.classifying_rate)
 
     def classifying_rate(self, net: str, batches: int) -> float:
         lines = self.lines(net)[:-1]
@@ -110,7 +130,7 @@ class PhotoJobs:
         weights = self.folder / f"{net}_iter_0.caffemodel"
         if not weights.exists():
             self.solve(net, lines, "max_iter: 0")
-        warm, count = (WARM_BATCHES * self.batch(net), (WARM_BATCHES + batches) * self.batch(net))
+        warm, count = (self.warm_batches * self.batch(net), (self.warm_batches + batches) * self.batch(net))
         sources = [self.photos] * (count // PHOTOS) + sorted(self.photos.iterdir())[: count % PHOTOS]
         flags = ["-model", self.folder / f"{net}.prototxt", "-weights", weights, "-mean", "104,117,123", *self.device_flags]
         process = self.sides.start("ferrocaffe", "classify", *flags, "-top_k", 1, *sources)
@@ -118,22 +138,22 @@ class PhotoJobs:
         process.finish()
         return steady_rate(times, warm)
 
-    @cached_property
+    @property
     def database(self) -> Path:
         listed = self.write("list.txt", [f"{path.name} {index}" for index, path in enumerate(sorted(self.photos.iterdir()))])
-        self.sides.run("ferrocaffe", "convert_imageset", "-encoded", f"{self.photos}/", listed, self.folder / "photos_lmdb")
+        if not (self.folder / "photos_lmdb").exists():
+            self.sides.run("ferrocaffe", "convert_imageset", "-encoded", f"{self.photos}/", listed, self.folder / "photos_lmdb")
         return self.folder / "photos_lmdb"
 
     def train(self, nets: Iterable[str]) -> None:
-        self.table("train", nets, self.training_rate)
+        self.table("train", nets, PhotoJobs.training_rate)
 
     def training_rate(self, net: str, batches: int) -> float:
         lines = self.lines(net)
         source = f"data_param {{ source: {json.dumps(str(self.database))} backend: LMDB batch_size: {self.batch(net)} }}"
         transform = "transform_param { crop_size: 224 mirror: true mean_value: [104, 117, 123] scale: 0.017 }"
         lines[1] = f'layer {{ name: "data" type: "Data" top: "data" top: "label" {transform} {source} }}'
-        # By then the batches that were loaded during the first passes are used up.
-        warm = 3 * WARM_BATCHES if self.device == "gpu" else WARM_BATCHES
+        warm = self.warm_batches
         run = self.solve(f"{net}-fed", lines, f"max_iter: {warm + batches} display: 1 snapshot_after_train: false", *self.device_flags)
         stamps = [line.split()[1] for line in run.stderr.splitlines() if ", lr = " in line]
         times = [datetime.strptime(stamp, "%H:%M:%S.%f") for stamp in stamps]

@@ -2,6 +2,7 @@
 
 write FOLDER COUNT
 decode FOLDER THREADS SECONDS
+decode_jpeg FOLDER BATCH SECONDS
 classify|train FOLDER WORKERS SECONDS NET OPENCV_FOLDER
 """
 
@@ -49,6 +50,26 @@ def decode(paths: list[str], threads: int, seconds: float) -> dict[str, object]:
     with ThreadPoolExecutor(threads) as pool:
         done = sum(pool.map(work, range(threads)))
     return {"rate": done / (time.perf_counter() - start), "by": f"OpenCV {cv2.__version__}"}
+
+
+def decode_jpeg(paths: list[str], batch: int, seconds: float) -> dict[str, object]:
+    """On the card, in batches, from files that are in memory already."""
+    import torch
+    import torchvision
+
+    files = [torchvision.io.read_file(path) for path in paths]
+
+    def rate(duration: float) -> float:
+        start, done = time.perf_counter(), 0
+        while time.perf_counter() < start + duration:
+            torchvision.io.decode_jpeg([files[(done + index) % len(files)] for index in range(batch)], device="cuda")
+            done += batch
+        torch.cuda.synchronize()
+        return done / (time.perf_counter() - start)
+
+    # The first call starts the decoder.
+    rate(1e-3)
+    return {"rate": max(rate(seconds / 2) for _ in range(2)), "by": f"torchvision {torchvision.__version__}"}
 
 
 class Photos:
@@ -113,6 +134,8 @@ def main(command: str, folder: str, count: str, seconds: str = "", net: str = ""
     paths = sorted(map(str, Path(folder).iterdir()))
     if command == "decode":
         return decode(paths, int(count), float(seconds))
+    if command == "decode_jpeg":
+        return decode_jpeg(paths, int(count), float(seconds))
     sys.path.append(str(Path(opencv).parent))
     return data_loader(paths, int(count), float(seconds), Path(net), trains=command == "train")
 

@@ -63,8 +63,9 @@ class ServingJobs:
 
     def pyramid(self) -> None:
         figures = self.ours("pyramid", self.pretrained("mtcnn_pnet"), self.device).figures
-        heading("Net", "Twelve scales of 1152x648", "A known size near 180x110", "A new one", "More")
-        row("mtcnn_pnet", figures["ms"], figures["known_ms"], figures["new_ms"], f"{figures['new_ms'] - figures['known_ms']:.2f}")
+        heading("Net", "Twelve scales of 1152x648", "With `predictInto`", "A known size near 180x110", "A new one", "More")
+        times = [figures[name] for name in ("ms", "into_ms", "known_ms", "new_ms")]
+        row("mtcnn_pnet", *times, f"{figures['new_ms'] - figures['known_ms']:.2f}")
 
     def memory(self) -> None:
         model = self.pretrained("wechat_qr_detect")

@@ -17,6 +17,7 @@ pub mod logs;
 pub mod nets;
 mod retargeted;
 mod simulated;
+mod simulated_images;
 mod tensors;
 
 pub use harness::{Executor, Need, Outcome, Suite};

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use ferrocaffe_engine::images::{Batch, ImageWriter};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::{ALIGNMENT, Plan, Stage, Target};
 use ferrocaffe_engine::reference::Reference;
@@ -45,8 +46,25 @@ unsafe impl Backend for Simulated {
         Some(MEMORY.clone())
     }
 
+    fn image_writer(&self) -> Option<&dyn ImageWriter> {
+        Some(self)
+    }
+
     fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
         Ok(Box::new(SimulatedSession(Reference { target: self.target() }.open(precision)?)))
+    }
+}
+
+// SAFETY: the memory checks the range, and uploads end before they return.
+unsafe impl ImageWriter for Simulated {
+    fn check_decoder(&self) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn write(&self, batch: &Batch<'_>, to: BufferHandle) -> Result<()> {
+        let values = crate::simulated_images::values(batch)?;
+        // SAFETY: the length is the vector's.
+        unsafe { MEMORY.upload(to.at(0), values.as_ptr().cast(), size_of_val(&values[..])) }
     }
 }
 

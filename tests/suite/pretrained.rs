@@ -8,9 +8,11 @@ use ferrocaffe_cpu::{InstructionSet, backend_with};
 use ferrocaffe_cuda::kernels::{self, Source};
 use ferrocaffe_engine::plan::{Plan, Stage, Target};
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Backend, Bindings, Device, Net, NetOptions, Precision, Program, Result, Session, memory};
+use ferrocaffe_engine::{
+    Backend, Bindings, Device, Net, NetOptions, Precision, Program, Result, Session, memory, settings,
+};
 use ferrocaffe_proto::files;
-use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor, TensorFile, environment, nets, values_named};
+use ferrocaffe_tests::{Executor, Need, Outcome, Suite, Tensor, TensorFile, environment, logs, nets, values_named};
 use parking_lot::Mutex;
 
 use crate::meter;
@@ -26,6 +28,8 @@ const PYRAMID_SIZES: usize = 200;
 const SMALL_PLAN_CACHE: &[(&str, &str)] = &[("FERROCAFFE_PLAN_CACHE_MIB", "1")];
 
 pub fn register(suite: &mut Suite) {
+    const NEW_SIZES: &str = "pretrained::new_sizes_need_no_library_and_little_tuning::gpu_tf32";
+    suite.add_needing(&[Need::Shared, Need::Gpu], NEW_SIZES, || environment::alone(NEW_SIZES, &[], new_sizes));
     for executor in Executor::DEVICES {
         let needs = &[Need::Shared, Need::Gpu][..if executor.is_gpu() { 2 } else { 1 }];
         let mut add = |name: &str, test: Box<dyn FnOnce() -> Outcome + Send>| {
@@ -150,6 +154,34 @@ fn a_pyramid_takes_bounded_memory(executor: Executor) -> Outcome {
     for shape in pyramid(1).rev().take(20).step_by(3) {
         run(&net, &shape)?.check_against(&run(&oracle, &shape)?, 1e-4, &format!("{shape:?}"))?;
     }
+    Ok(())
+}
+
+/// Each size runs three times, so that it is captured too.
+fn new_sizes() -> Outcome {
+    const SIZES: usize = 40;
+    let cache = tempfile::tempdir()?;
+    settings::set("cache_dir", &cache.path().to_string_lossy())?;
+    let (net, oracle) =
+        (load("mtcnn_pnet", Executor::GpuTf32.options())?, load("mtcnn_pnet", Executor::Cpu.options())?);
+    let noise = nets::noise(&mut Rng::new(1), 3 * 211 * 211);
+    let mut tuned = Vec::new();
+    for shape in pyramid(1).step_by(PYRAMID_SIZES / SIZES) {
+        let run = |net: &Net| {
+            let values = noise[..shape.iter().product()].to_vec();
+            Tensor { shape: shape.to_vec(), values }.write_to(&nets::blob(net, "data")?)?;
+            net.forward()?;
+            Tensor::data_of(&nets::blob(net, "conv4-2")?)
+        };
+        let expected = run(&oracle)?;
+        for visit in 0..3 {
+            let (result, records) = logs::capture(log::Level::Debug, || run(&net));
+            result?.check_against(&expected, 1e-2, &format!("{shape:?}, visit {visit}"))?;
+            tuned.extend(records.iter().any(|record| record.contains(" runs as ")).then_some(visit));
+            assert!(!records.iter().any(|record| record.contains("left to a library")), "{shape:?}: {records:?}");
+        }
+    }
+    assert!((12..SIZES).contains(&tuned.len()) && tuned.iter().all(|&visit| visit == 1), "{tuned:?}");
     Ok(())
 }
 

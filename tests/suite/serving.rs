@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use ferrocaffe::serving::{Listener, Server, ServerOptions, Ticket};
+use ferrocaffe::serving::{Input, Listener, Server, ServerOptions, Ticket};
 use ferrocaffe::{Model, Predictor, Tensor};
 use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup, registry};
 use ferrocaffe_engine::random::Rng;
@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "serving::detections_go_to_their_own_requests", detections);
     suite.add_on(&Executor::OPTIMISED, "serving::many_callers_get_their_own_results", many_callers);
     suite.add_on(&Executor::OPTIMISED, "serving::a_bad_request_fails_only_itself", bad_request);
+    suite.add_on(&Executor::OPTIMISED, "serving::large_requests_arrive_whole", large_requests);
     suite.add("serving::random_nets_answer_as_they_do_alone", random_nets);
     suite.add("serving::a_full_queue_refuses_and_a_cancellation_makes_room", full_queue);
     suite.add("serving::a_lone_request_waits_no_longer_than_the_delay", lone_request);
@@ -275,6 +276,24 @@ impl HostLayer for Brittle {
         }
         io.tops[0].data().set(&values)
     }
+}
+
+/// So many values go straight to a device: from a batch's requests, or from the caller of one that runs alone.
+fn large_requests(executor: Executor) -> Outcome {
+    let (layers, rng) = (input("x", &[1, 3, 4, 4]) + &convolution("y", "x", 2), &mut Rng::new(9));
+    let inputs = Vec::from_iter((0..5).map(|_| random(rng, &[1, 3, 173, 211])));
+    assert_eq!(Served::batching(&layers, executor, 6)?.passes_for(&inputs, &["y"])?, 1);
+
+    let (served, x) = (Served::batching(&layers, executor, 6)?, random(rng, &[4, 3, 173, 211]));
+    assert!(served.server.upload_for(&[3, 3, 173, 211]).is_none(), "two of those would share a pass");
+    let upload = served.server.upload_for(&x.shape);
+    assert_eq!(upload.is_some(), executor != Executor::Cpu);
+    if let Some(upload) = upload {
+        refused(upload.write(&[&x.values[1..]]), &["values were given"])?;
+        upload.write(&[&x.values[..7], &[], &x.values[7..]])?;
+        served.check(&x, &["y"], &served.server.submit(vec![Input::Device(upload)], vec!["y".into()], None)?);
+    }
+    Ok(())
 }
 
 fn a_panic() -> Outcome {

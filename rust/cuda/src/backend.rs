@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use ferrocaffe_engine::images::ImageWriter;
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::{Backend, Device, Precision, Properties, Result, Session, ensure};
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use crate::algo::AlgoFamily;
 use crate::driver::{self, gate};
 use crate::gpu::Gpu;
+use crate::images::Images;
 use crate::kernels::Card;
 use crate::session::{GpuSession, IdleResources};
 use crate::{libraries, smoke_test};
@@ -22,6 +24,7 @@ const TF32_ARCHITECTURE: usize = 80;
 pub struct GpuBackend {
     gpu: Arc<Gpu>,
     idle: Arc<IdleResources>,
+    images: Images,
 }
 
 impl GpuBackend {
@@ -37,7 +40,8 @@ impl GpuBackend {
         let open = || -> Result<Self> {
             let gpu = Arc::new(Gpu::open(ordinal, libraries, preferred)?);
             let resources = smoke_test::run(&gpu)?;
-            Ok(Self { gpu, idle: Arc::new(Mutex::new(vec![Arc::new(Mutex::new(resources))])) })
+            let idle = Arc::new(Mutex::new(vec![Arc::new(Mutex::new(resources))]));
+            Ok(Self { images: Images::new(gpu.clone()), gpu, idle })
         };
         open().map_err(|error| error.within(format_args!("GPU {ordinal} cannot be used")))
     }
@@ -96,6 +100,10 @@ unsafe impl Backend for GpuBackend {
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
         Some(self.gpu.memory.clone())
+    }
+
+    fn image_writer(&self) -> Option<&dyn ImageWriter> {
+        Some(&self.images)
     }
 
     fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {

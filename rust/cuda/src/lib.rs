@@ -3,8 +3,8 @@
 //!
 //! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
 //!
-//! Each module uses only those after it: `backend`, `session`, `program`, `autotune`, `routine`, `resources`, `gpu`,
-//! `algo`, `kernels`.
+//! Each module uses only those after it: `backend`, `images`, `session`, `program`, `autotune`, `routine`,
+//! `resources`, `gpu`, `algo`, `kernels`.
 
 mod algo;
 mod autotune;
@@ -13,9 +13,11 @@ mod cublas;
 mod cudnn;
 mod driver;
 mod gpu;
+mod images;
 pub mod kernels;
 mod libraries;
 pub mod nccl;
+mod nvjpeg;
 mod nvrtc;
 mod overlap;
 mod platform;

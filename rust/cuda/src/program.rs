@@ -16,9 +16,16 @@ use crate::overlap::BucketEvents;
 use crate::resources::{Resources, STREAMS, StreamState};
 use crate::routine::{Routine, Site};
 
+/// So many plans of a net are autotuned in their second run. A net with more has shapes that come and go, and tuning
+/// takes as long as hundreds of runs, so its further plans must first have had that many.
+const EAGER_TUNINGS: usize = 24;
+const RUNS_BEFORE_LATE_TUNING: usize = 300;
+
 pub(crate) struct GpuProgram {
     plan: Arc<Plan>,
     stages: [StageState; 3],
+    /// How often each stage has started.
+    runs: [usize; 3],
     routines: Vec<Routine>,
     /// The steps that still run as the heuristic chose.
     untuned: Vec<usize>,
@@ -64,7 +71,7 @@ impl GpuProgram {
             let choose = || {
                 tuner.cached().transpose().unwrap_or_else(|| {
                     untuned.push(step);
-                    tuner.heuristic()
+                    if resources.history.has_products { tuner.cheapest() } else { tuner.heuristic() }
                 })
             };
             let routine = is_tunable(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, None, launches));
@@ -75,9 +82,10 @@ impl GpuProgram {
         let mut signals = vec![None; plan.steps.len()];
         awaited.iter().enumerate().for_each(|(event, &step)| signals[step] = Some(event));
         resources.reserve_events(awaited.len())?;
+        resources.history.has_products |= plan.steps.iter().any(|step| is_tunable(&step.node));
         drop(resources);
-        let (stages, bucket_events) = Default::default();
-        Ok(Self { plan, stages, routines, untuned, signals, bucket_events, resources: shared })
+        let (stages, runs, bucket_events) = Default::default();
+        Ok(Self { plan, stages, runs, routines, untuned, signals, bucket_events, resources: shared })
     }
 
     /// # Safety
@@ -166,11 +174,17 @@ impl GpuProgram {
             addresses.bindings == *bindings
                 && resources.streams.iter().map(StreamState::workspace).eq(addresses.workspaces.iter().copied())
         };
-        let state = &self.stages[stage as usize];
+        let runs = self.runs[stage as usize];
+        self.runs[stage as usize] = runs.saturating_add(1);
+        let is_untuned = self.untuned.iter().any(|step| self.plan.stage(stage).contains(step));
+        let may_tune = runs >= if resources.history.tunings < EAGER_TUNINGS { 1 } else { RUNS_BEFORE_LATE_TUNING };
+        let state = &mut self.stages[stage as usize];
+        state.graph.take_if(|_| is_untuned && may_tune);
         if state.graph.is_none() || !state.addresses.as_ref().is_some_and(|addresses| is_current(resources, addresses))
         {
             let previous = std::mem::take(&mut self.stages[stage as usize]).addresses;
-            if previous.is_some() {
+            if may_tune {
+                resources.history.tunings += usize::from(is_untuned);
                 // SAFETY: the caller vouches for the bindings.
                 unsafe { self.tune(resources, stage, bindings)? };
             }

@@ -18,12 +18,13 @@ const CHOSEN_ONLY_BY_TIMING: [(AlgoFamily, &[Precision]); 4] = [
     (AlgoFamily::SmallGemm, &[Precision::Tf32]),
 ];
 
-const COMPONENTS: [Component; 5] = [
+const COMPONENTS: [Component; 6] = [
     Component { name: Part::Driver.name(), need: Need::Driver, inspect: || Part::Driver.inspect() },
     Component { name: Part::Cudnn.name(), need: Need::Library, inspect: || Part::Cudnn.inspect() },
     Component { name: Part::CublasLt.name(), need: Need::Library, inspect: || Part::CublasLt.inspect() },
     Component { name: Part::Nvrtc.name(), need: Need::Library, inspect: || Part::Nvrtc.inspect() },
     Component { name: Part::Nccl.name(), need: Need::Optional, inspect: || Part::Nccl.inspect() },
+    Component { name: Part::Nvjpeg.name(), need: Need::Decoder, inspect: || Part::Nvjpeg.inspect() },
 ];
 
 const ADVICE: Advice = Advice {

@@ -34,6 +34,15 @@ impl StreamState {
     }
 }
 
+/// What a session's plans have cost, which tells whether its shapes keep changing.
+#[derive(Default)]
+pub(crate) struct History {
+    /// Whether a plan has had convolutions or matrix products.
+    pub has_products: bool,
+    /// The plans that were autotuned.
+    pub tunings: usize,
+}
+
 pub(crate) struct Resources {
     pub gpu: Arc<Gpu>,
     pub precision: Precision,
@@ -43,6 +52,7 @@ pub(crate) struct Resources {
     /// For waits that are enqueued as soon as it is recorded.
     pub fence: Event,
     pub mailbox: Mailbox,
+    pub history: History,
     cublas: OnceCell<cublas::Handle>,
     transfers_seen: u64,
 }
@@ -55,6 +65,7 @@ impl Resources {
             events: Vec::new(),
             fence: Event::new(gpu.context)?,
             mailbox: Mailbox::new(gpu.context)?,
+            history: History::default(),
             cublas: OnceCell::new(),
             transfers_seen: 0,
             gpu,

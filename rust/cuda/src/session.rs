@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::gpu::Gpu;
 use crate::program::GpuProgram;
-use crate::resources::Resources;
+use crate::resources::{History, Resources};
 
 /// How many closed sessions' resources a card keeps. Making handles takes milliseconds, and destroying them waits for
 /// the whole card.
@@ -32,6 +32,7 @@ impl GpuSession {
             None => Arc::new(Mutex::new(Resources::new(gpu.clone(), precision)?)),
         };
         resources.lock().precision = precision;
+        resources.lock().history = History::default();
         Ok(Self { resources, idle })
     }
 }

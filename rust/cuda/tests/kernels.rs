@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use ferrocaffe_cuda::kernels::{self, Card, Launch};
 use ferrocaffe_cuda::{AlgoFamily, Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
+use ferrocaffe_engine::images::Batch;
 use ferrocaffe_engine::ir::{
     Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var,
 };
@@ -86,6 +87,9 @@ fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
             launches.extend((!node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, node)));
         }
     }
+    let batch =
+        Batch { shape: [1; 4], items: &[], means: &[], mean_strides: [0; 3], scales: &[], reverses_channels: false };
+    launches.push(kernels::write_images(&batch, 1, kernels::ImageOperands::default()));
     Ok(launches)
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use strum::{Display, EnumString, VariantArray};
 
+use crate::images::ImageWriter;
 use crate::ir::ValueId;
 use crate::memory::{BufferHandle, BufferOffset, DeviceMemory, Lineage};
 use crate::plan::{Location, Plan, Stage, Target};
@@ -93,6 +94,11 @@ pub unsafe trait Backend: Send + Sync {
 
     /// The device's own memory, or `None` if it works in host memory.
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
+        None
+    }
+
+    /// What makes inputs of images in that memory, if the device does that better than the host.
+    fn image_writer(&self) -> Option<&dyn ImageWriter> {
         None
     }
 

@@ -11,6 +11,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 
 use crate::backend::{Backend, Device};
+use crate::images::Decoder;
 use crate::provider::{Need, Provider};
 use crate::random::Rng;
 use crate::{Result, error, fork, settings};
@@ -121,6 +122,17 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
 /// The backend of a device, or the CPU's if that fails and the user allowed falling back.
 pub fn backend_or_fallback(device: Device) -> Result<Arc<dyn Backend>> {
     unless_falling_back(backend(device))?.map_or_else(|| backend(Device::Cpu), Ok)
+}
+
+/// Whether a backend's own decoder is to take JPEG files. One that is asked for and missing is an error, unless the
+/// user allowed falling back.
+pub fn decodes_on(backend: &dyn Backend, decoder: Decoder) -> Result<bool> {
+    let lacking = || {
+        let device = backend.description();
+        error!(Device, "FERROCAFFE_DECODER is gpu, which needs the net on an NVIDIA GPU, but it runs on {device}")
+    };
+    let check = || backend.image_writer().ok_or_else(lacking)?.check_decoder();
+    Ok(decoder == Decoder::Gpu && unless_falling_back(check())?.is_some())
 }
 
 fn unless_falling_back<T>(attempt: Result<T>) -> Result<Option<T>> {

@@ -10,6 +10,7 @@ mod error;
 mod exclusive;
 pub mod filler;
 pub mod fork;
+pub mod images;
 pub mod ir;
 pub mod layers;
 pub mod memory;

@@ -74,6 +74,8 @@ pub enum Need {
     Library,
     /// Only some jobs need it.
     Optional,
+    /// Only the setting `decoder` needs it.
+    Decoder,
 }
 
 /// A component that is loaded and fit for use.

@@ -7,10 +7,12 @@ use ferrocaffe_proto::limits::MAX_PIXELS;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
+use crate::images::Decoder;
 use crate::{Precision, Result, context, ensure, error, platform};
 
 /// The engine's own. Each provider of GPUs may add one.
-const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cpu_fallback", "max_pixels"];
+const NAMES: [&str; 7] =
+    ["precision", "cache_dir", "plan_cache_mib", "threads", "cpu_fallback", "max_pixels", "decoder"];
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
@@ -80,6 +82,16 @@ fn open_mp_threads(value: &str) -> Option<usize> {
 pub fn max_pixels() -> Result<usize> {
     let limit = |value: &str| value.parse().ok().filter(|pixels| (1..=MAX_PIXELS).contains(pixels));
     Ok(parsed("max_pixels", &format!("a whole number from 1 to {MAX_PIXELS}"), limit)?.unwrap_or(MAX_PIXELS))
+}
+
+/// What decodes JPEG files.
+pub fn decoder() -> Result<Decoder> {
+    let named = |value: &str| match value {
+        "cpu" => Some(Decoder::Cpu),
+        "gpu" => Some(Decoder::Gpu),
+        _ => None,
+    };
+    Ok(parsed("decoder", "cpu or gpu", named)?.unwrap_or_default())
 }
 
 /// Whether a request for an unusable GPU may run on the CPU.

@@ -11,6 +11,7 @@ mod per_item;
 mod platform;
 mod predictor;
 pub mod serving;
+mod upload;
 pub mod vision;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use ferrocaffe_engine::{Backend, Result, context};
 pub use layer_call::{LayerCall, set_up_alone};
 pub use model::{Model, ModelInput, WeightsFile};
 pub use predictor::{Predictor, Tensor};
+pub use upload::Upload;
 
 /// The preferred first.
 const GPU_PROVIDERS: &[&dyn Provider] = &[

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ferrocaffe_engine::{Blob, Net, NetOptions, Result, Shape, ensure};
 use parking_lot::Mutex;
 
-use crate::Model;
 use crate::model::blob_index;
+use crate::{Model, Upload};
 
 /// Floats with a shape, in row-major order.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,11 +50,21 @@ impl Predictor {
     pub fn predict(&self, values: &[&[f32]], shapes: &[Shape], outputs: &[&str]) -> Result<Vec<Tensor>> {
         let (arrays, inputs) = (values.len(), shapes.len());
         ensure!(arrays == inputs, InvalidArgument, "{arrays} arrays were given for {inputs} shapes");
+        self.predict_with(shapes, outputs, |index, input| self.write(input, &[values[index]]))
+    }
+
+    /// As [`predict`](Self::predict), with a function that gives the input at each index its values.
+    pub(crate) fn predict_with(
+        &self,
+        shapes: &[Shape],
+        outputs: &[&str],
+        write: impl Fn(usize, &Blob) -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
         let net = self.net_for(shapes)?;
         let outputs = outputs.iter().map(|name| self.output(name)).collect::<Result<Vec<_>>>()?;
         net.exclusively(|| {
             self.prepare(shapes)?;
-            net.inputs().zip(values).try_for_each(|(input, values)| input.blob.data().set(values))?;
+            net.inputs().enumerate().try_for_each(|(index, input)| write(index, &input.blob))?;
             net.forward()?;
             outputs.iter().map(|blob| Ok(Tensor { shape: blob.shape(), values: blob.data().to_vec()? })).collect()
         })
@@ -73,6 +83,24 @@ impl Predictor {
     /// In the model's order.
     pub fn inputs(&self) -> Result<Vec<Blob>> {
         Ok(self.net()?.inputs().map(|input| input.blob.clone()).collect())
+    }
+
+    /// For each input, as it is shaped now, the way past its blob's host memory, if that is the faster.
+    pub fn uploads(&self) -> Result<Vec<Option<Upload>>> {
+        let net = self.net()?;
+        net.inputs().map(|input| Upload::to(&input.blob, || net.backend())).collect()
+    }
+
+    /// Gives an input the parts' values, end to end.
+    pub(crate) fn write(&self, input: &Blob, parts: &[&[f32]]) -> Result<()> {
+        if let Some(upload) = Upload::to(input, || self.net()?.backend())? {
+            return upload.write(parts);
+        }
+        let (given, count) = (parts.iter().map(|part| part.len()).sum::<usize>(), input.count());
+        ensure!(given == count, Shape, "{given} values were given for a blob of {count} elements");
+        input.data().overwrite(|mut rest| {
+            parts.iter().for_each(|part| rest.split_off_mut(..part.len()).unwrap_or_default().copy_from_slice(part));
+        })
     }
 
     pub fn forward(&self) -> Result<()> {

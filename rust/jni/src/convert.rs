@@ -1,4 +1,4 @@
-//! How arguments and results cross. Arrays and strings are copied, so nothing pins the Java heap.
+//! How arguments and results cross. Arrays and strings are copied, so nothing here pins the Java heap.
 
 use std::any::Any;
 use std::sync::Arc;

@@ -9,6 +9,7 @@ mod callback;
 mod classes;
 mod convert;
 mod engine_class;
+mod floats;
 mod handles;
 mod logging;
 mod options;

@@ -353,6 +353,9 @@ fn every_missing_or_damaged_library_is_named_with_its_remedy() {
     report.expect("cuBLASLt", "problem", &["libcublasLt.so.13 was not found", "nvidia-cublas"]);
     report.expect("NVRTC", "problem", &["libnvrtc.so.13 was not found", "nvidia-cuda-nvrtc"]);
     project.libraries(&[]).expect("NCCL", "note", &["several GPUs", "pip install nvidia-nccl-cu13"]);
+    let facts = ["libnvjpeg.so.13 was not found", "nvidia-nvjpeg"];
+    project.libraries(&[]).expect("nvJPEG", "note", &facts);
+    project.libraries(&[("FERROCAFFE_DECODER", "gpu")]).expect("nvJPEG", "problem", &facts);
     let facts = ["built for CUDA 13", "only CUDA 12.4", "nvidia-cudnn-cu12"];
     project.choose_gpu(&[("STAND_IN_CUDA", "12040")], 1).assert_names(&facts);
 

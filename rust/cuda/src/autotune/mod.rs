@@ -15,6 +15,7 @@ use ferrocaffe_gpu::autotune::{Problem, fastest, measure};
 
 use crate::algo::{Algo, AlgoFamily};
 use crate::driver::{Allocation, Stopwatch};
+use crate::kernels;
 use crate::resources::Resources;
 use crate::routine::{Routine, Site};
 
@@ -70,6 +71,21 @@ impl Tuner<'_> {
             }
         }
         Err(error!(Device, "cuBLASLt has no algorithm for {:?}", self.node().op))
+    }
+
+    /// As [`Tuner::heuristic`], for a plan that may run only once. A library takes milliseconds to plan for a shape,
+    /// and our kernels have none compiled in.
+    pub fn cheapest(&self) -> Result<Routine> {
+        let (gpu, node) = (&self.resources.gpu, self.node());
+        let of = |family: AlgoFamily| family.launches(0, self.plan, self.step, self.resources.precision, &gpu.card);
+        let launches = of(AlgoFamily::Depthwise)
+            .or_else(|| of(AlgoFamily::SmallGemm))
+            .or_else(|| kernels::likely_implicit_gemm(self.plan, node, &gpu.card));
+        let Some(launches) = launches else {
+            log::debug!("{} {} is left to a library", node.layer, node.summary());
+            return self.heuristic();
+        };
+        Routine::new(gpu, None, launches)
     }
 
     fn warn_of_no_engine(&self) {

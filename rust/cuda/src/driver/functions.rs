@@ -37,6 +37,7 @@ driver_table!(Functions {
     fn cuEventQuery(CUevent);
     fn cuEventRecord(CUevent, CUstream);
     fn cuEventRecordWithFlags(CUevent, CUstream, c_uint);
+    fn cuEventSynchronize(CUevent);
     fn cuFuncSetAttribute(CUfunction, CUfunction_attribute, c_int);
     fn cuGraphDestroy(CUgraph);
     fn cuGraphExecDestroy(CUgraphExec);

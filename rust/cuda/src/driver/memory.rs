@@ -13,6 +13,7 @@ use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::{Address, BufferHandle, BufferOffset, ErrorKind, Result};
 use parking_lot::Mutex;
 
+use super::staging::Staging;
 use super::{Context, Event, Stream, call, gated, out_of_memory};
 
 /// How much freed memory the pool keeps for the next allocation instead of returning it to the card.
@@ -31,6 +32,7 @@ pub(crate) struct Memory {
     stream: Arc<Stream>,
     /// For uploads that nothing is waiting for yet, with the event by which it follows the other.
     side: Mutex<(Stream, Event)>,
+    staging: Staging,
     /// Unlike plain allocations, a pool's neither take long nor stall other nets. Not every card has pools.
     pool: Option<Pool>,
     /// Counts what the stream was given, so that a program waits only when there is something new.
@@ -83,8 +85,8 @@ impl Memory {
     pub fn new(context: Context) -> Result<Self> {
         let (stream, pool) = (Arc::new(Stream::new(context)?), Pool::new(context).ok());
         let side = Mutex::new((Stream::new(context)?, Event::new(context)?));
-        let (operations, checked_pool_bytes, was_ample) = Default::default();
-        Ok(Self { context, stream, side, pool, operations, checked_pool_bytes, was_ample })
+        let (staging, operations, checked_pool_bytes, was_ample) = Default::default();
+        Ok(Self { context, stream, side, staging, pool, operations, checked_pool_bytes, was_ample })
     }
 
     /// Makes a stream wait for all that this one was given since `seen`.
@@ -217,6 +219,13 @@ unsafe impl DeviceMemory for Memory {
         // SAFETY: the caller vouches for both ranges, and the copy ends before this returns.
         unsafe { call!(cuMemcpyHtoDAsync_v2(to.address() as u64, from.cast(), bytes, side.raw()))? };
         side.synchronise()
+    }
+
+    unsafe fn upload_parts(&self, to: BufferHandle, parts: &[&[u8]]) -> Result<()> {
+        // The memory may be new, or still being read by an earlier copy.
+        self.finish()?;
+        // SAFETY: the caller vouches for the range.
+        unsafe { self.staging.upload(self.context, to.raw(), parts) }
     }
 
     unsafe fn download(&self, to: *mut u8, from: BufferOffset, bytes: usize) -> Result<()> {

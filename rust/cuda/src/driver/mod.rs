@@ -4,6 +4,7 @@ mod faults;
 mod functions;
 pub(crate) mod gate;
 mod memory;
+mod staging;
 mod start;
 mod stream;
 
@@ -15,6 +16,7 @@ pub(crate) use faults::{blame_full_card, check, check_alive, out_of_memory};
 use ferrocaffe_engine::{ErrorKind, Result};
 pub(crate) use functions::functions;
 pub(crate) use memory::{Allocation, Mailbox, Memory};
+pub(crate) use staging::PinnedBytes;
 pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
 

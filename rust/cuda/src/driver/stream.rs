@@ -69,6 +69,12 @@ impl Event {
         Ok(Self { raw, context })
     }
 
+    /// Waits for all that preceded its latest recording.
+    pub fn synchronise(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        unsafe { call!(cuEventSynchronize(self.raw)) }
+    }
+
     /// Whether all that preceded its latest recording has finished.
     pub fn has_happened(&self) -> Result<bool> {
         // SAFETY: the event is alive.
@@ -148,6 +154,13 @@ impl Stream {
     pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         unsafe { call!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, self.raw)) }
+    }
+
+    /// # Safety
+    /// The device's range must be allocated, and the bytes must stay as they are, until the copy has ended.
+    pub unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
+        // SAFETY: by the caller.
+        unsafe { call!(cuMemcpyHtoDAsync_v2(to as u64, bytes.as_ptr().cast(), bytes.len(), self.raw)) }
     }
 
     /// Makes later work wait for what preceded the event's latest recording.

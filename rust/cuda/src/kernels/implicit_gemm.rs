@@ -253,6 +253,22 @@ pub fn implicit_gemm(plan: &Plan, node: &Node, variant: usize, card: &Card) -> O
     Some(launches)
 }
 
+/// The launches of the variant that is likely to be fast, with no timing: the largest tile that fills the card.
+pub fn likely_implicit_gemm(plan: &Plan, node: &Node, card: &Card) -> Option<Vec<Launch>> {
+    /// Indices of [`TILES`].
+    const LARGEST_FIRST: [usize; 4] = [0, 1, 3, 4];
+    let mut smallest = None;
+    for tile in LARGEST_FIRST {
+        let of_split_k = |split_k: usize| implicit_gemm(plan, node, tile * SPLIT_KS.len() + split_k, card);
+        let Some(launches) = of_split_k(1).or_else(|| of_split_k(0)) else { continue };
+        if 2 * launches[0].grid[0] as usize >= card.multiprocessors {
+            return Some(launches);
+        }
+        smallest = Some(launches);
+    }
+    smallest
+}
+
 /// The launch that adds up a split-K product's partial sums in the workspace, and applies the epilogue.
 pub(super) fn split_k_reduce(plan: &Plan, node: &Node, splits: usize, card: &Card) -> Launch {
     let count = plan.tensor(node.outputs[0]).count();

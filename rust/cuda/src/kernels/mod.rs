@@ -2,6 +2,7 @@
 
 mod first_layer_conv;
 mod formulas;
+mod images;
 mod implicit_gemm;
 mod moments;
 mod movement;
@@ -17,7 +18,8 @@ use ferrocaffe_engine::{Result, error, shape};
 use ferrocaffe_gpu::packs::{PACK_BYTES, float_dtype, pack_width, widest_pack};
 pub(crate) use first_layer_conv::can_convolve_planes;
 pub(crate) use formulas::ARRIVAL_COUNTERS;
-pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, small_gemm};
+pub use images::{ImageOperands, write_images};
+pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, likely_implicit_gemm, small_gemm};
 pub(crate) use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
@@ -108,6 +110,7 @@ files! {
     DirectConvolution: "direct_convolution.cu";
     Epilogue: "epilogue.cu";
     FirstLayerConv: "tensor_cores.cuh", "first_layer_conv.cu";
+    Images: "images.cu";
     ImplicitGemm: "tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "implicit_gemm.cu";
     Indices: "indices.cu";
     Lrn: "lrn.cu";

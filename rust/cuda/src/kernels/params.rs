@@ -53,6 +53,13 @@ impl Params {
         self.pointer(Pointer::Value(value))
     }
 
+    /// An address that is known already.
+    pub(super) fn address(self, address: Address) -> Self {
+        let mut params = self.aligned();
+        params.bytes.extend((address as u64).to_ne_bytes());
+        params
+    }
+
     /// A value, or null.
     pub(super) fn optional(self, value: Option<ValueId>) -> Self {
         match value {

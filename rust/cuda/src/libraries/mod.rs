@@ -8,12 +8,12 @@ pub(crate) mod search;
 use std::ops::Range;
 
 use ferrocaffe_engine::provider::{Installed, Obstacle};
-use ferrocaffe_engine::{Result, ensure};
+use ferrocaffe_engine::{Result, ensure, error};
 use once_cell::sync::Lazy;
 
 use crate::driver::{self, Driver};
 use crate::nvrtc::Nvrtc;
-use crate::{cublas, cudnn, nccl, platform};
+use crate::{cublas, cudnn, nccl, nvjpeg, platform};
 
 pub(crate) const PATH_SETTING: &str = "cuda_path";
 
@@ -60,6 +60,8 @@ pub(crate) enum Part {
     Nvrtc,
     /// Only training on several GPUs needs it.
     Nccl,
+    /// Only `FERROCAFFE_DECODER=gpu` needs it.
+    Nvjpeg,
 }
 
 impl Part {
@@ -70,6 +72,7 @@ impl Part {
             Self::CublasLt => "cuBLASLt",
             Self::Nvrtc => "NVRTC",
             Self::Nccl => "NCCL",
+            Self::Nvjpeg => "nvJPEG",
         }
     }
 
@@ -80,6 +83,7 @@ impl Part {
             Self::Cudnn => ready(&CUDNN).map(|(_, installed)| installed.clone()),
             Self::CublasLt => ready(&CUBLAS).map(|(_, installed)| installed.clone()),
             Self::Nccl => self.attempt(major()?, |_| nccl::installed()),
+            Self::Nvjpeg => ready(&NVJPEG).map(|(_, installed)| installed.clone()),
             Self::Nvrtc => {
                 ready(&NVRTC).map(|nvrtc| Installed { version: nvrtc.version.clone(), path: nvrtc.path.clone() })
             }
@@ -96,6 +100,8 @@ impl Part {
             (Self::CublasLt, _) => "'nvidia-cublas==13.*'",
             (Self::Nccl, 12) => "nvidia-nccl-cu12",
             (Self::Nccl, _) => "nvidia-nccl-cu13",
+            (Self::Nvjpeg, 12) => "nvidia-nvjpeg-cu12",
+            (Self::Nvjpeg, _) => "'nvidia-nvjpeg==13.*'",
             (_, 12) => "nvidia-cuda-nvrtc-cu12",
             _ => "'nvidia-cuda-nvrtc==13.0.*'",
         }
@@ -124,6 +130,7 @@ static DRIVER: Attempt<Driver> = Lazy::new(Driver::start);
 static CUDNN: Attempt<(cudnn::Library, Installed)> = Lazy::new(|| Part::Cudnn.attempt(newest_major()?, load_cudnn));
 static CUBLAS: Attempt<(cublas::Library, Installed)> = Lazy::new(|| Part::CublasLt.attempt(major()?, load_cublas));
 static NVRTC: Attempt<Nvrtc> = Lazy::new(|| Part::Nvrtc.attempt(major()?, Nvrtc::load));
+static NVJPEG: Attempt<(nvjpeg::Library, Installed)> = Lazy::new(|| Part::Nvjpeg.attempt(major()?, nvjpeg::load));
 
 /// The newest generation that both the driver and we serve.
 fn newest_major() -> Result<usize, Obstacle> {
@@ -185,6 +192,11 @@ pub(crate) fn load() -> Result<&'static Libraries> {
         Ok(Libraries { gpu_count, driver_version, cudnn, cublas, nvrtc })
     });
     Ok(ready(&LIBRARIES)?)
+}
+
+pub(crate) fn nvjpeg() -> Result<&'static nvjpeg::Library> {
+    let refusal = |Obstacle { cause, remedy, .. }| error!(Device, "FERROCAFFE_DECODER is gpu, but {cause}; {remedy}");
+    ready(&NVJPEG).map(|(library, _)| library).map_err(refusal)
 }
 
 /// Declares a struct of C functions, all resolved at once from one library.

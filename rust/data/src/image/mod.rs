@@ -2,6 +2,7 @@
 
 mod budget;
 mod convert;
+mod cutout;
 mod decode;
 mod encode;
 mod formats;
@@ -19,6 +20,7 @@ use ferrocaffe_proto::schema::Datum;
 use crate::{Error, Result};
 
 pub(crate) use budget::{read_file, with_max_pixels, within_budget};
+pub(crate) use cutout::{Cutout, Encoded, Picture};
 pub use decode::ColorMode;
 pub use encode::Encoding;
 pub use marks::Mark;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ferrocaffe_engine::images::Taps;
 use ferrocaffe_proto::headroom::try_with_capacity;
 
 use super::convert::opencv_gray;
@@ -10,12 +11,6 @@ use crate::{Error, Result};
 
 /// The longest side to resize to. It bounds the tables, which take more room than the pixels.
 const MAX_SIDE: usize = 1 << 20;
-
-/// The two source positions that one target position mixes, with weights that add up to 2048.
-struct Taps {
-    positions: [usize; 2],
-    weights: [u16; 2],
-}
 
 /// How an image is brought to another size. Each pair is for the rows and the columns.
 #[derive(Clone, Copy)]
@@ -44,6 +39,15 @@ impl Scaling {
             return Err(Error::Format(format!("{height} x {width} is beyond the limit of {MAX_SIDE} pixels a side")));
         }
         Ok(())
+    }
+
+    /// For the rows and the columns of a result of the size `to`.
+    pub(super) fn taps(self, from: [usize; 2], to: [usize; 2]) -> Result<[Vec<Taps>; 2]> {
+        self.check(to[0], to[1])?;
+        let along = |axis: usize| {
+            taps(from[axis], self.factors[axis], self.start[axis]..self.start[axis] + to[axis], axis == 1)
+        };
+        Ok([along(0)?, along(1)?])
     }
 
     /// For a result that begins so many rows and columns further on.
@@ -100,7 +104,7 @@ impl Pixels<'_> {
     fn scaled_rows<const N: usize>(
         &self,
         read: impl Fn(&[u8], usize) -> [u8; N],
-        Scaling { factors, start }: Scaling,
+        scaling @ Scaling { factors, start }: Scaling,
         [height, width]: [usize; 2],
         mut take: impl FnMut(usize, &[[u8; N]]),
     ) -> Result<()> {
@@ -115,11 +119,12 @@ impl Pixels<'_> {
             }
             return Ok(());
         }
-        let mut columns = Columns::new(taps(layout.width, factors[1], start[1]..start[1] + width, true)?, step)?;
-        let rows = taps(layout.height, factors[0], start[0]..start[0] + height, false)?;
+        let [rows, columns] = scaling.taps(self.size(), [height, width])?;
+        let mut columns = Columns::new(columns, step)?;
         let mut mixed = [(usize::MAX, zeros(width * N)?), (usize::MAX, zeros(width * N)?)];
         let mut pixels = blank_row(width)?;
         for (row, Taps { positions, weights }) in rows.into_iter().enumerate() {
+            let positions = positions.map(|position| position as usize);
             if mixed[1].0 == positions[0] {
                 mixed.swap(0, 1);
             }
@@ -150,7 +155,7 @@ struct Columns<const N: usize> {
 impl<const N: usize> Columns<N> {
     fn new(taps: Vec<Taps>, step: usize) -> Result<Self> {
         let mut positions = try_with_capacity(taps.len())?;
-        positions.extend(taps.iter().map(|tap| tap.positions.map(|position| (position * step) as u32)));
+        positions.extend(taps.iter().map(|tap| tap.positions.map(|position| position * step as u32)));
         let weights = |side: usize| -> Result<_> {
             let mut weights = try_with_capacity(taps.len() * N)?;
             weights.extend(taps.iter().flat_map(|tap| [tap.weights[side]; N]));
@@ -206,7 +211,7 @@ fn taps(from: usize, factor: f64, targets: Range<usize>, whole_weight_at_border:
         let first = centre.floor() as i64;
         let fraction = if whole_weight_at_border && !(0..last).contains(&first) { 0.0 } else { centre - first as f32 };
         Taps {
-            positions: [first, first + 1].map(|position| position.clamp(0, last) as usize),
+            positions: [first, first + 1].map(|position| position.clamp(0, last) as u32),
             weights: [1.0 - fraction, fraction].map(|weight| (weight * 2048.0).round_ties_even() as u16),
         }
     };

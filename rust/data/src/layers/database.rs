@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, ensure, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
 use prost::Message;
@@ -42,7 +42,7 @@ impl Weight for Stored {
 
 impl Sample for Stored {
     fn read(&self, mode: ColorMode) -> Result<Content> {
-        Content::of(self.datum()?, mode).map_err(|error| error.within(self.name()))
+        Ok(Content::of(self.datum()?, mode, || self.name()))
     }
 
     fn name(&self) -> String {
@@ -88,8 +88,8 @@ impl Source for Database {
         self.assembler.shapes(first)
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        self.assembler.assemble(batch, || {
+    fn load(&mut self, batch: &[Blob], backend: &dyn Backend) -> Result<()> {
+        self.assembler.assemble(batch, backend, || {
             (0..self.shard.next_gap()).try_for_each(|_| next_record(&mut self.cursor).map(drop))?;
             Ok(Stored { source: self.source.clone(), record: next_record(&mut self.cursor)? })
         })

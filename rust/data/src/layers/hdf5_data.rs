@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::{count, describe};
 use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, context, ensure};
 use ferrocaffe_proto::hdf5::{Dataset, Reader};
 use ferrocaffe_proto::schema::{Hdf5DataParameter, LayerParameter};
 
@@ -119,7 +119,7 @@ impl Source for Hdf5Files {
         Ok(self.row_shapes.iter().map(|row| [&[self.batch_size], &row[..]].concat()).collect())
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
+    fn load(&mut self, batch: &[Blob], _: &dyn Backend) -> Result<()> {
         batch.iter().zip(self.shapes()?).try_for_each(|(blob, shape)| blob.reshape(&shape))?;
         let mut filled = 0;
         while filled < self.batch_size {

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Phase, Result, Shape, context, ensure};
+use ferrocaffe_engine::{Backend, Blob, Phase, Result, Shape, context, ensure};
 use ferrocaffe_proto::schema::{ImageDataParameter, LayerParameter};
 
 use super::prefetch::Source;
 use super::samples::{Assembler, Content, Sample};
-use crate::image::{self, ColorMode, Image};
+use crate::image::{self, ColorMode, Encoded};
 use crate::lists::{self, ListedImage};
 use crate::pipeline::{Gate, Weight};
 
@@ -42,8 +42,8 @@ impl Weight for ImageFile {}
 impl Sample for ImageFile {
     /// As in Caffe, `is_color` decides, and not `force_color` or `force_gray`.
     fn read(&self, _: ColorMode) -> Result<Content> {
-        let image = Image::decode_for_training(&image::read_file(&self.path)?, self.mode, &self.name())?;
-        Ok(Content::Image { image, new_size: self.new_size, label: self.label, can_be_forced: false })
+        let file = Encoded { bytes: image::read_file(&self.path)?, mode: self.mode, name: self.name() };
+        Ok(Content::Image { file, new_size: self.new_size, label: self.label, can_be_forced: false })
     }
 
     fn name(&self) -> String {
@@ -112,8 +112,8 @@ impl Source for ImageList {
         self.assembler.shapes(self.files.upcoming())
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        self.assembler.assemble(batch, || {
+    fn load(&mut self, batch: &[Blob], backend: &dyn Backend) -> Result<()> {
+        self.assembler.assemble(batch, backend, || {
             (0..self.shard.next_gap()).for_each(|_| self.files.advance());
             let file = self.files.upcoming();
             self.files.advance();

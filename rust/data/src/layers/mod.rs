@@ -11,7 +11,7 @@ mod window;
 use std::sync::{Arc, Once};
 
 use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup, registry};
-use ferrocaffe_engine::{Result, error};
+use ferrocaffe_engine::{Backend, Result, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::LayerParameter;
 
@@ -59,6 +59,7 @@ struct DataLayer {
     /// It moves to the prefetcher at the first pass, so a net that is only looked at reads one sample and no more.
     source: Option<Box<dyn Source>>,
     prefetcher: Option<Prefetcher>,
+    backend: Option<Arc<dyn Backend>>,
     blob_count: usize,
     depth: usize,
 }
@@ -72,7 +73,7 @@ impl DataLayer {
         }
         // As in Caffe, this one field serves every type of data layer.
         let depth = setup.definition.data_param.clone().unwrap_or_default().prefetch() as usize;
-        Logic::host(DataLayer { source: Some(Box::new(source)), prefetcher: None, blob_count, depth })
+        Logic::host(DataLayer { source: Some(Box::new(source)), prefetcher: None, backend: None, blob_count, depth })
     }
 }
 
@@ -82,11 +83,19 @@ impl HostLayer for DataLayer {
         Ok(())
     }
 
+    fn note_backend(&mut self, backend: &Arc<dyn Backend>) {
+        self.backend = Some(backend.clone());
+    }
+
     fn forward(&mut self, io: &HostIo) -> Result<()> {
+        let backend = &self.backend.take().ok_or_else(|| error!(Internal, "a data layer has no backend"))?;
         if let Some(source) = self.source.take() {
-            self.prefetcher = Some(Prefetcher::start(source, self.blob_count, self.depth)?);
+            self.prefetcher = Some(Prefetcher::start(source, self.blob_count, self.depth, backend)?);
         }
-        self.prefetcher.as_mut().ok_or_else(|| error!(State, "its prefetch thread could not start"))?.deliver(&io.tops)
+        self.prefetcher
+            .as_mut()
+            .ok_or_else(|| error!(State, "its prefetch thread could not start"))?
+            .deliver(&io.tops, backend)
     }
 }
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::{Blob, Result, Shape, ensure, error, fork};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, ensure, error, fork};
 
 use crate::pipeline::Gate;
 
@@ -21,8 +20,8 @@ pub trait Source: Send + 'static {
     /// The shapes of the first batch's blobs. It is called once, before any batch is loaded.
     fn shapes(&mut self) -> Result<Vec<Shape>>;
 
-    /// Shapes and fills one blob for each of [`Source::shapes`].
-    fn load(&mut self, batch: &[Blob]) -> Result<()>;
+    /// Shapes and fills one blob for each of [`Source::shapes`], for a net that runs on this backend.
+    fn load(&mut self, batch: &[Blob], backend: &dyn Backend) -> Result<()>;
 
     /// What holds back the threads that help to load, if there are any.
     fn gate(&self) -> Gate {
@@ -32,8 +31,8 @@ pub trait Source: Send + 'static {
 
 type Batch = Vec<Blob>;
 
-/// A batch to fill again, and the device that its net has used.
-type Order = (Batch, Option<Arc<dyn DeviceMemory>>);
+/// A batch to fill again, and where its net runs.
+type Order = (Batch, Arc<dyn Backend>);
 
 /// A fixed set of batches goes round between the two threads, so their memory is allocated, and pinned, only once.
 pub struct Prefetcher {
@@ -48,16 +47,21 @@ pub struct Prefetcher {
 }
 
 impl Prefetcher {
-    pub fn start(mut source: Box<dyn Source>, blob_count: usize, depth: usize) -> Result<Prefetcher> {
+    pub fn start(
+        mut source: Box<dyn Source>,
+        blob_count: usize,
+        depth: usize,
+        backend: &Arc<dyn Backend>,
+    ) -> Result<Prefetcher> {
         let ((spent, spent_queue), (loaded_queue, loaded)) = (channel::<Order>(), channel());
         let gate = source.gate();
         let new_batch = || (0..blob_count).map(|_| Blob::default()).collect();
         for _ in 0..depth.clamp(1, MAX_DEPTH) {
-            let _ = spent.send((new_batch(), None));
+            let _ = spent.send((new_batch(), backend.clone()));
         }
         let work = move || {
-            for (batch, device) in spent_queue {
-                let outcome = source.load(&batch);
+            for (batch, backend) in spent_queue {
+                let (outcome, device) = (source.load(&batch, &*backend), backend.memory());
                 let large = batch.iter().filter(|blob| outcome.is_ok() && blob.count() >= SENT_AHEAD_COUNT);
                 for (blob, device) in large.zip(device.iter().cycle()) {
                     // If there is no room for it, the batch travels when it is needed.
@@ -80,26 +84,25 @@ impl Prefetcher {
     }
 
     /// Gives the next batch to `tops`. A batch that failed is an error here, in its turn, and the next call goes on.
-    pub fn deliver(&mut self, tops: &[Blob]) -> Result<()> {
+    pub fn deliver(&mut self, tops: &[Blob], backend: &Arc<dyn Backend>) -> Result<()> {
         ensure!(
             self.generation == fork::generation(),
             State,
             "it began reading before this process was forked, and its thread stayed with the parent; build the net again"
         );
-        let device = tops.first().and_then(|top| top.data().device());
         let wait = |_| {
             self.gate.set_open(true);
             self.loaded.recv().map_err(|_| error!(Internal, "the prefetch thread has failed"))
         };
         let (mut batch, outcome) = self.loaded.try_recv().or_else(wait)?;
         // A pass on the CPU needs the cores itself, so all of them decode only while the net waits.
-        self.gate.set_open(device.is_some());
+        self.gate.set_open(backend.memory().is_some());
         let outcome = outcome.and_then(|()| {
             std::mem::swap(&mut batch, &mut self.current);
             tops.iter().zip(&self.current).try_for_each(|(top, blob)| top.copy_from(blob, false, true))
         });
         if let Some((spent, _)) = &self.worker {
-            let _ = spent.send((batch, device));
+            let _ = spent.send((batch, backend.clone()));
         }
         outcome
     }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use ferrocaffe_engine::images::{Decoder, Item, Source};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Result, Shape, context, ensure, error, settings};
+use ferrocaffe_engine::{Backend, Blob, ErrorKind, Result, Shape, context, ensure, error, settings};
 use ferrocaffe_proto::schema::{Datum, LayerParameter};
 
-use crate::image::{ColorMode, Image, Scaling};
+use crate::image::{ColorMode, Cutout, Encoded, Image, Picture, Scaling};
 use crate::pipeline::{Gate, Pipeline, Weight, write_batch};
 use crate::preprocess::Crop;
 use crate::{Transformer, datum};
@@ -27,7 +28,7 @@ pub trait Sample: Weight + Send + 'static {
 pub enum Content {
     Raw(Datum),
     Image {
-        image: Image,
+        file: Encoded,
         /// The height and width to resize to.
         new_size: Option<[usize; 2]>,
         label: i32,
@@ -37,12 +38,18 @@ pub enum Content {
 }
 
 impl Content {
-    pub fn of(datum: Datum, mode: ColorMode) -> Result<Content> {
+    /// `name` stands for the record in errors.
+    pub fn of(mut datum: Datum, mode: ColorMode, name: impl FnOnce() -> String) -> Content {
         if !datum.encoded() {
-            return Ok(Content::Raw(datum));
+            return Content::Raw(datum);
         }
-        let image = Image::decode_for_training(datum.data(), mode, "the encoded Datum")?;
-        Ok(Content::Image { image, new_size: None, label: datum.label(), can_be_forced: true })
+        let (bytes, name) = (datum.data.take().unwrap_or_default(), format!("{}: the encoded Datum", name()));
+        Content::Image {
+            file: Encoded { bytes, mode, name },
+            new_size: None,
+            label: datum.label(),
+            can_be_forced: true,
+        }
     }
 }
 
@@ -51,6 +58,8 @@ struct Job<S> {
     sample: Result<S>,
     /// Each sample has its own, so that the result does not depend on the number of threads.
     seed: u64,
+    /// Whether a GPU's decoder takes JPEG files.
+    defers: bool,
 }
 
 impl<S: Weight> Weight for Job<S> {
@@ -75,14 +84,34 @@ enum Values {
         datum: Datum,
         shape: [usize; 3],
     },
-    Cropped(Vec<u8>),
+    Cropped(Cutout),
+}
+
+impl Loaded {
+    /// `None` for floats.
+    fn item(&self) -> Option<Item<'_>> {
+        let source = match &self.values {
+            Values::Whole { datum, .. } if datum.data().is_empty() => return None,
+            Values::Whole { datum, shape: [_, height, width] } => Source::Planes {
+                bytes: &datum.data()[self.crop.top * width + self.crop.left..],
+                size: [*height, *width],
+            },
+            Values::Cropped(cutout) => cutout.source(self.shape),
+        };
+        Some(Item { source, crop: self.crop })
+    }
+
+    fn decode_on_host(&mut self) -> Result<()> {
+        let Values::Cropped(cutout) = &mut self.values else { return Ok(()) };
+        Ok(cutout.decode_on_host(self.shape)?)
+    }
 }
 
 impl Weight for Loaded {
     fn bytes(&self) -> usize {
         match &self.values {
             Values::Whole { datum, .. } => datum.data().len() + size_of_val(&datum.float_data[..]),
-            Values::Cropped(planes) => planes.len(),
+            Values::Cropped(cutout) => cutout.bytes(),
         }
     }
 }
@@ -95,6 +124,7 @@ pub struct Assembler<S> {
     next: usize,
     seed: u64,
     pipeline: Pipeline<Job<S>, Loaded>,
+    decoder: Decoder,
 }
 
 impl<S: Sample> Assembler<S> {
@@ -103,9 +133,17 @@ impl<S: Sample> Assembler<S> {
         let transformer =
             Arc::new(Transformer::new(&layer.transform_param.clone().unwrap_or_default(), layer.phase())?);
         let shared = transformer.clone();
-        let work = move |job: &Job<S>| load(&shared, job.sample.as_ref().map_err(Clone::clone)?, job.seed);
+        let work = move |job: &Job<S>| load(&shared, job.sample.as_ref().map_err(Clone::clone)?, job.seed, job.defers);
         let pipeline = Pipeline::new(decoding_threads()?, batch_size, work);
-        Ok(Self { batch_size, transformer, rng: context::fork_rng(), next: 0, seed: 0, pipeline })
+        Ok(Self {
+            batch_size,
+            transformer,
+            rng: context::fork_rng(),
+            next: 0,
+            seed: 0,
+            pipeline,
+            decoder: settings::decoder()?,
+        })
     }
 
     pub fn gate(&self) -> Gate {
@@ -114,26 +152,34 @@ impl<S: Sample> Assembler<S> {
 
     /// The shapes of the data and the labels of a batch that starts with `first`.
     pub fn shapes(&mut self, first: S) -> Result<Vec<Shape>> {
-        let Loaded { values, shape, .. } = load(&self.transformer, &first, 0)?;
+        let Loaded { values, shape, .. } = load(&self.transformer, &first, 0, false)?;
         if matches!(values, Values::Whole { .. }) {
-            self.pipeline.stay_alone();
+            self.pipeline.limit_to(1);
+            // There is nothing to decode.
+            self.decoder = Decoder::Cpu;
         }
         Ok(vec![[&[self.batch_size], &shape[..]].concat(), vec![self.batch_size]])
     }
 
     /// Fills the data and the labels of `batch`. As in Caffe, its first sample decides its shape.
     /// Of several errors, that of the earliest sample is returned.
-    pub fn assemble(&mut self, batch: &[Blob], mut next_sample: impl FnMut() -> Result<S>) -> Result<()> {
+    pub fn assemble(
+        &mut self,
+        batch: &[Blob],
+        backend: &dyn Backend,
+        mut next_sample: impl FnMut() -> Result<S>,
+    ) -> Result<()> {
+        let defers = context::decodes_on(backend, self.decoder)?;
         let mut next_job = || {
             if self.next == 0 {
                 self.seed = self.rng.next_u64();
             }
             let seed = self.seed ^ self.next as u64;
             self.next = (self.next + 1) % self.batch_size;
-            Ok(Some(Job { sample: next_sample(), seed }))
+            Ok(Some(Job { sample: next_sample(), seed, defers }))
         };
         let mut first = None;
-        let samples = self.pipeline.take(self.batch_size, &mut next_job, |job, loaded| {
+        let mut samples = self.pipeline.take(self.batch_size, &mut next_job, |job, loaded| {
             let (loaded, sample) = (loaded?, job.sample?);
             let (shape, can_be_forced) = *first.get_or_insert((loaded.shape, loaded.can_be_forced));
             let remedy = match (loaded.shape[0] == shape[0], loaded.can_be_forced || can_be_forced) {
@@ -151,45 +197,72 @@ impl<S: Sample> Assembler<S> {
             );
             Ok(loaded)
         })?;
-        let (normalizer, part @ [channels, height, width]) = (&self.transformer.normalizer, samples[0].shape);
-        let write = |Loaded { values, crop, .. }: &Loaded, out: &mut [f32]| match values {
-            Values::Whole { datum, shape } => match datum.data() {
-                [] => normalizer.apply(&datum.float_data, *shape, *crop, out, part),
-                bytes => normalizer.apply(bytes, *shape, *crop, out, part),
-            },
-            Values::Cropped(planes) => normalizer.apply_to_cropped(planes, *crop, out, part),
-        };
-        let shape = [self.batch_size, channels, height, width];
-        write_batch(&batch[0], shape, &samples, self.pipeline.free_threads(), write)?;
+        let write = |samples: &[Loaded]| self.write(&batch[0], samples, backend);
+        match write(&samples) {
+            // The host tells which file is at fault, if any is.
+            Err(cause) if matches!(cause.kind(), ErrorKind::File | ErrorKind::OutOfMemory) => {
+                log::debug!("A batch is left to the host: {cause}");
+                samples.iter_mut().try_for_each(Loaded::decode_on_host).and_then(|()| write(&samples))?;
+            }
+            written => written?,
+        }
         set_labels(&batch[1], samples.iter().map(|sample| sample.label as f32))
+    }
+
+    fn write(&self, blob: &Blob, samples: &[Loaded], backend: &dyn Backend) -> Result<()> {
+        let (normalizer, part @ [channels, height, width]) = (&self.transformer.normalizer, samples[0].shape);
+        let (shape, threads) = ([self.batch_size, channels, height, width], self.pipeline.free_threads());
+        if let Some(items) = samples.iter().map(Loaded::item).collect::<Option<Vec<_>>>() {
+            return normalizer.write_batch(blob, shape, &items, backend, threads);
+        }
+        write_batch(blob, shape, samples, threads, |sample, out| match (sample.item(), &sample.values) {
+            (Some(item), _) => normalizer.apply_to_planes(&item, out, part),
+            (None, Values::Whole { datum, shape }) => {
+                normalizer.apply(&datum.float_data, *shape, sample.crop, out, part);
+                Ok(())
+            }
+            (None, Values::Cropped(_)) => Err(error!(Internal, "an image has no bytes")),
+        })
     }
 }
 
-fn load(transformer: &Transformer, sample: &impl Sample, seed: u64) -> Result<Loaded> {
-    let content = sample.read(transformer.color_mode)?;
-    cut(transformer, content, &mut Rng::new(seed)).map_err(|error| error.within(sample.name()))
+fn load(transformer: &Transformer, sample: &impl Sample, seed: u64, defers: bool) -> Result<Loaded> {
+    let rng = &mut Rng::new(seed);
+    let loaded = match sample.read(transformer.color_mode)? {
+        Content::Raw(datum) => keep_whole(transformer, datum, rng),
+        Content::Image { file, new_size, label, can_be_forced } => {
+            let picture = Picture::open(file, defers, Image::decode_for_training)?;
+            cut(transformer, picture, new_size, label, can_be_forced, rng)
+        }
+    };
+    loaded.map_err(|error| error.within(sample.name()))
+}
+
+fn keep_whole(transformer: &Transformer, datum: Datum, rng: &mut Rng) -> Result<Loaded> {
+    let (whole, label) = (datum::shape(&datum)?, datum.label());
+    let shape = transformer.output_shape(whole)?;
+    let (crop, values) = (transformer.draw_crop(whole, shape, rng), Values::Whole { datum, shape: whole });
+    Ok(Loaded { values, crop, shape, label, can_be_forced: false })
 }
 
 /// Of an image, only what the crop shows is resized and kept.
-fn cut(transformer: &Transformer, content: Content, rng: &mut Rng) -> Result<Loaded> {
-    let (image, new_size, label, can_be_forced) = match content {
-        Content::Image { image, new_size, label, can_be_forced } => (image, new_size, label, can_be_forced),
-        Content::Raw(datum) => {
-            let (whole, label) = (datum::shape(&datum)?, datum.label());
-            let shape = transformer.output_shape(whole)?;
-            let (crop, values) = (transformer.draw_crop(whole, shape, rng), Values::Whole { datum, shape: whole });
-            return Ok(Loaded { values, crop, shape, label, can_be_forced: false });
-        }
-    };
-    let (pixels, channels) = (image.view()?, image.shape()[0]);
-    let [height, width] = new_size.unwrap_or(pixels.size());
+fn cut(
+    transformer: &Transformer,
+    picture: Picture<'_>,
+    new_size: Option<[usize; 2]>,
+    label: i32,
+    can_be_forced: bool,
+    rng: &mut Rng,
+) -> Result<Loaded> {
+    let [channels, size @ ..] = picture.shape();
+    let [height, width] = new_size.unwrap_or(size);
     let shape = transformer.output_shape([channels, height, width]).map_err(|cause| {
         let needs_force = can_be_forced && !transformer.takes_channels(channels);
         if needs_force { error!(Shape, "{cause}; {FORCE_CHANNELS}") } else { cause }
     })?;
     let crop = transformer.draw_crop([channels, height, width], shape, rng);
-    let scaling = Scaling::stretch(pixels.size(), [height, width]).shifted(crop.top, crop.left);
-    Ok(Loaded { values: Values::Cropped(pixels.scaled_planes(scaling, shape)?), crop, shape, label, can_be_forced })
+    let scaling = Scaling::stretch(size, [height, width]).shifted(crop.top, crop.left);
+    Ok(Loaded { values: Values::Cropped(picture.cut(scaling, shape)?), crop, shape, label, can_be_forced })
 }
 
 pub fn checked_batch_size(batch_size: u32) -> Result<usize> {

@@ -18,14 +18,14 @@ pub fn write_batch<S: Sync>(
     shape: [usize; 4],
     samples: &[S],
     threads: usize,
-    write: impl Fn(&S, &mut [f32]) + Sync,
+    write: impl Fn(&S, &mut [f32]) -> Result<()> + Sync,
 ) -> Result<()> {
     blob.reshape(&shape)?;
     let item = count(&shape[1..]);
     let threads = (samples.len() * item / VALUES_PER_THREAD).min(threads).clamp(1, MOST_THREADS);
     let share = samples.len().div_ceil(threads).max(1);
     let write_share = |(samples, values): (&[S], &mut [f32])| {
-        samples.iter().zip(values.chunks_exact_mut(item)).for_each(|(sample, out)| write(sample, out));
+        samples.iter().zip(values.chunks_exact_mut(item)).try_for_each(|(sample, out)| write(sample, out))
     };
     blob.data().overwrite(|values| {
         let (values, padding) = values.split_at_mut(samples.len() * item);
@@ -35,12 +35,12 @@ pub fn write_batch<S: Sync>(
         thread::scope(|scope| {
             let start = |share| start_thread(|builder| builder.spawn_scoped(scope, || write_share(share)));
             let helpers: Vec<_> = shares.map(start).collect();
-            own_share.into_iter().for_each(write_share);
-            let join = |helper: Result<thread::ScopedJoinHandle<'_, ()>>| {
-                helper?.join().map_err(|_| error!(Internal, "a fault in Ferrocaffe while it wrote a batch"))
+            let own = own_share.into_iter().try_for_each(write_share);
+            let join = |helper: Result<thread::ScopedJoinHandle<'_, Result<()>>>| {
+                helper?.join().map_err(|_| error!(Internal, "a fault in Ferrocaffe while it wrote a batch"))?
             };
             // Each is joined, whatever became of the others.
-            helpers.into_iter().map(join).collect::<Vec<_>>().into_iter().collect()
+            helpers.into_iter().map(join).collect::<Vec<_>>().into_iter().chain([own]).collect()
         })
     })?
 }

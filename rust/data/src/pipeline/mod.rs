@@ -1,7 +1,7 @@
 //! The threads that decode images, for the data layers and for photos.
 //!
-//! A [`Pipeline`] turns jobs into samples of bytes, ahead of their use and in order. [`write_batch`] is the one stage
-//! that makes floats of them.
+//! A [`Pipeline`] turns jobs into samples of bytes, ahead of their use and in order. [`write_batch`] makes floats
+//! of them on the host, unless a device does.
 
 mod batch;
 mod gate;
@@ -90,9 +90,10 @@ impl<J: Weight + Send + 'static, T: Weight + Send + 'static> Pipeline<J, T> {
         Self { shared, threads, capacity: batch_size.min(1024) + 2 * threads, workers: Vec::new() }
     }
 
-    /// From now on only the owner works, and not ahead: for jobs that take less time than handing them over.
-    pub fn stay_alone(&mut self) {
-        self.capacity = 1;
+    /// From now on it holds at most so many jobs. With one, only the owner works: for jobs that take less time than
+    /// handing them over.
+    pub fn limit_to(&mut self, jobs: usize) {
+        self.capacity = jobs;
     }
 
     pub fn gate(&self) -> Gate {

@@ -6,15 +6,17 @@ mod photo;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use ferrocaffe_engine::images::Item;
+pub use ferrocaffe_engine::images::{Crop, Decoder};
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::shape::{self, count, describe};
-use ferrocaffe_engine::{Result, ensure, error, settings};
+use ferrocaffe_engine::{Backend, Blob, Result, context, ensure, error, settings};
 use ferrocaffe_proto::limits::MAX_PIXELS;
+pub use normalize::Mean;
 pub(crate) use normalize::Normalizer;
-pub use normalize::{Crop, Mean};
 pub use photo::Photo;
 
-use crate::image::{self, ColorMode, Image, Pixels, Scaling};
+use crate::image::{self, ColorMode, Cutout, Image, Scaling};
 use crate::pipeline::Weight;
 
 /// The steps for one size of input. It is immutable and cheap to clone.
@@ -32,13 +34,13 @@ pub struct Preprocessor {
     /// As it was given. The normalizer has its channels' means while it does not fit.
     mean: Arc<Mean>,
     max_pixels: usize,
+    decoder: Decoder,
 }
 
 /// A photo that is resized and cropped.
 pub struct Prepared {
-    /// Blue first.
-    planes: Vec<u8>,
-    /// Their number, height and width.
+    cutout: Cutout,
+    /// Channels, height and width.
     pub shape: [usize; 3],
     pub photo_height: usize,
     pub photo_width: usize,
@@ -54,7 +56,14 @@ pub struct ChannelSteps {
 
 impl Weight for Prepared {
     fn bytes(&self) -> usize {
-        self.planes.len()
+        self.cutout.bytes()
+    }
+}
+
+impl Prepared {
+    /// Decodes a file that was left to a GPU.
+    pub fn decode_on_host(&mut self) -> Result<()> {
+        Ok(image::within_budget(|| self.cutout.decode_on_host(self.shape))?)
     }
 }
 
@@ -69,9 +78,10 @@ impl Preprocessor {
         );
         let mean = Arc::new(Mean::Values(vec![0.0]));
         let normalizer = Normalizer { mean: mean.clone(), scale: vec![1.0], reverses_channels: false };
-        let max_pixels = settings::max_pixels()?;
+        let (max_pixels, decoder) = (settings::max_pixels()?, settings::decoder()?);
         let (keeps_proportions, follows_photos) = (false, false);
-        Self { shape, resized_shape: shape, keeps_proportions, follows_photos, normalizer, mean, max_pixels }.checked()
+        Self { shape, resized_shape: shape, keeps_proportions, follows_photos, normalizer, mean, max_pixels, decoder }
+            .checked()
     }
 
     /// Resizes to this larger size first, and then crops. Of a mean image of another size, each channel's mean is used.
@@ -128,6 +138,16 @@ impl Preprocessor {
         let is_valid = (1..=MAX_PIXELS).contains(&max_pixels);
         ensure!(is_valid, InvalidArgument, "the limit is {max_pixels} pixels; expected 1 to {MAX_PIXELS}");
         Ok(Self { max_pixels, ..self })
+    }
+
+    /// Chooses what decodes JPEG files for a classifier or a detector, instead of the setting `decoder`.
+    pub fn with_decoder(self, decoder: Decoder) -> Self {
+        Self { decoder, ..self }
+    }
+
+    /// Whether to [`prepare_for_device`](Self::prepare_for_device). It fails if a decoder is asked for and missing.
+    pub fn decodes_on(&self, backend: &dyn Backend) -> Result<bool> {
+        context::decodes_on(backend, self.decoder)
     }
 
     /// One factor, or one for each of the result's channels, which applies after the mean.
@@ -201,30 +221,58 @@ impl Preprocessor {
     pub fn apply(&self, photo: &Photo) -> Result<Vec<f32>> {
         let prepared = self.prepare(photo)?;
         let mut values = try_zeros(count(&prepared.shape))?;
-        self.write(&prepared, &mut values);
+        self.write(&prepared, &mut values)?;
         Ok(values)
     }
 
     /// Decodes, resizes, and crops the centre. Any transparency is ignored.
     pub fn prepare(&self, photo: &Photo) -> Result<Prepared> {
-        let prepare = |pixels: Pixels<'_>| {
-            let steps = self.for_photo(pixels.size());
-            let (crop, shape, [photo_height, photo_width]) = (steps.centre_crop(), steps.shape, pixels.size());
-            let scaling = steps.scaling(pixels.size()).shifted(crop.top, crop.left);
-            Ok(Prepared { planes: scaled_planes(pixels, scaling, shape)?, shape, photo_height, photo_width })
-        };
-        image::within_budget(|| photo.with_pixels(self.color_mode(), self.max_pixels, prepare))
+        self.cut(photo, false)
+    }
+
+    /// As [`prepare`](Self::prepare), but it leaves a JPEG file to [`write_batch`](Self::write_batch) if it can.
+    pub fn prepare_for_device(&self, photo: &Photo) -> Result<Prepared> {
+        self.cut(photo, true)
+    }
+
+    fn cut(&self, photo: &Photo, defers: bool) -> Result<Prepared> {
+        image::within_budget(|| {
+            let picture = image::with_max_pixels(self.max_pixels, || photo.open(self.color_mode(), defers))?;
+            let [_, photo_height, photo_width] = picture.shape();
+            let steps = self.for_photo([photo_height, photo_width]);
+            let (crop, shape) = (steps.centre_crop(), steps.shape);
+            let scaling = steps.scaling([photo_height, photo_width]).shifted(crop.top, crop.left);
+            Ok(Prepared { cutout: picture.cut(scaling, shape).map_err(blame_size)?, shape, photo_height, photo_width })
+        })
+    }
+
+    fn item<'a>(&self, photo: &'a Prepared) -> Item<'a> {
+        Item { source: photo.cutout.source(photo.shape), crop: self.centre_crop() }
     }
 
     /// The steps after [`prepare`](Self::prepare), by the same preprocessor. `out` has the size of the result.
-    pub fn write(&self, photo: &Prepared, out: &mut [f32]) {
-        self.normalizer.apply_to_cropped(&photo.planes, self.centre_crop(), out, photo.shape);
+    pub fn write(&self, photo: &Prepared, out: &mut [f32]) -> Result<()> {
+        self.normalizer.apply_to_planes(&self.item(photo), out, photo.shape)
+    }
+
+    /// Makes `blob` a batch of this size that starts with the photos, on the backend's device if that pays. After an
+    /// error of the kind `File` or `OutOfMemory`, the photos can still be [decoded on the host](Prepared::decode_on_host).
+    pub fn write_batch(
+        &self,
+        blob: &Blob,
+        photos: &[&Prepared],
+        size: usize,
+        backend: &dyn Backend,
+        threads: usize,
+    ) -> Result<()> {
+        let (items, [channels, height, width]) = (Vec::from_iter(photos.iter().map(|one| self.item(one))), self.shape);
+        self.normalizer.write_batch(blob, [size, channels, height, width], &items, backend, threads)
     }
 
     /// The resized photo, one channel after another, blue first. Any transparency is ignored.
     pub fn resize(&self, photo: &Image) -> Result<Vec<u8>> {
         let pixels = photo.view()?;
-        scaled_planes(pixels, self.scaling(pixels.size()), self.resized_shape)
+        pixels.scaled_planes(self.scaling(pixels.size()), self.resized_shape).map_err(blame_size)
     }
 
     /// The steps after [`resize`](Self::resize). `out` has the size of the result.
@@ -259,9 +307,9 @@ impl Preprocessor {
 }
 
 /// The size to resize to is at fault, if anything but memory is.
-fn scaled_planes(pixels: Pixels<'_>, scaling: Scaling, shape: [usize; 3]) -> Result<Vec<u8>> {
-    pixels.scaled_planes(scaling, shape).map_err(|cause| match cause {
+fn blame_size(cause: crate::Error) -> ferrocaffe_engine::Error {
+    match cause {
         crate::Error::Format(cause) => error!(InvalidArgument, "{cause}"),
         other => other.into(),
-    })
+    }
 }

@@ -2,8 +2,14 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Result, error};
+use ferrocaffe_engine::images::{Batch, Crop, Item, Source};
+use ferrocaffe_engine::shape::{count, describe};
+use ferrocaffe_engine::{Backend, Blob, ErrorKind, Result, error};
+
+use crate::pipeline::write_batch;
+
+/// The host writes a smaller batch in less time than a device's kernel takes to start and end.
+const LEAST_DEVICE_VALUES: usize = 1 << 17;
 
 /// What is subtracted from each sample, in the order of the result's channels.
 pub enum Mean {
@@ -65,21 +71,6 @@ impl Mean {
     }
 }
 
-/// Where the part of a sample that the net sees begins, and whether it is flipped from left to right.
-#[derive(Clone, Copy, Debug)]
-pub struct Crop {
-    pub top: usize,
-    pub left: usize,
-    pub mirror: bool,
-}
-
-impl Crop {
-    /// The centre of a sample of the shape `whole`, for a result of the shape `part`.
-    pub(crate) fn centre(whole: [usize; 3], part: [usize; 3]) -> Crop {
-        Crop { top: (whole[1] - part[1]) / 2, left: (whole[2] - part[2]) / 2, mirror: false }
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct Normalizer {
     pub mean: Arc<Mean>,
@@ -98,9 +89,42 @@ impl Normalizer {
         self.apply_from(&values[crop.top * input[2] + crop.left..], input, crop, out, output);
     }
 
-    /// As [`Normalizer::apply`], for `values` that have been cropped, but not mirrored.
-    pub fn apply_to_cropped(&self, values: &[u8], crop: Crop, out: &mut [f32], output: [usize; 3]) {
-        self.apply_from(values, output, crop, out, output);
+    /// As [`Normalizer::apply`], for planes of bytes. Only a device takes a file.
+    pub fn apply_to_planes(&self, item: &Item<'_>, out: &mut [f32], output: [usize; 3]) -> Result<()> {
+        let Source::Planes { bytes, size: [height, width] } = item.source else {
+            return Err(error!(File, "a file was left to a GPU's decoder, but the net does not run there"));
+        };
+        self.apply_from(bytes, [output[0], height, width], item.crop, out, output);
+        Ok(())
+    }
+
+    /// Gives `blob` this shape, and fills its first items: on the backend's device if that pays, or else on so many
+    /// threads. The rest are zeros. After an error of the kind `File` or `OutOfMemory`, the host may still decode any files.
+    pub fn write_batch(
+        &self,
+        blob: &Blob,
+        shape @ [_, channels, height, width]: [usize; 4],
+        items: &[Item<'_>],
+        backend: &dyn Backend,
+        threads: usize,
+    ) -> Result<()> {
+        let has_files = items.iter().any(|item| matches!(item.source, Source::Jpeg(_)));
+        let pays = has_files || count(&shape) >= LEAST_DEVICE_VALUES;
+        if pays && backend.image_writer().is_some() {
+            let (means, mean_strides) = match &*self.mean {
+                Mean::Values(values) => (values, [usize::from(values.len() > 1), 0, 0]),
+                Mean::Image { shape: [_, height, width], values } => (values, [height * width, *width, 1]),
+            };
+            let scales = &Vec::from_iter(self.scale.iter().copied().cycle().take(channels));
+            let batch = Batch { shape, items, means, mean_strides, scales, reverses_channels: self.reverses_channels };
+            blob.reshape(&shape)?;
+            match blob.data().write_images(backend, &batch) {
+                // The floats then travel when they are needed.
+                Err(cause) if cause.kind() == ErrorKind::OutOfMemory && !has_files => {}
+                written => return written,
+            }
+        }
+        write_batch(blob, shape, items, threads, |item, out| self.apply_to_planes(item, out, [channels, height, width]))
     }
 
     /// `values` start at the corner of the crop.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ferrocaffe_engine::Result;
 use ferrocaffe_proto::schema::Datum;
 
-use crate::image::{self, ChannelOrder, ColorMode, Image, PixelLayout, Pixels};
+use crate::image::{self, ChannelOrder, ColorMode, Encoded, Image, Picture, PixelLayout, Pixels};
 use crate::pipeline::Weight;
 
 /// A photo that has not been looked at.
@@ -35,22 +35,15 @@ impl Photo {
         Ok(Self::Raw { bytes: Box::new(image.into_pixels()), layout })
     }
 
-    /// Lends its upright pixels. `mode` applies to files.
-    pub(super) fn with_pixels<T>(
-        &self,
-        mode: ColorMode,
-        max_pixels: usize,
-        borrower: impl FnOnce(Pixels<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let decode = |bytes: &[u8], name: &str| image::with_max_pixels(max_pixels, || Image::decode(bytes, mode, name));
-        let image = match self {
-            Self::File(path) => decode(&image::read_file(path)?, &path.to_string_lossy())?,
-            Self::Encoded { bytes, name } => decode(bytes, name)?,
-            Self::Raw { bytes, layout } => {
-                return borrower(image::with_max_pixels(max_pixels, || Pixels::new((**bytes).as_ref(), *layout))?);
-            }
-        };
-        borrower(image.view()?)
+    /// The upright photo. `mode` and `defers` apply to files; see [`Picture::open`].
+    pub(super) fn open(&self, mode: ColorMode, defers: bool) -> Result<Picture<'_>> {
+        let open = |bytes, name| Picture::open(Encoded { bytes, mode, name }, defers, Image::decode);
+        Ok(match self {
+            Self::File(path) => open(image::read_file(path)?, path.to_string_lossy().into_owned())?,
+            Self::Encoded { bytes, name } if defers => open(image::joined(&[bytes])?, name.clone())?,
+            Self::Encoded { bytes, name } => Picture::Decoded(Image::decode(bytes, mode, name)?),
+            Self::Raw { bytes, layout } => Picture::Lent(Pixels::new((**bytes).as_ref(), *layout)?),
+        })
     }
 }
 

@@ -111,7 +111,11 @@ fn a_job_that_lacked_memory_beside_others_runs_again_alone() {
 fn a_large_batch_is_written_in_shares_and_padded() {
     let blob = Blob::new(&[8, 1, 1024, 1024]).unwrap();
     blob.data().fill(9.0).unwrap();
-    write_batch(&blob, [8, 1, 1024, 1024], &[1u8, 2, 3, 4, 5, 6, 7], 3, |&value, out| out.fill(value.into())).unwrap();
+    write_batch(&blob, [8, 1, 1024, 1024], &[1u8, 2, 3, 4, 5, 6, 7], 3, |&value, out| {
+        out.fill(value.into());
+        Ok(())
+    })
+    .unwrap();
     let ends = |values: &[f32]| Vec::from_iter(values.chunks(1 << 20).map(|item| [item[0], item[item.len() - 1]]));
     assert_eq!(blob.data().read(ends).unwrap(), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 0.0].map(|value| [value; 2]));
 }

@@ -58,6 +58,7 @@ mod tile;
 mod window;
 
 use std::any::Any;
+use std::sync::Arc;
 
 pub use batch_norm::uses_global_stats;
 pub use io::LayerIo;
@@ -70,7 +71,7 @@ pub(crate) use setup::{DeclaredParam, Unfilled};
 pub use window::Window;
 
 use crate::ir::Var;
-use crate::{Blob, Result};
+use crate::{Backend, Blob, Result};
 
 /// What a forward pass gives.
 pub type Tops<'g> = Result<Vec<Var<'g>>>;
@@ -98,6 +99,9 @@ pub trait Layer: Send + Sync {
 pub trait HostLayer: Any + Send {
     /// Shapes the tops. It is called when the net is built or reshaped, and before each `forward`.
     fn reshape(&mut self, io: &HostIo) -> Result<()>;
+
+    /// Tells where the net runs. It is called before each `forward`.
+    fn note_backend(&mut self, _backend: &Arc<dyn Backend>) {}
 
     fn forward(&mut self, io: &HostIo) -> Result<()>;
 

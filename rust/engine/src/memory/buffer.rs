@@ -92,7 +92,7 @@ pub struct HostBuffer {
     allocation: Arc<Allocation>,
     start: *mut f32,
     bytes: usize,
-    uploads: AtomicUsize,
+    transfers: AtomicUsize,
     /// Whether its pages go back to the system with it.
     returns_pages: AtomicBool,
     pin: OnceCell<Option<Box<dyn Any + Send + Sync>>>,
@@ -121,7 +121,7 @@ impl HostBuffer {
         }
         LIVE_HOST_BYTES.fetch_add(bytes, Ordering::Relaxed);
         let returns_pages = AtomicBool::new(bytes >= RETURNED_BYTES);
-        Ok(Self { allocation, start, bytes, uploads: AtomicUsize::new(0), returns_pages, pin: OnceCell::new() })
+        Ok(Self { allocation, start, bytes, transfers: AtomicUsize::new(0), returns_pages, pin: OnceCell::new() })
     }
 
     pub fn as_ptr(&self) -> *mut f32 {
@@ -132,10 +132,10 @@ impl HostBuffer {
         self.bytes / FLOAT
     }
 
-    /// Pins a buffer that keeps being uploaded. For weights that travel once, pinning would cost more than it saves.
-    fn note_upload(&self, memory: &dyn DeviceMemory) {
+    /// Pins a buffer that keeps travelling. For weights that travel once, pinning would cost more than it saves.
+    fn note_transfer(&self, memory: &dyn DeviceMemory) {
         let bytes = self.bytes;
-        if bytes >= PINNABLE_BYTES && self.uploads.fetch_add(1, Ordering::Relaxed) > 0 {
+        if bytes >= PINNABLE_BYTES && self.transfers.fetch_add(1, Ordering::Relaxed) > 0 {
             // SAFETY: `with_bytes` gave this buffer whole pages, and `drop` releases the guard before them.
             self.pin.get_or_init(|| unsafe { memory.pin(self.start.cast(), bytes.next_multiple_of(page_size())) });
         }
@@ -317,9 +317,12 @@ impl Buffer {
                     within(to).copy_from(within(from), bytes);
                     Ok(())
                 }
-                (Self::Host(to), Self::Device(from)) => from.memory.download(within(to), from.handle.at(offset), bytes),
+                (Self::Host(to), Self::Device(from)) => {
+                    to.note_transfer(&*from.memory);
+                    from.memory.download(within(to), from.handle.at(offset), bytes)
+                }
                 (Self::Device(to), Self::Host(from)) => {
-                    from.note_upload(&*to.memory);
+                    from.note_transfer(&*to.memory);
                     to.memory.upload(to.handle.at(offset), within(from), bytes)
                 }
                 (Self::Device(to), Self::Device(from)) if source.is_at(self.place()) => {
@@ -333,7 +336,7 @@ impl Buffer {
     /// Copies the first elements, and from the host to a device does so beside whatever that is running.
     pub(super) fn copy_aside(&self, source: &Self, count: usize) -> Result<()> {
         let (Self::Device(to), Self::Host(from)) = (self, source) else { return self.copy_from(source, 0..count) };
-        from.note_upload(&*to.memory);
+        from.note_transfer(&*to.memory);
         let bytes = count.min(self.capacity()).min(source.capacity()) * FLOAT;
         // SAFETY: the range lies within both buffers, and the caller has this one to itself; see the type.
         unsafe { to.memory.upload_aside(to.handle.at(0), from.start.cast(), bytes) }

@@ -86,6 +86,18 @@ pub unsafe trait DeviceMemory: Send + Sync {
         unsafe { self.upload(to, from, bytes) }.and_then(|()| self.finish())
     }
 
+    /// Uploads pageable memory, part after part, and returns when it has arrived. It does not log.
+    ///
+    /// # Safety
+    /// The buffer must have room for all the parts.
+    unsafe fn upload_parts(&self, to: BufferHandle, parts: &[&[u8]]) -> Result<()> {
+        let sent = parts.iter().try_fold(0, |offset, part| {
+            // SAFETY: by the caller, and the transfers end before this returns.
+            unsafe { self.upload(to.at(offset), part.as_ptr(), part.len()) }.map(|()| offset + part.len())
+        });
+        self.finish().and(sent).map(drop)
+    }
+
     /// Returns when the bytes have arrived.
     ///
     /// # Safety

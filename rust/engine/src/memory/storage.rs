@@ -9,8 +9,9 @@ use super::contents::Contents;
 use super::residency::{Residency, Resolved, Side};
 use super::view_state::{READABLE, STALE, ViewState};
 use super::{Access, Buffer, DeviceMemory, HostView, Lineage, Place, Recompute, Snapshot, Watcher, Watchers};
+use crate::images::Batch;
 use crate::ir::Slot;
-use crate::{ErrorKind, Result, ensure, error};
+use crate::{Backend, BufferHandle, ErrorKind, Result, ensure, error};
 
 /// A handle to the elements of a blob, as many as the blob had when the handle was taken.
 ///
@@ -202,6 +203,34 @@ impl Storage {
     pub fn set(&self, values: &[f32]) -> Result<()> {
         self.require_count(values.len())?;
         self.overwrite(|own| own.copy_from_slice(values))
+    }
+
+    /// Replaces all values with those of the parts, end to end, straight in a device's memory. It does not log.
+    pub fn upload(&self, device: &Arc<dyn DeviceMemory>, parts: &[&[f32]]) -> Result<()> {
+        self.require_count(parts.iter().map(|part| part.len()).sum())?;
+        // SAFETY: floats are plain bytes.
+        let bytes = |part: &&[f32]| unsafe { std::slice::from_raw_parts(part.as_ptr().cast(), size_of_val(*part)) };
+        let parts: Vec<&[u8]> = parts.iter().map(bytes).collect();
+        // SAFETY: the buffer has at least `count` elements.
+        self.overwrite_on(device, |to| unsafe { device.upload_parts(to, &parts) })
+    }
+
+    /// Replaces all values with a batch of images, by the backend's [`ImageWriter`](crate::images::ImageWriter).
+    pub fn write_images(&self, backend: &dyn Backend, batch: &Batch<'_>) -> Result<()> {
+        let (device, writer) = backend
+            .memory()
+            .zip(backend.image_writer())
+            .ok_or_else(|| error!(Internal, "a device writes no images"))?;
+        batch.check(self.count)?;
+        // SAFETY: the batch has passed its check, for a buffer of at least `count` elements in the backend's memory.
+        self.overwrite_on(&device, |to| unsafe { writer.write(batch, to) })
+    }
+
+    fn overwrite_on(&self, device: &Arc<dyn DeviceMemory>, write: impl Fn(BufferHandle) -> Result<()>) -> Result<()> {
+        let (mut state, buffer) = self.locked(Place::Device(device), Use::Overwrite)?;
+        let written = write(buffer.handle()).inspect_err(|_| state.replace(Contents::ZEROS));
+        drop(state);
+        written.and(self.publish())
     }
 
     pub fn fill(&self, value: f32) -> Result<()> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::structure::Structure;
 use crate::Result;
 use crate::layers::Logic;
-use crate::runtime::{Request, Runner, Table};
+use crate::runtime::{Request, Runner};
 use crate::update_rule::Rule;
 
 /// What happens to the weights after a pass.
@@ -56,7 +56,7 @@ pub(super) fn run(
         net.host_layers.iter().copied().filter(|index| range.contains(index)).collect::<Vec<_>>()
     };
     let (cuts, sources): (Vec<usize>, Vec<usize>) = hosts(&forward).into_iter().partition(is_cut);
-    sources.into_iter().try_for_each(|index| forward_on_host(net, &runner.table, index))?;
+    sources.into_iter().try_for_each(|index| forward_on_host(net, runner, index))?;
     if can_defer && runner.expects_backward && forward == all && backward.is_empty() {
         return runner.run(net, &deferring);
     }
@@ -65,7 +65,7 @@ pub(super) fn run(
     let mut rest = Request { forward, backward, deferred: false, update: update.cloned(), precedes_update };
     for index in cuts {
         loss += runner.run(net, &Request { forward: rest.forward.start..index, ..Request::default() })?;
-        forward_on_host(net, &runner.table, index)?;
+        forward_on_host(net, runner, index)?;
         // It stays in the range for the sake of its loss weights.
         rest.forward.start = index;
     }
@@ -81,10 +81,11 @@ pub(super) fn run(
     Ok(loss + runner.run(net, &rest)?)
 }
 
-fn forward_on_host(net: &Structure, table: &Table, index: usize) -> Result<()> {
+fn forward_on_host(net: &Structure, runner: &Runner, index: usize) -> Result<()> {
     let layer = &net.layers[index];
     let Logic::Host(host) = &layer.body else { return Ok(()) };
     let mut host = host.lock();
+    host.note_backend(&runner.destination()?.0);
     host.reshape(&layer.io).and_then(|()| host.forward(&layer.io)).map_err(|error| layer.blame(error))?;
-    layer.memory.tops.iter().try_for_each(|&top| table.restore_loss_weight(top))
+    layer.memory.tops.iter().try_for_each(|&top| runner.table.restore_loss_weight(top))
 }

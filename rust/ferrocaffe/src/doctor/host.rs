@@ -17,6 +17,7 @@ pub(super) fn findings() -> Vec<Finding> {
         settings::plan_cache_bytes().err(),
         settings::cpu_fallback().err(),
         settings::max_pixels().err(),
+        settings::decoder().err(),
     ];
     let refusals =
         refusals.into_iter().flatten().map(|cause| Finding::problem("Settings", cause, "correct or unset it"));

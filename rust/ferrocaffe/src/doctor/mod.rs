@@ -4,6 +4,7 @@
 //! before it takes it, so that even a crash or a hang has a name.
 
 mod cases;
+mod decoder;
 mod host;
 pub mod probe;
 mod report;

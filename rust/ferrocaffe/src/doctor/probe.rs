@@ -4,13 +4,14 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use ferrocaffe_cpu::InstructionSet;
+use ferrocaffe_engine::images::Decoder;
 use ferrocaffe_engine::provider::{Advice, Component, KernelVariant, Need, Obstacle, Provider};
 use ferrocaffe_engine::{Backend, Device, Error, ErrorKind, Properties, Result, context, settings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::self_test::{self, Fit, Outcome, SelfTest, Variant};
-use super::{Finding, Options, describe_seeds, mebibytes};
+use super::{Finding, Options, decoder, describe_seeds, mebibytes};
 use crate::platform;
 
 /// Sets the probe's lines apart from whatever a library prints.
@@ -90,7 +91,7 @@ fn examine_software(provider: &dyn Provider, options: &Options) -> bool {
             Err(Obstacle { cause, remedy, is_absence: true }) if !options.require_gpu => {
                 Finding::note(name, format!("there is no GPU: {cause}"), remedy)
             }
-            Err(Obstacle { cause, remedy, .. }) if need == Need::Optional => Finding::note(name, cause, remedy),
+            Err(Obstacle { cause, remedy, .. }) if !is_needed(need) => Finding::note(name, cause, remedy),
             Err(Obstacle { cause, remedy, .. }) => Finding::problem(name, cause, remedy),
         });
         outcome.is_ok()
@@ -100,8 +101,33 @@ fn examine_software(provider: &dyn Provider, options: &Options) -> bool {
     let is_fit = are_fit(Need::Driver) && are_fit(Need::Library);
     if is_fit {
         are_fit(Need::Optional);
+        are_fit(Need::Decoder);
     }
     is_fit
+}
+
+fn is_needed(need: Need) -> bool {
+    match need {
+        Need::Driver | Need::Library => true,
+        Need::Optional => false,
+        Need::Decoder => settings::decoder() == Ok(Decoder::Gpu),
+    }
+}
+
+/// Reports a device's own decoder, if it has one that can be loaded.
+fn examine_decoder(backend: &dyn Backend, options: &Options) {
+    if backend.image_writer().is_none_or(|writer| writer.check_decoder().is_err()) {
+        return;
+    }
+    let subject = format!("{} JPEG decoder", backend.device());
+    step(format!("testing the {subject}"));
+    report(match decoder::difference(backend, *options.seeds.start()) {
+        Ok(levels) => {
+            Finding::ok(subject, format!("its pixels are within {levels} of the CPU's")).with("levels", levels)
+        }
+        Err(cause) if is_needed(Need::Decoder) => Finding::problem(subject, cause, "unset FERROCAFFE_DECODER"),
+        Err(cause) => Finding::note(subject, cause, "leave FERROCAFFE_DECODER unset"),
+    });
 }
 
 fn device_problem(subject: impl ToString, cause: &Error, advice: &Advice, remedy: &str) -> Finding {
@@ -129,6 +155,9 @@ fn examine_card(provider: &dyn Provider, ordinal: usize, options: &Options) -> O
         let remedy =
             format!("run `ferrocaffe cache clear`, and the doctor again. If it stays, {}", advice.wrong_results);
         test_kernels(&variants, fit, &remedy, options);
+        if options.full || is_needed(Need::Decoder) {
+            examine_decoder(&*backend, options);
+        }
         Ok(backend)
     };
     let problem = |cause: &Error| report(device_problem(device, cause, advice, advice.failed_start));

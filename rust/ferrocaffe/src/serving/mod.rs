@@ -22,7 +22,7 @@ pub use statistics::{Histogram, Statistics};
 use ticket::Reply;
 pub use ticket::{Listener, Ticket};
 
-use crate::{Model, Tensor};
+use crate::{Model, Tensor, Upload};
 
 /// As much as NVRTC and cuDNN may need. It is address space only.
 const STACK_BYTES: usize = 8 << 20;
@@ -64,6 +64,19 @@ impl Default for ServerOptions {
             photos: None,
             thread_wrapper: None,
         }
+    }
+}
+
+/// The values of one input of a request.
+pub enum Input {
+    Host(Tensor),
+    /// From [`Server::upload_for`], and written.
+    Device(Upload),
+}
+
+impl From<Tensor> for Input {
+    fn from(tensor: Tensor) -> Self {
+        Self::Host(tensor)
     }
 }
 
@@ -123,9 +136,20 @@ impl Server {
         Ok(())
     }
 
+    /// Room on the GPU for an input of this shape, if it had better go there at once than wait on the host.
+    pub fn upload_for(&self, shape: &[usize]) -> Option<Upload> {
+        // A long queue must not take the memory that the passes need.
+        self.queue.is_short().then(|| self.pool.upload_for(shape)).flatten()
+    }
+
     /// Queues a request, and returns at once; a full queue gives an error of the kind `Overloaded`. There is a tensor
     /// for each input, in the model's order, and the result has one for each name in `outputs`.
-    pub fn submit(&self, inputs: Vec<Tensor>, outputs: Vec<String>, listener: Option<Listener>) -> Result<Ticket> {
+    pub fn submit(
+        &self,
+        inputs: Vec<impl Into<Input>>,
+        outputs: Vec<String>,
+        listener: Option<Listener>,
+    ) -> Result<Ticket> {
         let (signature, inputs) = self.take_apart(inputs, outputs)?;
         let (limit, reply) = (self.pool.limit(&signature), Reply::new(listener));
         self.queue.push(signature, Request { inputs, reply: reply.clone(), arrival: Instant::now() }, limit)?;
@@ -133,21 +157,25 @@ impl Server {
     }
 
     /// Prepares every worker for requests like this one, on the calling thread. The statistics do not count it.
-    pub fn warm_up(&self, inputs: Vec<Tensor>, outputs: Vec<String>) -> Result<()> {
+    pub fn warm_up(&self, inputs: Vec<impl Into<Input>>, outputs: Vec<String>) -> Result<()> {
         self.queue.check_open()?;
         let (signature, inputs) = self.take_apart(inputs, outputs)?;
         self.pool.warm_up(&signature, &inputs)
     }
 
-    fn take_apart(&self, inputs: Vec<Tensor>, outputs: Vec<String>) -> Result<(Signature, Vec<Vec<f32>>)> {
+    fn take_apart(&self, inputs: Vec<impl Into<Input>>, outputs: Vec<String>) -> Result<(Signature, Vec<Input>)> {
         let (given, needed) = (inputs.len(), self.model.inputs().len());
         ensure!(given == needed, InvalidArgument, "{given} tensors were given, but the model has {needed} inputs");
-        for Tensor { shape, values } in &inputs {
-            let given = values.len();
-            ensure!(given == count(shape), Shape, "{given} values do not make the shape {}", describe(shape));
-        }
-        let (shapes, values) = inputs.into_iter().map(|Tensor { shape, values }| (shape, values)).unzip();
-        Ok((Signature { shapes, outputs }, values))
+        let inputs: Vec<Input> = inputs.into_iter().map(Into::into).collect();
+        let shape_of = |input: &Input| match input {
+            Input::Host(Tensor { shape, values }) => {
+                let given = values.len();
+                ensure!(given == count(shape), Shape, "{given} values do not make the shape {}", describe(shape));
+                Ok(shape.clone())
+            }
+            Input::Device(upload) => Ok(upload.blob.shape()),
+        };
+        Ok((Signature { shapes: inputs.iter().map(shape_of).collect::<Result<_>>()?, outputs }, inputs))
     }
 
     pub fn statistics(&self) -> Statistics {

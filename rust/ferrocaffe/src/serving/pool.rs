@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
+use ferrocaffe_engine::memory::DeviceView;
 use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{NetOptions, Result, error};
+use ferrocaffe_engine::{Access, Blob, NetOptions, Result, error};
 use parking_lot::Mutex;
 
+use super::Input;
 use super::queue::{Batch, Queue, Request, Signature};
 use crate::per_item::{Division, joined};
-use crate::{Model, Predictor, Tensor};
+use crate::{Model, Predictor, Tensor, Upload};
 
 /// With more signatures than this, what is known of them is forgotten.
 const MAX_SIGNATURES: usize = 1024;
@@ -40,6 +42,14 @@ impl Pool {
 
     pub fn new_predictor(&self) -> Result<Predictor> {
         Predictor::new(self.model.clone(), self.options.clone())
+    }
+
+    /// Room on the device for an input that is large, and too large to be joined with another.
+    pub fn upload_for(&self, shape: &[usize]) -> Option<Upload> {
+        let backend =
+            self.options.backend.clone().filter(|_| self.pads && 2 * shape.first().unwrap_or(&0) > self.max_batch)?;
+        let upload = Upload::to(&Blob::new(shape).ok()?, || Ok(backend)).ok()??;
+        DeviceView::new(&upload.blob.data(), &upload.device, Access::Write).is_ok().then_some(upload)
     }
 
     /// How many such requests may share a pass, as far as is known.
@@ -81,15 +91,15 @@ impl Pool {
     }
 
     fn padded(&self, requests: usize, limit: usize) -> usize {
-        if self.pads { requests.next_power_of_two().min(limit) } else { requests }
+        if self.pads { batch_sizes(limit).find(|&size| size >= requests).unwrap_or(limit) } else { requests }
     }
 
-    /// Runs a request on every predictor, alone and in batches of each power of two, the largest first.
-    pub fn warm_up(&self, signature: &Signature, inputs: &[Vec<f32>]) -> Result<()> {
+    /// Runs a request on every predictor, alone and in batches of each padded size, the largest first.
+    pub fn warm_up(&self, signature: &Signature, inputs: &[Input]) -> Result<()> {
         let warm_up = |predictor: &Predictor| {
             let limit = self.limit(signature);
             if let Some(divisions) = (limit > 1).then(|| self.divisions(predictor, signature)).flatten() {
-                for size in (1..=limit.next_power_of_two().ilog2()).rev().map(|power| limit.min(1 << power)) {
+                for size in batch_sizes(limit).collect::<Vec<_>>().into_iter().rev() {
                     let run = |_| run_joined(predictor, signature, &divisions, &[inputs], size).map(drop);
                     (0..WARM_UP_PASSES).try_for_each(run)?;
                 }
@@ -137,9 +147,19 @@ impl Pool {
     }
 }
 
-fn run_alone(predictor: &Predictor, signature: &Signature, inputs: &[Vec<f32>]) -> Result<Vec<Tensor>> {
-    let values = Vec::from_iter(inputs.iter().map(Vec::as_slice));
-    predictor.predict(&values, &signature.shapes, &Vec::from_iter(signature.outputs.iter().map(String::as_str)))
+/// The sizes that batches of two or more are padded to: the powers of two, from 16 on also those halfway between them,
+/// and the limit.
+fn batch_sizes(limit: usize) -> impl Iterator<Item = usize> {
+    let next = |&size: &usize| size.checked_add(if size < 16 { size } else { 1 << (size.ilog2() - 1) });
+    std::iter::successors(Some(2), next).take_while(move |&size| size < limit).chain([limit])
+}
+
+fn run_alone(predictor: &Predictor, signature: &Signature, inputs: &[Input]) -> Result<Vec<Tensor>> {
+    let outputs = Vec::from_iter(signature.outputs.iter().map(String::as_str));
+    predictor.predict_with(&signature.shapes, &outputs, |index, blob| match &inputs[index] {
+        Input::Host(tensor) => predictor.write(blob, &[&tensor.values]),
+        Input::Device(upload) => blob.copy_from(&upload.blob, false, false),
+    })
 }
 
 /// Runs the requests in a batch with room for `size` of them. The rest repeats them, so that its values are valid.
@@ -147,17 +167,18 @@ fn run_joined(
     predictor: &Predictor,
     signature: &Signature,
     divisions: &[Division],
-    requests: &[&[Vec<f32>]],
+    requests: &[&[Input]],
     size: usize,
 ) -> Result<Vec<Vec<Tensor>>> {
     predictor.net_for(&signature.shapes)?;
     predictor.prepare(&joined(&signature.shapes, size))?;
     let outputs = signature.outputs.iter().map(|name| predictor.output(name)).collect::<Result<Vec<_>>>()?;
     for (index, input) in predictor.inputs()?.iter().enumerate() {
-        input.data().overwrite(|batch| {
-            let places = batch.chunks_exact_mut(requests[0][index].len().max(1));
-            places.zip(requests.iter().cycle()).for_each(|(place, request)| place.copy_from_slice(&request[index]));
-        })?;
+        let parts = requests.iter().cycle().take(size).map(|request| match &request[index] {
+            Input::Host(tensor) => Ok(&tensor.values[..]),
+            Input::Device(_) => Err(error!(State, "a request that is on the device runs alone")),
+        });
+        predictor.write(input, &parts.collect::<Result<Vec<_>>>()?)?;
     }
     predictor.forward()?;
     let mut results = vec![Vec::new(); requests.len()];

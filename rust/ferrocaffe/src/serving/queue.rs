@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use ferrocaffe_engine::{Result, Shape, ensure, error};
 use parking_lot::{Condvar, Mutex};
 
+use super::Input;
 use super::statistics::Statistics;
 use super::ticket::Reply;
 use crate::Tensor;
@@ -19,8 +20,7 @@ pub(super) struct Signature {
 }
 
 pub(super) struct Request {
-    /// The values of each input.
-    pub inputs: Vec<Vec<f32>>,
+    pub inputs: Vec<Input>,
     pub reply: Arc<Reply>,
     pub arrival: Instant,
 }
@@ -78,6 +78,11 @@ impl Queue {
 
     pub fn check_open(&self) -> Result<()> {
         self.state.lock().check_open()
+    }
+
+    /// Whether a new request would be among the next that the workers take.
+    pub fn is_short(&self) -> bool {
+        self.state.lock().statistics.queued < self.wakeups.len() as u64
     }
 
     /// Fails as [`Queue::push`] would now.

@@ -5,21 +5,23 @@
 mod batching;
 mod classifier;
 mod detector;
+mod rounds;
 mod two_stage;
 
+use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
 use batching::{Batching, Sizes};
 pub use classifier::Classifier;
 pub(crate) use classifier::scores_output;
 pub use detector::{Detection, Detector, is_detector};
-use ferrocaffe_data::pipeline::{Pipeline, write_batch};
+use ferrocaffe_data::pipeline::Pipeline;
 use ferrocaffe_data::preprocess::Prepared;
-pub use ferrocaffe_data::preprocess::{Crop, Mean, Photo, Preprocessor};
+pub use ferrocaffe_data::preprocess::{Crop, Decoder, Mean, Photo, Preprocessor};
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::shape::count;
-use ferrocaffe_engine::{ErrorKind, Net, NetBlob, Result, Shape, ensure, error};
-
+use ferrocaffe_engine::{Backend, Blob, ErrorKind, Net, NetBlob, Result, Shape, ensure, error};
+use rounds::{Batches, Round};
 pub use two_stage::is_two_stage;
 
 use crate::per_item::Division;
@@ -47,6 +49,9 @@ pub struct Classification {
 pub(crate) struct ImageModel {
     predictor: Predictor,
     preprocessor: Arc<Preprocessor>,
+    backend: Arc<dyn Backend>,
+    /// Whether the backend's own decoder takes JPEG files.
+    defers: bool,
     batching: Batching,
     labels: Vec<String>,
     /// The most that one [`Classification`] needs for its label.
@@ -74,9 +79,12 @@ impl ImageModel {
         let outputs = choose_outputs(&net)?;
         outputs.iter().try_for_each(|output| predictor.output(output).map(drop))?;
         let label_bytes = labels.iter().map(String::len).fold(32, usize::max);
-        let batching = Batching::new(&net, preprocessor.shape())?;
+        let backend = net.backend()?;
+        let batching = Batching::new(&*backend, preprocessor.shape())?;
+        // A two-stage detector takes each photo alone, in a shape of its own.
+        let defers = preprocessor.decodes_on(&*backend)? && im_info.is_none();
         let (preprocessor, division) = (Arc::new(preprocessor), OnceLock::new());
-        Ok(Self { predictor, preprocessor, batching, labels, label_bytes, outputs, im_info, division })
+        Ok(Self { predictor, preprocessor, backend, defers, batching, labels, label_bytes, outputs, im_info, division })
     }
 
     pub fn outputs(&self) -> &[String] {
@@ -90,7 +98,7 @@ impl ImageModel {
     /// The inputs of a pass on this photo alone.
     pub fn inputs_for(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
         let mut image = Tensor { shape: [&[1], &photo.shape[..]].concat(), values: try_zeros(count(&photo.shape))? };
-        self.preprocessor.write(photo, &mut image.values);
+        self.preprocessor.write(photo, &mut image.values)?;
         let im_info = self.im_info.iter().map(|shape| two_stage::im_info(shape, photo));
         Ok([image].into_iter().chain(im_info).collect())
     }
@@ -102,34 +110,53 @@ impl ImageModel {
         read: impl Fn(Vec<Tensor>, &Prepared) -> Result<Vec<T>>,
         mut report: impl FnMut(Result<Found<T>>) -> Result<()>,
     ) -> Result<()> {
-        let Batching { threads, overlaps, round, .. } = self.batching;
+        let Batching { threads, overlaps, round, rounds_ahead, .. } = self.batching;
         let (preprocessor, mut photos) = (self.preprocessor.clone(), photos.into_iter().fuse());
-        let mut pipeline = Pipeline::new(threads, round, move |photo| preprocessor.prepare(photo));
-        let mut sizes = Sizes { latest: 1, most: usize::MAX };
-        loop {
+        let prepare = if self.defers { Preprocessor::prepare_for_device } else { Preprocessor::prepare };
+        let mut decoding = Pipeline::new(threads, round, move |photo| prepare(&preprocessor, photo));
+        let sizes = Sizes { latest: Cell::new(1), most: Cell::new(usize::MAX) };
+        let mut next_round = || {
             let mut allowed = photos.by_ref().take(if overlaps { usize::MAX } else { round });
-            let prepared = pipeline.take(round, &mut || allowed.next().transpose(), |_, prepared| Ok(prepared))?;
+            let prepared = decoding.take(round, &mut || allowed.next().transpose(), |_, prepared| Ok(prepared))?;
+            // Nothing comes after a round that is not full, so its batch need not be made beside a pass.
+            let is_ahead = overlaps && self.im_info.is_none() && (prepared.len() == round || self.defers);
+            let batch_size = is_ahead.then(|| self.batch_size(prepared.iter().flatten().count(), &sizes));
+            Ok((!prepared.is_empty()).then(|| Round { photos: prepared.into(), batch_size }))
+        };
+        let (preprocessor, backend) = (self.preprocessor.clone(), self.backend.clone());
+        let mut rounds =
+            Pipeline::new(rounds_ahead, 0, move |round: &Round| round.make_batches(&preprocessor, &*backend));
+        rounds.limit_to(rounds_ahead);
+        while let Some((round, mut batches)) = rounds.take(1, &mut next_round, |round, made| Ok((round, made?)))?.pop()
+        {
+            let prepared = round.photos.into_inner();
             let usable: Vec<&Prepared> = prepared.iter().flatten().collect();
             let (mut left, mut found) = (&usable[..], Vec::new().into_iter());
             for photo in &prepared {
                 if photo.is_ok() && found.len() == 0 {
-                    found = self.first_batch(left, &mut sizes, &read)?.into_iter();
+                    found = self.first_batch(left, &mut batches, &sizes, &read)?.into_iter();
                     left = &left[found.len()..];
                 }
                 let missing = || error!(Internal, "a batch has too few results");
                 report(photo.as_ref().map_err(Clone::clone).and_then(|_| found.next().ok_or_else(missing)))?;
             }
-            if prepared.len() < round {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
-    /// The results of as many of `photos` as make a batch.
+    /// That of the next batch, if so many photos are left.
+    fn batch_size(&self, photos: usize, sizes: &Sizes) -> usize {
+        let size = self.batching.size_for(photos, sizes.latest.get()).min(sizes.most.get());
+        sizes.latest.set(if size > 1 && self.division().is_some() { size } else { 1 });
+        sizes.latest.get()
+    }
+
+    /// The results of as many of `photos` as make a batch, which may be the first of those that were `made` ahead.
     fn first_batch<T>(
         &self,
         photos: &[&Prepared],
-        sizes: &mut Sizes,
+        made: &mut Batches,
+        sizes: &Sizes,
         read: impl Fn(Vec<Tensor>, &Prepared) -> Result<Vec<T>>,
     ) -> Result<Vec<Found<T>>> {
         let found = |outputs, photo: &Prepared| {
@@ -138,20 +165,18 @@ impl ImageModel {
         if let (Some(_), Some(photo)) = (&self.im_info, photos.first()) {
             return Ok(vec![found(self.predict_alone(photo)?, photo)?]);
         }
-        let size = self.batching.size_for(photos.len(), sizes.latest).min(sizes.most);
-        let (size, division) = match (size > 1).then(|| self.division()).flatten() {
-            Some(division) => (size, division),
-            None => (1, Division::Shared),
-        };
+        made.0.retain(|blob| blob.shape()[0] <= sizes.most.get());
+        let input = made.0.pop_front();
+        let size = input.as_ref().map_or_else(|| self.batch_size(photos.len(), sizes), |blob| blob.shape()[0]);
+        let division = (size > 1).then(|| self.division()).flatten().unwrap_or(Division::Shared);
         let batch = &photos[..size.min(photos.len())];
-        let output = match self.predict(batch, size) {
+        let output = match self.predict(batch, size, input) {
             Err(error) if size > 1 && matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Shape) => {
-                sizes.most = size / 2;
-                return self.first_batch(photos, sizes, read);
+                sizes.most.set(size / 2);
+                return self.first_batch(photos, made, sizes, read);
             }
             output => output?,
         };
-        sizes.latest = size;
         let own = |index| division.part(&output.shape, &output.values, index, size);
         batch.iter().enumerate().map(|(index, photo)| found(vec![own(index)?], photo)).collect()
     }
@@ -168,16 +193,19 @@ impl ImageModel {
         *self.division.get_or_init(find)
     }
 
-    /// One pass, on a batch of this size that starts with `photos`.
-    fn predict(&self, photos: &[&Prepared], batch_size: usize) -> Result<Tensor> {
-        let (shapes, [channels, height, width]) =
-            (input_shapes(&self.preprocessor, batch_size), self.preprocessor.shape());
+    /// One pass, on a batch of this size that starts with `photos`, and may have been `made` already.
+    fn predict(&self, photos: &[&Prepared], batch_size: usize, made: Option<Blob>) -> Result<Tensor> {
+        let shapes = input_shapes(&self.preprocessor, batch_size);
         let (net, output) = (self.predictor.net_for(&shapes)?, self.predictor.output(&self.outputs[0])?);
-        let write = |photo: &&Prepared, out: &mut [f32]| self.preprocessor.write(photo, out);
         net.exclusively(|| {
             self.predictor.prepare(&shapes)?;
             for NetBlob { blob, .. } in net.inputs() {
-                write_batch(blob, [batch_size, channels, height, width], photos, self.batching.threads, write)?;
+                match &made {
+                    Some(made) => blob.copy_from(made, false, false),
+                    None => {
+                        self.preprocessor.write_batch(blob, photos, batch_size, &*self.backend, self.batching.threads)
+                    }
+                }?;
             }
             net.forward()?;
             Ok(Tensor { shape: output.shape(), values: output.data().to_vec()? })

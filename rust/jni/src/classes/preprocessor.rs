@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe::vision::{Crop, Mean, Photo, Preprocessor};
+use ferrocaffe::vision::{Crop, Decoder, Mean, Photo, Preprocessor};
 use ferrocaffe_data::image::Image;
 use ferrocaffe_engine::memory::try_zeros;
 use ferrocaffe_engine::shape::{count, describe};
@@ -58,6 +58,10 @@ natives! {
 
     fn copyWithMaxPixels(steps: Arc<Preprocessor>, pixels: usize) -> Arc<Preprocessor> {
         Arc::unwrap_or_clone(steps).with_max_pixels(pixels).map(Arc::new)
+    }
+
+    fn copyWithGpuDecoder(steps: Arc<Preprocessor>, is_on_gpu: bool) -> Arc<Preprocessor> {
+        Ok(Arc::new(Arc::unwrap_or_clone(steps).with_decoder(if is_on_gpu { Decoder::Gpu } else { Decoder::Cpu })))
     }
 
     fn decodePhoto(steps: Arc<Preprocessor>, file: Vec<u8>, source: String, trains: bool) -> Arc<Image> {

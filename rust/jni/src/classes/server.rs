@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrocaffe::serving::{Histogram, Listener, PhotoOptions, Server, ServerOptions, Statistics, Ticket};
+use ferrocaffe::serving::{Histogram, Input, Listener, PhotoOptions, Server, ServerOptions, Statistics, Ticket};
 use ferrocaffe::vision::{Photo, Preprocessor};
 use ferrocaffe::{Model, Tensor};
 use ferrocaffe_engine::memory::try_zeros;
@@ -15,31 +15,43 @@ use super::image_model::{Table, table_of_classes, table_of_objects};
 use crate::boundary::Failure;
 use crate::callback::{self, JavaObject};
 use crate::convert::{FromJava, IntoJava, require};
+use crate::floats;
 use crate::options::NativeOptions;
 use crate::reclaimer::Daemon;
+use crate::stack::on_engine_stack;
 
-/// An `Object[]` with two elements for each tensor: a `float[]`, and an `int[]` of its shape. On the way in, the index
-/// of the first value comes before the shape.
-struct Tensors(Vec<Tensor>);
+/// An `Object[]` with the server, and then two elements for each tensor: a `float[]`, and an `int[]` with the index of
+/// the first value and the shape. What the server wants on its GPU goes there straight from the array.
+struct Inputs(Vec<Input>);
 
-impl FromJava for Tensors {
+impl FromJava for Inputs {
     type Raw<'local> = JObjectArray<'local>;
 
     fn from_java<'local>(env: &mut Env<'local>, raw: JObjectArray<'local>) -> Result<Self, Failure> {
         require(&raw, "the inputs")?;
-        let tensor = |env: &mut Env, index: usize| {
-            let (array, layout) = (raw.get_element(env, 2 * index)?, raw.get_element(env, 2 * index + 1)?);
+        let server = raw.get_element(env, 0)?;
+        let server = Arc::<Server>::from_java(env, server)?;
+        let input = |env: &mut Env, index: usize| {
+            let (array, layout) = (raw.get_element(env, 2 * index + 1)?, raw.get_element(env, 2 * index + 2)?);
             let (array, layout) = (env.cast_local::<JFloatArray>(array)?, env.cast_local::<JIntArray>(layout)?);
             let layout = Shape::from_java(env, layout)?;
             let (&start, shape) = layout.split_first().ok_or_else(|| error!(Internal, "a tensor has no start"))?;
+            if let Some(upload) = on_engine_stack(|| Ok(server.upload_for(shape)))?
+                && floats::upload(env, &upload, &array, start)?
+            {
+                return Ok(Input::Device(upload));
+            }
             let mut values = try_zeros(shape::count(shape))?;
             array.get_region(env, start as i32, &mut values)?;
-            Ok(Tensor { shape: shape.to_vec(), values })
+            Ok(Input::Host(Tensor { shape: shape.to_vec(), values }))
         };
-        let tensors = (0..raw.len(env)? / 2).map(|index| env.with_local_frame(8, |env| tensor(env, index)));
-        tensors.collect::<Result<_, Failure>>().map(Self)
+        let inputs = (0..raw.len(env)? / 2).map(|index| env.with_local_frame(8, |env| input(env, index)));
+        inputs.collect::<Result<_, Failure>>().map(Self)
     }
 }
+
+/// An `Object[]` with two elements for each tensor: a `float[]`, and an `int[]` of its shape.
+struct Tensors(Vec<Tensor>);
 
 impl IntoJava for Tensors {
     type Raw<'local> = JObjectArray<'local>;
@@ -145,7 +157,7 @@ natives! {
 natives! {
     "NativeServer":
 
-    fn submitTensors(server: Arc<Server>, inputs: Tensors, outputs: Vec<String>, ended: JavaObject)
+    fn submitTensors(server: Arc<Server>, inputs: Inputs, outputs: Vec<String>, ended: JavaObject)
         -> Arc<Ticket<Answer>>
     {
         let ticket = server.submit(inputs.0, outputs, completing(ended))?;
@@ -162,7 +174,7 @@ natives! {
         Ok(Arc::new(ticket.map(|found| table_of_objects(found).map(Answer::Photo))))
     }
 
-    fn warmUpWithTensors(server: Arc<Server>, inputs: Tensors, outputs: Vec<String>) {
+    fn warmUpWithTensors(server: Arc<Server>, inputs: Inputs, outputs: Vec<String>) {
         server.warm_up(inputs.0, outputs)
     }
 

@@ -1,7 +1,8 @@
 //! JPEG, as libjpeg-turbo decodes it.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
+use image::metadata::Orientation;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
@@ -12,6 +13,7 @@ use crate::image::decode::Decoded;
 use crate::image::{ColorMode, Image, claim, joined};
 
 const FIRST_RESTART: u8 = 0xd0;
+const START_OF_IMAGE: u8 = 0xd8;
 const END_OF_IMAGE: u8 = 0xd9;
 const START_OF_SCAN: u8 = 0xda;
 const RESTART_INTERVAL: u8 = 0xdd;
@@ -68,6 +70,28 @@ pub fn decode(bytes: &[u8], mode: ColorMode) -> Result<Decoded, Fault> {
     Ok(Decoded { image, is_truncated })
 }
 
+/// The shape of the image, if the file is of the one kind that every GPU's decoder takes: a whole baseline scan of
+/// gray or YCbCr, of a usual size and subsampling, that needs no turning.
+pub fn shape_if_plain(bytes: &[u8], mode: ColorMode) -> Option<[usize; 3]> {
+    /// A smaller image is decoded sooner than it is handed over.
+    const SIDES: RangeInclusive<usize> = 64..=16384;
+    let scans = bytes.starts_with(&[0xff, START_OF_IMAGE]).then(|| Scans::of(bytes))?;
+    (scans.is_closed && scans.is_complete && scans.is_baseline && scans.headers == 2).then_some(())?;
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options(Flaws::Refuse));
+    decoder.decode_headers().ok()?;
+    let ((width, height), stored) = decoder.dimensions().zip(decoder.input_colorspace())?;
+    let turn = decoder.exif().filter(|_| mode != ColorMode::Native).and_then(|exif| Orientation::from_exif_chunk(exif));
+    let is_plain = matches!(stored, ColorSpace::Luma | ColorSpace::YCbCr)
+        && matches!(turn, None | Some(Orientation::NoTransforms))
+        && [height, width].iter().all(|side| SIDES.contains(side));
+    is_plain.then(|| [mode.channels(stored.num_components()), height, width])
+}
+
+fn options(flaws: Flaws) -> DecoderOptions {
+    let options = DecoderOptions::default().set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into());
+    options.set_strict_mode(flaws == Flaws::Refuse)
+}
+
 fn pixels(bytes: &[u8], mode: ColorMode, flaws: Flaws) -> Result<Image, Fault> {
     let Samples { image, space, exif } = samples(bytes, flaws, |stored| match (stored, mode) {
         // Gray is the stored luminance, not a mix of the decoded colours.
@@ -93,8 +117,7 @@ pub struct Samples {
 
 /// The samples, in the colour space that `wanted` chooses for the stored one.
 pub fn samples(bytes: &[u8], flaws: Flaws, wanted: impl Fn(ColorSpace) -> ColorSpace) -> Result<Samples, Fault> {
-    let options = DecoderOptions::default().set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into());
-    let options = options.set_strict_mode(flaws == Flaws::Refuse);
+    let options = options(flaws);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
     decoder.decode_headers()?;
     let ((width, height), stored) = decoder.dimensions().zip(decoder.input_colorspace()).ok_or("it has no frame")?;
@@ -124,6 +147,10 @@ fn libjpeg_gray([red, green, blue]: [u32; 3]) -> u32 {
 #[derive(Default)]
 struct Scans {
     is_progressive_huffman: bool,
+    /// With 8 bits, and as gray, 4:4:4, 4:2:2 or 4:2:0.
+    is_baseline: bool,
+    /// Of frames and of scans.
+    headers: usize,
     has_restarts: bool,
     /// Where the data of the last scan ends, or 0 if there is none.
     end: usize,
@@ -151,7 +178,7 @@ impl Scans {
             at = start + 2;
             match marker {
                 0xff => at -= 1,
-                0 | 1 | 0xd8 => {}
+                0 | 1 | START_OF_IMAGE => {}
                 FIRST_RESTART..0xd8 => scans.next_restart = FIRST_RESTART + (marker + 1) % 8,
                 END_OF_IMAGE => {
                     scans.is_closed = true;
@@ -162,11 +189,19 @@ impl Scans {
                     (at, is_in_scan) = (segment.end, marker == START_OF_SCAN);
                     match marker {
                         0xc0..=0xc3 | 0xc9..=0xcb => {
+                            scans.headers += 1;
+                            scans.is_baseline = marker == 0xc0
+                                && matches!(
+                                    bytes[segment.clone()],
+                                    [8, _, _, _, _, 1, _, 0x11, _]
+                                        | [8, _, _, _, _, 3, _, 0x11 | 0x21 | 0x22, _, _, 0x11, _, _, 0x11, _]
+                                );
                             frame = Frame::new(marker, &bytes[segment]);
                             scans.is_progressive_huffman = marker == 0xc2;
                         }
                         RESTART_INTERVAL => scans.has_restarts = bytes[segment] != [0, 0],
                         START_OF_SCAN => {
+                            scans.headers += 1;
                             frame.add_scan(&bytes[segment]);
                             scans.next_restart = FIRST_RESTART;
                         }

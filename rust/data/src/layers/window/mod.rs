@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Blob, Result, Shape, context, ensure, error};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, context, ensure, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{LayerParameter, WindowDataParameter};
@@ -130,7 +130,7 @@ impl Source for Windows {
         Ok(vec![vec![self.batch_size, CHANNELS, self.warp.size, self.warp.size], vec![self.batch_size]])
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
+    fn load(&mut self, batch: &[Blob], _: &dyn Backend) -> Result<()> {
         let mut draw = || {
             let [(background, background_count), (foreground, _)] = &self.pools;
             let windows = if self.next < *background_count { background } else { foreground };
@@ -147,6 +147,7 @@ impl Source for Windows {
             writers,
             |(drawn, warped), out| {
                 warp.write(warped, drawn.mirror, out);
+                Ok(())
             },
         )?;
         set_labels(&batch[1], samples.iter().map(|(drawn, _)| drawn.window.label as f32))

@@ -77,7 +77,7 @@ public final class Predictor implements AutoCloseable {
         Tensor[] tensors = names.inOrder(inputs);
         int[][] shapes = new int[tensors.length][];
         Arrays.setAll(shapes, input -> tensors[input].shape());
-        predictor.prepare(shapes);
+        long uploads = predictor.prepare(shapes);
         Map<String, Blob> wanted = new LinkedHashMap<>();
         for (String name : outputs) {
             wanted.put(name, outputBlobs.computeIfAbsent(name, unused -> new Blob(predictor.output(name))));
@@ -85,8 +85,11 @@ public final class Predictor implements AutoCloseable {
         if (inputBlobs == null) {
             inputBlobs = Blob.wrap(predictor.inputs());
         }
-        for (int input = 0; input < tensors.length; input++) {
-            inputBlobs.get(input).write(tensors[input].buffer());
+        for (int input = 0; input < tensors.length; input++, uploads >>>= 1) {
+            FloatBuffer values = tensors[input].buffer();
+            if ((uploads & 1) == 0 || !predictor.upload(input, values)) {
+                inputBlobs.get(input).write(values);
+            }
         }
         predictor.forward();
         return wanted;

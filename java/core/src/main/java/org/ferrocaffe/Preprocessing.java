@@ -90,6 +90,14 @@ public final class Preprocessing {
     }
 
     /**
+     * Chooses whether a {@link Classifier} or a {@link Detector} has its GPU decode JPEG files, whatever the setting
+     * {@code ferrocaffe.decoder} says. That gives nvJPEG's pixels instead of OpenCV's.
+     */
+    public Preprocessing withGpuDecoder(boolean isOnGpu) {
+        return new Preprocessing(steps.withGpuDecoder(isOnGpu), shape);
+    }
+
+    /**
      * Decodes an image file as OpenCV does, and returns a batch of one.
      *
      * @throws FileException if it is unreadable, not an image, or truncated so that pixels are missing

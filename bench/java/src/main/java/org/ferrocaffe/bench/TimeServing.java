@@ -11,6 +11,7 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -186,6 +187,9 @@ public final class TimeServing {
         }
         try (Predictor predictor = model.newPredictor()) {
             report("ms", warmMedianMs(() -> scales.forEach(predictor::predict)));
+            Map<String, FloatBuffer> outputs = new HashMap<>();
+            predictor.predict(scales.get(0)).forEach((name, largest) -> outputs.put(name, largest.buffer()));
+            report("into_ms", warmMedianMs(() -> scales.forEach(scale -> predictor.predictInto(scale, outputs))));
             for (int visit = 0; visit <= WARM_UP_CALLS; visit++) {
                 double[] times = IntStream.range(0, NEW_SIZES).mapToDouble(size -> {
                     Map<String, Tensor> image = sized(frame, 90 + size, 160 + size);

@@ -1,5 +1,7 @@
 package org.ferrocaffe.internal;
 
+import java.nio.ByteOrder;
+import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.List;
 
@@ -9,8 +11,12 @@ public final class NativePredictor extends Handle {
         super(id, null);
     }
 
-    /** Gives the inputs, in the model's order, their shapes for the next pass. */
-    public void prepare(int[][] shapes) {
+    /**
+     * Gives the inputs, in the model's order, their shapes for the next pass.
+     *
+     * @return a bit for each input that is better given to {@link #upload}, the lowest for the first
+     */
+    public long prepare(int[][] shapes) {
         int[] axisCounts = new int[shapes.length];
         int[] sizes = {};
         for (int input = 0; input < shapes.length; input++) {
@@ -19,7 +25,16 @@ public final class NativePredictor extends Handle {
             sizes = Arrays.copyOf(sizes, sizes.length + axes);
             System.arraycopy(shapes[input], 0, sizes, sizes.length - axes, axes);
         }
-        prepareSizes(axisCounts, sizes);
+        return prepareSizes(axisCounts, sizes);
+    }
+
+    /** Sends what remains in a buffer straight to an input on a GPU. Returns false if it must go through the blob. */
+    public boolean upload(int input, FloatBuffer values) {
+        if (values.hasArray()) {
+            return uploadValues(input, values.array(), values.arrayOffset() + values.position());
+        }
+        return values.isDirect() && values.order() == ByteOrder.nativeOrder()
+            && uploadValues(input, values, values.position());
     }
 
     /** New handles, in the model's order. */
@@ -34,7 +49,9 @@ public final class NativePredictor extends Handle {
         return adopt(new long[] {fetchOutput(name)}, id -> new NativeBlob(id, this)).get(0);
     }
 
-    private native void prepareSizes(int[] axisCounts, int[] sizes);
+    private native long prepareSizes(int[] axisCounts, int[] sizes);
+
+    private native boolean uploadValues(int input, Object values, int start);
 
     private native long[] fetchInputs();
 

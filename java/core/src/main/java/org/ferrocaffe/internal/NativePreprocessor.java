@@ -42,6 +42,10 @@ public final class NativePreprocessor extends Handle {
         return new NativePreprocessor(copyWithMaxPixels(pixels));
     }
 
+    public NativePreprocessor withGpuDecoder(boolean isOnGpu) {
+        return new NativePreprocessor(copyWithGpuDecoder(isOnGpu));
+    }
+
     /** The upright photo. A truncated JPEG is refused, except in training, which takes what there is as Caffe does. */
     public Resource decode(byte[] file, String source, boolean trains) {
         return new Resource(decodePhoto(file, source, trains));
@@ -69,6 +73,8 @@ public final class NativePreprocessor extends Handle {
     private native long copyWithRgbOrder();
 
     private native long copyWithMaxPixels(int pixels);
+
+    private native long copyWithGpuDecoder(boolean isOnGpu);
 
     private native long decodePhoto(byte[] file, String source, boolean trains);
 }

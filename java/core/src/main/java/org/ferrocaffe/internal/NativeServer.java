@@ -38,17 +38,18 @@ public final class NativeServer extends Handle {
     /** Finishes the requests that were accepted, and ends the workers. */
     public native void stop();
 
-    /** For each tensor an array with its values, and one with the index of the first value and then the shape. */
-    private static Object[] flatten(Tensor[] tensors) {
-        Object[] parts = new Object[2 * tensors.length];
+    /** This server; then for each tensor an array with its values, and one with their first index and the shape. */
+    private Object[] flatten(Tensor[] tensors) {
+        Object[] parts = new Object[1 + 2 * tensors.length];
+        parts[0] = this;
         for (int index = 0; index < tensors.length; index++) {
             FloatBuffer values = tensors[index].buffer();
             int[] shape = tensors[index].shape();
             int[] layout = new int[1 + shape.length];
             layout[0] = values.hasArray() ? values.arrayOffset() + values.position() : 0;
             System.arraycopy(shape, 0, layout, 1, shape.length);
-            parts[2 * index] = values.hasArray() ? values.array() : tensors[index].toArray();
-            parts[2 * index + 1] = layout;
+            parts[2 * index + 1] = values.hasArray() ? values.array() : tensors[index].toArray();
+            parts[2 * index + 2] = layout;
         }
         return parts;
     }
