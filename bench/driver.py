@@ -123,7 +123,7 @@ def measure_nets(arguments: list[str], folder: Path, report: Report) -> None:
     parser.add_argument("--inference", action="store_true", help="time the forward pass in the TEST phase")
     parser.add_argument("--modes", nargs="*", choices=["eager", "graph", "compiled"],
                         help="PyTorch's modes; default: graph on a GPU, eager on the CPU; none times Ferrocaffe alone")  # fmt: skip
-    parser.add_argument("--precision", choices=["fp32", "tf32", "bf16"], help="default: tf32 on a GPU, fp32 on the CPU")
+    parser.add_argument("--precision", choices=["fp32", "tf32", "bf16", "fp16"], help="default: tf32 on a GPU, fp32 on the CPU")
     parser.add_argument("--batch", type=int, help="default: each net's own, which is smaller on the CPU")
     args = parser.parse_args(arguments)
     batches = definitions.INFERENCE if args.inference else definitions.TRAINING

@@ -2,9 +2,9 @@
 //
 // Each kernel takes one struct, which rust/cuda/src/kernels packs field by field. No shape is ever compiled in.
 // Use `#pragma unroll` only on loops of a constant length: NVRTC 13.0 can drop the remainder of any other.
-// The host defines the element types of a step's operands before this text, each as `float` or `bf16`: First and
-// Second for its inputs, Result, and Bias, Addend and Gate for its epilogue. WIDE is how many elements of the
-// narrowest type fill 16 bytes.
+// The host defines the element types of a step's operands before this text, each as `float` or `half`: First and
+// Second for its inputs, Result, and Bias, Addend and Gate for its epilogue. IS_FP16 says whether `half` is
+// fp16 or bf16. WIDE is how many elements of the narrowest type fill 16 bytes.
 // Every value has fewer than 2^31 elements and starts at a multiple of 256 bytes.
 
 typedef unsigned char u8;
@@ -69,26 +69,38 @@ struct Divisor {
   }
 };
 
-// The upper half of a float. All arithmetic is on floats.
-struct bf16 {
+// The number in the low or the high 16 bits of a word.
+DEVICE float from_half_bits(u32 word, bool is_high) {
+  if constexpr (!IS_FP16) return __uint_as_float(is_high ? word & 0xffff0000u : word << 16);
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(is_high ? word >> 16 : word)));
+  return value;
+}
+
+// All arithmetic is on floats.
+struct half {
   u16 bits;
 
-  DEVICE operator float() const { return __uint_as_float(u32(bits) << 16); }
+  DEVICE operator float() const { return from_half_bits(bits, false); }
 };
 
-DEVICE u32 to_bf16_bits(float value) {
+DEVICE u32 to_half_bits(float value) {
   const u32 bits = __float_as_uint(value);
-  return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff;
+  if constexpr (!IS_FP16) return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff;
+  u16 rounded;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded) : "f"(value));
+  return rounded;
 }
 
 // Two roundings to the nearest, in one word.
-DEVICE u32 to_bf16_pair(float low, float high) {
+DEVICE u32 to_half_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (IS_FP16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 #else
-  return to_bf16_bits(high) << 16 | to_bf16_bits(low);
+  return to_half_bits(high) << 16 | to_half_bits(low);
 #endif
 }
 
@@ -141,10 +153,7 @@ struct Loading {
   template <typename T>
   DEVICE Pack<N> get() const {
     Pack<N> values;
-    EACH(i)
-      values.at[i] = __uint_as_float(sizeof(T) == 4 ? words[i]
-                                     : i % 2        ? words[i / 2] & 0xffff0000u
-                                                    : words[i / 2] << 16);
+    EACH(i) values.at[i] = sizeof(T) == 4 ? __uint_as_float(words[i]) : from_half_bits(words[i / 2], i % 2);
     return values;
   }
 };
@@ -153,19 +162,19 @@ struct Loading {
 DEVICE void all_loads_started() { asm volatile("" ::: "memory"); }
 
 template <int N>
-DEVICE Pack<N> load(const bf16* address) {
+DEVICE Pack<N> load(const half* address) {
   Loading<N> loading;
   loading.start(address);
-  return loading.template get<bf16>();
+  return loading.template get<half>();
 }
 
 template <int N>
-DEVICE void store(bf16* address, Pack<N> values) {
+DEVICE void store(half* address, Pack<N> values) {
   if constexpr (N == 1) {
-    address->bits = to_bf16_bits(values.at[0]);
+    address->bits = to_half_bits(values.at[0]);
   } else {
     Pack<N / 2, u32> pairs;
-    EACH(i) if (i % 2) pairs.at[i / 2] = to_bf16_pair(values.at[i - 1], values.at[i]);
+    EACH(i) if (i % 2) pairs.at[i / 2] = to_half_pair(values.at[i - 1], values.at[i]);
     store(reinterpret_cast<u32*>(address), pairs);
   }
 }
@@ -192,6 +201,23 @@ DEVICE float warp_max(float value) {
   return value;
 }
 
+// Every value is checked as it becomes fp16. Later would be too late, since ReLU and pooling can hide an infinity.
+struct RangeCheck {
+  // In host memory. Null while a kernel is only timed.
+  volatile u64* fault;
+  // What it gets, unless an earlier step has overflowed.
+  u64 report;
+
+  template <typename T, int N>
+  DEVICE void of(const Pack<N>& values) const {
+    if constexpr (IS_FP16 && sizeof(T) == 2) {
+      bool fits = true;
+      EACH(i) fits &= fabsf(values.at[i]) < 65520.0f;
+      if (!fits && fault && *fault == 0) *fault = report;
+    }
+  }
+};
+
 // What an epilogue reads beside each result.
 template <int N>
 struct SideInputs {
@@ -204,6 +230,7 @@ struct Output {
   const Bias* bias;
   const Addend* addend;
   const Gate* gate;
+  RangeCheck check;
   Divisor channel_stride, channels;
   u32 has_relu, unused;
 
@@ -219,6 +246,7 @@ struct Output {
   template <int N>
   DEVICE void complete(u32 index, Pack<N> result, const SideInputs<N>& side_inputs) const {
     if (addend) result += side_inputs.addend.template get<Addend>();
+    check.of<Result>(result);
     if (has_relu) EACH(i) result.at[i] = relu(result.at[i]);
     const Pack<N> gates = side_inputs.gate.template get<Gate>();
     if (gate) EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;

@@ -14,6 +14,15 @@ DEVICE void epilogue(const EpilogueParams& p) {
 
 PACKED_KERNELS(epilogue, EpilogueParams)
 
+// After a library call that did all of it, in fp16.
+template <int N>
+DEVICE void check_range(const EpilogueParams& p) {
+  const u32 pack = thread_index();
+  if (pack < p.packs) p.output.check.of<Result>(load<N>(p.output.values + pack * N));
+}
+
+PACKED_KERNELS(check_range, EpilogueParams)
+
 struct SplitKParams {
   Output output;
   const float* partial_sums;

@@ -1,7 +1,7 @@
 // Evaluates a formula over strided operands.
 //
-// The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text, and BF16_INPUTS and
-// BF16_RESULTS with one bit for each. CHANNEL_INPUTS marks those that may be the same for all pixels. A thread
+// The host defines INPUTS, COORDINATES, CONSTANTS, RESULTS, LOOPS and `evaluate` before this text, and HALF_INPUTS and
+// HALF_RESULTS with one bit for each. CHANNEL_INPUTS marks those that may be the same for all pixels. A thread
 // of a column kernel has COLUMN_BATCH packs in flight. Constants are arguments, so that a new batch size or
 // momentum compiles nothing.
 
@@ -56,7 +56,7 @@ struct Formula {
   template <int N>
   DEVICE Pack<N> operand(int index, u32 offset) const {
     if (index < INPUTS)
-      return BF16_INPUTS >> index & 1 ? input<N, bf16>(index, offset) : input<N, float>(index, offset);
+      return HALF_INPUTS >> index & 1 ? input<N, half>(index, offset) : input<N, float>(index, offset);
     Pack<N> coordinates;
     EACH(i) coordinates.at[i] = offset + i * steps[index];
     return coordinates;
@@ -89,7 +89,7 @@ struct Column {
 
   static DEVICE bool is_fixed(u32 index) { return CHANNEL_INPUTS >> index & 1; }
 
-  static DEVICE bool is_bf16(u32 index) { return BF16_INPUTS >> index & 1; }
+  static DEVICE bool is_half(u32 index) { return HALF_INPUTS >> index & 1; }
 
   // The packs of one pixel.
   struct Pixel {
@@ -102,7 +102,7 @@ struct Column {
   DEVICE Pixel start(u32 pack, bool of_fixed = false) const {
     Pixel pixel;
     UNROLLED(index, INPUTS) if (is_fixed(index) == of_fixed) {
-      if (is_bf16(index)) pixel.of[index].start(static_cast<const bf16*>(formula.inputs[index]) + pack * N);
+      if (is_half(index)) pixel.of[index].start(static_cast<const half*>(formula.inputs[index]) + pack * N);
       else pixel.of[index].start(static_cast<const float*>(formula.inputs[index]) + pack * N);
     }
     return pixel;
@@ -112,7 +112,7 @@ struct Column {
     Pack<N> operands[OPERANDS] = {};
     UNROLLED(index, INPUTS) {
       const Loading<N>& operand = (is_fixed(index) ? fixed : pixel).of[index];
-      operands[index] = is_bf16(index) ? operand.get<bf16>() : operand.get<float>();
+      operands[index] = is_half(index) ? operand.get<half>() : operand.get<float>();
     }
     return formula.of(operands);
   }

@@ -2,13 +2,15 @@
 
 struct MapParams {
   void* outputs[RESULTS];
+  RangeCheck check;
   Formula formula;
   Loops loops;
 
   template <int N>
   DEVICE void write(u32 pack, const Results<N>& results) const {
     UNROLLED(result, RESULTS) {
-      if (BF16_RESULTS >> result & 1) store(static_cast<bf16*>(outputs[result]) + pack * N, results.of[result]);
+      if (HALF_RESULTS >> result & 1) check.of<half>(results.of[result]);
+      if (HALF_RESULTS >> result & 1) store(static_cast<half*>(outputs[result]) + pack * N, results.of[result]);
       else store(static_cast<float*>(outputs[result]) + pack * N, results.of[result]);
     }
   }

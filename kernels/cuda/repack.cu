@@ -35,6 +35,7 @@ DEVICE void repack(const RepackParams& p) {
   }
   UNROLLED(pixel, RUN) if (top + pixel < p.rows.output.value) {
     const u32 position = (item * p.rows.output.value + top + pixel) * p.columns.output.value + column;
+    p.output.check.of<Result>(values[pixel]);
     store(p.output.values + position * p.unfolded_channels.value + first, values[pixel]);
   }
 }

@@ -1,4 +1,4 @@
-// The tensor cores of compute capability 8.0 and later, on TF32 or bf16, and the tiles in shared memory that feed them.
+// The tensor cores of compute capability 8.0 and later, on TF32 or halves, and the shared tiles that feed them.
 
 // The elements in 16 bytes, which is what one thread copies, and half the depth of one instruction.
 constexpr u32 PACK = 16 / sizeof(First);
@@ -106,6 +106,7 @@ struct Accumulators {
       : "r"(left.at[0][2 * pair]), "r"(left.at[0][2 * pair + 1]), "r"(left.at[1][2 * pair]),                     \
         "r"(left.at[1][2 * pair + 1]), "r"(right.at[0][column]), "r"(right.at[1][column]))
       if constexpr (IS_TF32) MULTIPLY("m16n8k8.row.col.f32.tf32.tf32");
+      else if constexpr (IS_FP16) MULTIPLY("m16n8k16.row.col.f32.f16.f16");
       else MULTIPLY("m16n8k16.row.col.f32.bf16.bf16");
 #undef MULTIPLY
     }

@@ -1,8 +1,8 @@
 //! After a solver's step every blob reads as that step's value, however far the update has moved the weights.
 
-use ferrocaffe_engine::Solver;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::solver::HostAllReduce;
+use ferrocaffe_engine::{Net, Solver};
 use ferrocaffe_tests::nets::{self, TRAIN, input, layer, noise};
 use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
 
@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
             (1..=2).try_for_each(|steps| diverge(settings, width, all_reduces, steps, executor))
         });
     }
+    suite.add_on(&executors, "after_steps::an_update_of_its_own", separate_update);
     suite.add_on(&[Executor::Fused, Executor::Cpu], "after_steps::large_weights_are_not_copied", no_copy);
 }
 
@@ -67,6 +68,26 @@ fn diverge(settings: &str, width: usize, all_reduces: bool, steps: usize, execut
     }
     oracle.forward_backward()?;
     solver.step(1)?;
+    compare(&solver, &oracle, steps)
+}
+
+/// From the second pass on, the pass itself keeps the weights that the update will overwrite.
+fn separate_update(executor: Executor) -> Outcome {
+    let (solver, oracle) = (new_solver(SGD, 8, executor)?, new_solver(SGD, 8, Executor::Reference)?);
+    let mut slots = Vec::new();
+    for _ in 0..2 {
+        for solver in [&oracle, &solver] {
+            solver.net().clear_param_diffs()?;
+            solver.net().forward_backward()?;
+            slots.push(solver.net().latest_plan()?.ok_or("no pass has run")?.slots.len());
+            solver.apply_update()?;
+        }
+    }
+    assert!(slots[3] > slots[1], "the second pass has no checkpoints: {slots:?}");
+    compare(&solver, oracle.net(), 2)
+}
+
+fn compare(solver: &Solver, oracle: &Net, steps: usize) -> Outcome {
     for (named, expected) in solver.net().blobs().iter().zip(oracle.blobs()) {
         for (part, actual, expected) in
             [("data", named.blob.data(), expected.blob.data()), ("diff", named.blob.diff(), expected.blob.diff())]

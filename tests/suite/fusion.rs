@@ -228,7 +228,7 @@ fn solver_step() -> Outcome {
 fn convolutions(options: NetOptions) -> Outcome<Net> {
     let tolerance = match options.precision {
         None | Some(Precision::Fp32) => 1e-4,
-        Some(Precision::Tf32) => 5e-3,
+        Some(Precision::Tf32 | Precision::Fp16) => 5e-3,
         Some(Precision::Bf16) => BF16_TOLERANCE,
     };
     let definition = FORCE_BACKWARD.to_owned()

@@ -9,6 +9,7 @@ mod extremes;
 mod faults;
 mod feeding;
 mod forks;
+mod fp16;
 mod full_size;
 mod fusion;
 mod fuzz;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
     faults::register(&mut suite);
     feeding::register(&mut suite);
     forks::register(&mut suite);
+    fp16::register(&mut suite);
     full_size::register(&mut suite);
     fusion::register(&mut suite);
     fuzz::register(&mut suite);

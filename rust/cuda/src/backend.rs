@@ -17,9 +17,6 @@ use crate::kernels::Card;
 use crate::session::{GpuSession, IdleResources};
 use crate::{libraries, smoke_test};
 
-/// The first compute capability whose tensor cores take TF32 and bf16.
-const TF32_ARCHITECTURE: usize = 80;
-
 /// One card. All that it took there, but the context, is given back when it and its nets are gone.
 pub struct GpuBackend {
     gpu: Arc<Gpu>,
@@ -54,6 +51,7 @@ impl GpuBackend {
     pub fn supports(&self, family: AlgoFamily, precision: Precision) -> bool {
         let is_admitted = match family {
             AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => self.gpu.card.has_wgmma,
+            AlgoFamily::ImplicitGemm => self.gpu.card.has_tf32,
             _ => family.is_ours() || !self.gpu.own_kernels_only,
         };
         is_admitted && self.precision(Some(precision)) == precision
@@ -91,7 +89,11 @@ unsafe impl Backend for GpuBackend {
     }
 
     fn precision(&self, requested: Option<Precision>) -> Precision {
-        if self.gpu.architecture >= TF32_ARCHITECTURE { requested.unwrap_or(Precision::Tf32) } else { Precision::Fp32 }
+        match requested {
+            _ if self.gpu.card.has_tf32 => requested.unwrap_or(Precision::Tf32),
+            Some(Precision::Fp16) => Precision::Fp16,
+            _ => Precision::Fp32,
+        }
     }
 
     fn target(&self) -> Target {

@@ -142,10 +142,14 @@ impl Product {
         let api = &library.0;
         let compute = match precision {
             Precision::Fp32 => Compute::CUBLAS_COMPUTE_32F_PEDANTIC,
-            _ if dtype == DType::Bf16 => Compute::CUBLAS_COMPUTE_32F,
-            Precision::Tf32 | Precision::Bf16 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ if dtype != DType::F32 => Compute::CUBLAS_COMPUTE_32F,
+            _ => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
         };
-        let data_type = if dtype == DType::Bf16 { cudaDataType_t::CUDA_R_16BF } else { FLOAT };
+        let data_type = match dtype {
+            DType::Bf16 => cudaDataType_t::CUDA_R_16BF,
+            DType::F16 => cudaDataType_t::CUDA_R_16F,
+            _ => FLOAT,
+        };
         let matrix = |[height, width]: [usize; 2], transposed: bool| {
             let [fast, slow] = if transposed { [height, width] } else { [width, height] };
             // SAFETY: the two functions are a pair.

@@ -20,6 +20,9 @@ use crate::nvrtc::WGMMA_ARCHITECTURE;
 const EARLY_START_ARCHITECTURE: usize = 90;
 const EARLY_START_DRIVER: usize = 12_040;
 
+/// The first compute capability whose tensor cores take TF32 and bf16.
+const TF32_ARCHITECTURE: usize = 80;
+
 /// The first driver with which each launch can choose between cache and shared memory.
 const CACHE_CHOICE_DRIVER: usize = 12_050;
 
@@ -74,6 +77,7 @@ impl Gpu {
             card: Card {
                 multiprocessors: context.multiprocessors()?,
                 shared_bytes: context.shared_bytes()?,
+                has_tf32: compiled_for >= TF32_ARCHITECTURE,
                 has_wgmma: compiled_for == WGMMA_ARCHITECTURE,
             },
             starts_early: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= EARLY_START_DRIVER,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::ir::Op;
+use ferrocaffe_engine::ir::{Op, fp16_overflow};
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
 use ferrocaffe_gpu::autotune::is_tunable;
@@ -152,6 +152,7 @@ impl GpuProgram {
             let site = Site {
                 resources,
                 stream: step.stream,
+                step: Some(index),
                 workspace: state.workspace(),
                 address_of: &address_of,
                 is_captured,
@@ -221,7 +222,8 @@ impl GpuProgram {
         let node = self.plan.steps.get((fault >> 32) as usize - 1).map(|step| &step.node);
         match node.map(|node| (&node.op, &node.layer)) {
             Some((Op::CheckIndices(range), layer)) => range.refusal(layer, f32::from_bits(fault as u32)),
-            _ => error!(Internal, "a kernel reported the unknown fault {fault:#x}"),
+            Some((_, layer)) => fp16_overflow(layer),
+            None => error!(Internal, "a kernel reported the unknown fault {fault:#x}"),
         }
     }
 }

@@ -46,6 +46,8 @@ pub(crate) struct Routine {
 pub(crate) struct Site<'a> {
     pub resources: &'a Resources,
     pub stream: usize,
+    /// Its index, unless it is only being timed, on operands that may hold anything.
+    pub step: Option<usize>,
     pub workspace: Address,
     pub address_of: &'a dyn Fn(ValueId) -> Address,
     /// The work goes into a graph.
@@ -63,6 +65,7 @@ impl Routine {
         let rest =
             if done.is_empty() { node.epilogue } else { Epilogue { gate: node.epilogue.gate, ..Epilogue::default() } };
         let launch = (!rest.is_empty()).then(|| kernels::epilogue(plan, &Node { epilogue: rest, ..node.clone() }));
+        let launch = launch.or_else(|| kernels::check_range(plan, node));
         Self::new(gpu, Some(call), launch.into_iter().chain(kernels::moments(plan, node, &gpu.card)).collect())
     }
 
@@ -117,6 +120,8 @@ impl Routine {
                 Pointer::Workspace => workspace,
                 Pointer::Arrivals => arrivals.address,
                 Pointer::Fault => resources.mailbox.fault_address(),
+                Pointer::OverflowFault => site.step.map_or(0, |_| resources.mailbox.fault_address()),
+                Pointer::OverflowReport => site.step.map_or(0, |step| (step + 1) << 32),
             });
             let (gpu, [x, y]) = (&resources.gpu, launch.grid);
             let grid = Grid {

@@ -71,9 +71,11 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
 
 fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
     let mut launches = Vec::new();
-    let card = &Card { has_wgmma: architecture == 90, ..Card::H100 };
+    let card = &Card { has_tf32: architecture >= 80, has_wgmma: architecture == 90, ..Card::H100 };
+    // Both kinds of halves share their code, so each card compiles one.
+    let half = if architecture >= 80 { Precision::Bf16 } else { Precision::Fp16 };
     let tf32 = if architecture >= 80 { Precision::Tf32 } else { Precision::Fp32 };
-    for (channels, precision) in [(3, tf32), (8, Precision::Fp32), (8, Precision::Bf16)] {
+    for (channels, precision) in [(3, tf32), (8, Precision::Fp32), (8, half)] {
         let builder = Builder::default();
         for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
             builder.output(Slot::Diff(index), value, Stage::Main);
@@ -85,6 +87,7 @@ fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
             // Tensor cores take the shapes that are planned for fp32 too.
             launches.extend(AlgoFamily::ALL.iter().flat_map(|family| family.all_launches(&plan, index, tf32, card)));
             launches.extend((!node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, node)));
+            launches.extend(node.op.convolution().and_then(|_| kernels::check_range(&plan, node)));
         }
     }
     let batch =

@@ -346,6 +346,7 @@ impl Test {
             Precision::Fp32 => 1e-4,
             Precision::Tf32 => 2e-3,
             Precision::Bf16 => 2e-2,
+            Precision::Fp16 => 5e-3,
         };
         let norm =
             |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
@@ -400,16 +401,16 @@ fn main() {
             trials.push(Trial::test(format!("{name}::coverage_{precision}"), move || test.check_coverage(&Card::H100)));
         }
     };
-    add("implicit_gemm::convolution", Case::convolution, Family(ImplicitGemm), &[Tf32, Bf16], 24);
+    add("implicit_gemm::convolution", Case::convolution, Family(ImplicitGemm), &[Tf32, Bf16, Fp16], 24);
     add("implicit_gemm::product", Case::product, Family(ImplicitGemm), &[Tf32], 8);
     add("wgrad_wgmma", Case::wgrad_wgmma, Family(WgradWgmma), &[Tf32], 40);
     add("conv_wgmma", Case::conv_wgmma, Family(ConvWgmma), &[Tf32], 30);
     add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
-    add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16], 8);
+    add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16, Fp16], 8);
     add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
     add("joined_averages", Case::joined_averages, Entry("average_by_lanes"), &[Fp32], 16);
     add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
-    add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
-    add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16], 6);
+    add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16, Fp16], 24);
+    add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16, Fp16], 6);
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

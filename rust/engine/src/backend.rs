@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use strum::{Display, EnumString, VariantArray};
+use strum::{Display, EnumString};
 
 use crate::images::ImageWriter;
 use crate::ir::ValueId;
@@ -21,24 +21,27 @@ pub enum Device {
 }
 
 /// The arithmetic of convolutions and matrix products. All other arithmetic is f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
 #[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = unknown_precision)]
 pub enum Precision {
     /// Exact f32.
     Fp32,
     /// Tensor cores may round the operands to 10 bits of mantissa.
     Tf32,
+    /// As `Bf16`, with 10 bits of mantissa and values up to 65504. It is for inference on a GPU.
+    Fp16,
     /// Two-dimensional convolutions, and the images between them, have 7 bits of mantissa. Their sums, the weights and
     /// the solver stay f32, and other products are as in `Tf32`.
     Bf16,
 }
 
 impl Precision {
-    pub const ALL: &[Self] = Self::VARIANTS;
+    /// Those that any net can ask for.
+    pub const ALL: &[Self] = &[Self::Fp32, Self::Tf32, Self::Bf16];
 }
 
 fn unknown_precision(name: &str) -> Error {
-    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32 or bf16")
+    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32, fp16 or bf16")
 }
 
 /// What a GPU says of itself.

@@ -177,7 +177,7 @@ impl Scratch {
     }
 
     fn site<'a>(&self, resources: &'a Resources, address_of: &'a dyn Fn(ValueId) -> Address) -> Site<'a> {
-        Site { resources, stream: 0, workspace: self.workspace.address, address_of, is_captured: false }
+        Site { resources, stream: 0, step: None, workspace: self.workspace.address, address_of, is_captured: false }
     }
 
     fn address_of(&self, value: ValueId) -> Option<Address> {

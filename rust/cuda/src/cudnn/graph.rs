@@ -18,6 +18,8 @@ const SUGGESTIONS: usize = 48;
 
 const FLOAT: Setting<'static> = Setting::Member(Type::CUDNN_TYPE_DATA_TYPE, cudnnDataType_t::CUDNN_DATA_FLOAT as u32);
 
+const HALF: Setting<'static> = Setting::Member(Type::CUDNN_TYPE_DATA_TYPE, cudnnDataType_t::CUDNN_DATA_HALF as u32);
+
 const BFLOAT16: Setting<'static> =
     Setting::Member(Type::CUDNN_TYPE_DATA_TYPE, cudnnDataType_t::CUDNN_DATA_BFLOAT16 as u32);
 
@@ -52,7 +54,11 @@ impl GraphBuilder {
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
         let strides = Tensor { layout: self.layout, ..Tensor::row_major(whole) }.strides();
         let id = role.map_or(FIRST_VIRTUAL_ID + self.operations.len() as i64, |role| role as i64);
-        let data_type = if self.dtype == DType::Bf16 && role.is_some() { BFLOAT16 } else { FLOAT };
+        let data_type = match role.map(|_| self.dtype) {
+            Some(DType::Bf16) => BFLOAT16,
+            Some(DType::F16) => HALF,
+            _ => FLOAT,
+        };
         let settings = [
             (CUDNN_ATTR_TENSOR_DATA_TYPE, data_type),
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Setting::Integers(&signed(shape))),
@@ -258,7 +264,7 @@ fn is_suitable(configuration: &Arc<Descriptor>, precision: Precision) -> Result<
         unsafe { engine.get(name, of, &mut notes) }.map(|count| notes[..count].to_vec())
     };
     let refused: &[Note] = match precision {
-        Precision::Tf32 | Precision::Bf16 => {
+        Precision::Tf32 | Precision::Bf16 | Precision::Fp16 => {
             &[Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION]
         }
         Precision::Fp32 => &[

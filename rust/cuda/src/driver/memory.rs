@@ -304,7 +304,7 @@ pub(crate) struct Mailbox {
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RunStatus {
-    /// 0, or one more than the index of a step, above the bits of the index that it refused.
+    /// 0, or one more than the index of a step, above the bits of any index that it refused.
     pub fault: u64,
     pub loss: f32,
 }

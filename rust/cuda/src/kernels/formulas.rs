@@ -1,6 +1,6 @@
 //! Launches of maps and reductions, whose kernels are generated from their formulas.
 
-use ferrocaffe_engine::ir::{DType, Formula, Node, Reduction, ValueId};
+use ferrocaffe_engine::ir::{Formula, Node, Reduction, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_gpu::formula::{Loop, LoopNest, constants, iterations, statements};
 
@@ -50,7 +50,7 @@ pub(super) fn map(plan: &Plan, node: &Node, formula: &Formula) -> Launch {
         loops[1].size = span;
         threads = packs.div_ceil(span * nest.column_batch) * span;
     }
-    let params = params.formula(&nest, node, formula).loops(&nest, packs, &loops);
+    let params = params.range_check().formula(&nest, node, formula).loops(&nest, packs, &loops);
     let mut launch = launch(&nest, File::Map, "map", threads, params);
     launch.source.generated = definitions(plan, node, formula, &nest);
     launch
@@ -97,19 +97,19 @@ pub(super) fn reduce(
 
 /// What `formula.cuh` expects to be defined.
 fn definitions(plan: &Plan, node: &Node, formula: &Formula, nest: &LoopNest) -> String {
-    let of_dtype = |values: &[ValueId], dtype| bit_mask(values.iter().map(|&value| plan.tensor(value).dtype == dtype));
+    let halves = |values: &[ValueId]| bit_mask(values.iter().map(|&value| plan.tensor(value).dtype.bytes() == 2));
     let (inputs, results) = (node.inputs.len(), formula.results.len());
     format!(
         "constexpr int INPUTS = {inputs}, COORDINATES = {coordinates}, CONSTANTS = {constants};\n\
          constexpr int RESULTS = {results}, LOOPS = {loops};\n\
-         constexpr u32 BF16_INPUTS = {bf16_inputs}, BF16_RESULTS = {bf16_results};\n\
+         constexpr u32 HALF_INPUTS = {half_inputs}, HALF_RESULTS = {half_results};\n\
          constexpr u32 CHANNEL_INPUTS = {channel_inputs}, COLUMN_BATCH = {batch};\n\
          DEVICE void evaluate(const float* x, const float* constants, float* y) {{\n{body}}}\n",
         coordinates = formula.coordinate_axes().count(),
         constants = constants(formula).count(),
         loops = nest.capacity(),
-        bf16_inputs = of_dtype(&node.inputs, DType::Bf16),
-        bf16_results = of_dtype(&node.outputs, DType::Bf16),
+        half_inputs = halves(&node.inputs),
+        half_results = halves(&node.outputs),
         channel_inputs = bit_mask(nest.channel_inputs.iter().copied()),
         batch = nest.column_batch,
         body = statements(formula, inputs),

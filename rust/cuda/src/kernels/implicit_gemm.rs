@@ -194,7 +194,7 @@ impl Tile {
 
 /// The launches of one variant of `implicit_gemm.cu`, unless it cannot do this step or cannot be the fastest.
 pub fn implicit_gemm(plan: &Plan, node: &Node, variant: usize, card: &Card) -> Option<Vec<Launch>> {
-    let problem = Problem::new(plan, node)?;
+    let problem = Problem::new(plan, node).filter(|_| card.has_tf32)?;
     let tile = TILES.get(variant / SPLIT_KS.len())?.oriented(&problem);
     let split_k_index = variant % SPLIT_KS.len();
     let split_k = SPLIT_KS[split_k_index];

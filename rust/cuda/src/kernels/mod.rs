@@ -38,13 +38,15 @@ pub struct Card {
     pub multiprocessors: usize,
     /// The most shared memory that a block can ask for.
     pub shared_bytes: usize,
+    /// Whether it has the tensor cores and the asynchronous copies of compute capability 8.0.
+    pub has_tf32: bool,
     /// Whether it has the `wgmma` instructions of compute capability 9.0, which later cards lack, and its clusters.
     pub has_wgmma: bool,
 }
 
 impl Card {
     /// For planning launches without a GPU.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_wgmma: true };
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_tf32: true, has_wgmma: true };
 }
 
 /// A file of `kernels/cuda`, with the generated text that goes before it, if any.
@@ -66,22 +68,26 @@ struct OperandDTypes {
     bias: DType,
     addend: DType,
     gate: DType,
+    /// Of any operand, also of a formula's later ones.
+    is_fp16: bool,
 }
 
 impl OperandDTypes {
     fn all(dtype: DType) -> Self {
-        Self { first: dtype, second: dtype, result: dtype, bias: dtype, addend: dtype, gate: dtype }
+        let is_fp16 = dtype == DType::F16;
+        Self { first: dtype, second: dtype, result: dtype, bias: dtype, addend: dtype, gate: dtype, is_fp16 }
     }
 
     fn typedefs(&self) -> String {
-        let Self { first, second, result, bias, addend, gate } = *self;
+        let Self { first, second, result, bias, addend, gate, is_fp16 } = *self;
         let typedef = |(name, dtype)| match dtype {
-            DType::Bf16 => format!("typedef struct bf16 {name};\n"),
+            DType::Bf16 | DType::F16 => format!("typedef struct half {name};\n"),
             DType::F32 | DType::U8 => format!("typedef float {name};\n"),
         };
         [("First", first), ("Second", second), ("Result", result), ("Bias", bias), ("Addend", addend), ("Gate", gate)]
             .map(typedef)
             .concat()
+            + &format!("constexpr bool IS_FP16 = {is_fp16};\n")
     }
 }
 
@@ -176,6 +182,7 @@ impl Launch {
             bias: of(bias),
             addend: of(addend),
             gate: of(gate),
+            is_fp16: node.operands().chain(node.outputs.iter().copied()).any(|value| of(Some(value)) == DType::F16),
         };
         self.source.wide = widest_pack(plan, node);
         self
@@ -236,6 +243,15 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
 
 /// Applies a node's epilogue to its output, in place.
 pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
+    over_output(plan, node, "epilogue")
+}
+
+/// Reports an overflow in a node's output, which only fp16 needs.
+pub fn check_range(plan: &Plan, node: &Node) -> Option<Launch> {
+    (plan.tensor(node.outputs[0]).dtype == DType::F16).then(|| over_output(plan, node, "check_range"))
+}
+
+fn over_output(plan: &Plan, node: &Node, entry: &str) -> Launch {
     let output = plan.tensor(node.outputs[0]);
     let width = match node.epilogue.bias {
         Some(_) if output.strides()[1] != 1 => 1,
@@ -243,7 +259,7 @@ pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
         None => pack_width(widest_pack(plan, node), &[output.count()]),
     };
     let params = Params::default().output(plan, node).words([output.count() / width]);
-    Launch::packed(File::Epilogue, "epilogue", width, output.count(), params).typed(plan, node, None)
+    Launch::packed(File::Epilogue, entry, width, output.count(), params).typed(plan, node, None)
 }
 
 fn softmax_or_top_k(plan: &Plan, node: &Node, axis: usize) -> Launch {

@@ -14,7 +14,8 @@ const MERGED_CHANNELS: usize = 4;
 impl Launch {
     /// These kernels read only the image, so the other operands' types must not make a new source.
     fn reading(mut self, plan: &Plan, node: &Node, image: ValueId) -> Self {
-        self.source.dtypes = OperandDTypes { first: plan.tensor(image).dtype, ..OperandDTypes::all(DType::F32) };
+        let first = plan.tensor(image).dtype;
+        self.source.dtypes = OperandDTypes { first, is_fp16: first == DType::F16, ..OperandDTypes::all(DType::F32) };
         self.source.wide = widest_pack(plan, node);
         self
     }

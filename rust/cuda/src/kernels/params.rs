@@ -14,6 +14,10 @@ pub(crate) enum Pointer {
     /// The stream's counters, which are zero between kernels.
     Arrivals,
     Fault,
+    /// The same, unless the step is only being timed.
+    OverflowFault,
+    /// No address, but what that gets if the step overflows.
+    OverflowReport,
 }
 
 /// The fields so far. Each method adds the next.
@@ -93,12 +97,17 @@ impl Params {
         self.floats([lrn.alpha / lrn.size as f32, lrn.beta, lrn.k])
     }
 
+    /// The `RangeCheck` of `common.cuh`.
+    pub(super) fn range_check(self) -> Self {
+        self.pointer(Pointer::OverflowFault).pointer(Pointer::OverflowReport)
+    }
+
     /// The `Output` of `common.cuh`: a node's first output and its epilogue.
     pub(super) fn output(self, plan: &Plan, node: &Node) -> Self {
         let (epilogue, tensor) = (node.epilogue, plan.tensor(node.outputs[0]));
         let (stride, channels) = epilogue.bias.map_or((1, 1), |_| (tensor.strides()[1], tensor.shape[1]));
         let pointers =
             self.value(node.outputs[0]).optional(epilogue.bias).optional(epilogue.addend).optional(epilogue.gate);
-        pointers.divisor(stride).divisor(channels).words([epilogue.relu.into(), 0])
+        pointers.range_check().divisor(stride).divisor(channels).words([epilogue.relu.into(), 0])
     }
 }

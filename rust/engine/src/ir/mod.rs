@@ -18,6 +18,6 @@ pub use formula::{Binary, Formula, Term, Unary};
 pub use graph::{BlobId, Epilogue, Graph, Node, Output, Slot, Source, Stage, ValueId};
 pub use op::{Axis, Convolution, IndexRange, Lrn, MatMul, Op, PoolMethod, Pooling, Reduction};
 pub use sampling::{CHANNELS_FIRST, CHANNELS_LAST, MAX_POSITIONS, Regions, Resampling};
-pub use tensor::{DType, Layout, Tensor};
+pub use tensor::{DType, Layout, Tensor, fp16_overflow};
 pub use var::{Operand, Var};
 pub use walk::Walk;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::shape::{self, Shape};
+use crate::{Error, error};
 
 /// The order of elements in memory. Shapes are always given in Caffe's order, whatever the layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,15 +19,25 @@ pub enum DType {
     F32,
     /// The upper half of an f32, rounded to the nearest.
     Bf16,
+    /// IEEE's half precision. Storing a value that is not finite in it fails the pass, with [`fp16_overflow`].
+    F16,
     /// Only for the argmax of pooling windows.
     U8,
+}
+
+pub fn fp16_overflow(layer: &str) -> Error {
+    error!(
+        InvalidArgument,
+        "layer '{layer}' has a value that fp16 cannot hold: it is beyond 65504, or not a number. Scale the input, or \
+         choose another precision"
+    )
 }
 
 impl DType {
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
-            Self::Bf16 => 2,
+            Self::Bf16 | Self::F16 => 2,
             Self::U8 => 1,
         }
     }
@@ -107,6 +118,7 @@ impl fmt::Display for Tensor {
         let dtype = match self.dtype {
             DType::F32 => "",
             DType::Bf16 => " bf16",
+            DType::F16 => " fp16",
             DType::U8 => " u8",
         };
         write!(f, "{}{layout}{dtype}", shape::describe(&self.shape))

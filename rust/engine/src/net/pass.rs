@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::structure::Structure;
-use crate::Result;
 use crate::layers::Logic;
 use crate::runtime::{Request, Runner};
 use crate::update_rule::Rule;
+use crate::{Result, error};
 
 /// What happens to the weights after a pass.
 #[derive(Clone, Copy)]
@@ -28,9 +28,20 @@ pub(super) fn run(
     backward: Range<usize>,
     update: Update<'_>,
 ) -> Result<f32> {
-    let precedes_update = matches!(update, Update::Follows);
+    let is_both_ways = !forward.is_empty() && !backward.is_empty();
+    // The pass then copies the weights that a replay needs, which costs far less than the update's copying them one by one.
+    let precedes_update = match update {
+        Update::None => is_both_ways && runner.expects_update,
+        Update::Follows => true,
+        Update::Fused { .. } => false,
+    };
+    runner.expects_update |= forward.is_empty() && backward.is_empty() && matches!(update, Update::Fused { .. });
     let update = if let Update::Fused { rule, .. } = update { Some(rule) } else { None };
     let handover = runner.begin()?;
+    let inference = runner.inference_precision();
+    if let Some(precision) = inference.filter(|_| !backward.is_empty() || update.is_some()) {
+        return Err(error!(State, "{precision} is for inference; ask for another precision to get gradients"));
+    }
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();
     // A forward and a backward call share one plan, and its arena, unless a host layer comes between.
@@ -57,7 +68,7 @@ pub(super) fn run(
     };
     let (cuts, sources): (Vec<usize>, Vec<usize>) = hosts(&forward).into_iter().partition(is_cut);
     sources.into_iter().try_for_each(|index| forward_on_host(net, runner, index))?;
-    if can_defer && runner.expects_backward && forward == all && backward.is_empty() {
+    if can_defer && runner.expects_backward && inference.is_none() && forward == all && backward.is_empty() {
         return runner.run(net, &deferring);
     }
 

@@ -142,8 +142,8 @@ impl Target {
         if precision != Precision::Tf32 {
             self.takes_convolve_planes = |_| false;
         }
-        if precision == Precision::Bf16 {
-            self.image_dtype = DType::Bf16;
+        if matches!(precision, Precision::Bf16 | Precision::Fp16) {
+            self.image_dtype = if precision == Precision::Bf16 { DType::Bf16 } else { DType::F16 };
             // Alignment is in bytes, and the elements are half as large.
             self.channel_multiple *= 2;
         }

@@ -11,7 +11,9 @@ mod windows;
 
 use std::sync::Arc;
 
-use crate::ir::{Binary, DType, Node, Op, Tensor, Unary, ValueId};
+use half::f16;
+
+use crate::ir::{Binary, DType, Node, Op, Tensor, Unary, ValueId, fp16_overflow};
 use crate::memory::try_zeros;
 use crate::plan::{Plan, Stage, Target};
 use crate::shape::{self, Shape};
@@ -139,6 +141,9 @@ pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Ad
         elementwise::moments(image, moments);
     }
     for (array, &value) in outputs.iter().zip(&node.outputs) {
+        if plan.tensor(value).dtype == DType::F16 && !array.values.iter().all(|&own| f16::from_f32(own).is_finite()) {
+            return Err(fp16_overflow(&node.layer));
+        }
         // SAFETY: the value is an output of the node.
         unsafe { store(array, plan.tensor(value), address(value)) };
     }
@@ -220,6 +225,7 @@ unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
             match tensor.dtype {
                 DType::F32 => *(address as *const f32).add(at),
                 DType::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
+                DType::F16 => (*(address as *const f16).add(at)).to_f32(),
                 DType::U8 => f32::from(*(address as *const u8).add(at)),
             }
         };
@@ -238,6 +244,7 @@ unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
             match tensor.dtype {
                 DType::F32 => *(address as *mut f32).add(at) = array.values[index],
                 DType::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
+                DType::F16 => *(address as *mut f16).add(at) = f16::from_f32(array.values[index]),
                 DType::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
             }
         }

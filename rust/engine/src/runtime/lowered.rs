@@ -17,7 +17,7 @@ pub(crate) struct Request {
     /// The backward pass is a stage of its own, which the caller may never ask for.
     pub deferred: bool,
     pub update: Option<Rule>,
-    /// A later plan is sure to update the weights.
+    /// A later plan is expected to update the weights.
     pub precedes_update: bool,
 }
 

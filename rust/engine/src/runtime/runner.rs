@@ -29,6 +29,8 @@ pub(crate) struct Runner {
     pub rng: Option<Rng>,
     /// Whether a forward pass is likely to be followed by a backward pass.
     pub expects_backward: bool,
+    /// Whether an update has followed a pass as a call of its own.
+    pub expects_update: bool,
     placement: Placement,
     precision: Option<Precision>,
     plans: PlanCache,
@@ -45,6 +47,7 @@ impl Runner {
             table,
             rng: None,
             expects_backward: false,
+            expects_update: false,
             placement,
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
             plans: PlanCache::new(layers)?,
@@ -70,6 +73,14 @@ impl Runner {
         };
         let precision = backend.precision(self.precision);
         Ok((backend, precision))
+    }
+
+    /// The precision of the pass that has begun, if that gives no gradients.
+    pub fn inference_precision(&self) -> Option<Precision> {
+        self.session
+            .as_ref()
+            .map(|(_, session)| session.precision)
+            .filter(|precision| !Precision::ALL.contains(precision))
     }
 
     pub fn latest_plan(&self) -> Option<Arc<Plan>> {

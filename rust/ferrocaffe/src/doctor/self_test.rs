@@ -227,7 +227,7 @@ impl SelfTest<'_> {
             let matters = match precision {
                 Precision::Fp32 => arithmetic.products > 0 || !variant.products_only,
                 Precision::Tf32 => arithmetic.products > 0,
-                Precision::Bf16 => arithmetic.has_image_convolution,
+                Precision::Fp16 | Precision::Bf16 => arithmetic.has_image_convolution,
             };
             matters && variant.backend.precision(Some(precision)) == precision
         })
@@ -323,7 +323,7 @@ impl Arithmetic {
         let operand_unit = match precision {
             Precision::Fp32 => 0.0,
             // Tensor cores may cut the mantissa off instead of rounding it.
-            Precision::Tf32 => 0.5_f64.powi(10),
+            Precision::Tf32 | Precision::Fp16 => 0.5_f64.powi(10),
             Precision::Bf16 => 0.5_f64.powi(8),
         };
         let sums = f64::from(f32::EPSILON) * ((self.longest_sum + self.steps) as f64).sqrt();

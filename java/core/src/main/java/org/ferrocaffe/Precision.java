@@ -7,5 +7,10 @@ public enum Precision {
     /** Single precision with 10-bit mantissas on tensor cores; the default on a GPU. */
     TF32,
     /** Convolutions and the images between them in bfloat16, with single-precision sums and weights. GPU only. */
-    BF16
+    BF16,
+    /**
+     * The same in half precision, for inference on a GPU. It reaches the tensor cores of a T4 or a V100 too. A value
+     * beyond 65504 is an {@link IllegalArgumentException} that names the layer.
+     */
+    FP16
 }
