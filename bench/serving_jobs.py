@@ -22,6 +22,8 @@ layer { name: "mean" type: "Pooling" bottom: "a" top: "mean" pooling_param { poo
 
 # All of such a heap is resident from the start, so that any growth is the library's.
 FIXED_HEAP = ["-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch"]
+# As in a service that has run for a while: the results' arrays do not land on pages that were never touched.
+WARM_HEAP = ["-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch"]
 
 
 class ServingJobs:
@@ -62,7 +64,7 @@ class ServingJobs:
         row("One thread, futures", figures["async_rate"], f"{figures['async_rate'] / resident:.0%}", batch, "", "")
 
     def pyramid(self) -> None:
-        figures = self.ours("pyramid", self.pretrained("mtcnn_pnet"), self.device).figures
+        figures = self.ours("pyramid", self.pretrained("mtcnn_pnet"), self.device, *WARM_HEAP).figures
         heading("Net", "Twelve scales of 1152x648", "With `predictInto`", "A known size near 180x110", "A new one", "More")
         times = [figures[name] for name in ("ms", "into_ms", "known_ms", "new_ms")]
         row("mtcnn_pnet", *times, f"{figures['new_ms'] - figures['known_ms']:.2f}")

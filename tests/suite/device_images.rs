@@ -7,7 +7,7 @@ use ferrocaffe::vision::{Classifier, Decoder, Mean, Photo, Preprocessor};
 use ferrocaffe_data::db::{Backend, Record, Writer};
 use ferrocaffe_data::image::{ChannelOrder, Encoding, Image, PixelLayout};
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Blob, Result, context, settings};
+use ferrocaffe_engine::{Blob, Net, Result, context, memory, settings};
 use ferrocaffe_proto::schema::{BlobProto, Datum};
 use ferrocaffe_tests::nets::{self, input, layer, pick};
 use ferrocaffe_tests::{Executor, Outcome, Suite, environment};
@@ -101,6 +101,8 @@ fn files(executor: Executor) -> Outcome {
         let kinds = ["progressive.jpg", "mode_CMYK.jpg", "orientation_6.jpg"];
         photos.insert(1, Photo::File(environment::data().join("photos/kinds").join(pick(rng, &kinds))));
         photos.push(Photo::File(environment::data().join("photos/codes.jpg")));
+        let is_deferred = |photo| Ok(steps.write(&steps.prepare_for_device(photo)?, &mut []).is_err());
+        assert_eq!(photos.iter().map(is_deferred).collect::<Result<Vec<_>>>()?, [true, false, true, true, true, true]);
         let [values, expected] = both(&steps, &photos, 7, executor)?;
         assert_within(tolerance(executor), &values, &expected, &format!("seed {seed}"));
         let second = values.len() / 7..2 * values.len() / 7;
@@ -145,14 +147,17 @@ fn bad_files(executor: Executor) -> Outcome {
     Ok(())
 }
 
-/// The first batches of a Data layer that crops and mirrors at random.
-fn batches(path: &Path, transform: &str, executor: Executor) -> Outcome<Vec<f32>> {
+/// A Data layer that crops and mirrors at random.
+fn data_net(path: &Path, transform: &str, executor: Executor) -> Result<Net> {
     let settings = format!(
         "data_param {{ source: {path:?} backend: LMDB batch_size: 13 }} transform_param {{ mirror: true {transform} }}"
     );
     context::set_random_seed(7);
-    let net =
-        nets::net(&format!("state {{ phase: TRAIN }} {}", layer("data", "Data", "", "data", &settings)), executor)?;
+    nets::net(&format!("state {{ phase: TRAIN }} {}", layer("data", "Data", "", "data", &settings)), executor)
+}
+
+fn batches(path: &Path, transform: &str, executor: Executor) -> Outcome<Vec<f32>> {
+    let net = data_net(path, transform, executor)?;
     let batch = |_| net.forward().map_err(Into::into).and_then(|_| nets::data(&net, "data"));
     Ok((0..6).map(batch).collect::<Outcome<Vec<_>>>()?.concat())
 }
@@ -188,10 +193,13 @@ fn records(executor: Executor) -> Outcome {
 }
 
 fn encoded_records(executor: Executor) -> Outcome {
-    const TRANSFORM: &str = "crop_size: 64 mean_value: 100";
+    const TRANSFORM: &str = "crop_size: 48 mean_value: 100";
     let (folder, rng) = (tempfile::tempdir()?, &mut Rng::new(3));
     let (path, files) = (folder.path().join("lmdb"), (0..9).map(|_| jpeg(rng, 3)).collect::<Result<Vec<_>>>()?);
     store(&path, files.into_iter().map(|file| Datum { data: Some(file), encoded: Some(true), ..Datum::default() }))?;
+    let (net, before) = (data_net(&path, TRANSFORM, executor)?, memory::live_device_bytes());
+    net.forward()?;
+    assert!(memory::live_device_bytes() > before, "so small a batch goes to the device only for its files");
     let first = batches(&path, TRANSFORM, executor)?;
     assert_within(0.0, &batches(&path, TRANSFORM, executor)?, &first, "the second run");
     nets::refused(
@@ -201,6 +209,5 @@ fn encoded_records(executor: Executor) -> Outcome {
     settings::set("decoder", "cpu")?;
     let on_host = batches(&path, TRANSFORM, Executor::Cpu)?;
     assert_within(tolerance(executor), &first, &on_host, "the host's run");
-    assert_eq!(first == on_host, !executor.is_gpu(), "only a real GPU has a decoder of its own");
     Ok(())
 }

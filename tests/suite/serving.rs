@@ -284,6 +284,20 @@ fn large_requests(executor: Executor) -> Outcome {
     let inputs = Vec::from_iter((0..5).map(|_| random(rng, &[1, 3, 173, 211])));
     assert_eq!(Served::batching(&layers, executor, 6)?.passes_for(&inputs, &["y"])?, 1);
 
+    let served = Served::batching(&layers, executor, 2)?;
+    let submit = |x: &Tensor| {
+        let staged = served.server.staging_for(&x.shape);
+        assert_eq!(staged.is_some(), executor != Executor::Cpu);
+        let Some(mut staged) = staged else { return served.submit(x, &["y"]) };
+        staged.values_mut().copy_from_slice(&x.values);
+        served.server.submit(vec![Input::Pinned(staged)], vec!["y".into()], None)
+    };
+    // Later pairs get the first one's buffers.
+    for pair in inputs.windows(2) {
+        let tickets = [submit(&pair[0])?, submit(&pair[1])?];
+        pair.iter().zip(&tickets).for_each(|(x, ticket)| served.check(x, &["y"], ticket));
+    }
+
     let (served, x) = (Served::batching(&layers, executor, 6)?, random(rng, &[4, 3, 173, 211]));
     assert!(served.server.upload_for(&[3, 3, 173, 211]).is_none(), "two of those would share a pass");
     let upload = served.server.upload_for(&x.shape);

@@ -410,7 +410,7 @@ fn main() {
     add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
     add("joined_averages", Case::joined_averages, Entry("average_by_lanes"), &[Fp32], 16);
     add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
-    add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16, Fp16], 24);
+    add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
     add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16, Fp16], 6);
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

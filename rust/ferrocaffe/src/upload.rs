@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::memory::DeviceMemory;
+use ferrocaffe_engine::memory::{DeviceMemory, Paging};
 use ferrocaffe_engine::{Backend, Blob, Result};
 
 /// Fewer values are copied by one thread in less time than others take to wake.
@@ -31,6 +31,6 @@ impl Upload {
     /// Gives the blob the parts' values, end to end. It neither logs nor runs a layer, so a front end may hold its
     /// runtime still meanwhile.
     pub fn write(&self, parts: &[&[f32]]) -> Result<()> {
-        self.blob.data().upload(&self.device, parts)
+        self.blob.data().upload(&self.device, parts, Paging::Pageable)
     }
 }

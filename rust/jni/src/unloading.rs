@@ -139,6 +139,12 @@ extern "C" fn run_counted(start: *mut c_void) -> Exit {
         // SAFETY: no thread is left to use it.
         unsafe { __real_pthread_key_delete(key) };
     }
+    // glibc keeps the pages of freed memory, in whichever arenas this deployment's threads happened to get.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
     std::thread::sleep(GRACE);
     Exit { result, handle: OWN_HANDLE.load(SeqCst) }
 }

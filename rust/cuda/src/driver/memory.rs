@@ -221,7 +221,7 @@ unsafe impl DeviceMemory for Memory {
         side.synchronise()
     }
 
-    unsafe fn upload_parts(&self, to: BufferHandle, parts: &[&[u8]]) -> Result<()> {
+    unsafe fn upload_pageable(&self, to: BufferHandle, parts: &[&[u8]]) -> Result<()> {
         // The memory may be new, or still being read by an earlier copy.
         self.finish()?;
         // SAFETY: the caller vouches for the range.

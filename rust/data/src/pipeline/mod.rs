@@ -37,6 +37,7 @@ pub struct Pipeline<J, T> {
     threads: usize,
     /// The most jobs in the queue.
     capacity: usize,
+    spares_owner: bool,
     workers: Vec<JoinHandle<()>>,
 }
 
@@ -87,13 +88,18 @@ impl<J: Weight + Send + 'static, T: Weight + Send + 'static> Pipeline<J, T> {
         });
         let (has_job, has_sample, gate) = Default::default();
         let shared = Arc::new(Shared { work: Box::new(work), queue, has_job, has_sample, gate });
-        Self { shared, threads, capacity: batch_size.min(1024) + 2 * threads, workers: Vec::new() }
+        Self { shared, threads, capacity: batch_size.min(1024) + 2 * threads, spares_owner: false, workers: Vec::new() }
     }
 
     /// From now on it holds at most so many jobs. With one, only the owner works: for jobs that take less time than
     /// handing them over.
     pub fn limit_to(&mut self, jobs: usize) {
         self.capacity = jobs;
+    }
+
+    /// From now on the owner runs no job once there are other threads: for jobs that would keep it from its own work.
+    pub fn spare_owner(&mut self) {
+        self.spares_owner = true;
     }
 
     pub fn gate(&self) -> Gate {
@@ -148,7 +154,7 @@ impl<J: Weight + Send + 'static, T: Weight + Send + 'static> Pipeline<J, T> {
     fn pop(&self) -> Option<(J, Result<T>)> {
         let (shared, mut queue) = (&*self.shared, self.shared.queue.lock());
         while queue.len() > 0 && !matches!(queue.started.front(), Some(Some(_))) {
-            if queue.can_start() {
+            if queue.can_start() && (self.workers.is_empty() || !self.spares_owner) {
                 shared.run_next(&mut queue);
             } else {
                 shared.has_sample.wait(&mut queue);

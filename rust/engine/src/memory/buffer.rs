@@ -2,7 +2,7 @@
 
 use std::alloc::{self, Layout};
 use std::any::Any;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicBool, AtomicUsize, Ordering};
@@ -134,11 +134,42 @@ impl HostBuffer {
 
     /// Pins a buffer that keeps travelling. For weights that travel once, pinning would cost more than it saves.
     fn note_transfer(&self, memory: &dyn DeviceMemory) {
+        if self.transfers.fetch_add(1, Ordering::Relaxed) > 0 {
+            self.pin(memory);
+        }
+    }
+
+    fn pin(&self, memory: &dyn DeviceMemory) {
         let bytes = self.bytes;
-        if bytes >= PINNABLE_BYTES && self.transfers.fetch_add(1, Ordering::Relaxed) > 0 {
+        if bytes >= PINNABLE_BYTES {
             // SAFETY: `with_bytes` gave this buffer whole pages, and `drop` releases the guard before them.
             self.pin.get_or_init(|| unsafe { memory.pin(self.start.cast(), bytes.next_multiple_of(page_size())) });
         }
+    }
+}
+
+/// Floats that a device can fetch by itself, if it could pin them.
+pub struct PinnedBuffer(HostBuffer);
+
+impl PinnedBuffer {
+    pub fn new(device: &dyn DeviceMemory, count: usize) -> Result<Self> {
+        HostBuffer::new(count).inspect(|buffer| buffer.pin(device)).map(Self)
+    }
+}
+
+impl Deref for PinnedBuffer {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        // SAFETY: the memory is initialised, and nobody else has it.
+        unsafe { std::slice::from_raw_parts(self.0.start, self.0.capacity()) }
+    }
+}
+
+impl DerefMut for PinnedBuffer {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts_mut(self.0.start, self.0.capacity()) }
     }
 }
 

@@ -49,6 +49,27 @@ impl BufferOffset {
     }
 }
 
+/// The kind of some host memory. The wrong one only costs time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Paging {
+    Pageable,
+    Pinned,
+}
+
+/// # Safety
+/// The buffer must have room for all the parts.
+pub(super) unsafe fn upload_in_turn(
+    device: &(impl DeviceMemory + ?Sized),
+    to: BufferHandle,
+    parts: &[&[u8]],
+) -> Result<()> {
+    let sent = parts.iter().try_fold(0, |offset, part| {
+        // SAFETY: by the caller, and the transfers end before this returns.
+        unsafe { device.upload(to.at(offset), part.as_ptr(), part.len()) }.map(|()| offset + part.len())
+    });
+    device.finish().and(sent).map(drop)
+}
+
 /// The memory of one device. Calls take effect in order, and before any program that is run after them.
 ///
 /// # Safety
@@ -90,12 +111,9 @@ pub unsafe trait DeviceMemory: Send + Sync {
     ///
     /// # Safety
     /// The buffer must have room for all the parts.
-    unsafe fn upload_parts(&self, to: BufferHandle, parts: &[&[u8]]) -> Result<()> {
-        let sent = parts.iter().try_fold(0, |offset, part| {
-            // SAFETY: by the caller, and the transfers end before this returns.
-            unsafe { self.upload(to.at(offset), part.as_ptr(), part.len()) }.map(|()| offset + part.len())
-        });
-        self.finish().and(sent).map(drop)
+    unsafe fn upload_pageable(&self, to: BufferHandle, parts: &[&[u8]]) -> Result<()> {
+        // SAFETY: by the caller.
+        unsafe { upload_in_turn(self, to, parts) }
     }
 
     /// Returns when the bytes have arrived.

@@ -13,10 +13,12 @@ mod tests;
 mod view;
 mod view_state;
 
-pub use buffer::{Buffer, HostBuffer, Place, allocated_host_bytes, live_device_bytes, live_host_bytes, try_zeros};
+pub use buffer::{
+    Buffer, HostBuffer, PinnedBuffer, Place, allocated_host_bytes, live_device_bytes, live_host_bytes, try_zeros,
+};
 pub(crate) use contents::Recompute;
 pub use derived::{Derived, Fingerprint, Lineage};
-pub use device::{Address, BufferHandle, BufferOffset, DeviceMemory};
+pub use device::{Address, BufferHandle, BufferOffset, DeviceMemory, Paging};
 pub use ferrocaffe_proto::headroom;
 pub(crate) use memo::{Memo, Watcher, Watchers};
 pub(crate) use snapshot::Snapshot;

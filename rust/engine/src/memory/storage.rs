@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::contents::Contents;
+use super::device::{Paging, upload_in_turn};
 use super::residency::{Residency, Resolved, Side};
 use super::view_state::{READABLE, STALE, ViewState};
 use super::{Access, Buffer, DeviceMemory, HostView, Lineage, Place, Recompute, Snapshot, Watcher, Watchers};
@@ -206,13 +207,18 @@ impl Storage {
     }
 
     /// Replaces all values with those of the parts, end to end, straight in a device's memory. It does not log.
-    pub fn upload(&self, device: &Arc<dyn DeviceMemory>, parts: &[&[f32]]) -> Result<()> {
+    pub fn upload(&self, device: &Arc<dyn DeviceMemory>, parts: &[&[f32]], paging: Paging) -> Result<()> {
         self.require_count(parts.iter().map(|part| part.len()).sum())?;
         // SAFETY: floats are plain bytes.
         let bytes = |part: &&[f32]| unsafe { std::slice::from_raw_parts(part.as_ptr().cast(), size_of_val(*part)) };
         let parts: Vec<&[u8]> = parts.iter().map(bytes).collect();
         // SAFETY: the buffer has at least `count` elements.
-        self.overwrite_on(device, |to| unsafe { device.upload_parts(to, &parts) })
+        self.overwrite_on(device, |to| unsafe {
+            match paging {
+                Paging::Pageable => device.upload_pageable(to, &parts),
+                Paging::Pinned => upload_in_turn(&**device, to, &parts),
+            }
+        })
     }
 
     /// Replaces all values with a batch of images, by the backend's [`ImageWriter`](crate::images::ImageWriter).

@@ -3,6 +3,7 @@
 mod photos;
 mod pool;
 mod queue;
+mod staging;
 mod statistics;
 mod ticket;
 
@@ -18,6 +19,7 @@ pub use photos::PhotoOptions;
 use photos::Photos;
 use pool::Pool;
 use queue::{Queue, Request, Signature};
+pub use staging::Staged;
 pub use statistics::{Histogram, Statistics};
 use ticket::Reply;
 pub use ticket::{Listener, Ticket};
@@ -70,6 +72,8 @@ impl Default for ServerOptions {
 /// The values of one input of a request.
 pub enum Input {
     Host(Tensor),
+    /// From [`Server::staging_for`], and filled.
+    Pinned(Staged),
     /// From [`Server::upload_for`], and written.
     Device(Upload),
 }
@@ -142,6 +146,11 @@ impl Server {
         self.queue.is_short().then(|| self.pool.upload_for(shape)).flatten()
     }
 
+    /// Room for an input of this shape, from which the GPU can fetch it, if that pays.
+    pub fn staging_for(&self, shape: &[usize]) -> Option<Staged> {
+        self.pool.staging.as_ref()?.take(shape)
+    }
+
     /// Queues a request, and returns at once; a full queue gives an error of the kind `Overloaded`. There is a tensor
     /// for each input, in the model's order, and the result has one for each name in `outputs`.
     pub fn submit(
@@ -173,6 +182,7 @@ impl Server {
                 ensure!(given == count(shape), Shape, "{given} values do not make the shape {}", describe(shape));
                 Ok(shape.clone())
             }
+            Input::Pinned(staged) => Ok(staged.shape.clone()),
             Input::Device(upload) => Ok(upload.blob.shape()),
         };
         Ok((Signature { shapes: inputs.iter().map(shape_of).collect::<Result<_>>()?, outputs }, inputs))
@@ -192,6 +202,7 @@ impl Server {
                 log::error!("a thread of the server has panicked");
             }
         }
+        self.pool.staging.iter().for_each(|staging| staging.release());
     }
 }
 

@@ -6,7 +6,7 @@ use ferrocaffe_data::preprocess::Prepared;
 use ferrocaffe_engine::{Result, error};
 use parking_lot::Mutex;
 
-use super::{Listener, Server, Ticket};
+use super::{Input, Listener, Server, Ticket};
 use crate::vision::{Classification, Classifier, Detection, Detector, Found, ImageModel, Photo, Preprocessor};
 use crate::{Predictor, Tensor};
 
@@ -87,7 +87,11 @@ impl Server {
         // An overloaded server has no time to decode what it would refuse.
         self.queue.check_room()?;
         let prepared = model.prepare(photo)?;
-        Ok(self.submit(model.inputs_for(&prepared)?, model.outputs().to_vec(), listener)?.map(move |outputs| {
+        let inputs = match model.input_shape(&prepared).and_then(|shape| self.staging_for(&shape)) {
+            Some(mut staged) => model.write(&prepared, staged.values_mut()).map(|()| vec![Input::Pinned(staged)])?,
+            None => model.inputs_for(&prepared)?.into_iter().map(Input::Host).collect(),
+        };
+        Ok(self.submit(inputs, model.outputs().to_vec(), listener)?.map(move |outputs| {
             let results = read(&outputs, &prepared)?;
             Ok(Found { results, height: prepared.photo_height, width: prepared.photo_width })
         }))

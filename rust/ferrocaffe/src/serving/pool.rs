@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use ferrocaffe_engine::memory::DeviceView;
+use ferrocaffe_engine::memory::{DeviceView, Paging};
 use ferrocaffe_engine::shape::describe;
 use ferrocaffe_engine::{Access, Blob, NetOptions, Result, error};
 use parking_lot::Mutex;
 
 use super::Input;
 use super::queue::{Batch, Queue, Request, Signature};
+use super::staging::Staging;
 use crate::per_item::{Division, joined};
 use crate::{Model, Predictor, Tensor, Upload};
 
@@ -30,14 +31,16 @@ pub(super) struct Pool {
     max_batch: usize,
     /// Whether batches are padded to a few sizes. On a device a new size costs far more than some idle items.
     pads: bool,
+    /// For a device.
+    pub staging: Option<Arc<Staging>>,
     divisions: Mutex<HashMap<Signature, Divisions>>,
 }
 
 impl Pool {
     pub fn new(model: Arc<Model>, options: NetOptions, workers: usize, max_batch: usize) -> Self {
-        let pads = options.backend.as_ref().is_some_and(|backend| backend.memory().is_some());
+        let staging = options.backend.as_ref().and_then(|backend| backend.memory()).map(Staging::new);
         let predictors = (0..workers).map(|_| Mutex::new(None)).collect();
-        Self { model, options, predictors, max_batch, pads, divisions: Mutex::default() }
+        Self { model, options, predictors, max_batch, pads: staging.is_some(), staging, divisions: Mutex::default() }
     }
 
     pub fn new_predictor(&self) -> Result<Predictor> {
@@ -156,10 +159,26 @@ fn batch_sizes(limit: usize) -> impl Iterator<Item = usize> {
 
 fn run_alone(predictor: &Predictor, signature: &Signature, inputs: &[Input]) -> Result<Vec<Tensor>> {
     let outputs = Vec::from_iter(signature.outputs.iter().map(String::as_str));
-    predictor.predict_with(&signature.shapes, &outputs, |index, blob| match &inputs[index] {
-        Input::Host(tensor) => predictor.write(blob, &[&tensor.values]),
-        Input::Device(upload) => blob.copy_from(&upload.blob, false, false),
-    })
+    predictor.predict_with(&signature.shapes, &outputs, |index, blob| write(predictor, blob, &[&inputs[index]]))
+}
+
+/// Gives a predictor's input the values of the parts, end to end.
+fn write<'a>(predictor: &Predictor, blob: &Blob, parts: &[&'a Input]) -> Result<()> {
+    if let [Input::Device(upload)] = parts {
+        return blob.copy_from(&upload.blob, false, false);
+    }
+    let values_of = |part: &&'a Input| match *part {
+        Input::Host(tensor) => Ok(&tensor.values[..]),
+        Input::Pinned(staged) => Ok(staged.values()),
+        Input::Device(_) => Err(error!(State, "a request that is on the device runs alone")),
+    };
+    let values = parts.iter().map(values_of).collect::<Result<Vec<_>>>()?;
+    match parts {
+        [Input::Pinned(first), rest @ ..] if rest.iter().all(|part| matches!(part, Input::Pinned(_))) => {
+            blob.data().upload(first.device(), &values, Paging::Pinned)
+        }
+        _ => predictor.write(blob, &values),
+    }
 }
 
 /// Runs the requests in a batch with room for `size` of them. The rest repeats them, so that its values are valid.
@@ -174,11 +193,7 @@ fn run_joined(
     predictor.prepare(&joined(&signature.shapes, size))?;
     let outputs = signature.outputs.iter().map(|name| predictor.output(name)).collect::<Result<Vec<_>>>()?;
     for (index, input) in predictor.inputs()?.iter().enumerate() {
-        let parts = requests.iter().cycle().take(size).map(|request| match &request[index] {
-            Input::Host(tensor) => Ok(&tensor.values[..]),
-            Input::Device(_) => Err(error!(State, "a request that is on the device runs alone")),
-        });
-        predictor.write(input, &parts.collect::<Result<Vec<_>>>()?)?;
+        write(predictor, input, &Vec::from_iter(requests.iter().cycle().take(size).map(|request| &request[index])))?;
     }
     predictor.forward()?;
     let mut results = vec![Vec::new(); requests.len()];

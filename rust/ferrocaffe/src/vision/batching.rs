@@ -12,7 +12,7 @@ const CPU_BATCH_VALUES: usize = 1 << 21;
 /// With so many photos for each thread in a round, little time is lost in waiting for the last.
 const PHOTOS_PER_THREAD: usize = 4;
 /// So many keep both a card's JPEG decoders and its passes busy.
-const DEVICE_ROUNDS: usize = 3;
+const DEVICE_ROUNDS: usize = 4;
 
 pub(super) struct Batching {
     /// How many decode, the caller included.

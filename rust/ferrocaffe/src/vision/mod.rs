@@ -95,6 +95,15 @@ impl ImageModel {
         self.preprocessor.prepare(photo)
     }
 
+    /// That of a pass on this photo alone, if it is the only input.
+    pub fn input_shape(&self, photo: &Prepared) -> Option<Shape> {
+        self.im_info.is_none().then(|| [&[1], &photo.shape[..]].concat())
+    }
+
+    pub fn write(&self, photo: &Prepared, out: &mut [f32]) -> Result<()> {
+        self.preprocessor.write(photo, out)
+    }
+
     /// The inputs of a pass on this photo alone.
     pub fn inputs_for(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
         let mut image = Tensor { shape: [&[1], &photo.shape[..]].concat(), values: try_zeros(count(&photo.shape))? };
@@ -127,6 +136,7 @@ impl ImageModel {
         let mut rounds =
             Pipeline::new(rounds_ahead, 0, move |round: &Round| round.make_batches(&preprocessor, &*backend));
         rounds.limit_to(rounds_ahead);
+        rounds.spare_owner();
         while let Some((round, mut batches)) = rounds.take(1, &mut next_round, |round, made| Ok((round, made?)))?.pop()
         {
             let prepared = round.photos.into_inner();

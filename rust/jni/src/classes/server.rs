@@ -41,6 +41,10 @@ impl FromJava for Inputs {
             {
                 return Ok(Input::Device(upload));
             }
+            if let Some(mut staged) = on_engine_stack(|| Ok(server.staging_for(shape)))? {
+                array.get_region(env, start as i32, staged.values_mut())?;
+                return Ok(Input::Pinned(staged));
+            }
             let mut values = try_zeros(shape::count(shape))?;
             array.get_region(env, start as i32, &mut values)?;
             Ok(Input::Host(Tensor { shape: shape.to_vec(), values }))
