@@ -18,6 +18,9 @@ import org.ferrocaffe.LayerSetup;
 
 /** {@code -layers my.jar,Gain=com.example.Gain}: where the commands find layers in Java, and under which types. */
 final class LayersFlag {
+    /** It follows the commands' own help, which is the same without a JVM. */
+    static final String HELP = "%nWith java -jar, any command also takes -layers JAR,TYPE=CLASS for layers in Java.%n";
+
     private static final Pattern FLAG = Pattern.compile("--?layers(?:=(.*))?");
     private static final Pattern TYPE = Pattern.compile("([^=]+)=([\\p{javaJavaIdentifierPart}.]+)");
 

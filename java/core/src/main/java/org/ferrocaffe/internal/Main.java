@@ -19,6 +19,9 @@ public final class Main {
             Services services = Services.get();
             String[] rest = LayersFlag.apply(args);
             status = doctor ? runWithProbe(services, rest) : run(services, rest);
+            if (status == 0 && words.stream().anyMatch(word -> word.matches("--?help"))) {
+                System.out.printf(LayersFlag.HELP);
+            }
         } catch (NativeLibraryException e) {
             if (doctor) {
                 LoadFailure failure = new LoadFailure(e);

@@ -55,5 +55,6 @@ class LayersFlagTest {
         assertFails(train("8", "-layers", "absent.jar," + GAIN), "absent.jar");
         assertFails(train("8", "-layers", "Gain=java.lang.String"), "must implement org.ferrocaffe.Layer");
         assertFails(train("8", "-layers"), "needs a value");
+        Checks.assertNames(train("8", "--help").out, "-solver", "-layers JAR,TYPE=CLASS");
     }
 }
