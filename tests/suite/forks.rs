@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::layers::registry;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Net, error};
+use ferrocaffe_engine::{Net, Solver, error};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
 use ferrocaffe_proto::weights::{StoredBlob, StoredLayer};
 use ferrocaffe_proto::{decode, text};
@@ -21,6 +21,8 @@ pub fn register(suite: &mut Suite) {
     suite.add("forks::precisions_and_engines_change_nothing", precisions_and_engines_change_nothing);
     suite.add("forks::old_layers_are_upgraded", old_layers_are_upgraded);
     suite.add("forks::the_rate_warms_up", the_rate_warms_up);
+    suite.add("forks::the_rate_drops_on_a_plateau", the_rate_drops_on_a_plateau);
+    suite.add_on(&Executor::EXACT, "forks::the_margin_grows_with_each_pass", the_margin_grows_with_each_pass);
     suite.add("forks::a_crf_starts_from_its_stated_weights", a_crf_starts_from_its_stated_weights);
     suite.add_on(&Executor::EXACT, "forks::frozen_bn_does_not_learn", frozen_bn_does_not_learn);
     suite.add_on(&Executor::EXACT, "forks::dropout_can_sample_in_tests", dropout_can_sample_in_tests);
@@ -50,7 +52,9 @@ fn expect_top(net: &Net, shape: &[usize], values: &[f32]) -> Outcome {
 
 fn mistakes_are_named() -> Outcome {
     const IMAGE: &[usize] = &[2, 6, 4, 4];
-    let cases: [(&str, &[&[usize]], &str, &str); 29] = [
+    let cases: [(&str, &[&[usize]], &str, &str); 31] = [
+        ("CenterLoss", &[IMAGE, &[3]], "center_loss_param { num_output: 2 }", "2 labels"),
+        ("DetectionEvaluate", &[&[1, 1, 2, 7], &[2]], "detection_evaluate_param { num_classes: 2 }", "AnnotatedData"),
         ("AutoCrop", &[IMAGE, IMAGE], "", "cannot align"),
         ("BN", &[IMAGE], "bn_param { bn_mode: LEARN frozen: true }", "SegNet"),
         (
@@ -237,6 +241,42 @@ fn the_rate_warms_up() -> Outcome {
         }
     }
     Ok(())
+}
+
+fn the_rate_drops_on_a_plateau() -> Outcome {
+    // The input is the loss, less the weight's share. That weight's gradient is 1.
+    let weight = layer("weight", "Parameter", "", "y", "parameter_param { shape { dim: 1 } } loss_weight: 1");
+    let net = weight + &input("x", &[1]) + &layer("loss", "Power", "x", "z", "loss_weight: 1");
+    let folder = tempfile::tempdir()?;
+    for format in ["BINARYPROTO", "HDF5"] {
+        let definition = format!(
+            "lr_policy: 'plateau' base_lr: 4 gamma: 0.5 plateau_winsize: [2, 3] snapshot_prefix: {:?} snapshot_format: {format} net_param {{ {net} }}",
+            folder.path().join("run")
+        );
+        let new_solver =
+            || Outcome::Ok(Solver::new(&text::parse(definition.as_bytes(), "solver")?, Executor::Cpu.options())?);
+        let (mut solver, mut rates) = (new_solver()?, Vec::new());
+        for loss in [5.0, 6.0, 4.0, 7.0, 7.0, 7.0, 7.0, 7.0, 7.0, 7.0, 7.0, 7.0] {
+            let before = nets::weights(solver.net())?[0][0];
+            nets::set_data(solver.net(), "x", &[loss - before])?;
+            solver.step(1)?;
+            rates.push(before - nets::weights(solver.net())?[0][0]);
+            let state = solver.snapshot()?.state;
+            solver = new_solver()?;
+            solver.restore(&state)?;
+        }
+        assert_eq!(rates, [4.0, 4.0, 4.0, 4.0, 2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 1.0, 1.0]);
+        refused(solver.seek(3, 0), &["plateau"])?;
+    }
+    Ok(())
+}
+
+fn the_margin_grows_with_each_pass(executor: Executor) -> Outcome {
+    let settings = "margin_inner_product_param { num_output: 2 base: 60 gamma: 0.5 iteration: 1 lambda_min: 16 }";
+    let layers =
+        input("x", &[1, 2]) + &input("label", &[1]) + &layer("fc", "MarginInnerProduct", "x label", "z y", settings);
+    let net = nets::net(&layers, executor)?;
+    [30.0, 24.0, 20.0, 60.0 / 3.5, 16.0].into_iter().try_for_each(|lambda| expect_top(&net, &[1], &[lambda]))
 }
 
 fn a_crf_starts_from_its_stated_weights() -> Outcome {

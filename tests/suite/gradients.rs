@@ -11,7 +11,8 @@ const STEP: f32 = 1.0 / 256.0;
 const TOLERANCE: f64 = 2e-3;
 const PROBES_PER_BLOB: usize = 24;
 
-const FILE_LAYERS: [&str; 5] = ["Data", "HDF5Data", "HDF5Output", "ImageData", "WindowData"];
+const FILE_LAYERS: [&str; 7] =
+    ["AnnotatedData", "Data", "DenseImageData", "HDF5Data", "HDF5Output", "ImageData", "WindowData"];
 const WORK_IN_PLACE: [&str; 23] = [
     "AbsVal",
     "BatchNorm",

@@ -4,6 +4,7 @@ mod after_steps;
 mod aliases;
 mod conformance;
 mod data_parallel;
+mod detectors;
 mod extremes;
 mod faults;
 mod feeding;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
     after_steps::register(&mut suite);
     aliases::register(&mut suite);
     conformance::register(&mut suite);
+    detectors::register(&mut suite);
     extremes::register(&mut suite);
     faults::register(&mut suite);
     feeding::register(&mut suite);

@@ -12,9 +12,13 @@ pub enum Values {
     Below(usize),
     /// 0 for the first of the time steps, and now and then for others.
     Indicators,
+    /// Corners of boxes that overlap, which also serve as variances.
+    Priors,
+    /// The rows of AnnotatedData for two images and the classes 1 and 2.
+    Objects,
 }
 
-use Values::{Any, Below, Indicators, Positive};
+use Values::{Any, Below, Indicators, Objects, Positive, Priors};
 
 impl Values {
     pub fn draw(self, rng: &mut Rng, shape: &[usize]) -> Vec<f32> {
@@ -23,6 +27,13 @@ impl Values {
             Positive => 0.5 + rng.uniform(),
             Below(limit) => rng.below(limit) as f32,
             Indicators => f32::from(Some(&index) >= shape.get(1) && rng.below(4) > 0),
+            Priors => 0.1 + 0.3 * rng.uniform() + if index % 4 < 2 { 0.0 } else { 0.5 },
+            Objects => match index % 8 {
+                0 => rng.below(2) as f32,
+                1 => 1.0 + rng.below(2) as f32,
+                field @ 3..7 => 0.4 * rng.uniform() + if field < 5 { 0.0 } else { 0.5 },
+                _ => 0.0,
+            },
         };
         (0..shape.iter().product()).map(value).collect()
     }
@@ -52,6 +63,8 @@ const PIXEL_LABELS: Bottom = (&[2, 1, 5, 3], Below(4));
 const SEQUENCE: Bottom = (&[4, 2, 3], Any);
 const INDICATORS: Bottom = (&[4, 2], Indicators);
 const STATIC_INPUT: Bottom = (&[2, 5], Any);
+const OBJECTS: Bottom = (&[1, 1, 3, 8], Objects);
+const BOXES: &[Bottom] = &[(&[2, 36], Any), (&[2, 27], Any), (&[1, 2, 36], Priors), OBJECTS];
 const RECURRENT: &str = "recurrent_param { num_output: 3 }";
 const WINDOW: &str = "convolution_param { num_output: 6 kernel_size: 2 stride: 2 pad: 1 dilation: 2 group: 2 axis: 1 }";
 const VOLUME: &str = "convolution_param { num_output: 3 kernel_size: 2 kernel_size: 1 kernel_size: 2 }";
@@ -74,6 +87,8 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("BN", &[IMAGE], "bn_param { frozen: true }"),
     sample("BN", &[SCORES], "bn_param { momentum: 0.5 eps: 0.01 }"),
     sample("BNLL", &[IMAGE], ""),
+    // Its centres follow a rule that is no gradient.
+    sample("CenterLoss", &[SCORES, LABELS], "param { lr_mult: 0 } center_loss_param { num_output: 4 }"),
     sample("ChannelNorm", &[IMAGE], ""),
     sample("Clip", &[IMAGE], "clip_param { min: -0.5 max: 1 }"),
     sample("Concat", &[IMAGE, (&[2, 1, 5, 3], Any), IMAGE], "concat_param { axis: 1 }"),
@@ -124,6 +139,7 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("InfogainLoss", &[IMAGE, PIXEL_LABELS, (&[4, 4], Below(3))], "loss_param { ignore_label: 1 }"),
     sample("InnerProduct", &[IMAGE], "inner_product_param { num_output: 3 axis: 2 }"),
     sample("InnerProduct", &[SCORES], "inner_product_param { num_output: 3 transpose: true }"),
+    sample("InnerProduct", &[SCORES], "inner_product_param { num_output: 3 transpose: true normalize: true }"),
     sample("Interp", &[IMAGE], "interp_param { height: 7 width: 2 }"),
     sample(
         "Interp",
@@ -131,6 +147,7 @@ pub const DIFFERENTIABLE: &[Sample] = &[
         "interp_param { zoom_factor: 3 shrink_factor: 2 pad_beg: -1 pad_end: -2 }",
     ),
     sample("Interp", &[(&[2, 3, 1, 4], Any), (&[1, 1, 3, 1], Below(2))], ""),
+    sample("LabelSpecificAdd", &[SCORES, LABELS], "label_specific_add_param { bias: -0.3 }"),
     sample("Log", &[POSITIVE_IMAGE], "log_param { base: 3 scale: 2 shift: 0.5 }"),
     sample("LRN", &[IMAGE], "lrn_param { local_size: 3 alpha: 2 k: 2 }"),
     sample("LRN", &[IMAGE], "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
@@ -138,6 +155,17 @@ pub const DIFFERENTIABLE: &[Sample] = &[
     sample("LSTM", &[SEQUENCE, INDICATORS], RECURRENT),
     sample("LSTM", &[SEQUENCE, INDICATORS, STATIC_INPUT], RECURRENT),
     Sample { tops: 2, ..sample("LSTMUnit", &[(&[1, 4, 2], Any), (&[1, 4, 8], Any), (&[1, 4], Below(2))], "") },
+    sample("MarginInnerProduct", &[SCORES, LABELS], "margin_inner_product_param { num_output: 4 type: QUADRUPLE }"),
+    sample(
+        "MultiBoxLoss",
+        BOXES,
+        "multibox_loss_param { num_classes: 3 code_type: CENTER_SIZE overlap_threshold: 0.6 neg_overlap: 0.6 }",
+    ),
+    sample(
+        "MultiBoxLoss",
+        BOXES,
+        "multibox_loss_param { num_classes: 3 conf_loss_type: LOGISTIC mining_type: HARD_EXAMPLE sample_size: 4 }",
+    ),
     sample("MultinomialLogisticLoss", &[(&[5, 4], Positive), LABELS], ""),
     sample(
         "MultiStageMeanfield",
@@ -243,6 +271,7 @@ pub const OTHERS: &[Sample] = &[
         &[IMAGE, IMAGE],
         "prior_box_param { min_size: 2 max_size: 3 aspect_ratio: 2 step: 2 variance: 0.1 }",
     ),
+    sample("DetectionEvaluate", &[(&[1, 1, 4, 7], Below(2)), OBJECTS], "detection_evaluate_param { num_classes: 3 }"),
     sample("CTCGreedyDecoder", &[SEQUENCE], "ctc_decoder_param { blank_index: 1 }"),
     sample(
         "DetectionOutput",

@@ -1,12 +1,13 @@
-//! The census of well-known public repositories: which of their deploy nets run, and which of their solvers step.
+//! The census of well-known public repositories: which of their nets run and train, and which of their solvers step.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use ferrocaffe::{Model, definition};
+use ferrocaffe_engine::layers::registry;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Blob, Error, Net, Phase, Result, Solver, shape};
+use ferrocaffe_engine::{Blob, Error, Net, NetBlob, Phase, Result, Solver, shape};
 use ferrocaffe_proto::schema::NetParameter;
 use ferrocaffe_proto::{files, text};
 use ferrocaffe_tests::nets::{self, input, layer};
@@ -16,6 +17,25 @@ use tempfile::TempDir;
 /// The repositories whose deploy nets need layers that are absent.
 const REFUSED: [&str; 3] = ["TheLegendAli+DeepLab-Context", "daijifeng001+MNC", "zhaoweicai+cascade-rcnn"];
 
+/// The repositories whose training nets need more than a data layer that is absent.
+const UNTRAINED: [&str; 13] = [
+    "TheLegendAli+DeepLab-Context",
+    "TimoSaemann+ENet",
+    "YuwenXiong+py-R-FCN",
+    "daijifeng001+MNC",
+    "eric612+MobileNet-YOLO",
+    "intel+caffe",
+    "mahyarnajibi+SSH",
+    "opencv+opencv_contrib",
+    "peteanderson80+bottom-up-attention",
+    "senlinuc+caffe_ocr",
+    "twhui+LiteFlowNet",
+    "zhaoweicai+cascade-rcnn",
+    "facebookarchive+C3D",
+];
+/// These would run, but their forks' SigmoidCrossEntropyLoss balances the classes.
+const OTHER_LOSS: [&str; 2] = ["s9xie+hed", "yun-liu+RCF"];
+
 /// Each net runs at the first of these sides that it accepts, or else at its own size.
 const SMALL_SIDES: [usize; 4] = [32, 64, 96, 128];
 
@@ -23,6 +43,8 @@ pub fn register(suite: &mut Suite) {
     for (executor, needs) in [(Executor::Cpu, &[Need::Shared][..]), (Executor::Gpu, &[Need::Shared, Need::Gpu])] {
         let name = format!("zoo::deploy_nets_run::{}", executor.name());
         suite.add_needing(needs, &name, move || deploy_nets_run(executor));
+        let name = format!("zoo::training_nets_run::{}", executor.name());
+        suite.add_needing(needs, &name, move || training_nets_run(executor));
     }
     suite.add_needing(&[Need::Shared], "zoo::solvers_step", solvers_step);
 }
@@ -93,9 +115,9 @@ fn shrunk(mut definition: NetParameter, executor: Executor) -> Result<Net> {
     sides.iter().copied().find_map(at_side).map_or_else(|| load(&definition, executor), Ok)
 }
 
-/// A forward pass with made-up weights and data must give finite outputs.
-fn run(definition: NetParameter, executor: Executor) -> Outcome {
-    let (net, noise) = (shrunk(definition, executor)?, nets::noise(&mut Rng::new(1), 4099));
+/// Gives a net made-up weights and inputs.
+fn make_up(net: &Net) -> Outcome {
+    let noise = nets::noise(&mut Rng::new(1), 4099);
     let fill = |blob: &Blob, centre: f32, spread: f32| {
         let pattern: Vec<f32> = noise.iter().map(|value| centre + spread * value).collect();
         let repeat = |part: &mut [f32]| part.copy_from_slice(&pattern[..part.len()]);
@@ -116,6 +138,13 @@ fn run(definition: NetParameter, executor: Executor) -> Outcome {
             named.blob.data().write(|info| info[..2].copy_from_slice(&[height as f32, width as f32]))?;
         }
     }
+    Ok(())
+}
+
+/// A forward pass with made-up weights and data must give finite outputs.
+fn run(definition: NetParameter, executor: Executor) -> Outcome {
+    let net = shrunk(definition, executor)?;
+    make_up(&net)?;
     net.forward()?;
     // A detector may find nothing, so what its host layers read counts too.
     let read = net.layers().iter().filter(|layer| layer.is_on_host()).flat_map(|layer| &layer.bottoms);
@@ -126,6 +155,66 @@ fn run(definition: NetParameter, executor: Executor) -> Outcome {
         count += values.len();
     }
     Ok((count > 0).then_some(()).ok_or("its outputs are empty")?)
+}
+
+/// Input layers stand in for the data layers. A net counts as whole if it would load without that, given its files.
+fn training_nets_run(executor: Executor) -> Outcome {
+    let (_folder, entries) = census("train")?;
+    let (mut ran, mut whole) = (0, 0);
+    for Entry { repository, path } in entries.into_iter().filter(|entry| !OTHER_LOSS.contains(&&*entry.repository)) {
+        match for_training(&path, &repository, executor) {
+            Ok(net) => train(&net).map_err(|cause| format!("{repository}: {}", cause.message().unwrap_or("")))?,
+            Err(error) => {
+                assert!(UNTRAINED.contains(&&*repository), "{repository}: {error}");
+                continue;
+            }
+        }
+        let has_all_layers = |net: NetParameter| net.layer.iter().all(|layer| registry::complaint(layer).is_none());
+        (ran, whole) = (ran + 1, whole + usize::from(files::read_net(&path).is_ok_and(has_all_layers)));
+    }
+    assert!(ran >= 29 && whole >= 22, "{ran} nets ran, and {whole} have their data layers");
+    Ok(())
+}
+
+/// The net for one item, as small as it can be.
+fn for_training(path: &Path, repository: &str, executor: Executor) -> Result<Net> {
+    let mut net = definition::in_phase(files::read_net_with_any_sources(path)?, &Default::default(), Phase::Train)?;
+    definition::strip_fillers(&mut net);
+    let at_side = |side: usize| {
+        let image = vec![1, 3, side, side];
+        let shapes = match repository.split_once('+').map_or("", |(_, name)| name) {
+            "caffe-posenet" => vec![image, vec![1, 7, 1, 1]],
+            "caffe-vdsr" => vec![vec![1, 1, side, side]],
+            "GOTURN" => vec![image.clone(), image],
+            "Realtime_Multi-Person_Pose_Estimation" => vec![vec![1, 4, side, side], vec![1, 114, side / 8, side / 8]],
+            "temporal-segment-networks" => vec![vec![1, 9, side, side]],
+            _ => vec![image],
+        };
+        let mut small = net.clone();
+        definition::reshape_sources(&mut small, &shapes[0], &shapes[1..])?;
+        Net::new(&small, executor.options())
+    };
+    [64, 128, 224].into_iter().find_map(|side| at_side(side).ok()).map_or_else(|| at_side(320), Ok)
+}
+
+/// The loss must be finite, and give finite gradients to most layers that learn.
+fn train(net: &Net) -> Outcome {
+    make_up(net)?;
+    for NetBlob { name, blob, .. } in net.inputs() {
+        match (&**name, &blob.shape()[..]) {
+            (_, [1, 1, 1, 8]) => blob.data().set(&[0.0, 1.0, 0.0, 0.2, 0.1, 0.9, 0.8, 0.0])?,
+            ("gt_boxes", _) => blob.data().set(&[10.0, 5.0, 50.0, 60.0, 1.0])?,
+            ("rois", _) => blob.data().set(&[0.0, 10.0, 5.0, 50.0, 60.0])?,
+            _ => {}
+        }
+    }
+    let loss = net.forward_backward()?;
+    let learning = net.params().iter().filter(|param| param.lr_mult != 0.0);
+    let sizes = learning.map(|param| param.blob.asum(true)).collect::<Result<Vec<_>>>()?;
+    let moved = sizes.iter().filter(|&&size| size > 0.0).count();
+    let is_sound =
+        loss.is_finite() && loss > 0.0 && sizes.iter().all(|size| size.is_finite()) && 4 * moved > sizes.len();
+    Ok(is_sound.then_some(()).ok_or(format!("its loss is {loss}, and its gradients are {sizes:?}"))?)
 }
 
 /// Each solver gets a net of one weight in place of its own.
@@ -145,9 +234,9 @@ fn solvers_step() -> Outcome {
         refusals.extend(Solver::new(&param, Executor::Cpu.options()).and_then(|solver| solver.step(2)).err());
         read += 1;
     }
-    // The others would score their tests by mean average precision, or have a mistake that Caffe refuses too.
+    // The others score their tests in another fork's way, or have a mistake that Caffe refuses too.
     let is_known = |error: &Error| ["eval_type", "test_interval"].iter().any(|cause| error.to_string().contains(cause));
     assert!(refusals.iter().all(is_known), "{refusals:?}");
-    assert!(read >= 43 && read - refusals.len() >= 36, "{read} were read, and {} of them refused", refusals.len());
+    assert!(read >= 44 && read - refusals.len() >= 42, "{read} were read, and {} of them refused", refusals.len());
     Ok(())
 }

@@ -96,6 +96,7 @@ unsafe impl Backend for Cpu {
                 ..Rewrites::NONE
             },
             takes_joint_reductions: true,
+            takes_box_matching: true,
             takes_epilogue,
             image_layout: Layout::ChannelsLast,
             packs_filters: true,

@@ -88,6 +88,7 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::Pick | Op::Place { .. } => sampling::positions::<V>(site),
         Op::PoolRegions(regions) => sampling::pool_regions::<V>(site, *regions),
         Op::TopK { axis } => indexing::top_k::<V>(site, *axis),
+        Op::MatchBoxes(_) | Op::MarkGreatest | Op::SuppressBoxes(_) => return Ok(None),
         Op::Reshape
         | Op::Moments
         | Op::LrnPool(..)

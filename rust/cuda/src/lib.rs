@@ -43,6 +43,8 @@ pub const TARGET: Target = Target {
     takes_joint_reductions: true,
     takes_convolve_planes: kernels::can_convolve_planes,
     takes_lrn_pool: kernels::can_join_lrn,
+    takes_box_matching: true,
+    takes_box_suppression: true,
     takes_epilogue: |op| {
         use Op::*;
         // A filter gradient is added to its diff by the copy that restores Caffe's layout.

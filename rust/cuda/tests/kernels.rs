@@ -6,7 +6,8 @@ use ferrocaffe_cuda::kernels::{self, Card, Launch};
 use ferrocaffe_cuda::{AlgoFamily, Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::ir::{
-    Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var,
+    Axis, Builder, Convolution, IndexRange, Lrn, Matching, PoolMethod, Pooling, Reduction, Regions, Resampling,
+    Selection, Slot, Stage, Var,
 };
 use ferrocaffe_engine::plan::Plan;
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -35,6 +36,8 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let binary = ((unary + image - 1.0) * image / 3.0).pow(2.0).max(image).min(image).gate(image);
     // No filter gradient reads it.
     let planes = builder.source(Slot::Data(4), image.shape(), false);
+    let (boxes, objects) = (image.reshape(&[4, 1, 18 * channels]), table.slice(0, 0, 4).slice(1, 0, 2));
+    let selection = Selection { least_score: 0.0, background: None, entering: 5, threshold: 0.5, border: 0.0 };
     indices.check_indices(IndexRange { noun: "label", limit: 2, ignored: None });
     vec![
         features.convolve_input_gradient(filter, None, &convolution),
@@ -65,6 +68,8 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         image.permute(&[3, 1, 0, 2]).resample(Resampling::aligned(0, 6, 9), 9),
         table.pick(table).place(table, 5, true) + table.place(table, 5, false),
         image.pool_regions(table.slice(1, 0, 5), Regions { rows: 2, columns: 2, scale: 1.0 }).0,
+        boxes.match_boxes(indices, objects, 2, Matching { threshold: 0.5 })[0].mark_greatest(indices.reshape(&[2, 1])),
+        image.reshape(&[4, 1, 18 * channels, 1]).suppress_boxes(image.reshape(&[1, 18 * channels, 4]), 3, selection),
     ]
 }
 

@@ -1,5 +1,7 @@
 //! The names of a model's classes.
 
+use std::collections::HashMap;
+
 use ferrocaffe_proto::schema::LabelMap;
 use ferrocaffe_proto::text::lexer::Lexer;
 use ferrocaffe_proto::{encoding, headroom, text};
@@ -15,6 +17,19 @@ pub fn parse(file: &[u8], source: &str) -> Result<Vec<String>> {
     let text = encoding::decode_list(file, source, "the names of classes")?;
     let names = if starts_with_item(&text) { from_map(&text, source) } else { from_lines(&text, source) }?;
     if names.is_empty() { Err(Error::format(source, "it names no class")) } else { Ok(names) }
+}
+
+/// The class of each name in such a file. An item of a label map goes by its name and by its display name.
+pub(crate) fn numbers(file: &[u8], source: &str) -> Result<HashMap<String, i32>> {
+    let names = parse(file, source)?;
+    let _room = headroom::claim(8 * (file.len() + names.len() * size_of::<String>()), 2)?;
+    let mut numbers: HashMap<String, i32> = names.into_iter().zip(0..).filter(|(name, _)| !name.is_empty()).collect();
+    let text = encoding::decode_list(file, source, "the names of classes")?;
+    if starts_with_item(&text) {
+        let items = text::parse::<LabelMap>(&text, source)?.item.into_iter();
+        numbers.extend(items.filter_map(|item| Some((item.name?, item.label.or(item.id)? as i32))));
+    }
+    Ok(numbers)
 }
 
 fn starts_with_item(text: &[u8]) -> bool {

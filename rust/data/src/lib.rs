@@ -1,5 +1,7 @@
 //! Where training data comes from: databases, images and lists, and Caffe's data layers on top of them.
 
+pub mod annotated;
+mod augment;
 mod blobs;
 pub mod datum;
 pub mod db;
@@ -16,7 +18,7 @@ pub mod voc;
 
 pub use ferrocaffe_proto::{Error, Result};
 pub use layers::register_layers;
-pub use transformer::Transformer;
+pub use transformer::{Transformer, read_mean};
 
 use ferrocaffe_engine::random::Rng;
 

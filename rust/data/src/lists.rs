@@ -47,6 +47,19 @@ fn split_label(line: &[u8]) -> Option<(&[u8], i32)> {
     (f64::from(value as i32) == value).then_some((name.trim_ascii_end(), value as i32))
 }
 
+/// Reads lines of two files, which go after `root`. A tab separates them, or else the last space.
+pub(crate) fn read_pairs(path: &Path, root: &str, expected: &str) -> Result<Vec<[PathBuf; 2]>> {
+    let mut pairs = Vec::new();
+    for_each_line(path, |number, line| {
+        let gap = [b'\t', b' '].iter().find_map(|gap| line.iter().rposition(|byte| byte == gap));
+        let (first, second) = line.split_at(gap.ok_or_else(|| line_error(path, number, line, expected))?);
+        headroom::try_reserve(&mut pairs, 1)?;
+        pairs.push([first, second].map(|name| locate(root, &encoding::path(name.trim_ascii()))));
+        Ok(())
+    })?;
+    if pairs.is_empty() { Err(Error::format(path.display(), "the list is empty")) } else { Ok(pairs) }
+}
+
 /// Reads file names: one a line or, as Caffe also allows, several that white space separates.
 pub fn read_file_list(path: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();

@@ -8,7 +8,6 @@ use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::{count, describe};
 use ferrocaffe_engine::{Result, ensure, error};
 use ferrocaffe_proto::schema::{Datum, Phase, TransformationParameter};
-use ferrocaffe_proto::weights;
 
 use crate::datum;
 use crate::image::ColorMode;
@@ -26,14 +25,14 @@ pub struct Transformer {
 }
 
 /// The mean that a definition gives, as values or as a file.
-pub(crate) fn read_mean(parameter: &TransformationParameter) -> Result<Mean> {
+pub fn read_mean(parameter: &TransformationParameter) -> Result<Mean> {
     let Some(path) = &parameter.mean_file else {
         let values = if parameter.mean_value.is_empty() { vec![0.0] } else { parameter.mean_value.clone() };
         return Ok(Mean::Values(values));
     };
     ensure!(parameter.mean_value.is_empty(), Definition, "give mean_file or mean_value, not both");
     log::info!("Loading mean file from: {path}");
-    let blob = weights::read_blob(Path::new(path))?;
+    let blob = crate::mean::read(Path::new(path))?;
     let shape = match blob.shape[..] {
         [(1..), channels, height, width] | [channels, height, width] => [channels, height, width],
         _ => return Err(error!(Shape, "the mean file {path} has shape {}, not 1xCxHxW", describe(&blob.shape))),
@@ -50,6 +49,9 @@ pub(crate) fn check_mean_values(values: &[f32], channels: usize) -> Result<()> {
 impl Transformer {
     /// Reads the mean file, if there is one. Crops are random in the TRAIN phase and central in TEST.
     pub fn new(parameter: &TransformationParameter, phase: Phase) -> Result<Transformer> {
+        let TransformationParameter { resize_param, distort_param, expand_param, .. } = parameter;
+        let is_plain = resize_param.is_none() && distort_param.is_none() && expand_param.is_none();
+        ensure!(is_plain, Definition, "only AnnotatedData takes resize_param, distort_param and expand_param");
         let color_mode = match (parameter.force_color(), parameter.force_gray()) {
             (true, true) => return Err(error!(Definition, "give force_color or force_gray, not both")),
             (false, false) => ColorMode::Native,

@@ -64,6 +64,15 @@ pub fn read_folder(root: &Path) -> Result<Vec<AnnotatedImage>> {
     Ok(found)
 }
 
+/// From lines of an image and its annotation, which go after `root`.
+pub fn read_list(path: &Path, root: &str) -> Result<Vec<AnnotatedImage>> {
+    let pairs = crate::lists::read_pairs(path, root, "an image and its annotation")?;
+    let _room = headroom::claim(2 * pairs.len() * size_of::<AnnotatedImage>(), 1)?;
+    let annotated =
+        |[image, annotation]: [PathBuf; 2]| Ok(AnnotatedImage { objects: read(&annotation)?, image, annotation });
+    pairs.into_iter().map(annotated).collect()
+}
+
 pub fn read(path: &Path) -> Result<Vec<Object>> {
     let bytes = files::read_at_most(path, MAX_FILE_BYTES)?;
     let text = encoding::decode(&bytes, &path.to_string_lossy())?;

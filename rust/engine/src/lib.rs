@@ -4,6 +4,7 @@
 
 mod backend;
 mod blob;
+pub mod boxes;
 pub mod context;
 mod digits;
 mod error;

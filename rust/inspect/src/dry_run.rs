@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::{Plan, Stage, Step, Target};
+use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{
     Backend, Bindings, BufferHandle, BufferOffset, Device, Net, NetOptions, Phase, Precision, Program, Result, Session,
     Shape,
@@ -93,7 +94,7 @@ unsafe impl Backend for DryBackend {
     }
 
     fn target(&self) -> Target {
-        self.real.as_ref().map_or(Target::UNFUSED, |real| real.target())
+        self.real.as_ref().map_or(Reference::default().target, |real| real.target())
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {

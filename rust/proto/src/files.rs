@@ -46,7 +46,15 @@ pub fn read_binary<M: SchemaMessage>(path: &Path) -> Result<M> {
 
 /// Reads a net's prototxt and upgrades it.
 pub fn read_net(path: &Path) -> Result<NetParameter> {
-    let mut net: NetParameter = read_text(path)?;
+    upgraded(read_text(path)?, path)
+}
+
+/// [`read_net`] for a caller that replaces the data layers, whose unknown settings are passed over.
+pub fn read_net_with_any_sources(path: &Path) -> Result<NetParameter> {
+    upgraded(text::parse_with_any_sources(&read_at_most(path, MAX_TEXT_BYTES)?, &path.to_string_lossy())?, path)
+}
+
+fn upgraded(mut net: NetParameter, path: &Path) -> Result<NetParameter> {
     let _room = (!net.layers.is_empty()).then(|| headroom::claim_for_net(&net, 1)).transpose()?;
     upgrade::net(&mut net).map_err(|cause| Error::format(path.display(), cause))?;
     Ok(net)

@@ -80,17 +80,24 @@ fn read_hdf5(file: &Reader) -> Result<SolverState> {
         learned_net: root.dataset("learned_net")?.map(|name| name.read_string()).transpose()?,
         current_step: Some(root.required_dataset("current_step")?.read_integer()?),
         history: blobs.collect::<Result<_>>()?,
+        minimum_loss: root.dataset("minimum_loss")?.map(|loss| loss.read()).transpose()?.and_then(|mut all| all.pop()),
+        iter_last_event: root.dataset("iter_last_event")?.map(|event| event.read_integer()).transpose()?,
     })
 }
 
 /// Writes a solver state as Caffe's HDF5 snapshots hold it.
 pub fn write_state_hdf5(state: &SolverState, path: &Path) -> Result<()> {
     let _room = Writer::claim_for(state.history.len())?;
+    let least_loss = [state.minimum_loss()];
     let mut file = Writer::new(path);
     file.add_integer("iter", state.iter())?;
     file.add_integer("current_step", state.current_step())?;
     if let Some(learned_net) = &state.learned_net {
         file.add_string("learned_net", learned_net)?;
+    }
+    if let Some(iteration) = state.iter_last_event {
+        file.add_integer("iter_last_event", iteration)?;
+        file.add_floats("minimum_loss", &[1], &least_loss)?;
     }
     file.add_group("history")?;
     let history = state.history.iter().map(StoredBlob::from_proto).collect::<Result<Vec<_>>>()?;

@@ -35,14 +35,15 @@ impl<'a> Blueprint<'a> {
 
     /// Only the layers of the state are left.
     pub fn read(&self) -> Result<NetParameter> {
-        let (model, mut net) = (self.model, files::read_net(Path::new(self.model))?);
+        let read = if self.shapes.is_empty() { files::read_net } else { files::read_net_with_any_sources };
+        let (model, mut net) = (self.model, read(Path::new(self.model))?);
         definition::merge_state(&mut net.state, self.state.clone());
         let mut net = definition::filter_by_state(net).map_err(|error| error.within(model))?;
         ensure!(!net.layer.is_empty(), Definition, "{model}: the net has no layers in this phase, level and stages");
         definition::memory_data_to_inputs(&mut net.layer);
         definition::video_data_to_inputs(&mut net.layer);
         if let Some((first, further)) = self.shapes.split_first() {
-            let count = definition::reshape_sources(&mut net.layer, first, further);
+            let count = definition::reshape_sources(&mut net, first, further);
             let (listed, count) = (self.shapes.len(), count.map_err(|error| error.within(model))?);
             ensure!(
                 listed <= count,

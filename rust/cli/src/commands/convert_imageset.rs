@@ -13,13 +13,14 @@ use super::{Command, Work};
 use crate::console::Progress;
 use crate::flags::{Arguments, Flag};
 
-const GRAY: Flag = Flag::switch("gray", "Store one channel, not blue, green and red.");
-const SHUFFLE: Flag = Flag::switch("shuffle", "Store the images in a random order, which training needs.");
-const HEIGHT: Flag = Flag::new("resize_height", "N", "0", "Resize to this height; give the width too.");
-const WIDTH: Flag = Flag::new("resize_width", "N", "0", "Resize to this width.");
-const CHECK_SIZE: Flag = Flag::switch("check_size", "Fail unless all images have one size.");
-const ENCODED: Flag = Flag::switch("encoded", "Store image files, not pixels: smaller, but slower to read.");
-const ENCODE_TYPE: Flag = Flag::new("encode_type", "TYPE", "", "Store image files of this type, such as jpg or png.");
+pub const GRAY: Flag = Flag::switch("gray", "Store one channel, not blue, green and red.");
+pub const SHUFFLE: Flag = Flag::switch("shuffle", "Store the images in a random order, which training needs.");
+pub const HEIGHT: Flag = Flag::new("resize_height", "N", "0", "Resize to this height; give the width too.");
+pub const WIDTH: Flag = Flag::new("resize_width", "N", "0", "Resize to this width.");
+pub const CHECK_SIZE: Flag = Flag::switch("check_size", "Fail unless all images have one size.");
+pub const ENCODED: Flag = Flag::switch("encoded", "Store image files, not pixels: smaller, but slower to read.");
+pub const ENCODE_TYPE: Flag =
+    Flag::new("encode_type", "TYPE", "", "Store image files of this type, such as jpg or png.");
 
 pub const COMMAND: Command = Command {
     name: "convert_imageset",

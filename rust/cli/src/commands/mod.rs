@@ -2,6 +2,7 @@
 
 mod blueprint;
 mod cache;
+mod convert_annoset;
 mod convert_cifar;
 mod convert_imageset;
 mod convert_mnist;
@@ -68,6 +69,7 @@ const HOST_COMMANDS: &[Command] = &[doctor::COMMAND, cache::COMMAND];
 /// What Caffe has a program of its own for.
 const TOOLS: &[Command] = &[
     convert_imageset::COMMAND,
+    convert_annoset::COMMAND,
     convert_mnist::COMMAND,
     convert_mnist::SIAMESE,
     convert_cifar::COMMAND,

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ferrocaffe_data::db::{self, Backend, Record, Writer};
 use ferrocaffe_engine::{Result, ensure, error};
-use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::Datum;
+use ferrocaffe_proto::{SchemaMessage, headroom};
 
 use crate::flags::Flag;
 
@@ -55,7 +55,7 @@ impl NewDatabase {
         })
     }
 
-    pub fn put(&mut self, key: impl Into<Vec<u8>>, datum: &Datum) -> Result<()> {
+    pub fn put(&mut self, key: impl Into<Vec<u8>>, datum: &impl SchemaMessage) -> Result<()> {
         let record = Record { key: key.into(), value: ferrocaffe_proto::encode(datum)? };
         self.pending_bytes += size_of::<Record>() + record.key.len() + record.value.len();
         headroom::try_reserve(&mut self.pending, 1)?;

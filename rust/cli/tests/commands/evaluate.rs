@@ -10,6 +10,7 @@ use crate::project::{Program, Project, link_folder};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
+    a_net_that_only_crops_sees_what_its_test_does,
     the_scores_are_those_of_classifys_answers,
     folders_lists_and_databases_agree,
     a_training_net_is_judged_on_its_own_data_once,
@@ -213,4 +214,33 @@ fn image_data_reads_class_folders() {
     let model = "-model net.prototxt -weights run_iter_150.caffemodel";
     assert_eq!(project.succeed(&format!("test {model} -iterations 5")).numbers("] accuracy = ").last(), Some(&1.0));
     assert_eq!(project.json(&format!("evaluate {model} -json"), 0)["accuracy"], 1.0);
+}
+
+fn a_net_that_only_crops_sees_what_its_test_does() {
+    let project = Project::new();
+    let sizes = [[9, 14], [16, 8], [11, 11]];
+    for (index, [height, width]) in sizes.into_iter().enumerate() {
+        project.write_image(&format!("{index}.png"), [3, height, width]);
+    }
+    project.write("list.txt", "0.png 0\n1.png 1\n2.png 2\n");
+    let net =
+        "layer { name: 'data' type: 'ImageData' top: ['data', 'label'] transform_param { crop_size: 6 scale: 0.01 }
+                       image_data_param { source: 'list.txt' batch_size: 1 } }
+               layer { name: 'fc' type: 'InnerProduct' bottom: 'data' top: 'fc'
+                       inner_product_param { num_output: 3 weight_filler { type: 'xavier' } } }
+               layer { name: 'loss' type: 'SoftmaxWithLoss' bottom: ['fc', 'label'] top: 'loss' }";
+    project.write("net.prototxt", net);
+    project.write_solver("max_iter: 1");
+    project.succeed("train -solver solver.prototxt");
+    let model = "-model net.prototxt -weights run_iter_1.caffemodel";
+    let losses = project.succeed(&format!("test {model} -iterations 3")).numbers(", loss = ");
+    let found = project.json(&format!("classify {model} -json 0.png 1.png 2.png"), 0);
+    let loss_of = |index: usize| {
+        let mut classes = found[index]["classes"].as_array().unwrap().iter();
+        -classes.find(|class| class["index"] == index).unwrap()["score"].as_f64().unwrap().ln() as f32
+    };
+    crate::project::assert_close(&[0, 1, 2].map(loss_of), &losses, 1e-4);
+    // One that is smaller than the crop is enlarged.
+    project.write_image("tiny.png", [3, 2, 3]);
+    project.succeed(&format!("classify {model} tiny.png"));
 }

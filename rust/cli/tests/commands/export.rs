@@ -37,8 +37,8 @@ fn every_inference_layer_has_a_translation() {
     let is_refused = |kind: &String| {
         ferrocaffe_onnx::check(&[LayerParameter { r#type: Some(kind.clone()), ..Default::default() }]).is_err()
     };
-    let is_for_training =
-        |kind: &String| ["Loss", "Data", "Accuracy", "HDF5Output"].iter().any(|end| kind.ends_with(end));
+    let ends = ["Loss", "Data", "Accuracy", "HDF5Output", "Evaluate", "LabelSpecificAdd", "MarginInnerProduct"];
+    let is_for_training = |kind: &String| ends.iter().any(|end| kind.ends_with(end));
     let missing: Vec<_> =
         registry::type_names().into_iter().filter(|kind| is_refused(kind) && !is_for_training(kind)).collect();
     // ONNX cannot express its lattice.

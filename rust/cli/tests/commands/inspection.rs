@@ -178,10 +178,23 @@ fn real_models_have_their_known_sizes_and_fit_a_screen() {
 fn a_shape_stands_in_for_any_data_layer() {
     let (project, fc) =
         (Project::new(), layer("fc", "InnerProduct", "data", "fc", "inner_product_param { num_output: 2 }"));
-    for (kind, settings) in [("Python", "python_param { module: 'voc' layer: 'Reader' }"), ("DenseImageData", "")] {
+    for (kind, settings) in
+        [("Python", "python_param { module: 'voc' layer: 'Reader' }"), ("CPMData", "cpm_param { stride: 8 }")]
+    {
         project.write("net.prototxt", layer("data", kind, "", "data label", settings) + &fc);
         project.fail("summary -model net.prototxt", &[kind]);
         let summary = project.command(Program::Ours, "summary -model net.prototxt -shape 5x3").output().unwrap();
         assert!(row(&Log(String::from_utf8(summary.stdout).unwrap()), "fc").contains("5x2"));
     }
+    // Labels get the shapes that the losses need.
+    let layers = [
+        layer("data", "SegmentationData", "", "data label depth", "transform_param { zoom: 2 }"),
+        layer("fc", "Convolution", "data", "fc", "convolution_param { num_output: 4 kernel_size: 2 }"),
+        layer("classes", "SoftmaxWithLoss", "fc label", "classes", ""),
+        layer("regression", "EuclideanLoss", "fc depth", "regression", ""),
+    ];
+    project.write("net.prototxt", layers.concat());
+    project.succeed("summary -model net.prototxt -shape 5x3x7x7").assert_names(&["5x1x6x6", "5x4x6x6"]);
+    project.write("net.prototxt", layers.concat().replace("kernel_size", "hole: 2 kernel_size"));
+    project.fail("summary -model net.prototxt -shape 5x3x7x7", &["hole"]);
 }

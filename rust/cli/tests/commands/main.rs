@@ -30,6 +30,7 @@ mod ranks;
 mod real_caffe;
 mod released;
 mod report;
+mod ssd;
 #[cfg(target_os = "linux")]
 mod stand_ins;
 mod tools;
@@ -76,6 +77,8 @@ fn main() -> ExitCode {
         ("finetune", &[], finetune::TESTS),
         ("finetune", &[Need::Gpu], finetune::GPU_TESTS),
         ("finetune", &[Need::RealCaffe], finetune::TESTS_WITH_CAFFE),
+        ("ssd", &[], ssd::TESTS),
+        ("ssd", &[Need::Gpu], ssd::GPU_TESTS),
         ("predictions", &[], predictions::TESTS),
         ("images", &[], images::TESTS),
         ("inspection", &[], inspection::TESTS),

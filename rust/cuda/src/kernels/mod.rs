@@ -1,5 +1,6 @@
 //! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
 
+mod detection;
 mod first_layer_conv;
 mod formulas;
 mod implicit_gemm;
@@ -105,6 +106,7 @@ files! {
     ConvWgmma: "tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "conv_wgmma.cu";
     Copy: "copy.cu";
     Depthwise: "depthwise.cu";
+    Detection: "detection.cu";
     DirectConvolution: "direct_convolution.cu";
     Epilogue: "epilogue.cu";
     FirstLayerConv: "tensor_cores.cuh", "first_layer_conv.cu";
@@ -208,6 +210,9 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         Op::Resample(resampling) => sampling::resample(plan, node, resampling),
         Op::Pick | Op::Place { .. } => sampling::positions(plan, node),
         Op::PoolRegions(regions) => sampling::pool_regions(plan, node, regions),
+        Op::MatchBoxes(matching) => detection::match_boxes(plan, node, matching),
+        Op::MarkGreatest => detection::mark_greatest(plan, node),
+        Op::SuppressBoxes(selection) => return Ok(detection::suppress_boxes(plan, node, selection)),
         Op::CheckIndices(range) => movement::check_indices(plan, node, range, index),
         Op::Convolve(geometry)
         | Op::ConvolveInputGradient(geometry)

@@ -7,6 +7,7 @@ mod encode;
 mod formats;
 mod marks;
 mod pixels;
+mod resample;
 mod resize;
 
 use std::fmt::Display;
@@ -23,6 +24,7 @@ pub use decode::ColorMode;
 pub use encode::Encoding;
 pub use marks::Mark;
 pub use pixels::{ChannelOrder, PixelLayout, Pixels};
+pub(crate) use resample::Window;
 pub(crate) use resize::Scaling;
 
 /// The formats that are decoded, for messages.

@@ -1,25 +1,23 @@
 //! The Data layer: Datums from an LMDB or a LevelDB, round and round.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use ferrocaffe_engine::solver::Shard;
 use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
 use prost::Message;
 
 use super::prefetch::Source;
+use super::rounds::Records;
 use super::samples::{Assembler, Content, Sample};
-use crate::db::{Cursor, Record};
+use crate::db::Record;
 use crate::image::ColorMode;
 use crate::pipeline::{Gate, Weight};
 
 pub struct Database {
     source: Arc<str>,
-    cursor: Cursor,
+    records: Records,
     assembler: Assembler<Stored>,
-    shard: Shard,
 }
 
 struct Stored {
@@ -67,32 +65,19 @@ impl Database {
             ],
         );
         let assembler = Assembler::new(layer, parameter.batch_size())?;
-        let cursor = Cursor::open(Path::new(parameter.source()))?;
-        log::info!("Opened database {}", parameter.source());
-        Ok(Database { source: parameter.source().into(), cursor, assembler, shard: Shard::current() })
+        let records = Records::open(parameter.source(), parameter.shuffle())?;
+        Ok(Database { source: parameter.source().into(), records, assembler })
     }
-}
-
-fn next_record(cursor: &mut Cursor) -> Result<Record> {
-    if let Some(record) = cursor.next_record()? {
-        return Ok(record);
-    }
-    cursor.rewind()?;
-    cursor.next_record()?.ok_or_else(|| error!(File, "{}: the database is empty", cursor.path().display()))
 }
 
 impl Source for Database {
     fn shapes(&mut self) -> Result<Vec<Shape>> {
-        let first = Stored { source: self.source.clone(), record: next_record(&mut self.cursor)? };
-        self.cursor.rewind()?;
+        let first = Stored { source: self.source.clone(), record: self.records.first()? };
         self.assembler.shapes(first)
     }
 
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        self.assembler.assemble(batch, || {
-            (0..self.shard.next_gap()).try_for_each(|_| next_record(&mut self.cursor).map(drop))?;
-            Ok(Stored { source: self.source.clone(), record: next_record(&mut self.cursor)? })
-        })
+        self.assembler.assemble(batch, || Ok(Stored { source: self.source.clone(), record: self.records.next()? }))
     }
 
     fn gate(&self) -> Gate {

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::solver::Shard;
-use ferrocaffe_engine::{Blob, Phase, Result, Shape, context, ensure};
+use ferrocaffe_engine::{Blob, Phase, Result, Shape, ensure};
 use ferrocaffe_proto::schema::{ImageDataParameter, LayerParameter};
 
 use super::prefetch::Source;
+use super::rounds::Items;
 use super::samples::{Assembler, Content, Sample};
 use crate::image::{self, ColorMode, Image};
 use crate::lists::{self, ListedImage};
@@ -16,18 +15,14 @@ use crate::pipeline::{Gate, Weight};
 pub struct ImageList {
     files: Files,
     assembler: Assembler<ImageFile>,
-    shard: Shard,
 }
 
 /// The listed files, round and round.
 struct Files {
-    images: Vec<ListedImage>,
-    next: usize,
+    images: Items<ListedImage>,
     root: String,
     mode: ColorMode,
     new_size: Option<[usize; 2]>,
-    /// Present if the order is shuffled for each epoch.
-    shuffler: Option<Rng>,
 }
 
 struct ImageFile {
@@ -75,49 +70,31 @@ impl ImageList {
         );
         // A folder's images come class by class, from which no net learns.
         let shuffles = parameter.shuffle.unwrap_or(is_folder && layer.phase() == Phase::Train);
-        let mut images = lists::read_image_list(Path::new(source))?;
-        log::info!("A total of {} images.", images.len());
-        let mut rng = context::fork_rng();
-        if shuffles {
-            crate::shuffle(&mut images, &mut rng);
-        }
         let files = Files {
-            next: rng.below(parameter.rand_skip() as usize) % images.len(),
-            images,
+            images: Items::new(lists::read_image_list(Path::new(source))?, shuffles, parameter.rand_skip()),
             root: parameter.root_folder().into(),
             mode: ColorMode::color_if(parameter.is_color()),
             new_size: (height > 0).then_some([height as usize, width as usize]),
-            shuffler: shuffles.then_some(rng),
         };
-        Ok(ImageList { files, assembler: Assembler::new(layer, parameter.batch_size())?, shard: Shard::current() })
+        Ok(ImageList { files, assembler: Assembler::new(layer, parameter.batch_size())? })
     }
 }
 
 impl Files {
-    fn advance(&mut self) {
-        self.next = (self.next + 1) % self.images.len();
-        if let (0, Some(rng)) = (self.next, &mut self.shuffler) {
-            crate::shuffle(&mut self.images, rng);
-        }
-    }
-
-    fn upcoming(&self) -> ImageFile {
-        let ListedImage { name, label } = &self.images[self.next];
-        ImageFile { path: lists::locate(&self.root, name), label: *label, mode: self.mode, new_size: self.new_size }
+    fn file(&self, ListedImage { name, label }: ListedImage) -> ImageFile {
+        ImageFile { path: lists::locate(&self.root, &name), label, mode: self.mode, new_size: self.new_size }
     }
 }
 
 impl Source for ImageList {
     fn shapes(&mut self) -> Result<Vec<Shape>> {
-        self.assembler.shapes(self.files.upcoming())
+        self.assembler.shapes(self.files.file(self.files.images.upcoming()))
     }
 
     fn load(&mut self, batch: &[Blob]) -> Result<()> {
         self.assembler.assemble(batch, || {
-            (0..self.shard.next_gap()).for_each(|_| self.files.advance());
-            let file = self.files.upcoming();
-            self.files.advance();
-            Ok(file)
+            let listed = self.files.images.next();
+            Ok(self.files.file(listed))
         })
     }
 

@@ -1,10 +1,14 @@
 //! The layers that read and write data.
 
+mod annotated;
 mod database;
+mod dense_images;
 mod hdf5_data;
 mod hdf5_output;
 mod image_list;
+mod loader;
 mod prefetch;
+mod rounds;
 mod samples;
 mod window;
 
@@ -19,10 +23,18 @@ use prefetch::{Prefetcher, Source};
 
 type Create = fn(&mut Setup<'_>) -> Result<Logic>;
 
-const TYPES: [(&str, Create); 5] = [
+const TYPES: [(&str, Create); 7] = [
+    ("AnnotatedData", |setup| {
+        setup.expect(0..=0, 1..=2)?;
+        DataLayer::create(setup, annotated::Annotated::open(setup.definition)?)
+    }),
     ("Data", |setup| {
         setup.expect(0..=0, 1..=2)?;
         DataLayer::create(setup, database::Database::open(setup.definition)?)
+    }),
+    ("DenseImageData", |setup| {
+        setup.expect(0..=0, 2..=2)?;
+        DataLayer::create(setup, dense_images::DenseImages::open(setup.definition)?)
     }),
     ("HDF5Data", |setup| {
         setup.expect(0..=0, 1..)?;
@@ -42,7 +54,7 @@ const TYPES: [(&str, Create); 5] = [
     }),
 ];
 
-/// Adds Data, HDF5Data, HDF5Output, ImageData and WindowData to the engine's layer types. Later calls change nothing.
+/// Adds the layers that read and write files to the engine's layer types. Later calls change nothing.
 pub fn register_layers() {
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| {

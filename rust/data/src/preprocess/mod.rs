@@ -26,6 +26,8 @@ pub struct Preprocessor {
     shape: [usize; 3],
     resized_shape: [usize; 3],
     keeps_proportions: bool,
+    /// A photo that covers the resized shape is only cropped.
+    keeps_scale: bool,
     /// The shape only bounds that of each photo.
     follows_photos: bool,
     normalizer: Normalizer,
@@ -70,8 +72,18 @@ impl Preprocessor {
         let mean = Arc::new(Mean::Values(vec![0.0]));
         let normalizer = Normalizer { mean: mean.clone(), scale: vec![1.0], reverses_channels: false };
         let max_pixels = settings::max_pixels()?;
-        let (keeps_proportions, follows_photos) = (false, false);
-        Self { shape, resized_shape: shape, keeps_proportions, follows_photos, normalizer, mean, max_pixels }.checked()
+        let (keeps_proportions, keeps_scale, follows_photos) = (false, false, false);
+        Self {
+            shape,
+            resized_shape: shape,
+            keeps_proportions,
+            keeps_scale,
+            follows_photos,
+            normalizer,
+            mean,
+            max_pixels,
+        }
+        .checked()
     }
 
     /// Resizes to this larger size first, and then crops. Of a mean image of another size, each channel's mean is used.
@@ -82,6 +94,11 @@ impl Preprocessor {
     /// Keeps the proportions when resizing, and cuts off what sticks out, like `blobFromImage`'s `crop`.
     pub fn with_kept_proportions(self) -> Self {
         Self { keeps_proportions: true, ..self }
+    }
+
+    /// Crops the centre without resizing, as a data layer does. Only a photo that is too small for that is enlarged.
+    pub fn with_kept_scale(self) -> Self {
+        Self { keeps_proportions: true, keeps_scale: true, ..self }
     }
 
     /// Scales each photo, in its own proportions, until its shorter or its longer side is as long as the shape's. If
@@ -253,6 +270,9 @@ impl Preprocessor {
 
     fn scaling(&self, photo_size: [usize; 2]) -> Scaling {
         let [_, height, width] = self.resized_shape;
+        if self.keeps_scale && photo_size[0] >= height && photo_size[1] >= width {
+            return Scaling { factors: [1.0; 2], start: [(photo_size[0] - height) / 2, (photo_size[1] - width) / 2] };
+        }
         let fit = if self.keeps_proportions { Scaling::cover } else { Scaling::stretch };
         fit(photo_size, [height, width])
     }

@@ -40,7 +40,7 @@ impl Mean {
     }
 
     /// One value for all channels, or one for each.
-    pub(super) fn channel_means(&self) -> Vec<f32> {
+    pub(crate) fn channel_means(&self) -> Vec<f32> {
         let average = |plane: &[f32]| plane.iter().map(|&value| f64::from(value)).sum::<f64>() / plane.len() as f64;
         match self {
             Mean::Values(values) => values.clone(),

@@ -24,18 +24,18 @@ fn net_from(definition: &str, folder: &Path, seed: u64) -> Result<Net> {
     Net::new(&definition, NetOptions { backend: Some(Arc::new(Reference::default())), ..NetOptions::default() })
 }
 
-fn data_layer(kind: &str, phase: &str, fields: &str, folder: &TempDir, seed: u64) -> Result<Net> {
+pub fn data_layer(kind: &str, phase: &str, fields: &str, folder: &TempDir, seed: u64) -> Result<Net> {
     let layer = format!("layer {{ name: 'feed' type: '{kind}' top: ['data', 'label'] {fields} }}");
     net_from(&format!("state {{ phase: {phase} }} {layer}"), folder.path(), seed)
 }
 
 /// The data and the labels of the next batch.
-fn next_batch(net: &Net) -> Result<[Vec<f32>; 2]> {
+pub fn next_batch(net: &Net) -> Result<[Vec<f32>; 2]> {
     net.forward()?;
     Ok(["data", "label"].map(|name| net.blob(name).unwrap().data().to_vec().unwrap()))
 }
 
-fn labels(net: &Net, batches: usize) -> Vec<usize> {
+pub fn labels(net: &Net, batches: usize) -> Vec<usize> {
     (0..batches).flat_map(|_| next_batch(net).unwrap()[1].clone()).map(|label| label as usize).collect()
 }
 
@@ -45,7 +45,7 @@ fn counting(height: i32, width: i32) -> Vec<u8> {
     Datum { channels, height: Some(height), width: Some(width), data, ..Datum::default() }.encode_to_vec()
 }
 
-fn database(values: &[Vec<u8>]) -> TempDir {
+pub fn database(values: &[Vec<u8>]) -> TempDir {
     let folder = tempdir().unwrap();
     let record = |(index, value): (usize, &Vec<u8>)| Record { key: format!("key{index}").into(), value: value.clone() };
     let records: Vec<_> = values.iter().enumerate().map(record).collect();

@@ -1,5 +1,6 @@
 //! Databases, images, lists and the data layers.
 
+mod annotated;
 mod appending;
 mod databases;
 mod images;

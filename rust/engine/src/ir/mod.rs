@@ -2,6 +2,7 @@
 
 mod algebra;
 mod builder;
+mod detection;
 mod display;
 mod formula;
 mod graph;
@@ -14,6 +15,7 @@ mod walk;
 
 pub use builder::Builder;
 pub(crate) use builder::claim_for_nodes;
+pub use detection::{Matching, Selection};
 pub use formula::{Binary, Formula, Term, Unary};
 pub use graph::{BlobId, Epilogue, Graph, Node, Output, Slot, Source, Stage, ValueId};
 pub use op::{Axis, Convolution, IndexRange, Lrn, MatMul, Op, PoolMethod, Pooling, Reduction};

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-use super::{Binary, Formula, Regions, Resampling, Term};
+use super::{Binary, Formula, Matching, Regions, Resampling, Selection, Term};
 use crate::shape::{self, Shape};
 use crate::{Error, Result, error};
 
@@ -271,6 +271,16 @@ pub enum Op {
     /// (images, regions) -> (the first greatest element above `f32::MIN` in each bin, the index of its pixel among all
     /// pixels). Images and results have their channels as the last axis. An empty bin gives 0, and the index -1.
     PoolRegions(Regions),
+    /// (4 x images or 1 x boxes, each object's image, 4 x objects) -> (each box's object or -1, its greatest overlap
+    /// with any), both images x boxes. An object whose truncated image is out of range takes no part. Only a target
+    /// that matches boxes gets it.
+    MatchBoxes(Matching),
+    /// (matrix, a count for each row) -> 1 at so many of the row's greatest elements, and else 0. Only elements of at
+    /// least 0 compete, and of equal ones the earlier wins. Only a target that matches boxes gets it.
+    MarkGreatest,
+    /// (4 x images x boxes x classes or 1, scores as images x boxes x classes) -> images x rows x [`Selection::ROW`],
+    /// best first and then zeros. Only a target that suppresses boxes gets it.
+    SuppressBoxes(Selection),
     /// (key) -> [`crate::random::uniform_at`] of each element's row-major index.
     Random { stream: u32 },
     /// (indices, in any layout) -> nothing. The run fails with [`IndexRange::refusal`] if one is not admitted.

@@ -210,6 +210,15 @@ fn shapes_fit(op: &Op, inputs: &[&[usize]], outputs: &[&[usize]]) -> bool {
         (Op::PoolRegions(regions), &[&[_, _, _, channels], &[count, 5]], [_, _]) => {
             are_all(outputs, &[count, regions.rows, regions.columns, channels])
         }
+        (Op::MatchBoxes(_), &[&[4, sets, boxes], owners, &[4, objects]], &[&[images, _], _]) => {
+            (sets == 1 || sets == images) && shape::count(owners) == objects && are_all(outputs, &[images, boxes])
+        }
+        (Op::MarkGreatest, &[matrix @ &[rows, _], counts], &[marks]) => counts == [rows, 1] && marks == matrix,
+        (Op::SuppressBoxes(_), &[&[4, images, boxes, sets], scores @ &[_, _, classes]], &[output @ &[_, rows, _]]) => {
+            (sets == 1 || sets == classes)
+                && scores == [images, boxes, classes]
+                && output == [images, rows.min(super::Selection::MAX_ROWS), super::Selection::ROW]
+        }
         (Op::Random { .. }, [[2]], [_]) | (Op::CheckIndices(_), [_], []) => true,
         (Op::Reshape, &[input], &[output]) => shape::count(input) == shape::count(output),
         _ => false,

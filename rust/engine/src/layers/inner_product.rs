@@ -1,5 +1,6 @@
 //! InnerProduct: a matrix product over the axes from `axis` on, plus a bias.
 
+use super::forks::margins::UnitWeights;
 use super::{Layer, LayerIo, Logic, Setup, Tops};
 use crate::ir::Var;
 use crate::{Result, ensure, shape};
@@ -10,6 +11,8 @@ struct InnerProduct {
     outputs: usize,
     /// The weights are stored as inputs x outputs.
     transposed: bool,
+    /// Each output's weights are divided by their norm.
+    normalizes: bool,
 }
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
@@ -24,10 +27,18 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     if param.bias_term() {
         setup.add_param(vec![outputs], param.bias_filler.as_ref());
     }
-    Logic::lowered(InnerProduct { axis, inputs, outputs, transposed })
+    Logic::lowered(InnerProduct { axis, inputs, outputs, transposed, normalizes: param.normalize() })
 }
 
 impl InnerProduct {
+    fn unit_weights<'g>(&self, io: &LayerIo<'_, 'g>) -> Option<UnitWeights<'g>> {
+        self.normalizes.then(|| UnitWeights::of(io.param(0), usize::from(!self.transposed)))
+    }
+
+    fn weights<'g>(&self, io: &LayerIo<'_, 'g>) -> Var<'g> {
+        self.unit_weights(io).map_or_else(|| io.param(0), |unit| unit.values)
+    }
+
     /// The bottom as a matrix, and the axes that make up its rows.
     fn matrix<'g>(&self, bottom: Var<'g>) -> Result<(Var<'g>, Vec<usize>)> {
         let shape = bottom.shape();
@@ -42,15 +53,18 @@ impl Layer for InnerProduct {
     fn forward<'g>(&self, io: &LayerIo<'_, 'g>) -> Tops<'g> {
         let (x, mut top_shape) = self.matrix(io.bottom(0))?;
         top_shape.push(self.outputs);
-        Ok(vec![x.matmul(false, io.param(0), !self.transposed, io.optional_param(1)).reshape(&top_shape)])
+        Ok(vec![x.matmul(false, self.weights(io), !self.transposed, io.optional_param(1)).reshape(&top_shape)])
     }
 
     fn backward(&self, io: &LayerIo<'_, '_>) -> Result<()> {
         let (x, rows) = self.matrix(io.bottom(0))?;
         let dy = io.top_diff(0).reshape(&[shape::count(&rows), self.outputs]);
-        io.set_bottom_diff(0, || dy.matmul(false, io.param(0), self.transposed, None));
+        io.set_bottom_diff(0, || dy.matmul(false, self.weights(io), self.transposed, None));
         let (left, right) = if self.transposed { (x, dy) } else { (dy, x) };
-        io.add_param_diff(0, || left.matmul(true, right, false, None));
+        io.add_param_diff(0, || {
+            let product = left.matmul(true, right, false, None);
+            self.unit_weights(io).map_or(product, |unit| unit.gradient(product))
+        });
         io.add_param_diff(1, || dy.sum_per_channel());
         Ok(())
     }

@@ -87,13 +87,10 @@ impl<'g> Labels<'g> {
         }
     }
 
-    /// What a summed loss is divided by, as `normalization` says, or else the older `normalize`, or else the layer's
-    /// default; at least 1.
+    /// What a summed loss is divided by; at least 1.
     pub fn normalizer(&self, param: &LossParameter, default: NormalizationMode) -> Var<'g> {
-        let older = |normalize| if normalize { NormalizationMode::Valid } else { NormalizationMode::BatchSize };
-        let mode = param.normalization.map(|_| param.normalization()).or(param.normalize.map(older));
         let fixed = |count: usize| self.raw.builder().constant(count as f32);
-        let normalizer = match mode.unwrap_or(default) {
+        let normalizer = match normalization(param, default) {
             NormalizationMode::Valid => self.counted(),
             NormalizationMode::Full => fixed(self.raw.count()),
             NormalizationMode::BatchSize => fixed(self.shape[0]),
@@ -101,6 +98,12 @@ impl<'g> Labels<'g> {
         };
         normalizer.max(1.0)
     }
+}
+
+/// What `normalization` says, or else the older `normalize`, or else the layer's default.
+pub(super) fn normalization(param: &LossParameter, default: NormalizationMode) -> NormalizationMode {
+    let older = |normalize| if normalize { NormalizationMode::Valid } else { NormalizationMode::BatchSize };
+    param.normalization.map(|_| param.normalization()).or(param.normalize.map(older)).unwrap_or(default)
 }
 
 /// The `loss_param` of a loss that cannot weigh classes.

@@ -70,6 +70,7 @@ pub(crate) use setup::{DeclaredParam, Unfilled};
 pub use window::Window;
 
 use crate::ir::Var;
+use crate::plan::Target;
 use crate::{Blob, Result};
 
 /// What a forward pass gives.
@@ -105,6 +106,16 @@ pub trait HostLayer: Any + Send {
     fn backward(&mut self, _io: &HostIo) -> Result<()> {
         Ok(())
     }
+}
+
+/// Another way to run a [`HostLayer`] forward, in which the plan before it does the work and the host only unpacks it.
+pub(crate) trait Offload: Send + Sync {
+    fn suits(&self, target: &Target) -> bool;
+
+    fn lower<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Var<'g>>;
+
+    /// Shapes and fills the tops from the result of [`Offload::lower`].
+    fn unpack(&self, result: &Blob, io: &HostIo) -> Result<()>;
 }
 
 /// The blobs of a [`HostLayer`].

@@ -57,6 +57,9 @@ pub struct Setup<'a> {
     pub(crate) is_loss: bool,
     pub(crate) backward_reads_bottoms: bool,
     pub(crate) backward_reads_tops: bool,
+    /// Its forward pass has operations that only a target that matches boxes takes.
+    pub(crate) matches_boxes: bool,
+    pub(crate) offload: Option<Box<dyn super::Offload>>,
 }
 
 impl<'a> Setup<'a> {
@@ -77,6 +80,8 @@ impl<'a> Setup<'a> {
             is_loss: false,
             backward_reads_bottoms: true,
             backward_reads_tops: false,
+            matches_boxes: false,
+            offload: None,
         }
     }
 

@@ -137,8 +137,10 @@ impl NetBuilder {
             param_overrides: Default::default(),
             param_indices,
             body,
+            offload: setup.offload,
             memory,
         });
+        self.net.matching_layers.extend(setup.matches_boxes.then_some(index));
         self.unforced.push(setup.unforced_bottoms);
         self.finish_layer(index)
     }

@@ -21,6 +21,10 @@ impl Lower for Structure {
             forward(self, &lowering, index).map_err(|error| self.layers[index].blame(error))?;
             loss = add_losses(&self.layers[index], &lowering, loss);
         }
+        if request.offloads {
+            let index = request.forward.end;
+            offload(&self.layers[index], &lowering, index).map_err(|error| self.layers[index].blame(error))?;
+        }
         if let Some(loss) = loss {
             builder.output(Slot::Loss, loss, Stage::Main);
         }
@@ -126,6 +130,17 @@ fn forward(net: &Structure, lowering: &Lowering<'_>, index: usize) -> Result<()>
             None => lowering.define(blob.id, value),
         }
     }
+    Ok(())
+}
+
+fn offload(layer: &NetLayer, lowering: &Lowering<'_>, index: usize) -> Result<()> {
+    let Some(offload) = &layer.offload else { return Ok(()) };
+    lowering.builder.enter(layer.name.clone(), Stage::Main);
+    let (result, id) = (offload.lower(&layer_io(layer, lowering, index))?, lowering.hidden(Hidden::Offloaded(index)));
+    lowering.builder.check()?;
+    shape::check(&result.shape())?;
+    lowering.define(id, result);
+    lowering.carry(id);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::structure::Structure;
 use crate::Result;
 use crate::layers::Logic;
-use crate::runtime::{Request, Runner, Table};
+use crate::runtime::{Hidden, Request, Runner, Table};
 use crate::update_rule::Rule;
 
 /// What happens to the weights after a pass.
@@ -33,9 +33,12 @@ pub(super) fn run(
     let handover = runner.begin()?;
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();
+    let stays = net.matching_layers.is_empty() || runner.target().takes_box_matching;
+    let on_cpu = if stays { &[][..] } else { &net.matching_layers };
     // A forward and a backward call share one plan, and its arena, unless a host layer comes between.
-    let can_defer =
-        update.is_none() && !net.host_layers.iter().any(|index| is_cut(index) || net.layers[*index].needs_backward);
+    let can_defer = update.is_none()
+        && stays
+        && !net.host_layers.iter().any(|index| is_cut(index) || net.layers[*index].needs_backward);
     let deferring = Request { forward: all.clone(), backward: all.clone(), deferred: true, ..Request::default() };
 
     if can_defer && forward.is_empty() && backward == all {
@@ -55,19 +58,18 @@ pub(super) fn run(
     let hosts = |range: &Range<usize>| {
         net.host_layers.iter().copied().filter(|index| range.contains(index)).collect::<Vec<_>>()
     };
-    let (cuts, sources): (Vec<usize>, Vec<usize>) = hosts(&forward).into_iter().partition(is_cut);
+    let (mut cuts, sources): (Vec<usize>, Vec<usize>) = hosts(&forward).into_iter().partition(is_cut);
+    cuts.extend(on_cpu.iter().filter(|index| forward.contains(index)));
+    cuts.sort_unstable();
     sources.into_iter().try_for_each(|index| forward_on_host(net, &runner.table, index))?;
     if can_defer && runner.expects_backward && forward == all && backward.is_empty() {
         return runner.run(net, &deferring);
     }
 
     let mut loss = 0.0;
-    let mut rest = Request { forward, backward, deferred: false, update: update.cloned(), precedes_update };
+    let mut rest = Request { forward, backward, update: update.cloned(), precedes_update, ..Request::default() };
     for index in cuts {
-        loss += runner.run(net, &Request { forward: rest.forward.start..index, ..Request::default() })?;
-        forward_on_host(net, &runner.table, index)?;
-        // It stays in the range for the sake of its loss weights.
-        rest.forward.start = index;
+        loss += run_through_cut(net, runner, &mut rest.forward, index)?;
     }
     for index in hosts(&rest.backward).into_iter().rev().filter(|&index| net.layers[index].needs_backward) {
         let forward = std::mem::take(&mut rest.forward);
@@ -79,6 +81,27 @@ pub(super) fn run(
         rest.backward.end = index;
     }
     Ok(loss + runner.run(net, &rest)?)
+}
+
+/// Runs the layers up to a cut, and the one there, and takes them off `forward`. Returns their loss.
+fn run_through_cut(net: &Structure, runner: &mut Runner, forward: &mut Range<usize>, index: usize) -> Result<f32> {
+    let layer = &net.layers[index];
+    let has_loss = layer.loss_weights.iter().any(|&weight| weight != 0.0);
+    let offload = layer.offload.as_ref().filter(|offload| !has_loss && offload.suits(&runner.target()));
+    let before = Request { forward: forward.start..index, offloads: offload.is_some(), ..Request::default() };
+    let mut loss = runner.run(net, &before)?;
+    forward.start = index + 1;
+    if let Some(offload) = offload {
+        let id = runner.table.hidden(Hidden::Offloaded(index));
+        offload.unpack(runner.table.blob(id), &layer.io).map_err(|error| layer.blame(error))?;
+    } else if layer.is_on_host() {
+        forward_on_host(net, &runner.table, index)?;
+        // It stays in the range for the sake of its loss weights.
+        forward.start = index;
+    } else {
+        loss += runner.run(net, &Request { forward: index..index + 1, on_cpu: true, ..Request::default() })?;
+    }
+    Ok(loss)
 }
 
 fn forward_on_host(net: &Structure, table: &Table, index: usize) -> Result<()> {

@@ -8,7 +8,7 @@ use ferrocaffe_proto::schema::{LayerParameter, Phase};
 use parking_lot::Mutex;
 
 use crate::ir::BlobId;
-use crate::layers::{HostIo, HostLayer, Logic, MemoryUse};
+use crate::layers::{HostIo, HostLayer, Logic, MemoryUse, Offload};
 use crate::runtime::AliasGroups;
 use crate::{Blob, Error, Param, Result, error};
 
@@ -39,6 +39,7 @@ pub struct NetLayer {
     pub param_indices: Vec<usize>,
     pub(super) name: Arc<str>,
     pub(super) body: Logic,
+    pub(super) offload: Option<Box<dyn Offload>>,
     pub(super) memory: MemoryUse,
     /// What the user has said since, in place of `io.param_needs_diff`.
     pub(super) param_overrides: Mutex<HashMap<usize, bool>>,
@@ -108,5 +109,7 @@ pub(super) struct Structure {
     pub layer_indices: HashMap<String, usize>,
     /// The indices of the host layers, ascending.
     pub host_layers: Vec<usize>,
+    /// The same for the layers that match boxes.
+    pub matching_layers: Vec<usize>,
     pub alias_groups: AliasGroups,
 }

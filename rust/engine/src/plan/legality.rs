@@ -96,6 +96,8 @@ impl Target {
             Op::ConvolvePlanes(geometry) => (self.takes_convolve_planes)(geometry),
             Op::Repack(_) | Op::RepackGradient(_) => self.rewrites.space_to_depth,
             Op::LrnPool(lrn, pooling) | Op::LrnPoolGradient(lrn, pooling) => (self.takes_lrn_pool)(lrn, pooling),
+            Op::MatchBoxes(_) | Op::MarkGreatest => self.takes_box_matching,
+            Op::SuppressBoxes(_) => self.takes_box_suppression,
             _ => true,
         }
     }

@@ -16,6 +16,10 @@ pub struct Target {
     pub takes_convolve_planes: fn(&Convolution) -> bool,
     /// Whether LRN and the pooling after it may be [`Op::LrnPool`], and their gradients [`Op::LrnPoolGradient`].
     pub takes_lrn_pool: fn(&Lrn, &Pooling) -> bool,
+    /// Whether it has [`Op::MatchBoxes`] and [`Op::MarkGreatest`]. If not, a layer that needs them runs on the CPU.
+    pub takes_box_matching: bool,
+    /// Whether it has [`Op::SuppressBoxes`]. If not, DetectionOutput does all its work on the host.
+    pub takes_box_suppression: bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
     pub takes_epilogue: fn(&Op) -> bool,
     /// How many steps may run side by side.
@@ -123,6 +127,8 @@ impl Target {
         takes_joint_reductions: false,
         takes_convolve_planes: |_| false,
         takes_lrn_pool: |_, _| false,
+        takes_box_matching: false,
+        takes_box_suppression: false,
         takes_epilogue: |_| false,
         streams: 1,
         limits: Limits::DEFAULT,

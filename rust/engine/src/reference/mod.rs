@@ -3,6 +3,7 @@
 //! It accepts any plan, so the passes can be checked here for a target whose hardware is absent. Each operand is first
 //! copied into row-major order, and sums are taken in f64.
 
+mod detection;
 mod elementwise;
 mod indexing;
 mod products;
@@ -26,7 +27,7 @@ pub struct Reference {
 impl Default for Reference {
     /// The oracle: nothing is fused.
     fn default() -> Self {
-        Self { target: Target::UNFUSED }
+        Self { target: Target { takes_box_matching: true, ..Target::UNFUSED } }
     }
 }
 
@@ -184,6 +185,9 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Pick => sampling::pick(&inputs[0], &inputs[1], &mut outputs[0]),
         Op::Place { sums } => sampling::place(*sums, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::PoolRegions(regions) => sampling::pool_regions(regions, &inputs[0], &inputs[1], outputs),
+        Op::MatchBoxes(matching) => detection::match_boxes(*matching, inputs, outputs)?,
+        Op::MarkGreatest => detection::mark_greatest(&inputs[0], &inputs[1], &mut outputs[0])?,
+        Op::SuppressBoxes(selection) => detection::suppress_boxes(*selection, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::CheckIndices(range) => range.check(&node.layer, &inputs[0].values)?,
         Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
     }

@@ -19,6 +19,10 @@ pub(crate) struct Request {
     pub update: Option<Rule>,
     /// A later plan is sure to update the weights.
     pub precedes_update: bool,
+    /// It also does the work of the host layer that follows the forward range.
+    pub offloads: bool,
+    /// It runs on the CPU, since the net's device lacks some of its operations.
+    pub on_cpu: bool,
 }
 
 /// What the runtime needs of a net.

@@ -11,7 +11,7 @@ use super::executable::DeviceSession;
 use super::lowered::{Lower, Request};
 use super::plan_cache::PlanCache;
 use super::table::{Hidden, Table};
-use crate::plan::Plan;
+use crate::plan::{Plan, Target};
 use crate::random::{self, Rng};
 use crate::{Backend, Device, Precision, Result, context, error, fork, settings};
 
@@ -34,6 +34,8 @@ pub(crate) struct Runner {
     plans: PlanCache,
     /// The device that was asked for, and what runs there.
     session: Option<(Device, DeviceSession)>,
+    /// For the requests that ask for the CPU.
+    cpu_session: Option<DeviceSession>,
     latest_plan: Option<Arc<Plan>>,
     /// Set if the latest pass was a forward pass whose backward stage can still run.
     handover: Option<Handover>,
@@ -49,6 +51,7 @@ impl Runner {
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
             plans: PlanCache::new(layers)?,
             session: None,
+            cpu_session: None,
             latest_plan: None,
             handover: None,
         })
@@ -70,6 +73,11 @@ impl Runner {
         };
         let precision = backend.precision(self.precision);
         Ok((backend, precision))
+    }
+
+    /// That of the pass that has begun.
+    pub fn target(&self) -> Target {
+        self.session.as_ref().map_or(Target::UNFUSED, |(_, session)| session.backend.target())
     }
 
     pub fn latest_plan(&self) -> Option<Arc<Plan>> {
@@ -115,10 +123,17 @@ impl Runner {
 
     /// Finds or compiles the plan of a request, and runs its main stage. Returns the loss.
     pub fn run(&mut self, net: &impl Lower, request: &Request) -> Result<f32> {
-        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() {
+        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() && !request.offloads {
             return Ok(0.0);
         }
-        let (_, session) = self.session.as_mut().ok_or_else(|| error!(Internal, "a pass has no device"))?;
+        let session = match (&mut self.session, &mut self.cpu_session) {
+            (_, Some(cpu)) if request.on_cpu => cpu,
+            (_, cpu) if request.on_cpu => {
+                cpu.insert(DeviceSession::open(context::backend_or_fallback(Device::Cpu)?, Precision::Fp32)?)
+            }
+            (Some((_, session)), _) => session,
+            (None, _) => return Err(error!(Internal, "a pass has no device")),
+        };
         let cached = self.plans.take(request, &self.table);
         let mut compiled = cached.map_or_else(|| CompiledPass::new(net, &mut self.table, session, request), Ok)?;
 

@@ -23,6 +23,8 @@ pub(crate) enum Hidden {
         layer: usize,
         position: usize,
     },
+    /// What a plan computes for the host layer with this index.
+    Offloaded(usize),
     /// What recomputing a pass needs in place of the weights from before its update.
     Checkpoint(usize),
     RandomKey,

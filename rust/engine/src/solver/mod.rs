@@ -2,6 +2,7 @@
 
 mod all_reduce;
 mod data_parallel;
+mod detections;
 mod means;
 mod nets;
 mod report;
@@ -20,8 +21,10 @@ pub use means::Means;
 use parking_lot::{Mutex, ReentrantMutex};
 use report::Meter;
 pub use report::{Action, Observer, Progress, Score, Stepped, TestResult, scores};
+use schedule::Plateau;
 pub use snapshot::SnapshotFiles;
 
+use crate::boxes::AveragePrecision;
 use crate::ir::BlobId;
 use crate::net::Update;
 use crate::random::Rng;
@@ -52,6 +55,7 @@ struct State {
     param: Arc<SolverParameter>,
     iteration: usize,
     current_step: usize,
+    plateau: Plateau,
     learning_rate: f32,
     meter: Meter,
 }
@@ -65,13 +69,20 @@ fn check(algorithm: Algorithm, param: &SolverParameter) -> Result<()> {
     for (name, value) in [("iter_size", param.iter_size()), ("average_loss", param.average_loss())] {
         ensure!(value >= 1, Definition, "{name} is {value}, but must be at least 1");
     }
-    let scoring = param.eval_type();
-    ensure!(
-        scoring == "classification" || param.test_iter.is_empty(),
-        Definition,
-        "eval_type is '{scoring}', but tests can only be scored as 'classification'"
-    );
+    if !param.test_iter.is_empty() {
+        let scoring = param.eval_type();
+        let is_known = matches!(scoring, "classification" | "detection");
+        ensure!(is_known, Definition, "eval_type is '{scoring}', not 'classification' or 'detection'");
+        average_precision(param)?;
+    }
     Rule::new(algorithm, param, 0).map(drop)
+}
+
+fn average_precision(param: &SolverParameter) -> Result<AveragePrecision> {
+    let name = param.ap_version();
+    AveragePrecision::named(name).ok_or_else(|| {
+        error!(Definition, "unknown ap_version '{name}'; there are Integral, MaxIntegral, 11point and 101point")
+    })
 }
 
 impl Solver {
@@ -101,8 +112,14 @@ impl Solver {
         let first_history = ids.first().copied().unwrap_or_default();
 
         let writes_snapshots = param.snapshot() > 0;
-        let state =
-            State { param: Arc::new(param), iteration: 0, current_step: 0, learning_rate: 0.0, meter: Meter::new(0) };
+        let state = State {
+            param: Arc::new(param),
+            iteration: 0,
+            current_step: 0,
+            plateau: Plateau::START,
+            learning_rate: 0.0,
+            meter: Meter::new(0),
+        };
         let solver = Self(Arc::new(Inner {
             algorithm,
             net,
@@ -203,6 +220,13 @@ impl Solver {
     fn iterate(&self, param: &SolverParameter, iteration: usize, observer: &mut dyn Observer) -> Result<f32> {
         let net = self.net();
         let intercepted = observer.intercepts_update();
+        let is_alone = !Plateau::is_policy_of(param) || self.0.reducer.lock().is_none();
+        ensure!(is_alone, Definition, "{}", Plateau::NEEDS_ONE_SOLVER);
+        // The rate of such an iteration depends on its own loss.
+        let awaits_loss = {
+            let state = self.0.state.lock();
+            state.plateau.is_due(param, iteration, state.current_step)
+        };
         net.clear_param_diffs()?;
         observer.on_start()?;
         net.set_debug_info(param.debug_info() && is_due(iteration, param.display()));
@@ -211,9 +235,14 @@ impl Solver {
             total += net.forward_backward()?;
             observer.on_next_pass()?;
         }
-        let loss = (total + self.last_pass(!intercepted)?) / param.iter_size() as f32;
+        let loss = (total + self.last_pass(!intercepted && !awaits_loss)?) / param.iter_size() as f32;
 
-        let smoothed_loss = self.0.state.lock().meter.smooth(loss, param.average_loss() as usize);
+        let smoothed_loss = {
+            let state = &mut *self.0.state.lock();
+            let smoothed_loss = state.meter.smooth(loss, param.average_loss() as usize);
+            state.plateau.observe(param, iteration, smoothed_loss, &mut state.current_step);
+            smoothed_loss
+        };
         if is_due(iteration, param.display()) {
             let line = self.0.state.lock().meter.iteration_line(iteration, param.display() as usize, smoothed_loss);
             log::info!("{line}");
@@ -221,6 +250,8 @@ impl Solver {
         }
         if intercepted {
             observer.on_gradients_ready(self)?;
+        } else if awaits_loss {
+            self.apply_update()?;
         } else {
             self.log_learning_rate();
         }
@@ -335,7 +366,7 @@ impl Solver {
         net.set_debug_info(param.debug_info());
         // The user may have given the training net other blobs to share since.
         net.share_weights_with(self.net())?;
-        let mut means = Means::default();
+        let mut means = Means::new(average_precision(&param)?);
         for _ in 0..passes {
             match observer.requested_action() {
                 Action::Continue => {}
@@ -350,6 +381,9 @@ impl Solver {
         let result = TestResult { iteration, net: index, loss: means.loss(), scores: means.scores() };
         if param.test_compute_loss() {
             log::info!("Test loss: {}", six_digits(result.loss));
+        }
+        if param.show_per_class_result() {
+            means.log_classes();
         }
         report::log_scores("Test", &result.scores);
         Ok(Some(result))

@@ -9,6 +9,7 @@ use ferrocaffe_proto::{files, headroom, snapshot};
 
 use super::Solver;
 use super::report::Meter;
+use super::schedule::Plateau;
 use crate::{Result, ensure, error};
 
 /// The two files of a snapshot.
@@ -39,11 +40,14 @@ impl Solver {
         let paths = self.snapshot_files();
         let whole =
             |number: usize| i32::try_from(number).map_err(|_| error!(State, "a snapshot cannot count to {number}"));
+        let plateau = Plateau::is_policy_of(&param).then(|| self.0.state.lock().plateau);
         let counters = SolverState {
             iter: Some(whole(self.iteration())?),
             learned_net: Some(paths.weights.display().to_string()),
             history: Vec::new(),
             current_step: Some(whole(self.0.state.lock().current_step)?),
+            minimum_loss: plateau.map(|plateau| plateau.least_loss),
+            iter_last_event: plateau.map(|plateau| whole(plateau.last_event)).transpose()?,
         };
         // The history is copied only when the copy of the weights is gone.
         let state = || {
@@ -78,6 +82,10 @@ impl Solver {
             usize::try_from(number).map_err(|_| error!(File, "{}: its {name} is {number}", path.display()))
         };
         let (iteration, current_step) = (count("iter", state.iter())?, count("current_step", state.current_step())?);
+        let plateau = Plateau {
+            least_loss: state.minimum_loss.unwrap_or(Plateau::START.least_loss),
+            last_event: count("iter_last_event", state.iter_last_event())?,
+        };
         self.history().iter().try_for_each(|blob| blob.data().reserve())?;
         if let Some(weights) = &state.learned_net {
             self.net().load_weights(&locate(Path::new(weights), path))?;
@@ -85,6 +93,7 @@ impl Solver {
         self.history().iter().zip(&history).try_for_each(|(blob, stored)| blob.load(stored, false))?;
         let mut own = self.0.state.lock();
         (own.iteration, own.current_step, own.meter) = (iteration, current_step, Meter::new(iteration));
+        own.plateau = plateau;
         Ok(())
     }
 

@@ -1,12 +1,17 @@
 //! From a definition for training to one for prediction.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use ferrocaffe_engine::{Net, NetOptions, Phase, Result, ensure, error};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, TransformationParameter};
 
 use super::inputs::{is_data_layer, make_input, stated_shape};
-use super::{copy_of, filter_by_state, is_input, is_metric, merge_state, prune, reads_files};
+use super::{copy_of, detection, filter_by_state, is_input, is_metric, merge_state, prune, reads_files};
+use crate::evaluation::Samples;
+
+/// So many images of a data set tell whether all have one size.
+const PROBES: usize = 32;
 
 /// A net for prediction.
 pub struct Deployed {
@@ -23,7 +28,17 @@ pub struct DataLayer {
     pub root_folder: String,
     /// The height and width before the crop, if the definition or the first sample tells them.
     pub size: Option<[usize; 2]>,
+    /// It crops images of any size, and resizes none.
+    pub only_crops: bool,
     pub transform: TransformationParameter,
+}
+
+impl DataLayer {
+    /// Whether its first images differ in size. If they do not, they were most likely resized beforehand.
+    pub fn has_images_of_several_sizes(&self) -> bool {
+        let open = |source: &String| Samples::open(Path::new(source), &self.root_folder).ok();
+        self.source.as_ref().and_then(open).is_some_and(|samples| samples.differ_in_size(PROBES))
+    }
 }
 
 /// Takes an upgraded definition in the TEST phase. A training net gets an input for its data layer, and ends in what
@@ -47,7 +62,14 @@ pub fn deploy(mut definition: NetParameter, output: Option<&str>) -> Result<Depl
         net.layer.insert(0, LayerParameter { include, exclude, ..for_training.clone() });
     }
     let data_layers: Vec<_> = net.layer.iter_mut().filter(|layer| feeds(layer)).map(replace_source).collect();
-    let mut kept = vec![add_prediction(&mut net.layer)?];
+    let last = |layers: &[LayerParameter], kind: &str| layers.iter().rfind(|layer| layer.r#type() == kind).cloned();
+    // SSD's definitions have their loss in the TRAIN phase only.
+    let box_loss = last(&definition.layer, "MultiBoxLoss").filter(|loss| loss.bottom.len() >= 4);
+    if let (Some(loss), None) = (box_loss, last(&net.layer, "DetectionOutput")) {
+        net.layer.extend(detection::in_place_of_loss(&loss, &net.layer)?);
+    }
+    let detections = last(&net.layer, "DetectionOutput").and_then(|layer| layer.top.into_iter().next());
+    let mut kept = vec![detections.map_or_else(|| add_prediction(&mut net.layer), Ok)?];
     kept.extend(output.map(str::to_owned));
     let net = prune(net, &kept)?;
     let inputs: Vec<_> = net.layer.iter().filter(|layer| is_input(layer)).flat_map(|layer| &layer.top).collect();
@@ -62,9 +84,10 @@ fn replace_source(layer: &mut LayerParameter) -> Option<DataLayer> {
     let transform = layer.transform_param.clone().unwrap_or_default();
     let [_, channels, height, width] = stated_shape(layer);
     let stated = [channels, height, width];
+    let only_crops = height == 0 && transform.crop_size() > 0 && transform.mean_file.is_none();
     let [channels, height, width] = if height > 0 { stated } else { first_sample(layer).unwrap_or(stated) };
     let source = match layer.r#type() {
-        "Data" => layer.data_param.take().and_then(|data| data.source),
+        "AnnotatedData" | "Data" => layer.data_param.take().and_then(|data| data.source),
         "ImageData" => layer.image_data_param.as_ref().and_then(|list| list.source.clone()),
         _ => None,
     };
@@ -73,7 +96,7 @@ fn replace_source(layer: &mut LayerParameter) -> Option<DataLayer> {
     let image = vec![1, channels, cropped(height), cropped(width)];
     *layer = LayerParameter { name: layer.name.take(), top: std::mem::take(&mut layer.top), ..Default::default() };
     make_input(layer, [image].into_iter().chain(std::iter::repeat(vec![1])));
-    Some(DataLayer { source, root_folder, size: (height > 0).then_some([height, width]), transform })
+    Some(DataLayer { source, root_folder, size: (height > 0).then_some([height, width]), only_crops, transform })
 }
 
 /// The data are often not where a model is used.

@@ -1,7 +1,7 @@
 //! Input layers in place of data layers, and their shapes.
 
 use ferrocaffe_engine::layers::registry;
-use ferrocaffe_engine::{Result, Shape, ensure, error, shape};
+use ferrocaffe_engine::{Result, Shape, ensure, error};
 use ferrocaffe_proto::schema::{BlobShape, InputParameter, LayerParameter, TransformationParameter};
 
 use crate::ModelInput;
@@ -31,7 +31,7 @@ pub(crate) fn is_input(layer: &LayerParameter) -> bool {
 
 /// Whether a layer needs files for its shapes.
 pub fn reads_files(layer: &LayerParameter) -> bool {
-    matches!(layer.r#type(), "Data" | "HDF5Data" | "ImageData" | "WindowData")
+    matches!(layer.r#type(), "AnnotatedData" | "Data" | "DenseImageData" | "HDF5Data" | "ImageData" | "WindowData")
 }
 
 fn reads_images(layer: &LayerParameter) -> bool {
@@ -44,6 +44,10 @@ pub(super) fn stated_shape(layer: &LayerParameter) -> [usize; 4] {
     let forced = if transform.force_color() { 3 } else { u32::from(transform.force_gray()) };
     let sizes = match (layer.r#type(), &layer.data_param, &layer.image_data_param, &layer.memory_data_param) {
         ("Data", Some(data), ..) => [data.batch_size(), forced, 0, 0],
+        ("AnnotatedData", Some(data), ..) => {
+            let resize = transform.resize_param.unwrap_or_default();
+            [data.batch_size(), forced, resize.height(), resize.width()]
+        }
         ("ImageData", _, Some(list), _) => {
             [list.batch_size(), if list.is_color() { 3 } else { 1 }, list.new_height(), list.new_width()]
         }
@@ -113,32 +117,6 @@ pub fn video_data_to_inputs(layers: &mut [LayerParameter]) {
 /// Whether a layer feeds the net from files, also where it is written in Python or its type is unknown.
 pub(super) fn is_data_layer(layer: &LayerParameter) -> bool {
     reads_files(layer) || (layer.bottom.is_empty() && !layer.top.is_empty() && registry::complaint(layer).is_some())
-}
-
-/// Makes Input layers of all that feeds the net, gives their first tops these shapes, and returns the number of tops.
-/// The rest follow the first shape's batch size, and those of data layers are taken to be labels.
-pub fn reshape_sources(layers: &mut [LayerParameter], first: &Shape, further: &[Shape]) -> Result<usize> {
-    let batch = first.first().map_or(1, |&size| size as i64);
-    let has_input = layers.iter().any(|layer| is_input(layer) || is_data_layer(layer));
-    let is_source = |layer: &&mut LayerParameter| {
-        is_input(layer) || is_data_layer(layer) || (layer.r#type() == "DummyData" && !has_input)
-    };
-    let mut given = [first].into_iter().chain(further).cloned();
-    let (mut old_batch, mut count) = (None, 0);
-    for layer in layers.iter_mut().filter(is_source) {
-        let defined = layer.input_param.take().unwrap_or_default().shape;
-        let shape_of = |top: usize| {
-            let mut own = defined.get(top).or(defined.first()).map_or(vec![batch], |own| own.dim.clone());
-            if let Some(first) = own.first_mut().filter(|first| **first == *old_batch.get_or_insert(**first)) {
-                *first = batch;
-            }
-            given.next().map_or_else(|| shape::from_signed(&own), Ok)
-        };
-        let shapes: Vec<Shape> = (0..layer.top.len()).map(shape_of).collect::<Result<_>>()?;
-        count += shapes.len();
-        make_input(layer, shapes);
-    }
-    Ok(count)
 }
 
 /// Makes bare Input layers of MemoryData, and of Data and ImageData if the channels, height and width of their images

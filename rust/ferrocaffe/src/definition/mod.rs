@@ -1,20 +1,24 @@
 //! Edits of the definitions of nets and solvers.
 
 mod deploy;
+mod detection;
 mod inputs;
+mod stand_ins;
 
 use std::collections::HashSet;
 
 pub(crate) use deploy::unused_name;
 pub use deploy::{DataLayer, Deployed, deploy};
+pub(crate) use detection::detection_layers;
 use ferrocaffe_engine::{Phase, Result, error, layers_in_state, layers_needed_for, solver};
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, NetState, SolverParameter};
-use ferrocaffe_proto::{headroom, upgrade};
+use ferrocaffe_proto::{headroom, text, upgrade};
 pub use inputs::{
-    ImageLayer, feed_from_caller, memory_data_to_inputs, reads_files, reshape_sources, set_batch_size, set_image_size,
+    ImageLayer, feed_from_caller, memory_data_to_inputs, reads_files, set_batch_size, set_image_size,
     video_data_to_inputs,
 };
 pub(crate) use inputs::{is_input, set_input_shapes};
+pub use stand_ins::reshape_sources;
 
 /// Adds `state` to what a file says.
 pub fn merge_state(own: &mut Option<NetState>, state: NetState) {
@@ -78,7 +82,23 @@ pub fn for_inspection(net: &NetParameter) -> Result<NetParameter> {
     for layer in net.layer.iter_mut().filter(|layer| layer.r#type() == "HDF5Output") {
         layer.r#type = Some("Silence".to_owned());
     }
+    net.layer
+        .iter_mut()
+        .flat_map(|layer| &mut layer.detection_evaluate_param)
+        .for_each(|own| own.name_size_file = None);
     Ok(net)
+}
+
+/// Names may hold anything, so only `settings` go through the text format.
+pub(crate) fn layer(name: &str, kind: &str, bottoms: &[&str], tops: &[&str], settings: &str) -> Result<LayerParameter> {
+    let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+    Ok(LayerParameter {
+        name: Some(name.to_owned()),
+        r#type: Some(kind.to_owned()),
+        bottom: owned(bottoms),
+        top: owned(tops),
+        ..text::parse(settings.as_bytes(), kind)?
+    })
 }
 
 pub(crate) fn copy_of(net: &NetParameter) -> Result<NetParameter> {
@@ -100,7 +120,9 @@ pub fn worker_solver(solver: &SolverParameter, net: NetParameter, snapshot_prefi
 }
 
 fn is_metric(layer: &LayerParameter) -> bool {
-    layer.r#type().ends_with("Loss") || layer.r#type() == "Accuracy" || layer.loss_weight.iter().any(|&w| w != 0.0)
+    layer.r#type().ends_with("Loss")
+        || matches!(layer.r#type(), "Accuracy" | "DetectionEvaluate")
+        || layer.loss_weight.iter().any(|&w| w != 0.0)
 }
 
 /// What a net's outputs would be without its losses and accuracies. Labels are not among them.

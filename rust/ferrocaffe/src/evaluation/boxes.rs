@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ferrocaffe_data::image::{ColorMode, Image, Mark};
 use ferrocaffe_data::voc::{AnnotatedImage, Object};
+use ferrocaffe_engine::boxes::{self, AveragePrecision, Verdict};
 use ferrocaffe_engine::{Result, error};
 use ferrocaffe_proto::headroom;
 
@@ -19,12 +20,6 @@ const PICTURE_SIDE: usize = 480;
 /// Classes of [`Mark`], which choose its colour.
 const ORANGE: usize = 0;
 const RED: usize = 6;
-
-#[derive(Clone, Copy)]
-struct Verdict {
-    score: f32,
-    is_right: bool,
-}
 
 #[derive(Default)]
 struct Tally {
@@ -100,9 +95,9 @@ fn judge(
     detections.sort_by(|a, b| b.class.score.total_cmp(&a.class.score));
     for Detection { class, corners } in detections {
         let (Ok(index), score) = (usize::try_from(class.index), class.score) else { continue };
-        let candidates = (0..objects.len()).rev().filter(|&object| class_of(object) == index);
-        let overlaps = candidates.map(|object| (object, overlap(objects[object].corners, corners)));
-        let is_right = match overlaps.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|best| best.1 >= LEAST_OVERLAP) {
+        let candidates = (0..objects.len()).filter(|&object| class_of(object) == index);
+        let closest = boxes::closest(&corners, candidates.map(|object| (object, objects[object].corners)), 0.0);
+        let is_right = match closest.filter(|&(_, overlap)| overlap >= LEAST_OVERLAP) {
             Some((object, _)) if objects[object].is_difficult => continue,
             Some((object, _)) if taken[object].is_none() => taken[object].replace(score).is_none(),
             _ => false,
@@ -123,24 +118,10 @@ fn judge(
     Ok(marks)
 }
 
-/// Intersection over union.
-fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
-    let area = |[left, top, right, bottom]: [f32; 4]| (right - left).max(0.0) * (bottom - top).max(0.0);
-    let common = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
-    if common > 0.0 { common / (area(a) + area(b) - common) } else { 0.0 }
-}
-
 impl Tally {
     fn scores(mut self, index: usize, labels: &[String]) -> ClassScores {
         self.verdicts.sort_by(|a, b| b.score.total_cmp(&a.score));
         let count_right = |verdicts: &[Verdict]| verdicts.iter().filter(|verdict| verdict.is_right).count();
-        // Each step of recall counts with the best precision that is reached there or later.
-        let (mut right, mut best, mut area) = (count_right(&self.verdicts), 0.0, 0.0);
-        for (rank, _) in self.verdicts.iter().enumerate().rev().filter(|(_, verdict)| verdict.is_right) {
-            best = f64::max(best, right as f64 / (rank + 1) as f64);
-            area += best;
-            right -= 1;
-        }
         let confident = &self.verdicts[..self.verdicts.partition_point(|verdict| verdict.score >= CONFIDENT)];
         ClassScores {
             index,
@@ -148,7 +129,8 @@ impl Tally {
             count: self.objects,
             precision: share(count_right(confident), confident.len()),
             recall: share(count_right(confident), self.objects),
-            average_precision: (self.objects > 0).then(|| area / self.objects as f64),
+            average_precision: (self.objects > 0)
+                .then(|| AveragePrecision::MaxIntegral.of(&self.verdicts, self.objects)),
         }
     }
 }

@@ -55,6 +55,13 @@ impl Samples {
         }
     }
 
+    /// Whether the first so many that can be read differ in height or width.
+    pub(crate) fn differ_in_size(self, count: usize) -> bool {
+        let shapes = self.read().take(count).filter_map(|sample| Some(sample.ok()?.image().ok()?.shape()));
+        let mut sizes = shapes.map(|[_, size @ ..]| size);
+        sizes.next().is_some_and(|first| sizes.any(|size| size != first))
+    }
+
     /// Gives folders' images the model's numbers for their classes. Returns the classes' names.
     pub(super) fn match_classes(&mut self, labels: &[String], classes: usize) -> Result<Vec<String>> {
         let Origin::Folders(folders) = &mut self.0 else { return Ok(labels.to_vec()) };

@@ -1,13 +1,14 @@
-//! The definitions of the new classifier: a trained net's body, with the preprocessing before it and a new head.
+//! The definitions of the new model: a trained net's body, with the preprocessing before it and new heads.
 
 use std::path::Path;
 
 use ferrocaffe_data::preprocess::ChannelSteps;
 use ferrocaffe_engine::{Net, Phase, Result, ensure, error};
+use ferrocaffe_proto::encoding;
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter, ParamSpec};
-use ferrocaffe_proto::{encoding, text};
 
-use crate::definition::{filter_by_state, is_input, prune, strip_fillers, unused_name};
+use super::ssd::Ssd;
+use crate::definition::{filter_by_state, is_input, layer, prune, strip_fillers, unused_name};
 
 pub struct Nets {
     name: String,
@@ -18,26 +19,39 @@ pub struct Nets {
     normalization: Option<String>,
     /// From after the input to the scores.
     layers: Vec<LayerParameter>,
-    /// The layer that is replaced, and the one that replaces it.
-    pub old_head: String,
-    pub new_head: String,
-    /// What both read.
-    pub features: String,
-    scores: String,
+    pub heads: Vec<Head>,
+    task: Task,
 }
 
-/// What an ImageData layer is to read.
+/// A layer that is replaced, and the one that replaces it.
+pub struct Head {
+    pub old: String,
+    pub new: String,
+    /// What both read, in the old net.
+    pub features: String,
+}
+
+enum Task {
+    /// With the blob of the scores.
+    Classification(String),
+    Detection(Box<Ssd>),
+}
+
+/// What a data layer is to read.
 pub struct Feed<'a> {
     pub list: &'a Path,
+    /// The names of the classes.
+    pub labels: &'a Path,
     pub batch_size: usize,
     pub mirror: bool,
 }
 
 impl Nets {
-    /// `output` is the blob of the old scores.
+    /// `output` is the blob of the old scores or detections.
     pub fn new(
         base: NetParameter,
         output: &str,
+        is_detector: bool,
         shape: [usize; 3],
         steps: &ChannelSteps,
         classes: usize,
@@ -45,12 +59,17 @@ impl Nets {
         let mut base = filter_by_state(base)?;
         strip_fillers(&mut base);
         let new_name = |wanted: &str| unused_name(wanted, &base.layer);
-        let [new_head, pooled, normalized, reordered] = ["classifier", "scores", "normalized", "rgb"].map(new_name);
+        let [normalized, reordered] = ["normalized", "rgb"].map(new_name);
         let planes = ["blue", "green", "red"].map(new_name);
-        let position = head_of(&base.layer, output)?;
-        let old = base.layer.drain(position..).next().unwrap_or_default();
-        let mut features = old.bottom[0].clone();
-        let NetParameter { name, layer: body, .. } = prune(base, std::slice::from_ref(&features))?;
+        let (heads, task, ends) = if is_detector {
+            let (ssd, heads) = Ssd::with_new_heads(&mut base.layer, output, classes)?;
+            let ends = ssd.bottoms.to_vec();
+            (heads, Task::Detection(Box::new(ssd)), ends)
+        } else {
+            let (head, scores) = replace_classifier(&mut base.layer, output, classes)?;
+            (vec![head], Task::Classification(scores.clone()), vec![scores])
+        };
+        let NetParameter { name, layer: body, .. } = prune(base, &ends)?;
         let (inputs, mut body): (Vec<_>, Vec<_>) = body.into_iter().partition(is_input);
         let [input] = &inputs.into_iter().flat_map(|layer| layer.top).collect::<Vec<_>>()[..] else {
             return Err(error!(Definition, "'{output}' must depend on one input"));
@@ -69,38 +88,21 @@ impl Nets {
             layers.push(layer(&normalized, "Scale", &[&start], &[&normalized], settings)?);
             start = normalized.clone();
         }
-        let old_features = features.clone();
         let blobs = body.iter_mut().flat_map(|layer| layer.bottom.iter_mut().chain(&mut layer.top));
-        blobs.chain([&mut features]).filter(|blob| *blob == input).for_each(|blob| *blob = start.clone());
+        blobs.filter(|blob| *blob == input).for_each(|blob| *blob = start.clone());
         for layer in &mut body {
             (layer.phase, layer.include, layer.exclude, layer.blobs, layer.loss_weight) = Default::default();
             layer.batch_norm_param.iter_mut().for_each(|settings| settings.use_global_stats = None);
         }
         layers.append(&mut body);
-
-        // Without a filler it starts as zeros, so that no random gradient disturbs the body.
-        let mut head = layer(&new_head, old.r#type(), &[&features], &[&new_head], "")?;
-        let (num_output, mut scores) = (Some(classes as u32), new_head.clone());
-        if let Some(mut settings) = old.convolution_param.clone().filter(|_| old.r#type() == "Convolution") {
-            (settings.num_output, settings.bias_term, settings.bias_filler) = (num_output, None, None);
-            head.convolution_param = Some(settings);
-            let average = "pooling_param { pool: AVE global_pooling: true }";
-            layers.extend([head, layer(&pooled, "Pooling", &[&new_head], &[&pooled], average)?]);
-            scores = pooled;
-        } else {
-            head.inner_product_param.get_or_insert_default().num_output = num_output;
-            layers.push(head);
-        }
         Ok(Self {
             name: name.unwrap_or_default(),
             input: input.clone(),
             shape,
             normalization: normalizes.then_some(normalized),
             layers,
-            old_head: old.name().to_owned(),
-            new_head,
-            features: old_features,
-            scores,
+            heads,
+            task,
         })
     }
 
@@ -108,8 +110,14 @@ impl Nets {
         let [channels, height, width] = self.shape;
         let shape = format!("input_param {{ shape {{ dim: [1, {channels}, {height}, {width}] }} }}");
         let input = layer(&self.unused("input"), "Input", &[], &[&self.input], &shape)?;
-        let prob = self.unused("prob");
-        Ok(self.net([vec![input], self.layers.clone(), vec![layer(&prob, "Softmax", &[&self.scores], &[&prob], "")?]]))
+        let ending = match &self.task {
+            Task::Classification(scores) => {
+                let prob = self.unused("prob");
+                vec![layer(&prob, "Softmax", &[scores], &[&prob], "")?]
+            }
+            Task::Detection(ssd) => ssd.detection(&self.layers)?,
+        };
+        Ok(self.net([vec![input], self.layers.clone(), ending]))
     }
 
     /// `rates` gives the `lr_mult` of each parameter of a layer.
@@ -132,11 +140,13 @@ impl Nets {
                 layer.set_phase(Phase::Test);
             }
         }
-        let judged = [&*self.scores, &label];
-        let metrics = vec![
-            layer(&loss, "SoftmaxWithLoss", &judged, &[&loss], "")?,
-            layer(&accuracy, "Accuracy", &judged, &[&accuracy], "include { phase: TEST }")?,
-        ];
+        let metrics = match &self.task {
+            Task::Classification(scores) => vec![
+                layer(&loss, "SoftmaxWithLoss", &[scores, &label], &[&loss], "")?,
+                layer(&accuracy, "Accuracy", &[scores, &label], &[&accuracy], "include { phase: TEST }")?,
+            ],
+            Task::Detection(ssd) => ssd.metrics(&label, &loss, &self.layers)?,
+        };
         Ok(self.net([feeds.collect::<Result<_>>()?, layers, metrics]))
     }
 
@@ -148,12 +158,16 @@ impl Nets {
         bias.data().set(&steps.means.iter().zip(&steps.scales).map(|(mean, scale)| -mean * scale).collect::<Vec<_>>())
     }
 
-    fn data_layer(
-        &self,
-        Feed { list, batch_size, mirror }: Feed<'_>,
-        phase: Phase,
-        label: &str,
-    ) -> Result<LayerParameter> {
+    fn data_layer(&self, feed: Feed<'_>, phase: Phase, label: &str) -> Result<LayerParameter> {
+        let (Feed { list, labels, batch_size, mirror }, name) = (feed, self.unused("photos"));
+        let text_of = |path: &Path| Some(encoding::string(path.as_os_str().as_encoded_bytes()));
+        if matches!(self.task, Task::Detection(_)) {
+            let settings = Ssd::data_settings(self.shape, phase, batch_size, mirror);
+            let mut layer = layer(&name, "AnnotatedData", &[], &[&self.input, label], &settings)?;
+            layer.data_param.get_or_insert_default().source = text_of(list);
+            layer.annotated_data_param.get_or_insert_default().label_map_file = text_of(labels);
+            return Ok(layer);
+        }
         let ([channels, height, width], trains) = (self.shape, phase == Phase::Train);
         // Training shifts a photo by a little. Crops can only be square.
         let (margin, crop) = if trains && height == width { (height / 16, height) } else { (0, 0) };
@@ -165,9 +179,8 @@ impl Nets {
             height + margin,
             width + margin,
         );
-        let mut layer = layer(&self.unused("photos"), "ImageData", &[], &[&self.input, label], &settings)?;
-        let source = encoding::string(list.as_os_str().as_encoded_bytes());
-        layer.image_data_param.get_or_insert_default().source = Some(source);
+        let mut layer = layer(&name, "ImageData", &[], &[&self.input, label], &settings)?;
+        layer.image_data_param.get_or_insert_default().source = text_of(list);
         Ok(layer)
     }
 
@@ -179,6 +192,27 @@ impl Nets {
     fn net(&self, parts: [Vec<LayerParameter>; 3]) -> NetParameter {
         NetParameter { name: Some(self.name.clone()), layer: parts.concat(), ..NetParameter::default() }
     }
+}
+
+/// Puts a new head in the place of the old one and of all after it. Returns it, and the blob of its scores.
+fn replace_classifier(layers: &mut Vec<LayerParameter>, output: &str, classes: usize) -> Result<(Head, String)> {
+    let [new, pooled] = ["classifier", "scores"].map(|wanted| unused_name(wanted, layers));
+    let position = head_of(layers, output)?;
+    let old = layers.drain(position..).next().unwrap_or_default();
+    // Without a filler it starts as zeros, so that no random gradient disturbs the body.
+    let mut head = layer(&new, old.r#type(), &[&old.bottom[0]], &[&new], "")?;
+    let (num_output, mut scores) = (Some(classes as u32), new.clone());
+    if let Some(mut settings) = old.convolution_param.clone().filter(|_| old.r#type() == "Convolution") {
+        (settings.num_output, settings.bias_term, settings.bias_filler) = (num_output, None, None);
+        head.convolution_param = Some(settings);
+        let average = "pooling_param { pool: AVE global_pooling: true }";
+        layers.extend([head, layer(&pooled, "Pooling", &[&new], &[&pooled], average)?]);
+        scores = pooled;
+    } else {
+        head.inner_product_param.get_or_insert_default().num_output = num_output;
+        layers.push(head);
+    }
+    Ok((Head { old: old.name().to_owned(), new, features: old.bottom[0].clone() }, scores))
 }
 
 /// The position of the last product or convolution on the way to `output`.
@@ -202,16 +236,4 @@ fn head_of<'a>(layers: &'a [LayerParameter], output: &'a str) -> Result<usize> {
         blob = &layer.bottom[0];
     }
     Err(error!(InvalidArgument, "the net has no blob '{blob}'"))
-}
-
-/// Names may hold anything, so only `settings` go through the text format.
-fn layer(name: &str, kind: &str, bottoms: &[&str], tops: &[&str], settings: &str) -> Result<LayerParameter> {
-    let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-    Ok(LayerParameter {
-        name: Some(name.to_owned()),
-        r#type: Some(kind.to_owned()),
-        bottom: owned(bottoms),
-        top: owned(tops),
-        ..text::parse(settings.as_bytes(), kind)?
-    })
 }

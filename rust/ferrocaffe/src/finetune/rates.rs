@@ -5,12 +5,14 @@
 use ferrocaffe_engine::{Blob, Net, Result, ensure, error};
 use ferrocaffe_proto::schema::LayerParameter;
 
-use super::nets::Nets;
+use super::nets::Head;
 use crate::Predictor;
 use crate::vision::{Photo, Preprocessor};
 
 /// The most that one step moves a new score.
 const HEAD_STEP: f32 = 1.0;
+/// A head's features count as at least this share of the largest head's.
+const LEAST_FEATURES: f32 = 0.02;
 /// The most that one step changes the features by, relative to their size. The layers of the body share it.
 const BODY_STEP: f32 = 3.0;
 /// A bias or a scale has one input, but moves its whole channel at once.
@@ -28,19 +30,33 @@ const TRAINED_TYPES: [&str; 8] = [
     "Scale",
 ];
 
-/// The rate of the new head, from the size of the features of some photos.
-pub fn of_head(base: &Net, nets: &Nets, preprocessor: &Preprocessor, photos: &[Photo]) -> Result<f32> {
+/// The rate of each new head, from the size of the features of some photos.
+pub fn of_heads(base: &Net, heads: &[Head], preprocessor: &Preprocessor, photos: &[Photo]) -> Result<Vec<f32>> {
     let (predictor, shape) = (Predictor::from(base.clone()), [[&[1], &preprocessor.shape()[..]].concat()]);
-    let mut size = 0.0;
+    let names: Vec<&str> = heads.iter().map(|head| &*head.features).collect();
+    let mut sizes = vec![0.0; heads.len()];
     for photo in photos {
-        let features = predictor.predict(&[&preprocessor.apply(photo)?], &shape, &[&nets.features])?.remove(0).values;
-        size += features.iter().map(|value| value.abs()).sum::<f32>() / (features.len() * photos.len()) as f32;
+        for (size, features) in
+            sizes.iter_mut().zip(predictor.predict(&[&preprocessor.apply(photo)?], &shape, &names)?)
+        {
+            let count = features.values.len() * photos.len();
+            *size += features.values.iter().map(|value| value.abs()).sum::<f32>() / count as f32;
+        }
     }
-    let name = &nets.features;
-    ensure!(size.is_normal(), InvalidArgument, "the features in '{name}' are {size}; check the mean and the scale");
-    let weights = base.layer(&nets.old_head).and_then(|layer| layer.params().first());
-    let weights = weights.ok_or_else(|| error!(Definition, "layer '{}' has no weights", nets.old_head))?;
-    Ok(HEAD_STEP / (size * fan_in(weights) as f32))
+    // The coarsest maps of a detector may be silent for some kinds of photo.
+    let greatest = sizes.iter().copied().fold(0.0, f32::max);
+    let rate = |(Head { old, features, .. }, size): (&Head, f32)| {
+        let size = if size < greatest * LEAST_FEATURES { greatest * LEAST_FEATURES } else { size };
+        ensure!(
+            size.is_normal(),
+            InvalidArgument,
+            "the features in '{features}' are {size}; check the mean and the scale"
+        );
+        let weights = base.layer(old).and_then(|layer| layer.params().first());
+        let weights = weights.ok_or_else(|| error!(Definition, "layer '{old}' has no weights"))?;
+        Ok(HEAD_STEP / (size * fan_in(weights) as f32))
+    };
+    heads.iter().zip(sizes).map(rate).collect()
 }
 
 /// The rate of each parameter of a layer of the body. What the definition freezes stays frozen.

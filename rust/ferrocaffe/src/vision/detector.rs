@@ -89,7 +89,7 @@ fn holds_rows(blob: &NetBlob) -> bool {
     matches!(blob.blob.shape()[..], [1, 1, _, ROW | LONG_ROW])
 }
 
-fn choose_output(net: &Net, named: Option<&str>) -> Result<String> {
+pub(crate) fn choose_output(net: &Net, named: Option<&str>) -> Result<String> {
     let Some(name) = named else {
         ensure!(
             net.outputs().any(holds_rows),

@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use batching::{Batching, Sizes};
 pub use classifier::Classifier;
 pub(crate) use classifier::scores_output;
+pub(crate) use detector::choose_output as detections_output;
 pub use detector::{Detection, Detector, is_detector};
 use ferrocaffe_data::pipeline::{Pipeline, write_batch};
 use ferrocaffe_data::preprocess::Prepared;

@@ -2,7 +2,7 @@
 //! regions with scores and offsets, from which the caller has to make the boxes.
 
 use ferrocaffe_data::preprocess::Prepared;
-use ferrocaffe_engine::layers::forks::boxes::{Corners, Suppression, regress};
+use ferrocaffe_engine::boxes::{Corners, Suppression, regress};
 use ferrocaffe_engine::shape::{count, describe};
 use ferrocaffe_engine::{Net, NetBlob, Result, Shape, ensure, error};
 use ferrocaffe_proto::headroom;

@@ -12,6 +12,7 @@ mod recurrent;
 mod regions;
 
 use ferrocaffe_engine::layers::forks::python::Script;
+use ferrocaffe_engine::layers::registry;
 use ferrocaffe_engine::{NetLayer, Phase, Result};
 use ferrocaffe_proto::schema::LayerParameter;
 use ferrocaffe_proto::schema::pooling_parameter::PoolMethod;
@@ -110,6 +111,7 @@ pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
         "PSROIPooling" => regions::psroi_pooling,
         "Python" if Script::of(layer) == Some(Script::Ctpn) => regions::text_proposal,
         "Python" if Script::of(layer).is_some() => regions::proposal,
+        "Python" if registry::in_place_of_python(layer).is_some() => return Err("scores a net's boxes, for training"),
         "Reorg" => forks::reorg,
         "Reverse" => forks::reverse,
         "Transpose" => forks::transpose,
@@ -118,7 +120,10 @@ pub fn exporter(layer: &LayerParameter) -> Result<Exporter, &'static str> {
         "DummyData" => return Err("draws random numbers"),
         "HDF5Output" => return Err("writes a file"),
         kind if kind.ends_with("Data") => return Err("reads data"),
-        kind if kind.ends_with("Loss") || kind == "Accuracy" => return Err("scores a net instead of running it"),
+        kind if kind.ends_with("Loss") || matches!(kind, "Accuracy" | "DetectionEvaluate") => {
+            return Err("scores a net instead of running it");
+        }
+        "LabelSpecificAdd" | "MarginInnerProduct" => return Err("scores a net by its labels, for training"),
         _ => return Err("has no translation to ONNX"),
     })
 }

@@ -78,7 +78,11 @@ pub fn inner_product<'g>(io: &Io<'_, 'g>) -> Tops<'g> {
     let param = io.definition().inner_product_param.clone().unwrap_or_default();
     let axis = io.axis(param.axis())?;
     let x = if axis == 1 && io.shape().len() == 2 { io.x() } else { io.x().flatten(axis) };
-    let operands = io.weights_and_bias(&io.layer.params()[0].shape())?;
+    let mut operands = io.weights_and_bias(&io.layer.params()[0].shape())?;
+    if param.normalize() {
+        let along = [Attribute::int("axis", (!param.transpose()).into())];
+        operands[0] = operands[0].then("LpNormalization", &[], &along);
+    }
     let product = x.then("Gemm", &operands, &[Attribute::int("transB", (!param.transpose()).into())]);
     Ok(vec![io.as_top(product, &[io.product(&io.shape()[..axis]), io.size(param.num_output() as usize)])])
 }

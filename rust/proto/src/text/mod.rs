@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 
 use crate::descriptor::MessageType;
 use crate::limits::{Budget, MAX_TEXT_BYTES};
-use crate::schema::LayerParameter;
+use crate::schema::{LayerParameter, NetParameter};
 use crate::{Error, Result, SchemaMessage, binary, encoding, headroom};
 
 pub use diagnostic::intended;
@@ -34,6 +34,11 @@ pub fn parse<M: SchemaMessage>(bytes: &[u8], source: &str) -> Result<M> {
     binary::decode(&to_binary(M::NAME, bytes, source)?, source)
 }
 
+/// Parses a net whose data layers are to be replaced. They may have the settings of any fork, which are left out.
+pub(crate) fn parse_with_any_sources(bytes: &[u8], source: &str) -> Result<NetParameter> {
+    binary::decode(&translate("NetParameter", bytes, source, true)?, source)
+}
+
 /// Prints a message in the layout of protobuf's `DebugString`.
 pub fn print<M: SchemaMessage>(message: &M) -> String {
     let message_type = MessageType::named(M::NAME).expect("the message is one of the schema's");
@@ -42,6 +47,10 @@ pub fn print<M: SchemaMessage>(message: &M) -> String {
 
 /// Translates the text of the message called `message_name` (such as `NetParameter`) to its wire format.
 pub fn to_binary(message_name: &str, text: &[u8], source: &str) -> Result<Vec<u8>> {
+    translate(message_name, text, source, false)
+}
+
+fn translate(message_name: &str, text: &[u8], source: &str, forgives_sources: bool) -> Result<Vec<u8>> {
     let message = MessageType::named(message_name)?;
     if text.len() as u64 > MAX_TEXT_BYTES {
         let cause = format!("{} bytes is beyond the limit of {MAX_TEXT_BYTES} bytes", text.len());
@@ -51,7 +60,7 @@ pub fn to_binary(message_name: &str, text: &[u8], source: &str) -> Result<Vec<u8
     // A message is copied into the one around it, in vectors that grow by doubling. In a list, `0,` can be 10 bytes.
     let listed = text.iter().filter(|&&byte| byte == b',').count();
     let _room = headroom::claim(4 * (text.len() + 8 * listed), 16)?;
-    parser::parse(message, &text).map_err(|fault| diagnostic::report(&text, source, message, fault))
+    parser::parse(message, &text, forgives_sources).map_err(|fault| diagnostic::report(&text, source, message, fault))
 }
 
 /// Prints the wire format of the message called `message_name`.

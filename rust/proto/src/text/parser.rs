@@ -16,8 +16,9 @@ use crate::wire::Value;
 
 type Parsed<T> = Result<T, Fault>;
 
-pub fn parse(message: &MessageType, text: &[u8]) -> Parsed<Vec<u8>> {
-    Parser::new(message, text).fields(message, None)
+/// If `forgives_sources`, names that the schema lacks are passed over in layers without bottoms.
+pub fn parse(message: &MessageType, text: &[u8], forgives_sources: bool) -> Parsed<Vec<u8>> {
+    Parser { forgives_sources, ..Parser::new(message, text) }.fields(message, None)
 }
 
 pub struct UnknownLayer {
@@ -50,6 +51,7 @@ struct Parser<'a> {
     holds_labels: bool,
     /// If present, unknown names are passed over.
     survey: Option<Survey>,
+    forgives_sources: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -57,7 +59,16 @@ impl<'a> Parser<'a> {
         let mut lexer = Lexer::new(text);
         let (token, layer_start) = (lexer.next_token(), message.is_layer().then_some(0));
         let holds_labels = message.name == "LabelMap";
-        Parser { text, lexer, token, layer_start, budget: Budget::default(), holds_labels, survey: None }
+        Parser {
+            text,
+            lexer,
+            token,
+            layer_start,
+            budget: Budget::default(),
+            holds_labels,
+            survey: None,
+            forgives_sources: false,
+        }
     }
 
     fn advance(&mut self) -> Token<'a> {
@@ -216,13 +227,29 @@ impl<'a> Parser<'a> {
             self.budget.add_layer().map_err(|cause| self.fault(opener.offset, cause))?;
             self.layer_start = Some(self.token.offset);
         }
-        let bytes = self.fields(message, Some(opener))?;
+        let start = self.token.offset;
+        let bytes = match self.fields(message, Some(opener)) {
+            Err(fault) if self.forgives_sources && fault.is_unknown_name && message.name == "LayerParameter" => {
+                self.as_source(message, opener, start).ok_or(fault)?
+            }
+            other => other?,
+        };
         if message.name == "LayerParameter" {
             self.check_type(|| LayerParameter::decode(&bytes[..]).ok().filter(|layer| layer.r#type.is_some()));
         }
         self.layer_start = outer_layer;
         self.advance();
         Ok(bytes)
+    }
+
+    /// Reads a layer again from `start`, passing over unknown names. `None` if it has bottoms.
+    fn as_source(&mut self, message: &MessageType, opener: Token, start: usize) -> Option<Vec<u8>> {
+        self.lexer = self.lexer.at(start);
+        self.token = self.lexer.next_token();
+        self.survey = Some(Survey { check: |_| None, unknown: Vec::new() });
+        let bytes = self.fields(message, Some(opener));
+        self.survey = None;
+        bytes.ok().filter(|bytes| LayerParameter::decode(&bytes[..]).is_ok_and(|layer| layer.bottom.is_empty()))
     }
 
     fn string(&mut self, field: &Field) -> Parsed<Vec<u8>> {

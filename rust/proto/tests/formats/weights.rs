@@ -192,7 +192,14 @@ fn random_weights_and_states_survive_both_formats() {
         assert_eq!(weights::read(&path).unwrap(), layers);
 
         let learned_net = Some("é/net.caffemodel".into());
-        let mut state = SolverState { iter: Some(7), learned_net, current_step: Some(2), history: protos(&layers[0]) };
+        let mut state = SolverState {
+            iter: Some(7),
+            learned_net,
+            current_step: Some(2),
+            history: protos(&layers[0]),
+            minimum_loss: Some(0.5),
+            iter_last_event: Some(3),
+        };
         state.history.iter_mut().for_each(|blob| blob.diff.clear());
         for write in [files::write_binary, snapshot::write_state_hdf5] {
             write(&state, &path).unwrap();
@@ -243,7 +250,7 @@ fn mutated_weights_and_states_are_refused_or_read() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
     let history = vec![random_blob(&mut Dice(1), false).into_proto()];
-    let state = SolverState { iter: Some(1), learned_net: Some("net".into()), current_step: None, history };
+    let state = SolverState { iter: Some(1), learned_net: Some("net".into()), history, ..SolverState::default() };
     for write in [files::write_binary, snapshot::write_state_hdf5] {
         write(&state, &path).unwrap();
         fuzz(&fs::read(&path).unwrap(), 300, |bytes| {

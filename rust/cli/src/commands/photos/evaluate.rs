@@ -24,7 +24,7 @@ pub(in crate::commands) const COMMAND: Command = Command {
     synopsis: "-model FILE -weights FILE [FLAGS] [DATA]",
     summary: "Measure a classifier or a detector in one pass over labelled images.",
     details: "For a classifier, DATA is a folder with a subfolder for each class, a list or a database; by default it \
-              is what a training net tests on.\nFor a detector it is a folder of images and their VOC annotations.",
+              is what a training net tests on.\nFor a detector it is a folder of images and their VOC annotations, or a list of such pairs.",
     flags: &[
         MODEL,
         WEIGHTS,
@@ -74,8 +74,9 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
 }
 
 /// It also returns the name of the data.
-fn evaluate(request: Request<'_>, top_k: usize) -> Result<(Evaluation, String)> {
+fn evaluate(mut request: Request<'_>, top_k: usize) -> Result<(Evaluation, String)> {
     let arguments = request.arguments;
+    request.preprocessing.is_for_own_data = arguments.positional.is_empty();
     let loaded = request.load()?;
     let own = loaded.data_layer.as_ref().filter(|_| arguments.positional.is_empty());
     let data = arguments.positional.first().or(own.and_then(|layer| layer.source.as_ref())).cloned();
@@ -89,7 +90,8 @@ fn evaluate(request: Request<'_>, top_k: usize) -> Result<(Evaluation, String)> 
         }
     };
     let evaluation = if vision::is_detector(&loaded.net) {
-        let images = voc::read_folder(Path::new(&data))?;
+        let path = Path::new(&data);
+        let images = if path.is_file() { voc::read_list(path, root_folder) } else { voc::read_folder(path) }?;
         Evaluation::of_detector(&loaded.build(Detector::new)?, &images, &mut show(images.len() as u64))?
     } else {
         let samples = Samples::open(Path::new(&data), root_folder)?;

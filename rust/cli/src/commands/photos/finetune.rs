@@ -14,7 +14,7 @@ use crate::console;
 use crate::flags::{Arguments, Flag};
 
 const EPOCHS: Flag =
-    Flag::new("epochs", "N", "", "Passes over the images. Without it 10, or 100 iterations if that is more.");
+    Flag::new("epochs", "N", "", "Passes over the images. Without it 10, or 30 for an SSD; more if they are few.");
 const BATCH_SIZE: Flag = Flag::new("batch_size", "N", "", "Images in each iteration, instead of 16.");
 const RATE_FACTOR: Flag = Flag::new("rate_factor", "X", "", "Multiply the learning rates that are chosen by this.");
 const VALIDATION: Flag = Flag::new("validation", "SHARE", "", "The share of each class to hold out, instead of 0.2.");
@@ -25,10 +25,11 @@ const SEED: Flag = Flag::new("seed", "N", "", "Choose another split, order and c
 pub(in crate::commands) const COMMAND: Command = Command {
     name: "finetune",
     synopsis: "-model FILE -weights FILE [FLAGS] IMAGES NEW_FOLDER",
-    summary: "Retrain a classifier on folders of one's own images.",
-    details: "IMAGES has a subfolder for each class. The model is a deploy or a training net, and the mean and the \
-              scale are those that it was trained with.\nNEW_FOLDER gets deploy.prototxt, weights.caffemodel and \
-              labels.txt. They include the mean and the scale, so `classify` needs no other flag.",
+    summary: "Retrain a classifier or an SSD on one's own images.",
+    details: "IMAGES has a subfolder for each class, or for an SSD the images' VOC annotations.\nThe model is a deploy \
+              or a training net, and the mean and the scale are those that it was trained with.\nNEW_FOLDER gets \
+              deploy.prototxt, weights.caffemodel and labels.txt. They include the mean and the scale, so `classify` \
+              or `detect` needs no other flag.",
     flags: &[
         MODEL,
         WEIGHTS,

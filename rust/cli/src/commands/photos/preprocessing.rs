@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ferrocaffe::definition::DataLayer;
 use ferrocaffe::vision::{Mean, Preprocessor};
-use ferrocaffe_data::mean;
+use ferrocaffe_data::{mean, read_mean};
 use ferrocaffe_engine::{Result, ensure, error};
 
 use crate::flags::{Arguments, Flag};
@@ -28,6 +28,8 @@ pub struct Preprocessing<'a> {
     crops: bool,
     pub size: [Option<usize>; 2],
     resized: [Option<usize>; 2],
+    /// The photos are those that the net's own data layer reads.
+    pub is_for_own_data: bool,
 }
 
 /// Numbers or fractions that commas separate.
@@ -55,21 +57,24 @@ impl<'a> Preprocessing<'a> {
             crops: arguments.is_on(&CROP),
             size: [side(&HEIGHT)?, side(&WIDTH)?],
             resized: [side(&RESIZE_HEIGHT)?, side(&RESIZE_WIDTH)?],
+            is_for_own_data: false,
         })
     }
 
     /// For an input of these channels, height and width. What the flags leave open is as in the data layer.
     pub fn preprocessor(mut self, shape: [usize; 3], data_layer: Option<&DataLayer>) -> Result<Preprocessor> {
         let transform = data_layer.map(|layer| layer.transform.clone()).unwrap_or_default();
-        if let Some(size) = data_layer.and_then(|layer| layer.size)
-            && (self.size, self.resized) == Default::default()
-        {
+        let followed = data_layer.filter(|_| (self.size, self.resized) == Default::default());
+        let keeps_scale = followed.is_some_and(|layer| {
+            layer.only_crops && !self.crops && (self.is_for_own_data || layer.has_images_of_several_sizes())
+        });
+        if let Some(size) = followed.and_then(|layer| layer.size).filter(|_| !keeps_scale) {
             self.resized = size.map(Some);
         }
-        let values = if transform.mean_value.is_empty() { vec![0.0] } else { transform.mean_value.clone() };
-        let mean = match self.mean.unwrap_or(transform.mean_file.as_deref().map_or(Ok(values), Err)) {
-            Ok(values) => Mean::Values(values),
-            Err(path) => {
+        let mean = match self.mean {
+            None => read_mean(&transform)?,
+            Some(Ok(values)) => Mean::Values(values),
+            Some(Err(path)) => {
                 let stored = mean::read(Path::new(path))?;
                 Mean::from_array(&stored.shape, stored.data, shape[0], path)?
             }
@@ -84,6 +89,9 @@ impl<'a> Preprocessing<'a> {
         }
         if self.crops {
             steps = steps.with_kept_proportions();
+        }
+        if keeps_scale {
+            steps = steps.with_kept_scale();
         }
         steps.with_scale(self.scale.unwrap_or(vec![transform.scale()]))
     }

@@ -3,15 +3,19 @@
 //!
 //! RefineDet adds two bottoms, with which a first stage rejects and moves prior boxes. TextBoxes++ adds the four
 //! corners of a quadrilateral to the offsets and to the rows.
+//!
+//! On the host it decodes only the boxes whose scores pass. A device decodes all and suppresses, and the host gets rows.
 
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::prior_box_parameter::CodeType;
 use ferrocaffe_proto::schema::{DetectionOutputParameter, LayerParameter};
 
-use super::boxes::{Corners, Suppression};
-use crate::layers::{HostIo, HostLayer, Logic, Setup, axes};
-use crate::shape::{self, describe};
-use crate::{Result, ensure};
+use super::box_coding::{self, Coding, of_priors, to_planes};
+use crate::boxes::{Corners, Suppression};
+use crate::ir::{Selection, Var};
+use crate::layers::{HostIo, HostLayer, LayerIo, Logic, Offload, Setup, axes};
+use crate::plan::Target;
+use crate::{Blob, Result, Shape, ensure};
 
 const ROW: usize = 7;
 /// The coordinates of a quadrilateral, and which of its prior box's each starts from.
@@ -27,6 +31,7 @@ pub fn has_objectness(layer: &LayerParameter) -> bool {
     layer.bottom.len() > FIRST_OFFSETS || (layer.bottom.len() > OBJECTNESS && is_stated)
 }
 
+#[derive(Clone)]
 struct DetectionOutput {
     param: DetectionOutputParameter,
     suppression: Suppression,
@@ -67,13 +72,22 @@ pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     }
     (0..setup.bottoms.len()).for_each(|bottom| setup.set_forced_backward(bottom, false));
     let limit = |count: i32| usize::try_from(count).unwrap_or(usize::MAX);
-    Logic::host(DetectionOutput {
+    let layer = DetectionOutput {
         suppression: Suppression { threshold, eta, border: if param.normalized_bbox() { 0.0 } else { 1.0 } },
         per_class: nms.top_k.filter(|&count| count > 0).map_or(usize::MAX, limit),
         per_image: limit(param.keep_top_k()),
         has_objectness,
         param,
-    })
+    };
+    let has_fixed_threshold = eta == 1.0 || threshold <= 0.5;
+    if has_fixed_threshold && layer.extras() == 0 && (1..=Selection::MAX_ROWS).contains(&layer.per_image) {
+        setup.offload = Some(Box::new(layer.clone()));
+    }
+    Logic::host(layer)
+}
+
+fn shapes_of(blobs: &[Blob]) -> Vec<Shape> {
+    blobs.iter().map(Blob::shape).collect()
 }
 
 impl DetectionOutput {
@@ -92,39 +106,27 @@ impl DetectionOutput {
     }
 
     /// The numbers of images and of prior boxes.
-    fn counts(&self, io: &HostIo) -> Result<[usize; 2]> {
-        let [offsets, priors] = [0, 2].map(|bottom| io.bottoms[bottom].shape());
-        // The second row, of variances, need not be there if it is not used.
-        let rows = if self.param.variance_encoded_in_target() { 1..=2 } else { 2..=2 };
-        let corners = priors.get(2..).map_or(1, shape::count);
-        let fits = corners.is_multiple_of(4) && priors[0] > 0 && rows.contains(&priors[1]);
-        ensure!(fits, Shape, "its prior boxes have shape {}, not 1x2x(4 for each box)", describe(&priors));
-        let (images, boxes) = (axes::as_rows(&offsets)?[0], corners / 4);
+    fn counts(&self, bottoms: &[Shape]) -> Result<[usize; 2]> {
+        let boxes = box_coding::count_priors(&bottoms[2], !self.param.variance_encoded_in_target())?;
+        let images = axes::as_rows(&bottoms[0])?[0];
         let operands = [
             ("offsets", 0, (4 + self.extras()) * self.locations()),
             ("scores", 1, self.classes()),
             ("objectness scores", OBJECTNESS, 2),
             ("first offsets", FIRST_OFFSETS, 4),
         ];
-        for &(noun, bottom, each) in &operands[..if self.has_objectness { io.bottoms.len() - 1 } else { 2 }] {
-            let shape = io.bottoms[bottom].shape();
-            ensure!(
-                axes::as_rows(&shape)? == [images, boxes * each],
-                Shape,
-                "its {noun} have shape {}, but {images} images and {boxes} prior boxes need {images}x{}",
-                describe(&shape),
-                boxes * each
-            );
+        for &(noun, bottom, each) in &operands[..if self.has_objectness { bottoms.len() - 1 } else { 2 }] {
+            box_coding::check_bottom(noun, &bottoms[bottom], [images, boxes], each)?;
         }
         Ok([images, boxes])
     }
 
     /// The right and the bottom edge, if boxes are clipped.
-    fn bounds(&self, io: &HostIo) -> Result<Option<[f32; 2]>> {
+    fn bounds(&self, bottoms: &[Shape]) -> Result<Option<[f32; 2]>> {
         if !self.param.clip() || self.param.normalized_bbox() {
             return Ok(self.param.clip().then_some([1.0; 2]));
         }
-        let [_, _, height, width] = axes::as_images(&io.bottoms[3].shape())?;
+        let [_, _, height, width] = axes::as_images(&bottoms[3])?;
         Ok(Some([width as f32 - 1.0, height as f32 - 1.0]))
     }
 
@@ -180,12 +182,13 @@ impl DetectionOutput {
 impl HostLayer for DetectionOutput {
     /// The scores are not known yet, so the top gets one row.
     fn reshape(&mut self, io: &HostIo) -> Result<()> {
-        self.counts(io)?;
+        self.counts(&shapes_of(&io.bottoms))?;
         io.tops[0].reshape(&[1, 1, 1, ROW + self.extras()])
     }
 
     fn forward(&mut self, io: &HostIo) -> Result<()> {
-        let ([images, boxes], bounds) = (self.counts(io)?, self.bounds(io)?);
+        let shapes = shapes_of(&io.bottoms);
+        let ([images, boxes], bounds) = (self.counts(&shapes)?, self.bounds(&shapes)?);
         let (scores_each, set, row) = (boxes * self.classes(), 4 + self.extras(), ROW + self.extras());
         // Each may be kept as a candidate, a box and a row, in vectors that grow by doubling.
         let most = images * (self.classes() * boxes.min(self.per_class) + boxes);
@@ -236,5 +239,53 @@ impl HostLayer for DetectionOutput {
 
     fn backward(&mut self, io: &HostIo) -> Result<()> {
         super::pass_no_gradient(io)
+    }
+}
+
+impl Offload for DetectionOutput {
+    fn suits(&self, target: &Target) -> bool {
+        target.takes_box_suppression
+    }
+
+    fn lower<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Var<'g>> {
+        let (shapes, builder) = (Vec::from_iter(io.bottoms().iter().map(Var::shape)), io.builder());
+        let ([images, boxes], sets) = (self.counts(&shapes)?, self.locations());
+        let Suppression { threshold, border, .. } = self.suppression;
+        let variances = (!self.param.variance_encoded_in_target()).then(|| of_priors(io.bottom(2), 1, boxes));
+        let coding = Coding { kind: self.param.code_type(), variances, border };
+        let mut priors = of_priors(io.bottom(2), 0, boxes);
+        let mut scores = io.bottom(1).reshape(&[images, boxes, self.classes()]);
+        if self.has_objectness {
+            let objectness = io.bottom(OBJECTNESS).reshape(&[images, boxes, 2]).slice(2, 1, 1);
+            let is_rejected = builder.constant(self.param.objectness_score()).greater(objectness);
+            scores = is_rejected.select(f32::NEG_INFINITY, scores);
+        }
+        if io.bottom_count() > FIRST_OFFSETS {
+            priors = coding.decode(to_planes(io.bottom(FIRST_OFFSETS), [images, boxes, 1]), priors);
+        }
+        let mut corners = coding.decode(to_planes(io.bottom(0), [images, boxes, sets]), priors);
+        if let Some([right, bottom]) = self.bounds(&shapes)? {
+            corners = builder.coordinate(&corners.shape(), 1).select(bottom, right).min(corners).max(0.0);
+        }
+        let selection = Selection {
+            least_score: self.param.confidence_threshold(),
+            background: usize::try_from(self.param.background_label_id()).ok(),
+            entering: self.per_class.min(boxes),
+            threshold,
+            border,
+        };
+        Ok(corners.reshape(&[4, images, boxes, sets]).suppress_boxes(scores, self.per_image, selection))
+    }
+
+    fn unpack(&self, result: &Blob, io: &HostIo) -> Result<()> {
+        let mut rows = headroom::try_with_capacity(result.count() / Selection::ROW * ROW)?;
+        result.data().read(|values| {
+            let all = values.chunks_exact(Selection::ROW).enumerate();
+            for (index, row) in all.filter(|(_, row)| row[0] > 0.0) {
+                rows.extend([(index / self.per_image) as f32, row[0] - 1.0].iter().chain(&row[1..]).copied());
+            }
+        })?;
+        io.tops[0].reshape(&[1, 1, rows.len() / ROW, ROW])?;
+        io.tops[0].data().set(&rows)
     }
 }

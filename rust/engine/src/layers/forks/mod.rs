@@ -4,19 +4,24 @@ mod activations;
 mod auto_crop;
 mod axpy;
 pub mod bn;
-pub mod boxes;
+mod box_coding;
+mod center_loss;
 mod channel_norm;
 pub mod convolution;
 pub mod correlation;
 mod ctc_decoder;
 pub mod dense_block;
+pub mod detection_evaluate;
 pub mod detection_output;
 mod exp_max;
 mod interp;
 mod lattice;
 mod lstm;
+pub(super) mod margins;
 mod mean_field;
+mod multibox_loss;
 mod normalize;
+pub mod objects;
 mod permute;
 pub mod pooling_3d;
 mod prior_box;
@@ -29,6 +34,7 @@ mod reverse;
 mod roi_pooling;
 mod shuffle_channel;
 mod smooth_l1_loss;
+mod targets;
 pub mod text_proposal;
 mod upsample;
 mod warp;
@@ -46,6 +52,7 @@ pub(super) const TYPES: &[(&str, BuiltIn)] = &[
     ("AutoCrop", crop::create),
     ("Axpy", axpy::create),
     ("BN", bn::create),
+    ("CenterLoss", center_loss::create),
     ("ChannelNorm", channel_norm::create),
     ("Convolution3D", convolution::create_3d),
     ("ConvolutionDepthwise", convolution::create_depthwise),
@@ -53,6 +60,7 @@ pub(super) const TYPES: &[(&str, BuiltIn)] = &[
     ("CTCGreedyDecoder", ctc_decoder::create),
     ("DenseBlock", dense_block::create),
     ("DepthwiseConvolution", convolution::create_depthwise),
+    ("DetectionEvaluate", detection_evaluate::create),
     ("DetectionOutput", detection_output::create),
     ("Downsample", resample::create),
     ("ExpMax", exp_max::create),
@@ -60,7 +68,10 @@ pub(super) const TYPES: &[(&str, BuiltIn)] = &[
     ("FlowWarp", warp::create_flow_warp),
     ("Grid", warp::create_grid),
     ("Interp", interp::create),
+    ("LabelSpecificAdd", margins::create_add),
     ("Lstm", lstm::create),
+    ("MarginInnerProduct", margins::create_inner_product),
+    ("MultiBoxLoss", multibox_loss::create),
     ("MultiStageMeanfield", mean_field::create),
     ("NegSquare", activations::neg_square),
     ("Normalize", normalize::create),
@@ -85,9 +96,14 @@ pub(super) const TYPES: &[(&str, BuiltIn)] = &[
 
 /// What makes a well-known Python layer, for programs that have not registered that type.
 pub(super) fn in_place_of_python(layer: &LayerParameter) -> Option<BuiltIn> {
-    Some(match Script::of(layer)? {
-        Script::FasterRcnn | Script::Ssh => proposal::create,
-        Script::Ctpn => text_proposal::create,
+    let python = layer.python_param.as_ref().filter(|_| layer.r#type() == "Python")?;
+    Some(match (python.module(), python.layer()) {
+        ("rpn.anchor_target_layer", "AnchorTargetLayer") => targets::create_for_anchors,
+        ("rpn.proposal_target_layer", "ProposalTargetLayer") => targets::create_for_proposals,
+        _ => match Script::of(layer)? {
+            Script::FasterRcnn | Script::Ssh => proposal::create,
+            Script::Ctpn => text_proposal::create,
+        },
     })
 }
 

@@ -4,7 +4,7 @@
 
 use ferrocaffe_proto::schema::{LayerParameter, PriorBoxParameter};
 
-use super::boxes::Corners;
+use crate::boxes::Corners;
 use crate::layers::{Layer, LayerIo, Logic, Setup, Tops, axes};
 use crate::{Result, ensure, shape};
 

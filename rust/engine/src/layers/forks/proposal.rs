@@ -6,8 +6,8 @@
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{LayerParameter, ProposalParameter};
 
-use super::boxes::{self, Corners, Suppression};
 use super::python::{self, Script};
+use crate::boxes::{self, Corners, Suppression};
 use crate::layers::{HostIo, HostLayer, Logic, Setup, axes};
 use crate::shape::describe;
 use crate::{Phase, Result, ensure};
@@ -63,6 +63,26 @@ fn python_settings(layer: &LayerParameter, script: Script) -> Result<ProposalPar
     })
 }
 
+/// The anchors of the first pixel.
+pub(super) fn anchors(param: &ProposalParameter, is_python: bool) -> Result<Vec<Corners>> {
+    let ratios = if param.ratio.is_empty() { &[0.5, 1.0, 2.0][..] } else { &param.ratio };
+    let scales = if param.scale.is_empty() { &[8.0, 16.0, 32.0][..] } else { &param.scale };
+    let are_positive = ratios.iter().chain(scales).all(|&value| value > 0.0 && value.is_finite());
+    ensure!(are_positive, Definition, "its ratios and scales must be positive");
+    ensure!(ratios.len() * scales.len() <= MAX_ANCHORS, Definition, "it has more than {MAX_ANCHORS} anchors");
+    // NumPy rounds halves to even numbers.
+    let round = if is_python { f32::round_ties_even } else { f32::round };
+    let (base, mut anchors) = (param.base_size() as f32, Vec::new());
+    for ratio in ratios {
+        let width = round((base * base / ratio).sqrt());
+        anchors.extend(scales.iter().map(|scale| {
+            let [across, down] = [width, round(width * ratio)].map(|side| (side * scale - 1.0) / 2.0);
+            [-across, -down, across, down].map(|reach| (base - 1.0) / 2.0 + reach)
+        }));
+    }
+    Ok(anchors)
+}
+
 impl Proposal {
     pub fn of(layer: &LayerParameter) -> Result<Self> {
         let script = Script::of(layer);
@@ -70,25 +90,10 @@ impl Proposal {
             Some(script) => python_settings(layer, script)?,
             None => layer.proposal_param.clone().unwrap_or_default(),
         };
-        let ratios = if param.ratio.is_empty() { &[0.5, 1.0, 2.0][..] } else { &param.ratio };
-        let scales = if param.scale.is_empty() { &[8.0, 16.0, 32.0][..] } else { &param.scale };
-        let are_positive = ratios.iter().chain(scales).all(|&value| value > 0.0 && value.is_finite());
-        ensure!(are_positive, Definition, "its ratios and scales must be positive");
-        ensure!(ratios.len() * scales.len() <= MAX_ANCHORS, Definition, "it has more than {MAX_ANCHORS} anchors");
         ensure!(param.nms_thresh() >= 0.0, Definition, "nms_thresh must not be negative");
-        // NumPy rounds halves to even numbers.
-        let round = if script.is_some() { f32::round_ties_even } else { f32::round };
-        let (base, mut anchors) = (param.base_size() as f32, Vec::new());
-        for ratio in ratios {
-            let width = round((base * base / ratio).sqrt());
-            anchors.extend(scales.iter().map(|scale| {
-                let [across, down] = [width, round(width * ratio)].map(|side| (side * scale - 1.0) / 2.0);
-                [-across, -down, across, down].map(|reach| (base - 1.0) / 2.0 + reach)
-            }));
-        }
         let limit = |count: u32| if count == 0 { i32::MAX as usize } else { count as usize };
         Ok(Self {
-            anchors,
+            anchors: anchors(&param, script.is_some())?,
             stride: param.feat_stride() as f32,
             min_size: param.min_size() as f32,
             entering: limit(param.pre_nms_topn()),

@@ -5,7 +5,7 @@
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::Yolov3DetectionOutputParameter;
 
-use super::boxes::{Corners, Suppression};
+use crate::boxes::{Corners, Suppression};
 use crate::layers::{HostIo, HostLayer, Logic, Setup, axes};
 use crate::shape::describe;
 use crate::{Result, ensure};
