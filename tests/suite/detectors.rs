@@ -224,7 +224,7 @@ fn a_test_gives_the_mean() -> Outcome {
 fn targets_are_drawn_in_their_shares() -> Outcome {
     let python =
         |module, class, text| format!("python_param {{ module: 'rpn.{module}' layer: '{class}' param_str: '{text}' }}");
-    let for_anchors = python("anchor_target_layer", "AnchorTargetLayer", "feat_stride: 4, scales: [4]");
+    let for_anchors = python("anchor_target_layer", "AnchorTargetLayer", "feat_stride: 2, scales: [4]");
     let for_regions = python("proposal_target_layer", "ProposalTargetLayer", "num_classes: 3");
     let layers = [
         TRAIN.to_owned(),

@@ -82,7 +82,9 @@ fn adjusted([blue, green, red]: [f32; 3], saturation: f32, turn: f32) -> [f32; 3
     let chroma = value - least(least(blue, green), red);
     let (is_red, is_green) = (value == red, value == green);
     let lead = either(is_red, green - blue, either(is_green, blue - red, red - green));
-    let hue = either(is_red, either(lead < 0.0, 6.0, 0.0), either(is_green, 2.0, 4.0)) + lead / most(chroma, 1.0);
+    // A red that OpenCV rounds to the hue 0 is not at the end of the circle.
+    let hue =
+        either(is_red, either(60.0 * lead < -chroma, 6.0, 0.0), either(is_green, 2.0, 4.0)) + lead / most(chroma, 1.0);
     let (hue, chroma) = (least(most(hue + turn, 0.0), 8.5), least(chroma * saturation, value));
     let channel = |phase: f32| {
         let place = hue + phase;

@@ -82,7 +82,8 @@ impl Augmentation {
             self.project(objects, shares(window, [height, width]));
         }
         if let Some([left, top, right, bottom]) = samplers::draw(&self.samplers, objects, rng) {
-            let pixels = |axis: usize, share: f32| ((share * window.size[axis] as f32) as usize).min(window.size[axis]);
+            let pixels =
+                |axis: usize, share: f32| ((share * window.size[axis] as f32).round() as usize).min(window.size[axis]);
             let size = [pixels(0, bottom - top).max(1), pixels(1, right - left).max(1)];
             let start =
                 [(0, top), (1, left)].map(|(axis, at)| pixels(axis, at).min(window.size[axis] - size[axis]) as isize);
