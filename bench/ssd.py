@@ -79,8 +79,8 @@ def measure_step(args: argparse.Namespace, folder: Path, report: Report) -> None
         peers = {figures["mode"]: figures["ms"] for figures in map(json.loads, lines)}
     heading(f"SSD300's step ({args.batch}), ms", "Ferrocaffe", *(cell for mode in peers for cell in (f"torchvision {mode}", "Ratio")))
     rule = 'base_lr: 1e-5 lr_policy: "fixed" momentum: 0.9 weight_decay: 5e-4 max_iter: 70 display: 10 snapshot_after_train: false'
-    for title, flags in ("Stored pixels", ["-resize_height", 300, "-resize_width", 300]), ("JPEGs, augmented", ["-encode_type", "jpg"]):
-        net = ssd_nets.ssd300(convert(folder, "photos", title, *flags), args.batch, augments="jpg" in flags)
+    for title, flags in {"Stored pixels": "-resize_height 300 -resize_width 300", "JPEGs, augmented": "-encode_type jpg"}.items():
+        net = ssd_nets.ssd300(convert(folder, "photos", title, *flags.split()), args.batch, augments="jpg" in flags)
         rates = re.findall(r"\((\S+) iter/s", train(folder, net, rule, gpu=True).stderr)
         ours = 1000 / statistics.median(map(float, rates[2:]))
         row(title, f"{ours:.2f}", *(cell for theirs in peers.values() for cell in (str(theirs), f"{theirs / ours:.2f}")))
@@ -110,14 +110,15 @@ def measure_fashion(args: argparse.Namespace, folder: Path) -> None:
     paste_items(args.fashion_mnist, "t10k", TEST_IMAGES, folder / "test")
     net = ssd_nets.small_ssd(convert(folder, "train", "train_db", "-gray"), convert(folder, "test", "test_db", "-gray"), SIDE, 50)
     settings = f"""type: "Adam" base_lr: 0.003 momentum: 0.9 lr_policy: "poly" power: 1 warmup_iter: 100 max_iter: {args.iterations}
-        test_iter: {TEST_IMAGES // 50} test_interval: {args.iterations} test_initialization: false eval_type: "detection" ap_version: "11point" """
+        test_iter: {TEST_IMAGES // 50} test_interval: {args.iterations} test_initialization: false
+        eval_type: "detection" ap_version: "11point" """
     start = time.perf_counter()
     in_solver = re.findall(r"mAP = (\S+)", train(folder, net, settings, args.device == "gpu").stderr)[-1]
     seconds = time.perf_counter() - start
     model = ["-model", folder / "net.prototxt", "-weights", folder / f"ssd_iter_{args.iterations}.caffemodel"]
-    evaluation = json.loads(run("ferrocaffe", "evaluate", *model, "-labels", folder / "labels.prototxt", "-json", folder / "test").stdout)
+    output = run("ferrocaffe", "evaluate", *model, "-labels", folder / "labels.prototxt", "-json", folder / "test").stdout
     heading("Small SSD, iterations", "Seconds", "mAP, 11 points", "mAP by evaluate")
-    row(str(args.iterations), f"{seconds:.1f}", in_solver, f"{evaluation['mean_average_precision']:.3f}")
+    row(str(args.iterations), f"{seconds:.1f}", in_solver, f"{json.loads(output)['mean_average_precision']:.3f}")
 
 
 def main() -> int:
@@ -127,7 +128,7 @@ def main() -> int:
     parser.add_argument("--modes", nargs="*", choices=["eager", "compiled"], default=["eager", "compiled"], help="torchvision's")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="gpu", help="of fashion")
     parser.add_argument("--iterations", type=int, default=3000, help="of fashion")
-    parser.add_argument("--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="the folder of its .gz files")
+    parser.add_argument("--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="has the .gz files")
     args, report = parser.parse_args(), Report()
     with tempfile.TemporaryDirectory() as folder, report.attempting(args.part):
         if args.part == "step":

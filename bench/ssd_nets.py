@@ -24,7 +24,8 @@ def layer(kind: str, bottoms: str, top: str, settings: str = "", name: str = "")
 
 
 def convolution(bottom: str, top: str, filters: int, window: str = "kernel_size: 3 pad: 1", filler: str = "msra") -> str:
-    return layer("Convolution", bottom, top, f'convolution_param {{ num_output: {filters} {window} weight_filler {{ type: "{filler}" }} }}')
+    settings = f'convolution_param {{ num_output: {filters} {window} weight_filler {{ type: "{filler}" }} }}'
+    return layer("Convolution", bottom, top, settings)
 
 
 def relu(blob: str) -> str:
@@ -52,7 +53,8 @@ def heads(maps: list[Map], classes: int) -> str:
             text += convolution(own.blob, name, each * (2 + 2 * len(own.ratios)), filler="xavier")
             text += layer("Permute", name, f"{name}_perm", "permute_param { order: [0, 2, 3, 1] }")
             text += layer("Flatten", f"{name}_perm", f"{name}_flat")
-        boxes = f"min_size: {own.sizes[0]} max_size: {own.sizes[1]} aspect_ratio: {own.ratios} clip: false variance: [0.1, 0.1, 0.2, 0.2]"
+        boxes = f"min_size: {own.sizes[0]} max_size: {own.sizes[1]} aspect_ratio: {own.ratios} clip: false"
+        boxes += " variance: [0.1, 0.1, 0.2, 0.2]"
         text += layer("PriorBox", f"{own.blob} data", f"{own.blob}_priors", f"prior_box_param {{ {boxes} }}")
     for top, ending, axis in ("loc", "loc_flat", 1), ("conf", "conf_flat", 1), ("priors", "priors", 2):
         text += layer("Concat", " ".join(f"{own.blob}_{ending}" for own in maps), top, f"concat_param {{ axis: {axis} }}")
@@ -89,7 +91,8 @@ def ssd300(source: str, batch: int, augments: bool) -> str:
         extras += [(f"conv{block}_1", filters // 2, "kernel_size: 1"), (f"conv{block}_2", filters, window)]
     for top, filters, window in extras:
         text, blob = text + convolution(blob, top, filters, window) + relu(top), top
-    text += layer("Normalize", "conv4_3", "norm", "norm_param { across_spatial: false channel_shared: false scale_filler { value: 20 } }")
+    settings = "norm_param { across_spatial: false channel_shared: false scale_filler { value: 20 } }"
+    text += layer("Normalize", "conv4_3", "norm", settings)
     blobs, sizes = ["norm", "fc7", "conv6_2", "conv7_2", "conv8_2", "conv9_2"], [30, 60, 111, 162, 213, 264, 315]
     return text + heads([Map(blob, (sizes[at], sizes[at + 1]), [2, 3] if 1 <= at <= 3 else [2]) for at, blob in enumerate(blobs)], 21)
 

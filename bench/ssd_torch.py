@@ -26,7 +26,8 @@ def measure(batch: int, mode: str) -> float:
         model.head.compile(dynamic=False)
     images = list(torch.rand(batch, 3, 300, 300, device="cuda"))
     starts, sizes = 140 * torch.rand(batch, OBJECTS, 2, device="cuda"), 30 + 130 * torch.rand(batch, OBJECTS, 2, device="cuda")
-    targets = [{"boxes": boxes, "labels": torch.randint(1, 21, (OBJECTS,), device="cuda")} for boxes in torch.cat([starts, starts + sizes], 2)]
+    corners = torch.cat([starts, starts + sizes], 2)
+    targets = [{"boxes": boxes, "labels": torch.randint(1, 21, (OBJECTS,), device="cuda")} for boxes in corners]
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
 
     def step() -> None:

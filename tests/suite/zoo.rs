@@ -18,7 +18,7 @@ use tempfile::TempDir;
 const REFUSED: [&str; 3] = ["TheLegendAli+DeepLab-Context", "daijifeng001+MNC", "zhaoweicai+cascade-rcnn"];
 
 /// The repositories whose training nets need more than a data layer that is absent.
-const UNTRAINED: [&str; 13] = [
+const UNTRAINED: [&str; 12] = [
     "TheLegendAli+DeepLab-Context",
     "TimoSaemann+ENet",
     "YuwenXiong+py-R-FCN",
@@ -31,7 +31,6 @@ const UNTRAINED: [&str; 13] = [
     "senlinuc+caffe_ocr",
     "twhui+LiteFlowNet",
     "zhaoweicai+cascade-rcnn",
-    "facebookarchive+C3D",
 ];
 /// These would run, but their forks' SigmoidCrossEntropyLoss balances the classes.
 const OTHER_LOSS: [&str; 2] = ["s9xie+hed", "yun-liu+RCF"];
@@ -166,13 +165,16 @@ fn training_nets_run(executor: Executor) -> Outcome {
             Ok(net) => train(&net).map_err(|cause| format!("{repository}: {}", cause.message().unwrap_or("")))?,
             Err(error) => {
                 assert!(UNTRAINED.contains(&&*repository), "{repository}: {error}");
+                println!("{repository} is refused: {error}");
                 continue;
             }
         }
         let has_all_layers = |net: NetParameter| net.layer.iter().all(|layer| registry::complaint(layer).is_none());
-        (ran, whole) = (ran + 1, whole + usize::from(files::read_net(&path).is_ok_and(has_all_layers)));
+        let is_whole = files::read_net(&path).is_ok_and(has_all_layers);
+        println!("{repository} trains {}", if is_whole { "as it is" } else { "from Input layers" });
+        (ran, whole) = (ran + 1, whole + usize::from(is_whole));
     }
-    assert!(ran >= 29 && whole >= 22, "{ran} nets ran, and {whole} have their data layers");
+    assert!(ran >= 30 && whole >= 22, "{ran} nets ran, and {whole} have their data layers");
     Ok(())
 }
 
@@ -189,6 +191,7 @@ fn for_training(path: &Path, repository: &str, executor: Executor) -> Result<Net
         let shapes = match repository.split_once('+').map_or("", |(_, name)| name) {
             "caffe-posenet" => vec![image, vec![1, 7, 1, 1]],
             "caffe-vdsr" => vec![vec![1, 1, side, side]],
+            "C3D" => vec![vec![1, 3, 16, side / 2, side / 2]],
             "GOTURN" => vec![image.clone(), image],
             "Realtime_Multi-Person_Pose_Estimation" => vec![vec![1, 4, side, side], vec![1, 114, side / 8, side / 8]],
             "temporal-segment-networks" => vec![vec![1, 9, side, side]],
@@ -238,11 +241,12 @@ fn solvers_step() -> Outcome {
         refusals.extend(Solver::new(&param, Executor::Cpu.options()).and_then(|solver| solver.step(2)).err());
         read += 1;
     }
-    // The others score their tests in another fork's way, are for no iteration, or have a mistake that Caffe refuses too.
+    // The others score their tests in another fork's way, are for no iteration, or have a mistake that Caffe refuses.
     let is_known = |error: &Error| {
         ["eval_type", "max_iter", "test_interval"].iter().any(|cause| error.to_string().contains(cause))
     };
-    assert!(refusals.iter().all(is_known), "{refusals:?}");
+    refusals.iter().for_each(|error| println!("A solver is refused: {error}"));
+    assert!(refusals.iter().all(is_known));
     assert!(read >= 44 && read - refusals.len() >= 41, "{read} were read, and {} of them refused", refusals.len());
     Ok(())
 }

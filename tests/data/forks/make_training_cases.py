@@ -38,7 +38,8 @@ def multibox_cases() -> None:
         inputs: dict[str, Shape | Array] = {"x": (3, 72 * sets), "conf": (3, 18 * own.num_classes), "priors": priors, "label": OBJECTS}
         if "refinedet" in name:
             inputs, settings = inputs | {"objectness": uniform(0, 1, 3, 36), "first": (3, 72)}, settings + " objectness_score: 0.4"
-        case(f"multibox_loss_{name}", layer("MultiBoxLoss", " ".join(inputs), settings + " }"), inputs, own.loss, gradients=["x", "conf"])
+        layers = layer("MultiBoxLoss", " ".join(inputs), settings + " }")
+        case(f"multibox_loss_{name}", layers, inputs, own.loss, gradients=["x", "conf"])
 
 
 def evaluation_cases() -> None:

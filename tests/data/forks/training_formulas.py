@@ -86,14 +86,16 @@ class MultiBox:
             losses = [self.class_loss(own, 0) for own in scores]
             for box, taker in matches.items():
                 label = 1 if self.map_object_to_agnostic else int(objects[taker][1])
-                errors = offsets[box, 0 if self.share_location else label] - self.encode(objects[taker][3:7], priors[box], variances[box])
+                goal = self.encode(objects[taker][3:7], priors[box], variances[box])
+                errors = offsets[box, 0 if self.share_location else label] - goal
                 errors = np.abs(errors / (variances[box] if self.encode_variance_in_target else 1)) * ~(outside[box] & self.bp_inside)
                 each = np.where((errors < 1) | (self.loc_loss_type == "L2"), errors**2 / 2, errors - 0.5)
                 losses[box] = self.class_loss(scores[box], label) + self.loc_weight * each.sum()
             hardest = sorted(range(count) if objects else [], key=losses.__getitem__, reverse=True)
             hardest = [box for box in hardest if not first_stage or first_stage[0][image, 2 * box + 1] >= 0.4]
             if self.mining_type == "MAX_NEGATIVE":
-                negatives = [box for box in hardest if box not in matches and not ignored[box] and overlaps[box].max() < self.neg_overlap]
+                apart = [box for box in hardest if overlaps[box].max() < self.neg_overlap]
+                negatives = [box for box in apart if box not in matches and not ignored[box]]
                 chosen = [*matches, *negatives[: int(len(matches) * self.neg_pos_ratio)]]
             else:
                 chosen = hardest[: self.sample_size] if self.mining_type == "HARD_EXAMPLE" else list(range(count))
@@ -133,7 +135,7 @@ def regression_targets(box: Array, goal: Array) -> Array:
 
 def anchor_targets(anchors: Array, stride: int, size: tuple[int, int], objects: Array, info: Array) -> dict[str, Array]:
     """For so few anchors that none is left out at random."""
-    placed = {(index, y, x): anchor + stride * np.array([x, y, x, y]) for index, anchor in enumerate(anchors) for y, x in np.ndindex(size)}
+    placed = {(at, y, x): own + stride * np.array([x, y, x, y]) for at, own in enumerate(anchors) for y, x in np.ndindex(size)}
     inside = {place: box for place, box in placed.items() if box[:2].min() >= 0 and box[2] < info[0, 1] and box[3] < info[0, 0]}
     overlaps = np.array([[overlap(box, row, 1) for row in objects] for box in inside.values()])
     labels, offsets = np.full((len(anchors), *size), -1.0), np.zeros((len(anchors), 4, *size))
@@ -156,4 +158,5 @@ def proposal_targets(proposals: Array, objects: Array, classes: int) -> dict[str
             labels[index], weights[index, int(goal[4])] = goal[4], 1
             offsets[index, int(goal[4])] = regression_targets(box, goal) / [0.1, 0.1, 0.2, 0.2]
     rows = {"offsets": offsets, "inner": weights, "outer": weights}
-    return {"y": np.pad(regions, [(0, 0), (1, 0)]), "labels": labels} | {key: own.reshape(len(regions), -1) for key, own in rows.items()}
+    rows = {key: own.reshape(len(regions), -1) for key, own in rows.items()}
+    return {"y": np.pad(regions, [(0, 0), (1, 0)]), "labels": labels} | rows

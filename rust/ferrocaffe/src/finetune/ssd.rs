@@ -11,7 +11,8 @@ use crate::definition::{detection_layers, layer, unused_name};
 const AUGMENTATION: &str = "distort_param { brightness_prob: 0.5 brightness_delta: 16 contrast_prob: 0.5
     contrast_lower: 0.8 contrast_upper: 1.2 } expand_param { prob: 0.3 max_expand_ratio: 1.5 } emit_constraint { }";
 const SAMPLERS: &str = "batch_sampler { max_sample: 1 max_trials: 1 } batch_sampler { max_sample: 2 max_trials: 50
-    sampler { min_scale: 0.6 min_aspect_ratio: 0.8 max_aspect_ratio: 1.25 } sample_constraint { min_object_coverage: 0.9 } }";
+    sampler { min_scale: 0.6 min_aspect_ratio: 0.8 max_aspect_ratio: 1.25 }
+    sample_constraint { min_object_coverage: 0.9 } }";
 
 pub struct Ssd {
     /// The blobs of the offsets, of the scores before they become probabilities, and of the prior boxes.

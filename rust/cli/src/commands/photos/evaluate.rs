@@ -24,7 +24,8 @@ pub(in crate::commands) const COMMAND: Command = Command {
     synopsis: "-model FILE -weights FILE [FLAGS] [DATA]",
     summary: "Measure a classifier or a detector in one pass over labelled images.",
     details: "For a classifier, DATA is a folder with a subfolder for each class, a list or a database; by default it \
-              is what a training net tests on.\nFor a detector it is a folder of images and their VOC annotations, or a list of such pairs.",
+              is what a training net tests on.\n\
+              For a detector it is a folder of images and their VOC annotations, or a list of such pairs.",
     flags: &[
         MODEL,
         WEIGHTS,

@@ -1,7 +1,7 @@
 //! DetectionEvaluate, from SSD: judges the rows of DetectionOutput by those of AnnotatedData.
 //!
-//! The top first has (-1, class, its number of objects, -1, -1) for each class, and then (image, class, score, whether it
-//! is right, whether it is wrong) for each detection. A solver's test makes the mean average precision of them.
+//! The top first has (-1, class, its number of objects, -1, -1) for each class, and then (image, class, score, whether
+//! it is right, whether it is wrong) for each detection. A solver's test makes the mean average precision of them.
 
 use std::collections::HashMap;
 use std::path::Path;

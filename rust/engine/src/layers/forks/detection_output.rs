@@ -4,7 +4,7 @@
 //! RefineDet adds two bottoms, with which a first stage rejects and moves prior boxes. TextBoxes++ adds the four
 //! corners of a quadrilateral to the offsets and to the rows.
 //!
-//! On the host it decodes only the boxes whose scores pass. A device decodes all and suppresses, and the host gets rows.
+//! On the host it decodes only the boxes whose scores pass. A device decodes and suppresses all, and sends the rows.
 
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::prior_box_parameter::CodeType;

@@ -1,5 +1,5 @@
-//! Faster R-CNN's AnchorTargetLayer and ProposalTargetLayer: they draw the anchors and the regions that one image trains,
-//! and give their labels and offsets. The figures are those of its configuration for training end to end.
+//! Faster R-CNN's AnchorTargetLayer and ProposalTargetLayer: they draw the anchors and the regions that one image
+//! trains, and give their labels and offsets. The figures are those of its configuration for training end to end.
 //!
 //! Objects are rows of (left, top, right, bottom, class), in pixels.
 

@@ -8,8 +8,8 @@ import java.util.stream.Stream;
 import org.ferrocaffe.internal.Evaluations;
 
 /**
- * Retrains a classifier on folders of one's own photos, as {@code ferrocaffe finetune} does. Immutable: each
- * {@code with} method returns a changed copy.
+ * Retrains a classifier or an SSD on folders of one's own photos, as {@code ferrocaffe finetune} does. Immutable:
+ * each {@code with} method returns a changed copy.
  */
 public final class FineTuning {
     private final Path prototxt;
@@ -33,7 +33,7 @@ public final class FineTuning {
     }
 
     /**
-     * Starts from a trained classifier.
+     * Starts from a trained classifier or SSD.
      *
      * @param prototxt a deploy or a training net
      * @param preprocessing the size, and the mean, scale and order of channels that it was trained with
@@ -79,7 +79,7 @@ public final class FineTuning {
         return with(copy -> copy.output = Objects.requireNonNull(blob, "output"));
     }
 
-    /** Sets the passes over the photos. The default is 10, or 100 iterations if that is more. */
+    /** Sets the passes over the photos. The default is 10, or 100 iterations if that is more; for an SSD 30 or 1000. */
     public FineTuning withEpochs(int count) {
         require(count > 0, "there must be at least one epoch");
         return with(copy -> copy.epochs = count);
@@ -123,7 +123,7 @@ public final class FineTuning {
      * model subtracts the mean and scales by itself, so it takes {@link Model#preprocessing()} as that is.
      * Interrupting the thread ends the training early; the model is still written.
      *
-     * @param photos has a subfolder for each class
+     * @param photos has a subfolder for each class, or for an SSD images with VOC's annotations
      * @param folder must be new or empty
      * @return how the model does on the photos that were held out, if there are any
      */
