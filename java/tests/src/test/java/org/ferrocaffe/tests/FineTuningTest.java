@@ -132,6 +132,24 @@ class FineTuningTest {
     }
 
     @Test
+    void anSsdGetsTheAnnotatedClasses() throws IOException {
+        Path photos = Files.createDirectory(folder.resolve("photos"));
+        for (int index = 0; index < 5; index++) {
+            Files.copy(Paths.get("tests/data/photos/codes.jpg"), photos.resolve(index + ".jpg"));
+            Checks.write(photos.resolve(index + ".xml"), "<annotation><object><name>code</name><bndbox><xmin>20</xmin>"
+                + "<ymin>20</ymin><xmax>200</xmax><ymax>200</ymax></bndbox></object></annotation>");
+        }
+        Path out = folder.resolve("new");
+        try (Model model = Model.load(SSD.resolve("net.prototxt"), SSD.resolve("weights.caffemodel"))) {
+            FineTuning tuning = FineTuning.of(SSD.resolve("net.prototxt"), SSD.resolve("weights.caffemodel"),
+                model.preprocessing().withMean(117).withScale(1 / 64f));
+            Evaluation heldOut = tuning.withEpochs(1).run(photos, out).get();
+            assertTrue(heldOut.images() == 1 && heldOut.meanAveragePrecision() >= 0);
+        }
+        assertEquals(Arrays.asList("background", "code"), Labels.read(out.resolve("labels.txt")));
+    }
+
+    @Test
     void aSolverWritesItsReport() throws IOException {
         String definition = Line.SOLVER + " snapshot_after_train: false ";
         try (Solver solver = Solver.parse(definition, Options.defaults())) {
