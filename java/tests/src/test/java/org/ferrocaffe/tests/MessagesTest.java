@@ -163,7 +163,8 @@ class MessagesTest {
                 try {
                     method.invoke(message, randomValue(parameters[0], random));
                 } catch (InvocationTargetException notInTheEnum) {
-                    method.invoke(message, 1);
+                    // AnnotationType has only the value 0.
+                    method.invoke(message, notInTheEnum.getCause().getMessage().contains("AnnotationType") ? 0 : 1);
                 }
             }
         }
