@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use ferrocaffe_engine::images::ImageWriter;
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::{Backend, Device, Precision, Properties, Result, Session, ensure};
@@ -11,17 +12,16 @@ use parking_lot::Mutex;
 use crate::algo::AlgoFamily;
 use crate::driver::{self, gate};
 use crate::gpu::Gpu;
+use crate::images::Images;
 use crate::kernels::Card;
 use crate::session::{GpuSession, IdleResources};
 use crate::{libraries, smoke_test};
-
-/// The first compute capability whose tensor cores take TF32 and bf16.
-const TF32_ARCHITECTURE: usize = 80;
 
 /// One card. All that it took there, but the context, is given back when it and its nets are gone.
 pub struct GpuBackend {
     gpu: Arc<Gpu>,
     idle: Arc<IdleResources>,
+    images: Images,
 }
 
 impl GpuBackend {
@@ -37,7 +37,8 @@ impl GpuBackend {
         let open = || -> Result<Self> {
             let gpu = Arc::new(Gpu::open(ordinal, libraries, preferred)?);
             let resources = smoke_test::run(&gpu)?;
-            Ok(Self { gpu, idle: Arc::new(Mutex::new(vec![Arc::new(Mutex::new(resources))])) })
+            let idle = Arc::new(Mutex::new(vec![Arc::new(Mutex::new(resources))]));
+            Ok(Self { images: Images::new(gpu.clone()), gpu, idle })
         };
         open().map_err(|error| error.within(format_args!("GPU {ordinal} cannot be used")))
     }
@@ -50,6 +51,7 @@ impl GpuBackend {
     pub fn supports(&self, family: AlgoFamily, precision: Precision) -> bool {
         let is_admitted = match family {
             AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => self.gpu.card.has_wgmma,
+            AlgoFamily::ImplicitGemm => self.gpu.card.has_tf32,
             _ => family.is_ours() || !self.gpu.own_kernels_only,
         };
         is_admitted && self.precision(Some(precision)) == precision
@@ -87,7 +89,11 @@ unsafe impl Backend for GpuBackend {
     }
 
     fn precision(&self, requested: Option<Precision>) -> Precision {
-        if self.gpu.architecture >= TF32_ARCHITECTURE { requested.unwrap_or(Precision::Tf32) } else { Precision::Fp32 }
+        match requested {
+            _ if self.gpu.card.has_tf32 => requested.unwrap_or(Precision::Tf32),
+            Some(Precision::Fp16) => Precision::Fp16,
+            _ => Precision::Fp32,
+        }
     }
 
     fn target(&self) -> Target {
@@ -96,6 +102,10 @@ unsafe impl Backend for GpuBackend {
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
         Some(self.gpu.memory.clone())
+    }
+
+    fn image_writer(&self) -> Option<&dyn ImageWriter> {
+        Some(&self.images)
     }
 
     fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {

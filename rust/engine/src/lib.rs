@@ -11,6 +11,7 @@ mod error;
 mod exclusive;
 pub mod filler;
 pub mod fork;
+pub mod images;
 pub mod ir;
 pub mod layers;
 pub mod memory;

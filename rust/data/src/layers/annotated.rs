@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::layers::forks::objects::ROW;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Blob, Phase, Result, Shape, ensure, error};
+use ferrocaffe_engine::{Backend, Blob, Phase, Result, Shape, ensure, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{AnnotatedDatum, AnnotationGroup, LayerParameter};
 
@@ -168,8 +168,8 @@ impl Source for Annotated {
         Ok(vec![images, self.rows.map_or(vec![batch_size], |rows| vec![1, 1, rows, ROW])])
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        let samples = self.loader.load(&batch[0], || match &mut self.origin {
+    fn load(&mut self, batch: &[Blob], backend: &dyn Backend) -> Result<()> {
+        let samples = self.loader.load(&batch[0], backend, || match &mut self.origin {
             Origin::Database(source, records) => Ok(Sample::Stored(source.clone(), records.next()?)),
             Origin::Files(images, classes) => Ok(Sample::File(images.next(), classes.clone())),
         })?;

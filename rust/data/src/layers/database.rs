@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::{Blob, Result, Shape, ensure, error};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, ensure, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{DataParameter, Datum, LayerParameter};
 use prost::Message;
@@ -40,7 +40,7 @@ impl Weight for Stored {
 
 impl Sample for Stored {
     fn read(&self, mode: ColorMode) -> Result<Content> {
-        Content::of(self.datum()?, mode).map_err(|error| error.within(self.name()))
+        Ok(Content::of(self.datum()?, mode, || self.name()))
     }
 
     fn name(&self) -> String {
@@ -76,8 +76,9 @@ impl Source for Database {
         self.assembler.shapes(first)
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        self.assembler.assemble(batch, || Ok(Stored { source: self.source.clone(), record: self.records.next()? }))
+    fn load(&mut self, batch: &[Blob], backend: &dyn Backend) -> Result<()> {
+        self.assembler
+            .assemble(batch, backend, || Ok(Stored { source: self.source.clone(), record: self.records.next()? }))
     }
 
     fn gate(&self) -> Gate {

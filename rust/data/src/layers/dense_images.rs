@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Blob, Result, Shape, ensure};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, ensure};
 use ferrocaffe_proto::schema::LayerParameter;
 use ferrocaffe_proto::schema::resize_parameter::InterpMode;
 
@@ -64,12 +64,13 @@ impl Source for DenseImages {
         Ok(vec![images.clone(), [&images[..1], &labels.shape].concat()])
     }
 
-    fn load(&mut self, batch: &[Blob]) -> Result<()> {
-        let samples = self.loader.load(&batch[0], || Ok(self.pairs.next()))?;
+    fn load(&mut self, batch: &[Blob], backend: &dyn Backend) -> Result<()> {
+        let samples = self.loader.load(&batch[0], backend, || Ok(self.pairs.next()))?;
         let [_, height, width] = samples[0].label.shape;
         write_batch(&batch[1], [samples.len(), 1, height, width], &samples, 1, |Loaded { label, .. }, out| {
             out.iter_mut().zip(&label.bytes).for_each(|(value, &class)| *value = class.into());
             out.chunks_exact_mut(width).filter(|_| label.crop.mirror).for_each(<[f32]>::reverse);
+            Ok(())
         })
     }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use ferrocaffe_engine::images::{Item, Source};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::shape::describe;
-use ferrocaffe_engine::{Blob, Result, Shape, context, ensure};
+use ferrocaffe_engine::{Backend, Blob, Result, Shape, context, ensure};
 
 use super::samples::{checked_batch_size, decoding_threads};
 use crate::Transformer;
 use crate::image::{Image, Scaling};
-use crate::pipeline::{Gate, Pipeline, Weight, write_batch};
+use crate::pipeline::{Gate, Pipeline, Weight};
 use crate::preprocess::Crop;
 
 /// An image that is cropped, but not yet mirrored.
@@ -89,7 +90,12 @@ impl<S: Weight + Send + 'static, L: Weight + Send + Sync + 'static> Loader<S, L>
     }
 
     /// Shapes and fills `images` with the next batch, and returns its samples.
-    pub fn load(&mut self, images: &Blob, mut next_sample: impl FnMut() -> Result<S>) -> Result<Vec<Loaded<L>>> {
+    pub fn load(
+        &mut self,
+        images: &Blob,
+        backend: &dyn Backend,
+        mut next_sample: impl FnMut() -> Result<S>,
+    ) -> Result<Vec<Loaded<L>>> {
         let mut next_job = || Ok(Some(Job { sample: next_sample(), seed: self.rng.next_u64() }));
         let samples = self.pipeline.take(self.batch_size, &mut next_job, |_, loaded| loaded)?;
         let shape @ [channels, height, width] = samples[0].image.shape;
@@ -104,11 +110,12 @@ impl<S: Weight + Send + 'static, L: Weight + Send + Sync + 'static> Loader<S, L>
                 describe(first)
             );
         }
-        let normalizer = &self.transformer.normalizer;
-        let write = |Loaded { image, .. }: &Loaded<L>, out: &mut [f32]| {
-            normalizer.apply_to_cropped(&image.bytes, image.crop, out, shape);
-        };
-        write_batch(images, [self.batch_size, channels, height, width], &samples, self.pipeline.free_threads(), write)?;
+        let items = Vec::from_iter(samples.iter().map(|Loaded { image, .. }| Item {
+            source: Source::Planes { bytes: &image.bytes, size: [height, width] },
+            crop: image.crop,
+        }));
+        let (shape, threads) = ([self.batch_size, channels, height, width], self.pipeline.free_threads());
+        self.transformer.normalizer.write_batch(images, shape, &items, backend, threads)?;
         Ok(samples)
     }
 }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::structure::Structure;
-use crate::Result;
 use crate::layers::Logic;
-use crate::runtime::{Hidden, Request, Runner, Table};
+use crate::runtime::{Hidden, Request, Runner};
 use crate::update_rule::Rule;
+use crate::{Result, error};
 
 /// What happens to the weights after a pass.
 #[derive(Clone, Copy)]
@@ -28,9 +28,20 @@ pub(super) fn run(
     backward: Range<usize>,
     update: Update<'_>,
 ) -> Result<f32> {
-    let precedes_update = matches!(update, Update::Follows);
+    let is_both_ways = !forward.is_empty() && !backward.is_empty();
+    // The pass then copies the weights that a replay needs, which costs far less than the update's copying them one by one.
+    let precedes_update = match update {
+        Update::None => is_both_ways && runner.expects_update,
+        Update::Follows => true,
+        Update::Fused { .. } => false,
+    };
+    runner.expects_update |= forward.is_empty() && backward.is_empty() && matches!(update, Update::Fused { .. });
     let update = if let Update::Fused { rule, .. } = update { Some(rule) } else { None };
     let handover = runner.begin()?;
+    let inference = runner.inference_precision();
+    if let Some(precision) = inference.filter(|_| !backward.is_empty() || update.is_some()) {
+        return Err(error!(State, "{precision} is for inference; ask for another precision to get gradients"));
+    }
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();
     let stays = net.matching_layers.is_empty() || runner.target().takes_box_matching;
@@ -61,8 +72,8 @@ pub(super) fn run(
     let (mut cuts, sources): (Vec<usize>, Vec<usize>) = hosts(&forward).into_iter().partition(is_cut);
     cuts.extend(on_cpu.iter().filter(|index| forward.contains(index)));
     cuts.sort_unstable();
-    sources.into_iter().try_for_each(|index| forward_on_host(net, &runner.table, index))?;
-    if can_defer && runner.expects_backward && forward == all && backward.is_empty() {
+    sources.into_iter().try_for_each(|index| forward_on_host(net, runner, index))?;
+    if can_defer && runner.expects_backward && inference.is_none() && forward == all && backward.is_empty() {
         return runner.run(net, &deferring);
     }
 
@@ -95,7 +106,7 @@ fn run_through_cut(net: &Structure, runner: &mut Runner, forward: &mut Range<usi
         let id = runner.table.hidden(Hidden::Offloaded(index));
         offload.unpack(runner.table.blob(id), &layer.io).map_err(|error| layer.blame(error))?;
     } else if layer.is_on_host() {
-        forward_on_host(net, &runner.table, index)?;
+        forward_on_host(net, runner, index)?;
         // It stays in the range for the sake of its loss weights.
         forward.start = index;
     } else {
@@ -104,10 +115,11 @@ fn run_through_cut(net: &Structure, runner: &mut Runner, forward: &mut Range<usi
     Ok(loss)
 }
 
-fn forward_on_host(net: &Structure, table: &Table, index: usize) -> Result<()> {
+fn forward_on_host(net: &Structure, runner: &Runner, index: usize) -> Result<()> {
     let layer = &net.layers[index];
     let Logic::Host(host) = &layer.body else { return Ok(()) };
     let mut host = host.lock();
+    host.note_backend(&runner.destination()?.0);
     host.reshape(&layer.io).and_then(|()| host.forward(&layer.io)).map_err(|error| layer.blame(error))?;
-    layer.memory.tops.iter().try_for_each(|&top| table.restore_loss_weight(top))
+    layer.memory.tops.iter().try_for_each(|&top| runner.table.restore_loss_weight(top))
 }

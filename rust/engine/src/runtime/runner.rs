@@ -29,6 +29,8 @@ pub(crate) struct Runner {
     pub rng: Option<Rng>,
     /// Whether a forward pass is likely to be followed by a backward pass.
     pub expects_backward: bool,
+    /// Whether an update has followed a pass as a call of its own.
+    pub expects_update: bool,
     placement: Placement,
     precision: Option<Precision>,
     plans: PlanCache,
@@ -47,6 +49,7 @@ impl Runner {
             table,
             rng: None,
             expects_backward: false,
+            expects_update: false,
             placement,
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
             plans: PlanCache::new(layers)?,
@@ -78,6 +81,14 @@ impl Runner {
     /// That of the pass that has begun.
     pub fn target(&self) -> Target {
         self.session.as_ref().map_or(Target::UNFUSED, |(_, session)| session.backend.target())
+    }
+
+    /// The precision of the pass that has begun, if that gives no gradients.
+    pub fn inference_precision(&self) -> Option<Precision> {
+        self.session
+            .as_ref()
+            .map(|(_, session)| session.precision)
+            .filter(|precision| !Precision::ALL.contains(precision))
     }
 
     pub fn latest_plan(&self) -> Option<Arc<Plan>> {
