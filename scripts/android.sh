@@ -32,7 +32,7 @@ make_android_stubs() {
 
 # build_android dev|release
 build_android() {
-    local linker stubs folder=${1/dev/debug} flags=() word
+    local linker stubs folder=${1/dev/debug} flags=() word features
     if [[ -n ${ANDROID_NDK_HOME:-} ]]; then
         linker=$ANDROID_NDK_HOME/toolchains/llvm/prebuilt/linux-x86_64/bin/aarch64-linux-android$ANDROID_API-clang
         [[ -x $linker ]] || die "ANDROID_NDK_HOME names no NDK for Linux with API $ANDROID_API: $linker is missing."
@@ -45,8 +45,9 @@ build_android() {
         flags+=("-Clink-arg=-soname=${ANDROID_LIBRARY##*/}" -Clink-arg=--no-undefined)
     fi
     for word in max-page-size common-page-size; do flags+=("-Clink-arg=-z" "-Clink-arg=$word=$ANDROID_PAGE_BYTES"); done
+    read -ra features < <(features_of android-aarch64)
     CARGO_TARGET_AARCH64_LINUX_ANDROID_LINKER=$linker cross_cargo android-aarch64 rustc --profile "$1" \
-        --quiet --package ferrocaffe-jni --lib "$(features_of android-aarch64)" -- "${flags[@]}" || return
+        --quiet --package ferrocaffe-jni --lib "${features[@]}" -- "${flags[@]}" || return
     install -D "$TARGET/${TRIPLES[android-aarch64]}/$folder/libferrocaffe_jni.so" "$ANDROID_LIBRARY"
 }
 

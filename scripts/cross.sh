@@ -101,7 +101,7 @@ cross_cargo() (
 # Prints Cargo's flags for the features that a platform has.
 features_of() {
     case $1 in
-    macos-*) echo --no-default-features --features=lmdb ;;
-    android-*) echo --no-default-features ;;
+    macos-*) echo --no-default-features --features=lmdb,opencl ;;
+    android-*) echo --no-default-features --features=opencl ;;
     esac
 }

@@ -45,6 +45,10 @@ impl Provider for Cuda {
         "cuda"
     }
 
+    fn is_installed(&self) -> bool {
+        Part::Driver.inspect().is_ok() || crate::driver::Driver::has_library()
+    }
+
     fn device_count(&self) -> Result<usize> {
         crate::gpu_count()
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::backend::{Backend, Device};
 use crate::provider::{Need, Provider};
 use crate::random::Rng;
-use crate::{Result, error, fork, settings};
+use crate::{Error, Result, error, fork, settings};
 
 /// Caffe's mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,25 +76,41 @@ pub fn gpu_providers() -> &'static [&'static dyn Provider] {
     REGISTRY.get().map_or(&[], |registry| registry.gpus)
 }
 
-/// The provider whose devices [`Device::Gpu`] counts: the first that has a driver here, or else the last.
+/// The provider whose devices [`Device::Gpu`] counts.
 pub fn gpu_provider() -> Result<&'static dyn Provider> {
-    choose(registry()?.gpus).ok_or_else(|| error!(Device, "no usable GPU: this build has no GPU back end"))
+    Ok(gpu_candidates()?[0])
 }
 
-fn choose(providers: &[&'static dyn Provider]) -> Option<&'static dyn Provider> {
-    let (last, preferred) = providers.split_last()?;
-    // A broken driver counts as one, so that its fault is reported.
-    let has_driver = |provider: &&&dyn Provider| {
-        let mut drivers = provider.components().iter().filter(|component| component.need == Need::Driver);
-        !drivers.any(|driver| (driver.inspect)().is_err_and(|obstacle| obstacle.is_absence))
+/// The provider that the user named, or else the first that has a driver here. If none has, all of them.
+pub fn gpu_candidates() -> Result<&'static [&'static dyn Provider]> {
+    choose(registry()?.gpus, settings::gpu_backend()?)
+}
+
+fn choose<'a>(providers: &'a [&'static dyn Provider], name: Option<&str>) -> Result<&'a [&'static dyn Provider]> {
+    let is_chosen = |provider: &&&dyn Provider| name.map_or_else(|| provider.is_installed(), |n| n == provider.name());
+    match (providers.iter().find(is_chosen), name) {
+        (Some(provider), _) => Ok(std::slice::from_ref(provider)),
+        (None, Some(name)) => Err(error!(Device, "no usable GPU: this build has no {name} back end")),
+        (None, None) if providers.is_empty() => Err(error!(Device, "no usable GPU: this build has no GPU back end")),
+        (None, None) => Ok(providers),
+    }
+}
+
+/// Asks the provider in use. Where none has a driver, the error says what each one lacks.
+fn ask_provider<T>(question: impl FnOnce(&dyn Provider) -> Result<T>) -> Result<T> {
+    let candidates = gpu_candidates()?;
+    let drivers = candidates[1..].iter().flat_map(|other| other.components()).filter(|part| part.need == Need::Driver);
+    let add_causes = |first: Error| {
+        let obstacles = drivers.filter_map(|driver| (driver.inspect)().err());
+        obstacles.fold(first, |error, other| Error::new(error.kind(), format!("{error}. Also, {}", other.cause)))
     };
-    Some(*preferred.iter().find(has_driver).unwrap_or(last))
+    question(candidates[0]).inspect(|_| fork::note_gpu_start()).map_err(add_causes)
 }
 
 /// The number of usable GPUs, or an error that says what is missing.
 pub fn gpu_count() -> Result<usize> {
     fork::check_gpu()?;
-    gpu_provider()?.device_count().inspect(|_| fork::note_gpu_start())
+    ask_provider(|provider| provider.device_count())
 }
 
 /// The backend of a device, which is initialised and checked on the first call. After a fatal error it is refused.
@@ -113,7 +129,7 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     }
     let backend = match device {
         Device::Cpu => (registry()?.cpu)()?,
-        Device::Gpu(ordinal) => gpu_provider()?.open(ordinal).inspect(|_| fork::note_gpu_start())?,
+        Device::Gpu(ordinal) => ask_provider(|provider| provider.open(ordinal))?,
     };
     Ok(BACKENDS.lock().entry(device).or_insert(backend).clone())
 }
@@ -229,9 +245,13 @@ mod tests {
         static ABSENT: Fake = fake("absent", || failure(true));
         static BROKEN: Fake = fake("broken", || failure(false));
         static LAST: Fake = fake("last", || panic!("the last provider should not be loaded"));
-        let chosen = |providers: &[&'static dyn Provider]| choose(providers).map(Provider::name);
-        assert_eq!(chosen(&[]), None);
-        assert_eq!(chosen(&[&ABSENT, &LAST]), Some("last"));
-        assert_eq!(chosen(&[&ABSENT, &BROKEN, &LAST]), Some("broken"));
+        let chosen = |providers: &[&'static dyn Provider], name| {
+            choose(providers, name).ok().map(|chosen| Vec::from_iter(chosen.iter().map(|provider| provider.name())))
+        };
+        assert_eq!(chosen(&[], None), None);
+        assert_eq!(chosen(&[&ABSENT, &ABSENT], None), Some(vec!["absent"; 2]));
+        assert_eq!(chosen(&[&ABSENT, &BROKEN, &LAST], None), Some(vec!["broken"]));
+        assert_eq!(chosen(&[&BROKEN, &LAST], Some("last")), Some(vec!["last"]));
+        assert_eq!(chosen(&[&BROKEN], Some("last")), None);
     }
 }

@@ -12,6 +12,12 @@ pub trait Provider: Send + Sync {
     /// In lower case, such as `cuda`.
     fn name(&self) -> &'static str;
 
+    /// Whether the family's driver is here. A broken one counts, so that its fault is reported.
+    fn is_installed(&self) -> bool {
+        let mut drivers = self.components().iter().filter(|component| component.need == Need::Driver);
+        !drivers.any(|driver| (driver.inspect)().is_err_and(|obstacle| obstacle.is_absence))
+    }
+
     /// The number of devices, at least 1, or why none is usable. It takes nothing on any device.
     fn device_count(&self) -> Result<usize>;
 

@@ -12,12 +12,15 @@ use crate::{Precision, Result, context, ensure, error, platform};
 /// The engine's own. Each provider of GPUs may add one.
 const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cpu_fallback", "max_pixels"];
 
+/// Those that choose among GPUs.
+const GPU_NAMES: [&str; 2] = ["gpu_backend", "opencl_devices"];
+
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
 /// The names that [`set`] accepts, once the providers are installed.
 pub fn names() -> Vec<&'static str> {
     let of_providers = context::gpu_providers().iter().filter_map(|provider| provider.path_setting());
-    NAMES.into_iter().chain(of_providers).collect()
+    NAMES.into_iter().chain(GPU_NAMES).chain(of_providers).collect()
 }
 
 /// Overrides the environment.
@@ -90,6 +93,18 @@ pub fn cpu_fallback() -> Result<bool> {
         _ => None,
     };
     Ok(parsed("cpu_fallback", "true or false", switch)?.unwrap_or(false))
+}
+
+/// The family of GPUs that the user asked for, by its provider's name. `None` leaves the choice open.
+pub fn gpu_backend() -> Result<Option<&'static str>> {
+    let named = |value: &str| ["auto", "cuda", "opencl"].into_iter().find(|&name| name == value);
+    Ok(parsed("gpu_backend", "auto, cuda or opencl", named)?.filter(|&name| name != "auto"))
+}
+
+/// Whether OpenCL's CPU devices count as GPUs.
+pub fn all_opencl_devices() -> Result<bool> {
+    let is_all = |value: &str| ["gpu", "all"].contains(&value).then_some(value == "all");
+    Ok(parsed("opencl_devices", "gpu or all", is_all)?.unwrap_or(false))
 }
 
 /// The folders that a setting lists, in the manner of `PATH`.

@@ -26,6 +26,8 @@ pub use predictor::{Predictor, Tensor};
 const GPU_PROVIDERS: &[&dyn Provider] = &[
     #[cfg(feature = "cuda")]
     &ferrocaffe_cuda::Cuda,
+    #[cfg(feature = "opencl")]
+    &ferrocaffe_opencl::OpenCl,
 ];
 
 /// Installs the backends and the data layers. It loads no GPU library, and later calls change nothing.

@@ -42,7 +42,7 @@ pub struct Cache {
     limit: u64,
 }
 
-fn digest(bytes: &[u8]) -> [u8; 8] {
+pub(crate) fn digest(bytes: &[u8]) -> [u8; 8] {
     XxHash64::oneshot(0, bytes).to_le_bytes()
 }
 
@@ -74,6 +74,10 @@ impl Cache {
     /// One of the [`SECTIONS`] of the root. Without a root, nothing is kept.
     pub fn new(root: Option<PathBuf>, section: &str) -> Self {
         Self { folder: root.map(|root| root.join(section)), limit: SECTION_LIMIT_BYTES }
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
     }
 
     fn path(&self, key: &str) -> Option<PathBuf> {

@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 pub mod autotune;
+pub mod binaries;
 pub mod cache;
+pub mod copy;
 mod divisor;
 pub mod formula;
 mod gemm;

@@ -30,6 +30,11 @@ fn absence(cause: String, remedy: &str) -> Obstacle {
 }
 
 impl Driver {
+    /// Whether it is installed, even if it is broken or sees no card.
+    pub fn has_library() -> bool {
+        open().map_or_else(|cause| !platform::is_absent(DRIVER, &cause), |_| true)
+    }
+
     pub fn start() -> Result<Self, Obstacle> {
         let library = open().map_err(|cause| missing(&cause))?;
         let path = search::file_of(&library, "cuInit").unwrap_or_else(|| DRIVER.into());

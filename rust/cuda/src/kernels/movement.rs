@@ -3,36 +3,12 @@
 use ferrocaffe_engine::ir::{IndexRange, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape::MAX_AXES;
+use ferrocaffe_gpu::copy::{self, CopyAxis};
 
 use super::{BLOCK, File, Launch, Params, Pointer, pack_width, widest_pack};
 
 /// As in `copy.cu`.
 const JOINED_INPUTS: usize = 6;
-
-/// The `CopyAxis` of `copy.cu`.
-#[derive(Clone, Copy)]
-struct CopyAxis {
-    size: usize,
-    offset: isize,
-    limit: usize,
-    stride: usize,
-}
-
-impl CopyAxis {
-    const UNIT: Self = Self { size: 1, offset: 0, limit: 1, stride: 1 };
-
-    fn is_whole(&self) -> bool {
-        self.offset == 0 && self.size == self.limit
-    }
-
-    /// One axis for this one and the next outer one, if the input has them side by side as the output does.
-    fn joined(&self, outer: &Self) -> Option<Self> {
-        let offset = outer.offset * self.size as isize;
-        let joinable = self.is_whole() && outer.stride == self.stride * self.size && i32::try_from(offset).is_ok();
-        let (size, limit) = (outer.size * self.size, outer.limit * self.size);
-        joinable.then_some(Self { size, offset, limit, ..*self })
-    }
-}
 
 pub(super) fn copy(plan: &Plan, node: &Node, offsets: &[isize]) -> Launch {
     let input = plan.tensor(node.inputs[0]);
@@ -47,15 +23,7 @@ pub(super) fn permute(plan: &Plan, node: &Node, order: &[usize]) -> Launch {
 /// A window of an input with these sizes and strides.
 fn strided(plan: &Plan, node: &Node, sizes: &[usize], strides: &[usize], offsets: &[isize]) -> Launch {
     let output = plan.tensor(node.outputs[0]);
-    let mut axes: Vec<CopyAxis> = Vec::new();
-    for at in output.axis_order().into_iter().rev() {
-        let axis = CopyAxis { size: output.shape[at], offset: offsets[at], limit: sizes[at], stride: strides[at] };
-        match axes.last_mut().and_then(|inner| Some((inner.joined(&axis)?, inner))) {
-            _ if axis.is_whole() && axis.size == 1 => {}
-            Some((joined, inner)) => *inner = joined,
-            None => axes.push(axis),
-        }
-    }
+    let mut axes = copy::axes(output, sizes, strides, offsets);
     let depth = axes.len().max(1);
     axes.resize(MAX_AXES, CopyAxis::UNIT);
 

@@ -15,6 +15,8 @@ pub(super) fn findings() -> Vec<Finding> {
         settings::precision().err(),
         settings::threads().err(),
         settings::plan_cache_bytes().err(),
+        settings::gpu_backend().err(),
+        settings::all_opencl_devices().err(),
         settings::cpu_fallback().err(),
         settings::max_pixels().err(),
     ];

@@ -53,16 +53,11 @@ pub fn run(options: &Options) {
         platform::exit_at_once();
     });
     examine_cpu(options);
-    match context::gpu_provider() {
-        Ok(provider) if examine_software(provider, options) => {
-            let count = provider.device_count().unwrap_or(0);
-            let cards: Vec<_> = (0..count).filter_map(|ordinal| examine_card(provider, ordinal, options)).collect();
-            examine_copies(&cards, provider.advice(), options);
-        }
-        Ok(_) => {}
+    match gpu_candidates() {
+        Ok(providers) => providers.iter().for_each(|&provider| examine_gpus(provider, options)),
         Err(cause) => {
             let finding = if options.require_gpu { Finding::problem } else { Finding::note };
-            report(finding("GPU", cause, "use a build with the feature `cuda`"));
+            report(finding("GPU", cause, "check FERROCAFFE_GPU_BACKEND, and the build's features `cuda` and `opencl`"));
         }
     }
     Message::Done.send();
@@ -76,6 +71,25 @@ fn examine_cpu(options: &Options) {
     let variants: Vec<_> = [Variant::new(InstructionSet::best(), backend)].into_iter().chain(others).collect();
     let remedy = "the processor or its memory may be failing; if other hosts agree, report it";
     test_kernels(&variants, Fit::to(None, options.full), remedy, options);
+}
+
+/// Choosing among providers loads their drivers, so each is announced first.
+fn gpu_candidates() -> Result<&'static [&'static dyn Provider]> {
+    if settings::gpu_backend()?.is_none() {
+        context::gpu_providers().iter().any(|provider| {
+            provider.components().iter().take(1).for_each(|driver| step(format!("loading the {}", driver.name)));
+            provider.is_installed()
+        });
+    }
+    context::gpu_candidates()
+}
+
+fn examine_gpus(provider: &dyn Provider, options: &Options) {
+    if examine_software(provider, options) {
+        let count = provider.device_count().unwrap_or(0);
+        let cards: Vec<_> = (0..count).filter_map(|ordinal| examine_card(provider, ordinal, options)).collect();
+        examine_copies(&cards, provider.advice(), options);
+    }
 }
 
 /// Reports the driver and the libraries, and tells whether all are fit for use.

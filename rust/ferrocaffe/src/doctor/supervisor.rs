@@ -57,7 +57,7 @@ pub(super) fn run(options: &Options, launcher: &Launcher, add: &mut dyn FnMut(Fi
 
     if let Some(failure) = failure {
         let quoted: String = last_lines.iter().map(|line| format!("\n> {line}")).collect();
-        let remedy = "do not use this host for nets as it is. If the step is CUDA's, look at nvidia-smi and dmesg, \
+        let remedy = "do not use this host for nets as it is. If the step is a GPU's, look at nvidia-smi and dmesg, \
                       remove the driver's own cache ~/.nv/ComputeCache, and reboot or install the driver again. If the \
                       host is only slow, raise -timeout";
         add(Finding::problem(SUBJECT, format!("the probe {failure} while {step}{quoted}"), remedy).with("step", step));

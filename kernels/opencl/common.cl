@@ -1,0 +1,136 @@
+// What every kernel shares. The host puts this text before each source, and before that it defines GROUP, the
+// work-items of a work-group, and WIDTH, the 1 or 4 neighbouring elements that move in one access: a pack.
+//
+// Everything is OpenCL C 1.2. A kernel takes its buffers, and then one struct of 32-bit fields, which
+// rust/opencl/src/kernels packs in order. No shape is ever compiled in. Every value has fewer than 2^31 elements.
+
+#define DEVICE inline static __attribute__((always_inline))
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define UNROLLED(i, count) _Pragma("unroll") for (uint i = 0; i < (count); ++i)
+#define SYNCHRONISE() barrier(CLK_LOCAL_MEM_FENCE)
+
+// A value is a buffer and an offset in units of 256 bytes. One that is SHARED may be the memory of an output.
+#define IN(name) global const float *restrict name##_buffer, uint name##_offset
+#define SHARED(name) global const float *name##_buffer, uint name##_offset
+#define OUT(name) global float *name##_buffer, uint name##_offset
+#define START(name) (name##_buffer + (size_t)name##_offset * 64)
+
+// The host cuts a long kernel into several launches, each with an offset.
+DEVICE uint group_index(void) { return (uint)get_group_id(0) + (uint)(get_global_offset(0) / GROUP); }
+
+DEVICE uint local_index(void) { return (uint)get_local_id(0); }
+
+DEVICE uint item_index(void) { return (uint)get_global_id(0); }
+
+// Whether an index that is stored as a float may become an address.
+DEVICE bool is_below(float index, uint limit) { return index > -1.0f && index < 4294967296.0f && (uint)fabs(index) < limit; }
+
+// An index for which `is_below` holds.
+DEVICE uint truncated(float index) { return (uint)fabs(index); }
+
+// Division by a multiplication and a shift, for numbers below 2^31.
+typedef struct {
+  uint value, multiplier, shift;
+} Divisor;
+
+DEVICE uint divide(uint number, Divisor by) { return (mul_hi(number, by.multiplier) + number) >> by.shift; }
+
+// Divides the number in place, and returns the remainder.
+DEVICE uint pop(uint *number, Divisor by) {
+  const uint whole = *number;
+  *number = divide(whole, by);
+  return whole - *number * by.value;
+}
+
+// How a window moves along one spatial axis.
+typedef struct {
+  Divisor input, output, window, stride;
+  uint pad, dilation;
+} Axis;
+
+#if WIDTH == 4
+typedef float4 Pack;
+#define EACH_LANE(DO) DO(0, .x) DO(1, .y) DO(2, .z) DO(3, .w)
+#else
+typedef float Pack;
+#define EACH_LANE(DO) DO(0, )
+#endif
+
+#define ZEROS ((Pack)(0.0f))
+
+DEVICE Pack load(global const float *address) { return *(global const Pack *)address; }
+
+DEVICE void store(global float *address, Pack values) { *(global Pack *)address = values; }
+
+DEVICE Pack load_strided(global const float *first, uint step) {
+  Pack values;
+#define LOAD(lane, of) values of = first[lane * step];
+  EACH_LANE(LOAD)
+#undef LOAD
+  return values;
+}
+
+// NaN stays NaN. Both serve floats and vectors.
+#define RELU(Type, x) ((x) < (Type)(0.0f) ? (Type)(0.0f) : (x))
+#define GATED(Type, x, gate) ((gate) > (Type)(0.0f) ? (x) : (Type)(0.0f))
+
+typedef struct {
+  Divisor channel_stride, channels;
+  uint has_bias, has_addend, has_relu, has_gate;
+} Epilogue;
+
+// A result and its epilogue. With a bias, a pack must be neighbouring channels.
+typedef struct {
+  global float *values;
+  global const float *bias, *addend, *gate;
+  Epilogue epilogue;
+} Output;
+
+#define OUTPUT_PARAMETERS OUT(result), SHARED(bias), SHARED(addend), SHARED(gate), const Epilogue epilogue
+#define OUTPUT {START(result), START(bias), START(addend), START(gate), epilogue}
+
+#define DEFINE_FINISH(name, Type)                                                                   \
+  DEVICE void name(const Output *output, uint index, Type result) {                                 \
+    if (output->epilogue.has_bias) {                                                                \
+      uint rest = divide(index, output->epilogue.channel_stride);                                   \
+      result += *(global const Type *)(output->bias + pop(&rest, output->epilogue.channels));       \
+    }                                                                                               \
+    if (output->epilogue.has_addend) result += *(global const Type *)(output->addend + index);      \
+    if (output->epilogue.has_relu) result = RELU(Type, result);                                     \
+    if (output->epilogue.has_gate) result = GATED(Type, result, *(global const Type *)(output->gate + index)); \
+    *(global Type *)(output->values + index) = result;                                              \
+  }
+
+// They apply the epilogue to a result, and store it.
+DEFINE_FINISH(finish, Pack)
+DEFINE_FINISH(finish_one, float)
+
+// Defines a function that all work-items call, and that gives each the fold over its `lanes` of them, which lie
+// `spacing` apart. `scratch` has room for GROUP values. The order is fixed.
+#define DEFINE_FOLD(name, Type, FOLD)                                              \
+  DEVICE Type name(Type own, uint lanes, uint spacing, local Type *scratch) {      \
+    const uint at = local_index(), lane = at / spacing & (lanes - 1);              \
+    scratch[at] = own;                                                             \
+    SYNCHRONISE();                                                                 \
+    for (uint distance = lanes / 2; distance > 0; distance /= 2) {                 \
+      if (lane < distance) scratch[at] = FOLD(scratch[at], scratch[at + distance * spacing]); \
+      SYNCHRONISE();                                                               \
+    }                                                                              \
+    own = scratch[at - lane * spacing];                                            \
+    SYNCHRONISE();                                                                 \
+    return own;                                                                    \
+  }
+
+#define SUM(a, b) ((a) + (b))
+
+// The same for floats and a whole work-group, on a device with subgroups. It needs two barriers, not ten.
+#define DEFINE_SUBGROUP_FOLD(name, FOLD, over_subgroup)                                       \
+  DEVICE float name(float own, uint lanes, uint spacing, local float *scratch) {              \
+    own = over_subgroup(own);                                                                 \
+    if (get_sub_group_local_id() == 0) scratch[get_sub_group_id()] = own;                     \
+    SYNCHRONISE();                                                                            \
+    own = scratch[0];                                                                         \
+    for (uint other = 1; other < get_num_sub_groups(); ++other) own = FOLD(own, scratch[other]); \
+    SYNCHRONISE();                                                                            \
+    return own;                                                                               \
+  }

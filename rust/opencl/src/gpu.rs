@@ -1,0 +1,151 @@
+//! One device, and what all the nets on it share: its memory, its programs and its autotuning results.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::thread;
+
+use ferrocaffe_engine::{Result, error, settings};
+use ferrocaffe_gpu::autotune::TuneCache;
+use ferrocaffe_gpu::binaries::Binaries;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use crate::algo::{AlgoFamily, Preference};
+use crate::driver::{DeviceInfo, Kernel, Program};
+use crate::kernels::{self, Hardware, Launch, Source};
+use crate::memory::Memory;
+
+const COMPILER_STACK_BYTES: usize = 32 << 20;
+const MAX_COMPILER_THREADS: usize = 8;
+
+pub(crate) struct Gpu {
+    pub memory: Arc<Memory>,
+    pub hardware: Hardware,
+    pub tune_cache: TuneCache<AlgoFamily>,
+    pub binaries: Binaries,
+    pub preferred: Option<Preference>,
+    /// Counts the steps that were given to the preferred family, which take its variants in turn.
+    pub preferred_steps: AtomicUsize,
+    programs: Mutex<HashMap<Source, Program>>,
+}
+
+/// What launches must know of a device.
+pub(crate) fn hardware_of(device: &DeviceInfo) -> Hardware {
+    // A tenth of a second, if a compute unit does as few as 16 multiply-adds in a cycle. Watchdogs allow one or two.
+    let launch_products = device.compute_units * device.megahertz.max(500) * 1_600_000;
+    Hardware {
+        compute_units: device.compute_units,
+        group: 1 << device.max_group.min(kernels::MAX_GROUP).ilog2(),
+        local_bytes: device.local_bytes,
+        workspace_bytes: (device.allocation_bytes / 8).min(256 << 20),
+        launch_products,
+        interpreted_elements: 1 << 18,
+        has_subgroups: device.version.major >= 2 && device.has_extension("cl_khr_subgroups"),
+        is_gpu: device.is_gpu,
+    }
+}
+
+impl Gpu {
+    pub fn open(
+        ordinal: usize,
+        device: &'static DeviceInfo,
+        hardware: Hardware,
+        preferred: Option<Preference>,
+    ) -> Result<Self> {
+        let binaries = Binaries::open(settings::cache_dir(), device.identity());
+        if binaries.has_crashed() {
+            log::warn!(
+                "A process died while the OpenCL driver of {} was loading a cached kernel, so kernels are compiled at \
+                 every start. A new driver, or `ferrocaffe cache clear`, ends that",
+                device.name
+            );
+        }
+        // An algorithm is known by its position among the variants.
+        let environment = (device.identity(), hardware, env!("CARGO_PKG_VERSION"), kernels::TILES);
+        Ok(Self {
+            memory: Arc::new(Memory::new(ordinal, device)?),
+            hardware,
+            tune_cache: TuneCache::new(&AlgoFamily::ALL, environment),
+            binaries,
+            preferred,
+            preferred_steps: AtomicUsize::new(0),
+            programs: Mutex::default(),
+        })
+    }
+
+    /// Loads the programs of these launches, compiling side by side those that no cache has.
+    pub fn load<'a>(&self, launches: impl IntoIterator<Item = &'a Launch>) -> Result<()> {
+        let is_missing = |launch: &&Launch| !self.programs.lock().contains_key(&launch.source);
+        let missing = launches.into_iter().filter(is_missing).unique_by(|launch| &launch.source).collect_vec();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPILER_THREADS);
+        let (threads, queue) = (threads.min(missing.len()), Mutex::new(missing));
+        on_compiler_threads(threads, || {
+            std::iter::from_fn(|| queue.lock().pop()).try_for_each(|launch| {
+                let program =
+                    self.program(launch).map_err(|cause| cause.within(format_args!("kernel {}", launch.entry)));
+                let program = program.map_err(|cause| self.memory.blame(cause))?;
+                self.programs.lock().entry(launch.source.clone()).or_insert(program);
+                Ok(())
+            })
+        })
+    }
+
+    /// A launch's program from the cache, or else from the compiler.
+    fn program(&self, launch: &Launch) -> Result<Program> {
+        let (context, text, options) = (&self.memory.context, launch.source.text(), self.options(&launch.source));
+        let key = format!("{options}\n{text}");
+        let load = |binary: &[u8]| {
+            // SAFETY: the binary's checksum has held, and its key names this device and driver.
+            let program = unsafe { context.load(binary, &options) };
+            // Some drivers look at a binary only when they are asked for a kernel.
+            let program = program.and_then(|program| program.kernel(launch.entry).map(|_| program));
+            program.inspect_err(|cause| log::debug!("A cached kernel was rejected: {cause}")).ok()
+        };
+        if let Some(program) = self.binaries.load(&key, load) {
+            return Ok(program);
+        }
+        let start = std::time::Instant::now();
+        let program = context.compile(&text, &options)?;
+        self.binaries.store(&key, || program.binary());
+        log::debug!("Compiled {} for {} in {:.2?} {}", launch.entry, launch.source, start.elapsed(), program.log());
+        Ok(program)
+    }
+
+    fn options(&self, source: &Source) -> String {
+        let device = self.memory.device;
+        let mut options = vec!["-w".to_owned()];
+        if device.rounds_quotients {
+            options.push("-cl-fp32-correctly-rounded-divide-sqrt".to_owned());
+        }
+        if source.uses_subgroups {
+            options.push(format!("-cl-std=CL{}.0", device.version.major));
+        }
+        if device.has_extension("cl_nv_compiler_options") {
+            options.extend(source.registers.map(|most| format!("-cl-nv-maxrregcount={most} -cl-nv-verbose")));
+        }
+        options.join(" ")
+    }
+
+    /// A new kernel for a launch, with no arguments yet.
+    pub fn kernel(&self, launch: &Launch) -> Result<Kernel> {
+        self.load([launch])?;
+        self.programs.lock()[&launch.source].kernel(launch.entry).map_err(|cause| self.memory.blame(cause))
+    }
+}
+
+/// Runs the work on each of so many new threads, whose stacks are large enough for a driver's compiler.
+fn on_compiler_threads(threads: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let builder = || thread::Builder::new().name("ferrocaffe-opencl".into()).stack_size(COMPILER_STACK_BYTES);
+        let workers: Vec<_> = (0..threads).map(|_| builder().spawn_scoped(scope, &work)).collect();
+        workers.into_iter().try_for_each(|worker| {
+            let worker = worker
+                .map_err(|cause| error!(OutOfMemory, "no thread could be started to compile kernels: {cause}"))?;
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
