@@ -67,11 +67,8 @@ class CpuTables:
 
     def classifier(self, name: str, batch: int) -> tuple[Deployed, int]:
         """A benchmark net without its loss, with weights from its fillers and a random input; and its multiply-adds."""
-        lines = definitions.lines(name, batch, inference=True)[:-1]
-        dims = " ".join(f"dim: {size}" for size in [batch, *IMAGE])
-        lines[1] = f'layer {{ name: "data" type: "Input" top: "data" input_param {{ shape {{ {dims} }} }} }}'
         definition, weights, data = (self.folder / f"{name}-deploy{suffix}" for suffix in (".prototxt", ".caffemodel", ".f32"))
-        definition.write_text("\n".join(lines) + "\n")
+        definition.write_text(definitions.classifier(name, [batch, *IMAGE]))
         data.write_bytes(array.array("f", (random.gauss(0, 1) for _ in range(batch * math.prod(IMAGE)))).tobytes())
         model = Deployed(definition, weights, data, [batch, *IMAGE])
         return model, self.sides.write_weights(model)

@@ -28,6 +28,14 @@ def lines(name: str, batch: int, inference: bool = False) -> list[str]:
     return [line for line in text.splitlines() if not (inference and line.startswith(AUXILIARY))]
 
 
+def classifier(name: str, shape: list[int]) -> str:
+    """A net for inference on an input of this shape, without its loss."""
+    layers = lines(name, shape[0], inference=True)[:-1]
+    dims = " ".join(f"dim: {size}" for size in shape)
+    layers[1] = f'layer {{ name: "data" type: "Input" top: "data" input_param {{ shape {{ {dims} }} }} }}'
+    return "\n".join(layers) + "\n"
+
+
 def write(folder: Path, name: str, batch: int, inference: bool = False) -> Path:
     path = folder / f"{'inference' if inference else 'training'}-{batch}" / f"{name}.prototxt"
     # A peer may be reading it.

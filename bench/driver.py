@@ -1,7 +1,7 @@
 """Times a forward and backward pass in Ferrocaffe, called from Java, and in its peers, one after the other.
 
-With `gpu`, `cpu`, `jobs` or `python` as the first argument, it measures those tables of docs/performance.md; --help then
-lists other flags. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
+With `gpu`, `opencl`, `cpu`, `jobs` or `python` as the first argument, it measures those tables of docs/performance.md; --help
+then lists other flags. A ratio is the peer's figure over Ferrocaffe's, so above 1 Ferrocaffe is ahead.
 `java` and `ferrocaffe` are taken from the PATH, and Ferrocaffe's JARs from CLASSPATH.
 """
 
@@ -19,6 +19,7 @@ import cpu_tables
 import definitions
 import gpu_tables
 import jobs
+import opencl_tables
 import python_tables
 from process import Failed
 from report import Report, heading, row
@@ -54,6 +55,15 @@ def measure_gpu(arguments: list[str], folder: Path, report: Report) -> None:
     args = parser.parse_args(arguments)
     print_host(cores())
     gpu_tables.GpuTables(Sides(args.python), folder, report).measure(args.parts)
+
+
+def measure_opencl(arguments: list[str], folder: Path, report: Report) -> None:
+    parser = argparse.ArgumentParser(description=opencl_tables.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--parts", nargs="+", choices=opencl_tables.PARTS, default=opencl_tables.PARTS, help="default: all")
+    parser.add_argument("--inference-python", default=sys.executable, help="an interpreter that has OpenCV")
+    args = parser.parse_args(arguments)
+    print_host(cores())
+    opencl_tables.OpenClTables(Sides(sys.executable, args.inference_python, passes=3), folder, report).measure(args.parts)
 
 
 def measure_cpu(arguments: list[str], folder: Path, report: Report) -> None:
@@ -160,6 +170,8 @@ def main(arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder, report.attempting("the benchmark"):
         if arguments[:1] == ["gpu"]:
             measure_gpu(arguments[1:], Path(folder), report)
+        elif arguments[:1] == ["opencl"]:
+            measure_opencl(arguments[1:], Path(folder), report)
         elif arguments[:1] == ["cpu"]:
             measure_cpu(arguments[1:], Path(folder), report)
         elif arguments[:1] == ["jobs"]:

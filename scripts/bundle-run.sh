@@ -12,7 +12,7 @@ usage: run COMMAND
 
   test [rust [ARGS] | jvm [ARGS]]   run the Rust tests and the JUnit tests, or one kind; ARGS go to the runner
   demo [DATA_FOLDER [ITERATIONS]]   train LeNet on Fashion-MNIST, whose four .gz files are in the folder
-  bench [KIND] [FLAGS]              as ./run bench does; KIND is gpu, cpu, jobs, accuracy, cifar-scala or jvm
+  bench [KIND] [FLAGS]              as ./run bench does; KIND is gpu, opencl, cpu, jobs, accuracy, cifar-scala or jvm
   sanitize [cifar-scala | rust [ARGS]]
                                     run the Scala example and the Rust tests, or one of them, under
                                     compute-sanitizer; SANITIZER_TOOL chooses its tool (memcheck)

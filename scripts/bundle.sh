@@ -19,7 +19,7 @@ stage_runtime() {
 stage_rust_tests() {
     local executables executable name
     executables=$(cargo test --release --no-run --package ferrocaffe-tests --package ferrocaffe-cuda \
-        --package ferrocaffe-cpu --package ferrocaffe-cli \
+        --package ferrocaffe-cpu --package ferrocaffe-opencl --package ferrocaffe-cli \
         --message-format json-render-diagnostics |
         sed -En 's/.*"profile":\{[^}]*"test":true\}.*"executable":"([^"]+)".*/\1/p')
     mkdir "$STAGE/rust-tests"

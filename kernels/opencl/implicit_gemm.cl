@@ -209,8 +209,7 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
   }
 #define STORE_TILES(buffer)                                                          \
   UNROLLED(i, LEFT_LOADS) STORE_LEFT(tiles + (buffer));                              \
-  UNROLLED(i, RIGHT_LOADS) STORE_RIGHT(tiles + (buffer) + TILE_DEPTH * LEFT_QUADS);  \
-  SYNCHRONISE();
+  UNROLLED(i, RIGHT_LOADS) STORE_RIGHT(tiles + (buffer) + TILE_DEPTH * LEFT_QUADS);
 
   // Neighbours differ in row or in column by turns, which lets GPUs serve two quads of local memory at once.
   const uint slice = item / ITEMS, member = item % ITEMS;
@@ -220,12 +219,14 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
   float4 sums[ITEM_ROWS][ITEM_QUADS];
   EACH_SUM sums[i][j] = (float4)(0.0f);
 
+  // Loads start before the barrier, a turn early. After it, compilers would put them off until they are needed.
   uint buffer = 0;
   LOAD_TILES(begin)
   STORE_TILES(0)
+  LOAD_TILES(begin + TILE_DEPTH)
+  SYNCHRONISE();
 #pragma unroll 1
   for (uint at = begin; at < end; at += TILE_DEPTH) {
-    LOAD_TILES(at + TILE_DEPTH)
     local const float4 *left_tile = tiles + buffer + own_left, *right_tile = tiles + buffer + own_right;
 #if UNROLLS_DEPTH
 #pragma unroll
@@ -245,6 +246,8 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
     }
     buffer = BUFFER_QUADS - buffer;
     STORE_TILES(buffer)
+    LOAD_TILES(at + 2 * TILE_DEPTH)
+    SYNCHRONISE();
   }
 
 #if SLICES > 1

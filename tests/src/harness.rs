@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
 use ferrocaffe_cpu::{InstructionSet, backend_with};
+use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Device, NetOptions, Precision, context};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -30,7 +31,9 @@ pub enum Executor {
     Portable,
     /// The CPU, taking every batch item by item, as it does large ones in parts.
     Parted,
+    /// The first GPU of the back end that the settings choose.
     Gpu,
+    /// Only CUDA has it.
     GpuTf32,
 }
 
@@ -88,9 +91,15 @@ impl Executor {
 pub enum Need {
     Avx2,
     Gpu,
+    /// A GPU whose back end is CUDA.
+    Cuda,
+    /// A device of OpenCL, whichever back end is chosen, and even a CPU if the settings admit those.
+    OpenCl,
     /// A GPU that nothing else uses, not even other tests.
     GpuAlone,
     NoGpu,
+    /// A host without NVIDIA's driver.
+    NoCuda,
     /// Two cores, and leave to give a child process mounts of its own.
     PrivateMounts,
     /// The sources, which a bundle lacks, and so a C compiler.
@@ -108,9 +117,12 @@ impl Need {
         match self {
             Self::Avx2 => (!InstructionSet::Avx2.is_available()).then(|| "the processor lacks AVX2".to_owned()),
             Self::Gpu => NO_GPU.clone(),
+            Self::Cuda => NO_GPU.clone().or_else(|| (!is_cuda()).then(|| "the GPU's back end is not CUDA".to_owned())),
+            Self::OpenCl => ferrocaffe_opencl::OpenCl.device_count().err().map(|cause| cause.to_string()),
             Self::GpuAlone if !self.is_required() => Some("FERROCAFFE_GPU_ALONE is not 1".to_owned()),
             Self::GpuAlone => NO_GPU.clone(),
             Self::NoGpu => NO_GPU.is_none().then(|| "this host has a GPU".to_owned()),
+            Self::NoCuda => ferrocaffe_cuda::Cuda.is_installed().then(|| "this host has CUDA's driver".to_owned()),
             Self::PrivateMounts => environment::private_mounts().err(),
             Self::Checkout => environment::checkout().err(),
             Self::Shared => environment::shared().err(),
@@ -124,11 +136,18 @@ impl Need {
         let is = |variable, value| env::var(variable).is_ok_and(|given| given == value);
         match self {
             Self::Gpu => is("FERROCAFFE_REQUIRE_GPU", "1"),
+            Self::NoCuda => false,
+            Self::Cuda => Self::Gpu.is_required() && is_cuda(),
+            Self::OpenCl => is("FERROCAFFE_REQUIRE_OPENCL", "1"),
             Self::GpuAlone => is("FERROCAFFE_GPU_ALONE", "1"),
             Self::Avx2 | Self::NoGpu | Self::PrivateMounts | Self::Checkout | Self::OpenNsfw => false,
             Self::Shared | Self::RealCaffe | Self::OnnxRuntime => is("CI", "true"),
         }
     }
+}
+
+fn is_cuda() -> bool {
+    context::gpu_provider().is_ok_and(|provider| provider.name() == "cuda")
 }
 
 /// The tests of one executable.
@@ -176,6 +195,7 @@ impl Suite {
         for &executor in executors {
             let needs: &[Need] = match executor {
                 Executor::Avx2 => &[Need::Avx2],
+                Executor::GpuTf32 => &[Need::Cuda],
                 _ if executor.is_gpu() => &[Need::Gpu],
                 _ => &[],
             };

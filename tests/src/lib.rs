@@ -9,6 +9,7 @@
 //! | `FERROCAFFE_OPEN_NSFW` | The folder with the definition and the weights of Yahoo's open_nsfw |
 //! | `CI` | With `true`, a missing shared folder, Caffe or ONNX Runtime fails its tests instead of skipping them |
 //! | `FERROCAFFE_REQUIRE_GPU` | With `1`, a missing GPU fails its tests instead of skipping them |
+//! | `FERROCAFFE_REQUIRE_OPENCL` | The same for the tests of OpenCL itself |
 //! | `FERROCAFFE_GPU_ALONE` | With `1`, the tests called `gpu_alone` run. They fill the card, so select only them |
 
 pub mod environment;

@@ -33,14 +33,14 @@ pub fn register(suite: &mut Suite) {
     suite.add("data_parallel::hdf5_rows_are_dealt_out_in_turn", hdf5_shares);
     suite.add("data_parallel::a_broadcast_gives_all_ranks_the_weights_of_the_first", broadcast);
     suite.add("data_parallel::seeking_gives_the_rate_of_stepping", seeking);
-    suite.add_needing(&[Need::Gpu], "data_parallel::nccl_gives_the_weights_of_one_worker::gpu", || {
+    suite.add_needing(&[Need::Cuda], "data_parallel::nccl_gives_the_weights_of_one_worker::gpu", || {
         agree(&through_nccl("plain")?, &alone(SGD, Executor::Gpu)?)
     });
-    suite.add_needing(&[Need::Gpu], "data_parallel::nccl_averages_statistics::gpu", || {
+    suite.add_needing(&[Need::Cuda], "data_parallel::nccl_averages_statistics::gpu", || {
         agree(&through_nccl("normalised")?, &on_threads(2, SGD, true, Executor::Gpu)?[0])
     });
     for fate in ["absent", "dead", "hung"] {
-        suite.add_needing(&[Need::Gpu], &format!("data_parallel::nccl_reports_a_peer_that_is_{fate}::gpu"), || {
+        suite.add_needing(&[Need::Cuda], &format!("data_parallel::nccl_reports_a_peer_that_is_{fate}::gpu"), || {
             lost_peer(fate)
         });
     }

@@ -10,8 +10,8 @@ pub fn register(suite: &mut Suite) {
     let all = [&Executor::EXACT[..], &Executor::OTHER_CPUS].concat();
     suite.add_on(&all, "extremes::denormal_probabilities_have_logarithms", denormal_probabilities);
     suite.add_on(&all, "extremes::a_weight_that_is_not_finite_meets_zeros", weight_meets_zeros);
-    suite.add_needing(&[Need::Gpu], "extremes::batch_norm_of_correlated_channels::gpu_tf32", correlated_channels);
-    suite.add_needing(&[Need::Gpu], "extremes::own_kernels_round_to_the_nearest::gpu_tf32", rounding_to_tf32);
+    suite.add_needing(&[Need::Cuda], "extremes::batch_norm_of_correlated_channels::gpu_tf32", correlated_channels);
+    suite.add_needing(&[Need::Cuda], "extremes::own_kernels_round_to_the_nearest::gpu_tf32", rounding_to_tf32);
 }
 
 fn pointwise(name: &str, bottom: &str, filters: usize, weight: f32) -> String {

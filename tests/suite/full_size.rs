@@ -6,13 +6,14 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_cuda::{AlgoFamily, TARGET, backend, backend_preferring};
+use ferrocaffe_cuda::{AlgoFamily, TARGET, backend_preferring, gpu_count};
 use ferrocaffe_engine::plan::Target;
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Backend, Net, NetOptions, Phase, Precision, context};
 use ferrocaffe_proto::files;
 use ferrocaffe_tests::nets::{self, noise};
 use ferrocaffe_tests::{Need, Outcome, Retargeted, Suite, environment, relative_error};
+use libtest_mimic::Completion;
 
 const NETS: [&str; 5] = ["lenet", "cifar10_quick", "alexnet", "googlenet", "resnet50"];
 
@@ -26,7 +27,10 @@ const CANCELLED: (&str, usize) = ("resnet50", 1);
 
 pub fn register(suite: &mut Suite) {
     for name in NETS {
-        suite.add_needing(&[Need::Gpu], &format!("full_size::{name}::gpu"), move || check(name));
+        suite.add_skippable(&[Need::Gpu], &format!("full_size::{name}::gpu"), move || match gpu_count() {
+            Ok(_) => check(name).map(|()| Completion::Completed),
+            Err(_) => Ok(Completion::ignored_with("the unfused plan needs CUDA, whichever back end is tested")),
+        });
     }
 }
 
@@ -74,7 +78,7 @@ fn norm(values: &[f32]) -> f64 {
 }
 
 fn check(name: &str) -> Outcome {
-    let fused = backend(0)?;
+    let fused = context::gpu_provider()?.open(0)?;
     // SAFETY: it is the GPU's own target with fewer fusions.
     let unfused = Arc::new(unsafe { Retargeted::new(backend_preferring(0, Some(AlgoFamily::Cudnn))?, UNFUSED) });
     let expected = results(name, unfused.clone(), Precision::Fp32, 1, 0.0)?;
@@ -83,6 +87,9 @@ fn check(name: &str) -> Outcome {
     };
     // A jolt of the size of one long sum's rounding stands for another order of summation, and rounds TF32 anew.
     for (precision, jolt) in [(Precision::Fp32, 1e-5), (Precision::Tf32, 1e-3)] {
+        if fused.precision(Some(precision)) != precision {
+            continue;
+        }
         let rounding = errors(results(name, unfused.clone(), precision, 1, jolt)?);
         // The third pass replays the tuned graph.
         let actual = errors(results(name, fused.clone(), precision, 3, 0.0)?);

@@ -182,7 +182,7 @@ fn cost_is_linear(family: Family, options: &NetOptions) -> Outcome {
 
 /// A library that is unloaded with its class loader would else leave its pool, handles and modules on the card.
 fn card_is_given_back() -> Outcome {
-    let backend = ferrocaffe_cuda::backend(0)?;
+    let backend = ferrocaffe_engine::context::gpu_provider()?.open(0)?;
     let memory = Arc::downgrade(&backend.memory().ok_or("a GPU has memory")?);
     let definition = input("x", &[4, 1000]) + &layer("y", "TanH", "x", "y", "");
     let options = NetOptions { backend: Some(backend), ..NetOptions::default() };

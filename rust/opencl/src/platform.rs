@@ -23,7 +23,7 @@ pub const FOLDERS: &[&str] = if cfg!(target_os = "android") {
 
 /// What gives a GPU to a process that finds none.
 pub const REMEDY: &str = if cfg!(target_os = "android") {
-    "the phone's maker may offer no OpenCL; if it does, the app's manifest must name its library in uses-native-library"
+    "use the CPU: not every phone's maker lets apps use OpenCL"
 } else if cfg!(target_os = "linux") {
     "install the GPU's OpenCL driver and a loader (Debian: intel-opencl-icd or mesa-opencl-icd), and check with clinfo"
 } else {

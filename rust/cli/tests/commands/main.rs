@@ -21,6 +21,8 @@ mod interrupts;
 mod memory_limits;
 mod models;
 mod onnx_runtime;
+#[cfg(target_os = "linux")]
+mod opencl;
 mod paths;
 mod photos;
 mod predictions;
@@ -59,9 +61,13 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         ("stand_ins", &[Need::Checkout, Need::NoGpu], stand_ins::TESTS_WITHOUT_CUDA),
         #[cfg(target_os = "linux")]
-        ("gpu_host", &[Need::Gpu], gpu_host::TESTS),
+        ("gpu_host", &[Need::Cuda], gpu_host::TESTS),
         #[cfg(target_os = "linux")]
         ("gpu_alone", &[Need::GpuAlone], gpu_host::TESTS_ALONE),
+        #[cfg(target_os = "linux")]
+        ("opencl", &[Need::Checkout, Need::OpenCl], opencl::TESTS),
+        #[cfg(target_os = "linux")]
+        ("opencl", &[Need::Checkout, Need::OpenCl, Need::NoCuda], opencl::TESTS_WITHOUT_CUDA),
         ("interrupts", &[], interrupts::TESTS),
         #[cfg(target_os = "linux")]
         ("memory_limits", &[], memory_limits::TESTS),

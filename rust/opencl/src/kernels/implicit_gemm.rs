@@ -206,7 +206,10 @@ pub(crate) fn variants(_: &Plan, node: &Node, hardware: &Hardware) -> Vec<usize>
     let tilings =
         (0..TILES.len() * SPLITS.len()).filter_map(|variant| Some((variant, product.tiling(hardware, variant)?)));
     let distinct = tilings.dedup_by(|a, b| (a.0 / SPLITS.len(), a.1.parts) == (b.0 / SPLITS.len(), b.1.parts));
-    let ranked = distinct.sorted_by_cached_key(|(_, tiling)| product.cycles(hardware, tiling) as u64);
+    // A CPU's driver compiles the first tile soonest, and gains nothing from others.
+    let is_spurned = |variant| !hardware.is_gpu && tile_of(variant) > 0;
+    let ranked = distinct
+        .sorted_by_cached_key(|(variant, tiling)| (is_spurned(*variant), product.cycles(hardware, tiling) as u64));
     // TEMP: at most two splits of each tile first.
     let mut seen = [0; TILES.len()];
     let (first, rest): (Vec<usize>, Vec<usize>) = ranked.map(|(variant, _)| variant).partition(|v| {

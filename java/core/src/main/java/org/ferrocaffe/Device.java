@@ -18,7 +18,7 @@ public final class Device {
         return CPU;
     }
 
-    /** Returns the GPU with this CUDA index. Whether it is usable shows on first use. */
+    /** Returns the GPU with this index in CUDA or OpenCL. Whether it is usable shows on first use. */
     public static Device gpu(int index) {
         if (index < 0) {
             throw new IllegalArgumentException("a GPU's index cannot be negative: " + index);

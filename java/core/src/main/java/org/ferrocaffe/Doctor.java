@@ -9,7 +9,7 @@ import org.ferrocaffe.internal.Services;
 /**
  * Checks this host as {@code ferrocaffe doctor} does. Immutable: each {@code with} method returns a changed copy.
  *
- * <p>CUDA is tried in a child process, so a driver that crashes or hangs cannot harm this JVM.
+ * <p>The GPU is tried in a child process, so a driver that crashes or hangs cannot harm this JVM.
  */
 public final class Doctor {
     private static final Doctor DEFAULTS = new Doctor(false, false, 1, Duration.ofMinutes(1));

@@ -24,11 +24,11 @@ import org.ferrocaffe.Phase;
 import org.ferrocaffe.Predictor;
 import org.ferrocaffe.Tensor;
 
-/** Ferrocaffe's side of cpu_tables.py, timed as cpu_peers.py times the peers. Prints one JSON line. */
+/** Ferrocaffe's side of cpu_tables.py and opencl_tables.py, timed as the peers are. Prints one JSON line. */
 public final class TimeCpu {
     private static final String USAGE = "usage: TimeCpu train NET PASSES\n"
         + "       TimeCpu weights NET CAFFEMODEL\n"
-        + "       TimeCpu predict NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224";
+        + "       TimeCpu predict NET PASSES CAFFEMODEL INPUT.f32 1x3x224x224 [gpu]";
     private static final double SECONDS = 1;
     private static final double TURN_SECONDS = 0.1;
     private static final int LABELS = 10;
@@ -40,9 +40,11 @@ public final class TimeCpu {
             train(Paths.get(args[1]), Integer.parseInt(args[2]));
         } else if (args.length == 3 && "weights".equals(args[0])) {
             writeWeights(Paths.get(args[1]), Paths.get(args[2]));
-        } else if (args.length == 6 && "predict".equals(args[0])) {
+        } else if ((args.length == 6 || args.length == 7 && "gpu".equals(args[6])) && "predict".equals(args[0])) {
+            Options options = Options.defaults().withDevice(args.length == 7 ? Device.gpu(0) : Device.cpu());
             int[] shape = Pattern.compile("x").splitAsStream(args[5]).mapToInt(Integer::parseInt).toArray();
-            predict(Paths.get(args[1]), Integer.parseInt(args[2]), Paths.get(args[3]), read(Paths.get(args[4]), shape));
+            Tensor input = read(Paths.get(args[4]), shape);
+            predict(Paths.get(args[1]), Integer.parseInt(args[2]), Paths.get(args[3]), input, options);
         } else {
             System.err.println(USAGE);
             System.exit(2);
@@ -77,8 +79,9 @@ public final class TimeCpu {
     }
 
     /** A call copies the input from the Java heap, and the outputs to it. Turns come from standard input. */
-    private static void predict(Path definition, int passes, Path caffemodel, Tensor input) throws IOException {
-        try (Model model = Model.load(definition, caffemodel); Predictor predictor = model.newPredictor()) {
+    private static void predict(Path definition, int passes, Path caffemodel, Tensor input, Options options)
+            throws IOException {
+        try (Model model = Model.load(definition, caffemodel, options); Predictor predictor = model.newPredictor()) {
             Map<String, Tensor> inputs = Collections.singletonMap(model.inputNames().get(0), input);
             Runnable pass = () -> predictor.predict(inputs);
             Timing.medianMs(pass, 1, SECONDS);

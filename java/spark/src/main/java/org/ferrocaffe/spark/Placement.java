@@ -42,7 +42,7 @@ final class Placement implements Serializable {
         String address = assigned.addresses()[0];
         if (!address.matches("\\d{1,9}")) {
             throw new DeviceException("Spark assigned the GPU '" + address + "', but the discovery script must list "
-                + "CUDA's indices, as find-gpus.sh does");
+                + "the indices that `ferrocaffe device_query` shows, as find-gpus.sh does");
         }
         return Integer.parseInt(address);
     }

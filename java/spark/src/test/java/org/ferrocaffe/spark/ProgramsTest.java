@@ -36,6 +36,19 @@ class ProgramsTest {
     }
 
     @Test
+    void theDiscoveryScriptCountsOpenClsGpus() throws IOException, InterruptedException {
+        Path tool = Files.write(folder.resolve("clinfo"), Arrays.asList("#!/bin/sh",
+            "echo '[POCL/0]    CL_DEVICE_TYPE    CL_DEVICE_TYPE_CPU'",
+            "echo '[AMD/0]     CL_DEVICE_TYPE    CL_DEVICE_TYPE_GPU'"));
+        assertTrue(tool.toFile().setExecutable(true));
+        ProcessBuilder script = new ProcessBuilder("java/spark/find-gpus.sh");
+        script.environment().compute("PATH", (name, path) -> folder + ":" + path);
+        script.environment().put("FERROCAFFE_GPU_BACKEND", "opencl");
+        script.environment().put("FERROCAFFE_OPENCL_DEVICES", "gpu");
+        assertEquals("{\"name\": \"gpu\", \"addresses\": [\"0\"]}", Programs.run(script, 0));
+    }
+
+    @Test
     void anExecutorsSlotsAreCountedOnceAndItsRanksShareOneBarrier() throws IOException, InterruptedException {
         String own = System.getProperty("executor.class.path");
         String printed = Programs.run(new ProcessBuilder(Programs.java(WideExecutor.class.getName(), own)), 0);

@@ -54,6 +54,7 @@ final class Child {
     /** Hides every GPU, so that a test of their absence also runs where there are some. */
     static ProcessBuilder withoutGpu(ProcessBuilder command) {
         command.environment().put("CUDA_VISIBLE_DEVICES", "");
+        command.environment().put("FERROCAFFE_GPU_BACKEND", "cuda");
         command.environment().remove("FERROCAFFE_CPU_FALLBACK");
         return command;
     }

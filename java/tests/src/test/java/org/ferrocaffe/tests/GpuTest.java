@@ -165,7 +165,7 @@ class GpuTest {
         try (Net net = Line.net(Options.defaults().withDevice(Device.gpu(0)).withPrecision(precision))) {
             assertEquals(Line.LOSS, net.forwardBackward(), 1e-6);
             assertEquals(Device.gpu(0), net.device());
-            assertEquals(precision, net.precision());
+            assertEquals(OnBestDevice.isOpenCl() ? Precision.FP32 : precision, net.precision());
         }
     }
 

@@ -156,6 +156,10 @@ class LentMemoryTest extends OnBestDevice {
             return;
         }
         Caffe.DeviceQuery();
+        if (isOpenCl()) {
+            assertFails(DeviceException.class, source::gpu_data, "no pointers");
+            return;
+        }
         FloatPointer address = source.mutable_gpu_data();
         assertFails(IllegalStateException.class, () -> address.get(0), "GPU");
         assertFails(IllegalStateException.class, address::asBuffer, "GPU");

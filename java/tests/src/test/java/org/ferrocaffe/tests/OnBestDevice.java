@@ -15,6 +15,11 @@ abstract class OnBestDevice {
         return gpu ? Device.gpu(0) : Device.cpu();
     }
 
+    /** Whether GPU 0, which must exist, is OpenCL's. That has only fp32, and no pointers. */
+    static boolean isOpenCl() {
+        return Device.gpu(0).describe().contains("(OpenCL");
+    }
+
     static FloatNet netOf(String prototxt) {
         return new FloatNet(Line.parse(prototxt, new NetParameter()));
     }

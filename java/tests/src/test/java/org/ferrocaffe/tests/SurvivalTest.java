@@ -181,13 +181,15 @@ class SurvivalTest {
     @Test
     void gpuMemoryRunsOutAndASmallerBatchWorks() throws Exception {
         assumeTrue(Caffe.CheckDevice(0), "there is no GPU");
+        assumeTrue(!OnBestDevice.isOpenCl() || System.getenv("POCL_MEMORY_LIMIT") != null, "the device may have 8 GB");
         Child.succeed(child("tooLargeABatch"));
     }
 
-    /** On a GPU, blobs of 8 GB first take what there is. */
+    /** On CUDA, blobs of 8 GB first take what there is. */
     static void tooLargeABatch() {
         List<FloatBlob> ballast = new ArrayList<>();
-        if (Caffe.mode() == Caffe.GPU) {
+        boolean cuda = Caffe.mode() == Caffe.GPU && !OnBestDevice.isOpenCl();
+        if (cuda) {
             assertThrows(OutOfMemoryException.class, () -> {
                 while (ballast.size() < 1000) {
                     ballast.add(new FloatBlob(new int[] {2_000_000_000}));
@@ -197,7 +199,7 @@ class SurvivalTest {
         }
         FloatNet net = OnBestDevice.netOf("input: 'x' input_shape { dim: 2000000 dim: 1000 } "
             + "layer { name: 'y' type: 'Power' bottom: 'x' top: 'y' power_param { shift: 1 } }");
-        assertFails(OutOfMemoryException.class, net::Forward, Caffe.mode() == Caffe.GPU ? "7630 MiB" : "bytes");
+        assertFails(OutOfMemoryException.class, net::Forward, cuda ? "7630 MiB" : "bytes");
         net.blob_by_name("x").Reshape(new int[] {2, 1000});
         assertEquals(2000, net.Forward().get(0).asum_data());
         ballast.forEach(FloatBlob::close);
