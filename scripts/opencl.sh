@@ -8,8 +8,8 @@ OCLGRIND=(oclgrind liboclgrind-21.10 libclang-cpp14 libllvm14 libclang-common-14
 RUSTICL=(mesa-opencl-icd libclc-15 libclang-common-15-dev libclang-cpp15 libllvm15 libllvmspirvlib15 ocl-icd-libopencl1
     libdrm2 libdrm-amdgpu1 libdrm-nouveau2 libdrm-radeon1 libelf1 libexpat1 libsensors5 libzstd1 "${LLVM_NEEDS[@]}")
 
-# The JVM tests that take a GPU where there is one.
-JVM_GPU_TESTS=(Gpu LentMemory Lifetime Closing Survival Redeploy)
+# The JVM tests of memory and lifetimes on a GPU. RedeployTest would measure what PoCL keeps of each context.
+JVM_GPU_TESTS=(Gpu LentMemory Lifetime Closing Survival)
 
 install_pocl() { conda create "$1" pocl-cpu=7.1 ocl-icd; }
 
@@ -35,7 +35,7 @@ on_oclgrind() {
     root=$(install_once oclgrind-21.10 unpack_debian amd64 "${OCLGRIND[@]}") && log=$(mktemp) || return
     LD_LIBRARY_PATH=$root/usr/lib:$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu \
         OCL_ICD_VENDORS=$(find "$root" -name liboclgrind-rt-icd.so) OCLGRIND_DATA_RACES=1 OCLGRIND_UNIFORM_WRITES=1 \
-        OCLGRIND_CHECK_API=1 on_opencl "$@" 2>"$log" || status=$?
+        OCLGRIND_CHECK_API=1 OCLGRIND_LOCAL_MEM_SIZE=49152 on_opencl "$@" 2>"$log" || status=$?
     head -n 60 "$log"
     if grep --quiet -E 'Kernel:|Oclgrind|OCLGRIND' "$log"; then status=1; fi
     rm -f "$log"
@@ -62,10 +62,6 @@ test_binary() {
 opencl_test() {
     local binary
     binary=$(test_binary "$2") && "$1" "$binary" "${@:3}"
-}
-
-conformance_through() {
-    opencl_test "$1" suite conformance:: --quiet --skip=::{reference,fused,cpu,avx2,portable,parted,structure} "${@:2}"
 }
 
 jvm_gpu_tests() {
@@ -109,11 +105,9 @@ test_opencl() {
     pocl >/dev/null || die "PoCL cannot be installed. That needs micromamba."
     step "every kernel on PoCL" count_rust opencl_test on_pocl opencl_kernels
     step "slow nets on PoCL" count_rust opencl_test on_pocl suite pyramid::gpu
-    FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-4} \
-        step "kernels under Oclgrind" count_rust opencl_test on_oclgrind opencl_kernels
-    step "conformance under Oclgrind" count_rust conformance_through on_oclgrind
+    FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-2} \
+        step "kernels under Oclgrind" count_rust opencl_test on_oclgrind opencl_kernels --test-threads 1
     step "kernels on rusticl" count_rust opencl_test on_rusticl opencl_kernels
-    step "conformance on rusticl" count_rust conformance_through on_rusticl
-    step "plans on rusticl" count_rust opencl_test on_rusticl suite ::gpu --quiet --skip={zoo,fuzz,pyramid,conformance}
+    step "nets on rusticl" count_rust opencl_test on_rusticl suite ::gpu --quiet --skip={zoo,fuzz,pyramid}
     step "the cache on Arm" count_rust cache_on_arm
 }

@@ -97,13 +97,13 @@ DEVICE Place tap_at(const GemmParams *p, Taps across, uint tap, uint end) {
   return place;
 }
 
-DEVICE Pack load_if(bool exists, global const float *restrict values, uint offset) {
+DEVICE Pack load_if(bool exists, global const float *values, uint offset) {
   Pack loaded = ZEROS;
   if (exists) loaded = *(global const Pack *)(values + offset);
   return loaded;
 }
 
-DEVICE Pack gather(const GemmParams *p, global const float *restrict image, Place pixel, Place tap) {
+DEVICE Pack gather(const GemmParams *p, global const float *image, Place pixel, Place tap) {
   const bool is_inside = (pixel.y + tap.y < p->vertical.source) & (pixel.x + tap.x < p->horizontal.source);
   return load_if(is_inside, image, pixel.offset + tap.offset);
 }
@@ -153,7 +153,7 @@ DEVICE void store_transposed(local float4 *tile, uint quads, uint depth, uint li
 
 KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p) {
   local float4 tiles[2 * BUFFER_QUADS];
-  global const float *restrict left = START(left), *restrict right = START(right);
+  global const float *left = START(left), *right = START(right);
   const uint item = local_index();
   uint group = group_index();
   const uint first_column = pop(&group, p.column_tiles) * TILE_COLUMNS;

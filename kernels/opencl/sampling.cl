@@ -85,8 +85,8 @@ DEVICE uint2 span_of(float from, float to, float scale, uint bin, uint bins, uin
   const float first = fmin(fmax(round(from * scale), -0x1p24f), 0x1p24f);
   const float last = fmin(fmax(round(to * scale), -0x1p24f), 0x1p24f);
   const float size = quotient(fmax(last - first + 1.0f, 1.0f), (float)bins);
-  const float2 ends = first + (float2)(floor((float)bin * size), ceil((float)(bin + 1) * size));
-  return min(convert_uint2(fmax(ends, 0.0f)), limit);
+  const uint start = fmax(first + floor((float)bin * size), 0.0f), end = fmax(first + ceil((float)(bin + 1) * size), 0.0f);
+  return (uint2)(min(start, limit), min(end, limit));
 }
 
 KERNEL pool_regions(OUT(result), OUT(argmax), IN(input), IN(regions), const RegionParams p) {

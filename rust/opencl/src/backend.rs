@@ -12,6 +12,7 @@ use crate::algo::Preference;
 use crate::driver::{self, DeviceInfo};
 use crate::gpu::{self, Gpu};
 use crate::kernels::{self, Hardware};
+use crate::platform::SignalGuard;
 use crate::program::OpenClProgram;
 use crate::routine::{Resources, Routine};
 
@@ -40,6 +41,7 @@ impl OpenClBackend {
         let devices = driver::devices()?;
         let count = devices.len();
         ensure!(ordinal < count, Device, "there is no GPU {ordinal}: this host has {count}, numbered from 0");
+        let _signals = SignalGuard::new();
         let open = |device| {
             let hardware = (options.hardware)(gpu::hardware_of(device));
             let gpu = Arc::new(Gpu::open(ordinal, device, hardware, options.preferred)?);

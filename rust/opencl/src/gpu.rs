@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use ferrocaffe_engine::{Result, error, settings};
 use ferrocaffe_gpu::autotune::TuneCache;
@@ -15,9 +17,13 @@ use crate::algo::{AlgoFamily, Preference};
 use crate::driver::{DeviceInfo, Kernel, Program};
 use crate::kernels::{self, Hardware, Launch, Source};
 use crate::memory::Memory;
+use crate::platform::SignalGuard;
 
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 const MAX_COMPILER_THREADS: usize = 8;
+
+/// The longest that a compiler keeps the host's signal handlers from it.
+const SIGNAL_CHECK: Duration = Duration::from_millis(2);
 
 pub(crate) struct Gpu {
     pub memory: Arc<Memory>,
@@ -81,10 +87,14 @@ impl Gpu {
         if missing.is_empty() {
             return Ok(());
         }
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPILER_THREADS);
-        let (threads, queue) = (threads.min(missing.len()), Mutex::new(missing));
+        // OpenCL lets threads compile at once, but some drivers crash. Only those of graphics cards are trusted to.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let is_trusted = self.memory.device.is_gpu && !self.memory.device.shares_host_memory;
+        let _turn = (!is_trusted).then(|| ONE_AT_A_TIME.lock());
+        let threads = if is_trusted { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+        let (threads, queue) = (threads.min(MAX_COMPILER_THREADS).min(missing.len()), Mutex::new(missing));
         on_compiler_threads(threads, || {
-            std::iter::from_fn(|| queue.lock().pop()).try_for_each(|launch| {
+            std::iter::from_fn(|| queue.lock().pop()).filter(is_missing).try_for_each(|launch| {
                 let program =
                     self.program(launch).map_err(|cause| cause.within(format_args!("kernel {}", launch.entry)));
                 let program = program.map_err(|cause| self.memory.blame(cause))?;
@@ -108,7 +118,7 @@ impl Gpu {
         if let Some(program) = self.binaries.load(&key, load) {
             return Ok(program);
         }
-        let start = std::time::Instant::now();
+        let start = Instant::now();
         let program = context.compile(&text, &options)?;
         self.binaries.store(&key, || program.binary());
         log::debug!("Compiled {} for {} in {:.2?} {}", launch.entry, launch.source, start.elapsed(), program.log());
@@ -139,9 +149,20 @@ impl Gpu {
 
 /// Runs the work on each of so many new threads, whose stacks are large enough for a driver's compiler.
 fn on_compiler_threads(threads: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    let (signals, work) = (SignalGuard::new(), &work);
     thread::scope(|scope| {
-        let builder = || thread::Builder::new().name("ferrocaffe-opencl".into()).stack_size(COMPILER_STACK_BYTES);
-        let workers: Vec<_> = (0..threads).map(|_| builder().spawn_scoped(scope, &work)).collect();
+        let (working, all_done) = mpsc::channel::<()>();
+        let spawn = |working| {
+            let builder = thread::Builder::new().name("opencl-compiler".into()).stack_size(COMPILER_STACK_BYTES);
+            builder.spawn_scoped(scope, move || {
+ let _working = working;
+ work()
+ })
+        };
+        let workers: Vec<_> = std::iter::repeat_n(working, threads).map(spawn).collect();
+        while all_done.recv_timeout(SIGNAL_CHECK) == Err(RecvTimeoutError::Timeout) {
+            signals.restore();
+        }
         workers.into_iter().try_for_each(|worker| {
             let worker = worker
                 .map_err(|cause| error!(OutOfMemory, "no thread could be started to compile kernels: {cause}"))?;

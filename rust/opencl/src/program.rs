@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::autotune::Tuner;
 use crate::kernels::Hardware;
+use crate::platform::SignalGuard;
 use crate::routine::{Resources, Routine, Status};
 
 /// Some drivers start nothing before a flush, so the host flushes after so many steps, and goes on beside the device.
@@ -123,6 +124,8 @@ unsafe impl Program for OpenClProgram {
         let state = &mut self.stages[stage as usize];
         state.runs += 1;
         let StageState { runs, writes_loss, checks_indices } = *state;
+        // A driver may compile a kernel as late as its first launch.
+        let _signals = (runs <= 2).then(SignalGuard::new);
         if runs == 2 && resources.gpu.hardware.is_gpu {
             // SAFETY: the caller vouches for the bindings.
             unsafe { self.tune(resources, stage, bindings)? };

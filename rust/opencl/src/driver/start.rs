@@ -128,6 +128,7 @@ fn absence(cause: String) -> Obstacle {
 
 impl Driver {
     fn start() -> Result<Self, Obstacle> {
+        let _signals = platform::SignalGuard::new();
         let (api, path) = load()?;
         let platforms = list(CL_PLATFORM_NOT_FOUND_KHR, "clGetPlatformIDs", |room, ids, count| {
             api.clGetPlatformIDs(room, ids, count)

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var};
+use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var};
 use ferrocaffe_engine::random::Rng;
 
 use crate::Values;
@@ -170,6 +170,19 @@ impl Case {
             self.noise(&[2, 3, 2, 4, 3, 2]).permute(&[5, 0, 3, 1, 4, 2]),
             pooled,
             pixels,
+        ]
+    }
+
+    pub fn copies(&self) -> Vec<Var<'_>> {
+        let axes = vec![self.any_axis(&[4, 7]), self.any_axis(&[5])];
+        let geometry = Convolution { batch: 2, channels: 3, filters: 1, groups: 1, axes };
+        let (offsets, width) = ([0, 1, -1, self.pick(&[0, -4, 3])], self.pick(&[5, 8]));
+        self.noise(&[70]).abs().min(4.0).check_indices(IndexRange { noun: "label", limit: 5, ignored: None });
+        vec![
+            self.noise(&geometry.input_shape()).unfold(&geometry),
+            self.noise(&geometry.columns_shape()).fold(&geometry),
+            self.with_epilogue(self.noise(&[2, 3, 4, width]).window(&offsets, &[2, 3, 6, 12])),
+            self.noise(&[2]).random(3, &[300]),
         ]
     }
 

@@ -168,6 +168,7 @@ fn main() {
     add("lrn", Test::new(Case::lrn, 12));
     add("lines", Test::new(Case::lines, 12));
     add("indices", Test::new(Case::indices, 8));
+    add("copies", Test::new(Case::copies, 8));
     add("moments", Test::new(Case::moments, 8));
     add("formulas::interpreted", Test::new(Case::formulas, 24));
     add("formulas::compiled", Test::new(Case::formulas, 6).on(compiling));

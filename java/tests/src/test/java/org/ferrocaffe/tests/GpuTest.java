@@ -180,6 +180,15 @@ class GpuTest {
     }
 
     @Test
+    void theJvmKeepsItsSignalHandlers() {
+        try (Net net = Line.net(Options.defaults().withDevice(Device.gpu(0)))) {
+            // The interpreter learns of a division by zero through SIGFPE, which PoCL would take for itself.
+            int zero = Math.round(net.forwardBackward() - Line.LOSS);
+            assertFails(ArithmeticException.class, () -> assertEquals(0, 1 / zero), "zero");
+        }
+    }
+
+    @Test
     void aGpuThatDoesNotExistIsAnError() {
         assertFails(DeviceException.class, () -> Caffe.SetDevice(999), "999");
     }

@@ -1,4 +1,23 @@
-//! Where each operating system has its OpenCL library.
+//! Where each operating system has its OpenCL library, and what a driver must not do to the process there.
+
+#[cfg(unix)]
+mod signals;
+
+#[cfg(unix)]
+pub use signals::SignalGuard;
+
+/// Windows has no signals to guard.
+#[cfg(not(unix))]
+pub struct SignalGuard(());
+
+#[cfg(not(unix))]
+impl SignalGuard {
+    pub fn new() -> Self {
+        Self(())
+    }
+
+    pub fn restore(&self) {}
+}
 
 /// The names for the system's loader, the preferred first.
 pub const NAMES: &[&str] = if cfg!(windows) {
