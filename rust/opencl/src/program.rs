@@ -95,12 +95,11 @@ impl OpenClProgram {
         resources.reserve_workspace(needs.max().unwrap_or(0))?;
         let locate = |value| bindings.locate(plan, value, resources.mailbox.handle);
         steps.enumerate().try_for_each(|(position, step)| {
+            // Never after the last step: rusticl 22 does not wait for a queue that was just flushed.
+            let flushed = if position % steps_per_flush() == 4 { resources.queue.flush() } else { Ok(()) };
             // SAFETY: the routine is this step's, the caller vouches for the memory, and the workspace is reserved.
-            let enqueued = unsafe { self.routines[step].enqueue(resources, &locate) };
-            let flush = |()| if position % steps_per_flush() == 3 { resources.queue.flush() } else { Ok(()) };
-            enqueued
-                .and_then(flush)
-                .map_err(|cause| in_layer(&plan.steps[step].node)(resources.gpu.memory.blame(cause)))
+            let enqueued = flushed.and_then(|()| unsafe { self.routines[step].enqueue(resources, &locate) });
+            enqueued.map_err(|cause| in_layer(&plan.steps[step].node)(resources.gpu.memory.blame(cause)))
         })
     }
 

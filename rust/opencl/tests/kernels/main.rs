@@ -102,7 +102,9 @@ impl Test {
             let error = error / norm(&mut expected[&slot].iter().copied()).max(1.0);
             if error.is_nan() || error > TOLERANCE {
                 let plan = Plan::new(graph, &backend.target())?;
-                return Err(format!("seed {seed}: {slot:?} is off by {error:.1e} in {plan}").into());
+                let pairs = actual.iter().zip(&expected[&slot]).enumerate();
+                let wrong = Vec::from_iter(pairs.filter(|(_, (a, b))| a.is_nan() || (*a - *b).abs() > 1e-3).take(6));
+                return Err(format!("seed {seed}: {slot:?} is off by {error:.1e}, as at {wrong:?}, in {plan}").into());
             }
         }
         Ok(())
