@@ -75,7 +75,7 @@ jvm_gpu_tests() {
 test_opencl_quickly() {
     if pocl >/dev/null; then
         step "OpenCL: nets on PoCL" count_rust opencl_test on_pocl suite ::gpu --quiet --skip={zoo,fuzz,pyramid}
-        step "OpenCL: kernels on PoCL" count_rust opencl_test on_pocl opencl_kernels --skip=tile_
+        step "OpenCL: kernels on PoCL" count_rust opencl_test on_pocl opencl_kernels --skip={tile_{1,2,3,4},unaligned,tuned,compiled}
         step "OpenCL: commands on PoCL" count_rust opencl_test on_pocl commands opencl::
         step "OpenCL: JVM tests on PoCL" count_junit jvm_gpu_tests
     elif [[ ${CI:-} == true ]]; then

@@ -1,5 +1,6 @@
 // What every kernel shares. The host puts this text before each source, and before that it defines GROUP, the
-// work-items of a work-group, and WIDTH, the 1 or 4 neighbouring elements that move in one access: a pack.
+// work-items of a work-group; WIDTH, the 1 or 4 neighbouring elements that move in one access, a pack; and HALVES,
+// whether any value is stored in fp16. Arithmetic is always in f32.
 //
 // Everything is OpenCL C 1.2. A kernel takes its buffers, and then one struct of 32-bit fields, which
 // rust/opencl/src/kernels packs in order. No shape is ever compiled in. Every value has fewer than 2^31 elements.
@@ -9,11 +10,25 @@
 #define UNROLLED(i, count) _Pragma("unroll") for (uint i = 0; i < (count); ++i)
 #define SYNCHRONISE() barrier(CLK_LOCAL_MEM_FENCE)
 
-// A value is a buffer and an offset in units of 256 bytes. One that is SHARED may be the memory of an output.
+// A value is a buffer and an offset in units of 256 bytes, whose top bit marks fp16. One that is SHARED may be the
+// memory of an output.
 #define IN(name) global const float *restrict name##_buffer, uint name##_offset
 #define SHARED(name) global const float *name##_buffer, uint name##_offset
 #define OUT(name) global float *name##_buffer, uint name##_offset
-#define START(name) (name##_buffer + (size_t)name##_offset * 64)
+#define START(name) (name##_buffer + (size_t)(name##_offset & 0x7fffffff) * 64)
+
+// A value that may be in fp16.
+typedef struct {
+  global float *start;
+  bool is_half;
+} Value;
+
+DEVICE Value value_at(global const float *start, uint offset) {
+  const Value value = {(global float *)start, HALVES && offset >> 31};
+  return value;
+}
+
+#define VALUE(name) value_at(START(name), name##_offset)
 
 // The host cuts a long kernel into several launches, each with an offset.
 DEVICE uint group_index(void) { return (uint)get_group_id(0) + (uint)(get_global_offset(0) / GROUP); }
@@ -51,24 +66,38 @@ typedef struct {
 #if WIDTH == 4
 typedef float4 Pack;
 #define EACH_LANE(DO) DO(0, .x) DO(1, .y) DO(2, .z) DO(3, .w)
+#define ALL all
+#define load_halves vloada_half4
+#define store_halves vstorea_half4_rte
 #else
 typedef float Pack;
 #define EACH_LANE(DO) DO(0, )
+#define ALL (bool)
+#define load_halves vload_half
+#define store_halves vstore_half_rte
 #endif
 
 #define ZEROS ((Pack)(0.0f))
 
-DEVICE Pack load(global const float *address) { return *(global const Pack *)address; }
+DEVICE Pack load(Value from, uint index) {
+  if (from.is_half) return load_halves(0, (global const half *)from.start + index);
+  return *(global const Pack *)(from.start + index);
+}
 
-DEVICE void store(global float *address, Pack values) { *(global Pack *)address = values; }
+DEVICE float load_one(Value from, uint index) {
+  return from.is_half ? vload_half(index, (global const half *)from.start) : from.start[index];
+}
 
-DEVICE Pack load_strided(global const float *first, uint step) {
+DEVICE Pack load_strided(Value from, uint first, uint step) {
   Pack values;
-#define LOAD(lane, of) values of = first[lane * step];
+#define LOAD(lane, of) values of = load_one(from, first + lane * step);
   EACH_LANE(LOAD)
 #undef LOAD
   return values;
 }
+
+// For values that are always f32.
+DEVICE void store(global float *address, Pack values) { *(global Pack *)address = values; }
 
 // NaN stays NaN. Both serve floats and vectors.
 #define RELU(Type, x) ((x) < (Type)(0.0f) ? (Type)(0.0f) : (x))
@@ -77,33 +106,46 @@ DEVICE Pack load_strided(global const float *first, uint step) {
 typedef struct {
   Divisor channel_stride, channels;
   uint has_bias, has_addend, has_relu, has_gate;
+  // What to report of a result that fp16 cannot hold.
+  uint overflow;
 } Epilogue;
 
 // A result and its epilogue. With a bias, a pack must be neighbouring channels.
 typedef struct {
-  global float *values;
-  global const float *bias, *addend, *gate;
+  Value values, bias, addend, gate;
+  global float *fault;
   Epilogue epilogue;
 } Output;
 
-#define OUTPUT_PARAMETERS OUT(result), SHARED(bias), SHARED(addend), SHARED(gate), const Epilogue epilogue
-#define OUTPUT {START(result), START(bias), START(addend), START(gate), epilogue}
+#define OUTPUT_PARAMETERS OUT(result), SHARED(bias), SHARED(addend), SHARED(gate), OUT(fault), const Epilogue epilogue
+#define OUTPUT {VALUE(result), VALUE(bias), VALUE(addend), VALUE(gate), START(fault), epilogue}
 
-#define DEFINE_FINISH(name, Type)                                                                   \
-  DEVICE void name(const Output *output, uint index, Type result) {                                 \
-    if (output->epilogue.has_bias) {                                                                \
-      uint rest = divide(index, output->epilogue.channel_stride);                                   \
-      result += *(global const Type *)(output->bias + pop(&rest, output->epilogue.channels));       \
-    }                                                                                               \
-    if (output->epilogue.has_addend) result += *(global const Type *)(output->addend + index);      \
-    if (output->epilogue.has_relu) result = RELU(Type, result);                                     \
-    if (output->epilogue.has_gate) result = GATED(Type, result, *(global const Type *)(output->gate + index)); \
-    *(global Type *)(output->values + index) = result;                                              \
+// Only a run's first fault is kept. Returns whether this is that.
+DEVICE bool report(global float *fault, uint code) { return atomic_cmpxchg((volatile global uint *)fault, 0, code) == 0; }
+
+// Defines `put`, which stores a result, and `finish`, which first applies the epilogue.
+#define DEFINE_FINISH(put, finish, Type, load, store_halves, ALL)                                \
+  DEVICE void put(const Output *output, uint index, Type result) {                               \
+    if (output->values.is_half) {                                                                \
+      if (!ALL(fabs(result) < (Type)(65520.0f))) report(output->fault, output->epilogue.overflow); \
+      store_halves(result, 0, (global half *)output->values.start + index);                      \
+    } else {                                                                                     \
+      *(global Type *)(output->values.start + index) = result;                                   \
+    }                                                                                            \
+  }                                                                                              \
+  DEVICE void finish(const Output *output, uint index, Type result) {                            \
+    if (output->epilogue.has_bias) {                                                             \
+      uint rest = divide(index, output->epilogue.channel_stride);                                \
+      result += load(output->bias, pop(&rest, output->epilogue.channels));                       \
+    }                                                                                            \
+    if (output->epilogue.has_addend) result += load(output->addend, index);                      \
+    if (output->epilogue.has_relu) result = RELU(Type, result);                                  \
+    if (output->epilogue.has_gate) result = GATED(Type, result, load(output->gate, index));      \
+    put(output, index, result);                                                                  \
   }
 
-// They apply the epilogue to a result, and store it.
-DEFINE_FINISH(finish, Pack)
-DEFINE_FINISH(finish_one, float)
+DEFINE_FINISH(put, finish, Pack, load, store_halves, ALL)
+DEFINE_FINISH(put_one, finish_one, float, load_one, vstore_half_rte, (bool))
 
 // Defines a function that all work-items call, and that gives each the fold over its `lanes` of them, which lie
 // `spacing` apart. `scratch` has room for GROUP values. The order is fixed.

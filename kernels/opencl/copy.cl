@@ -29,10 +29,10 @@ KERNEL copy(OUTPUT_PARAMETERS, IN(input), const CopyParams p) {
   }
   Pack values = ZEROS;
   if (p.packs_match) {
-    if (is_inside && first < inner.limit) values = load(START(input) + (row + first));
+    if (is_inside && first < inner.limit) values = load(VALUE(input), row + first);
   } else {
 #define READ(lane, of) \
-  if (is_inside && first + lane < inner.limit) values of = START(input)[row + (first + lane) * inner.stride];
+  if (is_inside && first + lane < inner.limit) values of = load_one(VALUE(input), row + (first + lane) * inner.stride);
     EACH_LANE(READ)
   }
   const Output output = OUTPUT;
@@ -49,14 +49,15 @@ typedef struct {
   uint output_run, start;
 } JoinParams;
 
-KERNEL join(OUT(result), IN(first), IN(second), IN(third), IN(fourth), const JoinParams p) {
+KERNEL join(OUTPUT_PARAMETERS, IN(first), IN(second), IN(third), IN(fourth), const JoinParams p) {
   if (item_index() >= p.packs) return;
   uint run = item_index() * WIDTH;
   const uint position = pop(&run, p.run);
-#define FROM(input, begin, end) load(START(input) + (run * (end - begin) + position - begin))
+#define FROM(input, begin, end) load(VALUE(input), run * (end - begin) + position - begin)
   const Pack values = position < p.ends[0]   ? FROM(first, 0, p.ends[0])
                       : position < p.ends[1] ? FROM(second, p.ends[0], p.ends[1])
                       : position < p.ends[2] ? FROM(third, p.ends[1], p.ends[2])
                                              : FROM(fourth, p.ends[2], p.ends[3]);
-  store(START(result) + (run * p.output_run + p.start + position), values);
+  const Output output = OUTPUT;
+  put(&output, run * p.output_run + p.start + position, values);
 }

@@ -26,7 +26,7 @@ KERNEL depthwise_runs(OUTPUT_PARAMETERS, IN(image), IN(filter), const DepthwiseP
   float stored[WIDTH * TAPS];
 #define SPREAD(lane, of) stored[tap * WIDTH + lane] = loaded of;
   UNROLLED(tap, TAPS) {
-    const Pack loaded = load(START(filter) + (channel * TAPS + tap * WIDTH));
+    const Pack loaded = load(VALUE(filter), channel * TAPS + tap * WIDTH);
     EACH_LANE(SPREAD)
   }
   Pack weights[TAPS], sums[RUN];
@@ -39,7 +39,7 @@ KERNEL depthwise_runs(OUTPUT_PARAMETERS, IN(image), IN(filter), const DepthwiseP
     const uint y = top * p.rows.stride.value + row * p.rows.dilation - p.rows.pad;
     const uint x = column * p.columns.stride.value + across * p.columns.dilation - p.columns.pad;
     Pack values = ZEROS;
-    if ((y < height) & (x < width)) values = load(START(image) + (((rest * height + y) * width + x) * p.channels + channel));
+    if ((y < height) & (x < width)) values = load(VALUE(image), ((rest * height + y) * width + x) * p.channels + channel);
     UNROLLED(pixel, RUN) {
       const uint down = row - pixel * ROW_STRIDE;
       if (down < WINDOW_ROWS) sums[pixel] += values * weights[min(down, WINDOW_ROWS - 1u) * WINDOW_COLUMNS + across];
@@ -80,8 +80,8 @@ KERNEL depthwise(OUTPUT_PARAMETERS, IN(image), IN(filter), const DepthwiseParams
     for (uint across = 0; y < height && across < p.columns.window.value; ++across) {
       const uint x = linked(p.columns, p.is_transposed, column, across);
       if (x >= width) continue;
-      const Pack weights = load_strided(START(filter) + (channel * taps + down * p.columns.window.value + across), taps);
-      sum += load(START(image) + (((rest * height + y) * width + x) * p.channels + channel)) * weights;
+      const Pack weights = load_strided(VALUE(filter), channel * taps + down * p.columns.window.value + across, taps);
+      sum += load(VALUE(image), ((rest * height + y) * width + x) * p.channels + channel) * weights;
     }
   }
   const Output output = OUTPUT;
@@ -103,8 +103,8 @@ KERNEL depthwise_wgrad(OUT(parts), IN(image), IN(gradient), const DepthwiseParam
     for (uint column = 0; y < height && column < columns; ++column) {
       const uint x = linked(p.columns, false, column, across);
       if (x >= width) continue;
-      sum += load(START(image) + (((item * height + y) * width + x) * p.channels + channel)) *
-             load(START(gradient) + ((line * columns + column) * p.channels + channel));
+      sum += load(VALUE(image), ((item * height + y) * width + x) * p.channels + channel) *
+             load(VALUE(gradient), (line * columns + column) * p.channels + channel);
     }
   }
   global float *first = START(parts) + ((part * p.channels + channel) * taps + down * p.columns.window.value + across);

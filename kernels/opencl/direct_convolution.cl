@@ -73,8 +73,8 @@ DIRECT_KERNEL(convolve) {
   for (uint tap = 0; tap < p.filters.pixels.value; ++tap) {
     const uint source = source_of(&p, own.pixel, tap);
     for (uint channel = 0; source != OUTSIDE && channel < channels; ++channel) {
-      sum += START(first)[index_of(p.images, own.item, first_channel + channel, source)] *
-             START(second)[index_of(p.filters, own.channel, channel, tap)];
+      sum += load_one(VALUE(first), index_of(p.images, own.item, first_channel + channel, source)) *
+             load_one(VALUE(second), index_of(p.filters, own.channel, channel, tap));
     }
   }
   const Output output = OUTPUT;
@@ -90,8 +90,8 @@ DIRECT_KERNEL(convolve_input_gradient) {
   for (uint tap = 0; tap < p.filters.pixels.value; ++tap) {
     const uint target = target_of(&p, own.pixel, tap);
     for (uint filter = first_filter; target != OUTSIDE && filter < first_filter + p.group_filters.value; ++filter) {
-      sum += START(first)[index_of(p.features, own.item, filter, target)] *
-             START(second)[index_of(p.filters, filter, channel, tap)];
+      sum += load_one(VALUE(first), index_of(p.features, own.item, filter, target)) *
+             load_one(VALUE(second), index_of(p.filters, filter, channel, tap));
     }
   }
   const Output output = OUTPUT;
@@ -110,8 +110,8 @@ DIRECT_KERNEL(convolve_filter_gradient) {
     uint item = turn;
     const uint pixel = pop(&item, p.features.pixels), source = source_of(&p, pixel, own.pixel);
     if (source != OUTSIDE) {
-      sum += START(first)[index_of(p.images, item, channel, source)] *
-             START(second)[index_of(p.features, item, own.item, pixel)];
+      sum += load_one(VALUE(first), index_of(p.images, item, channel, source)) *
+             load_one(VALUE(second), index_of(p.features, item, own.item, pixel));
     }
   }
   sum = sum_lanes(sum, GROUP, 1, scratch);
@@ -123,7 +123,7 @@ DIRECT_KERNEL(unfold) {
   uint plane = item_index();
   if (plane >= p.count) return;
   const uint pixel = pop(&plane, p.features.pixels), source = source_of(&p, pixel, pop(&plane, p.filters.pixels));
-  START(result)[item_index()] = source == OUTSIDE ? 0.0f : START(first)[plane * p.images.pixels.value + source];
+  START(result)[item_index()] = source == OUTSIDE ? 0.0f : load_one(VALUE(first), plane * p.images.pixels.value + source);
 }
 
 DIRECT_KERNEL(fold) {
@@ -133,7 +133,7 @@ DIRECT_KERNEL(fold) {
   float sum = 0.0f;
   for (uint tap = 0; tap < taps; ++tap) {
     const uint target = target_of(&p, pixel, tap);
-    if (target != OUTSIDE) sum += START(first)[(plane * taps + tap) * p.features.pixels.value + target];
+    if (target != OUTSIDE) sum += load_one(VALUE(first), (plane * taps + tap) * p.features.pixels.value + target);
   }
   START(result)[item_index()] = sum;
 }

@@ -97,13 +97,30 @@ DEVICE Place tap_at(const GemmParams *p, Taps across, uint tap, uint end) {
   return place;
 }
 
-DEVICE Pack load_if(bool exists, global const float *values, uint offset) {
-  Pack loaded = ZEROS;
-  if (exists) loaded = *(global const Pack *)(values + offset);
+// The operands' elements. Halves are widened only on their way to local memory, since that waits for their loads.
+#if HALVES
+typedef ushort Element;
+typedef ushort4 Quad;
+DEVICE float4 widened(Quad quad) { return vloada_half4(0, (const half *)&quad); }
+#else
+typedef float Element;
+typedef float4 Quad;
+DEVICE float4 widened(Quad quad) { return quad; }
+#endif
+
+#if WIDTH == 4
+typedef Quad Loaded;
+#else
+typedef Element Loaded;
+#endif
+
+DEVICE Loaded load_if(bool exists, global const Element *values, uint offset) {
+  Loaded loaded = (Loaded)(0);
+  if (exists) loaded = *(global const Loaded *)(values + offset);
   return loaded;
 }
 
-DEVICE Pack gather(const GemmParams *p, global const float *image, Place pixel, Place tap) {
+DEVICE Loaded gather(const GemmParams *p, global const Element *image, Place pixel, Place tap) {
   const bool is_inside = (pixel.y + tap.y < p->vertical.source) & (pixel.x + tap.x < p->horizontal.source);
   return load_if(is_inside, image, pixel.offset + tap.offset);
 }
@@ -118,12 +135,15 @@ DEVICE uint filter_row(const GemmParams *p, Taps down, Taps across, uint depth, 
 
 // Four neighbours in memory, which are one pack or four.
 #if WIDTH == 4
-#define QUAD(AT) AT(0)
+#define QUAD(Type, AT) AT(0)
 #define EACH_PACK(DO) DO(0, )
 #else
-#define QUAD(AT) (float4)(AT(0), AT(1), AT(2), AT(3))
+#define QUAD(Type, AT) (Type)(AT(0), AT(1), AT(2), AT(3))
 #define EACH_PACK(DO) DO(0, .x) DO(1, .y) DO(2, .z) DO(3, .w)
 #endif
+
+#define SLICE_DEPTH 16
+#define TILE_DEPTH (SLICES * SLICE_DEPTH)
 
 // Both tiles lie in local memory depth by depth, with a quad of padding that spreads transposing stores over the banks.
 #define LEFT_QUADS (TILE_ROWS / 4 + 1)
@@ -133,7 +153,7 @@ DEVICE uint filter_row(const GemmParams *p, Taps down, Taps across, uint depth, 
 #define RIGHT_LOADS (TILE_COLUMNS * TILE_DEPTH / 4 / GROUP)
 
 // An operand whose depth is contiguous: a work-item loads one quad of the depth, in lines that lie LINE_STEP apart.
-#define NEAR_QUADS (TILE_DEPTH < 16 ? TILE_DEPTH / 4 : 4)
+#define NEAR_QUADS (SLICE_DEPTH / 4)
 #define LINE_STEP (GROUP * 4 / TILE_DEPTH)
 
 DEVICE void store_transposed(local float4 *tile, uint quads, uint depth, uint line, float4 values) {
@@ -148,12 +168,11 @@ DEVICE void store_transposed(local float4 *tile, uint quads, uint depth, uint li
 #define ITEMS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
 #define ITEMS (ITEMS_DOWN * ITEMS_ACROSS)
 #define ITEM_QUADS (ITEM_COLUMNS / 4)
-#define SLICE_DEPTH (TILE_DEPTH / SLICES)
 #define EACH_SUM UNROLLED(i, ITEM_ROWS) UNROLLED(j, ITEM_QUADS)
 
 KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p) {
   local float4 tiles[2 * BUFFER_QUADS];
-  global const float *left = START(left), *right = START(right);
+  global const Element *left = (global const Element *)START(left), *right = (global const Element *)START(right);
   const uint item = local_index();
   uint group = group_index();
   const uint first_column = pop(&group, p.column_tiles) * TILE_COLUMNS;
@@ -164,20 +183,20 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
 
   const uint own_depth = (item % NEAR_QUADS + item / (NEAR_QUADS * LINE_STEP) * NEAR_QUADS) * 4;
   const uint own_line = item / NEAR_QUADS % LINE_STEP;
-  float4 left_loads[LEFT_LOADS], right_loads[RIGHT_LOADS];
+  Quad left_loads[LEFT_LOADS], right_loads[RIGHT_LOADS];
 
 #if PASS == FORWARD || PASS == DGRAD
   Place pixels[LEFT_LOADS];
   UNROLLED(i, LEFT_LOADS) pixels[i] = pixel_at(&p, down, across, first_row + own_line + i * LINE_STEP, p.rows, group);
 #define LEFT(lane) gather(&p, left, pixels[i], tap_at(&p, across, next + own_depth + lane, end))
-#define STORE_LEFT(tile) store_transposed(tile, LEFT_QUADS, own_depth, own_line + i * LINE_STEP, left_loads[i])
+#define STORE_LEFT(tile) store_transposed(tile, LEFT_QUADS, own_depth, own_line + i * LINE_STEP, widened(left_loads[i]))
 #else
   const uint left_quad = item % (TILE_ROWS / 4), left_row = first_row + left_quad * 4;
 #define LEFT_DEPTH (item / (TILE_ROWS / 4) + i * DEPTH_STEP(TILE_ROWS))
 #define LEFT(lane)                                                    \
   load_if((next + LEFT_DEPTH < end) & (left_row + lane < p.rows), left, \
           (next + LEFT_DEPTH) * p.left_stride + group * p.rows + left_row + lane)
-#define STORE_LEFT(tile) (tile)[LEFT_DEPTH * LEFT_QUADS + left_quad] = left_loads[i]
+#define STORE_LEFT(tile) (tile)[LEFT_DEPTH * LEFT_QUADS + left_quad] = widened(left_loads[i])
 #endif
 
 #if PASS == FORWARD || PASS == TRANSPOSED
@@ -185,11 +204,11 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
 #define RIGHT(lane)                                                          \
   load_if((next + own_depth + lane < end) & (RIGHT_COLUMN < p.columns), right, \
           (group * p.columns + RIGHT_COLUMN) * p.depth + next + own_depth + lane)
-#define STORE_RIGHT(tile) store_transposed(tile, RIGHT_QUADS, own_depth, own_line + i * LINE_STEP, right_loads[i])
+#define STORE_RIGHT(tile) store_transposed(tile, RIGHT_QUADS, own_depth, own_line + i * LINE_STEP, widened(right_loads[i]))
 #else
   const uint right_quad = item % (TILE_COLUMNS / 4), right_column = first_column + right_quad * 4;
 #define RIGHT_DEPTH (item / (TILE_COLUMNS / 4) + i * DEPTH_STEP(TILE_COLUMNS))
-#define STORE_RIGHT(tile) (tile)[RIGHT_DEPTH * RIGHT_QUADS + right_quad] = right_loads[i]
+#define STORE_RIGHT(tile) (tile)[RIGHT_DEPTH * RIGHT_QUADS + right_quad] = widened(right_loads[i])
 #if PASS == DGRAD
 #define RIGHT(lane)                                                              \
   load_if((next + RIGHT_DEPTH < end) & (right_column + lane < p.columns), right, \
@@ -204,8 +223,8 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
 #define LOAD_TILES(at)                                       \
   {                                                          \
     const uint next = at;                                    \
-    UNROLLED(i, LEFT_LOADS) left_loads[i] = QUAD(LEFT);      \
-    UNROLLED(i, RIGHT_LOADS) right_loads[i] = QUAD(RIGHT);   \
+    UNROLLED(i, LEFT_LOADS) left_loads[i] = QUAD(Quad, LEFT);   \
+    UNROLLED(i, RIGHT_LOADS) right_loads[i] = QUAD(Quad, RIGHT);\
   }
 #define STORE_TILES(buffer)                                                          \
   UNROLLED(i, LEFT_LOADS) STORE_LEFT(tiles + (buffer));                              \
@@ -274,17 +293,18 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
   // Each stage of the epilogue has all its loads in flight at once.
 #define COLUMN(lane) (first_column + (j * ITEMS_ACROSS + own_column) * 4 + lane)
 #define EXISTS(lane) ((starts[i] != NOWHERE) & (COLUMN(lane) < p.columns))
-#define BESIDE(values, lane) (EXISTS(lane) ? load(values + (starts[i] + COLUMN(lane))) : ZEROS)
-#define BIAS(lane) (COLUMN(lane) < p.columns ? load(START(bias) + (group * p.columns + COLUMN(lane))) : ZEROS)
-#define ADDEND(lane) BESIDE(START(addend), lane)
-#define GATE(lane) BESIDE(START(gate), lane)
-#define WRITE(lane, of) if (EXISTS(lane)) store(START(result) + (starts[i] + COLUMN(lane)), sums[i][j] of);
+#define BESIDE(values, lane) (EXISTS(lane) ? load(values, starts[i] + COLUMN(lane)) : ZEROS)
+#define BIAS(lane) (COLUMN(lane) < p.columns ? load(output.bias, group * p.columns + COLUMN(lane)) : ZEROS)
+#define ADDEND(lane) BESIDE(output.addend, lane)
+#define GATE(lane) BESIDE(output.gate, lane)
+#define WRITE(lane, of) if (EXISTS(lane)) put(&output, starts[i] + COLUMN(lane), sums[i][j] of);
+  const Output output = OUTPUT;
   if (epilogue.has_bias) UNROLLED(j, ITEM_QUADS) {
-    const float4 bias = QUAD(BIAS);
+    const float4 bias = QUAD(float4, BIAS);
     UNROLLED(i, ITEM_ROWS) sums[i][j] += bias;
   }
-  if (epilogue.has_addend) EACH_SUM sums[i][j] += QUAD(ADDEND);
+  if (epilogue.has_addend) EACH_SUM sums[i][j] += QUAD(float4, ADDEND);
   if (epilogue.has_relu) EACH_SUM sums[i][j] = RELU(float4, sums[i][j]);
-  if (epilogue.has_gate) EACH_SUM sums[i][j] = GATED(float4, sums[i][j], QUAD(GATE));
+  if (epilogue.has_gate) EACH_SUM sums[i][j] = GATED(float4, sums[i][j], QUAD(float4, GATE));
   EACH_SUM { EACH_PACK(WRITE) }
 }

@@ -30,17 +30,18 @@ TABLE_KERNEL(scatter) {
 }
 
 typedef struct {
-  uint count, limit, step;
+  uint count, limit;
+  // What to report of a wrong index, beside its value.
+  uint refusal;
   // NaN if no value is ignored.
   float ignored;
 } CheckParams;
 
-// The first to find a fault reports its step, counted from 1, and the value.
 KERNEL check_indices(OUT(fault), IN(indices), const CheckParams p) {
   if (item_index() >= p.count) return;
   const float index = START(indices)[item_index()];
   if (is_below(index, p.limit) || trunc(index) == p.ignored) return;
-  if (atomic_cmpxchg((volatile global uint *)START(fault), 0, p.step + 1) == 0) START(fault)[1] = index;
+  if (report(START(fault), p.refusal)) START(fault)[1] = index;
 }
 
 typedef struct {

@@ -62,7 +62,7 @@ DEVICE float apply(uint code, float a, float b) {
 }
 
 DEVICE void evaluate(FORMULA_PARAMETERS, uint kept, uint reduced, Pack *results) {
-  global const float *inputs[] = {INPUTS};
+  const Value inputs[] = {INPUTS};
   global const uint *terms = OPERAND(formula.operands);
   uint positions[MAX_LOOPS];
   float values[MAX_TERMS];
@@ -74,7 +74,7 @@ DEVICE void evaluate(FORMULA_PARAMETERS, uint kept, uint reduced, Pack *results)
       const uint code = term[0];
       if (code == INPUT || code == COORDINATE) {
         const uint offset = offset_of(OPERAND(term[1]), formula.loops, positions, lane);
-        values[index] = code == INPUT ? inputs[term[1]][offset] : (float)offset;
+        values[index] = code == INPUT ? load_one(inputs[term[1]], offset) : (float)offset;
       } else if (code == CONSTANT) {
         values[index] = as_float(term[1]);
       } else if (code == SELECT) {

@@ -19,9 +19,10 @@ DEVICE uint channel_of(LrnParams p, uint index) { return pop(&index, p.channels)
 #if WIDTH == 4
 
 // Windows of up to five channels, in registers: a pack at positions 4 to 7, and its neighbours or zeros.
-DEVICE void load_neighbourhood(LrnParams p, global const float *centre, uint channel, float *to) {
-  const Pack before = channel > 0 ? load(centre - 4) : ZEROS, own = load(centre);
-  const Pack after = channel + 4 < p.channels.value ? load(centre + 4) : ZEROS;
+DEVICE void load_neighbourhood(LrnParams p, Value from, uint index, float *to) {
+  const uint channel = channel_of(p, index);
+  const Pack before = channel > 0 ? load(from, index - 4) : ZEROS, own = load(from, index);
+  const Pack after = channel + 4 < p.channels.value ? load(from, index + 4) : ZEROS;
 #define SPREAD(lane, of) to[lane] = before of, to[4 + lane] = own of, to[8 + lane] = after of;
   EACH_LANE(SPREAD)
 }
@@ -37,7 +38,7 @@ LRN_KERNEL(lrn) {
   if (item_index() >= p.packs) return;
   const uint index = item_index() * 4;
   float x[12], squares[12];
-  load_neighbourhood(p, START(input) + index, channel_of(p, index), x);
+  load_neighbourhood(p, VALUE(input), index, x);
   UNROLLED(at, 12) squares[at] = x[at] * x[at];
   Pack result;
 #define NORMALISE(lane, of) result of = x[4 + lane] * attenuation(p, p.k + p.weight * window_sum(p, squares, 4 + lane));
@@ -50,8 +51,8 @@ LRN_KERNEL(lrn_gradient) {
   if (item_index() >= p.packs) return;
   const uint index = item_index() * 4, channel = channel_of(p, index);
   float x[12], dy[12], squares[12], direct[12], through_scale[12];
-  load_neighbourhood(p, START(input) + index, channel, x);
-  load_neighbourhood(p, START(gradient) + index, channel, dy);
+  load_neighbourhood(p, VALUE(input), index, x);
+  load_neighbourhood(p, VALUE(gradient), index, dy);
   UNROLLED(at, 12) squares[at] = x[at] * x[at];
   UNROLLED(near, 8) {
     const uint at = near + 2;
@@ -73,32 +74,36 @@ LRN_KERNEL(lrn_gradient) {
 #define EACH_NEIGHBOUR(other, channel) \
   for (uint other = sub_sat(channel, p.reach); other < min(channel + p.reach + 1, p.channels.value); ++other)
 
-DEVICE float scale_at(LrnParams p, global const float *pixel, uint channel) {
+DEVICE float scale_at(LrnParams p, Value image, uint pixel, uint channel) {
   float squares = 0.0f;
-  EACH_NEIGHBOUR(other, channel) squares += pixel[other] * pixel[other];
+  EACH_NEIGHBOUR(other, channel) {
+    const float x = load(image, pixel + other);
+    squares += x * x;
+  }
   return p.k + p.weight * squares;
 }
 
 LRN_KERNEL(lrn) {
-  if (item_index() >= p.packs) return;
-  const uint channel = channel_of(p, item_index());
-  global const float *x = START(input) + (item_index() - channel);
+  const uint index = item_index();
+  if (index >= p.packs) return;
+  const uint channel = channel_of(p, index);
   const Output output = OUTPUT;
-  finish(&output, item_index(), x[channel] * attenuation(p, scale_at(p, x, channel)));
+  finish(&output, index, load(VALUE(input), index) * attenuation(p, scale_at(p, VALUE(input), index - channel, channel)));
 }
 
 LRN_KERNEL(lrn_gradient) {
-  if (item_index() >= p.packs) return;
-  const uint channel = channel_of(p, item_index());
-  global const float *x = START(input) + (item_index() - channel), *dy = START(gradient) + (item_index() - channel);
+  const uint index = item_index();
+  if (index >= p.packs) return;
+  const uint channel = channel_of(p, index), pixel = index - channel;
+  const Value x = VALUE(input), dy = VALUE(gradient);
   float through_scales = 0.0f;
   EACH_NEIGHBOUR(near, channel) {
-    const float scale = scale_at(p, x, near);
-    through_scales += dy[near] * x[near] * attenuation(p, scale) / scale;
+    const float scale = scale_at(p, x, pixel, near);
+    through_scales += load(dy, pixel + near) * load(x, pixel + near) * attenuation(p, scale) / scale;
   }
-  const float direct = dy[channel] * attenuation(p, scale_at(p, x, channel));
+  const float direct = load(dy, index) * attenuation(p, scale_at(p, x, pixel, channel));
   const Output output = OUTPUT;
-  finish(&output, item_index(), direct - 2.0f * p.weight * p.beta * x[channel] * through_scales);
+  finish(&output, index, direct - 2.0f * p.weight * p.beta * load(x, index) * through_scales);
 }
 
 #endif

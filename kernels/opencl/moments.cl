@@ -53,15 +53,14 @@ MOMENTS_KERNEL(moments) {
   uint row = part * p.lanes + lane;
   Moments own = {ZEROS, ZEROS, 0.0f};
   if (channel < p.channels && row < p.rows) {
-    global const float *column = START(input) + channel;
     const uint first_row = row;
-    const Pack origin = load(column + row * p.channels);
+    const Pack origin = load(VALUE(input), row * p.channels + channel);
     Pack sums = ZEROS, squares = ZEROS, deviations[BATCH];
     for (; row < p.rows; row += BATCH * step) {
       // A row beyond the end reads the origin, which adds nothing.
       UNROLLED(member, BATCH) {
         const uint next = row + member * step;
-        deviations[member] = load(column + (next < p.rows ? next : first_row) * p.channels) - origin;
+        deviations[member] = load(VALUE(input), (next < p.rows ? next : first_row) * p.channels + channel) - origin;
       }
       UNROLLED(member, BATCH) sums += deviations[member], squares += deviations[member] * deviations[member];
     }
@@ -81,8 +80,9 @@ MOMENTS_KERNEL(merge_moments) {
   const uint channel = (group_index() * breadth + local_index() % breadth) * WIDTH;
   Moments own = {ZEROS, ZEROS, 0.0f};
   for (uint row = lane; channel < p.channels && row < p.rows; row += p.lanes) {
-    global const float *part = START(input) + (3 * row * p.channels + channel);
-    const Moments next = {load(part), load(part + p.channels), part[2 * p.channels]};
+    const Value parts = VALUE(input);
+    const uint at = 3 * row * p.channels + channel;
+    const Moments next = {load(parts, at), load(parts, at + p.channels), load_one(parts, at + 2 * p.channels)};
     own = merged(own, next);
   }
   own = merge_lanes(own, p.lanes, breadth, scratch);

@@ -72,7 +72,7 @@ KERNEL pool(OUTPUT_PARAMETERS, OUT(argmax), IN(input), IN(fractions), const Pool
   const uint channel = pop(&item, p.channels), column = pop(&item, p.columns.output), row = pop(&item, p.rows.output);
   const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
   const uint width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
-#define VALUES load(START(input) + ((corner + down * width + across) * p.channels.value + channel))
+#define VALUES load(VALUE(input), (corner + down * width + across) * p.channels.value + channel)
 #define TAP ((Pack)((float)((rows.first_tap + down) * p.columns.window.value + columns.first_tap + across)))
 
   const Pack none = (Pack)((float)p.rows.window.value * (float)p.columns.window.value);
@@ -87,7 +87,7 @@ KERNEL pool(OUTPUT_PARAMETERS, OUT(argmax), IN(input), IN(fractions), const Pool
 #if METHOD == AVERAGE
   result /= averaged(p.rows, row) * averaged(p.columns, column);
 #elif METHOD == STOCHASTIC
-  const Pack thresholds = load(START(fractions) + pack * WIDTH) * result;
+  const Pack thresholds = load(VALUE(fractions), pack * WIDTH) * result;
   Pack running = ZEROS;
   result = ZEROS;
   EACH_POSITION(const Pack values = VALUES; running += values;
@@ -123,17 +123,17 @@ KERNEL pool_gradient(OUTPUT_PARAMETERS, IN(argmax), IN(gradient), const PoolPara
   (float)((rows.first_tap - down * p.rows.stride.value) * p.columns.window.value + \
           columns.first_tap - across * p.columns.stride.value)
 #define ADD_WHERE(argmax) \
-  const Pack values = load(START(gradient) + INDEX); sum += argmax == (Pack)(is_real ? TAP : NAN) ? values : ZEROS;
+  const Pack values = load(VALUE(gradient), INDEX); sum += argmax == (Pack)(is_real ? TAP : NAN) ? values : ZEROS;
 
   Pack sum = ZEROS;
 #if METHOD == AVERAGE
   EACH_POSITION(const float size = averaged(p.rows, rows.begin + down) * averaged(p.columns, columns.begin + across);
-                const Pack values = load(START(gradient) + INDEX); sum += is_real ? values * (1.0f / size) : ZEROS;)
+                const Pack values = load(VALUE(gradient), INDEX); sum += is_real ? values * (1.0f / size) : ZEROS;)
 #else
   if (p.argmax_kind == BYTES) {
     EACH_POSITION(ADD_WHERE(FROM_BYTES(*(global const Bytes *)((global const uchar *)START(argmax) + INDEX))))
   } else {
-    EACH_POSITION(ADD_WHERE(load(START(argmax) + INDEX)))
+    EACH_POSITION(ADD_WHERE(load(VALUE(argmax), INDEX)))
   }
 #endif
   const Output output = OUTPUT;

@@ -55,7 +55,7 @@ KERNEL reduce(OUTPUT_PARAMETERS FURTHER_PARAMETERS, FORMULA_PARAMETERS, const Re
   if (kept < p.kept && lane == 0) {
     // Only a lone result has an epilogue.
     Output output = OUTPUT;
-    global float *outputs[] = {START(result) FURTHER_RESULTS};
+    const Value outputs[] = {VALUE(result) FURTHER_RESULTS};
     const uint index = result_index(FORMULA_ARGUMENTS, kept) + part * p.part_stride;
     EACH_RESULT(r) {
       output.values = outputs[r];

@@ -19,10 +19,11 @@ KERNEL repack(OUTPUT_PARAMETERS, IN(input), const RepackParams p) {
     const uint x = column * p.columns.stride.value + pop(&channel, p.columns.window) - p.columns.pad;         \
     const uint y = row * p.rows.stride.value + pop(&channel, p.rows.window) - p.rows.pad;                     \
     if ((channel < p.channels.value) & (y < height) & (x < width))                                            \
-      values of = START(input)[((item * p.channels.value + channel) * height + y) * width + x];               \
+      values of = load_one(VALUE(input), ((item * p.channels.value + channel) * height + y) * width + x);               \
   }
   EACH_LANE(READ)
-  store(START(result) + item_index() * WIDTH, values);
+  const Output output = OUTPUT;
+  put(&output, item_index() * WIDTH, values);
 }
 
 // The blocks of a filter do not overlap, so each weight has one copy.
@@ -34,5 +35,5 @@ KERNEL repack_gradient(OUTPUT_PARAMETERS, IN(input), const RepackParams p) {
   const uint pixel = (item * p.rows.output.value + row) * p.columns.output.value + column;
   const uint packed = (channel * p.rows.window.value + down) * p.columns.window.value + across;
   const Output output = OUTPUT;
-  finish_one(&output, item_index(), START(input)[pixel * p.packed_channels.value + packed]);
+  finish_one(&output, item_index(), load_one(VALUE(input), pixel * p.packed_channels.value + packed));
 }

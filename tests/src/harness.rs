@@ -33,7 +33,8 @@ pub enum Executor {
     Parted,
     /// The first GPU of the back end that the settings choose.
     Gpu,
-    /// Only CUDA has it.
+    /// The same, for what only CUDA has.
+    Cuda,
     GpuTf32,
 }
 
@@ -55,13 +56,13 @@ impl Executor {
             Self::Avx2 => "avx2",
             Self::Portable => "portable",
             Self::Parted => "parted",
-            Self::Gpu => "gpu",
+            Self::Gpu | Self::Cuda => "gpu",
             Self::GpuTf32 => "gpu_tf32",
         }
     }
 
     pub fn is_gpu(self) -> bool {
-        matches!(self, Self::Gpu | Self::GpuTf32)
+        matches!(self, Self::Gpu | Self::Cuda | Self::GpuTf32)
     }
 
     pub fn options(self) -> NetOptions {
@@ -80,7 +81,7 @@ impl Executor {
             Self::Avx2 => on_backend(AVX2.clone()),
             Self::Portable => on_backend(PORTABLE.clone()),
             Self::Parted => on_backend(PARTED.clone()),
-            Self::Gpu => on(Device::Gpu(0), Precision::Fp32),
+            Self::Gpu | Self::Cuda => on(Device::Gpu(0), Precision::Fp32),
             Self::GpuTf32 => on(Device::Gpu(0), Precision::Tf32),
         }
     }
@@ -195,7 +196,7 @@ impl Suite {
         for &executor in executors {
             let needs: &[Need] = match executor {
                 Executor::Avx2 => &[Need::Avx2],
-                Executor::GpuTf32 => &[Need::Cuda],
+                Executor::Cuda | Executor::GpuTf32 => &[Need::Cuda],
                 _ if executor.is_gpu() => &[Need::Gpu],
                 _ => &[],
             };

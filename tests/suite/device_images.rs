@@ -13,7 +13,7 @@ use ferrocaffe_tests::nets::{self, input, layer, pick};
 use ferrocaffe_tests::{Executor, Outcome, Suite, environment};
 use prost::Message;
 
-const DEVICES: [Executor; 2] = [Executor::Fused, Executor::Gpu];
+const DEVICES: [Executor; 2] = [Executor::Fused, Executor::Cuda];
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(&DEVICES, "device_images::photos_give_the_hosts_bits", photos);

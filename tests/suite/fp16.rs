@@ -14,7 +14,7 @@ const TOLERANCE: f64 = 5e-3;
 pub fn register(suite: &mut Suite) {
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fp16::inference", |executor| inference(executor.options()));
     for family in [AlgoFamily::Cudnn, AlgoFamily::CudnnFused, AlgoFamily::CublasLt, AlgoFamily::ImplicitGemm] {
-        suite.add_needing(&[Need::Gpu], &format!("fp16::inference::gpu_{family:?}"), move || {
+        suite.add_needing(&[Need::Cuda], &format!("fp16::inference::gpu_{family:?}"), move || {
             inference(NetOptions { backend: Some(Arc::new(GpuBackend::new(0, Some(family))?)), ..Default::default() })
         });
     }

@@ -26,11 +26,9 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options()).map(drop));
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::siblings_share_their_gradients_passes", siblings);
-    suite.add_on(&[Executor::Fused], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
-    suite.add_needing(&[Need::Cuda], "fusion::lrn_and_pooling_are_one_step::gpu", || lrn_and_pooling(Executor::Gpu));
+    suite.add_on(&[Executor::Fused, Executor::Cuda], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::pooling_keeps_padded_channels", padded_pooling);
-    suite.add_on(&[Executor::Fused], "fusion::bf16", bf16);
-    suite.add_needing(&[Need::Cuda], "fusion::bf16::gpu", || bf16(Executor::Gpu));
+    suite.add_on(&[Executor::Fused, Executor::Cuda], "fusion::bf16", bf16);
     for family in AlgoFamily::ALL {
         for &precision in precisions_of(family) {
             let name = format!("fusion::convolutions::gpu_{precision}_{family:?}");

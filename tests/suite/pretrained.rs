@@ -29,7 +29,7 @@ const SMALL_PLAN_CACHE: &[(&str, &str)] = &[("FERROCAFFE_PLAN_CACHE_MIB", "1")];
 
 pub fn register(suite: &mut Suite) {
     const NEW_SIZES: &str = "pretrained::new_sizes_need_no_library_and_little_tuning::gpu_tf32";
-    suite.add_needing(&[Need::Shared, Need::Gpu], NEW_SIZES, || environment::alone(NEW_SIZES, &[], new_sizes));
+    suite.add_needing(&[Need::Shared, Need::Cuda], NEW_SIZES, || environment::alone(NEW_SIZES, &[], new_sizes));
     for executor in Executor::DEVICES {
         let needs = &[Need::Shared, Need::Gpu][..if executor.is_gpu() { 2 } else { 1 }];
         let mut add = |name: &str, test: Box<dyn FnOnce() -> Outcome + Send>| {

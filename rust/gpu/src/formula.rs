@@ -27,6 +27,28 @@ pub struct Loop {
     pub strides: Vec<usize>,
 }
 
+impl Loop {
+    /// Makes it count packs of so many elements. Returns each operand's stride within a pack.
+    pub fn vectorise(&mut self, width: usize) -> Vec<usize> {
+        let steps = self.strides.clone();
+        self.size /= width;
+        self.strides.iter_mut().for_each(|stride| *stride *= width);
+        steps
+    }
+}
+
+fn walk_of(plan: &Plan, node: &Node, formula: &Formula, domain: &[usize]) -> Walk {
+    let inputs: Vec<&Tensor> = node.inputs.iter().map(|&value| plan.tensor(value)).collect();
+    Walk::of_formula(formula, domain, &inputs, plan.tensor(node.outputs[0]))
+}
+
+/// The loops of a map or a reduction, innermost first.
+pub fn loops_of(plan: &Plan, node: &Node, formula: &Formula, domain: &[usize]) -> Vec<Loop> {
+    let Walk { sizes, strides } = walk_of(plan, node, formula, domain);
+    let of_axis = |(axis, size)| Loop { size, strides: strides.iter().map(|operand| operand[axis]).collect() };
+    sizes.into_iter().enumerate().rev().map(of_axis).collect()
+}
+
 /// The iterations of nested loops.
 pub fn iterations(loops: &[Loop]) -> usize {
     loops.iter().map(|each| each.size).product()
@@ -54,7 +76,7 @@ pub struct LoopNest {
 impl LoopNest {
     pub fn new(plan: &Plan, node: &Node, formula: &Formula, domain: &[usize]) -> Self {
         let inputs: Vec<&Tensor> = node.inputs.iter().map(|&value| plan.tensor(value)).collect();
-        let Walk { sizes, strides } = Walk::of_formula(formula, domain, &inputs, plan.tensor(node.outputs[0]));
+        let Walk { sizes, strides } = walk_of(plan, node, formula, domain);
         let is_reduction = matches!(node.op, Op::Reduce { .. });
         let channel_inputs = channel_inputs(plan, node, formula, domain);
         let by_columns = match (&channel_inputs, &sizes[..]) {
@@ -77,13 +99,9 @@ impl LoopNest {
             (in_flight / bytes).clamp(2, 8)
         });
 
-        let of_axis = |(axis, size)| Loop { size, strides: strides.iter().map(|operand| operand[axis]).collect() };
-        let mut loops: Vec<Loop> = sizes.into_iter().enumerate().rev().map(of_axis).collect();
-        let inner = &mut loops[0];
-        let width = if by_columns { COLUMN_PACK } else { pack_width(widest_pack(plan, node), &[inner.size]) };
-        let steps = inner.strides.clone();
-        inner.size /= width;
-        inner.strides.iter_mut().for_each(|stride| *stride *= width);
+        let mut loops = loops_of(plan, node, formula, domain);
+        let width = if by_columns { COLUMN_PACK } else { pack_width(widest_pack(plan, node), &[loops[0].size]) };
+        let steps = loops[0].vectorise(width);
         Self { loops, width, steps, channel_inputs: channel_inputs.unwrap_or_default(), column_batch, by_columns }
     }
 

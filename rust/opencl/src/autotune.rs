@@ -15,11 +15,6 @@ use crate::kernels::{self, Hardware, Launch};
 use crate::memory::Scratch;
 use crate::routine::{Resources, Routine};
 
-/// So many of the candidates that the model likes best are timed.
-fn timed_candidates() -> usize {
-    std::env::var("TEMP_CANDIDATES").map_or(10, |n| n.parse().unwrap())
-}
-
 /// What a launch and the wait for it may add to a single run.
 const ROUND_TRIP: Duration = Duration::from_micros(40);
 
@@ -41,7 +36,7 @@ impl Tuner<'_> {
     }
 
     fn candidates(&self) -> Vec<Algo> {
-        algo::candidates(self.plan, self.node(), &self.hardware)
+        algo::candidates(self.node(), &self.hardware)
     }
 
     /// The algorithm to take without timing any: the preferred family's next variant, or the one that was fastest.
@@ -50,7 +45,7 @@ impl Tuner<'_> {
             return None;
         }
         let turn = || self.gpu.preferred_steps.fetch_add(1, Ordering::Relaxed);
-        let preferred = self.gpu.preferred.and_then(|preferred| preferred.algo(self.plan, self.node(), &self.hardware, turn));
+        let preferred = self.gpu.preferred.and_then(|preferred| preferred.algo(self.node(), &self.hardware, turn));
         preferred.or_else(|| self.gpu.tune_cache.get(&self.problem()).filter(|algo| self.candidates().contains(algo)))
     }
 
@@ -63,7 +58,7 @@ impl Tuner<'_> {
     /// The launches that [`Tuner::routine`] or, if `all`, [`Tuner::autotune`] will probably need. Loaded together,
     /// they compile in parallel.
     pub fn likely_launches(&self, known: Option<Algo>, all: bool) -> Vec<Launch> {
-        let count = if all && known.is_none() { timed_candidates().min(self.candidates().len()) } else { 1 };
+        let count = if all && known.is_none() { self.candidates().len().max(1) } else { 1 };
         let of_algo = |algo| algo::launches(algo, self.plan, self.node(), &self.hardware);
         let own = kernels::launches(self.plan, self.step, &self.hardware);
         self.choices(known).take(count).filter_map(of_algo).chain(own).flatten().collect()
@@ -94,8 +89,7 @@ impl Tuner<'_> {
         resources: &mut Resources,
         locate: &impl Fn(ValueId) -> BufferOffset,
     ) -> Result<Option<Algo>> {
-        let (node, mut candidates) = (self.node(), self.candidates());
-        candidates.truncate(timed_candidates());
+        let (node, candidates) = (self.node(), self.candidates());
         if !is_tunable(node) || candidates.len() < 2 {
             return Ok(None);
         }
@@ -104,12 +98,7 @@ impl Tuner<'_> {
             let Some(mut routine) = self.routine_of(algo)? else { return Ok(None) };
             // SAFETY: by the caller.
             let time = unsafe { self.time(&mut routine, resources, &outputs, locate, to_beat)? };
-            log::trace!(
-                "{} {:?} as {algo:?} {}: {time:?}",
-                node.layer,
-                node.op,
-                kernels::describe(self.plan, node, &self.hardware, algo.index)
-            );
+            log::trace!("{} {} as {:?} {}: {time:?}", node.layer, node.summary(), algo.family, algo.index);
             Ok(Some(time))
         };
         let Some((algo, time)) = fastest(candidates, time)? else { return Ok(None) };

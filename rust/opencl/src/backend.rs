@@ -118,6 +118,11 @@ unsafe impl Backend for OpenClBackend {
         Ok(Properties { name: info.name.clone(), version_label: "OpenCL", version, listing })
     }
 
+    /// Every device can store halves, even one that cannot compute with them.
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        requested.filter(|&precision| precision == Precision::Fp16).unwrap_or(Precision::Fp32)
+    }
+
     fn target(&self) -> Target {
         Target { limits: Limits { allocation_bytes: self.info().allocation_bytes, ..Limits::DEFAULT }, ..crate::TARGET }
     }

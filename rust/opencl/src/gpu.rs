@@ -121,7 +121,7 @@ impl Gpu {
         let start = Instant::now();
         let program = context.compile(&text, &options)?;
         self.binaries.store(&key, || program.binary());
-        log::debug!("Compiled {} for {} in {:.2?} {}", launch.entry, launch.source, start.elapsed(), program.log());
+        log::debug!("Compiled {} for {} in {:.2?}", launch.entry, launch.source, start.elapsed());
         Ok(program)
     }
 
@@ -135,7 +135,7 @@ impl Gpu {
             options.push(format!("-cl-std=CL{}.0", device.version.major));
         }
         if device.has_extension("cl_nv_compiler_options") {
-            options.extend(source.registers.map(|most| format!("-cl-nv-maxrregcount={most} -cl-nv-verbose")));
+            options.extend(source.registers.map(|most| format!("-cl-nv-maxrregcount={most}")));
         }
         options.join(" ")
     }
@@ -155,9 +155,9 @@ fn on_compiler_threads(threads: usize, work: impl Fn() -> Result<()> + Sync) -> 
         let spawn = |working| {
             let builder = thread::Builder::new().name("opencl-compiler".into()).stack_size(COMPILER_STACK_BYTES);
             builder.spawn_scoped(scope, move || {
- let _working = working;
- work()
- })
+                let _working = working;
+                work()
+            })
         };
         let workers: Vec<_> = std::iter::repeat_n(working, threads).map(spawn).collect();
         while all_done.recv_timeout(SIGNAL_CHECK) == Err(RecvTimeoutError::Timeout) {

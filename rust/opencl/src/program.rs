@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ferrocaffe_engine::ir::{Node, Op, ValueId};
+use ferrocaffe_engine::ir::{DType, Node, Op, ValueId, fp16_overflow};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::{Location, Plan, Stage};
 use ferrocaffe_engine::{Bindings, Error, ErrorKind, Program, Result, error};
@@ -11,16 +11,13 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::autotune::Tuner;
-use crate::kernels::Hardware;
+use crate::kernels::{Fault, Hardware};
 use crate::platform::SignalGuard;
 use crate::routine::{Resources, Routine, Status};
 
-/// Some drivers start nothing before a flush, so the host flushes after so many steps, and goes on beside the device.
-fn steps_per_flush() -> usize {
-    static N: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::env::var("TEMP_FLUSH").map_or(16, |n| n.parse().unwrap()));
-    *N
-}
+/// Some drivers start nothing before a flush, so the host flushes early and often, and goes on beside the device.
+const STEPS_PER_FLUSH: usize = 16;
+const STEPS_BEFORE_FLUSH: usize = 4;
 
 pub(crate) struct OpenClProgram {
     plan: Arc<Plan>,
@@ -32,7 +29,7 @@ pub(crate) struct OpenClProgram {
 struct StageState {
     runs: usize,
     writes_loss: bool,
-    checks_indices: bool,
+    may_fault: bool,
 }
 
 fn in_layer(node: &Node) -> impl FnOnce(Error) -> Error {
@@ -52,10 +49,12 @@ impl OpenClProgram {
         let stages = Stage::ALL.map(|stage| {
             let nodes = || plan.steps[plan.stage(stage)].iter().map(|step| &step.node);
             let is_loss = |&value: &ValueId| plan.values[value].location == Location::Loss;
+            let is_half = |&value: &ValueId| plan.tensor(value).dtype == DType::F16;
             StageState {
                 runs: 0,
                 writes_loss: nodes().any(|node| node.outputs.iter().any(is_loss)),
-                checks_indices: nodes().any(|node| matches!(node.op, Op::CheckIndices(_))),
+                may_fault: nodes()
+                    .any(|node| matches!(node.op, Op::CheckIndices(_)) || node.outputs.iter().any(is_half)),
             }
         });
         Ok(Self { plan, routines, stages, resources })
@@ -84,7 +83,8 @@ impl OpenClProgram {
             improve().or_else(|cause| if cause.kind() == ErrorKind::OutOfMemory { Ok(()) } else { Err(cause) })?;
         }
         resources.free_workspace();
-        Ok(())
+        // What the arena held may have overflowed.
+        resources.clear_mailbox().and_then(|()| gpu.memory.finish())
     }
 
     /// # Safety
@@ -96,18 +96,26 @@ impl OpenClProgram {
         let locate = |value| bindings.locate(plan, value, resources.mailbox.handle);
         steps.enumerate().try_for_each(|(position, step)| {
             // Never after the last step: rusticl 22 does not wait for a queue that was just flushed.
-            let flushed = if position % steps_per_flush() == 4 { resources.queue.flush() } else { Ok(()) };
+            let flushed =
+                if position % STEPS_PER_FLUSH == STEPS_BEFORE_FLUSH { resources.queue.flush() } else { Ok(()) };
             // SAFETY: the routine is this step's, the caller vouches for the memory, and the workspace is reserved.
             let enqueued = flushed.and_then(|()| unsafe { self.routines[step].enqueue(resources, &locate) });
             enqueued.map_err(|cause| in_layer(&plan.steps[step].node)(resources.gpu.memory.blame(cause)))
         })
     }
 
-    fn refusal(&self, step: usize, value: f32) -> Error {
-        match self.plan.steps.get(step).map(|step| (&step.node.op, &step.node.layer)) {
-            Some((Op::CheckIndices(range), layer)) => range.refusal(layer, value),
-            _ => error!(Internal, "a kernel reported a fault in step {step}"),
-        }
+    fn explain(&self, fault: Fault, refused: f32) -> Error {
+        let mut nodes = self.plan.steps.iter().map(|step| &step.node);
+        let error = match fault {
+            Fault::Refusal { step } => nodes.nth(step).and_then(|node| match &node.op {
+                Op::CheckIndices(range) => Some(range.refusal(&node.layer, refused)),
+                _ => None,
+            }),
+            Fault::Overflow { value } => {
+                nodes.find(|node| node.outputs.contains(&value)).map(|node| fp16_overflow(&node.layer))
+            }
+        };
+        error.unwrap_or_else(|| error!(Internal, "a kernel reported an unknown fault"))
     }
 }
 
@@ -122,7 +130,7 @@ unsafe impl Program for OpenClProgram {
         resources.gpu.memory.finish()?;
         let state = &mut self.stages[stage as usize];
         state.runs += 1;
-        let StageState { runs, writes_loss, checks_indices } = *state;
+        let StageState { runs, writes_loss, may_fault } = *state;
         // A driver may compile a kernel as late as its first launch.
         let _signals = (runs <= 2).then(SignalGuard::new);
         if runs == 2 && resources.gpu.hardware.is_gpu {
@@ -131,12 +139,12 @@ unsafe impl Program for OpenClProgram {
         }
         // SAFETY: as above, and the work has finished before this returns.
         let enqueued = unsafe { self.enqueue(resources, stage, bindings) };
-        if !writes_loss && !checks_indices {
+        if !writes_loss && !may_fault {
             return resources.finish().and(enqueued).map(|()| 0.0);
         }
-        let Status { loss, refusing_step, refused } = resources.status().inspect_err(|_| drop(resources.finish()))?;
-        match refusing_step {
-            Some(step) => resources.clear_mailbox().and(Err(self.refusal(step, refused))),
+        let Status { loss, fault, refused } = resources.status().inspect_err(|_| drop(resources.finish()))?;
+        match fault {
+            Some(fault) => resources.clear_mailbox().and(Err(self.explain(fault, refused))),
             None => enqueued.map(|()| if writes_loss { loss } else { 0.0 }),
         }
     }

@@ -47,7 +47,10 @@ impl Provider for OpenCl {
     /// Every tile is a program of its own, and a phone takes long to compile them all.
     fn variants(&self, ordinal: usize, all: bool) -> Result<Vec<KernelVariant>> {
         let variant = |family| {
-            let backend = OpenClBackend::new(ordinal, Options { preferred: Some(Preference { family, tile: None }), ..Options::default() })?;
+            let backend = OpenClBackend::new(
+                ordinal,
+                Options { preferred: Some(Preference { family, variant: None }), ..Options::default() },
+            )?;
             Ok(KernelVariant {
                 name: format!("{family:?}"),
                 backend: Arc::new(backend),

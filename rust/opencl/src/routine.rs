@@ -9,10 +9,10 @@ use ferrocaffe_engine::{BufferOffset, Result};
 
 use crate::driver::{Kernel, Mem, Queue};
 use crate::gpu::Gpu;
-use crate::kernels::{Argument, Hardware, Launch, Operand};
+use crate::kernels::{Argument, Fault, Hardware, Launch, Operand};
 use crate::memory::Scratch;
 
-/// Where the mailbox has the step and the value of a refused index. The loss is at its start.
+/// Where the mailbox has the code of a fault, and a refused index. The loss is at its start.
 const FAULT_OFFSET: usize = ALIGNMENT;
 const MAILBOX_WORDS: usize = FAULT_OFFSET / size_of::<u32>() + 2;
 
@@ -27,8 +27,7 @@ pub(crate) struct Resources {
 /// What a run has left in the mailbox.
 pub(crate) struct Status {
     pub loss: f32,
-    /// The step that refused an index, if any.
-    pub refusing_step: Option<usize>,
+    pub fault: Option<Fault>,
     pub refused: f32,
 }
 
@@ -68,9 +67,8 @@ impl Resources {
         let mailbox = memory.buffer(self.mailbox.handle)?;
         // SAFETY: the array has the mailbox's size.
         memory.awaited(unsafe { self.queue.read(words.as_mut_ptr().cast(), &mailbox, 0, self.mailbox.bytes) })?;
-        let [loss, .., step, refused] = words;
-        let refusing_step = (step as usize).checked_sub(1);
-        Ok(Status { loss: f32::from_bits(loss), refusing_step, refused: f32::from_bits(refused) })
+        let [loss, .., code, refused] = words;
+        Ok(Status { loss: f32::from_bits(loss), fault: Fault::from_code(code), refused: f32::from_bits(refused) })
     }
 }
 
@@ -95,6 +93,7 @@ struct BufferArgument {
     /// Of the buffer among the parameters. Its offset follows.
     index: u32,
     operand: Operand,
+    is_half: bool,
     bound: Option<BufferOffset>,
 }
 
@@ -137,12 +136,13 @@ impl Routine {
             Operand::Absent => mailbox.at(0),
         };
         for Instance { kernel, buffers, group, groups, groups_at_once, .. } in &mut self.instances {
-            for BufferArgument { index, operand, bound } in buffers {
+            for BufferArgument { index, operand, is_half, bound } in buffers {
                 let place = place_of(*operand);
                 if bound.take() != Some(place) {
                     kernel.set_buffer(*index, &*memory.buffer(place.buffer)?)?;
+                    let offset = (place.offset / ALIGNMENT) as u32 | u32::from(*is_half) << 31;
                     // SAFETY: an offset follows each buffer.
-                    unsafe { kernel.set_words(*index + 1, &[(place.offset / ALIGNMENT) as u32])? };
+                    unsafe { kernel.set_words(*index + 1, &[offset])? };
                 }
                 *bound = Some(place);
             }
@@ -168,7 +168,9 @@ impl Instance {
         let (mut index, mut buffers, mut tables) = (0, Vec::new(), Vec::new());
         for argument in launch.arguments.iter() {
             match argument {
-                &Argument::Buffer(operand) => buffers.push(BufferArgument { index, operand, bound: None }),
+                &Argument::Buffer { operand, is_half } => {
+                    buffers.push(BufferArgument { index, operand, is_half, bound: None })
+                }
                 // SAFETY: the arguments are those of the kernel's parameters.
                 Argument::Struct(words) => unsafe { kernel.set_words(index, words)? },
                 Argument::Table(words) => {

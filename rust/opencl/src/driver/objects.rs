@@ -116,7 +116,7 @@ impl Program {
     }
 
     /// What the compiler had to say.
-    pub fn log(&self) -> String {
+    fn log(&self) -> String {
         let DeviceInfo { api, id, .. } = *self.device;
         let ask =
             |size, to, needed| call!(api, clGetProgramBuildInfo(self.raw, id, CL_PROGRAM_BUILD_LOG, size, to, needed));

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use ferrocaffe_engine::ir::{Axis, Epilogue, Node, ValueId};
+use ferrocaffe_engine::ir::{Axis, DType, Epilogue, Node, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_gpu::Divisor;
 
@@ -16,10 +16,37 @@ pub(crate) enum Operand {
     Absent,
 }
 
+/// What a kernel can report.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    /// An index is out of range.
+    Refusal { step: usize },
+    /// The step that gives this value has a result that fp16 cannot hold.
+    Overflow { value: ValueId },
+}
+
+impl Fault {
+    /// It is never 0.
+    pub(super) fn code(self) -> usize {
+        match self {
+            Self::Refusal { step } => 2 * step + 1,
+            Self::Overflow { value } => 2 * value + 2,
+        }
+    }
+
+    pub fn from_code(code: u32) -> Option<Self> {
+        let id = (code as usize).checked_sub(1)? / 2;
+        Some(if code % 2 == 1 { Self::Refusal { step: id } } else { Self::Overflow { value: id } })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Argument {
     /// A buffer and an offset.
-    Buffer(Operand),
+    Buffer {
+        operand: Operand,
+        is_half: bool,
+    },
     Struct(Vec<u32>),
     /// A buffer of constants, and an offset.
     Table(Vec<u32>),
@@ -44,7 +71,7 @@ impl Arguments {
     }
 
     pub(super) fn buffer(self, operand: Operand) -> Self {
-        self.with(Argument::Buffer(operand))
+        self.with(Argument::Buffer { operand, is_half: false })
     }
 
     /// These operands, and then absent ones up to a count.
@@ -95,12 +122,25 @@ impl Arguments {
         let operands =
             [Some(node.outputs[0]), bias, addend, gate].map(|value| value.map_or(Operand::Absent, Operand::Value));
         let flags = [bias.is_some(), addend.is_some(), relu, gate.is_some()].map(usize::from);
-        self.buffers(operands, 4).divisor(stride).divisor(channels).words(flags)
+        let arguments = self.buffers(operands, 4).buffer(Operand::Fault).divisor(stride).divisor(channels);
+        arguments.words(flags).words([Fault::Overflow { value: node.outputs[0] }.code()])
     }
 
     /// The same for the workspace, with no epilogue.
     pub(super) fn workspace_output(self) -> Self {
-        self.buffers([Operand::Workspace(0)], 4).divisor(1).divisor(1).words([0; 4])
+        self.buffers([Operand::Workspace(0)], 5).divisor(1).divisor(1).words([0; 5])
+    }
+
+    /// Marks the values in fp16, and tells whether there are any.
+    pub(super) fn mark_halves(&mut self, plan: &Plan) -> bool {
+        let mut has_halves = false;
+        for argument in &mut self.0 {
+            if let Argument::Buffer { operand: Operand::Value(value), is_half } = argument {
+                *is_half = plan.tensor(*value).dtype == DType::F16;
+                has_halves |= *is_half;
+            }
+        }
+        has_halves
     }
 }
 

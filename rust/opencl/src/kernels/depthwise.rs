@@ -7,7 +7,7 @@ use super::formulas::fold_parts;
 use super::{Arguments, Hardware, Launch, Operand, file_named, width_for};
 
 /// The pixels of a work-item and the size of its work-group, for each variant after the first. That takes any window.
-const RUNS: [[usize; 2]; 5] = [[4, 128], [2, 128], [7, 64], [7, 256], [1, 128]];
+const RUNS: [[usize; 2]; 3] = [[4, 128], [7, 64], [1, 64]];
 
 /// The most positions for which a kernel is unrolled.
 const UNROLLED_TAPS: usize = 25;

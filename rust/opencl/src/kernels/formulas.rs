@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use ferrocaffe_engine::ir::{Binary, Formula, MatMul, Node, Op, Reduction, Term};
 use ferrocaffe_engine::plan::{ALIGNMENT, Plan};
-use ferrocaffe_gpu::formula::{Loop, LoopNest, constants, iterations, statements};
+use ferrocaffe_gpu::formula::{Loop, constants, iterations, loops_of, statements};
 use itertools::Itertools;
 
-use super::{Arguments, File, Hardware, Launch, Operand, WIDE, file_named, interpreter, width_for};
+use super::{Arguments, File, Hardware, Launch, Operand, file_named, interpreter, width_for};
 
 /// A reduction is split into more parts only while each work-item keeps this many packs.
 const PACKS_PER_ITEM: usize = 8;
@@ -44,7 +44,9 @@ pub(super) struct Evaluator {
 
 impl<'a> Nest<'a> {
     fn of_node(plan: &Plan, node: &Node, formula: &'a Formula, domain: &[usize]) -> Self {
-        let LoopNest { loops, width, steps, .. } = LoopNest::new(plan, node, formula, domain);
+        let mut loops = loops_of(plan, node, formula, domain);
+        let width = width_for(&[loops[0].size]);
+        let steps = loops[0].vectorise(width);
         let is_kept = |each: &Loop| matches!(node.op, Op::Map(_)) || each.strides.last() != Some(&0);
         let innermost_is_kept = is_kept(&loops[0]);
         let (kept, reduced) = loops.into_iter().partition(is_kept);
@@ -83,7 +85,7 @@ impl<'a> Nest<'a> {
             "#define RESULTS {}\n#define FURTHER_PARAMETERS {}\n#define FURTHER_RESULTS {}\n{}",
             evaluator.results,
             further.clone().map(|index| format!(", OUT(result{index})")).join(""),
-            further.map(|index| format!(", START(result{index})")).join(""),
+            further.map(|index| format!(", VALUE(result{index})")).join(""),
             evaluator.generated
         );
         launch
@@ -114,9 +116,11 @@ impl<'a> Nest<'a> {
                     writeln!(loads, "  const Pack x{operand} = coordinates({at}, {step});")
                 }
                 (at, step) => {
-                    let address = format!("START(input{operand}) + {at}");
+                    let address = format!("VALUE(input{operand}), {at}");
                     match &*step {
-                        "0" if self.width > 1 => writeln!(loads, "  const Pack x{operand} = (Pack)(*({address}));"),
+                        "0" if self.width > 1 => {
+                            writeln!(loads, "  const Pack x{operand} = (Pack)(load_one({address}));")
+                        }
                         "0" | "1" => writeln!(loads, "  const Pack x{operand} = load({address});"),
                         _ => writeln!(loads, "  const Pack x{operand} = load_strided({address}, {step});"),
                     }
@@ -240,7 +244,7 @@ pub(super) fn fold_parts(
 
 pub(super) fn map(plan: &Plan, node: &Node, hardware: &Hardware, formula: &Formula) -> Launch {
     let nest = Nest::of_node(plan, node, formula, &plan.tensor(node.outputs[0]).shape);
-    let (first, further) = (Arguments::default().value(node.outputs[0]), &node.outputs[1..]);
+    let (first, further) = (Arguments::default().output(plan, node), &node.outputs[1..]);
     let launch =
         nest.launch(hardware, (file_named!("map.cl"), "map"), first, further.iter().copied().map(Operand::Value));
     let packs = iterations(&nest.kept);
@@ -260,7 +264,7 @@ pub(super) fn reduce(
 
 /// Whether tiles would be mostly empty, or too few to hide their latency.
 pub(crate) fn suits_dot(node: &Node) -> bool {
-    matches!(node.op, Op::MatMul(MatMul { rows, columns, .. }) if rows.min(columns) <= 4 || node.op.products() <= 1 << 21)
+    matches!(node.op, Op::MatMul(MatMul { rows, columns, .. }) if rows.min(columns) <= 4 || node.op.products() <= 1 << 20)
 }
 
 /// A matrix product as the sum of its operands' products.
@@ -275,11 +279,8 @@ pub(crate) fn dot(plan: &Plan, node: &Node, hardware: &Hardware) -> Option<Vec<L
     let mut reduced = vec![Loop { size: depth, strides: vec![left_depth, right_depth, 0] }];
     // The innermost loop is the one along which the right matrix, which is usually the weights, lies in memory.
     let inner = if right_transposed { &mut reduced[0] } else { &mut kept[0] };
-    let steps = inner.strides.clone();
-    let is_aligned = !(right_transposed && left_depth == 1) || left_row.is_multiple_of(WIDE);
-    let width = if is_aligned { width_for(&[inner.size]) } else { 1 };
-    inner.size /= width;
-    inner.strides.iter_mut().for_each(|stride| *stride *= width);
+    let width = width_for(&[inner.size]);
+    let steps = inner.vectorise(width);
     let formula = Formula::of_inputs(2, Term::Binary(Binary::Mul, 0, 1));
     let inputs = node.inputs.iter().copied().map(Operand::Value).collect();
     let nest = Nest { formula: &formula, inputs, kept, reduced, innermost_is_kept: !right_transposed, width, steps };

@@ -1,4 +1,7 @@
-//! Launches of `implicit_gemm.cl`: its tiles, the ways to split the depth, and a model of their times.
+//! Launches of `implicit_gemm.cl`: its tiles, and the model that splits the depth.
+//!
+//! The model alone decides the order of a sum. Autotuning chooses only among tiles that keep that order, so that one
+//! device always gives the same bits.
 
 use ferrocaffe_engine::ir::{Axis, Convolution, MatMul, Node, Op, Reduction};
 use ferrocaffe_engine::plan::Plan;
@@ -11,57 +14,46 @@ use super::{Arguments, Hardware, Launch, file_named, width_for};
 pub(crate) struct Tile {
     rows: usize,
     columns: usize,
-    depth: usize,
     item_rows: usize,
     item_columns: usize,
     slices: usize,
-    /// The limit on a work-item's registers.
+    /// What a work-item needs, with packs.
     registers: usize,
 }
 
-const fn tile(
-    [rows, columns, depth]: [usize; 3],
-    [item_rows, item_columns]: [usize; 2],
-    slices: usize,
-    registers: usize,
-) -> Tile {
-    Tile { rows, columns, depth, item_rows, item_columns, slices, registers }
-}
-
-pub(crate) const TILES: [Tile; 14] = [
-    tile([32, 32, 16], [4, 4], 1, 96),
-    tile([32, 32, 64], [4, 4], 4, 80),
-    tile([64, 64, 16], [4, 4], 1, 64),
-    tile([64, 64, 16], [8, 4], 1, 96),
-    tile([64, 64, 8], [8, 8], 1, 144),
-    tile([128, 32, 16], [8, 4], 1, 128),
-    tile([32, 128, 16], [4, 8], 1, 128),
-    tile([128, 64, 16], [8, 8], 1, 168),
-    tile([64, 128, 16], [8, 8], 1, 168),
-    tile([128, 128, 8], [8, 8], 1, 128),
-    tile([128, 128, 16], [8, 8], 1, 128),
-    tile([128, 128, 8], [16, 8], 1, 255),
-    tile([128, 64, 8], [8, 8], 1, 128),
-    tile([64, 128, 8], [8, 8], 1, 128),
+/// The first fits nearly any device.
+pub(crate) const TILES: [Tile; 6] = [
+    Tile { rows: 32, columns: 32, item_rows: 4, item_columns: 4, slices: 1, registers: 72 },
+    Tile { rows: 32, columns: 32, item_rows: 4, item_columns: 4, slices: 4, registers: 80 },
+    Tile { rows: 64, columns: 64, item_rows: 8, item_columns: 4, slices: 1, registers: 96 },
+    Tile { rows: 128, columns: 32, item_rows: 8, item_columns: 4, slices: 1, registers: 128 },
+    Tile { rows: 32, columns: 128, item_rows: 4, item_columns: 8, slices: 1, registers: 128 },
+    Tile { rows: 128, columns: 64, item_rows: 8, item_columns: 8, slices: 1, registers: 168 },
 ];
 
+/// As in the kernel.
+const SLICE_DEPTH: usize = 16;
+
 impl Tile {
+    fn depth(&self) -> usize {
+        self.slices * SLICE_DEPTH
+    }
+
     fn group(&self) -> usize {
         self.rows / self.item_rows * (self.columns / self.item_columns) * self.slices
     }
 
-    fn local_bytes(&self) -> usize {
-        2 * self.depth * (self.rows + 4 + self.columns + 4) * size_of::<f32>()
+    fn fits(&self, hardware: &Hardware) -> bool {
+        let local_bytes = 2 * self.depth() * (self.rows + 4 + self.columns + 4) * size_of::<f32>();
+        self.group() <= hardware.group && local_bytes <= hardware.local_bytes
     }
 }
 
 /// A split aims at so many work-groups for each compute unit. The first is no split.
 const SPLITS: [usize; 10] = [0, 1, 2, 3, 4, 6, 8, 12, 16, 24];
 
-/// The index of a variant's tile.
-pub(crate) fn tile_of(variant: usize) -> usize {
-    variant / SPLITS.len()
-}
+/// So many of the tiles that the model likes best are timed, and the first.
+const TIMED_TILES: usize = 2;
 
 /// A longer sum is split even so: it would lose digits, and its work-group might alarm a watchdog.
 const MAX_PART_DEPTH: usize = 1 << 15;
@@ -140,83 +132,68 @@ impl Product {
         self.rows.div_ceil(tile.rows) * self.columns.div_ceil(tile.columns) * self.geometry.groups * self.phases
     }
 
-    /// How a variant takes the product, if the device allows it.
-    fn tiling(&self, hardware: &Hardware, variant: usize) -> Option<Tiling> {
-        let tile = *TILES.get(variant / SPLITS.len())?;
-        let wanted = SPLITS[variant % SPLITS.len()] * hardware.compute_units / self.tiles(&tile);
+    fn parts(&self, part_depth: usize) -> usize {
+        self.depth.div_ceil(part_depth)
+    }
+
+    /// The tile and the depth of a part that the model likes best, among the tiles that fit and are admitted.
+    fn best(&self, hardware: &Hardware, admits: impl Fn(&Tile) -> bool) -> Option<(Tile, usize)> {
         let room = hardware.workspace_bytes / (self.count() * size_of::<f32>());
-        let parts = wanted.max(self.depth.div_ceil(MAX_PART_DEPTH)).min(room).max(1);
-        let part_depth = self.depth.div_ceil(parts).next_multiple_of(tile.depth);
-        let fits = tile.group() <= hardware.group && tile.local_bytes() <= hardware.local_bytes;
-        fits.then(|| Tiling { tile, parts: self.depth.div_ceil(part_depth), part_depth })
+        let tiling = |(tile, split): (Tile, usize)| {
+            let parts = (split * hardware.compute_units / self.tiles(&tile)).max(self.depth.div_ceil(MAX_PART_DEPTH));
+            (tile, self.depth.div_ceil(parts.min(room).max(1)).next_multiple_of(tile.depth()))
+        };
+        let tiles = TILES.into_iter().filter(|tile| tile.fits(hardware) && admits(tile));
+        tiles.cartesian_product(SPLITS).map(tiling).min_by_key(|(tile, depth)| self.cycles(hardware, tile, *depth))
     }
 
-    /// A rough time, in cycles of a compute unit with 128 multipliers and 65,536 registers.
-    fn cycles(&self, hardware: &Hardware, tiling: &Tiling) -> f64 {
-        const LOAD_LATENCY: f64 = 500.0;
-        const LAUNCH: f64 = 5000.0;
-        const FLOATS_PER_CYCLE: f64 = 4.0;
-        let Tiling { tile, parts, part_depth } = *tiling;
-        let groups = (self.tiles(&tile) * parts).div_ceil(hardware.compute_units);
-        let resident = (65_536 / (tile.registers * tile.group())).min(groups);
-        // Each multiply-add takes an instruction, as does each quad from local memory, and some for each from global.
-        let (area, sums) = ((tile.rows * tile.columns) as f64, (tile.item_rows * tile.item_columns) as f64);
-        let local_loads = (tile.item_rows + tile.item_columns) as f64 / sums * 1.2;
-        let instructions = area * (1.0 + local_loads) + 6.0 * (tile.rows + tile.columns) as f64;
-        let turn = instructions * tile.depth as f64 / 128.0;
-        let busy = (resident * tile.group()) as f64 / 128.0;
-        let wave = (turn * resident as f64 * (1.0 + 0.4 / busy))
-            .max(LOAD_LATENCY + turn / (tile.group() as f64 / 128.0).min(1.0));
-        let waves = groups as f64 / resident as f64;
-        let waves = (waves + waves.ceil()) / 2.0;
-        let folding = (self.count() * parts) as f64 / (FLOATS_PER_CYCLE * hardware.compute_units as f64);
-        waves * (wave * (part_depth / tile.depth) as f64 + 3.0 * LOAD_LATENCY)
-            + groups as f64 * area / FLOATS_PER_CYCLE / 2.0
-            + if parts > 1 { LAUNCH + folding } else { 0.0 }
+    /// The depth of a part. It is the same for all tiles with as many slices.
+    fn part_depth(&self, hardware: &Hardware, tile: &Tile) -> Option<usize> {
+        let (_, part_depth) = self.best(hardware, |other| other.slices == tile.slices)?;
+        tile.fits(hardware).then_some(part_depth)
+    }
+
+    /// A rough time, in cycles of a compute unit with 128 multipliers and 65,536 registers. It was fitted to an H200.
+    fn cycles(&self, hardware: &Hardware, tile: &Tile, part_depth: usize) -> u64 {
+        const MULTIPLIERS: f64 = 128.0;
+        const INSTRUCTIONS_PER_LOAD: usize = 11;
+        const START_AND_END: f64 = 2400.0;
+        const LAUNCH: f64 = 7000.0;
+        const FOLDED_PER_CYCLE: f64 = 6.0;
+        let parts = self.parts(part_depth);
+        let groups = (self.tiles(tile) * parts).div_ceil(hardware.compute_units);
+        let resident = (65_536 / (tile.registers * tile.group())).min(groups) as f64;
+        let instructions = (tile.rows * tile.columns + INSTRUCTIONS_PER_LOAD * (tile.rows + tile.columns)) * part_depth;
+        // Few work-items cannot hide each other's waits.
+        let stalls = 1.0 + 0.22 * MULTIPLIERS / (resident * tile.group() as f64);
+        let wave = instructions as f64 * resident / MULTIPLIERS * stalls + START_AND_END;
+        let waves = groups as f64 / resident;
+        let folding = LAUNCH + (self.count() * parts) as f64 / (FOLDED_PER_CYCLE * hardware.compute_units as f64);
+        (wave * (waves + waves.ceil()) / 2.0 + if parts > 1 { folding } else { 0.0 }) as u64
     }
 }
 
-#[derive(Clone, Copy)]
-struct Tiling {
-    tile: Tile,
-    parts: usize,
-    part_depth: usize,
+/// The tiles that can run a step.
+pub(crate) fn variants(node: &Node, hardware: &Hardware) -> Vec<usize> {
+    Product::of(&node.op).map_or(Vec::new(), |_| TILES.iter().positions(|tile| tile.fits(hardware)).collect())
 }
 
-pub(crate) fn describe(_: &Plan, node: &Node, hardware: &Hardware, variant: usize) -> String {
-    let Some(p) = Product::of(&node.op) else { return String::new() };
-    let Some(t) = p.tiling(hardware, variant) else { return String::new() };
-    format!(
-        "@ {} {} {} {} {} {} {} {} {:.0} @",
-        p.pass as usize,
-        p.rows,
-        p.columns,
-        p.depth,
-        p.geometry.groups * p.phases,
-        variant / SPLITS.len(),
-        t.parts,
-        t.part_depth,
-        p.cycles(hardware, &t)
-    )
-}
-
-/// The distinct variants that can run a step, the fastest by the model first.
-pub(crate) fn variants(_: &Plan, node: &Node, hardware: &Hardware) -> Vec<usize> {
-    let Some(product) = Product::of(&node.op) else { return Vec::new() };
-    let tilings =
-        (0..TILES.len() * SPLITS.len()).filter_map(|variant| Some((variant, product.tiling(hardware, variant)?)));
-    let distinct = tilings.dedup_by(|a, b| (a.0 / SPLITS.len(), a.1.parts) == (b.0 / SPLITS.len(), b.1.parts));
-    // A CPU's driver compiles the first tile soonest, and gains nothing from others.
-    let is_spurned = |variant| !hardware.is_gpu && tile_of(variant) > 0;
-    let ranked = distinct
-        .sorted_by_cached_key(|(variant, tiling)| (is_spurned(*variant), product.cycles(hardware, tiling) as u64));
-    // TEMP: at most two splits of each tile first.
-    let mut seen = [0; TILES.len()];
-    let (first, rest): (Vec<usize>, Vec<usize>) = ranked.map(|(variant, _)| variant).partition(|v| {
-        seen[v / SPLITS.len()] += 1;
-        seen[v / SPLITS.len()] <= 3
-    });
-    [first, rest].concat()
+/// The tiles that are worth timing, the fastest by the model first. They all give the same bits.
+pub(crate) fn candidates(node: &Node, hardware: &Hardware) -> Vec<usize> {
+    let ranked = |product: Product| {
+        // A CPU's driver compiles the first tile soonest, and gains nothing from others.
+        let (best, part_depth) = product.best(hardware, |_| true).filter(|_| hardware.is_gpu)?;
+        let alike = TILES.iter().positions(|tile| tile.fits(hardware) && tile.slices == best.slices);
+        let ranked = alike.sorted_by_key(|&index| product.cycles(hardware, &TILES[index], part_depth));
+        Some(
+            ranked
+                .enumerate()
+                .filter(|&(rank, index)| rank < TIMED_TILES || index == 0)
+                .map(|(_, index)| index)
+                .collect(),
+        )
+    };
+    Product::of(&node.op).and_then(ranked).unwrap_or_else(|| variants(node, hardware).into_iter().take(1).collect())
 }
 
 impl Arguments {
@@ -239,7 +216,9 @@ impl Arguments {
 
 pub(crate) fn launches(plan: &Plan, node: &Node, hardware: &Hardware, variant: usize) -> Option<Vec<Launch>> {
     let product = Product::of(&node.op)?;
-    let Tiling { tile, parts, part_depth } = product.tiling(hardware, variant)?;
+    let tile = *TILES.get(variant)?;
+    let part_depth = product.part_depth(hardware, &tile)?;
+    let parts = product.parts(part_depth);
     let Product { pass, rows, columns, depth, ref geometry, .. } = product;
     let Convolution { channels, filters, groups, .. } = *geometry;
     let gathered = if pass == Pass::Dgrad { filters } else { channels };
@@ -263,7 +242,7 @@ pub(crate) fn launches(plan: &Plan, node: &Node, hardware: &Hardware, variant: u
     let mut launch =
         Launch::new(file_named!("implicit_gemm.cl"), "implicit_gemm", tile.group(), width, items, arguments)
             .defining([("PASS", pass as usize), ("UNROLLS_DEPTH", hardware.is_gpu.into()), ("SLICES", tile.slices)])
-            .defining([("TILE_ROWS", tile.rows), ("TILE_COLUMNS", tile.columns), ("TILE_DEPTH", tile.depth)])
+            .defining([("TILE_ROWS", tile.rows), ("TILE_COLUMNS", tile.columns)])
             .defining([("ITEM_ROWS", tile.item_rows), ("ITEM_COLUMNS", tile.item_columns)]);
     launch.source.registers = Some(if width == 1 { (tile.registers * 3 / 2).min(255) } else { tile.registers });
     launch.products = launch.groups * tile.rows * tile.columns * part_depth;

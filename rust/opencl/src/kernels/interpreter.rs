@@ -57,7 +57,7 @@ pub(super) fn evaluator(nest: &Nest<'_>, table: Vec<u32>, arguments: Arguments) 
     let names = (0..INPUTS).map(|index| format!("input{index}"));
     let generated = format!(
         "#define MAX_LOOPS {MAX_LOOPS}\n#define MAX_TERMS {MAX_TERMS}\n#define INPUTS {}\n{}",
-        names.clone().map(|name| format!("START({name})")).join(", "),
+        names.clone().map(|name| format!("VALUE({name})")).join(", "),
         parameters(names.chain(["table".to_owned()]))
     );
     let counts =

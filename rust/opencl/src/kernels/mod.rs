@@ -12,12 +12,12 @@ mod windows;
 use std::fmt;
 
 use arguments::Arguments;
-pub(crate) use arguments::{Argument, Operand};
+pub(crate) use arguments::{Argument, Fault, Operand};
 pub(crate) use depthwise::{launches as depthwise, variants as depthwise_variants};
 use ferrocaffe_engine::ir::Op;
 use ferrocaffe_engine::plan::Plan;
 pub(crate) use formulas::{dot, suits_dot};
-pub(crate) use implicit_gemm::{TILES, describe, tile_of, launches as implicit_gemm, variants as implicit_gemm_variants};
+pub(crate) use implicit_gemm::{TILES, candidates as tile_candidates, launches as implicit_gemm, variants as tiles};
 pub(crate) use windows::direct_convolution;
 
 /// The largest work-group of any kernel.
@@ -86,6 +86,7 @@ pub(crate) struct Source {
     file: File,
     definitions: Vec<(&'static str, usize)>,
     pub group: usize,
+    has_halves: bool,
     pub uses_subgroups: bool,
     /// The most registers of a work-item that leave room for enough work-groups, for a compiler that takes a limit.
     pub registers: Option<usize>,
@@ -93,7 +94,7 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn text(&self) -> String {
-        let mut text = format!("#define GROUP {}\n", self.group);
+        let mut text = format!("#define GROUP {}\n#define HALVES {}\n", self.group, u8::from(self.has_halves));
         text.extend(self.definitions.iter().map(|(name, value)| format!("#define {name} {value}\n")));
         let mut headers = self.headers.iter().map(|header| header.text);
         text.extend([file_named!("common.cl").text].into_iter().chain(headers.next()).chain([&*self.generated]));
@@ -104,7 +105,7 @@ impl Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GROUP={}", self.group)?;
+        write!(f, "GROUP={} HALVES={}", self.group, u8::from(self.has_halves))?;
         self.definitions.iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))
     }
 }
@@ -130,6 +131,7 @@ impl Launch {
             file,
             definitions: vec![("WIDTH", width)],
             group,
+            has_halves: false,
             uses_subgroups: false,
             registers: None,
         };
@@ -147,34 +149,40 @@ fn width_for(sizes: &[usize]) -> usize {
     ferrocaffe_gpu::packs::pack_width(WIDE, sizes)
 }
 
+/// These launches for the dtypes of their values.
+pub(crate) fn typed(plan: &Plan, mut launches: Vec<Launch>) -> Vec<Launch> {
+    launches.iter_mut().for_each(|launch| launch.source.has_halves = launch.arguments.mark_halves(plan));
+    launches
+}
+
 /// The launches of the step with this index, apart from its convolution or matrix product; `None` for an operation that
 /// has no kernel.
 pub(crate) fn launches(plan: &Plan, step: usize, hardware: &Hardware) -> Option<Vec<Launch>> {
     let node = &plan.steps[step].node;
-    let launch = match &node.op {
-        Op::MatMul(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => return Some(Vec::new()),
-        Op::Convolve(_) | Op::Moments => return Some(statistics::moments(plan, node, hardware)),
-        Op::Map(formula) => formulas::map(plan, node, hardware, formula),
+    let launches = match &node.op {
+        Op::MatMul(_) | Op::ConvolveInputGradient(_) | Op::ConvolveFilterGradient(_) => Vec::new(),
+        Op::Convolve(_) | Op::Moments => statistics::moments(plan, node, hardware),
+        Op::Map(formula) => vec![formulas::map(plan, node, hardware, formula)],
         Op::Reduce { reduction, formula, domain } => {
-            return Some(formulas::reduce(plan, node, hardware, *reduction, formula, domain));
+            formulas::reduce(plan, node, hardware, *reduction, formula, domain)
         }
-        Op::Concat { axis } => return Some(movement::concat(plan, node, hardware, *axis)),
-        Op::Copy { offsets } => movement::copy(plan, node, hardware, offsets),
-        Op::Permute { order } => movement::permute(plan, node, hardware, order),
-        Op::Gather | Op::Scatter => movement::table(plan, node, hardware),
-        Op::Pick | Op::Place { .. } => movement::positions(plan, node, hardware),
-        Op::CheckIndices(range) => movement::check_indices(plan, node, hardware, range, step),
-        Op::Random { stream } => statistics::random(plan, node, hardware, *stream),
-        Op::Softmax { axis } | Op::TopK { axis } => statistics::softmax_or_top_k(plan, node, hardware, *axis),
-        Op::Unfold(geometry) | Op::Fold(geometry) => direct_convolution(plan, node, hardware, geometry),
-        Op::Repack(geometry) | Op::RepackGradient(geometry) => windows::repack(plan, node, hardware, geometry),
-        Op::Pool(pooling) | Op::PoolGradient(pooling) => windows::pool(plan, node, hardware, pooling),
-        Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, hardware, lrn),
-        Op::Resample(resampling) => windows::resample(plan, node, hardware, resampling),
-        Op::PoolRegions(regions) => windows::pool_regions(plan, node, hardware, regions),
+        Op::Concat { axis } => movement::concat(plan, node, hardware, *axis),
+        Op::Copy { offsets } => vec![movement::copy(plan, node, hardware, offsets)],
+        Op::Permute { order } => vec![movement::permute(plan, node, hardware, order)],
+        Op::Gather | Op::Scatter => vec![movement::table(plan, node, hardware)],
+        Op::Pick | Op::Place { .. } => vec![movement::positions(plan, node, hardware)],
+        Op::CheckIndices(range) => vec![movement::check_indices(plan, node, hardware, range, step)],
+        Op::Random { stream } => vec![statistics::random(plan, node, hardware, *stream)],
+        Op::Softmax { axis } | Op::TopK { axis } => vec![statistics::softmax_or_top_k(plan, node, hardware, *axis)],
+        Op::Unfold(geometry) | Op::Fold(geometry) => vec![direct_convolution(plan, node, hardware, geometry)],
+        Op::Repack(geometry) | Op::RepackGradient(geometry) => vec![windows::repack(plan, node, hardware, geometry)],
+        Op::Pool(pooling) | Op::PoolGradient(pooling) => vec![windows::pool(plan, node, hardware, pooling)],
+        Op::Lrn(lrn) | Op::LrnGradient(lrn) => vec![windows::lrn(plan, node, hardware, lrn)],
+        Op::Resample(resampling) => vec![windows::resample(plan, node, hardware, resampling)],
+        Op::PoolRegions(regions) => vec![windows::pool_regions(plan, node, hardware, regions)],
         _ => return None,
     };
-    Some(vec![launch])
+    Some(typed(plan, launches))
 }
 
 /// Writes a number to value 0.

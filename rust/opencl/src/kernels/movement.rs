@@ -4,7 +4,7 @@ use ferrocaffe_engine::ir::{IndexRange, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_gpu::copy::{self, CopyAxis};
 
-use super::{Arguments, Hardware, Launch, Operand, file_named, width_for};
+use super::{Arguments, Fault, Hardware, Launch, Operand, file_named, width_for};
 
 /// As in `copy.cl`.
 const JOINED_INPUTS: usize = 4;
@@ -52,7 +52,7 @@ pub(super) fn concat(plan: &Plan, node: &Node, hardware: &Hardware, axis: usize)
         });
         let width = width_for(&[&ends[..], &[output_run, start]].concat());
         let packs = output.count() / output_run * (end - start) / width;
-        let arguments = Arguments::default().value(node.outputs[0]).values(inputs, JOINED_INPUTS);
+        let arguments = Arguments::default().output(plan, node).values(inputs, JOINED_INPUTS);
         let arguments = arguments.words([packs]).words(ends).divisor(end - start).words([output_run, start]);
         Launch::new(file_named!("copy.cl"), "join", hardware.group, width, packs, arguments)
             .defining([("AXES", USUAL_AXES)])
@@ -91,7 +91,11 @@ pub(super) fn positions(plan: &Plan, node: &Node, hardware: &Hardware) -> Launch
 
 pub(super) fn check_indices(plan: &Plan, node: &Node, hardware: &Hardware, range: &IndexRange, step: usize) -> Launch {
     let count = plan.tensor(node.inputs[0]).count();
-    let arguments = Arguments::default().buffer(Operand::Fault).value(node.inputs[0]).words([count, range.limit, step]);
+    let arguments = Arguments::default().buffer(Operand::Fault).value(node.inputs[0]).words([
+        count,
+        range.limit,
+        Fault::Refusal { step }.code(),
+    ]);
     let arguments = arguments.floats([range.ignored.map_or(f32::NAN, |ignored| ignored as f32)]);
     Launch::new(file_named!("indices.cl"), "check_indices", hardware.group, 1, count, arguments)
 }

@@ -3,7 +3,10 @@
 use std::cell::RefCell;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var};
+use ferrocaffe_engine::ir::{
+    Axis, Builder, Convolution, Graph, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot,
+    Stage, Var,
+};
 use ferrocaffe_engine::random::Rng;
 
 use crate::Values;
@@ -122,6 +125,28 @@ impl Case {
         self.passes(&Convolution { batch: 2, channels, filters, groups: 1, axes: vec![axis(), axis()] })
     }
 
+    /// Convolutions with the other operations on images between them, which then see the images' dtype.
+    pub fn image_chain(&self) -> Vec<Var<'_>> {
+        let (channels, filters) = (self.pick(&[3, 6, 8]), self.pick(&[6, 8]));
+        let axes = vec![self.any_axis(&[9]), self.any_axis(&[12])];
+        let first = Convolution { batch: 2, channels, filters, groups: 1, axes };
+        let filter = self.noise(&first.filter_shape());
+        let x = self.noise(&first.input_shape()).convolve(filter, self.perhaps(&[filters]), &first).relu();
+        let lrn = Lrn { size: 3, alpha: 0.3, beta: 0.75, k: 1.0 };
+        let joined = self.builder.concat(&[x.lrn(lrn), x.tanh() + x], 1);
+        let [rows, columns] = [2, 3].map(|axis| self.axis(&[joined.shape()[axis]], &[[3, 1, 1, 1]]));
+        let method = self.pick(&[PoolMethod::Max, PoolMethod::Average]);
+        let (pooled, _) = joined.pool(&Pooling { method, batch: 2, channels: 2 * filters, rows, columns }, None);
+        let (channels, axes) = (2 * filters, vec![rows, columns]);
+        let last = Convolution { batch: 2, channels, filters: channels, groups: channels, axes };
+        vec![
+            pooled.convolve(self.noise(&last.filter_shape()), None, &last),
+            x.convolve_input_gradient(filter, None, &first),
+            pooled.square().sum_per_channel(),
+            x.moments()[1],
+        ]
+    }
+
     pub fn pooling(&self) -> Vec<Var<'_>> {
         let [kernel, stride]: [usize; 2] = self.pick(&[[3, 1], [3, 2], [2, 2], [2, 3], [5, 3]]);
         let [rows, columns] = [(); 2].map(|()| {
@@ -141,7 +166,12 @@ impl Case {
 
     pub fn lrn(&self) -> Vec<Var<'_>> {
         let shape = [2, self.pick(&[3, 4, 20]), 3, 5];
-        let lrn = Lrn { size: self.pick(&[1, 3, 5, 7]), alpha: 0.3, beta: self.pick(&[0.75, 0.4]), k: self.pick(&[1.0, 2.0]) };
+        let lrn = Lrn {
+            size: self.pick(&[1, 3, 5, 7]),
+            alpha: 0.3,
+            beta: self.pick(&[0.75, 0.4]),
+            k: self.pick(&[1.0, 2.0]),
+        };
         let x = self.noise(&shape);
         vec![self.with_epilogue(x.lrn(lrn)), self.with_epilogue(x.lrn_gradient(self.noise(&shape), lrn))]
     }
@@ -200,6 +230,12 @@ impl Case {
         let stepped = x.greater(y) + x.greater_or_equal(z).select(x.trunc().equal(y.trunc()), y.relu().gate(z).max(x));
         let counted = stepped + self.builder.coordinate(&shape, self.pick(&[0, 1, 2, 3]));
         let kept = part();
-        vec![smooth, counted, (x * y).square().sum_to(&kept), x.square().sum_to(&kept), (x + z).reduce_to(Reduction::Max, &part())]
+        vec![
+            smooth,
+            counted,
+            (x * y).square().sum_to(&kept),
+            x.square().sum_to(&kept),
+            (x + z).reduce_to(Reduction::Max, &part()),
+        ]
     }
 }

@@ -17,9 +17,8 @@ use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Bindings, Precision};
 use ferrocaffe_opencl::{AlgoFamily, Hardware, OpenCl, OpenClBackend, Options, Preference, TILE_COUNT};
+use itertools::Itertools;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-
-const TOLERANCE: f64 = 1e-5;
 
 type Values = HashMap<Slot, Vec<f32>>;
 
@@ -28,8 +27,14 @@ fn is_set(variable: &str) -> bool {
 }
 
 /// The graph's outputs after each of so many runs.
-fn run(graph: &Graph, sources: &Values, backend: &dyn Backend, runs: usize) -> Result<Vec<Values>, Failed> {
-    let (plan, device) = (Arc::new(Plan::new(graph.clone(), &backend.target())?), backend.memory());
+fn run(
+    graph: &Graph,
+    sources: &Values,
+    backend: &dyn Backend,
+    precision: Precision,
+    runs: usize,
+) -> Result<Vec<Values>, Failed> {
+    let (plan, device) = (Arc::new(Plan::new(graph.clone(), &backend.target().at(precision))?), backend.memory());
     let filled = |values: &[f32]| -> Result<Buffer, Failed> {
         let buffer = Buffer::new(Place::of(device.as_ref()), values.len())?;
         // SAFETY: the buffer is new, and has room for the values.
@@ -54,10 +59,13 @@ fn run(graph: &Graph, sources: &Values, backend: &dyn Backend, runs: usize) -> R
     };
     // What no step writes stays NaN.
     let poisoned = |count: usize| filled(&vec![f32::NAN; count]);
-    let mut program = backend.open(Precision::Fp32)?.compile(plan.clone())?;
+    let mut program = backend.open(precision)?.compile(plan.clone())?;
     // Each run has new buffers, which its kernels must follow.
     let run_once = |_| {
-        let slots = plan.slots.iter().map(|used| sources.get(&used.slot).map_or_else(|| poisoned(used.count), |values| filled(values)));
+        let slots = plan
+            .slots
+            .iter()
+            .map(|used| sources.get(&used.slot).map_or_else(|| poisoned(used.count), |values| filled(values)));
         let slots: Vec<Buffer> = slots.collect::<Result<_, _>>()?;
         let (arena, constants) = (poisoned(plan.arena_bytes / 4)?, poisoned(plan.constants_bytes / 4)?);
         let handles = slots.iter().map(Buffer::handle).collect();
@@ -77,16 +85,23 @@ struct Test {
     outputs: Outputs,
     seeds: u64,
     options: Options,
+    precision: Precision,
     runs: usize,
 }
 
 impl Test {
     fn new(outputs: Outputs, seeds: u64) -> Self {
-        Self { outputs, seeds, options: Options { preferred: None, hardware: wide }, runs: 1 }
+        Self {
+            outputs,
+            seeds,
+            options: Options { preferred: None, hardware: wide },
+            precision: Precision::Fp32,
+            runs: 1,
+        }
     }
 
-    fn preferring(self, family: AlgoFamily, tile: Option<usize>) -> Self {
-        Self { options: Options { preferred: Some(Preference { family, tile }), ..self.options }, ..self }
+    fn preferring(self, family: AlgoFamily, variant: Option<usize>) -> Self {
+        Self { options: Options { preferred: Some(Preference { family, variant }), ..self.options }, ..self }
     }
 
     fn on(self, hardware: fn(Hardware) -> Hardware) -> Self {
@@ -95,13 +110,17 @@ impl Test {
 
     fn check_case(&self, seed: u64, backend: &OpenClBackend) -> Result<(), Failed> {
         let (graph, sources) = Case::graph(seed, self.outputs)?;
-        let expected = run(&graph, &sources, &Reference::default(), 1)?.remove(0);
-        let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
-        for (slot, actual) in run(&graph, &sources, backend, self.runs)?.into_iter().flatten() {
+        let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32, 1)?.remove(0);
+        let tolerance = if self.precision == Precision::Fp16 { 2e-3 } else { 1e-5 };
+        let norm =
+            |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+        let runs = run(&graph, &sources, backend, self.precision, self.runs)?;
+        assert!(runs.len() == 1 || runs.iter().all_equal(), "seed {seed}: tuning has changed a result");
+        for (slot, actual) in runs.into_iter().flatten() {
             let error = norm(&mut actual.iter().zip(&expected[&slot]).map(|(a, b)| a - b));
             let error = error / norm(&mut expected[&slot].iter().copied()).max(1.0);
-            if error.is_nan() || error > TOLERANCE {
-                let plan = Plan::new(graph, &backend.target())?;
+            if error.is_nan() || error > tolerance {
+                let plan = Plan::new(graph, &backend.target().at(self.precision))?;
                 let pairs = actual.iter().zip(&expected[&slot]).enumerate();
                 let wrong = Vec::from_iter(pairs.filter(|(_, (a, b))| a.is_nan() || (*a - *b).abs() > 1e-3).take(6));
                 return Err(format!("seed {seed}: {slot:?} is off by {error:.1e}, as at {wrong:?}, in {plan}").into());
@@ -116,7 +135,7 @@ impl Test {
         let most_seeds = env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok());
         (0..self.seeds.min(most_seeds.unwrap_or(u64::MAX))).try_for_each(|seed| self.check_case(seed, &backend))?;
         match self.options.preferred {
-            Some(Preference { tile: Some(_), .. }) if backend.preferred_steps() == 0 => {
+            Some(Preference { variant: Some(_), .. }) if backend.preferred_steps() == 0 => {
                 Ok(Completion::ignored_with("the device has no room for this tile"))
             }
             Some(preferred) if backend.preferred_steps() == 0 => Err(format!("no step ran as {preferred:?}").into()),
@@ -146,7 +165,13 @@ fn phone(hardware: Hardware) -> Hardware {
 
 /// No tile fits, nor any scratch memory.
 fn tiny(hardware: Hardware) -> Hardware {
-    Hardware { group: hardware.group.min(8), workspace_bytes: 0, launch_products: 50_000, has_subgroups: false, ..hardware }
+    Hardware {
+        group: hardware.group.min(8),
+        workspace_bytes: 0,
+        launch_products: 50_000,
+        has_subgroups: false,
+        ..hardware
+    }
 }
 
 fn main() {
@@ -174,8 +199,18 @@ fn main() {
     add("moments", Test::new(Case::moments, 8));
     add("formulas::interpreted", Test::new(Case::formulas, 24));
     add("formulas::compiled", Test::new(Case::formulas, 6).on(compiling));
+    let halves = Test { precision: Precision::Fp16, ..Test::new(Case::image_chain, 12) };
+    add("fp16::interpreted", halves);
+    add("fp16::compiled", Test { seeds: 2, ..halves.on(compiling) });
+    for (name, outputs) in
+        [("products", Case::packed_products as Outputs), ("depthwise", Case::depthwise), ("formulas", Case::formulas)]
+    {
+        add(&format!("tuned::{name}"), Test { runs: 3, ..Test::new(outputs, 4).on(unrolling) });
+    }
     add("phone", Test { runs: 3, ..Test::new(Case::packed_products, 2).on(phone) });
-    for (name, outputs) in [("products", Case::packed_products as Outputs), ("lines", Case::lines), ("moments", Case::moments)] {
+    for (name, outputs) in
+        [("products", Case::packed_products as Outputs), ("lines", Case::lines), ("moments", Case::moments)]
+    {
         add(&format!("tiny::{name}"), Test::new(outputs, 3).on(tiny));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

@@ -163,9 +163,10 @@ class GpuTest {
     void aNetOfOurOwnApiKeepsItsDeviceAndPrecision(Precision precision) {
         Caffe.set_mode(Caffe.CPU);
         try (Net net = Line.net(Options.defaults().withDevice(Device.gpu(0)).withPrecision(precision))) {
-            assertEquals(Line.LOSS, net.forwardBackward(), 1e-6);
+            assertEquals(Line.LOSS, precision == Precision.FP16 ? net.forward() : net.forwardBackward(), 1e-6);
             assertEquals(Device.gpu(0), net.device());
-            assertEquals(OnBestDevice.isOpenCl() ? Precision.FP32 : precision, net.precision());
+            boolean lacking = OnBestDevice.isOpenCl() && precision != Precision.FP16;
+            assertEquals(lacking ? Precision.FP32 : precision, net.precision());
         }
     }
 

@@ -15,7 +15,7 @@ abstract class OnBestDevice {
         return gpu ? Device.gpu(0) : Device.cpu();
     }
 
-    /** Whether GPU 0, which must exist, is OpenCL's. That has only fp32, and no pointers. */
+    /** Whether GPU 0, which must exist, is OpenCL's. That has neither TF32 nor bf16, and no pointers. */
     static boolean isOpenCl() {
         return Device.gpu(0).describe().contains("(OpenCL");
     }
