@@ -19,6 +19,10 @@ natives! {
         solver.seek(iteration, seed.cast_unsigned())
     }
 
+    fn gpusUseNccl(_this: Stateless) -> bool {
+        Ok(context::gpu_provider()?.components().iter().any(|component| component.name == "NCCL"))
+    }
+
     fn newGroupId(_this: Stateless) -> Vec<u8> {
         context::gpu_provider()?.new_group_id()
     }

@@ -22,6 +22,9 @@ public final class ClusterOps {
     /** Sets the iteration, and with it the learning rate, and seeds the random layers. */
     public native void seek(NativeSolver solver, int iteration, long seed);
 
+    /** The GPUs of other back ends exchange their gradients through the host. */
+    public native boolean gpusUseNccl();
+
     /** This process listens for the ranks of a new NCCL group. */
     public native byte[] newGroupId();
 

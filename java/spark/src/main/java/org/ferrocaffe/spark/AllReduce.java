@@ -61,7 +61,7 @@ final class AllReduce {
     static void during(Runnable steps, NativeSolver solver, int workers, int timeout) {
         BarrierTaskContext task = BarrierTaskContext.get();
         try {
-            if (solver.net().device() == Engine.CPU) {
+            if (solver.net().device() == Engine.CPU || !ClusterOps.get().gpusUseNccl()) {
                 onCpus(steps, solver, task, timeout);
             } else {
                 onGpus(steps, solver, task, workers, timeout);
