@@ -28,6 +28,8 @@ pub use upload::Upload;
 const GPU_PROVIDERS: &[&dyn Provider] = &[
     #[cfg(feature = "cuda")]
     &ferrocaffe_cuda::Cuda,
+    #[cfg(feature = "opencl")]
+    &ferrocaffe_opencl::OpenCl,
 ];
 
 /// Installs the backends and the data layers. It loads no GPU library, and later calls change nothing.

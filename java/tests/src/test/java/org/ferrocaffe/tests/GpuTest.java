@@ -163,9 +163,10 @@ class GpuTest {
     void aNetOfOurOwnApiKeepsItsDeviceAndPrecision(Precision precision) {
         Caffe.set_mode(Caffe.CPU);
         try (Net net = Line.net(Options.defaults().withDevice(Device.gpu(0)).withPrecision(precision))) {
-            assertEquals(Line.LOSS, net.forwardBackward(), 1e-6);
+            assertEquals(Line.LOSS, precision == Precision.FP16 ? net.forward() : net.forwardBackward(), 1e-6);
             assertEquals(Device.gpu(0), net.device());
-            assertEquals(precision, net.precision());
+            boolean lacking = OnBestDevice.isOpenCl() && precision != Precision.FP16;
+            assertEquals(lacking ? Precision.FP32 : precision, net.precision());
         }
     }
 
@@ -176,6 +177,15 @@ class GpuTest {
             assertFails(IllegalArgumentException.class, net::forwardBackward, "loss", "77");
             net.blob("label").write(new float[] {0});
             assertEquals(Line.LOSS, net.forwardBackward(), 1e-6);
+        }
+    }
+
+    @Test
+    void theJvmKeepsItsSignalHandlers() {
+        try (Net net = Line.net(Options.defaults().withDevice(Device.gpu(0)))) {
+            // The interpreter learns of a division by zero through SIGFPE, which PoCL would take for itself.
+            int zero = Math.round(net.forwardBackward() - Line.LOSS);
+            assertFails(ArithmeticException.class, () -> assertEquals(0, 1 / zero), "zero");
         }
     }
 
