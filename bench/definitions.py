@@ -1,12 +1,14 @@
-"""The nets in `nets/`, at any batch size.
+"""The nets in `nets/` and in architectures.py, at any batch size.
 
-Each file has a layer on each line. The first is an Input layer with `data` and `label`, and the last is the loss.
+Each has a layer on each line. The first is an Input layer with `data` and `label`, and the last is the loss.
 """
 
 from __future__ import annotations
 
 import re
 from pathlib import Path
+
+import architectures
 
 # The batch of each net, by device.
 TRAINING = {
@@ -18,12 +20,24 @@ TRAINING = {
 }
 INFERENCE = dict.fromkeys(["googlenet", "resnet50", "mobilenet"], {"gpu": 64, "cpu": 1})
 
+# Two nets of each kind of architecture, and their batches in training.
+FAMILIES = {
+    "plain": {"vgg16": {"gpu": 64, "cpu": 4}, "vgg11_bn": {"gpu": 64, "cpu": 4}},
+    "residual": {"resnet18": {"gpu": 128, "cpu": 8}, "resnet50": TRAINING["resnet50"]},
+    "grouped": {"resnext50": {"gpu": 64, "cpu": 8}, "regnetx_800mf": {"gpu": 128, "cpu": 8}},
+    "depthwise": {"mobilenet": {"gpu": 128, "cpu": 8}, "mobilenet_v2": {"gpu": 128, "cpu": 8}},
+    "concat": {"densenet121": {"gpu": 64, "cpu": 8}, "squeezenet": {"gpu": 128, "cpu": 8}},
+    "encoder-decoder": {"unet": {"gpu": 32, "cpu": 4}, "linknet": {"gpu": 64, "cpu": 4}},
+}
+FAMILY_NETS = {name: batches for family in FAMILIES.values() for name, batches in family.items()}
+
 # GoogLeNet's auxiliary classifiers, which only training has.
 AUXILIARY = ('layer { name: "loss1/', 'layer { name: "loss2/')
 
 
 def lines(name: str, batch: int, inference: bool = False) -> list[str]:
-    text = (Path(__file__).parent / "nets" / f"{name}.prototxt").read_text()
+    file = Path(__file__).parent / "nets" / f"{name}.prototxt"
+    text = architectures.text(name) if name in architectures.NETS else file.read_text()
     text = re.sub(r"shape \{ dim: \d+", f"shape {{ dim: {batch}", text)
     return [line for line in text.splitlines() if not (inference and line.startswith(AUXILIARY))]
 

@@ -119,14 +119,17 @@ def torch_version(sides: Sides, device: str) -> str:
 def measure_nets(arguments: list[str], folder: Path, report: Report) -> None:
     parser = new_parser(__doc__, has_cpu_peers=True)
     parser.add_argument("--device", choices=["cpu", "gpu"], help="default: the GPU if there is one")
-    parser.add_argument("--nets", nargs="+", choices=list(definitions.TRAINING | definitions.INFERENCE), help="default: all")
+    nets = definitions.TRAINING | definitions.INFERENCE | definitions.FAMILY_NETS
+    parser.add_argument("--nets", nargs="+", choices=list(nets), help="default: five for training, three for inference")
     parser.add_argument("--inference", action="store_true", help="time the forward pass in the TEST phase")
     parser.add_argument("--modes", nargs="*", choices=["eager", "graph", "compiled"],
                         help="PyTorch's modes; default: graph on a GPU, eager on the CPU; none times Ferrocaffe alone")  # fmt: skip
     parser.add_argument("--precision", choices=["fp32", "tf32", "bf16"], help="default: tf32 on a GPU, fp32 on the CPU")
     parser.add_argument("--batch", type=int, help="default: each net's own, which is smaller on the CPU")
     args = parser.parse_args(arguments)
-    batches = definitions.INFERENCE if args.inference else definitions.TRAINING
+    usual = definitions.INFERENCE if args.inference else definitions.TRAINING
+    families = dict.fromkeys(definitions.FAMILY_NETS, {"gpu": 64, "cpu": 1}) if args.inference else definitions.FAMILY_NETS
+    batches = families | usual
     if not set(args.nets or []) <= set(batches):
         parser.error(f"the nets for this kind of pass are {', '.join(batches)}")
     sides = Sides(args.python, caffe=args.caffe)
@@ -141,7 +144,7 @@ def measure_nets(arguments: list[str], folder: Path, report: Report) -> None:
     print_host(cores())
     peers = [*(f"PyTorch {mode}" for mode in modes), *(["Caffe"] if has_caffe else [])]
     heading(f"Net (batch), {precision}", "Ferrocaffe", "Warm-up, s", "Loss", *(cell for peer in peers for cell in (peer, "Ratio")))
-    for name in args.nets or batches:
+    for name in args.nets or usual:
         batch = args.batch or batches[name][device]
         net = definitions.write(folder, name, batch, args.inference)
         commands = [torch.torch_timer(net, mode, precision, args.inference) for mode in modes]
