@@ -115,12 +115,16 @@ fn normalize_takes_any_stored_scale() -> Outcome {
         layer("unit", "Normalize", "b", "y", ""),
     ];
     let net = nets::net(&layers.concat(), Executor::Cpu)?;
-    let bias = StoredLayer { name: "bias".into(), blobs: vec![Some(net.params()[0].blob.to_stored(false)?)] };
-    assert_eq!(net.load_stored(vec![bias, StoredLayer { name: "unit".into(), blobs: Vec::new() }], "file")?, ["unit"]);
+    let bias =
+        StoredLayer { name: "bias".into(), blobs: vec![Some(net.params()[0].blob.to_stored(false)?)], input: None };
+    assert_eq!(
+        net.load_stored(vec![bias, StoredLayer { name: "unit".into(), blobs: Vec::new(), input: None }], "file")?,
+        ["unit"]
+    );
     nets::set_data(&net, "a", &[2.0, 3.0])?;
     expect_top(&net, &[1, 2], &[0.6, 0.8])?;
     let scale = StoredBlob { shape: vec![1], data: vec![10.0], ..StoredBlob::default() };
-    net.load_stored(vec![StoredLayer { name: "unit".into(), blobs: vec![Some(scale)] }], "file")?;
+    net.load_stored(vec![StoredLayer { name: "unit".into(), blobs: vec![Some(scale)], input: None }], "file")?;
     expect_top(&net, &[1, 2], &[6.0, 8.0])
 }
 

@@ -229,7 +229,7 @@ fn convolutions(options: NetOptions) -> Outcome<Net> {
     let tolerance = match options.precision {
         None | Some(Precision::Fp32) => 1e-4,
         Some(Precision::Tf32) => 5e-3,
-        Some(Precision::Bf16) => BF16_TOLERANCE,
+        Some(Precision::Bf16 | Precision::Int8) => BF16_TOLERANCE,
     };
     let definition = FORCE_BACKWARD.to_owned()
         + &input("x", &[2, 3, 23, 19])

@@ -25,7 +25,7 @@ fn record(name: &str, blobs: &[(&[usize], &[f32])]) -> StoredLayer {
     let blob = |&(shape, data): &(&[usize], &[f32])| {
         Some(StoredBlob { shape: shape.to_vec(), data: data.to_vec(), ..StoredBlob::default() })
     };
-    StoredLayer { name: name.to_owned(), blobs: blobs.iter().map(blob).collect() }
+    StoredLayer { name: name.to_owned(), blobs: blobs.iter().map(blob).collect(), input: None }
 }
 
 /// The layers follow `h`, the top of a Scale whose parameter `w` gets weights. The file also lists `listed`.

@@ -2,17 +2,19 @@
 //!
 //!     cargo run --release -p ferrocaffe-cpu --example profile_cpu -- NET.prototxt forward|backward|solve THREADS SECONDS
 //!
-//! With one thread it measures processor time, which other programs on the machine hardly disturb.
+//! With one thread it measures processor time, which other programs on the machine hardly disturb. `FERROCAFFE_PRECISION`
+//! applies, and int8 gets a made-up calibration. A further argument such as `avx2` or `avx512+vnni` limits the instructions.
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::fmt::Debug;
 use std::time::Instant;
 
-use ferrocaffe_cpu::{InstructionSet, backend_with};
-use ferrocaffe_engine::ir::Op;
+use ferrocaffe_cpu::{Extension, InstructionSet, backend_with_extension};
+use ferrocaffe_engine::ir::{Op, Quantization};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Net, NetOptions, Phase, Solver, memory};
+use ferrocaffe_engine::{Net, NetOptions, Phase, Precision, Solver, memory, settings};
 use ferrocaffe_proto::schema::SolverParameter;
 use parking_lot::Mutex;
 
@@ -51,11 +53,16 @@ impl log::Log for Stopwatch {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [path, mode, threads, seconds] = &arguments[..] else {
-        return Err("usage: profile_cpu NET.prototxt forward|backward|solve THREADS SECONDS".into());
+    let [path, mode, threads, seconds, limit @ ..] = &arguments[..] else {
+        return Err("usage: profile_cpu NET.prototxt forward|backward|solve THREADS SECONDS [INSTRUCTIONS]".into());
     };
     let (threads, seconds): (usize, f64) = (threads.parse()?, seconds.parse()?);
-    let backend = backend_with(InstructionSet::best(), threads)?;
+    let is_named = |choice: &dyn Debug| {
+        limit.iter().any(|names| names.split('+').any(|name| name.eq_ignore_ascii_case(&format!("{choice:?}"))))
+    };
+    let set = InstructionSet::ALL.into_iter().find(|set| is_named(set)).unwrap_or_else(InstructionSet::best);
+    let backend =
+        backend_with_extension(set, Extension::ALL.into_iter().find(|extension| is_named(extension)), threads)?;
     let options = NetOptions { backend: Some(backend.clone()), ..NetOptions::default() };
     let mut definition = ferrocaffe_proto::files::read_net(path.as_ref())?;
     definition.state.get_or_insert_default().set_phase(if mode == "forward" { Phase::Test } else { Phase::Train });
@@ -76,6 +83,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     // An untrained BatchNorm has the variance 0, which would overflow.
     for layer in net.layers().iter().filter(|layer| layer.type_name() == "BatchNorm") {
         layer.params()[1..].iter().try_for_each(|statistic| statistic.data().fill(1.0))?;
+    }
+    if settings::precision()? == Some(Precision::Int8) {
+        net.calibrate(net.layers().iter().map(|layer| (layer.name(), Some(Quantization::covering(0.0, 6.0)))))?;
     }
     let pass = || match &solver {
         Some(solver) => solver.step(1),
@@ -105,7 +115,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         false => println!("Host layers cut this net into several plans, whose steps cannot be told apart."),
     }
     let (median, least, megabytes) = (median(&mut passes), passes[0], memory::live_host_bytes() >> 20);
-    println!("{}: least {least:.3} ms, median {median:.3} ms, {megabytes} MiB", backend.description());
+    println!(
+        "{}, {}: least {least:.3} ms, median {median:.3} ms, {megabytes} MiB",
+        backend.description(),
+        net.precision()?
+    );
     Ok(())
 }
 

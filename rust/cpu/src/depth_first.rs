@@ -27,6 +27,7 @@ const MAX_TASKS_PER_THREAD: usize = 4;
 
 pub fn depth_first(threads: usize) -> DepthFirst {
     let admits = |plan: &PlanData, node: &Node| match &node.op {
+        _ if node.values().any(|value| plan.tensor(value).dtype.is_narrow()) => false,
         Op::Convolve(geometry) => {
             let filter = &plan.values[node.inputs[1]];
             filter.stable && filter.tensor.count() <= MAX_FILTER && conv::goes_by_rows(geometry)

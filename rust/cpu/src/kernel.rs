@@ -1,15 +1,17 @@
 //! What a compiled step is, and what it is given when it runs.
 
+use std::hash::Hash;
 use std::ops::{Add, Range};
 
 use ferrocaffe_engine::ir::{Node, Tensor};
+use ferrocaffe_engine::memory::Fingerprint;
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Result};
 
 use crate::epilogue::Epilogue;
 use crate::folded::Factored;
 use crate::platform;
-use crate::simd::Vector;
+use crate::simd::{Extension, InstructionSet, Vector};
 use crate::threads::{Pool, share};
 
 /// The elements in a cache line.
@@ -112,6 +114,8 @@ pub struct Site<'a> {
     pub plan: &'a Plan,
     pub node: &'a Node,
     pub threads: usize,
+    pub instructions: InstructionSet,
+    pub extension: Extension,
 }
 
 impl<'a> Site<'a> {
@@ -144,8 +148,14 @@ pub struct Scratch {
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Packing {
     /// With the operation, its groups, the filter's shape and the instruction set, it must determine every element.
-    pub form: &'static str,
+    form: Fingerprint,
     pub elements: usize,
+}
+
+impl Packing {
+    pub fn new(form: impl Hash, elements: usize) -> Self {
+        Self { form: Fingerprint::of(form), elements }
+    }
 }
 
 /// A step, ready to run.

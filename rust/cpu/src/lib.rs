@@ -18,6 +18,7 @@ mod gemm;
 mod indexing;
 mod kernel;
 mod lrn;
+mod mixed;
 mod platform;
 mod pooling;
 mod program;
@@ -35,7 +36,7 @@ use ferrocaffe_engine::plan::{Microbatch, Rewrites, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Result, Session, ensure, settings};
 use parking_lot::Mutex;
 
-pub use simd::InstructionSet;
+pub use simd::{Extension, InstructionSet};
 use threads::Pool;
 
 const MAX_THREADS: usize = 4096;
@@ -62,14 +63,34 @@ pub fn backend() -> Result<Arc<dyn Backend>> {
 
 /// A backend with a pool of its own, for tests and benchmarks.
 pub fn backend_with(instructions: InstructionSet, threads: usize) -> Result<Arc<dyn Backend>> {
+    backend_with_extension(instructions, None, threads)
+}
+
+/// The same with this extension, instead of the best.
+pub fn backend_with_extension(
+    instructions: InstructionSet,
+    extension: Option<Extension>,
+    threads: usize,
+) -> Result<Arc<dyn Backend>> {
     ensure!(instructions.is_available(), Device, "this processor lacks {instructions}");
+    if let Some(extension) = extension {
+        ensure!(extension.is_available(instructions), Device, "this processor lacks {extension:?} for {instructions}");
+    }
     ensure!((1..=MAX_THREADS).contains(&threads), InvalidArgument, "{threads} threads; expected 1 to {MAX_THREADS}");
-    Ok(Arc::new(Cpu { instructions, pool: Arc::new(Pool::new(threads)) }))
+    Ok(Arc::new(Cpu { instructions, extension, pool: Arc::new(Pool::new(threads)) }))
 }
 
 struct Cpu {
     instructions: InstructionSet,
+    extension: Option<Extension>,
     pool: Arc<Pool>,
+}
+
+impl Cpu {
+    /// It is chosen late, so that a process that keeps to f32 never asks for AMX.
+    fn extension(&self) -> Extension {
+        self.extension.unwrap_or_else(|| Extension::best(self.instructions))
+    }
 }
 
 // SAFETY: the target is fixed, and each of its operations has a kernel or runs in the reference, in host memory.
@@ -87,6 +108,12 @@ unsafe impl Backend for Cpu {
         Some(self.pool.threads())
     }
 
+    fn precision(&self, requested: Option<Precision>) -> Precision {
+        requested
+            .filter(|&precision| precision == Precision::Bf16 && self.extension().has_bf16())
+            .unwrap_or(Precision::Fp32)
+    }
+
     fn target(&self) -> Target {
         Target {
             rewrites: Rewrites {
@@ -99,6 +126,7 @@ unsafe impl Backend for Cpu {
             takes_epilogue,
             image_layout: Layout::ChannelsLast,
             packs_filters: true,
+            mixed_precision: Some(Precision::Fp32),
             argmax_dtype: DType::U8,
             depth_first: Some(depth_first::depth_first(self.pool.threads())),
             microbatch: Some(Microbatch {
@@ -109,8 +137,9 @@ unsafe impl Backend for Cpu {
         }
     }
 
-    fn open(&self, _: Precision) -> Result<Box<dyn Session>> {
-        Ok(Box::new(program::CpuSession::new(self.instructions, self.pool.clone())))
+    fn open(&self, precision: Precision) -> Result<Box<dyn Session>> {
+        let extension = if precision == Precision::Fp32 { Extension::None } else { self.extension() };
+        Ok(Box::new(program::CpuSession::new(self.instructions, extension, self.pool.clone())))
     }
 }
 

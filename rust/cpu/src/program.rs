@@ -14,22 +14,23 @@ use parking_lot::Mutex;
 use crate::depth_first::Chain;
 use crate::float_mode::{Denormals, FloatMode};
 use crate::kernel::{Kernel, Ptr, Site};
-use crate::simd::{self, InstructionSet, Vector};
+use crate::simd::{self, Extension, InstructionSet, Vector};
 use crate::step::{RunContext, Step};
 use crate::threads::Pool;
-use crate::{conv, copy, formula, gemm, indexing, lrn, pooling, sampling, softmax};
+use crate::{conv, copy, formula, gemm, indexing, lrn, mixed, pooling, sampling, softmax};
 
 pub struct CpuSession {
     instructions: InstructionSet,
+    extension: Extension,
     pool: Arc<Pool>,
     /// One scratch serves all programs of a net.
     scratch: Arc<Mutex<Option<HostBuffer>>>,
 }
 
 impl CpuSession {
-    /// The processor must have the instruction set.
-    pub fn new(instructions: InstructionSet, pool: Arc<Pool>) -> Self {
-        Self { instructions, pool, scratch: Arc::default() }
+    /// The processor must have the instruction set and the extension.
+    pub fn new(instructions: InstructionSet, extension: Extension, pool: Arc<Pool>) -> Self {
+        Self { instructions, extension, pool, scratch: Arc::default() }
     }
 }
 
@@ -45,10 +46,10 @@ unsafe impl Session for CpuSession {
             InstructionSet::Neon => compile::<simd::Neon>,
             _ => compile::<simd::Portable>,
         };
-        let threads = self.pool.threads();
+        let (threads, instructions, extension) = (self.pool.threads(), self.instructions, self.extension);
         let step = |planned: &ferrocaffe_engine::plan::Step| {
-            let site = Site { plan: &plan, node: &planned.node, threads };
-            Step::new(site, compile(site)?, self.instructions)
+            let site = Site { plan: &plan, node: &planned.node, threads, instructions, extension };
+            Step::new(site, compile(site)?)
         };
         let steps: Vec<Step> = plan.steps.iter().map(step).collect::<Result<_>>()?;
         let chain = |range: &Range<usize>| {
@@ -69,6 +70,9 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
     Ok(Some(match &site.node.op {
         Op::Map(formula) => formula::map::<V>(site, formula)?,
         Op::Reduce { reduction, formula, domain } => formula::reduce::<V>(site, *reduction, formula, domain)?,
+        _ if site.node.values().any(|value| site.plan.tensor(value).dtype.is_narrow()) => {
+            return Ok(mixed::compile::<V>(site));
+        }
         Op::Random { stream } => formula::random::<V>(site, *stream),
         Op::CheckIndices(range) => formula::check_indices(site, range),
         Op::MatMul(shape) => gemm::matmul::<V>(*shape, site.threads),

@@ -1,6 +1,5 @@
 //! A kernel in a program: finds its operands, its scratch and its packed filter.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
 use ferrocaffe_engine::ir::{Node, ValueId};
@@ -75,8 +74,8 @@ struct Lineages {
 }
 
 impl Step {
-    pub fn new(site: Site<'_>, kernel: Option<Box<dyn Kernel>>, instructions: impl Hash) -> Result<Self> {
-        let Site { plan, node, .. } = site;
+    pub fn new(site: Site<'_>, kernel: Option<Box<dyn Kernel>>) -> Result<Self> {
+        let Site { plan, node, instructions, .. } = site;
         let producer = folded::producer(plan, node);
         let takes_factors = producer.is_some() && kernel.as_ref().is_some_and(|kernel| kernel.takes_factors());
         let (filter, in_scratch) = match kernel.as_ref().and_then(|kernel| kernel.packing()) {

@@ -141,7 +141,7 @@ impl Product {
         let &MatMul { rows, columns, depth, left_transposed, right_transposed } = product;
         let api = &library.0;
         let compute = match precision {
-            Precision::Fp32 => Compute::CUBLAS_COMPUTE_32F_PEDANTIC,
+            Precision::Fp32 | Precision::Int8 => Compute::CUBLAS_COMPUTE_32F_PEDANTIC,
             _ if dtype == DType::Bf16 => Compute::CUBLAS_COMPUTE_32F,
             Precision::Tf32 | Precision::Bf16 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
         };

@@ -63,6 +63,7 @@ pub const TARGET: Target = Target {
     image_layout: Layout::ChannelsLast,
     filter_layout: Layout::ChannelsLast,
     packs_filters: false,
+    mixed_precision: None,
     channel_multiple: 4,
     argmax_dtype: DType::U8,
     image_dtype: DType::F32,

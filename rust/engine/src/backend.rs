@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use strum::{Display, EnumString, VariantArray};
+use strum::{Display, EnumString};
 
 use crate::ir::ValueId;
 use crate::memory::{BufferHandle, BufferOffset, DeviceMemory, Lineage};
 use crate::plan::{Location, Plan, Stage, Target};
-use crate::{Error, Result, error};
+use crate::{Error, Result, ensure, error};
 
 /// Where a net runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
@@ -20,7 +20,7 @@ pub enum Device {
 }
 
 /// The arithmetic of convolutions and matrix products. All other arithmetic is f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
 #[strum(serialize_all = "lowercase", parse_err_ty = Error, parse_err_fn = unknown_precision)]
 pub enum Precision {
     /// Exact f32.
@@ -28,16 +28,33 @@ pub enum Precision {
     /// Tensor cores may round the operands to 10 bits of mantissa.
     Tf32,
     /// Two-dimensional convolutions, and the images between them, have 7 bits of mantissa. Their sums, the weights and
-    /// the solver stay f32, and other products are as in `Tf32`.
+    /// the solver stay f32, and other products are as in `Tf32`; on the CPU, InnerProduct is bf16 in inference.
     Bf16,
+    /// The layers that have a calibration multiply bytes. It is for inference on the CPU.
+    Int8,
 }
 
 impl Precision {
-    pub const ALL: &[Self] = Self::VARIANTS;
+    /// Those that any net can ask for: int8 needs a calibration.
+    pub const ALL: &[Self] = &[Self::Fp32, Self::Tf32, Self::Bf16];
+
+    /// What a net gets on a backend. Loading quantised weights is a way of asking for int8.
+    pub fn granted(backend: &dyn Backend, requested: Option<Self>, is_calibrated: bool) -> Result<Self> {
+        ensure!(
+            is_calibrated || requested != Some(Self::Int8),
+            InvalidArgument,
+            "int8 needs a calibration, and these weights have none: make them with `ferrocaffe quantize`, and load \
+             them in the TEST phase"
+        );
+        if is_calibrated && matches!(requested, None | Some(Self::Int8)) && backend.target().mixed_precision.is_some() {
+            return Ok(Self::Int8);
+        }
+        Ok(backend.precision(requested.filter(|&precision| precision != Self::Int8)))
+    }
 }
 
 fn unknown_precision(name: &str) -> Error {
-    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32 or bf16")
+    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32, bf16 or int8")
 }
 
 /// What a GPU says of itself.
@@ -83,7 +100,7 @@ pub unsafe trait Backend: Send + Sync {
         Ok(Properties::default())
     }
 
-    /// The precision in effect when this one, or none, is asked for.
+    /// The precision in effect when this one, or none, is asked for. [`Precision::granted`] deals with int8.
     fn precision(&self, _requested: Option<Precision>) -> Precision {
         Precision::Fp32
     }

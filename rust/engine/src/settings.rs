@@ -51,7 +51,7 @@ fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> R
 
 /// The precision that the user asked for, if any.
 pub fn precision() -> Result<Option<Precision>> {
-    parsed("precision", "fp32, tf32 or bf16", |value| value.parse().ok())
+    parsed("precision", "fp32, tf32, bf16 or int8", |value| value.parse().ok())
 }
 
 /// The number of CPU threads that the user asked for, if any.

@@ -10,6 +10,7 @@ mod model;
 mod per_item;
 mod platform;
 mod predictor;
+pub mod quantize;
 pub mod serving;
 pub mod vision;
 

@@ -5,6 +5,7 @@ pub mod dry_run;
 pub mod evaluation;
 pub mod finetune;
 mod markup;
+pub mod quantization;
 pub mod report;
 mod settings;
 pub mod summary;

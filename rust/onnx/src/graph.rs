@@ -73,7 +73,7 @@ impl Graph {
         self.declare(&wish)
     }
 
-    fn constant(&self, role: &str, shape: &[usize], data_type: i32, raw_data: Vec<u8>) -> Value<'_> {
+    pub fn constant(&self, role: &str, shape: &[usize], data_type: i32, raw_data: Vec<u8>) -> Value<'_> {
         let (value, dims) = (self.part_of_layer(role), shape.iter().map(|&size| size as i64).collect());
         let tensor = Tensor { dims, data_type, name: value.name(), raw_data };
         self.0.borrow_mut().initializers.push(tensor);

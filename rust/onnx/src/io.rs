@@ -12,6 +12,8 @@ use crate::sizes::Size;
 pub struct Io<'a, 'g> {
     pub graph: &'g Graph,
     pub layer: &'a NetLayer,
+    /// Its bottoms are then rounded already.
+    pub is_int8: bool,
     /// A Scale that follows a BatchNorm and is exported with it.
     pub absorbed: Option<&'a NetLayer>,
     pub bottoms: Vec<Value<'g>>,
@@ -67,7 +69,11 @@ impl<'g> Io<'_, 'g> {
     /// The weights, and the bias if there is one.
     pub fn weights_and_bias(&self, weights_shape: &[usize]) -> Result<Vec<Value<'g>>> {
         let bias = (self.layer.params().len() > 1).then(|| self.param(1, "bias"));
-        [self.param_shaped(0, "weights", weights_shape)].into_iter().chain(bias).collect()
+        let weights = match self.layer.int8_axis().filter(|_| self.is_int8) {
+            Some(axis) => crate::int8::weights(self, weights_shape, axis),
+            None => self.param_shaped(0, "weights", weights_shape),
+        };
+        [weights].into_iter().chain(bias).collect()
     }
 
     /// A parameter that matches the first bottom from `axis` on. ONNX aligns shapes at their ends instead.

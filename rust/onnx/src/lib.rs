@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod graph;
+mod int8;
 mod io;
 mod layers;
 mod schema;
@@ -182,10 +183,12 @@ fn translate(net: &Net, outputs: &[usize], sizes: &Sizes) -> Result<Translation>
         let absorbed = layers.next_if(|next| layers::absorbs(layer, next) && is_hidden(next));
         let [bottom_shapes, top_shapes] =
             [&layer.bottoms, &layer.tops].map(|blobs| blobs.iter().map(|&blob| sizes.of(blob)).collect());
-        let bottoms = layer.bottoms.iter().map(|&blob| values[blob]).collect();
-        let (unit, pinned) = (sizes.unit(), Default::default());
-        let io = Io { graph: &graph, layer, absorbed, bottoms, bottom_shapes, top_shapes, unit, pinned };
         graph.enter(layer.name());
+        let quantization = net.calibration().get(layer.name()).copied().filter(|_| layer.int8_axis().is_some());
+        let bottom = |&blob: &usize| quantization.map_or(values[blob], |input| int8::rounded(values[blob], input));
+        let (bottoms, is_int8) = (layer.bottoms.iter().map(bottom).collect(), quantization.is_some());
+        let (unit, pinned) = (sizes.unit(), Default::default());
+        let io = Io { graph: &graph, layer, is_int8, absorbed, bottoms, bottom_shapes, top_shapes, unit, pinned };
         let exporter =
             layers::exporter(&layer.definition).map_err(|reason| blame(error!(Definition, "it {reason}")))?;
         let tops = exporter(&io).map_err(blame)?;

@@ -4,6 +4,8 @@ include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 
 /// Element types.
 pub const FLOAT: i32 = 1;
+pub const UINT8: i32 = 2;
+pub const INT8: i32 = 3;
 pub const INT64: i32 = 7;
 pub const BOOL: i32 = 9;
 

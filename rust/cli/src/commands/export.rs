@@ -1,5 +1,5 @@
 use ferrocaffe::definition::prune;
-use ferrocaffe_engine::{Device, Net, Phase, Result, error};
+use ferrocaffe_engine::{Device, Net, NetOptions, Phase, Precision, Result, error};
 use ferrocaffe_inspect::printable;
 use ferrocaffe_onnx::{Export, Free};
 use itertools::Itertools;
@@ -43,7 +43,12 @@ fn prepare(arguments: &Arguments) -> Result<Work<'_>> {
             "Export a deploy definition, or use -outputs to leave layers out and -shape to replace data layers";
         ferrocaffe_onnx::check(&definition.layer).map_err(|cause| error!(Definition, "{model}: {cause}. {advice}"))?;
         let weights = arguments.list(&WEIGHTS);
-        let loaded = options::open_model(model, &definition, &weights, options::usable(Device::Cpu)?)?;
+        let loaded = options::open_model(
+            model,
+            &definition,
+            &weights,
+            NetOptions { precision: Some(Precision::Fp32), ..options::usable(Device::Cpu)? },
+        )?;
         let net = loaded.net().map_err(|cause| error!(Shape, "{model}: {cause}. Give its shape with -shape"))?;
         let outputs = outputs(&net, &names);
         if !weights.is_empty() {

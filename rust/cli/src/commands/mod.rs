@@ -57,6 +57,7 @@ const OWN_COMMANDS: &[Command] = &[
     photos::detect::COMMAND,
     photos::finetune::COMMAND,
     photos::evaluate::COMMAND,
+    photos::quantize::COMMAND,
     summary::COMMAND,
     draw::COMMAND,
     export::COMMAND,

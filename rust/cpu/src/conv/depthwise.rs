@@ -66,7 +66,7 @@ impl<V: Vector> Kernel for Depthwise<V> {
     }
 
     fn packing(&self) -> Option<Packing> {
-        Some(Packing { form: "taps x channels", elements: self.geometry.taps() * self.geometry.groups })
+        Some(Packing::new("taps x channels", self.geometry.taps() * self.geometry.groups))
     }
 
     unsafe fn pack(&self, call: &Call<'_>, to: Ptr) {

@@ -37,7 +37,7 @@ impl<V: Vector> Filter<V> {
 
     /// The form that [`Filter::pack_all`] makes.
     pub fn packing(&self) -> Packing {
-        Packing { form: "panels", elements: self.geometry.groups * self.panels.elements() }
+        Packing::new("panels", self.geometry.groups * self.panels.elements())
     }
 
     /// Packs every group's panels of the call's second input.

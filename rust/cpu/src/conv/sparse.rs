@@ -69,7 +69,7 @@ impl<V: Vector> Kernel for Sparse<V> {
 
     fn packing(&self) -> Option<Packing> {
         let elements = self.filter.packing().elements + self.filter.geometry.filters / WIDTH;
-        Some(Packing { form: "panels, then a finiteness check for each block", elements })
+        Some(Packing::new("panels, then a finiteness check for each block", elements))
     }
 
     fn by_rows(&self) -> Option<&dyn RowKernel> {

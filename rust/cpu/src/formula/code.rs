@@ -9,6 +9,7 @@ use ferrocaffe_engine::{Result, ensure, shape};
 use super::arithmetic::{self, Function, Link, Operation};
 use super::blocks::{Blocks, MAX_OPERANDS};
 use crate::kernel::{LINE, Site};
+use crate::mixed::{Conversion, Format};
 use crate::simd::Vector;
 
 /// The elements of a block.
@@ -48,6 +49,9 @@ pub struct Code {
     pub fixed: usize,
     /// The term and the output of each result that is not written in place.
     pub copies: Vec<(usize, usize)>,
+    /// For each input and each output that is narrow, its conversion to f32 or from it.
+    pub widenings: Vec<Option<Conversion>>,
+    pub narrowings: Vec<Option<Conversion>>,
     cycles_per_vector: usize,
 }
 
@@ -71,12 +75,19 @@ impl Code {
         let overwritten: Vec<Terms> = node.outputs.iter().map(overwritten).collect();
         let read_too_late =
             overwritten.iter().fold(0, |all, terms| all | terms) & set_of(formula.results.iter().copied());
-        let mut instructions = translate::<V>(formula, &blocks, inputs.len(), read_too_late);
-        let copies = place_results(&mut instructions, &formula.results, &overwritten);
+        let narrow = |&value: &usize| Some(Format::of(site, value)).filter(|&format| format != Format::F32);
+        let widenings =
+            Vec::from_iter(node.inputs.iter().map(|input| Some(Conversion::new(narrow(input)?, Format::F32))));
+        let narrowings =
+            Vec::from_iter(node.outputs.iter().map(|output| Some(Conversion::new(Format::F32, narrow(output)?))));
+        let widened = (0..formula.terms.len())
+            .filter(|&term| matches!(formula.terms[term], Term::Input(i) if widenings[i].is_some()));
+        let mut instructions = translate::<V>(formula, &blocks, inputs.len(), read_too_late | set_of(widened));
+        let copies = place_results(&mut instructions, &formula.results, &overwritten, &narrowings);
         let fixed =
             instructions.iter().take_while(|instruction| !instruction.moves && instruction.output.is_none()).count();
         let cycles_per_vector = formula.terms.len() * if formula.is_cheap() { 1 } else { 4 } + 2;
-        Ok(Self { blocks, instructions, fixed, copies, cycles_per_vector })
+        Ok(Self { blocks, instructions, fixed, copies, widenings, narrowings, cycles_per_vector })
     }
 
     pub fn scratch(&self) -> usize {
@@ -182,14 +193,19 @@ fn translate<V: Vector>(formula: &Formula, blocks: &Blocks, inputs: usize, copie
 }
 
 /// Lets instructions write their results in place, and returns the copies that are needed for the others.
-fn place_results(instructions: &mut [Instruction], results: &[usize], overwritten: &[Terms]) -> Vec<(usize, usize)> {
+fn place_results(
+    instructions: &mut [Instruction],
+    results: &[usize],
+    overwritten: &[Terms],
+    narrowings: &[Option<Conversion>],
+) -> Vec<(usize, usize)> {
     let mut copies = Vec::new();
     for (output, &result) in results.iter().enumerate() {
         let from_result = instructions.iter().position(|instruction| instruction.term == result).unwrap_or(0);
         let Some((own, later)) = instructions[from_result..].split_first_mut() else { continue };
         let read_later = later.iter().fold(0, |terms, later| terms | later.reads | 1 << later.term);
         let computes = matches!(own.action, Action::Apply(..) | Action::Chain(..));
-        if computes && own.output.is_none() && read_later & overwritten[output] == 0 {
+        if computes && narrowings[output].is_none() && own.output.is_none() && read_later & overwritten[output] == 0 {
             own.output = Some(output);
         } else {
             copies.push((result, output));

@@ -9,6 +9,7 @@ use super::arithmetic::chain;
 use super::blocks::Cursor;
 use super::code::{Action, Code, MAX_TERMS, REGISTER, Terms};
 use crate::kernel::{Call, Ptr};
+use crate::mixed::Conversion;
 use crate::simd::{self, Vector};
 
 /// One task's state between blocks.
@@ -43,8 +44,11 @@ impl<'a, V: Vector> Interpreter<'a, V> {
         unsafe {
             self.evaluate(cursor, self.call.outputs);
             for &(term, output) in &self.code.copies {
-                let to = self.call.outputs[output] + cursor.output_offset();
-                self.places[term].0.copy_to(to.0, self.size[0] * self.size[1]);
+                let (from, to, count) = (self.places[term], self.call.outputs[output], self.size[0] * self.size[1]);
+                match &self.code.narrowings[output] {
+                    Some(narrowing) => narrowing.run::<V>(from, narrowing.to.at(to, cursor.output_offset()), count),
+                    None => from.0.copy_to((to + cursor.output_offset()).0, count),
+                }
             }
         }
     }
@@ -82,7 +86,16 @@ impl<'a, V: Vector> Interpreter<'a, V> {
                 match instruction.action {
                     Action::Constant(mut value) => gather::<V>(Ptr(&raw mut value), [0; 2], size, to),
                     Action::Dense(input) => to = self.call.inputs[input] + offset,
-                    Action::Gather(input) => gather::<V>(self.call.inputs[input] + offset, strides[input], size, to),
+                    Action::Gather(input) => match &self.code.widenings[input] {
+                        Some(widening) => widen::<V>(
+                            widening,
+                            widening.from.at(self.call.inputs[input], offset),
+                            strides[input],
+                            size,
+                            to,
+                        ),
+                        None => gather::<V>(self.call.inputs[input] + offset, strides[input], size, to),
+                    },
                     Action::Coordinate(operand) => count_up(offset, strides[operand], size, to),
                     Action::Apply(function, terms) => function(terms.map(|term| places[term]), to, count),
                     Action::Chain(first, ref links) => chain::<V>(places[first], links, places, to, count),
@@ -113,6 +126,29 @@ unsafe fn gather<V: Vector>(from: Ptr, strides: [usize; 2], size: [usize; 2], to
             }
         },
     );
+}
+
+/// [`gather`] for a narrow input.
+unsafe fn widen<V: Vector>(
+    widening: &Conversion,
+    from: Ptr,
+    strides: [usize; 2],
+    [rows, columns]: [usize; 2],
+    to: Ptr,
+) {
+    // SAFETY: by the caller.
+    unsafe {
+        match strides {
+            [row, 1] if row == columns => widening.run::<V>(from, to, rows * columns),
+            [row, 1] => widening.rows::<V>(from, to, [rows, columns], [row, columns]),
+            _ => {
+                for index in 0..rows * columns {
+                    let at = index / columns * strides[0] + index % columns * strides[1];
+                    (to + index).write(widening.from.read(widening.from.at(from, at)));
+                }
+            }
+        }
+    }
 }
 
 unsafe fn count_up(start: usize, strides: [usize; 2], [rows, columns]: [usize; 2], to: Ptr) {

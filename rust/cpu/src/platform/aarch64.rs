@@ -56,3 +56,7 @@ pub fn opaque(mut value: usize) -> usize {
     unsafe { asm!("/* {} */", inout(reg) value, options(nomem, nostack, preserves_flags)) };
     value
 }
+
+pub fn enable_amx() -> bool {
+    false
+}

@@ -18,3 +18,7 @@ pub mod float_control {
 }
 
 pub use std::convert::identity as opaque;
+
+pub fn enable_amx() -> bool {
+    false
+}

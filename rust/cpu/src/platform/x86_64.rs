@@ -41,3 +41,38 @@ pub mod float_control {
 }
 
 pub use std::convert::identity as opaque;
+
+/// Whether the processor has AMX for int8 and bf16, and Linux lets the process use it.
+#[cfg(target_os = "linux")]
+pub fn enable_amx() -> bool {
+    const AMX_BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    const ARCH_PRCTL: isize = 158;
+    const ARCH_REQ_XCOMP_PERM: usize = 0x1023;
+    const XFEATURE_XTILEDATA: usize = 18;
+    static IS_ENABLED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        if std::arch::x86_64::__cpuid_count(7, 0).edx & AMX_BF16_TILE_INT8 != AMX_BF16_TILE_INT8 {
+            return false;
+        }
+        let status: isize;
+        // SAFETY: the call touches no memory. A kernel that does not know it, or a process with a signal stack that is
+        // too small for the tiles, gets an error.
+        unsafe {
+            std::arch::asm!(
+                "syscall",
+                inlateout("rax") ARCH_PRCTL => status,
+                in("rdi") ARCH_REQ_XCOMP_PERM,
+                in("rsi") XFEATURE_XTILEDATA,
+                lateout("rcx") _,
+                lateout("r11") _,
+                options(nostack),
+            );
+        }
+        status == 0
+    });
+    *IS_ENABLED
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn enable_amx() -> bool {
+    false
+}

@@ -4,6 +4,8 @@
 //! instructions. That is why arithmetic is safe here. Code that uses vectors must be inlined into [`Vector::enter`]:
 //! anywhere else it is still right, but each instruction becomes a call.
 
+mod convert;
+mod extension;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod intrinsics;
 pub mod math;
@@ -16,6 +18,10 @@ mod x86;
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
+#[cfg(target_arch = "x86_64")]
+pub use convert::first_lanes;
+pub use convert::{Convert, to_bf16};
+pub use extension::Extension;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
@@ -80,7 +86,7 @@ impl fmt::Display for InstructionSet {
 ///
 /// Loads and stores need no alignment. Their safety condition is that the elements they touch exist.
 pub trait Vector:
-    Copy
+    Convert
     + Send
     + Sync
     + 'static

@@ -8,7 +8,7 @@ use super::{MAX_LANES, Vector};
 use crate::kernel::Ptr;
 
 #[derive(Clone, Copy)]
-pub struct Neon(float32x4_t);
+pub struct Neon(pub(super) float32x4_t);
 
 operators!(Neon: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
 

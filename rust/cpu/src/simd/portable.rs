@@ -10,7 +10,7 @@ const LANES: usize = 4;
 
 #[derive(Clone, Copy)]
 #[repr(align(16))]
-pub struct Portable([f32; LANES]);
+pub struct Portable(pub(super) [f32; LANES]);
 
 /// A vector from an expression for each lane.
 macro_rules! lanes {

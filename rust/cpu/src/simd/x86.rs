@@ -8,10 +8,10 @@ use super::{MAX_LANES, Vector};
 use crate::kernel::Ptr;
 
 #[derive(Clone, Copy)]
-pub struct Avx2(__m256);
+pub struct Avx2(pub(super) __m256);
 
 #[derive(Clone, Copy)]
-pub struct Avx512(__m512);
+pub struct Avx512(pub(super) __m512);
 
 operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 operators!(Avx2: BitAnd bitand _mm256_and_ps, BitOr bitor _mm256_or_ps);

@@ -1,13 +1,13 @@
 //! Builds small graphs, and runs them on the CPU backend and on the reference.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrocaffe_cpu::{InstructionSet, backend_with};
-use ferrocaffe_engine::ir::{Axis, Builder, Graph, Lrn, Slot, Stage, Var};
+use ferrocaffe_cpu::{Extension, InstructionSet, backend_with_extension};
+use ferrocaffe_engine::ir::{Axis, Builder, Calibration, Graph, Lrn, Slot, Stage, Var};
 use ferrocaffe_engine::memory::{HostBuffer, Lineage};
-use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::plan::{Plan, Target};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Bindings, BufferHandle, Precision, Program, Result, shape};
@@ -18,6 +18,9 @@ pub type Contents = BTreeMap<Slot, Vec<f32>>;
 /// A graph under construction, with the contents of its sources.
 pub struct Case {
     pub builder: Builder,
+    pub calibration: RefCell<Calibration>,
+    /// Whether its outputs are diffs.
+    pub trains: Cell<bool>,
     rng: RefCell<Rng>,
     contents: RefCell<Contents>,
     outputs: RefCell<usize>,
@@ -25,8 +28,8 @@ pub struct Case {
 
 impl Case {
     pub fn new(seed: u64) -> Self {
-        let (contents, outputs) = Default::default();
-        Self { builder: Builder::default(), rng: Rng::new(seed).into(), contents, outputs }
+        let (builder, calibration, contents, outputs) = Default::default();
+        Self { builder, calibration, trains: true.into(), rng: Rng::new(seed).into(), contents, outputs }
     }
 
     /// A number from `least` to `most`.
@@ -94,7 +97,8 @@ impl Case {
     }
 
     pub fn output(&self, value: Var<'_>) -> Slot {
-        let slot = Slot::Diff(self.outputs.replace_with(|&mut count| count + 1));
+        let index = self.outputs.replace_with(|&mut count| count + 1);
+        let slot = if self.trains.get() { Slot::Diff(index) } else { Slot::Data(usize::MAX - index) };
         self.builder.output(slot, value, Stage::Main);
         slot
     }
@@ -119,7 +123,10 @@ impl Case {
     }
 
     pub fn finish(self) -> (Graph, Contents) {
-        (self.builder.finish().unwrap(), self.contents.into_inner())
+        (
+            Graph { calibration: self.calibration.take().into(), ..self.builder.finish().unwrap() },
+            self.contents.into_inner(),
+        )
     }
 }
 
@@ -164,8 +171,12 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(backend: &dyn Backend, graph: &Graph) -> Self {
-        let plan = Arc::new(Plan::new(graph.clone(), &backend.target()).unwrap());
-        let program = backend.open(Precision::Fp32).unwrap().compile(plan.clone()).unwrap();
+        Self::at(backend, graph, Precision::Fp32)
+    }
+
+    pub fn at(backend: &dyn Backend, graph: &Graph, precision: Precision) -> Self {
+        let plan = Arc::new(Plan::new(graph.clone(), &backend.target().at(precision)).unwrap());
+        let program = backend.open(precision).unwrap().compile(plan.clone()).unwrap();
         let counts = plan.slots.iter().map(|used| used.count).chain([plan.arena_bytes / 4, plan.constants_bytes / 4]);
         let mut memory: Vec<Fenced> = counts.map(Fenced::new).collect();
         let mut slots: Vec<_> =
@@ -196,16 +207,26 @@ impl Loaded {
 /// One instruction set with several thread counts.
 pub struct Bench {
     pub backends: Vec<Arc<dyn Backend>>,
+    pub precision: Precision,
     most_cases: u64,
 }
 
 impl Bench {
     /// An emulator is a hundred times slower, so `FERROCAFFE_TEST_SEEDS` limits the cases, and leaves one thread count.
-    pub fn new(set: InstructionSet) -> Self {
+    pub fn new(set: InstructionSet, extension: Extension, precision: Precision) -> Self {
         let limit = std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok());
         let threads = if limit.is_some() { &[2][..] } else { &[1, 2, 7] };
-        let backends = threads.iter().map(|&threads| backend_with(set, threads).unwrap()).collect();
-        Self { backends, most_cases: limit.unwrap_or(u64::MAX) }
+        let backends =
+            threads.iter().map(|&threads| backend_with_extension(set, Some(extension), threads).unwrap()).collect();
+        Self { backends, precision, most_cases: limit.unwrap_or(u64::MAX) }
+    }
+
+    /// Where images are rounded depends on what is fused, so in a narrow precision it gets the backend's plan.
+    fn reference(&self) -> Reference {
+        match self.precision {
+            Precision::Fp32 => Reference::default(),
+            _ => Reference { target: Target { packs_filters: false, ..self.backends[0].target() } },
+        }
     }
 
     /// Compares random cases with the reference. `tolerance` is relative to the greatest finite value of an output.
@@ -218,11 +239,12 @@ impl Bench {
         let bits = |contents: &Contents| contents.values().flatten().map(|value| value.to_bits()).collect::<Vec<_>>();
         for seed in 0..cases.min(self.most_cases) {
             let case = Case::new(seed);
+            case.trains.set(self.precision == Precision::Fp32);
             build(&case);
             let (graph, contents) = case.finish();
-            let expected = Loaded::new(&Reference::default(), &graph).run(&contents).unwrap();
+            let expected = Loaded::at(&self.reference(), &graph, self.precision).run(&contents).unwrap();
             for backend in &self.backends {
-                let mut loaded = Loaded::new(&**backend, &graph);
+                let mut loaded = Loaded::at(&**backend, &graph, self.precision);
                 let actual = loaded.run(&contents).unwrap();
                 assert!(!actual.is_empty() && actual.keys().eq(expected.keys()));
                 for ((slot, actual), expected) in actual.iter().zip(expected.values()) {

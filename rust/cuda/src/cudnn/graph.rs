@@ -261,7 +261,7 @@ fn is_suitable(configuration: &Arc<Descriptor>, precision: Precision) -> Result<
         Precision::Tf32 | Precision::Bf16 => {
             &[Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION]
         }
-        Precision::Fp32 => &[
+        Precision::Fp32 | Precision::Int8 => &[
             Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
             Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
             Note::CUDNN_NUMERICAL_NOTE_TENSOR_CORE,

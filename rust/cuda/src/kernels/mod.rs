@@ -75,7 +75,7 @@ impl OperandDTypes {
         let Self { first, second, result, bias, addend, gate } = *self;
         let typedef = |(name, dtype)| match dtype {
             DType::Bf16 => format!("typedef struct bf16 {name};\n"),
-            DType::F32 | DType::U8 => format!("typedef float {name};\n"),
+            DType::F32 | DType::U8 | DType::Quantized(_) => format!("typedef float {name};\n"),
         };
         [("First", first), ("Second", second), ("Result", result), ("Bias", bias), ("Addend", addend), ("Gate", gate)]
             .map(typedef)

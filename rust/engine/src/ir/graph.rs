@@ -1,9 +1,9 @@
 //! A pass of a net as a list of nodes, each of which defines new values.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::{Formula, Op, Reduction, Tensor, Term};
+use super::{Formula, Op, Quantization, Reduction, Tensor, Term};
 use crate::shape::{self, Shape};
 
 /// An index into [`Graph::values`].
@@ -159,6 +159,9 @@ pub struct Output {
     pub stage: Stage,
 }
 
+/// By name, the layers that can run in int8, each with the quantisation of its input.
+pub type Calibration = BTreeMap<String, Quantization>;
+
 /// Nodes in an order in which they can run.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
@@ -166,6 +169,7 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     pub sources: Vec<Source>,
     pub outputs: Vec<Output>,
+    pub calibration: Arc<Calibration>,
 }
 
 impl Graph {

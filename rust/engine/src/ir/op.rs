@@ -194,6 +194,9 @@ impl IndexRange {
 ///
 /// "Spatial layout" means channels-last if the target asks for it and there are two spatial axes, else row-major.
 ///
+/// With [mixed precision](crate::plan::Target::mixed_precision), a product whose first input is narrow rounds its f32
+/// second input to match: to bf16, or to int8 with a [`WeightScale`](super::WeightScale) for each output channel.
+///
 /// Its hash covers every field, floats by their bits, and so can key a cache.
 #[derive(Clone, Debug, PartialEq, Hash, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]

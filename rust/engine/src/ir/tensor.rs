@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Quantization;
 use crate::shape::{self, Shape};
 
 /// The order of elements in memory. Shapes are always given in Caffe's order, whatever the layout.
@@ -20,6 +21,8 @@ pub enum DType {
     Bf16,
     /// Only for the argmax of pooling windows.
     U8,
+    /// A byte that stands for a number. Only a target with mixed precision gets it.
+    Quantized(Quantization),
 }
 
 impl DType {
@@ -27,8 +30,13 @@ impl DType {
         match self {
             Self::F32 => 4,
             Self::Bf16 => 2,
-            Self::U8 => 1,
+            Self::U8 | Self::Quantized(_) => 1,
         }
+    }
+
+    /// Whether it holds rounded numbers.
+    pub fn is_narrow(self) -> bool {
+        !matches!(self, Self::F32 | Self::U8)
     }
 }
 
@@ -108,6 +116,7 @@ impl fmt::Display for Tensor {
             DType::F32 => "",
             DType::Bf16 => " bf16",
             DType::U8 => " u8",
+            DType::Quantized(_) => " int8",
         };
         write!(f, "{}{layout}{dtype}", shape::describe(&self.shape))
     }

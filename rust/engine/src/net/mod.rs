@@ -2,6 +2,7 @@
 
 mod aliasing;
 mod build;
+mod calibration;
 mod counts;
 mod debug;
 mod definition;
@@ -25,7 +26,7 @@ use structure::Structure;
 pub use structure::{NetBlob, NetLayer};
 
 use crate::exclusive::Exclusive;
-use crate::ir::BlobId;
+use crate::ir::{BlobId, Calibration};
 use crate::plan::Plan;
 use crate::random::Rng;
 use crate::runtime::{Hidden, Placement, Runner, Table};
@@ -53,6 +54,8 @@ struct Inner {
     runner: Exclusive<Runner>,
     debug_info: AtomicBool,
     hook: Mutex<Option<LayerHook>>,
+    /// The runner's, for those who cannot wait for a pass.
+    calibration: Mutex<Arc<Calibration>>,
 }
 
 impl Net {
@@ -82,7 +85,8 @@ impl Net {
         let mut runner = Runner::new(table, structure.layers.len(), placement, options.precision)?;
         runner.expects_backward = structure.phase == Phase::Train || structure.force_backward;
         let runner = Exclusive::new("net", runner);
-        Ok(Self(Arc::new(Inner { structure, runner, debug_info: debug_info.into(), hook: Mutex::default() })))
+        let (hook, calibration) = Default::default();
+        Ok(Self(Arc::new(Inner { structure, runner, debug_info: debug_info.into(), hook, calibration })))
     }
 
     // Structure.
@@ -153,7 +157,7 @@ impl Net {
 
     /// The backend that would run a pass started by this thread now.
     pub fn backend(&self) -> Result<Arc<dyn Backend>> {
-        self.0.runner.with(|runner| Ok(runner.destination()?.0))
+        self.0.runner.with(|runner| runner.backend())
     }
 
     pub fn device(&self) -> Result<Device> {

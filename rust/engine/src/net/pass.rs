@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::structure::Structure;
-use crate::Result;
 use crate::layers::Logic;
 use crate::runtime::{Request, Runner, Table};
 use crate::update_rule::Rule;
+use crate::{Result, ensure};
 
 /// What happens to the weights after a pass.
 #[derive(Clone, Copy)]
@@ -31,6 +31,8 @@ pub(super) fn run(
     let precedes_update = matches!(update, Update::Follows);
     let update = if let Update::Fused { rule, .. } = update { Some(rule) } else { None };
     let handover = runner.begin()?;
+    let learns = !backward.is_empty() || update.is_some();
+    ensure!(!(learns && runner.is_int8()), State, "int8 is for inference; ask for the precision fp32 to get gradients");
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();
     // A forward and a backward call share one plan, and its arena, unless a host layer comes between.
@@ -57,7 +59,7 @@ pub(super) fn run(
     };
     let (cuts, sources): (Vec<usize>, Vec<usize>) = hosts(&forward).into_iter().partition(is_cut);
     sources.into_iter().try_for_each(|index| forward_on_host(net, &runner.table, index))?;
-    if can_defer && runner.expects_backward && forward == all && backward.is_empty() {
+    if can_defer && runner.expects_backward && !runner.is_int8() && forward == all && backward.is_empty() {
         return runner.run(net, &deferring);
     }
 

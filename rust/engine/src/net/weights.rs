@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use ferrocaffe_proto::schema::{LayerParameter, NetParameter};
-use ferrocaffe_proto::weights::{StoredBlob, StoredLayer};
+use ferrocaffe_proto::weights::{Quantization, StoredBlob, StoredLayer};
 use ferrocaffe_proto::{files, headroom, weights};
 use itertools::Itertools;
 
@@ -29,6 +29,8 @@ struct Load<'a> {
     layer: &'a NetLayer,
     record: usize,
     position: usize,
+    /// The layer's calibration.
+    input: Option<Quantization>,
 }
 
 impl Net {
@@ -64,7 +66,7 @@ impl Net {
     /// Finds the parameter for each stored blob, and checks that it fits. The net does not change.
     fn match_stored<'a>(&'a self, stored: &mut [StoredLayer], source: &'a str) -> Result<Matches<'a>> {
         let targets = self.layers_by_weights_name();
-        for StoredLayer { name, blobs } in stored.iter_mut() {
+        for StoredLayer { name, blobs, .. } in stored.iter_mut() {
             match targets.get(name.as_str()).map(|&index| self.layers()[index].type_name()) {
                 Some("BatchNorm") => batch_norm::upgrade_stored(blobs),
                 Some("BN") => forks::bn::upgrade_stored(blobs),
@@ -75,7 +77,7 @@ impl Net {
         let names_with_blobs: HashSet<&str> = offered().collect();
         let (mut loads, mut unscaled) = (Vec::new(), Vec::new());
         let mut loaded = vec![false; self.params().len()];
-        for (record, StoredLayer { name, blobs }) in stored.iter().enumerate() {
+        for (record, StoredLayer { name, blobs, input }) in stored.iter().enumerate() {
             let Some(&index) = targets.get(name.as_str()) else { continue };
             let layer = &self.layers()[index];
             if blobs.is_empty() && names_with_blobs.contains(name.as_str()) {
@@ -88,7 +90,7 @@ impl Net {
             }
             self.check_blobs(index, blobs).map_err(|error| layer.blame(error).within(source))?;
             for position in blobs.iter().positions(Option::is_some) {
-                loads.push(Load { layer, record, position });
+                loads.push(Load { layer, record, position, input: *input });
                 loaded[layer.param_indices[position]] = true;
             }
         }
@@ -112,13 +114,14 @@ impl Net {
         Matches { source, loads, unscaled, untouched }: Matches<'_>,
         mut values: impl FnMut(usize, usize) -> Option<B>,
     ) -> Result<Vec<String>> {
-        let load = |Load { layer, record, position }| {
+        let load = |Load { layer, record, position, .. }| {
             values(record, position).map_or(Ok(()), |values| layer.params()[position].load(values.borrow(), false))?;
             self.params()[layer.param_indices[position]].set_lacks_weights(false);
             Result::<()>::Ok(())
         };
         self.exclusively(|| {
             loads.iter().try_for_each(|load| load.layer.params()[load.position].data().reserve())?;
+            self.calibrate(loads.iter().map(|load| (load.layer.name(), load.input)))?;
             loads.into_iter().try_for_each(load)
         })?;
         unscaled.into_iter().for_each(|param| self.params()[param].set_lacks_weights(false));
@@ -177,7 +180,9 @@ impl Net {
             params.try_for_each(|(blob, index)| sources.get(index).map_or(Ok(()), |source| blob.share_data(source)))
         })?;
         lacking.into_iter().for_each(|(&index, lacks)| self.params()[index].set_lacks_weights(lacks));
-        Ok(())
+        let names = other.layers().iter().filter(|layer| !layer.params().is_empty()).map(NetLayer::name);
+        let calibration = other.calibration();
+        self.calibrate(names.map(|name| (name, calibration.get(name).copied())))
     }
 
     /// The net with its weights, as a `.caffemodel` holds it.
@@ -204,7 +209,7 @@ impl Net {
                 self.owns(index, position).then(|| blob.to_stored(with_diff)).transpose()
             };
             let blobs = layer.params().iter().enumerate().map(owned).collect::<Result<_>>()?;
-            Ok(StoredLayer { name: layer.name().to_owned(), blobs })
+            Ok(StoredLayer { name: layer.name().to_owned(), blobs, input: None })
         };
         let with_params = self.layers().iter().enumerate().filter(|(_, layer)| !layer.params().is_empty());
         let distinct = with_params.unique_by(|(_, layer)| layer.name());

@@ -1,7 +1,7 @@
 //! The passes, in their order.
 
 use super::fuse::{elementwise, epilogues};
-use super::lower::{dtypes, fuse_lrn_pool, fuse_moments, layouts, microbatch};
+use super::lower::{dtypes, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision};
 use super::rewrite::dead_code::remove_dead_code;
 use super::rewrite::{
     expand_moments, fold_batch_norm, merge_1x1_gradients, pad_channels, pool_gradients, space_to_depth,
@@ -92,6 +92,10 @@ pub(crate) const PASSES: &[Pass] = &[
         .when(|target| target.image_dtype != DType::F32)
         .establishes(Legality::DTypes)
         .after(&["layouts"]),
+    required("mixed_precision", Rewrite(mixed_precision::run))
+        .when(Target::narrows_products)
+        .establishes(Legality::DTypes)
+        .after(&["layouts", "microbatch", "narrow_argmax"]),
     // Those would give the moments the layout and the dtype of the convolution's image.
     optional("fuse_moments", Rewrite(fuse_moments::run))
         .when(|target| target.takes_moments)

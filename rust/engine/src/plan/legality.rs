@@ -1,7 +1,7 @@
 //! The operations, layouts and dtypes that a target's kernels take: what the passes establish and the verifier checks.
 
 use super::Target;
-use crate::ir::{CHANNELS_FIRST, CHANNELS_LAST, DType, Layout, Node, Op, Tensor, ValueId};
+use crate::ir::{Axis, CHANNELS_FIRST, CHANNELS_LAST, DType, Layout, Node, Op, Tensor, ValueId};
 use crate::{Result, ensure};
 
 /// How far a graph has been made to suit its target. Each level includes those before it.
@@ -122,6 +122,9 @@ impl Target {
     }
 
     fn takes_dtypes<'a>(&self, node: &Node, tensor: impl Fn(ValueId) -> &'a Tensor) -> bool {
+        if self.narrows_products() && node.values().any(|value| tensor(value).dtype.is_narrow()) {
+            return takes_narrow_values(node, |value| tensor(value).dtype);
+        }
         let fixed = self.dtype(&node.op);
         node.values().all(|value| {
             let is_moment = node.moments().is_some_and(|[_, moments @ ..]| moments.contains(&value));
@@ -131,5 +134,46 @@ impl Target {
                 (dtype, None) => dtype == DType::F32 || dtype == self.image_dtype,
             }
         })
+    }
+}
+
+/// Whether a target with mixed precision has this product for images of this dtype.
+pub(crate) fn can_narrow(op: &Op, dtype: DType) -> bool {
+    // Kernels make a padded copy of their rows.
+    const MAX_STRIDE: usize = 64;
+    const MAX_PAD: usize = 256;
+    // The most products of 255 and 127 that an i32 holds.
+    const MAX_INT8_TERMS: usize = i32::MAX as usize / (255 * 127);
+    let is_plain = |axis: &Axis| axis.stride <= MAX_STRIDE && axis.pad <= MAX_PAD;
+    let terms = match op {
+        Op::MatMul(product) if !product.left_transposed => product.depth,
+        _ if op
+            .convolution()
+            .is_none_or(|geometry| geometry.axes.len() != 2 || !geometry.axes.iter().all(is_plain)) =>
+        {
+            return false;
+        }
+        Op::Convolve(geometry) => geometry.taps().saturating_mul(geometry.channels / geometry.groups),
+        Op::ConvolveInputGradient(geometry) => geometry.taps().saturating_mul(geometry.filters / geometry.groups),
+        _ => usize::MAX,
+    };
+    dtype == DType::Bf16 || dtype.is_narrow() && terms <= MAX_INT8_TERMS
+}
+
+/// For a target with mixed precision.
+fn takes_narrow_values(node: &Node, dtype: impl Fn(ValueId) -> DType) -> bool {
+    let is_f32 = |value| dtype(value) == DType::F32;
+    match (&node.op, &node.inputs[..]) {
+        (Op::Map(_) | Op::Concat { .. } | Op::Reshape, _) => true,
+        (Op::Reduce { .. }, _) => node.values().skip(node.inputs.len()).all(is_f32),
+        (Op::Pool(_) | Op::Copy { .. }, _) => node.values().count() == 2,
+        (Op::ConvolveFilterGradient(_), &[image, gradient]) => {
+            [image, gradient].iter().all(|&value| can_narrow(&node.op, dtype(value)))
+                && node.values().skip(2).all(is_f32)
+        }
+        (op, &[image, filter]) => {
+            can_narrow(op, dtype(image)) && is_f32(filter) && node.epilogue.bias.is_none_or(is_f32)
+        }
+        _ => false,
     }
 }

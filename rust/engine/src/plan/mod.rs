@@ -12,7 +12,7 @@ use std::ops::{Deref, Range};
 pub use crate::ir::Stage;
 use crate::ir::{DType, Graph, Node, Slot, Tensor, ValueId};
 use crate::{Result, ensure, ir::claim_for_nodes, passes};
-pub(crate) use legality::{Layouts, Legality};
+pub(crate) use legality::{Layouts, Legality, can_narrow};
 pub use target::{DepthFirst, Limits, Microbatch, Rewrites, Target};
 
 /// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].

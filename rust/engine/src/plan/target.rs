@@ -37,6 +37,8 @@ pub struct Target {
     /// Whether two-dimensional convolutions keep stable filters in a form of their own; see
     /// [`Location::OnDemand`](super::Location::OnDemand).
     pub packs_filters: bool,
+    /// If its kernels mix dtypes, the precision of its products, which [`Target::at`] sets. `image_dtype` stays f32.
+    pub mixed_precision: Option<Precision>,
 
     pub rewrites: Rewrites,
 
@@ -132,13 +134,21 @@ impl Target {
         argmax_dtype: DType::F32,
         channel_multiple: 1,
         packs_filters: false,
+        mixed_precision: None,
         rewrites: Rewrites::NONE,
         microbatch: None,
         depth_first: None,
     };
 
+    pub(crate) fn narrows_products(&self) -> bool {
+        matches!(self.mixed_precision, Some(Precision::Bf16 | Precision::Int8))
+    }
+
     /// This target for a precision that its backend has granted.
     pub fn at(mut self, precision: Precision) -> Self {
+        if self.mixed_precision.is_some() {
+            return Self { mixed_precision: Some(precision), ..self };
+        }
         if precision != Precision::Tf32 {
             self.takes_convolve_planes = |_| false;
         }

@@ -6,6 +6,7 @@
 mod elementwise;
 mod indexing;
 mod products;
+mod rounding;
 mod sampling;
 mod windows;
 
@@ -112,7 +113,12 @@ impl Array {
 pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Address) -> Result<()> {
     // SAFETY: every value that is loaded is an operand of the node.
     let operand = |value: ValueId| unsafe { load(plan.tensor(value), address(value)) };
-    let inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
+    let mut inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
+    if let [_, filter] = &mut inputs[..]
+        && plan.tensor(node.inputs[1]).dtype == DType::F32
+    {
+        rounding::round_filter(&node.op, plan.tensor(node.inputs[0]).dtype, filter);
+    }
     let zeros = |&value: &ValueId| Array::zeros(&plan.tensor(value).shape);
     let mut outputs = node.outputs.iter().map(zeros).collect::<Result<Vec<_>>>()?;
     compute(node, &inputs, &mut outputs)?;
@@ -221,6 +227,7 @@ unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
                 DType::F32 => *(address as *const f32).add(at),
                 DType::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
                 DType::U8 => f32::from(*(address as *const u8).add(at)),
+                DType::Quantized(codes) => codes.dequantize(*(address as *const u8).add(at)),
             }
         };
     });
@@ -239,6 +246,7 @@ unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
                 DType::F32 => *(address as *mut f32).add(at) = array.values[index],
                 DType::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
                 DType::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
+                DType::Quantized(codes) => *(address as *mut u8).add(at) = codes.quantize(array.values[index]),
             }
         }
     });

@@ -65,6 +65,7 @@ pub(crate) struct Handover {
 impl CompiledPass {
     pub fn new(net: &impl Lower, table: &mut Table, session: &mut DeviceSession, request: &Request) -> Result<Self> {
         let mut lowered = net.lower(table, request)?;
+        lowered.graph.calibration = table.calibration.clone();
         let room_for_copies = claim_for_nodes(3 * lowered.graph.values.len())?;
         remove_dead_code(&mut lowered.graph);
         let host_checks = take_host_checks(&mut lowered.graph);

@@ -11,6 +11,7 @@ use super::executable::DeviceSession;
 use super::lowered::{Lower, Request};
 use super::plan_cache::PlanCache;
 use super::table::{Hidden, Table};
+use crate::ir::Calibration;
 use crate::plan::Plan;
 use crate::random::{self, Rng};
 use crate::{Backend, Device, Precision, Result, context, error, fork, settings};
@@ -61,15 +62,33 @@ impl Runner {
         }
     }
 
-    /// The backend and precision of a pass that this thread would start now.
-    pub fn destination(&self) -> Result<(Arc<dyn Backend>, Precision)> {
-        let backend = match (&self.placement, &self.session) {
+    /// The backend of a pass that this thread would start now.
+    pub fn backend(&self) -> Result<Arc<dyn Backend>> {
+        Ok(match (&self.placement, &self.session) {
             (_, Some((device, session))) if *device == self.requested_device() => session.backend.clone(),
             (Placement::FollowsThread, _) => context::backend_or_fallback(context::device())?,
             (Placement::Fixed(backend), _) => backend.clone(),
-        };
-        let precision = backend.precision(self.precision);
+        })
+    }
+
+    /// That backend, and the precision there.
+    pub fn destination(&self) -> Result<(Arc<dyn Backend>, Precision)> {
+        let backend = self.backend()?;
+        // A net with `force_backward` is there for its gradients.
+        let is_calibrated = !self.table.calibration.is_empty() && (self.precision.is_some() || !self.expects_backward);
+        let precision = Precision::granted(&*backend, self.precision, is_calibrated)?;
         Ok((backend, precision))
+    }
+
+    pub fn set_calibration(&mut self, calibration: Calibration) {
+        self.table.calibration = Arc::new(calibration);
+        self.forget_plans();
+        self.session = None;
+    }
+
+    /// Whether the pass that has begun is in int8.
+    pub fn is_int8(&self) -> bool {
+        self.session.as_ref().is_some_and(|(_, session)| session.precision == Precision::Int8)
     }
 
     pub fn latest_plan(&self) -> Option<Arc<Plan>> {
@@ -88,7 +107,8 @@ impl Runner {
             self.handover = None;
             self.session = None;
             self.plans.clear();
-            announce(&*backend, precision);
+            let is_quantized = !self.table.calibration.is_empty();
+            announce(&*backend, self.precision.or(is_quantized.then_some(Precision::Int8)), precision);
             self.session = Some((requested, DeviceSession::open(backend, precision)?));
         }
         Ok(())
@@ -143,10 +163,12 @@ impl Runner {
 }
 
 /// Logs each device and precision the first time that the process uses it.
-fn announce(backend: &dyn Backend, precision: Precision) {
-    static ANNOUNCED: Lazy<Mutex<HashSet<(Device, Precision)>>> = Lazy::new(Mutex::default);
-    let is_news = ANNOUNCED.lock().insert((backend.device(), precision));
+fn announce(backend: &dyn Backend, requested: Option<Precision>, precision: Precision) {
+    static ANNOUNCED: Lazy<Mutex<HashSet<(Device, [Precision; 2])>>> = Lazy::new(Mutex::default);
+    let requested = requested.unwrap_or(precision);
+    let is_news = ANNOUNCED.lock().insert((backend.device(), [requested, precision]));
     if is_news {
-        log::info!("Running on {}, precision {precision}", backend.description());
+        let instead = if requested == precision { String::new() } else { format!(" in place of {requested}") };
+        log::info!("Running on {}, precision {precision}{instead}", backend.description());
     }
 }

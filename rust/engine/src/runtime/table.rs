@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::replay::{LatestPass, Record};
-use crate::ir::{BlobId, Slot};
+use crate::ir::{BlobId, Calibration, Slot};
 use crate::{Blob, Result, Shape, Storage, error};
 
 /// A blob that has no name in the net.
@@ -47,6 +47,8 @@ pub(crate) struct Table {
     hidden: HashMap<Hidden, BlobId>,
     /// The passes that dropped values still refer to.
     passes: Mutex<Vec<Weak<LatestPass>>>,
+    /// It belongs to the parameters.
+    pub calibration: Arc<Calibration>,
 }
 
 impl Table {

@@ -228,6 +228,7 @@ impl SelfTest<'_> {
                 Precision::Fp32 => arithmetic.products > 0 || !variant.products_only,
                 Precision::Tf32 => arithmetic.products > 0,
                 Precision::Bf16 => arithmetic.has_image_convolution,
+                Precision::Int8 => false,
             };
             matters && variant.backend.precision(Some(precision)) == precision
         })
@@ -324,7 +325,7 @@ impl Arithmetic {
             Precision::Fp32 => 0.0,
             // Tensor cores may cut the mantissa off instead of rounding it.
             Precision::Tf32 => 0.5_f64.powi(10),
-            Precision::Bf16 => 0.5_f64.powi(8),
+            Precision::Bf16 | Precision::Int8 => 0.5_f64.powi(8),
         };
         let sums = f64::from(f32::EPSILON) * ((self.longest_sum + self.steps) as f64).sqrt();
         32.0 * sums + 8.0 * operand_unit * (self.products as f64).sqrt()

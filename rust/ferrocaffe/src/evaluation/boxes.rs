@@ -124,7 +124,7 @@ fn judge(
 }
 
 /// Intersection over union.
-fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
+pub(crate) fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
     let area = |[left, top, right, bottom]: [f32; 4]| (right - left).max(0.0) * (bottom - top).max(0.0);
     let common = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
     if common > 0.0 { common / (area(a) + area(b) - common) } else { 0.0 }

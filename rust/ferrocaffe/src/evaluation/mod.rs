@@ -6,6 +6,7 @@ mod boxes;
 mod classes;
 mod samples;
 
+pub(crate) use boxes::overlap;
 use ferrocaffe_data::image::{Encoding, Image, Mark};
 use ferrocaffe_engine::{Result, ensure, error};
 pub use samples::Samples;

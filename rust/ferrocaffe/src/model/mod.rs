@@ -18,6 +18,7 @@ pub use inputs::ModelInput;
 use parking_lot::Mutex;
 
 use crate::definition::{copy_of, filter_by_state, set_input_shapes, video_data_to_inputs};
+use crate::vision::Preprocessor;
 
 /// A decoded `.caffemodel`.
 pub struct WeightsFile {
@@ -74,8 +75,7 @@ impl Model {
             None => context::backend_or_fallback(options.device.unwrap_or_else(context::device))?,
         };
         let asked = options.precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?;
-        let (device, precision) = (backend.device(), backend.precision(asked));
-        let options = NetOptions { backend: Some(backend), ..options };
+        let options = NetOptions { backend: Some(backend.clone()), ..options };
 
         let blame = |error: Error| source.map_or(error.clone(), |source| error.within(source));
         let (definition, outputs) = outline(definition).map_err(blame)?;
@@ -100,6 +100,13 @@ impl Model {
             },
             Err(error) => return Err(error),
         };
+        let is_calibrated = match &state.weights {
+            Weights::Loaded(net) => !net.calibration().is_empty(),
+            Weights::Waiting { files, .. } => {
+                files.iter().flat_map(|file| &file.layers).any(|layer| layer.input.is_some())
+            }
+        };
+        let (device, precision) = (backend.device(), Precision::granted(&*backend, asked, is_calibrated)?);
         Ok(Self { inputs, outputs, device, precision, options, state: Mutex::new(state) })
     }
 
@@ -162,6 +169,14 @@ impl Model {
                 Err(error!(Shape, "the definition does not tell the size of '{open}' ({misfit})"))
             }
         }
+    }
+
+    /// That net, which is built for a preprocessor's images if the definition leaves their size open.
+    pub fn net_for_photos(&self, preprocessor: &Preprocessor) -> Result<Net> {
+        // A two-stage detector has a second input.
+        let shapes = [[&[1], &preprocessor.shape()[..]].concat(), vec![1, 3]];
+        self.fit_to(&shapes[..self.inputs.len().clamp(1, 2)])?;
+        self.net()
     }
 
     /// The shape of any blob of that net.

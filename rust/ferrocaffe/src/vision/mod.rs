@@ -156,7 +156,7 @@ impl ImageModel {
         batch.iter().enumerate().map(|(index, photo)| found(vec![own(index)?], photo)).collect()
     }
 
-    fn predict_alone(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
+    pub fn predict_alone(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
         let inputs = self.inputs_for(photo)?;
         let (values, shapes): (Vec<_>, Vec<_>) =
             inputs.iter().map(|input| (&input.values[..], input.shape.clone())).unzip();

@@ -45,7 +45,7 @@ fn table(evaluation: Evaluation, title: &str) -> Result<Table> {
 }
 
 /// Runs a `Runnable`, which throws to end the work.
-fn asking(check: &JavaObject) -> impl FnMut(usize) -> Result<()> {
+pub(super) fn asking(check: &JavaObject) -> impl FnMut(usize) -> Result<()> {
     |_| check.call(|env, this| Ok(env.call_method(this, jni_str!("run"), jni_sig!("()V"), &[]).map(drop)?))
 }
 

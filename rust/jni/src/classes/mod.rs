@@ -21,6 +21,7 @@ mod photo;
 mod photo_ops;
 mod predictor;
 mod preprocessor;
+mod quantizations;
 mod server;
 mod services;
 mod solver;

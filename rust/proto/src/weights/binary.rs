@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use super::{StoredBlob, StoredLayer};
+use super::{StoredBlob, StoredLayer, quantized};
 use crate::limits::{Budget, MAX_AXES, MAX_BINARY_BYTES};
 use crate::wire::{Reader, Value, half};
 use crate::{Error, Result, encoding, headroom};
@@ -80,7 +80,7 @@ fn stream_varint(file: &mut impl BufRead) -> Option<u64> {
 }
 
 fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLayer> {
-    let (mut name, mut records) = (&[][..], Vec::new());
+    let (mut name, mut records, mut int8) = (&[][..], Vec::new(), None);
     let mut reader = Reader(bytes);
     while let Some(field) = reader.field()? {
         match field {
@@ -91,17 +91,38 @@ fn layer(bytes: &[u8], numbers: Numbers, budget: &mut Budget) -> Result<StoredLa
                 headroom::try_reserve(&mut records, 1)?;
                 records.push(record);
             }
+            (quantized::FIELD, Value::Bytes(record)) => int8 = Some(record),
             _ => {}
         }
     }
     let _room = headroom::claim(4 * name.len() + 4 * records.len() * size_of::<StoredBlob>(), 2 + records.len())?;
     let name = encoding::string(name);
+    let mut input = None;
     let blobs = records.into_iter().enumerate().map(|(index, record)| {
-        blob(record)
+        let decoded = match int8.filter(|_| index == 0) {
+            Some(int8) => shape_of(record).and_then(|shape| quantized::decode(int8, shape)).map(|(blob, of_input)| {
+                input = Some(of_input);
+                blob
+            }),
+            None => blob(record),
+        };
+        decoded
             .map(Some)
             .map_err(|error| error.restate(|cause| Error::Format(format!("blob {index} of layer \"{name}\": {cause}"))))
     });
-    Ok(StoredLayer { blobs: blobs.collect::<Result<_>>()?, name })
+    Ok(StoredLayer { blobs: blobs.collect::<Result<_>>()?, name, input })
+}
+
+/// The shape of a blob whose values are elsewhere.
+fn shape_of(bytes: &[u8]) -> Result<Vec<usize>> {
+    let (mut reader, mut dims) = (Reader(bytes), Vec::new());
+    while let Some(field) = reader.field()? {
+        if let (7, Value::Bytes(shape)) = field {
+            append_dims(shape, &mut dims)?;
+        }
+    }
+    let size = |size: i64| usize::try_from(size).map_err(|_| format!("the shape has an axis of size {size}").into());
+    dims.into_iter().map(size).collect()
 }
 
 pub fn blob(bytes: &[u8]) -> Result<StoredBlob> {

@@ -38,7 +38,7 @@ pub fn read(file: &Reader) -> Result<Vec<StoredLayer>> {
         let blobs = read_blobs(&data, diff.as_ref(), file.source(), &name)?;
         if is_leaf || !blobs.is_empty() {
             headroom::try_reserve(&mut layers, 1)?;
-            layers.push(StoredLayer { name, blobs });
+            layers.push(StoredLayer { name, blobs, input: None });
         }
     }
     Ok(layers)

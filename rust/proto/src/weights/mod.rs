@@ -2,6 +2,7 @@
 
 mod binary;
 mod hdf5_file;
+mod quantized;
 
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use crate::{Error, Result, files, hdf5, headroom, limits, sniff};
 
 pub(crate) use binary::blob as decode_blob;
 pub use hdf5_file::write_hdf5;
+pub use quantized::{Quantization, QuantizedWeights, WeightScale, append_layer};
 
 /// A blob as a file holds it, in single precision.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +29,8 @@ pub struct StoredLayer {
     pub name: String,
     /// An HDF5 file omits shared parameters: they are `None`, or missing from the end.
     pub blobs: Vec<Option<StoredBlob>>,
+    /// For an int8 layer, how its input is quantised. Its first blob has the numbers that its codes stand for.
+    pub input: Option<Quantization>,
 }
 
 impl StoredBlob {

@@ -179,6 +179,7 @@ fn random_weights_and_states_survive_both_formats() {
         let mut layer = |name: &str| StoredLayer {
             name: name.into(),
             blobs: (0..=dice.below(12)).map(|_| Some(random_blob(&mut dice, seed % 2 == 0))).collect(),
+            input: None,
         };
         let mut layers = ["conv1", "conv1/3x3", "conv1/3x3/bn", "inception/pool", "é #"].map(&mut layer).to_vec();
         let protos = |layer: &StoredLayer| layer.blobs.iter().flatten().cloned().map(StoredBlob::into_proto).collect();
@@ -212,7 +213,7 @@ fn hdf5_weights_of_many_layers_are_read_in_linear_time() {
     let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     let seconds = |count: usize| {
         let blobs = vec![Some(random_blob(&mut Dice(1), true))];
-        let layer = |index| StoredLayer { name: format!("layer{index:04}"), blobs: blobs.clone() };
+        let layer = |index| StoredLayer { name: format!("layer{index:04}"), blobs: blobs.clone(), input: None };
         let layers: Vec<_> = (0..count).map(layer).collect();
         weights::write_hdf5(&layers, &file).unwrap();
         shortest_time(|| assert!(weights::read(&file).unwrap() == layers))

@@ -15,9 +15,9 @@ use crate::console::{self, Progress};
 use crate::flags::{Arguments, Flag, output_path};
 
 const TOP_K: Flag = Flag::new("top_k", "N", "5", "Also count how often the class is among so many likeliest.");
-const JSON: Flag = Flag::switch("json", "Print JSON instead of text.");
+pub(super) const JSON: Flag = Flag::switch("json", "Print JSON instead of text.");
 const REPORT: Flag = Flag::new("report", "FILE", "", "Write a page (.html) that also shows the worst mistakes.");
-const ROOT_FOLDER: Flag = Flag::new("root_folder", "FOLDER", "", "Where the images of a list are.");
+pub(super) const ROOT_FOLDER: Flag = Flag::new("root_folder", "FOLDER", "", "Where the images of a list are.");
 
 pub(in crate::commands) const COMMAND: Command = Command {
     name: "evaluate",

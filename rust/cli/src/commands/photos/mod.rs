@@ -6,6 +6,7 @@ pub mod evaluate;
 pub mod finetune;
 mod json;
 mod preprocessing;
+pub mod quantize;
 mod sources;
 
 use std::path::Path;
@@ -14,7 +15,7 @@ use ferrocaffe::definition::{DataLayer, Deployed, deploy};
 use ferrocaffe::vision::{self, Found, Preprocessor};
 use ferrocaffe::{Model, Predictor};
 use ferrocaffe_data::labels;
-use ferrocaffe_engine::{Error, ErrorKind, Net, Result, ensure, error};
+use ferrocaffe_engine::{Error, ErrorKind, Net, NetOptions, Precision, Result, ensure, error};
 use ferrocaffe_proto::files;
 use ferrocaffe_proto::schema::NetParameter;
 
@@ -35,6 +36,8 @@ struct Request<'a> {
     arguments: &'a Arguments,
     preprocessing: Preprocessing<'a>,
     gpus: Gpus,
+    /// In place of the setting.
+    precision: Option<Precision>,
 }
 
 /// A model for photos.
@@ -52,7 +55,12 @@ impl<'a> Request<'a> {
     fn of_model(arguments: &'a Arguments) -> Result<Self> {
         arguments.required(&MODEL)?;
         arguments.required(&WEIGHTS)?;
-        Ok(Self { arguments, preprocessing: Preprocessing::from_flags(arguments)?, gpus: Gpus::from_flag(arguments)? })
+        Ok(Self {
+            arguments,
+            preprocessing: Preprocessing::from_flags(arguments)?,
+            gpus: Gpus::from_flag(arguments)?,
+            precision: None,
+        })
     }
 
     /// For a command whose other arguments are photos.
@@ -69,13 +77,18 @@ impl<'a> Request<'a> {
     }
 
     fn load(self) -> Result<Loaded<'a>> {
-        let Self { arguments, preprocessing, gpus } = self;
+        let Self { arguments, preprocessing, gpus, precision } = self;
         let (model, output) = (arguments.required(&MODEL)?, arguments.optional(&OUTPUT));
         let read_labels = |path| labels::parse(&files::read_bytes(Path::new(path))?, path);
         let labels = arguments.optional(&LABELS).map(read_labels).transpose()?.unwrap_or_default();
         let Deployed { net: definition, data_layer } =
             deploy(files::read_net(Path::new(model))?, output).map_err(|error| error.within(model))?;
-        let loaded = options::open_model(model, &definition, &arguments.list(&WEIGHTS), gpus.first()?)?;
+        let loaded = options::open_model(
+            model,
+            &definition,
+            &arguments.list(&WEIGHTS),
+            NetOptions { precision, ..gpus.first()? },
+        )?;
         let (net, shape) = shape_for_photos(&loaded, preprocessing.size).map_err(|error| error.within(model))?;
         let preprocessor = preprocessing.preprocessor(shape, data_layer.as_ref())?;
         Ok(Loaded { definition, net, data_layer, preprocessor, labels, output })

@@ -126,7 +126,7 @@ impl<V: Vector, const T: usize, const R: usize, const A: usize> Kernel for Forwa
 
     fn packing(&self) -> Option<Packing> {
         let elements = self.filter.geometry.groups * self.panels.elements();
-        self.is_packed.then_some(Packing { form: "Winograd's points", elements })
+        self.is_packed.then(|| Packing::new("Winograd's points", elements))
     }
 
     fn takes_factors(&self) -> bool {

@@ -5,3 +5,4 @@ pub mod fuse_lrn_pool;
 pub mod fuse_moments;
 pub mod layouts;
 pub mod microbatch;
+pub mod mixed_precision;

@@ -46,7 +46,7 @@ public final class Evaluation implements Serializable {
 
     static void checkNotInterrupted() {
         if (Thread.currentThread().isInterrupted()) {
-            throw new CancellationException("the evaluation was interrupted");
+            throw new CancellationException("the thread was interrupted");
         }
     }
 

@@ -8,6 +8,7 @@ import org.ferrocaffe.internal.NativeImageModel;
 import org.ferrocaffe.internal.NativeModel;
 import org.ferrocaffe.internal.NativeOptions;
 import org.ferrocaffe.internal.NativeServer;
+import org.ferrocaffe.internal.Quantizations;
 import org.ferrocaffe.internal.Services;
 
 /**
@@ -118,6 +119,26 @@ public final class Model implements AutoCloseable {
             throw new ShapeException("images need an input with four axes, not " + Arrays.toString(shape));
         }
         return Preprocessing.of(shape[1], shape[2], shape[3]);
+    }
+
+    /** Does {@link #quantize(Preprocessing, Path, Path, QuantizationOptions)} with the default options. */
+    public Quantization quantize(Preprocessing preprocessing, Path data, Path caffemodel) {
+        return quantize(preprocessing, data, caffemodel, QuantizationOptions.defaults());
+    }
+
+    /**
+     * Calibrates the model on images and writes its weights in int8, as {@code ferrocaffe quantize} does. Loaded with
+     * the same definition, they run in {@link Precision#INT8} on the CPU. This model stays as it is.
+     *
+     * @param preprocessing the one that predictions will use
+     * @param data a folder of images, a list of files and labels, an LMDB or a LevelDB
+     * @param caffemodel the file to write
+     * @throws java.util.concurrent.CancellationException if the thread is interrupted
+     */
+    public Quantization quantize(Preprocessing preprocessing, Path data, Path caffemodel, QuantizationOptions options) {
+        return new Quantization(Quantizations.get().quantize(model, preprocessing.steps, Sources.localName(data),
+            Sources.localName(caffemodel), options.images, options.maxError, options.kept,
+            Evaluation::checkNotInterrupted));
     }
 
     /** Returns the names of the inputs. */

@@ -6,6 +6,8 @@ public enum Precision {
     FP32,
     /** Single precision with 10-bit mantissas on tensor cores; the default on a GPU. */
     TF32,
-    /** Convolutions and the images between them in bfloat16, with single-precision sums and weights. GPU only. */
-    BF16
+    /** Convolutions and the images between them in bfloat16, with single-precision sums and weights. */
+    BF16,
+    /** Eight-bit inference on the CPU. It needs weights from {@link Model#quantize}, and is their default. */
+    INT8
 }

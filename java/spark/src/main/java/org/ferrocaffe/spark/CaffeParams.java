@@ -83,9 +83,12 @@ public interface CaffeParams<T extends CaffeParams<T>> extends Params {
         return Settings.choice(this, "device", "where tasks run", "auto", "cpu", "gpu");
     }
 
-    /** {@code auto}, the default, leaves it to the executor's settings; {@code fp32}; {@code tf32}; {@code bf16}. */
+    /**
+     * {@code auto}, the default, leaves it to the executor's settings and the weights; {@code fp32}; {@code tf32};
+     * {@code bf16}; or for quantised weights {@code int8}.
+     */
     default Param<String> precision() {
-        return Settings.choice(this, "precision", "the arithmetic of a GPU", "auto", "fp32", "tf32", "bf16");
+        return Settings.choice(this, "precision", "the arithmetic of products", "auto", "fp32", "tf32", "bf16", "int8");
     }
 
     /** The height and width of the net's first input. By default the definition's. */

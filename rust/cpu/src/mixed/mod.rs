@@ -1,0 +1,38 @@
+//! Kernels for steps with int8 or bf16 tensors. Formulas convert their own operands.
+
+mod depthwise;
+#[cfg(target_arch = "x86_64")]
+mod depthwise_vnni;
+mod format;
+mod geometry;
+mod implicit_gemm;
+mod microkernels;
+mod movement;
+mod packing;
+mod partition;
+mod pooling;
+mod requantize;
+mod staging;
+mod wgrad;
+
+use ferrocaffe_engine::ir::{Op, PoolMethod};
+
+use crate::kernel::{Kernel, Site};
+use crate::simd::Vector;
+pub use format::{Conversion, Format};
+use geometry::Product;
+
+/// `None` leaves the step to the reference loops.
+pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
+    match &site.node.op {
+        Op::Convolve(_) if depthwise::suits(site) => depthwise::compile::<V>(site),
+        Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::MatMul(_) => {
+            Some(implicit_gemm::compile::<V>(site, Product::of(&site.node.op)?))
+        }
+        Op::ConvolveFilterGradient(geometry) => wgrad::compile::<V>(site, geometry),
+        Op::Pool(geometry) if geometry.method != PoolMethod::Stochastic => Some(pooling::compile::<V>(site, *geometry)),
+        Op::Concat { axis } => Some(movement::concat::<V>(site, *axis)),
+        Op::Copy { offsets } => movement::to_channels_last::<V>(site, offsets),
+        _ => None,
+    }
+}
