@@ -7,6 +7,9 @@ All sides get the same number of threads. Memory is the peak resident size of a 
   onnx       three classifiers at batch 1, against ONNX Runtime on Ferrocaffe's export
   memory     training and ResNet-50 inference, against Caffe
   growth     time and memory at ten times the batch
+  fp32       the nets of six families at batches 1 and 32, against ONNX Runtime and OpenVINO
+  bf16       the same against OpenVINO, on a processor with AVX-512 BF16
+  int8       the same against both on ONNX Runtime's quantisation, and against our own fp32
   large      ResNet-50 training at batch 64, against PyTorch; for many cores
   scaling    ResNet-50 training at batch 16 on 1, 2, 4... threads; for many cores
 """
@@ -23,13 +26,14 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import cpu_families
 import definitions
 from process import Failed, Run
 from report import Report, heading, mean, row
 from sides import Deployed, Sides
 
 USUAL = ["training", "opencv", "onnx", "memory", "growth"]
-TABLES = [*USUAL, "large", "scaling"]
+TABLES = [*USUAL, "fp32", "bf16", "int8", "large", "scaling"]
 
 IMAGE = [3, 224, 224]
 
@@ -48,10 +52,13 @@ class CpuTables:
         self.threads = threads
         self.layouts = layouts
 
-    def measure(self, tables: list[str]) -> None:
+    def measure(self, tables: list[str], cases: cpu_families.Cases) -> None:
         for table in tables:
             with self.report.attempting(table):
-                getattr(self, table)()
+                if table in cpu_families.PEERS:
+                    cpu_families.measure(table, cases, self.sides, self.report, lambda *case: self.classifier(*case)[0])
+                else:
+                    getattr(self, table)()
 
     @cached_property
     def peak_gflops(self) -> float:

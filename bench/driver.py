@@ -15,6 +15,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import cpu_families
 import cpu_tables
 import definitions
 import gpu_tables
@@ -61,13 +62,16 @@ def measure_cpu(arguments: list[str], folder: Path, report: Report) -> None:
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: {' '.join(cpu_tables.USUAL)}")
     parser.add_argument("--threads", type=int, default=cores(), help="default: the cores that the process may use")
     parser.add_argument("--passes", type=int, default=5, help="the fewest passes of which a time is the median")
-    parser.add_argument("--inference-python", default=sys.executable, help="an interpreter that has OpenCV 4 and ONNX Runtime")
+    parser.add_argument("--inference-python", default=sys.executable, help="an interpreter that has the peers for inference")
+    parser.add_argument("--nets", nargs="+", choices=list(definitions.FAMILY_NETS), help="for the families; default: all")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32], help="for the families")
     args = parser.parse_args(arguments)
-    if not set(args.tables) <= set(cpu_tables.TABLES) or min(args.threads, args.passes) < 1:
-        parser.error(f"the tables are {', '.join(cpu_tables.TABLES)}, and threads and passes are at least 1")
+    if not set(args.tables) <= set(cpu_tables.TABLES) or min(args.threads, args.passes, *args.batches) < 1:
+        parser.error(f"the tables are {', '.join(cpu_tables.TABLES)}, and threads, passes and batches are at least 1")
     print_host(args.threads)
     sides = Sides(args.python, args.inference_python, args.caffe, args.passes)
-    cpu_tables.CpuTables(sides, folder, report, args.threads, args.layouts).measure(args.tables or cpu_tables.USUAL)
+    cases = cpu_families.Cases(args.nets or list(definitions.FAMILY_NETS), args.batches)
+    cpu_tables.CpuTables(sides, folder, report, args.threads, args.layouts).measure(args.tables or cpu_tables.USUAL, cases)
 
 
 def measure_jobs(arguments: list[str], folder: Path, report: Report) -> None:

@@ -83,14 +83,14 @@ class Sides:
     def run(self, *command: object) -> Run:
         return self.start(*command).finish()
 
-    def side_by_side(self, *commands: Command) -> list[Run]:
+    def side_by_side(self, *commands: Command, turns: int = TURNS) -> list[Run]:
         """Inference in short turns, so that a shared host's changes of speed reach all sides alike."""
         processes: list[Process] = []
         try:
             for command in commands:
                 processes.append(self.start(*command))
                 require_ready(processes[-1])
-            for process in processes * TURNS:
+            for process in processes * turns:
                 time.sleep(PAUSE_SECONDS)
                 process.start_turn()
                 require_ready(process)
@@ -120,8 +120,8 @@ class Sides:
         """Returns the multiply-adds of one pass."""
         return self.run("java", TIME_CPU, "weights", model.definition, model.weights).figures["products"]
 
-    def predictor(self, model: Deployed) -> Command:
-        return ["java", TIME_CPU, "predict", model.definition, self.passes, model.weights, *model.input_arguments()]
+    def predictor(self, model: Deployed, precision: str = "fp32") -> Command:
+        return ["java", f"-Dferrocaffe.precision={precision}", TIME_CPU, "predict", model.definition, self.passes, model.weights, *model.input_arguments()]
 
     def torch_training(self, net: Path, layouts: list[str]) -> Run:
         """By the method of `train`."""
@@ -131,11 +131,16 @@ class Sides:
         arguments = [model.definition, self.passes, model.weights, *model.input_arguments()]
         return [self.inference_python, HERE / "cpu_peers.py", "opencv", *arguments]
 
-    def onnxruntime(self, model: Deployed) -> Command:
+    def export(self, model: Deployed) -> Path:
         exported = model.weights.with_suffix(".onnx")
         self.run("ferrocaffe", "export", "-model", model.definition, "-weights", model.weights, exported)
-        arguments = [exported, self.passes, *model.input_arguments()]
-        return [self.inference_python, HERE / "cpu_peers.py", "onnxruntime", *arguments]
+        return exported
+
+    def peer(self, name: str, *arguments: object) -> Command:
+        return [self.inference_python, HERE / "cpu_peers.py", name, *arguments]
+
+    def onnxruntime(self, model: Deployed) -> Command:
+        return self.peer("onnxruntime", self.export(model), self.passes, *model.input_arguments())
 
     def real_caffe(self, *arguments: object) -> Run:
         if not self.caffe:

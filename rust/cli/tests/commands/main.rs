@@ -25,6 +25,7 @@ mod paths;
 mod photos;
 mod predictions;
 mod project;
+mod quantize;
 mod quotas;
 mod ranks;
 mod real_caffe;
@@ -73,6 +74,9 @@ fn main() -> ExitCode {
         ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
         ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
         ("evaluate", &[], evaluate::TESTS),
+        ("quantize", &[], quantize::TESTS),
+        ("quantize", &[Need::Shared], quantize::TESTS_WITH_MODELS),
+        ("quantize", &[Need::OnnxRuntime], quantize::RUNTIME_TESTS),
         ("finetune", &[], finetune::TESTS),
         ("finetune", &[Need::Gpu], finetune::GPU_TESTS),
         ("finetune", &[Need::RealCaffe], finetune::TESTS_WITH_CAFFE),

@@ -18,6 +18,8 @@ def load(path: str) -> tuple[Any, dict[str, Any]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    # Without VNNI its int8 products would saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     operators = sorted({node.op_type for node in onnx.load(path).graph.node})
     return session, {"inputs": {value.name: value.shape for value in session.get_inputs()}, "operators": operators}

@@ -21,6 +21,7 @@ import org.ferrocaffe.Model;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Phase;
+import org.ferrocaffe.Precision;
 import org.ferrocaffe.Predictor;
 import org.ferrocaffe.Tensor;
 
@@ -58,7 +59,7 @@ public final class TimeCpu {
             double ms = medianMs(() -> loss[0] = net.forwardBackward(), passes);
             // Each layer has two gradients, but the first has none for its input.
             long products = 3 * products(net).sum() - products(net).findFirst().orElse(0);
-            print(ms, loss[0], products, net.device());
+            print(ms, loss[0], products, net.device(), net.precision());
         }
     }
 
@@ -89,7 +90,7 @@ public final class TimeCpu {
                     squares += value * value;
                 }
             }
-            print(ms, Math.sqrt(squares), 0, model.device());
+            print(ms, Math.sqrt(squares), 0, model.device(), model.precision());
         }
     }
 
@@ -123,12 +124,14 @@ public final class TimeCpu {
         return Timing.medianMs(pass, passes, SECONDS);
     }
 
-    private static void print(double ms, double result, long products, Device device) {
+    private static void print(double ms, double result, long products, Device device, Precision precision) {
         if (!Double.isFinite(result)) {
             throw new IllegalStateException("the result is " + result);
         }
         System.out.println(String.format(Locale.ROOT,
-            "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"held_mib\": %.1f, \"by\": \"%s\"}",
-            ms, result, products, Ferrocaffe.liveHostBytes() / 1048576.0, device.describe()));
+            "{\"ms\": %.4f, \"result\": %g, \"products\": %d, \"held_mib\": %.1f, \"by\": \"%s\", "
+                + "\"precision\": \"%s\"}",
+            ms, result, products, Ferrocaffe.liveHostBytes() / 1048576.0, device.describe(),
+            precision.name().toLowerCase(Locale.ROOT)));
     }
 }

@@ -92,6 +92,29 @@ class PhotosTest {
     }
 
     @Test
+    void quantisedWeightsAreScoredInInt8(@TempDir Path output) {
+        Path int8 = output.resolve("int8.caffemodel");
+        Preprocessing steps = Preprocessing.of(3, 15, 19).withMean(104, 117, 123).withScale(1f / 64);
+        try (Model exact = Model.load(SSD.resolve("net.prototxt"), SSD.resolve("weights.caffemodel"))) {
+            exact.quantize(steps, folder, int8);
+        }
+        CaffeModel model = CaffeModel.fromFiles(SSD + "/net.prototxt", int8.toString()).setDevice("cpu")
+            .setInputCol("x", "content").setMean(104, 117, 123).setScale(1 / 64.0).setDetectionsCol("found")
+            .setInputSize(15, 19).setThreshold(0.3).setHandleInvalid("skip");
+        try (Model bare = Model.load(SSD.resolve("net.prototxt"), int8);
+            Detector detector = new Detector(bare, steps, Arrays.asList(NAMES))) {
+            for (String precision : new String[] {"auto", "int8"}) {
+                List<Row> rows = model.setPrecision(precision).transform(files()).collectAsList();
+                assertEquals(3, rows.size());
+                for (Row row : rows) {
+                    Row best = row.<Row>getList(row.fieldIndex("found")).get(0);
+                    assertEquals(detector.detect(fileOf(row), 0.3f).get(0).score(), best.getFloat(2), 1e-6);
+                }
+            }
+        }
+    }
+
+    @Test
     void classesAreTheLargestScoresWithTheirNames() throws IOException {
         double[] meanImage = new double[3 * 4 * 6];
         Arrays.setAll(meanImage, index -> index);
