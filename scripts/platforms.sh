@@ -121,7 +121,7 @@ check_jar() {
 # Emulated and unoptimised, the reference would take an hour.
 neon_kernels() {
     FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-8} unoptimised cross_cargo linux-aarch64 test --quiet --workspace \
-        --exclude ferrocaffe-cuda --config profile.dev.package.ferrocaffe-engine.opt-level=1 --test kernels -- neon::
+        --exclude ferrocaffe-cuda --config profile.dev.package.ferrocaffe-engine.opt-level=1 --test kernels -- neon
 }
 
 test_on_arm() {

@@ -68,6 +68,7 @@ unsafe impl Session for CpuSession {
 /// The kernel of a step, or `None` for an operation that is left to the reference loops.
 fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
     Ok(Some(match &site.node.op {
+        Op::Map(formula) if let Some(kernel) = mixed::affine::<V>(site, formula) => kernel,
         Op::Map(formula) => formula::map::<V>(site, formula)?,
         Op::Reduce { reduction, formula, domain } => formula::reduce::<V>(site, *reduction, formula, domain)?,
         _ if site.node.values().any(|value| site.plan.tensor(value).dtype.is_narrow()) => {

@@ -1,5 +1,6 @@
 //! Kernels for steps with int8 or bf16 tensors. Formulas convert their own operands.
 
+mod affine;
 mod depthwise;
 #[cfg(target_arch = "x86_64")]
 mod depthwise_vnni;
@@ -14,11 +15,13 @@ mod pooling;
 mod requantize;
 mod staging;
 mod wgrad;
+mod winograd;
 
 use ferrocaffe_engine::ir::{Op, PoolMethod};
 
 use crate::kernel::{Kernel, Site};
 use crate::simd::Vector;
+pub use affine::compile as affine;
 pub use format::{Conversion, Format};
 use geometry::Product;
 
@@ -26,6 +29,7 @@ use geometry::Product;
 pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     match &site.node.op {
         Op::Convolve(_) if depthwise::suits(site) => depthwise::compile::<V>(site),
+        Op::Convolve(_) if let Some(kernel) = winograd::compile::<V>(site) => Some(kernel),
         Op::Convolve(_) | Op::ConvolveInputGradient(_) | Op::MatMul(_) => {
             Some(implicit_gemm::compile::<V>(site, Product::of(&site.node.op)?))
         }

@@ -61,6 +61,7 @@ fn main() -> ExitCode {
         mixed::convolutions,
         mixed::deconvolutions,
         mixed::large_convolutions,
+        mixed::dense_small_windows,
         mixed::depthwise_convolutions,
         mixed::matrix_products,
         mixed::saturation,

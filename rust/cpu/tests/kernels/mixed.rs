@@ -126,6 +126,15 @@ pub fn large_convolutions(bench: &mut Bench) {
     bench.compare(1, TOLERANCE, |case| deconvolve(case, &square(3, [32, 64, 1], [20, 4, 2, 1])));
 }
 
+/// These take Winograd's method where codes are multiplied as `i16`.
+pub fn dense_small_windows(bench: &mut Bench) {
+    bench.compare(20, TOLERANCE, |case| {
+        let axes = (0..2).map(|_| square(1, [1; 3], [case.size(9, 21), 3, 1, case.size(0, 2)]).axes[0]).collect();
+        let (channels, filters) = (16 * case.size(1, 2), 15 + case.channels());
+        convolve(case, &Convolution { batch: case.size(1, 3), channels, filters, groups: 1, axes });
+    });
+}
+
 pub fn depthwise_convolutions(bench: &mut Bench) {
     bench.compare(100, TOLERANCE, |case| {
         let groups = case.channels() + case.choose(&[0, 0, 0, 64]);
@@ -158,7 +167,7 @@ pub fn matrix_products(bench: &mut Bench) {
 /// The greatest codes everywhere would overflow 16-bit sums; and results and inputs far beyond the range saturate.
 pub fn saturation(bench: &mut Bench) {
     bench.compare(16, TOLERANCE, |case| {
-        let geometry = square(1, case.choose(&[[56, 20, 1], [70, 70, 70]]), [5, 3, 1, 1]);
+        let geometry = square(1, case.choose(&[[56, 20, 1], [48, 20, 1], [70, 70, 70]]), [10, 3, 1, 1]);
         let [inputs, weights] = [geometry.input_shape(), geometry.filter_shape()].map(|shape| shape::count(&shape));
         let x = case.given(&geometry.input_shape(), vec![case.choose(&[255.0, 2.0_f32.powi(40)]); inputs]);
         let weights = case.slot(&geometry.filter_shape(), vec![case.choose(&[GREATEST, -GREATEST]); weights], true).0;
@@ -185,13 +194,18 @@ pub fn steps_between_products(bench: &mut Bench) {
     bench.compare(100, TOLERANCE, |case| {
         let shape = [case.size(1, 2), case.channels() + case.choose(&[0, 0, 70]), case.size(2, 7), case.size(2, 7)];
         let x = operand(case, &shape);
-        let value = match case.size(0, 4) {
+        let value = match case.size(0, 5) {
             0 => {
                 let other = operand(case, &[shape[0], case.channels(), shape[2], shape[3]]);
                 case.builder.concat(&[x, other, x], 1)
             }
             1 => (x * image(case, &[1, shape[1], 1, 1]).sign() + operand(case, &shape)).relu(),
             2 => x.max(0.0).min(case.choose(&[6.0, 5000.0])),
+            5 => {
+                let [mean, factor, offset] = [(); 3].map(|()| image(case, &[1, shape[1], 1, 1]));
+                let value = (x - mean * 0.5) * factor * (1.0 / 64.0) + offset;
+                if case.flip() { value.relu() } else { offset - value }
+            }
             choice => {
                 // Averages of four are exact.
                 let (method, kernel) =
