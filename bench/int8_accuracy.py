@@ -49,7 +49,9 @@ def ferrocaffe(command: str, definition: Path, weights: Path, *arguments: object
 
 def our_scores(definition: Path, weights: Path, photos: Path) -> Any:
     results = ferrocaffe("classify", definition, weights, "-top_k", 1000, photos)
-    return numpy.array([[found["score"] for found in sorted(result["classes"], key=lambda found: found["index"])] for result in results])
+    return numpy.array(
+        [[found["score"] for found in sorted(result["classes"], key=lambda found: found["index"])] for result in results]
+    )
 
 
 def peer_scores(model: Path, inputs: Any) -> Any:

@@ -121,7 +121,16 @@ class Sides:
         return self.run("java", TIME_CPU, "weights", model.definition, model.weights).figures["products"]
 
     def predictor(self, model: Deployed, precision: str = "fp32") -> Command:
-        return ["java", f"-Dferrocaffe.precision={precision}", TIME_CPU, "predict", model.definition, self.passes, model.weights, *model.input_arguments()]
+        return [
+            "java",
+            f"-Dferrocaffe.precision={precision}",
+            TIME_CPU,
+            "predict",
+            model.definition,
+            self.passes,
+            model.weights,
+            *model.input_arguments(),
+        ]
 
     def torch_training(self, net: Path, layouts: list[str]) -> Run:
         """By the method of `train`."""

@@ -218,7 +218,7 @@ use_open_nsfw() {
 # OpenCV 5 reads no Caffe models.
 inference_peers() {
     install_once inference-peers-2 pip_install 'opencv-python-headless>=4.8,<5' 'onnxruntime>=1.20,<2' 'onnx>=1.17,<2' \
-        sympy 'openvino>=2025' huggingface_hub safetensors
+        'openvino>=2025' huggingface_hub safetensors
 }
 
 install_torch() { conda create "$1" pytorch-cpu h5py; }
