@@ -9,6 +9,7 @@ mod few_pixels;
 mod filter;
 mod im2col;
 mod partition;
+mod small_groups;
 mod sparse;
 mod sweep;
 mod wgrad;
@@ -16,7 +17,7 @@ mod winograd;
 
 use ferrocaffe_engine::ir::{Axis, Convolution, Op};
 
-use crate::kernel::{Kernel, Site};
+use crate::kernel::{Kernel, LINE, Site};
 use crate::simd::Vector;
 pub use im2col::rearrange;
 use sweep::Sweep;
@@ -62,13 +63,21 @@ impl Geometry {
 
 /// Whether a forward pass is best done by a kernel that can take a few rows at a time.
 pub fn goes_by_rows(convolution: &Convolution) -> bool {
-    Geometry::new(convolution).is_some_and(|geometry| !winograd::is_possible(geometry))
+    Geometry::new(convolution).is_some_and(|geometry| {
+        geometry.channels < LINE && small_groups::suits(geometry) || !winograd::is_possible(geometry)
+    })
 }
 
 /// The kernel for a convolution or one of its gradients, if there is one for its geometry.
 pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     let convolution = site.node.op.convolution()?;
     let Some(geometry) = Geometry::new(convolution) else { return Some(im2col::convolve::<V>(site, convolution)) };
+    // Winograd's method is as fast once a group fills two vectors.
+    let has_small_groups =
+        small_groups::suits(geometry) && (geometry.channels <= V::LANES || !winograd::is_possible(geometry));
+    if has_small_groups && matches!(site.node.op, Op::Convolve(_)) && std::env::var_os("NO_GROUPS").is_none() {
+        return Some(small_groups::compile::<V>(geometry, site.threads));
+    }
     if let Some(kernel) = winograd::compile::<V>(site, geometry) {
         return Some(kernel);
     }

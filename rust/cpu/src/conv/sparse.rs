@@ -19,10 +19,8 @@ use crate::threads::share;
 /// The channels of a block of weights, one for each bit of a mask.
 const DEPTH: usize = u64::BITS as usize;
 
-/// Its filters, as vectors and as panels that are a cache line wide.
+/// Its filters, as vectors.
 const VECTORS: usize = 8;
-const PANELS: usize = 4;
-const WIDTH: usize = PANELS * LINE;
 
 /// The most pixels for one block of weights, and the fewest that repay loading it.
 const MAX_PIXELS: usize = 128;
@@ -31,14 +29,14 @@ const MIN_PIXELS: usize = 40;
 /// Above this percentage of nonzero elements, the dense product is faster.
 const MAX_DENSITY: usize = 65;
 
-/// Its blocks are made of AVX2's panels.
+/// It has been measured with AVX2 and AVX-512, whose panels are whole cache lines.
 pub fn suits<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
     let follows_relu = |step: &Step| step.node.epilogue.relu && step.node.outputs.first() == site.node.inputs.first();
-    (Panels::<V>::WIDTH, VECTORS * V::LANES) == (LINE, WIDTH)
+    (V::LANES == 8 || V::LANES == 16 && std::env::var_os("NO_SPARSE").is_none())
         && geometry.groups == 1
         && [geometry.rows, geometry.columns].iter().all(|axis| axis.is_pointwise())
         && geometry.channels.is_multiple_of(DEPTH)
-        && geometry.filters.is_multiple_of(WIDTH)
+        && geometry.filters.is_multiple_of(Sparse::<V>::WIDTH)
         && geometry.output_pixels() >= MIN_PIXELS
         && site.plan.steps.iter().any(follows_relu)
 }
@@ -48,7 +46,7 @@ pub fn compile<V: Vector>(filter: Filter<V>, threads: usize) -> Box<dyn Kernel> 
     let (pixels, tasks) = (geometry.output_pixels(), tasks_for(geometry.cycles::<V>(), threads));
     let bands = pixels.div_ceil(MAX_PIXELS).next_multiple_of(threads.min(tasks)).min(pixels / MIN_PIXELS);
     // Each part of the filters finds the zeros again, so it is split finely only for threads that would idle.
-    let blocks = geometry.filters / WIDTH;
+    let blocks = geometry.filters / Sparse::<V>::WIDTH;
     let parts = tasks.div_ceil(bands).min((blocks / 4).max(threads.div_ceil(bands))).min(blocks);
     Box::new(Sparse { filter, bands, parts })
 }
@@ -64,11 +62,11 @@ impl<V: Vector> Kernel for Sparse<V> {
     /// Partial sums, and then masks.
     fn scratch(&self) -> Scratch {
         let masks = self.filter.geometry.channels / DEPTH * size_of::<u64>() / size_of::<f32>();
-        Scratch { shared: 0, per_thread: MAX_PIXELS * (WIDTH + masks) }
+        Scratch { shared: 0, per_thread: MAX_PIXELS * (Self::WIDTH + masks) }
     }
 
     fn packing(&self) -> Option<Packing> {
-        let elements = self.filter.packing().elements + self.filter.geometry.filters / WIDTH;
+        let elements = self.filter.packing().elements + self.filter.geometry.filters / Self::WIDTH;
         Some(Packing::new("panels, then a finiteness check for each block", elements))
     }
 
@@ -80,8 +78,8 @@ impl<V: Vector> Kernel for Sparse<V> {
         // SAFETY: by the caller.
         unsafe { self.filter.pack_all(call, to) };
         let Geometry { channels, filters, .. } = self.filter.geometry;
-        let (block_size, checks) = (channels * WIDTH, to + self.filter.packing().elements);
-        call.parallel_ranges::<V>(filters / WIDTH, block_size / V::LANES, |blocks, _| {
+        let (block_size, checks) = (channels * Self::WIDTH, to + self.filter.packing().elements);
+        call.parallel_ranges::<V>(filters / Self::WIDTH, block_size / V::LANES, |blocks, _| {
             for block in blocks {
                 // SAFETY: the block was just packed, and its check is the task's own.
                 unsafe { (checks + block).write(nan_unless_finite::<V>(to + block * block_size, block_size)) };
@@ -92,7 +90,7 @@ impl<V: Vector> Kernel for Sparse<V> {
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
         call.parallel_for::<V>(self.bands * self.parts, |task, scratch| {
             let pixels = share(self.filter.geometry.output_pixels(), self.bands, task / self.parts);
-            let blocks = share(self.filter.geometry.filters / WIDTH, self.parts, task % self.parts);
+            let blocks = share(self.filter.geometry.filters / Self::WIDTH, self.parts, task % self.parts);
             // SAFETY: by the caller; tasks differ in their pixels or their filters.
             unsafe { self.compute(call, pixels, blocks, scratch) }
         });
@@ -105,18 +103,27 @@ impl<V: Vector> RowKernel for Sparse<V> {
         let Geometry { columns, filters, .. } = self.filter.geometry;
         // SAFETY: by the caller.
         unsafe {
-            self.compute(call, rows.start * columns.output..rows.end * columns.output, 0..filters / WIDTH, scratch)
+            self.compute(
+                call,
+                rows.start * columns.output..rows.end * columns.output,
+                0..filters / Self::WIDTH,
+                scratch,
+            )
         }
     }
 }
 
 impl<V: Vector> Sparse<V> {
+    /// The filters of a block, and its panels.
+    const WIDTH: usize = VECTORS * V::LANES;
+    const PANELS: usize = Self::WIDTH / Panels::<V>::WIDTH;
+
     unsafe fn compute(&self, call: &Call<'_>, pixels: Range<usize>, blocks: Range<usize>, scratch: Ptr) {
         let (channels, chunks) = (self.filter.geometry.channels, pixels.len().div_ceil(MAX_PIXELS));
         for pixels in pieces(pixels.clone(), pixels.len().div_ceil(chunks.max(1))) {
             // SAFETY: by the caller; the scratch has room for the masks of so many pixels, aligned to a cache line.
             unsafe {
-                let place = (scratch + MAX_PIXELS * WIDTH).0.cast::<u64>();
+                let place = (scratch + MAX_PIXELS * Self::WIDTH).0.cast::<u64>();
                 let masks = std::slice::from_raw_parts_mut(place, pixels.len() * channels / DEPTH);
                 let present = find_nonzeros::<V>(call.inputs[0] + pixels.start * channels, masks);
                 for block in blocks.clone() {
@@ -138,7 +145,7 @@ impl<V: Vector> Sparse<V> {
             runs: &[Run { left: 0, right: 0, length: channels }],
             right: call.inputs[1],
             panels: self.filter.panels,
-            chosen: block * PANELS..(block + 1) * PANELS,
+            chosen: block * Self::PANELS..(block + 1) * Self::PANELS,
             epilogue: call.epilogue,
         };
         let mut prefetcher = Prefetcher::IDLE;
@@ -149,26 +156,27 @@ impl<V: Vector> Sparse<V> {
     /// `masks` are those of the pixels from `first` on.
     unsafe fn multiply_sparsely(&self, call: &Call<'_>, first: usize, masks: &[u64], block: usize, partial: Ptr) {
         let Geometry { channels, filters, .. } = self.filter.geometry;
-        let (panel, slices) = (channels * LINE, channels / DEPTH);
-        let (pixels, filter) = (masks.len() / slices, call.inputs[1] + block * PANELS * panel);
+        let (panel, slices) = (channels * Panels::<V>::WIDTH, channels / DEPTH);
+        let (pixels, filter) = (masks.len() / slices, call.inputs[1] + block * Self::PANELS * panel);
         let input = call.inputs[0] + first * channels;
-        let epilogue = call.epilogue.at(first * filters).at_channel(block * WIDTH);
+        let epilogue = call.epilogue.at(first * filters).at_channel(block * Self::WIDTH);
         V::enter(
             #[inline(always)]
             // SAFETY: by the caller; a mask names only channels of its own slice and pixel.
             move || unsafe {
                 for slice in 0..slices {
-                    let (weights, is_last) = (filter + slice * DEPTH * LINE, slice + 1 == slices);
-                    let next = if is_last { filter + PANELS * panel } else { weights + DEPTH * LINE };
+                    let (weights, is_last) = (filter + slice * DEPTH * Panels::<V>::WIDTH, slice + 1 == slices);
+                    let next =
+                        if is_last { filter + Self::PANELS * panel } else { weights + DEPTH * Panels::<V>::WIDTH };
                     let mut unfetched = pieces(0..DEPTH, DEPTH.div_ceil(pixels));
                     for pixel in 0..pixels {
                         for channel in unfetched.next().unwrap_or_default() {
-                            for index in 0..PANELS {
-                                (next + index * panel + channel * LINE).prefetch();
+                            for index in 0..Self::PANELS {
+                                (next + index * panel + channel * Panels::<V>::WIDTH).prefetch_run(Panels::<V>::WIDTH);
                             }
                         }
                         let values = input + pixel * channels + slice * DEPTH;
-                        let kept = partial + pixel * WIDTH;
+                        let kept = partial + pixel * Self::WIDTH;
                         for line in 0..DEPTH / LINE {
                             (values + channels + line * LINE).prefetch_l1::<0>();
                         }
@@ -228,14 +236,15 @@ unsafe fn add_nonzeros<V: Vector>(
     weights: Ptr,
     panel: usize,
 ) -> [V; VECTORS] {
+    let width = Panels::<V>::WIDTH;
     while mask != 0 {
         let channel = mask.trailing_zeros() as usize;
         mask &= mask - 1;
         // SAFETY: the caller vouches for the channels of the mask.
         unsafe {
-            let (factor, row) = (V::splat((values + channel).read()), weights + channel * LINE);
+            let (factor, row) = (V::splat((values + channel).read()), weights + channel * width);
             for j in 0..VECTORS {
-                sums[j] = factor.mul_add(V::load(row + (j * V::LANES / LINE * panel + j * V::LANES % LINE)), sums[j]);
+                sums[j] = factor.mul_add(V::load(row + (j * V::LANES / width * panel + j * V::LANES % width)), sums[j]);
             }
         }
     }

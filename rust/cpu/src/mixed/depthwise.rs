@@ -39,11 +39,24 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     let bands = ((batch * rows.output).div_ceil(BAND * parts) * parts).min(batch * rows.output);
     let blocks = wanted.div_ceil(bands).min(channels.div_ceil(MAX_WIDTH));
     let shape = Shape { batch, channels, rows, columns, bands, blocks, requantizer: Requantizer::new(site) };
-    #[cfg(target_arch = "x86_64")]
-    let has_vnni = super::depthwise_vnni::suits(site, &shape);
-    #[cfg(not(target_arch = "x86_64"))]
-    let has_vnni = false;
-    Some(Box::new(Depthwise::<V> { shape, has_vnni, vector: PhantomData }))
+    Some(Box::new(Depthwise::<V> { in_registers: in_registers(site, &shape), shape, vector: PhantomData }))
+}
+
+/// Computes some rows and channels, with a thread's scratch.
+type Task = unsafe fn(&Shape, &Call<'_>, Range<usize>, Range<usize>, Ptr);
+
+/// A faster kernel for the usual window, if the processor has one.
+#[cfg(target_arch = "x86_64")]
+fn in_registers(site: Site<'_>, shape: &Shape) -> Option<Task> {
+    use super::{depthwise_bf16 as bf16, depthwise_vnni as vnni};
+    vnni::suits(site, shape)
+        .then_some(vnni::run as Task)
+        .or((bf16::suits(site, shape) && std::env::var_os("NO_DW").is_none()).then_some(bf16::run))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn in_registers(_: Site<'_>, _: &Shape) -> Option<Task> {
+    None
 }
 
 /// Its packed filter has a row of rounded weights for each tap, then one of scales, then one of zeros.
@@ -60,6 +73,15 @@ pub struct Shape {
 impl Shape {
     fn taps(&self) -> usize {
         self.rows.kernel * self.columns.kernel
+    }
+
+    /// Whether it has the usual window, no addend or gate, and both images in this storage.
+    #[cfg(target_arch = "x86_64")]
+    pub fn is_plain_3x3(&self, site: Site<'_>, storage: Storage) -> bool {
+        [self.rows, self.columns].iter().all(|axis| (axis.kernel, axis.dilation) == (3, 1))
+            && self.columns.stride <= 2
+            && [self.requantizer.input, self.requantizer.output].iter().all(|format| format.storage == storage)
+            && site.node.epilogue.addend.or(site.node.epilogue.gate).is_none()
     }
 
     /// The elements of a row of the packed filter.
@@ -88,8 +110,7 @@ impl Shape {
 
 struct Depthwise<V> {
     shape: Shape,
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-    has_vnni: bool,
+    in_registers: Option<Task>,
     vector: PhantomData<V>,
 }
 
@@ -143,10 +164,9 @@ impl<V: Vector> Kernel for Depthwise<V> {
                 share(channels.div_ceil(MAX_WIDTH), blocks, task % blocks),
             );
             let own = block.start * MAX_WIDTH..channels.min(block.end * MAX_WIDTH);
-            #[cfg(target_arch = "x86_64")]
-            if self.has_vnni {
+            if let Some(task) = self.in_registers {
                 // SAFETY: by the caller; the rows and channels are the task's own.
-                return unsafe { super::depthwise_vnni::run(&self.shape, call, band, own, scratch) };
+                return unsafe { task(&self.shape, call, band, own, scratch) };
             }
             for strip in pieces(own, 4 * V::LANES) {
                 // SAFETY: as above.

@@ -16,10 +16,7 @@ type Strip = [__m512i; 4];
 pub fn suits(site: Site<'_>, shape: &Shape) -> bool {
     site.instructions == InstructionSet::Avx512
         && site.extension != Extension::None
-        && [shape.rows, shape.columns].iter().all(|axis| (axis.kernel, axis.dilation) == (3, 1))
-        && shape.columns.stride <= 2
-        && [shape.requantizer.input, shape.requantizer.output].iter().all(|format| format.storage == Storage::Codes)
-        && site.node.epilogue.addend.or(site.node.epilogue.gate).is_none()
+        && shape.is_plain_3x3(site, Storage::Codes)
 }
 
 /// What is the same for all pixels of a strip.

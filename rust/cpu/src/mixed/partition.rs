@@ -50,7 +50,15 @@ impl Partition {
             let part = count.div_ceil(panel_shares) as f64 / count as f64;
             let pixels = (own_rows * width).next_multiple_of(microkernel.rows / 2) as f64;
             let source = ((own_rows + halo) * row_bytes) as f64 * part.max(1.0 / panels.groups as f64);
-            part * pixels * pixel_cycles as f64 + (part * (4 * panels.words()) as f64 + source) / BYTES_PER_CYCLE as f64
+            // Neighbouring steps share out rows, so the images of a share of panels come from other cores and go there.
+            let result = part
+                * pixels
+                * (product.phases() * product.groups * product.columns * microkernel.word.element_bytes()) as f64;
+            let remote = (source + result)
+                * (1.0 - 1.0 / panel_shares as f64)
+                * if std::env::var_os("NO_REMOTE").is_none() { 1.0 } else { 0.0 };
+            part * pixels * pixel_cycles as f64
+                + (part * (4 * panels.words()) as f64 + source + remote) / BYTES_PER_CYCLE as f64
         };
         let panel_shares = (1..=threads.min(count)).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(1);
         let row_shares = (threads / panel_shares).min(units);

@@ -265,6 +265,18 @@ impl Staging {
         let (sources, element) = (self.depth.sources, self.depth.word.element_bytes());
         let padding = self.pixel - sources * element;
         let (count, length) = if channels == sources && padding == 0 { (1, count * sources) } else { (count, sources) };
+        // A small group's pixel is one move.
+        let (is_copy, stride) =
+            (matches!(self.depth.word, Word::Bytes | Word::Bf16) && padding == 0, channels * element);
+        // SAFETY: by the caller.
+        unsafe {
+            match length * element {
+                16 if is_copy => return gather_pixels::<16>(from, stride, count, to),
+                32 if is_copy => return gather_pixels::<32>(from, stride, count, to),
+                64 if is_copy => return gather_pixels::<64>(from, stride, count, to),
+                _ => {}
+            }
+        }
         for pixel in 0..count {
             let (from, to) = (self.format.at(from, pixel * channels), to.add_bytes(pixel * self.pixel));
             // SAFETY: by the caller.
@@ -277,6 +289,18 @@ impl Staging {
                 self.fill(to.add_bytes(length * element), padding);
             }
         }
+    }
+}
+
+/// The source's pixels are `stride` bytes apart. The next group's line is prefetched.
+#[inline(always)]
+unsafe fn gather_pixels<const BYTES: usize>(from: Ptr, stride: usize, count: usize, to: Ptr) {
+    for pixel in 0..count {
+        from.add_bytes(pixel * stride + 64).prefetch();
+        // SAFETY: by the caller.
+        unsafe {
+            to.0.cast::<[u8; BYTES]>().add(pixel).write(from.add_bytes(pixel * stride).0.cast::<[u8; BYTES]>().read())
+        };
     }
 }
 

@@ -155,6 +155,13 @@ pub trait Vector:
         Self::splat(self.to_array()[lane])
     }
 
+    /// In each group of 4 or 8 lanes, the lane with this index. The vector has several such groups.
+    #[inline(always)]
+    fn splat_in_groups(self, group: usize, index: usize) -> Self {
+        let lanes = self.to_array();
+        Self::from_array(std::array::from_fn(|lane| lanes[lane / group * group + index]))
+    }
+
     /// The greater of it and zero. NaN stays; minus zero may lose its sign.
     #[inline(always)]
     fn relu(self) -> Self {

@@ -89,6 +89,7 @@ impl Vector for Avx2 {
         }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn splat_in_groups(self, _: usize, index: usize) -> Self { Self(_mm256_permutevar_ps(self.0, _mm256_set1_epi32(index as i32))) }
         fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
         fn trunc(self) -> Self { Self(_mm256_round_ps::<TOWARDS_ZERO>(self.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_ps(other.0, self.0)) }
@@ -172,6 +173,14 @@ impl Vector for Avx512 {
         }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn nonzero_lanes(self) -> u32 { _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(self.0, _mm512_setzero_ps()).into() }
+
+        fn splat_in_groups(self, group: usize, index: usize) -> Self {
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let firsts = _mm512_and_si512(lanes, _mm512_set1_epi32(-(group as i32)));
+            Self(_mm512_permutexvar_ps(_mm512_or_si512(firsts, _mm512_set1_epi32(index as i32)), self.0))
+        }
+
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn trunc(self) -> Self { Self(_mm512_roundscale_ps::<TOWARDS_ZERO>(self.0)) }

@@ -33,8 +33,8 @@ fn further<'g>(case: &'g Case, image: Var<'g>, is_residual: bool) -> Var<'g> {
         image.pool(&Pooling { method, batch, channels, rows, columns }, None).0
     } else {
         let is_depthwise = kernel > 1 && channels > 4;
-        let (filters, groups) =
-            if is_depthwise { (channels, channels) } else { (case.choose(&[4, 20, 36, 64, 64]), 1) };
+        let groups = if channels == 64 { case.choose(&[8, 64]) } else { channels };
+        let (filters, groups) = if is_depthwise { (channels, groups) } else { (case.choose(&[4, 20, 36, 64, 64]), 1) };
         let geometry = Convolution { batch, channels, filters, groups, axes: vec![rows, columns] };
         image.convolve(case.stable(&geometry.filter_shape()), case.flip().then(|| case.stable(&[filters])), &geometry)
     };

@@ -30,6 +30,7 @@ fn main() -> ExitCode {
         products::convolutions,
         products::depthwise_convolutions,
         products::sliding_depthwise_convolutions,
+        products::small_groups,
         products::pointwise_convolutions_after_a_relu,
         products::large_convolutions,
         products::filters_of_a_large_net,

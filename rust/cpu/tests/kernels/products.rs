@@ -50,6 +50,31 @@ pub fn depthwise_convolutions(bench: &mut Bench) {
     });
 }
 
+/// An infinity stays within its group.
+pub fn small_groups(bench: &mut Bench) {
+    bench.compare(40, TOLERANCE, |case| {
+        let (size, lines) = (case.choose(&[4, 8, 16]), case.size(2, 3));
+        let axes = (0..2)
+            .map(|_| square(1, [1; 3], [case.size(3, 17), 3, case.size(1, 2), case.size(0, 2)]).axes[0])
+            .collect();
+        let geometry = Convolution {
+            batch: case.size(1, 2),
+            channels: 16 * lines,
+            filters: 16 * lines,
+            groups: 16 * lines / size,
+            axes,
+        };
+        let (shape, weights) = (geometry.input_shape(), case.weights(&geometry.filter_shape()));
+        let mut values = case.numbers(shape.iter().product());
+        values[0] = f32::INFINITY;
+        case.output_with_epilogue(case.given(&shape, values).convolve(
+            weights,
+            Some(case.source(&[16 * lines])),
+            &geometry,
+        ));
+    });
+}
+
 /// With any share of zeros, passing over them gives the dense product's bits.
 pub fn pointwise_convolutions_after_a_relu(bench: &mut Bench) {
     bench.compare(30, TOLERANCE, |case| {

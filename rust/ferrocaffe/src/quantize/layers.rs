@@ -9,6 +9,7 @@ use ferrocaffe_engine::{Blob, Net, NetLayer, Result, ensure};
 
 use super::LayerError;
 use super::agreement::Squares;
+use super::biases::Shifts;
 use super::ranges::{Extremes, Histogram};
 use crate::vision::ImageModel;
 
@@ -85,10 +86,23 @@ impl<'a> Stepper<'a> {
         Ok(histograms.into_iter().map(|(name, histogram)| (name, histogram.quantization())).collect())
     }
 
-    /// `twin` is a replica in int8, whose layers get the inputs of this net's.
-    pub fn errors(&self, twin: Net, calibration: &Calibration, tick: Tick<'_>) -> Result<Vec<LayerError>> {
+    /// `twin` is a replica in int8, whose layers get the inputs of this net's. The shifts are by the int8 layer's name.
+    pub fn errors(
+        &self,
+        twin: Net,
+        calibration: &Calibration,
+        tick: Tick<'_>,
+    ) -> Result<(Vec<LayerError>, BTreeMap<String, Shifts>)> {
         super::apply(calibration, &twin)?;
         let mut squares: BTreeMap<String, Squares> = BTreeMap::new();
+        let of_span = |span: &Range<usize>| {
+            Some((self.net.layers()[span.start].name().to_owned(), Shifts::new(&self.net, span.end - 1)?))
+        };
+        let mut shifts: BTreeMap<String, Shifts> = self.spans.iter().filter_map(of_span).collect();
+        // Layers of one name share their weights, but perhaps not what follows them.
+        shifts.retain(|name, _| {
+            self.spans.iter().filter(|span| self.net.layers()[span.start].name() == name).count() == 1
+        });
         self.run(tick, |layer, span| {
             // The top of a Split shares its root's memory.
             for index in layer.bottoms.iter().flat_map(|&bottom| [self.net.blobs()[bottom].root, bottom]) {
@@ -100,8 +114,9 @@ impl<'a> Stepper<'a> {
                 net.forward_range(span.clone()).map(|_| tops.clone())
             };
             for (exact, rough) in tops(&self.net)?.iter().zip(tops(&twin)?) {
-                let (exact, squares) = (exact.data().to_vec()?, squares.entry(layer.name().to_owned()).or_default());
-                rough.data().read(|rough| squares.add(&exact, rough))?;
+                let (shape, exact, rough) = (exact.shape(), exact.data().to_vec()?, rough.data().to_vec()?);
+                squares.entry(layer.name().to_owned()).or_default().add(&exact, &rough);
+                shifts.get_mut(layer.name()).into_iter().for_each(|shifts| shifts.add(&shape, &exact, &rough));
             }
             Ok(())
         })?;
@@ -115,6 +130,6 @@ impl<'a> Stepper<'a> {
                 int8: true,
             })
         };
-        Ok(self.spans.iter().filter_map(report).collect())
+        Ok((self.spans.iter().filter_map(report).collect(), shifts))
     }
 }

@@ -3,6 +3,7 @@
 //! The names of the report's fields are those of the JSON, which is a stable interface.
 
 mod agreement;
+mod biases;
 mod layers;
 mod photos;
 mod ranges;
@@ -103,7 +104,7 @@ pub fn quantize(
     };
     let stepper = Stepper::new(replica(Precision::Fp32)?, exact.model(), &photos);
     let mut calibration = stepper.calibrate(&mut tick)?;
-    let mut layers = stepper.errors(replica(Precision::Int8)?, &calibration, &mut tick)?;
+    let (mut layers, shifts) = stepper.errors(replica(Precision::Int8)?, &calibration, &mut tick)?;
     drop(stepper);
     for layer in &mut layers {
         layer.int8 = layer.error <= settings.max_error && !settings.keep.contains(&layer.name);
@@ -121,8 +122,10 @@ pub fn quantize(
 
     let quantized = open(Precision::Int8)?;
     apply(&calibration, quantized.net())?;
+    let mut corrected = shifts.iter().filter(|(name, _)| calibration.contains_key(*name));
+    corrected.try_for_each(|(_, shifts)| shifts.correct(quantized.net()))?;
     let agreement = agreement::measure(&exact, &quantized, &photos, &mut tick)?;
-    let bytes = encode(trained, &calibration)?;
+    let bytes = encode(quantized.net(), &calibration)?;
     files::write_atomically(file, &bytes)?;
     let f32_bytes = trained.params().iter().map(|param| param.blob.count() * size_of::<f32>()).sum();
     Ok(Report {
