@@ -83,7 +83,7 @@ impl OperandDTypes {
         let Self { first, second, result, bias, addend, gate, is_fp16 } = *self;
         let typedef = |(name, dtype)| match dtype {
             DType::Bf16 | DType::F16 => format!("typedef struct half {name};\n"),
-            DType::F32 | DType::U8 => format!("typedef float {name};\n"),
+            DType::F32 | DType::U8 | DType::Quantized(_) => format!("typedef float {name};\n"),
         };
         [("First", first), ("Second", second), ("Result", result), ("Bias", bias), ("Addend", addend), ("Gate", gate)]
             .map(typedef)

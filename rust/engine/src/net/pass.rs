@@ -40,7 +40,7 @@ pub(super) fn run(
     let handover = runner.begin()?;
     let inference = runner.inference_precision();
     if let Some(precision) = inference.filter(|_| !backward.is_empty() || update.is_some()) {
-        return Err(error!(State, "{precision} is for inference; ask for another precision to get gradients"));
+        return Err(error!(State, "{precision} is for inference; ask for the precision fp32 to get gradients"));
     }
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();
@@ -119,7 +119,7 @@ fn forward_on_host(net: &Structure, runner: &Runner, index: usize) -> Result<()>
     let layer = &net.layers[index];
     let Logic::Host(host) = &layer.body else { return Ok(()) };
     let mut host = host.lock();
-    host.note_backend(&runner.destination()?.0);
+    host.note_backend(&runner.backend()?);
     host.reshape(&layer.io).and_then(|()| host.forward(&layer.io)).map_err(|error| layer.blame(error))?;
     layer.memory.tops.iter().try_for_each(|&top| runner.table.restore_loss_weight(top))
 }

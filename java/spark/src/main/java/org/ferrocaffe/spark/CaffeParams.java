@@ -85,7 +85,8 @@ public interface CaffeParams<T extends CaffeParams<T>> extends Params {
 
     /** {@code auto}, the default, leaves it to the executor's settings; or a {@code Precision} in lower case. */
     default Param<String> precision() {
-        return Settings.choice(this, "precision", "the arithmetic of a GPU", "auto", "fp32", "tf32", "bf16", "fp16");
+        return Settings.choice(this, "precision", "the arithmetic of products", "auto",
+            "fp32", "tf32", "bf16", "fp16", "int8");
     }
 
     /** The height and width of the net's first input. By default the definition's. */
