@@ -127,7 +127,7 @@ def main() -> int:
     parser.add_argument("--batch", type=int, default=32, help="of step")
     parser.add_argument("--modes", nargs="*", choices=["eager", "compiled"], default=["eager", "compiled"], help="torchvision's")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="gpu", help="of fashion")
-    parser.add_argument("--iterations", type=int, default=3000, help="of fashion")
+    parser.add_argument("--iterations", type=int, default=1000, help="of fashion")
     parser.add_argument("--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist"), help="has the .gz files")
     args, report = parser.parse_args(), Report()
     with tempfile.TemporaryDirectory() as folder, report.attempting(args.part):
