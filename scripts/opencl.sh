@@ -68,14 +68,16 @@ jvm_gpu_tests() {
     local name filters=()
     for name in "${JVM_GPU_TESTS[@]}"; do filters+=(--tests "*.${name}Test"); done
     cargo build --quiet --workspace &&
-        on_pocl run_gradle "-PnativeLibrary=$(realpath "$TARGET")/debug/libferrocaffe_jni.so" :tests:test "${filters[@]}"
+        on_pocl run_gradle "-PnativeLibrary=$(realpath "$TARGET")/debug/libferrocaffe_jni.so" :tests:test \
+            "${filters[@]}"
 }
 
 # The part of `./run test`.
 test_opencl_quickly() {
     if pocl >/dev/null; then
         step "OpenCL: nets on PoCL" count_rust opencl_test on_pocl suite ::gpu --quiet --skip={zoo,fuzz,pyramid}
-        step "OpenCL: kernels on PoCL" count_rust opencl_test on_pocl opencl_kernels --skip={tile_{1,2,3,4},unaligned,tuned,compiled}
+        step "OpenCL: kernels on PoCL" count_rust opencl_test on_pocl opencl_kernels \
+            --skip={tile_{1,2,3,4},unaligned,tuned,compiled}
         step "OpenCL: commands on PoCL" count_rust opencl_test on_pocl commands opencl::
         step "OpenCL: JVM tests on PoCL" count_junit jvm_gpu_tests
     elif [[ ${CI:-} == true ]]; then
@@ -86,7 +88,7 @@ test_opencl_quickly() {
     fi
 }
 
-# The Arm build's cache, with Oclgrind as its driver: PoCL would start a linker, which the kernel cannot under qemu-user.
+# The Arm build's cache, with Oclgrind as its driver: PoCL would start a linker, which fails under qemu-user.
 cache_on_arm() {
     local root qemu zig command=$PWD/build/arm-opencl/ferrocaffe
     root=$(install_once oclgrind-21.10-aarch64 unpack_debian arm64 "${OCLGRIND[@]}" libc6 libgcc-s1 libstdc++6) &&

@@ -38,7 +38,9 @@ DEVICE uint local_index(void) { return (uint)get_local_id(0); }
 DEVICE uint item_index(void) { return (uint)get_global_id(0); }
 
 // Whether an index that is stored as a float may become an address.
-DEVICE bool is_below(float index, uint limit) { return index > -1.0f && index < 4294967296.0f && (uint)fabs(index) < limit; }
+DEVICE bool is_below(float index, uint limit) {
+  return index > -1.0f && index < 4294967296.0f && (uint)fabs(index) < limit;
+}
 
 // An index for which `is_below` holds.
 DEVICE uint truncated(float index) { return (uint)fabs(index); }
@@ -121,27 +123,29 @@ typedef struct {
 #define OUTPUT {VALUE(result), VALUE(bias), VALUE(addend), VALUE(gate), START(fault), epilogue}
 
 // Only a run's first fault is kept. Returns whether this is that.
-DEVICE bool report(global float *fault, uint code) { return atomic_cmpxchg((volatile global uint *)fault, 0, code) == 0; }
+DEVICE bool report(global float *fault, uint code) {
+  return atomic_cmpxchg((volatile global uint *)fault, 0, code) == 0;
+}
 
 // Defines `put`, which stores a result, and `finish`, which first applies the epilogue.
-#define DEFINE_FINISH(put, finish, Type, load, store_halves, ALL)                                \
-  DEVICE void put(const Output *output, uint index, Type result) {                               \
-    if (output->values.is_half) {                                                                \
+#define DEFINE_FINISH(put, finish, Type, load, store_halves, ALL)                                  \
+  DEVICE void put(const Output *output, uint index, Type result) {                                 \
+    if (output->values.is_half) {                                                                  \
       if (!ALL(fabs(result) < (Type)(65520.0f))) report(output->fault, output->epilogue.overflow); \
-      store_halves(result, 0, (global half *)output->values.start + index);                      \
-    } else {                                                                                     \
-      *(global Type *)(output->values.start + index) = result;                                   \
-    }                                                                                            \
-  }                                                                                              \
-  DEVICE void finish(const Output *output, uint index, Type result) {                            \
-    if (output->epilogue.has_bias) {                                                             \
-      uint rest = divide(index, output->epilogue.channel_stride);                                \
-      result += load(output->bias, pop(&rest, output->epilogue.channels));                       \
-    }                                                                                            \
-    if (output->epilogue.has_addend) result += load(output->addend, index);                      \
-    if (output->epilogue.has_relu) result = RELU(Type, result);                                  \
-    if (output->epilogue.has_gate) result = GATED(Type, result, load(output->gate, index));      \
-    put(output, index, result);                                                                  \
+      store_halves(result, 0, (global half *)output->values.start + index);                        \
+    } else {                                                                                       \
+      *(global Type *)(output->values.start + index) = result;                                     \
+    }                                                                                              \
+  }                                                                                                \
+  DEVICE void finish(const Output *output, uint index, Type result) {                              \
+    if (output->epilogue.has_bias) {                                                               \
+      uint rest = divide(index, output->epilogue.channel_stride);                                  \
+      result += load(output->bias, pop(&rest, output->epilogue.channels));                         \
+    }                                                                                              \
+    if (output->epilogue.has_addend) result += load(output->addend, index);                        \
+    if (output->epilogue.has_relu) result = RELU(Type, result);                                    \
+    if (output->epilogue.has_gate) result = GATED(Type, result, load(output->gate, index));        \
+    put(output, index, result);                                                                    \
   }
 
 DEFINE_FINISH(put, finish, Pack, load, store_halves, ALL)
@@ -149,30 +153,30 @@ DEFINE_FINISH(put_one, finish_one, float, load_one, vstore_half_rte, (bool))
 
 // Defines a function that all work-items call, and that gives each the fold over its `lanes` of them, which lie
 // `spacing` apart. `scratch` has room for GROUP values. The order is fixed.
-#define DEFINE_FOLD(name, Type, FOLD)                                              \
-  DEVICE Type name(Type own, uint lanes, uint spacing, local Type *scratch) {      \
-    const uint at = local_index(), lane = at / spacing & (lanes - 1);              \
-    scratch[at] = own;                                                             \
-    SYNCHRONISE();                                                                 \
-    for (uint distance = lanes / 2; distance > 0; distance /= 2) {                 \
+#define DEFINE_FOLD(name, Type, FOLD)                                                         \
+  DEVICE Type name(Type own, uint lanes, uint spacing, local Type *scratch) {                 \
+    const uint at = local_index(), lane = at / spacing & (lanes - 1);                         \
+    scratch[at] = own;                                                                        \
+    SYNCHRONISE();                                                                            \
+    for (uint distance = lanes / 2; distance > 0; distance /= 2) {                            \
       if (lane < distance) scratch[at] = FOLD(scratch[at], scratch[at + distance * spacing]); \
-      SYNCHRONISE();                                                               \
-    }                                                                              \
-    own = scratch[at - lane * spacing];                                            \
-    SYNCHRONISE();                                                                 \
-    return own;                                                                    \
+      SYNCHRONISE();                                                                          \
+    }                                                                                         \
+    own = scratch[at - lane * spacing];                                                       \
+    SYNCHRONISE();                                                                            \
+    return own;                                                                               \
   }
 
 #define SUM(a, b) ((a) + (b))
 
 // The same for floats and a whole work-group, on a device with subgroups. It needs two barriers, not ten.
-#define DEFINE_SUBGROUP_FOLD(name, FOLD, over_subgroup)                                       \
-  DEVICE float name(float own, uint lanes, uint spacing, local float *scratch) {              \
-    own = over_subgroup(own);                                                                 \
-    if (get_sub_group_local_id() == 0) scratch[get_sub_group_id()] = own;                     \
-    SYNCHRONISE();                                                                            \
-    own = scratch[0];                                                                         \
+#define DEFINE_SUBGROUP_FOLD(name, FOLD, over_subgroup)                                          \
+  DEVICE float name(float own, uint lanes, uint spacing, local float *scratch) {                 \
+    own = over_subgroup(own);                                                                    \
+    if (get_sub_group_local_id() == 0) scratch[get_sub_group_id()] = own;                        \
+    SYNCHRONISE();                                                                               \
+    own = scratch[0];                                                                            \
     for (uint other = 1; other < get_num_sub_groups(); ++other) own = FOLD(own, scratch[other]); \
-    SYNCHRONISE();                                                                            \
-    return own;                                                                               \
+    SYNCHRONISE();                                                                               \
+    return own;                                                                                  \
   }

@@ -39,7 +39,8 @@ KERNEL depthwise_runs(OUTPUT_PARAMETERS, IN(image), IN(filter), const DepthwiseP
     const uint y = top * p.rows.stride.value + row * p.rows.dilation - p.rows.pad;
     const uint x = column * p.columns.stride.value + across * p.columns.dilation - p.columns.pad;
     Pack values = ZEROS;
-    if ((y < height) & (x < width)) values = load(VALUE(image), ((rest * height + y) * width + x) * p.channels + channel);
+    const uint index = ((rest * height + y) * width + x) * p.channels + channel;
+    if ((y < height) & (x < width)) values = load(VALUE(image), index);
     UNROLLED(pixel, RUN) {
       const uint down = row - pixel * ROW_STRIDE;
       if (down < WINDOW_ROWS) sums[pixel] += values * weights[min(down, WINDOW_ROWS - 1u) * WINDOW_COLUMNS + across];

@@ -40,7 +40,8 @@ DEVICE uint source_of(const DirectParams *p, uint pixel, uint tap) {
   bool is_inside = true;
   UNROLLED(index, AXES) {
     const Axis axis = p->axes[index];
-    const uint position = pop(&pixel, axis.output) * axis.stride.value + pop(&tap, axis.window) * axis.dilation - axis.pad;
+    const uint reach = pop(&tap, axis.window) * axis.dilation;
+    const uint position = pop(&pixel, axis.output) * axis.stride.value + reach - axis.pad;
     is_inside &= position < axis.input.value;
     source += position * stride;
     stride *= axis.input.value;
@@ -123,7 +124,8 @@ DIRECT_KERNEL(unfold) {
   uint plane = item_index();
   if (plane >= p.count) return;
   const uint pixel = pop(&plane, p.features.pixels), source = source_of(&p, pixel, pop(&plane, p.filters.pixels));
-  START(result)[item_index()] = source == OUTSIDE ? 0.0f : load_one(VALUE(first), plane * p.images.pixels.value + source);
+  START(result)[item_index()] =
+      source == OUTSIDE ? 0.0f : load_one(VALUE(first), plane * p.images.pixels.value + source);
 }
 
 DIRECT_KERNEL(fold) {

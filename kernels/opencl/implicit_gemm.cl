@@ -6,8 +6,8 @@
 //   WGRAD        filters        taps x channels output pixels
 //   TRANSPOSED   a matrix product whose operands are both transposed
 //
-// A work-group takes a tile of TILE_ROWS x TILE_COLUMNS through the depth, TILE_DEPTH at a time. While it multiplies one
-// buffer of local memory, the loads for the other are in flight. A work-item keeps ITEM_ROWS x ITEM_COLUMNS sums in
+// A work-group takes a tile of TILE_ROWS x TILE_COLUMNS through the depth, TILE_DEPTH at a time. While it multiplies
+// one buffer of local memory, the loads for the other are in flight. A work-item keeps ITEM_ROWS x ITEM_COLUMNS sums in
 // registers. With several SLICES, so many work-items share those sums, each for a part of the tile's depth.
 //
 // A strided dgrad takes the pixels of each phase of the stride apart, and so visits only the taps that reach them.
@@ -193,7 +193,7 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
 #else
   const uint left_quad = item % (TILE_ROWS / 4), left_row = first_row + left_quad * 4;
 #define LEFT_DEPTH (item / (TILE_ROWS / 4) + i * DEPTH_STEP(TILE_ROWS))
-#define LEFT(lane)                                                    \
+#define LEFT(lane)                                                      \
   load_if((next + LEFT_DEPTH < end) & (left_row + lane < p.rows), left, \
           (next + LEFT_DEPTH) * p.left_stride + group * p.rows + left_row + lane)
 #define STORE_LEFT(tile) (tile)[LEFT_DEPTH * LEFT_QUADS + left_quad] = widened(left_loads[i])
@@ -201,10 +201,11 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
 
 #if PASS == FORWARD || PASS == TRANSPOSED
 #define RIGHT_COLUMN (first_column + own_line + i * LINE_STEP)
-#define RIGHT(lane)                                                          \
+#define RIGHT(lane)                                                            \
   load_if((next + own_depth + lane < end) & (RIGHT_COLUMN < p.columns), right, \
           (group * p.columns + RIGHT_COLUMN) * p.depth + next + own_depth + lane)
-#define STORE_RIGHT(tile) store_transposed(tile, RIGHT_QUADS, own_depth, own_line + i * LINE_STEP, widened(right_loads[i]))
+#define STORE_RIGHT(tile) \
+  store_transposed(tile, RIGHT_QUADS, own_depth, own_line + i * LINE_STEP, widened(right_loads[i]))
 #else
   const uint right_quad = item % (TILE_COLUMNS / 4), right_column = first_column + right_quad * 4;
 #define RIGHT_DEPTH (item / (TILE_COLUMNS / 4) + i * DEPTH_STEP(TILE_COLUMNS))
@@ -220,14 +221,14 @@ KERNEL implicit_gemm(OUTPUT_PARAMETERS, IN(left), IN(right), const GemmParams p)
 #endif
 #endif
 
-#define LOAD_TILES(at)                                       \
-  {                                                          \
-    const uint next = at;                                    \
-    UNROLLED(i, LEFT_LOADS) left_loads[i] = QUAD(Quad, LEFT);   \
-    UNROLLED(i, RIGHT_LOADS) right_loads[i] = QUAD(Quad, RIGHT);\
+#define LOAD_TILES(at)                                           \
+  {                                                              \
+    const uint next = at;                                        \
+    UNROLLED(i, LEFT_LOADS) left_loads[i] = QUAD(Quad, LEFT);    \
+    UNROLLED(i, RIGHT_LOADS) right_loads[i] = QUAD(Quad, RIGHT); \
   }
-#define STORE_TILES(buffer)                                                          \
-  UNROLLED(i, LEFT_LOADS) STORE_LEFT(tiles + (buffer));                              \
+#define STORE_TILES(buffer)                             \
+  UNROLLED(i, LEFT_LOADS) STORE_LEFT(tiles + (buffer)); \
   UNROLLED(i, RIGHT_LOADS) STORE_RIGHT(tiles + (buffer) + TILE_DEPTH * LEFT_QUADS);
 
   // Neighbours differ in row or in column by turns, which lets GPUs serve two quads of local memory at once.

@@ -12,7 +12,8 @@ TABLE_KERNEL(gather) {
   if (row >= p.items) return;
   const uint column = pop(&row, p.columns);
   const float index = START(indices)[row];
-  START(result)[item_index()] = is_below(index, p.table_rows) ? START(input)[truncated(index) * p.columns.value + column] : 0.0f;
+  START(result)[item_index()] =
+      is_below(index, p.table_rows) ? START(input)[truncated(index) * p.columns.value + column] : 0.0f;
 }
 
 // A work-item owns one column of every n-th row of the table, so that sums need no atomics and keep their order.

@@ -59,7 +59,8 @@ LRN_KERNEL(lrn_gradient) {
     const float logarithm = log2(p.k + p.weight * window_sum(p, squares, at));
     direct[at] = dy[at] * exp2(-p.beta * logarithm);
     // With k = 0 the scale of a channel that does not exist may be 0.
-    through_scale[at] = channel + at - 4 < p.channels.value ? dy[at] * x[at] * exp2((-1.0f - p.beta) * logarithm) : 0.0f;
+    const bool exists = channel + at - 4 < p.channels.value;
+    through_scale[at] = exists ? dy[at] * x[at] * exp2((-1.0f - p.beta) * logarithm) : 0.0f;
   }
   const float slope = 2.0f * p.weight * p.beta;
   Pack result;
@@ -88,7 +89,8 @@ LRN_KERNEL(lrn) {
   if (index >= p.packs) return;
   const uint channel = channel_of(p, index);
   const Output output = OUTPUT;
-  finish(&output, index, load(VALUE(input), index) * attenuation(p, scale_at(p, VALUE(input), index - channel, channel)));
+  const Value x = VALUE(input);
+  finish(&output, index, load(x, index) * attenuation(p, scale_at(p, x, index - channel, channel)));
 }
 
 LRN_KERNEL(lrn_gradient) {

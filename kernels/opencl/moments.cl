@@ -23,14 +23,16 @@ DEVICE Moments merged(Moments a, Moments b) {
   if (a.count == 0.0f) return b;
   const float share = b.count / (a.count + b.count);
   const Pack shift = b.mean - a.mean;
-  const Moments both = {a.mean + shift * share, a.squares + b.squares + shift * shift * (a.count * share), a.count + b.count};
+  const Pack squares = a.squares + b.squares + shift * shift * (a.count * share);
+  const Moments both = {a.mean + shift * share, squares, a.count + b.count};
   return both;
 }
 
 DEFINE_FOLD(merge_lanes, Moments, merged)
 
 // With one part it stores the results. Otherwise the parts' means, squares and counts lie in three planes each.
-DEVICE void record(MomentsParams p, Moments moments, uint part, uint channel, global float *first, global float *second) {
+DEVICE void record(MomentsParams p, Moments moments, uint part, uint channel, global float *first,
+                   global float *second) {
   if (p.parts == 1) {
     store(first + channel, moments.mean);
     store(second + channel, moments.squares / moments.count);

@@ -35,17 +35,17 @@ typedef struct {
 
 // To spare branches, a position beyond a span may be visited too, as the last one again, with `is_real` false.
 #if SPAN > 0
-#define EACH_POSITION(BODY)                                                              \
-  if (rows.length > 0 && columns.length > 0) UNROLLED(y, SPAN) UNROLLED(x, SPAN) {       \
-    const uint down = min(y, rows.length - 1), across = min(x, columns.length - 1);      \
-    const bool is_real = (y < rows.length) & (x < columns.length);                       \
-    BODY                                                                                 \
+#define EACH_POSITION(BODY)                                                         \
+  if (rows.length > 0 && columns.length > 0) UNROLLED(y, SPAN) UNROLLED(x, SPAN) {  \
+    const uint down = min(y, rows.length - 1), across = min(x, columns.length - 1); \
+    const bool is_real = (y < rows.length) & (x < columns.length);                  \
+    BODY                                                                            \
   }
 #else
-#define EACH_POSITION(BODY)                                                                                       \
-  for (uint down = 0; down < rows.length; ++down) for (uint across = 0; across < columns.length; ++across) {      \
-    const bool is_real = true;                                                                                    \
-    BODY                                                                                                          \
+#define EACH_POSITION(BODY)                                                                                  \
+  for (uint down = 0; down < rows.length; ++down) for (uint across = 0; across < columns.length; ++across) { \
+    const bool is_real = true;                                                                               \
+    BODY                                                                                                     \
   }
 #endif
 
@@ -119,7 +119,7 @@ KERNEL pool_gradient(OUTPUT_PARAMETERS, IN(argmax), IN(gradient), const PoolPara
   const Span rows = covering(p.rows, row), columns = covering(p.columns, column);
   const uint width = p.columns.output.value, corner = (item * p.rows.output.value + rows.begin) * width + columns.begin;
 #define INDEX ((corner + down * width + across) * p.channels.value + channel)
-#define TAP                                                                            \
+#define TAP                                                                        \
   (float)((rows.first_tap - down * p.rows.stride.value) * p.columns.window.value + \
           columns.first_tap - across * p.columns.stride.value)
 #define ADD_WHERE(argmax) \

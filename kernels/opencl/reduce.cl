@@ -1,4 +1,4 @@
-// Folds a formula over some loops, always in the same order. The host defines the same as for map.cl, and TAKES_MAXIMUM.
+// Folds a formula over some loops, always in the same order. The host defines TAKES_MAXIMUM and what map.cl needs.
 //
 // A work-group is a grid of kept packs by folding lanes. Whichever walks the innermost loop varies fastest, so that
 // accesses coalesce. Where the outputs are too few to fill the device, each of several parts gives its own, and a

@@ -10,16 +10,17 @@ typedef struct {
 KERNEL repack(OUTPUT_PARAMETERS, IN(input), const RepackParams p) {
   if (item_index() >= p.packs) return;
   uint item = item_index() * WIDTH;
-  const uint first = pop(&item, p.packed_channels), column = pop(&item, p.columns.output), row = pop(&item, p.rows.output);
+  const uint first = pop(&item, p.packed_channels), column = pop(&item, p.columns.output);
+  const uint row = pop(&item, p.rows.output);
   const uint height = p.rows.input.value, width = p.columns.input.value;
   Pack values = ZEROS;
-#define READ(lane, of)                                                                                        \
-  {                                                                                                           \
-    uint channel = first + lane;                                                                              \
-    const uint x = column * p.columns.stride.value + pop(&channel, p.columns.window) - p.columns.pad;         \
-    const uint y = row * p.rows.stride.value + pop(&channel, p.rows.window) - p.rows.pad;                     \
-    if ((channel < p.channels.value) & (y < height) & (x < width))                                            \
-      values of = load_one(VALUE(input), ((item * p.channels.value + channel) * height + y) * width + x);               \
+#define READ(lane, of)                                                                                    \
+  {                                                                                                       \
+    uint channel = first + lane;                                                                          \
+    const uint x = column * p.columns.stride.value + pop(&channel, p.columns.window) - p.columns.pad;     \
+    const uint y = row * p.rows.stride.value + pop(&channel, p.rows.window) - p.rows.pad;                 \
+    if ((channel < p.channels.value) & (y < height) & (x < width))                                        \
+      values of = load_one(VALUE(input), ((item * p.channels.value + channel) * height + y) * width + x); \
   }
   EACH_LANE(READ)
   const Output output = OUTPUT;

@@ -14,7 +14,8 @@ KERNEL resample(OUT(result), IN(input), const ResampleParams p) {
   const uint within = pop(&outer, p.inner);
   const ulong centre = (ulong)pop(&outer, p.outputs) * p.output_step;
   float sum = 0.0f;
-  for (uint tap = p.input_step > 0 && centre >= p.reach ? (centre - p.reach) / p.input_step + 1 : 0; tap < p.inputs; ++tap) {
+  const uint first = p.input_step > 0 && centre >= p.reach ? (centre - p.reach) / p.input_step + 1 : 0;
+  for (uint tap = first; tap < p.inputs; ++tap) {
     const ulong place = (ulong)tap * p.input_step, distance = max(place, centre) - min(place, centre);
     if (distance >= p.reach) break;
     const float weight = (float)(p.reach - (uint)distance) / (float)p.reach;
@@ -35,7 +36,8 @@ POSITION_KERNEL(pick) {
   if (item_index() >= p.total) return;
   const float position = START(positions)[item_index()];
   const uint row = divide(item_index(), p.count);
-  START(result)[item_index()] = is_below(position, p.length) ? START(input)[row * p.length + truncated(position)] : 0.0f;
+  START(result)[item_index()] =
+      is_below(position, p.length) ? START(input)[row * p.length + truncated(position)] : 0.0f;
 }
 
 // A work-group takes a row, and a work-item owns every GROUP-th element of it, so that sums keep their order.
@@ -51,7 +53,7 @@ POSITION_KERNEL(place_sums) {
   }
 }
 
-// A work-group takes a row. Each element first holds 1 + the index of the last value that names it, and then that value.
+// A work-group takes a row. Each element first holds 1 + the index of the last value that names it, then that value.
 POSITION_KERNEL(place_last) {
   volatile global uint *row = (volatile global uint *)START(result) + group_index() * p.length;
   const uint first = group_index() * p.count.value;
@@ -85,7 +87,8 @@ DEVICE uint2 span_of(float from, float to, float scale, uint bin, uint bins, uin
   const float first = fmin(fmax(round(from * scale), -0x1p24f), 0x1p24f);
   const float last = fmin(fmax(round(to * scale), -0x1p24f), 0x1p24f);
   const float size = quotient(fmax(last - first + 1.0f, 1.0f), (float)bins);
-  const uint start = fmax(first + floor((float)bin * size), 0.0f), end = fmax(first + ceil((float)(bin + 1) * size), 0.0f);
+  const uint start = fmax(first + floor((float)bin * size), 0.0f);
+  const uint end = fmax(first + ceil((float)(bin + 1) * size), 0.0f);
   return (uint2)(min(start, limit), min(end, limit));
 }
 

@@ -58,7 +58,7 @@ impl<'a> Nest<'a> {
         self.kept.iter().chain(&self.reduced)
     }
 
-    /// A launch whose arguments are the first output's, the further outputs, the formula's, and `params`.
+    /// A launch with the arguments of the outputs and of the formula. The caller adds the kernel's own, and its size.
     fn launch(
         &self,
         hardware: &Hardware,
@@ -104,10 +104,7 @@ impl<'a> Nest<'a> {
             let moving = self.loops().enumerate().filter(|(_, each)| each.strides[operand] != 0);
             let terms = moving.map(|(at, each)| format!(" + at{at} * {}", stride(each.strides[operand]))).join("");
             let step = self.steps[operand];
-            (
-                format!("(0u{terms})"),
-                (self.width > 1 && step > 1).then(|| stride(step)).unwrap_or(step.min(1).to_string()),
-            )
+            (format!("(0u{terms})"), if self.width > 1 && step > 1 { stride(step) } else { step.min(1).to_string() })
         };
         let mut loads = String::new();
         for operand in 0..output {
@@ -138,13 +135,15 @@ impl<'a> Nest<'a> {
             (positions("kept", 0, self.kept.len()), positions("reduced", self.kept.len(), self.reduced.len()));
         // The arrays have a spare element, because C has no empty ones.
         let generated = format!(
-            "typedef struct {{ Divisor sizes[{loops}]; uint strides[{strides} + 1]; float constants[{constants} + 1]; }} Formula;\n\
+            "typedef struct {{ Divisor sizes[{loops}]; uint strides[{strides} + 1]; \
+             float constants[{constants} + 1]; }} Formula;\n\
              {parameters}\
              #define EACH_RESULT(r) UNROLLED(r, RESULTS)\n\
              #define BATCH {batch}\n\
              DEVICE uint result_index(FORMULA_PARAMETERS, uint kept) {{\n{kept}  return {result_index};\n}}\n\
              DEVICE void compute(const float *x, const float *constants, float *y) {{\n{body}}}\n\
-             DEVICE void evaluate(FORMULA_PARAMETERS, uint kept, uint reduced, Pack *results) {{\n{kept}{reduced}{loads}\
+             DEVICE void evaluate(FORMULA_PARAMETERS, uint kept, uint reduced, Pack *results) {{\n\
+             {kept}{reduced}{loads}\
              #define COMPUTE(lane, of) {{ const float x[] = {{{operands}0.0f}}; float y[RESULTS]; \
              compute(x, formula.constants, y); EACH_RESULT(r) results[r] of = y[r]; }}\n  EACH_LANE(COMPUTE)\n}}\n",
             loops = self.loops().count(),
@@ -161,7 +160,7 @@ impl<'a> Nest<'a> {
         (Evaluator { headers: vec![file_named!("formula.cl")], generated, results }, arguments)
     }
 
-    /// The launches that fold the reduced loops into a node's outputs, which are the first so many.
+    /// The launches that fold the reduced loops into a node's first outputs.
     fn reduction(
         &self,
         plan: &Plan,
@@ -264,7 +263,8 @@ pub(super) fn reduce(
 
 /// Whether tiles would be mostly empty, or too few to hide their latency.
 pub(crate) fn suits_dot(node: &Node) -> bool {
-    matches!(node.op, Op::MatMul(MatMul { rows, columns, .. }) if rows.min(columns) <= 4 || node.op.products() <= 1 << 20)
+    let is_small = node.op.products() <= 1 << 20;
+    matches!(node.op, Op::MatMul(MatMul { rows, columns, .. }) if rows.min(columns) <= 4 || is_small)
 }
 
 /// A matrix product as the sum of its operands' products.
