@@ -9,7 +9,7 @@ RUSTICL=(mesa-opencl-icd libclc-15 libclang-common-15-dev libclang-cpp15 libllvm
     libdrm2 libdrm-amdgpu1 libdrm-nouveau2 libdrm-radeon1 libelf1 libexpat1 libsensors5 libzstd1 "${LLVM_NEEDS[@]}")
 
 # The JVM tests of memory and lifetimes on a GPU. RedeployTest would measure what PoCL keeps of each context.
-JVM_GPU_TESTS=(Gpu LentMemory Lifetime Closing Survival)
+JVM_GPU_TESTS=(GpuTest LentMemoryTest LifetimeTest ClosingTest 'SurvivalTest.gpuMemory*')
 
 install_pocl() { conda create "$1" pocl-cpu=7.1 ocl-icd; }
 
@@ -64,9 +64,10 @@ opencl_test() {
     binary=$(test_binary "$2") && "$1" "$binary" "${@:3}"
 }
 
-jvm_gpu_tests() {
+# jvm_tests_on_pocl PATTERN...
+jvm_tests_on_pocl() {
     local name filters=()
-    for name in "${JVM_GPU_TESTS[@]}"; do filters+=(--tests "*.${name}Test"); done
+    for name in "$@"; do filters+=(--tests "*.$name"); done
     cargo build --quiet --workspace &&
         on_pocl run_gradle "-PnativeLibrary=$(realpath "$TARGET")/debug/libferrocaffe_jni.so" :tests:test \
             "${filters[@]}"
@@ -79,7 +80,7 @@ test_opencl_quickly() {
         step "OpenCL: kernels on PoCL" count_rust opencl_test on_pocl opencl_kernels \
             --skip={tile_{1,2,3,4},unaligned,tuned,compiled}
         step "OpenCL: commands on PoCL" count_rust opencl_test on_pocl commands opencl::
-        step "OpenCL: JVM tests on PoCL" count_junit jvm_gpu_tests
+        step "OpenCL: JVM tests on PoCL" count_junit jvm_tests_on_pocl "${JVM_GPU_TESTS[@]}"
     elif [[ ${CI:-} == true ]]; then
         step "PoCL is missing" count_nothing false
     else
@@ -106,7 +107,8 @@ END
 test_opencl() {
     pocl >/dev/null || die "PoCL cannot be installed. That needs micromamba."
     step "every kernel on PoCL" count_rust opencl_test on_pocl opencl_kernels
-    step "slow nets on PoCL" count_rust opencl_test on_pocl suite pyramid::gpu
+    step "slow nets on PoCL" count_rust opencl_test on_pocl suite a_pyramid_takes_bounded_memory::gpu
+    step "slow JVM tests on PoCL" count_junit jvm_tests_on_pocl SurvivalTest
     FERROCAFFE_TEST_SEEDS=${FERROCAFFE_TEST_SEEDS:-2} \
         step "kernels under Oclgrind" count_rust opencl_test on_oclgrind opencl_kernels --test-threads 1
     step "kernels on rusticl" count_rust opencl_test on_rusticl opencl_kernels
