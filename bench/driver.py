@@ -15,6 +15,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import cpu_families
 import cpu_tables
 import definitions
 import gpu_tables
@@ -71,13 +72,16 @@ def measure_cpu(arguments: list[str], folder: Path, report: Report) -> None:
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: {' '.join(cpu_tables.USUAL)}")
     parser.add_argument("--threads", type=int, default=cores(), help="default: the cores that the process may use")
     parser.add_argument("--passes", type=int, default=5, help="the fewest passes of which a time is the median")
-    parser.add_argument("--inference-python", default=sys.executable, help="an interpreter that has OpenCV 4 and ONNX Runtime")
+    parser.add_argument("--inference-python", default=sys.executable, help="an interpreter that has the peers for inference")
+    parser.add_argument("--nets", nargs="+", choices=list(definitions.FAMILY_NETS), help="for the families; default: all")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32], help="for the families")
     args = parser.parse_args(arguments)
-    if not set(args.tables) <= set(cpu_tables.TABLES) or min(args.threads, args.passes) < 1:
-        parser.error(f"the tables are {', '.join(cpu_tables.TABLES)}, and threads and passes are at least 1")
+    if not set(args.tables) <= set(cpu_tables.TABLES) or min(args.threads, args.passes, *args.batches) < 1:
+        parser.error(f"the tables are {', '.join(cpu_tables.TABLES)}, and threads, passes and batches are at least 1")
     print_host(args.threads)
     sides = Sides(args.python, args.inference_python, args.caffe, args.passes)
-    cpu_tables.CpuTables(sides, folder, report, args.threads, args.layouts).measure(args.tables or cpu_tables.USUAL)
+    cases = cpu_families.Cases(args.nets or list(definitions.FAMILY_NETS), args.batches)
+    cpu_tables.CpuTables(sides, folder, report, args.threads, args.layouts).measure(args.tables or cpu_tables.USUAL, cases)
 
 
 def measure_jobs(arguments: list[str], folder: Path, report: Report) -> None:
@@ -129,14 +133,17 @@ def torch_version(sides: Sides, device: str) -> str:
 def measure_nets(arguments: list[str], folder: Path, report: Report) -> None:
     parser = new_parser(__doc__, has_cpu_peers=True)
     parser.add_argument("--device", choices=["cpu", "gpu"], help="default: the GPU if there is one")
-    parser.add_argument("--nets", nargs="+", choices=list(definitions.TRAINING | definitions.INFERENCE), help="default: all")
+    nets = definitions.TRAINING | definitions.INFERENCE | definitions.FAMILY_NETS
+    parser.add_argument("--nets", nargs="+", choices=list(nets), help="default: five for training, three for inference")
     parser.add_argument("--inference", action="store_true", help="time the forward pass in the TEST phase")
     parser.add_argument("--modes", nargs="*", choices=["eager", "graph", "compiled"],
                         help="PyTorch's modes; default: graph on a GPU, eager on the CPU; none times Ferrocaffe alone")  # fmt: skip
     parser.add_argument("--precision", choices=["fp32", "tf32", "bf16", "fp16"], help="default: tf32 on a GPU, fp32 on the CPU")
     parser.add_argument("--batch", type=int, help="default: each net's own, which is smaller on the CPU")
     args = parser.parse_args(arguments)
-    batches = definitions.INFERENCE if args.inference else definitions.TRAINING
+    usual = definitions.INFERENCE if args.inference else definitions.TRAINING
+    families = dict.fromkeys(definitions.FAMILY_NETS, {"gpu": 64, "cpu": 1}) if args.inference else definitions.FAMILY_NETS
+    batches = families | usual
     if not set(args.nets or []) <= set(batches):
         parser.error(f"the nets for this kind of pass are {', '.join(batches)}")
     sides = Sides(args.python, caffe=args.caffe)
@@ -151,7 +158,7 @@ def measure_nets(arguments: list[str], folder: Path, report: Report) -> None:
     print_host(cores())
     peers = [*(f"PyTorch {mode}" for mode in modes), *(["Caffe"] if has_caffe else [])]
     heading(f"Net (batch), {precision}", "Ferrocaffe", "Warm-up, s", "Loss", *(cell for peer in peers for cell in (peer, "Ratio")))
-    for name in args.nets or batches:
+    for name in args.nets or usual:
         batch = args.batch or batches[name][device]
         net = definitions.write(folder, name, batch, args.inference)
         commands = [torch.torch_timer(net, mode, precision, args.inference) for mode in modes]

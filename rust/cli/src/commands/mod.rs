@@ -2,6 +2,7 @@
 
 mod blueprint;
 mod cache;
+mod convert_annoset;
 mod convert_cifar;
 mod convert_imageset;
 mod convert_mnist;
@@ -57,6 +58,7 @@ const OWN_COMMANDS: &[Command] = &[
     photos::detect::COMMAND,
     photos::finetune::COMMAND,
     photos::evaluate::COMMAND,
+    photos::quantize::COMMAND,
     summary::COMMAND,
     draw::COMMAND,
     export::COMMAND,
@@ -68,6 +70,7 @@ const HOST_COMMANDS: &[Command] = &[doctor::COMMAND, cache::COMMAND];
 /// What Caffe has a program of its own for.
 const TOOLS: &[Command] = &[
     convert_imageset::COMMAND,
+    convert_annoset::COMMAND,
     convert_mnist::COMMAND,
     convert_mnist::SIAMESE,
     convert_cifar::COMMAND,

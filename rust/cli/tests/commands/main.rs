@@ -27,11 +27,13 @@ mod paths;
 mod photos;
 mod predictions;
 mod project;
+mod quantize;
 mod quotas;
 mod ranks;
 mod real_caffe;
 mod released;
 mod report;
+mod ssd;
 #[cfg(target_os = "linux")]
 mod stand_ins;
 mod tools;
@@ -79,9 +81,14 @@ fn main() -> ExitCode {
         ("photos", &[Need::Shared], photos::TESTS_WITH_MODELS),
         ("photos", &[Need::Shared, Need::Gpu], photos::GPU_TESTS),
         ("evaluate", &[], evaluate::TESTS),
+        ("quantize", &[], quantize::TESTS),
+        ("quantize", &[Need::Shared], quantize::TESTS_WITH_MODELS),
+        ("quantize", &[Need::OnnxRuntime], quantize::RUNTIME_TESTS),
         ("finetune", &[], finetune::TESTS),
         ("finetune", &[Need::Gpu], finetune::GPU_TESTS),
         ("finetune", &[Need::RealCaffe], finetune::TESTS_WITH_CAFFE),
+        ("ssd", &[], ssd::TESTS),
+        ("ssd", &[Need::Gpu], ssd::GPU_TESTS),
         ("predictions", &[], predictions::TESTS),
         ("images", &[], images::TESTS),
         ("inspection", &[], inspection::TESTS),

@@ -4,6 +4,8 @@
 //! instructions. That is why arithmetic is safe here. Code that uses vectors must be inlined into [`Vector::enter`]:
 //! anywhere else it is still right, but each instruction becomes a call.
 
+mod convert;
+mod extension;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod intrinsics;
 pub mod math;
@@ -16,6 +18,10 @@ mod x86;
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
+#[cfg(target_arch = "x86_64")]
+pub use convert::first_lanes;
+pub use convert::{Convert, to_bf16};
+pub use extension::Extension;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
@@ -80,7 +86,7 @@ impl fmt::Display for InstructionSet {
 ///
 /// Loads and stores need no alignment. Their safety condition is that the elements they touch exist.
 pub trait Vector:
-    Copy
+    Convert
     + Send
     + Sync
     + 'static
@@ -147,6 +153,13 @@ pub trait Vector:
     #[inline(always)]
     fn splat_lane(self, lane: usize) -> Self {
         Self::splat(self.to_array()[lane])
+    }
+
+    /// In each group of 4 or 8 lanes, the lane with this index. The vector has several such groups.
+    #[inline(always)]
+    fn splat_in_groups(self, group: usize, index: usize) -> Self {
+        let lanes = self.to_array();
+        Self::from_array(std::array::from_fn(|lane| lanes[lane / group * group + index]))
     }
 
     /// The greater of it and zero. NaN stays; minus zero may lose its sign.

@@ -8,6 +8,7 @@ mod encode;
 mod formats;
 mod marks;
 mod pixels;
+mod resample;
 mod resize;
 
 use std::fmt::Display;
@@ -25,6 +26,7 @@ pub use decode::ColorMode;
 pub use encode::Encoding;
 pub use marks::Mark;
 pub use pixels::{ChannelOrder, PixelLayout, Pixels};
+pub(crate) use resample::Window;
 pub(crate) use resize::Scaling;
 
 /// The formats that are decoded, for messages.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Quantization;
 use crate::shape::{self, Shape};
 use crate::{Error, error};
 
@@ -23,6 +24,8 @@ pub enum DType {
     F16,
     /// Only for the argmax of pooling windows.
     U8,
+    /// A byte that stands for a number. Only a target with mixed precision gets it.
+    Quantized(Quantization),
 }
 
 pub fn fp16_overflow(layer: &str) -> Error {
@@ -38,8 +41,13 @@ impl DType {
         match self {
             Self::F32 => 4,
             Self::Bf16 | Self::F16 => 2,
-            Self::U8 => 1,
+            Self::U8 | Self::Quantized(_) => 1,
         }
+    }
+
+    /// Whether it holds rounded numbers.
+    pub fn is_narrow(self) -> bool {
+        !matches!(self, Self::F32 | Self::U8)
     }
 }
 
@@ -120,6 +128,7 @@ impl fmt::Display for Tensor {
             DType::Bf16 => " bf16",
             DType::F16 => " fp16",
             DType::U8 => " u8",
+            DType::Quantized(_) => " int8",
         };
         write!(f, "{}{layout}{dtype}", shape::describe(&self.shape))
     }

@@ -16,6 +16,10 @@ pub struct Target {
     pub takes_convolve_planes: fn(&Convolution) -> bool,
     /// Whether LRN and the pooling after it may be [`Op::LrnPool`], and their gradients [`Op::LrnPoolGradient`].
     pub takes_lrn_pool: fn(&Lrn, &Pooling) -> bool,
+    /// Whether it has [`Op::MatchBoxes`] and [`Op::MarkGreatest`]. If not, a layer that needs them runs on the CPU.
+    pub takes_box_matching: bool,
+    /// Whether it has [`Op::SuppressBoxes`]. If not, DetectionOutput does all its work on the host.
+    pub takes_box_suppression: bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
     pub takes_epilogue: fn(&Op) -> bool,
     /// How many steps may run side by side.
@@ -37,6 +41,8 @@ pub struct Target {
     /// Whether two-dimensional convolutions keep stable filters in a form of their own; see
     /// [`Location::OnDemand`](super::Location::OnDemand).
     pub packs_filters: bool,
+    /// If its kernels mix dtypes, the precision of its products, which [`Target::at`] sets. `image_dtype` stays f32.
+    pub mixed_precision: Option<Precision>,
 
     pub rewrites: Rewrites,
 
@@ -123,6 +129,8 @@ impl Target {
         takes_joint_reductions: false,
         takes_convolve_planes: |_| false,
         takes_lrn_pool: |_, _| false,
+        takes_box_matching: false,
+        takes_box_suppression: false,
         takes_epilogue: |_| false,
         streams: 1,
         limits: Limits::DEFAULT,
@@ -132,13 +140,21 @@ impl Target {
         argmax_dtype: DType::F32,
         channel_multiple: 1,
         packs_filters: false,
+        mixed_precision: None,
         rewrites: Rewrites::NONE,
         microbatch: None,
         depth_first: None,
     };
 
+    pub(crate) fn narrows_products(&self) -> bool {
+        matches!(self.mixed_precision, Some(Precision::Bf16 | Precision::Int8))
+    }
+
     /// This target for a precision that its backend has granted.
     pub fn at(mut self, precision: Precision) -> Self {
+        if self.mixed_precision.is_some() {
+            return Self { mixed_precision: Some(precision), ..self };
+        }
         if precision != Precision::Tf32 {
             self.takes_convolve_planes = |_| false;
         }

@@ -3,9 +3,11 @@
 //! It accepts any plan, so the passes can be checked here for a target whose hardware is absent. Each operand is first
 //! copied into row-major order, and sums are taken in f64.
 
+mod detection;
 mod elementwise;
 mod indexing;
 mod products;
+mod rounding;
 mod sampling;
 mod windows;
 
@@ -28,7 +30,7 @@ pub struct Reference {
 impl Default for Reference {
     /// The oracle: nothing is fused.
     fn default() -> Self {
-        Self { target: Target::UNFUSED }
+        Self { target: Target { takes_box_matching: true, ..Target::UNFUSED } }
     }
 }
 
@@ -114,7 +116,12 @@ impl Array {
 pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Address) -> Result<()> {
     // SAFETY: every value that is loaded is an operand of the node.
     let operand = |value: ValueId| unsafe { load(plan.tensor(value), address(value)) };
-    let inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
+    let mut inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
+    if let [_, filter] = &mut inputs[..]
+        && plan.tensor(node.inputs[1]).dtype == DType::F32
+    {
+        rounding::round_filter(&node.op, plan.tensor(node.inputs[0]).dtype, filter);
+    }
     let zeros = |&value: &ValueId| Array::zeros(&plan.tensor(value).shape);
     let mut outputs = node.outputs.iter().map(zeros).collect::<Result<Vec<_>>>()?;
     compute(node, &inputs, &mut outputs)?;
@@ -189,6 +196,9 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Pick => sampling::pick(&inputs[0], &inputs[1], &mut outputs[0]),
         Op::Place { sums } => sampling::place(*sums, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::PoolRegions(regions) => sampling::pool_regions(regions, &inputs[0], &inputs[1], outputs),
+        Op::MatchBoxes(matching) => detection::match_boxes(*matching, inputs, outputs)?,
+        Op::MarkGreatest => detection::mark_greatest(&inputs[0], &inputs[1], &mut outputs[0])?,
+        Op::SuppressBoxes(selection) => detection::suppress_boxes(*selection, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::CheckIndices(range) => range.check(&node.layer, &inputs[0].values)?,
         Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
     }
@@ -227,6 +237,7 @@ unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
                 DType::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
                 DType::F16 => (*(address as *const f16).add(at)).to_f32(),
                 DType::U8 => f32::from(*(address as *const u8).add(at)),
+                DType::Quantized(codes) => codes.dequantize(*(address as *const u8).add(at)),
             }
         };
     });
@@ -246,6 +257,7 @@ unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
                 DType::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
                 DType::F16 => *(address as *mut f16).add(at) = f16::from_f32(array.values[index]),
                 DType::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
+                DType::Quantized(codes) => *(address as *mut u8).add(at) = codes.quantize(array.values[index]),
             }
         }
     });

@@ -11,7 +11,8 @@ use super::executable::DeviceSession;
 use super::lowered::{Lower, Request};
 use super::plan_cache::PlanCache;
 use super::table::{Hidden, Table};
-use crate::plan::Plan;
+use crate::ir::Calibration;
+use crate::plan::{Plan, Target};
 use crate::random::{self, Rng};
 use crate::{Backend, Device, Precision, Result, context, error, fork, settings};
 
@@ -36,6 +37,8 @@ pub(crate) struct Runner {
     plans: PlanCache,
     /// The device that was asked for, and what runs there.
     session: Option<(Device, DeviceSession)>,
+    /// For the requests that ask for the CPU.
+    cpu_session: Option<DeviceSession>,
     latest_plan: Option<Arc<Plan>>,
     /// Set if the latest pass was a forward pass whose backward stage can still run.
     handover: Option<Handover>,
@@ -52,6 +55,7 @@ impl Runner {
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
             plans: PlanCache::new(layers)?,
             session: None,
+            cpu_session: None,
             latest_plan: None,
             handover: None,
         })
@@ -64,15 +68,33 @@ impl Runner {
         }
     }
 
-    /// The backend and precision of a pass that this thread would start now.
-    pub fn destination(&self) -> Result<(Arc<dyn Backend>, Precision)> {
-        let backend = match (&self.placement, &self.session) {
+    /// The backend of a pass that this thread would start now.
+    pub fn backend(&self) -> Result<Arc<dyn Backend>> {
+        Ok(match (&self.placement, &self.session) {
             (_, Some((device, session))) if *device == self.requested_device() => session.backend.clone(),
             (Placement::FollowsThread, _) => context::backend_or_fallback(context::device())?,
             (Placement::Fixed(backend), _) => backend.clone(),
-        };
-        let precision = backend.precision(self.precision);
+        })
+    }
+
+    /// That backend, and the precision there.
+    pub fn destination(&self) -> Result<(Arc<dyn Backend>, Precision)> {
+        let backend = self.backend()?;
+        // A net with `force_backward` is there for its gradients.
+        let is_calibrated = !self.table.calibration.is_empty() && (self.precision.is_some() || !self.expects_backward);
+        let precision = Precision::granted(&*backend, self.precision, is_calibrated)?;
         Ok((backend, precision))
+    }
+
+    pub fn set_calibration(&mut self, calibration: Calibration) {
+        self.table.calibration = Arc::new(calibration);
+        self.forget_plans();
+        self.session = None;
+    }
+
+    /// That of the pass that has begun.
+    pub fn target(&self) -> Target {
+        self.session.as_ref().map_or(Target::UNFUSED, |(_, session)| session.backend.target())
     }
 
     /// The precision of the pass that has begun, if that gives no gradients.
@@ -99,7 +121,8 @@ impl Runner {
             self.handover = None;
             self.session = None;
             self.plans.clear();
-            announce(&*backend, precision);
+            let is_quantized = !self.table.calibration.is_empty();
+            announce(&*backend, self.precision.or(is_quantized.then_some(Precision::Int8)), precision);
             self.session = Some((requested, DeviceSession::open(backend, precision)?));
         }
         Ok(())
@@ -126,10 +149,17 @@ impl Runner {
 
     /// Finds or compiles the plan of a request, and runs its main stage. Returns the loss.
     pub fn run(&mut self, net: &impl Lower, request: &Request) -> Result<f32> {
-        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() {
+        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() && !request.offloads {
             return Ok(0.0);
         }
-        let (_, session) = self.session.as_mut().ok_or_else(|| error!(Internal, "a pass has no device"))?;
+        let session = match (&mut self.session, &mut self.cpu_session) {
+            (_, Some(cpu)) if request.on_cpu => cpu,
+            (_, cpu) if request.on_cpu => {
+                cpu.insert(DeviceSession::open(context::backend_or_fallback(Device::Cpu)?, Precision::Fp32)?)
+            }
+            (Some((_, session)), _) => session,
+            (None, _) => return Err(error!(Internal, "a pass has no device")),
+        };
         let cached = self.plans.take(request, &self.table);
         let mut compiled = cached.map_or_else(|| CompiledPass::new(net, &mut self.table, session, request), Ok)?;
 
@@ -154,10 +184,13 @@ impl Runner {
 }
 
 /// Logs each device and precision the first time that the process uses it.
-fn announce(backend: &dyn Backend, precision: Precision) {
-    static ANNOUNCED: Lazy<Mutex<HashSet<(Device, Precision)>>> = Lazy::new(Mutex::default);
-    let is_news = ANNOUNCED.lock().insert((backend.device(), precision));
+fn announce(backend: &dyn Backend, requested: Option<Precision>, precision: Precision) {
+    type Grant = (Device, [Precision; 2]);
+    static ANNOUNCED: Lazy<Mutex<HashSet<Grant>>> = Lazy::new(Mutex::default);
+    let requested = requested.unwrap_or(precision);
+    let is_news = ANNOUNCED.lock().insert((backend.device(), [requested, precision]));
     if is_news {
-        log::info!("Running on {}, precision {precision}", backend.description());
+        let instead = if requested == precision { String::new() } else { format!(" in place of {requested}") };
+        log::info!("Running on {}, precision {precision}{instead}", backend.description());
     }
 }

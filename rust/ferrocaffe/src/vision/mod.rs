@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use batching::{Batching, Sizes};
 pub use classifier::Classifier;
 pub(crate) use classifier::scores_output;
+pub(crate) use detector::choose_output as detections_output;
 pub use detector::{Detection, Detector, is_detector};
 use ferrocaffe_data::pipeline::Pipeline;
 use ferrocaffe_data::preprocess::Prepared;
@@ -95,6 +96,15 @@ impl ImageModel {
         self.preprocessor.prepare(photo)
     }
 
+    /// That of a pass on this photo alone, if it is the only input.
+    pub fn input_shape(&self, photo: &Prepared) -> Option<Shape> {
+        self.im_info.is_none().then(|| [&[1], &photo.shape[..]].concat())
+    }
+
+    pub fn write(&self, photo: &Prepared, out: &mut [f32]) -> Result<()> {
+        self.preprocessor.write(photo, out)
+    }
+
     /// The inputs of a pass on this photo alone.
     pub fn inputs_for(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
         let mut image = Tensor { shape: [&[1], &photo.shape[..]].concat(), values: try_zeros(count(&photo.shape))? };
@@ -127,6 +137,7 @@ impl ImageModel {
         let mut rounds =
             Pipeline::new(rounds_ahead, 0, move |round: &Round| round.make_batches(&preprocessor, &*backend));
         rounds.limit_to(rounds_ahead);
+        rounds.spare_owner();
         while let Some((round, mut batches)) = rounds.take(1, &mut next_round, |round, made| Ok((round, made?)))?.pop()
         {
             let prepared = round.photos.into_inner();
@@ -181,7 +192,7 @@ impl ImageModel {
         batch.iter().enumerate().map(|(index, photo)| found(vec![own(index)?], photo)).collect()
     }
 
-    fn predict_alone(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
+    pub fn predict_alone(&self, photo: &Prepared) -> Result<Vec<Tensor>> {
         let inputs = self.inputs_for(photo)?;
         let (values, shapes): (Vec<_>, Vec<_>) =
             inputs.iter().map(|input| (&input.values[..], input.shape.clone())).unzip();

@@ -179,6 +179,7 @@ fn random_weights_and_states_survive_both_formats() {
         let mut layer = |name: &str| StoredLayer {
             name: name.into(),
             blobs: (0..=dice.below(12)).map(|_| Some(random_blob(&mut dice, seed % 2 == 0))).collect(),
+            input: None,
         };
         let mut layers = ["conv1", "conv1/3x3", "conv1/3x3/bn", "inception/pool", "é #"].map(&mut layer).to_vec();
         let protos = |layer: &StoredLayer| layer.blobs.iter().flatten().cloned().map(StoredBlob::into_proto).collect();
@@ -192,7 +193,14 @@ fn random_weights_and_states_survive_both_formats() {
         assert_eq!(weights::read(&path).unwrap(), layers);
 
         let learned_net = Some("é/net.caffemodel".into());
-        let mut state = SolverState { iter: Some(7), learned_net, current_step: Some(2), history: protos(&layers[0]) };
+        let mut state = SolverState {
+            iter: Some(7),
+            learned_net,
+            current_step: Some(2),
+            history: protos(&layers[0]),
+            minimum_loss: Some(0.5),
+            iter_last_event: Some(3),
+        };
         state.history.iter_mut().for_each(|blob| blob.diff.clear());
         for write in [files::write_binary, snapshot::write_state_hdf5] {
             write(&state, &path).unwrap();
@@ -212,7 +220,7 @@ fn hdf5_weights_of_many_layers_are_read_in_linear_time() {
     let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     let seconds = |count: usize| {
         let blobs = vec![Some(random_blob(&mut Dice(1), true))];
-        let layer = |index| StoredLayer { name: format!("layer{index:04}"), blobs: blobs.clone() };
+        let layer = |index| StoredLayer { name: format!("layer{index:04}"), blobs: blobs.clone(), input: None };
         let layers: Vec<_> = (0..count).map(layer).collect();
         weights::write_hdf5(&layers, &file).unwrap();
         shortest_time(|| assert!(weights::read(&file).unwrap() == layers))
@@ -243,7 +251,7 @@ fn mutated_weights_and_states_are_refused_or_read() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
     let history = vec![random_blob(&mut Dice(1), false).into_proto()];
-    let state = SolverState { iter: Some(1), learned_net: Some("net".into()), current_step: None, history };
+    let state = SolverState { iter: Some(1), learned_net: Some("net".into()), history, ..SolverState::default() };
     for write in [files::write_binary, snapshot::write_state_hdf5] {
         write(&state, &path).unwrap();
         fuzz(&fs::read(&path).unwrap(), 300, |bytes| {
