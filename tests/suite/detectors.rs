@@ -13,7 +13,7 @@ use ferrocaffe_tests::{Executor, Outcome, Retargeted, Suite, Tensor};
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(&Executor::OPTIMISED, "detectors::crowds_match_as_in_the_reference", crowds_match);
-    suite.add_on(&[Executor::Fused, Executor::Gpu], "detectors::a_device_suppresses_as_the_host_does", suppression);
+    suite.add_on(&[Executor::Fused, Executor::Cuda], "detectors::a_device_suppresses_as_the_host_does", suppression);
     suite.add_on(&Executor::EXACT, "detectors::wrong_objects_change_no_weight", wrong_objects_change_no_weight);
     suite.add("detectors::a_device_without_matching_has_the_cpu_do_it", the_cpu_stands_in);
     suite.add("detectors::average_precisions_follow_their_definitions", average_precisions);
