@@ -3,8 +3,8 @@
 //!
 //! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
 //!
-//! Each module uses only those after it: `backend`, `session`, `program`, `autotune`, `routine`, `resources`, `gpu`,
-//! `algo`, `kernels`.
+//! Each module uses only those after it: `backend`, `images`, `session`, `program`, `autotune`, `routine`,
+//! `resources`, `gpu`, `algo`, `kernels`.
 
 mod algo;
 mod autotune;
@@ -13,9 +13,11 @@ mod cublas;
 mod cudnn;
 mod driver;
 mod gpu;
+mod images;
 pub mod kernels;
 mod libraries;
 pub mod nccl;
+mod nvjpeg;
 mod nvrtc;
 mod overlap;
 mod platform;
@@ -43,6 +45,8 @@ pub const TARGET: Target = Target {
     takes_joint_reductions: true,
     takes_convolve_planes: kernels::can_convolve_planes,
     takes_lrn_pool: kernels::can_join_lrn,
+    takes_box_matching: true,
+    takes_box_suppression: true,
     takes_epilogue: |op| {
         use Op::*;
         // A filter gradient is added to its diff by the copy that restores Caffe's layout.

@@ -5,8 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use ferrocaffe_cuda::kernels::{self, Card, Launch};
 use ferrocaffe_cuda::{AlgoFamily, Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
+use ferrocaffe_engine::images::Batch;
 use ferrocaffe_engine::ir::{
-    Axis, Builder, Convolution, IndexRange, Lrn, PoolMethod, Pooling, Reduction, Regions, Resampling, Slot, Stage, Var,
+    Axis, Builder, Convolution, IndexRange, Lrn, Matching, PoolMethod, Pooling, Reduction, Regions, Resampling,
+    Selection, Slot, Stage, Var,
 };
 use ferrocaffe_engine::plan::Plan;
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -35,6 +37,8 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
     let binary = ((unary + image - 1.0) * image / 3.0).pow(2.0).max(image).min(image).gate(image);
     // No filter gradient reads it.
     let planes = builder.source(Slot::Data(4), image.shape(), false);
+    let (boxes, objects) = (image.reshape(&[4, 1, 18 * channels]), table.slice(0, 0, 4).slice(1, 0, 2));
+    let selection = Selection { least_score: 0.0, background: None, entering: 5, threshold: 0.5, border: 0.0 };
     indices.check_indices(IndexRange { noun: "label", limit: 2, ignored: None });
     vec![
         features.convolve_input_gradient(filter, None, &convolution),
@@ -65,14 +69,18 @@ fn all_operations(builder: &Builder, channels: usize) -> Vec<Var<'_>> {
         image.permute(&[3, 1, 0, 2]).resample(Resampling::aligned(0, 6, 9), 9),
         table.pick(table).place(table, 5, true) + table.place(table, 5, false),
         image.pool_regions(table.slice(1, 0, 5), Regions { rows: 2, columns: 2, scale: 1.0 }).0,
+        boxes.match_boxes(indices, objects, 2, Matching { threshold: 0.5 })[0].mark_greatest(indices.reshape(&[2, 1])),
+        image.reshape(&[4, 1, 18 * channels, 1]).suppress_boxes(image.reshape(&[1, 18 * channels, 4]), 3, selection),
     ]
 }
 
 fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
     let mut launches = Vec::new();
-    let card = &Card { has_wgmma: architecture == 90, ..Card::H100 };
+    let card = &Card { has_tf32: architecture >= 80, has_wgmma: architecture == 90, ..Card::H100 };
+    // Both kinds of halves share their code, so each card compiles one.
+    let half = if architecture >= 80 { Precision::Bf16 } else { Precision::Fp16 };
     let tf32 = if architecture >= 80 { Precision::Tf32 } else { Precision::Fp32 };
-    for (channels, precision) in [(3, tf32), (8, Precision::Fp32), (8, Precision::Bf16)] {
+    for (channels, precision) in [(3, tf32), (8, Precision::Fp32), (8, half)] {
         let builder = Builder::default();
         for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
             builder.output(Slot::Diff(index), value, Stage::Main);
@@ -84,8 +92,12 @@ fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
             // Tensor cores take the shapes that are planned for fp32 too.
             launches.extend(AlgoFamily::ALL.iter().flat_map(|family| family.all_launches(&plan, index, tf32, card)));
             launches.extend((!node.epilogue.is_empty()).then(|| kernels::epilogue(&plan, node)));
+            launches.extend(node.op.convolution().and_then(|_| kernels::check_range(&plan, node)));
         }
     }
+    let batch =
+        Batch { shape: [1; 4], items: &[], means: &[], mean_strides: [0; 3], scales: &[], reverses_channels: false };
+    launches.push(kernels::write_images(&batch, 1, kernels::ImageOperands::default()));
     Ok(launches)
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use strum::{Display, EnumString};
 
+use crate::images::ImageWriter;
 use crate::ir::ValueId;
 use crate::memory::{BufferHandle, BufferOffset, DeviceMemory, Lineage};
 use crate::plan::{Location, Plan, Stage, Target};
@@ -27,6 +28,8 @@ pub enum Precision {
     Fp32,
     /// Tensor cores may round the operands to 10 bits of mantissa.
     Tf32,
+    /// As `Bf16`, with 10 bits of mantissa and values up to 65504. It is for inference on a GPU.
+    Fp16,
     /// Two-dimensional convolutions, and the images between them, have 7 bits of mantissa. Their sums, the weights and
     /// the solver stay f32, and other products are as in `Tf32`; on the CPU, InnerProduct is bf16 in inference.
     Bf16,
@@ -35,7 +38,7 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// Those that any net can ask for: int8 needs a calibration.
+    /// Those that any net can ask for.
     pub const ALL: &[Self] = &[Self::Fp32, Self::Tf32, Self::Bf16];
 
     /// What a net gets on a backend. Loading quantised weights is a way of asking for int8.
@@ -54,7 +57,7 @@ impl Precision {
 }
 
 fn unknown_precision(name: &str) -> Error {
-    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32, bf16 or int8")
+    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32, fp16, bf16 or int8")
 }
 
 /// What a GPU says of itself.
@@ -110,6 +113,11 @@ pub unsafe trait Backend: Send + Sync {
 
     /// The device's own memory, or `None` if it works in host memory.
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {
+        None
+    }
+
+    /// What makes inputs of images in that memory, if the device does that better than the host.
+    fn image_writer(&self) -> Option<&dyn ImageWriter> {
         None
     }
 

@@ -4,12 +4,14 @@
 
 mod backend;
 mod blob;
+pub mod boxes;
 pub mod context;
 mod digits;
 mod error;
 mod exclusive;
 pub mod filler;
 pub mod fork;
+pub mod images;
 pub mod ir;
 pub mod layers;
 pub mod memory;

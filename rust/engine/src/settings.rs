@@ -7,17 +7,22 @@ use ferrocaffe_proto::limits::MAX_PIXELS;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
+use crate::images::Decoder;
 use crate::{Precision, Result, context, ensure, error, platform};
 
 /// The engine's own. Each provider of GPUs may add one.
-const NAMES: [&str; 6] = ["precision", "cache_dir", "plan_cache_mib", "threads", "cpu_fallback", "max_pixels"];
+const NAMES: [&str; 7] =
+    ["precision", "cache_dir", "plan_cache_mib", "threads", "cpu_fallback", "max_pixels", "decoder"];
+
+/// Those that choose among GPUs.
+const GPU_NAMES: [&str; 2] = ["gpu_backend", "opencl_devices"];
 
 static OVERRIDES: Lazy<RwLock<HashMap<String, String>>> = Lazy::new(RwLock::default);
 
 /// The names that [`set`] accepts, once the providers are installed.
 pub fn names() -> Vec<&'static str> {
     let of_providers = context::gpu_providers().iter().filter_map(|provider| provider.path_setting());
-    NAMES.into_iter().chain(of_providers).collect()
+    NAMES.into_iter().chain(GPU_NAMES).chain(of_providers).collect()
 }
 
 /// Overrides the environment.
@@ -51,7 +56,7 @@ fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> R
 
 /// The precision that the user asked for, if any.
 pub fn precision() -> Result<Option<Precision>> {
-    parsed("precision", "fp32, tf32, bf16 or int8", |value| value.parse().ok())
+    parsed("precision", "fp32, tf32, fp16, bf16 or int8", |value| value.parse().ok())
 }
 
 /// The number of CPU threads that the user asked for, if any.
@@ -82,6 +87,16 @@ pub fn max_pixels() -> Result<usize> {
     Ok(parsed("max_pixels", &format!("a whole number from 1 to {MAX_PIXELS}"), limit)?.unwrap_or(MAX_PIXELS))
 }
 
+/// What decodes JPEG files.
+pub fn decoder() -> Result<Decoder> {
+    let named = |value: &str| match value {
+        "cpu" => Some(Decoder::Cpu),
+        "gpu" => Some(Decoder::Gpu),
+        _ => None,
+    };
+    Ok(parsed("decoder", "cpu or gpu", named)?.unwrap_or_default())
+}
+
 /// Whether a request for an unusable GPU may run on the CPU.
 pub fn cpu_fallback() -> Result<bool> {
     let switch = |value: &str| match value {
@@ -90,6 +105,18 @@ pub fn cpu_fallback() -> Result<bool> {
         _ => None,
     };
     Ok(parsed("cpu_fallback", "true or false", switch)?.unwrap_or(false))
+}
+
+/// The family of GPUs that the user asked for, by its provider's name. `None` leaves the choice open.
+pub fn gpu_backend() -> Result<Option<&'static str>> {
+    let named = |value: &str| ["auto", "cuda", "opencl"].into_iter().find(|&name| name == value);
+    Ok(parsed("gpu_backend", "auto, cuda or opencl", named)?.filter(|&name| name != "auto"))
+}
+
+/// Whether OpenCL's CPU devices count as GPUs.
+pub fn all_opencl_devices() -> Result<bool> {
+    let is_all = |value: &str| ["gpu", "all"].contains(&value).then_some(value == "all");
+    Ok(parsed("opencl_devices", "gpu or all", is_all)?.unwrap_or(false))
 }
 
 /// The folders that a setting lists, in the manner of `PATH`.

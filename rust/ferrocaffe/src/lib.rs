@@ -12,6 +12,7 @@ mod platform;
 mod predictor;
 pub mod quantize;
 pub mod serving;
+mod upload;
 pub mod vision;
 
 use std::sync::Arc;
@@ -22,11 +23,14 @@ use ferrocaffe_engine::{Backend, Result, context};
 pub use layer_call::{LayerCall, set_up_alone};
 pub use model::{Model, ModelInput, WeightsFile};
 pub use predictor::{Predictor, Tensor};
+pub use upload::Upload;
 
 /// The preferred first.
 const GPU_PROVIDERS: &[&dyn Provider] = &[
     #[cfg(feature = "cuda")]
     &ferrocaffe_cuda::Cuda,
+    #[cfg(feature = "opencl")]
+    &ferrocaffe_opencl::OpenCl,
 ];
 
 /// Installs the backends and the data layers. It loads no GPU library, and later calls change nothing.

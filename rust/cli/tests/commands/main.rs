@@ -21,6 +21,8 @@ mod interrupts;
 mod memory_limits;
 mod models;
 mod onnx_runtime;
+#[cfg(target_os = "linux")]
+mod opencl;
 mod paths;
 mod photos;
 mod predictions;
@@ -31,6 +33,7 @@ mod ranks;
 mod real_caffe;
 mod released;
 mod report;
+mod ssd;
 #[cfg(target_os = "linux")]
 mod stand_ins;
 mod tools;
@@ -60,9 +63,13 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         ("stand_ins", &[Need::Checkout, Need::NoGpu], stand_ins::TESTS_WITHOUT_CUDA),
         #[cfg(target_os = "linux")]
-        ("gpu_host", &[Need::Gpu], gpu_host::TESTS),
+        ("gpu_host", &[Need::Cuda], gpu_host::TESTS),
         #[cfg(target_os = "linux")]
         ("gpu_alone", &[Need::GpuAlone], gpu_host::TESTS_ALONE),
+        #[cfg(target_os = "linux")]
+        ("opencl", &[Need::Checkout, Need::OpenCl], opencl::TESTS),
+        #[cfg(target_os = "linux")]
+        ("opencl", &[Need::Checkout, Need::OpenCl, Need::NoCuda], opencl::TESTS_WITHOUT_CUDA),
         ("interrupts", &[], interrupts::TESTS),
         #[cfg(target_os = "linux")]
         ("memory_limits", &[], memory_limits::TESTS),
@@ -80,6 +87,8 @@ fn main() -> ExitCode {
         ("finetune", &[], finetune::TESTS),
         ("finetune", &[Need::Gpu], finetune::GPU_TESTS),
         ("finetune", &[Need::RealCaffe], finetune::TESTS_WITH_CAFFE),
+        ("ssd", &[], ssd::TESTS),
+        ("ssd", &[Need::Gpu], ssd::GPU_TESTS),
         ("predictions", &[], predictions::TESTS),
         ("images", &[], images::TESTS),
         ("inspection", &[], inspection::TESTS),

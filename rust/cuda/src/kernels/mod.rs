@@ -1,7 +1,9 @@
 //! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
 
+mod detection;
 mod first_layer_conv;
 mod formulas;
+mod images;
 mod implicit_gemm;
 mod moments;
 mod movement;
@@ -17,7 +19,8 @@ use ferrocaffe_engine::{Result, error, shape};
 use ferrocaffe_gpu::packs::{PACK_BYTES, float_dtype, pack_width, widest_pack};
 pub(crate) use first_layer_conv::can_convolve_planes;
 pub(crate) use formulas::ARRIVAL_COUNTERS;
-pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, small_gemm};
+pub use images::{ImageOperands, write_images};
+pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, likely_implicit_gemm, small_gemm};
 pub(crate) use moments::launches as moments;
 pub use params::Params;
 pub(crate) use params::Pointer;
@@ -36,13 +39,15 @@ pub struct Card {
     pub multiprocessors: usize,
     /// The most shared memory that a block can ask for.
     pub shared_bytes: usize,
+    /// Whether it has the tensor cores and the asynchronous copies of compute capability 8.0.
+    pub has_tf32: bool,
     /// Whether it has the `wgmma` instructions of compute capability 9.0, which later cards lack, and its clusters.
     pub has_wgmma: bool,
 }
 
 impl Card {
     /// For planning launches without a GPU.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_wgmma: true };
+    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_tf32: true, has_wgmma: true };
 }
 
 /// A file of `kernels/cuda`, with the generated text that goes before it, if any.
@@ -64,22 +69,26 @@ struct OperandDTypes {
     bias: DType,
     addend: DType,
     gate: DType,
+    /// Of any operand, also of a formula's later ones.
+    is_fp16: bool,
 }
 
 impl OperandDTypes {
     fn all(dtype: DType) -> Self {
-        Self { first: dtype, second: dtype, result: dtype, bias: dtype, addend: dtype, gate: dtype }
+        let is_fp16 = dtype == DType::F16;
+        Self { first: dtype, second: dtype, result: dtype, bias: dtype, addend: dtype, gate: dtype, is_fp16 }
     }
 
     fn typedefs(&self) -> String {
-        let Self { first, second, result, bias, addend, gate } = *self;
+        let Self { first, second, result, bias, addend, gate, is_fp16 } = *self;
         let typedef = |(name, dtype)| match dtype {
-            DType::Bf16 => format!("typedef struct bf16 {name};\n"),
+            DType::Bf16 | DType::F16 => format!("typedef struct half {name};\n"),
             DType::F32 | DType::U8 | DType::Quantized(_) => format!("typedef float {name};\n"),
         };
         [("First", first), ("Second", second), ("Result", result), ("Bias", bias), ("Addend", addend), ("Gate", gate)]
             .map(typedef)
             .concat()
+            + &format!("constexpr bool IS_FP16 = {is_fp16};\n")
     }
 }
 
@@ -105,9 +114,11 @@ files! {
     ConvWgmma: "tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "conv_wgmma.cu";
     Copy: "copy.cu";
     Depthwise: "depthwise.cu";
+    Detection: "detection.cu";
     DirectConvolution: "direct_convolution.cu";
     Epilogue: "epilogue.cu";
     FirstLayerConv: "tensor_cores.cuh", "first_layer_conv.cu";
+    Images: "images.cu";
     ImplicitGemm: "tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "implicit_gemm.cu";
     Indices: "indices.cu";
     Lrn: "lrn.cu";
@@ -173,6 +184,7 @@ impl Launch {
             bias: of(bias),
             addend: of(addend),
             gate: of(gate),
+            is_fp16: node.operands().chain(node.outputs.iter().copied()).any(|value| of(Some(value)) == DType::F16),
         };
         self.source.wide = widest_pack(plan, node);
         self
@@ -208,6 +220,9 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         Op::Resample(resampling) => sampling::resample(plan, node, resampling),
         Op::Pick | Op::Place { .. } => sampling::positions(plan, node),
         Op::PoolRegions(regions) => sampling::pool_regions(plan, node, regions),
+        Op::MatchBoxes(matching) => detection::match_boxes(plan, node, matching),
+        Op::MarkGreatest => detection::mark_greatest(plan, node),
+        Op::SuppressBoxes(selection) => return Ok(detection::suppress_boxes(plan, node, selection)),
         Op::CheckIndices(range) => movement::check_indices(plan, node, range, index),
         Op::Convolve(geometry)
         | Op::ConvolveInputGradient(geometry)
@@ -233,6 +248,15 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
 
 /// Applies a node's epilogue to its output, in place.
 pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
+    over_output(plan, node, "epilogue")
+}
+
+/// Reports an overflow in a node's output, which only fp16 needs.
+pub fn check_range(plan: &Plan, node: &Node) -> Option<Launch> {
+    (plan.tensor(node.outputs[0]).dtype == DType::F16).then(|| over_output(plan, node, "check_range"))
+}
+
+fn over_output(plan: &Plan, node: &Node, entry: &str) -> Launch {
     let output = plan.tensor(node.outputs[0]);
     let width = match node.epilogue.bias {
         Some(_) if output.strides()[1] != 1 => 1,
@@ -240,7 +264,7 @@ pub fn epilogue(plan: &Plan, node: &Node) -> Launch {
         None => pack_width(widest_pack(plan, node), &[output.count()]),
     };
     let params = Params::default().output(plan, node).words([output.count() / width]);
-    Launch::packed(File::Epilogue, "epilogue", width, output.count(), params).typed(plan, node, None)
+    Launch::packed(File::Epilogue, entry, width, output.count(), params).typed(plan, node, None)
 }
 
 fn softmax_or_top_k(plan: &Plan, node: &Node, axis: usize) -> Launch {

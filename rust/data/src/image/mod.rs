@@ -2,11 +2,13 @@
 
 mod budget;
 mod convert;
+mod cutout;
 mod decode;
 mod encode;
 mod formats;
 mod marks;
 mod pixels;
+mod resample;
 mod resize;
 
 use std::fmt::Display;
@@ -19,10 +21,12 @@ use ferrocaffe_proto::schema::Datum;
 use crate::{Error, Result};
 
 pub(crate) use budget::{read_file, with_max_pixels, within_budget};
+pub(crate) use cutout::{Cutout, Encoded, Picture};
 pub use decode::ColorMode;
 pub use encode::Encoding;
 pub use marks::Mark;
 pub use pixels::{ChannelOrder, PixelLayout, Pixels};
+pub(crate) use resample::Window;
 pub(crate) use resize::Scaling;
 
 /// The formats that are decoded, for messages.

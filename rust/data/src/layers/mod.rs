@@ -1,17 +1,21 @@
 //! The layers that read and write data.
 
+mod annotated;
 mod database;
+mod dense_images;
 mod hdf5_data;
 mod hdf5_output;
 mod image_list;
+mod loader;
 mod prefetch;
+mod rounds;
 mod samples;
 mod window;
 
 use std::sync::{Arc, Once};
 
 use ferrocaffe_engine::layers::{HostIo, HostLayer, Logic, Setup, registry};
-use ferrocaffe_engine::{Result, error};
+use ferrocaffe_engine::{Backend, Result, error};
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::LayerParameter;
 
@@ -19,10 +23,18 @@ use prefetch::{Prefetcher, Source};
 
 type Create = fn(&mut Setup<'_>) -> Result<Logic>;
 
-const TYPES: [(&str, Create); 5] = [
+const TYPES: [(&str, Create); 7] = [
+    ("AnnotatedData", |setup| {
+        setup.expect(0..=0, 1..=2)?;
+        DataLayer::create(setup, annotated::Annotated::open(setup.definition)?)
+    }),
     ("Data", |setup| {
         setup.expect(0..=0, 1..=2)?;
         DataLayer::create(setup, database::Database::open(setup.definition)?)
+    }),
+    ("DenseImageData", |setup| {
+        setup.expect(0..=0, 2..=2)?;
+        DataLayer::create(setup, dense_images::DenseImages::open(setup.definition)?)
     }),
     ("HDF5Data", |setup| {
         setup.expect(0..=0, 1..)?;
@@ -42,7 +54,7 @@ const TYPES: [(&str, Create); 5] = [
     }),
 ];
 
-/// Adds Data, HDF5Data, HDF5Output, ImageData and WindowData to the engine's layer types. Later calls change nothing.
+/// Adds the layers that read and write files to the engine's layer types. Later calls change nothing.
 pub fn register_layers() {
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| {
@@ -59,6 +71,7 @@ struct DataLayer {
     /// It moves to the prefetcher at the first pass, so a net that is only looked at reads one sample and no more.
     source: Option<Box<dyn Source>>,
     prefetcher: Option<Prefetcher>,
+    backend: Option<Arc<dyn Backend>>,
     blob_count: usize,
     depth: usize,
 }
@@ -72,7 +85,7 @@ impl DataLayer {
         }
         // As in Caffe, this one field serves every type of data layer.
         let depth = setup.definition.data_param.clone().unwrap_or_default().prefetch() as usize;
-        Logic::host(DataLayer { source: Some(Box::new(source)), prefetcher: None, blob_count, depth })
+        Logic::host(DataLayer { source: Some(Box::new(source)), prefetcher: None, backend: None, blob_count, depth })
     }
 }
 
@@ -82,11 +95,19 @@ impl HostLayer for DataLayer {
         Ok(())
     }
 
+    fn note_backend(&mut self, backend: &Arc<dyn Backend>) {
+        self.backend = Some(backend.clone());
+    }
+
     fn forward(&mut self, io: &HostIo) -> Result<()> {
+        let backend = &self.backend.take().ok_or_else(|| error!(Internal, "a data layer has no backend"))?;
         if let Some(source) = self.source.take() {
-            self.prefetcher = Some(Prefetcher::start(source, self.blob_count, self.depth)?);
+            self.prefetcher = Some(Prefetcher::start(source, self.blob_count, self.depth, backend)?);
         }
-        self.prefetcher.as_mut().ok_or_else(|| error!(State, "its prefetch thread could not start"))?.deliver(&io.tops)
+        self.prefetcher
+            .as_mut()
+            .ok_or_else(|| error!(State, "its prefetch thread could not start"))?
+            .deliver(&io.tops, backend)
     }
 }
 

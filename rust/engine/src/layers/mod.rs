@@ -58,6 +58,7 @@ mod tile;
 mod window;
 
 use std::any::Any;
+use std::sync::Arc;
 
 pub use batch_norm::uses_global_stats;
 pub use io::LayerIo;
@@ -70,7 +71,8 @@ pub(crate) use setup::{DeclaredParam, Unfilled};
 pub use window::Window;
 
 use crate::ir::Var;
-use crate::{Blob, Result};
+use crate::plan::Target;
+use crate::{Backend, Blob, Result};
 
 /// What a forward pass gives.
 pub type Tops<'g> = Result<Vec<Var<'g>>>;
@@ -99,12 +101,25 @@ pub trait HostLayer: Any + Send {
     /// Shapes the tops. It is called when the net is built or reshaped, and before each `forward`.
     fn reshape(&mut self, io: &HostIo) -> Result<()>;
 
+    /// Tells where the net runs. It is called before each `forward`.
+    fn note_backend(&mut self, _backend: &Arc<dyn Backend>) {}
+
     fn forward(&mut self, io: &HostIo) -> Result<()>;
 
     /// Sets the diffs of the bottoms that need them, and adds to those of the parameters.
     fn backward(&mut self, _io: &HostIo) -> Result<()> {
         Ok(())
     }
+}
+
+/// Another way to run a [`HostLayer`] forward, in which the plan before it does the work and the host only unpacks it.
+pub(crate) trait Offload: Send + Sync {
+    fn suits(&self, target: &Target) -> bool;
+
+    fn lower<'g>(&self, io: &LayerIo<'_, 'g>) -> Result<Var<'g>>;
+
+    /// Shapes and fills the tops from the result of [`Offload::lower`].
+    fn unpack(&self, result: &Blob, io: &HostIo) -> Result<()>;
 }
 
 /// The blobs of a [`HostLayer`].

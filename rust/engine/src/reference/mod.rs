@@ -3,6 +3,7 @@
 //! It accepts any plan, so the passes can be checked here for a target whose hardware is absent. Each operand is first
 //! copied into row-major order, and sums are taken in f64.
 
+mod detection;
 mod elementwise;
 mod indexing;
 mod products;
@@ -12,7 +13,9 @@ mod windows;
 
 use std::sync::Arc;
 
-use crate::ir::{Binary, DType, Node, Op, Tensor, Unary, ValueId};
+use half::f16;
+
+use crate::ir::{Binary, DType, Node, Op, Tensor, Unary, ValueId, fp16_overflow};
 use crate::memory::try_zeros;
 use crate::plan::{Plan, Stage, Target};
 use crate::shape::{self, Shape};
@@ -27,7 +30,7 @@ pub struct Reference {
 impl Default for Reference {
     /// The oracle: nothing is fused.
     fn default() -> Self {
-        Self { target: Target::UNFUSED }
+        Self { target: Target { takes_box_matching: true, ..Target::UNFUSED } }
     }
 }
 
@@ -145,6 +148,9 @@ pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Ad
         elementwise::moments(image, moments);
     }
     for (array, &value) in outputs.iter().zip(&node.outputs) {
+        if plan.tensor(value).dtype == DType::F16 && !array.values.iter().all(|&own| f16::from_f32(own).is_finite()) {
+            return Err(fp16_overflow(&node.layer));
+        }
         // SAFETY: the value is an output of the node.
         unsafe { store(array, plan.tensor(value), address(value)) };
     }
@@ -190,6 +196,9 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::Pick => sampling::pick(&inputs[0], &inputs[1], &mut outputs[0]),
         Op::Place { sums } => sampling::place(*sums, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::PoolRegions(regions) => sampling::pool_regions(regions, &inputs[0], &inputs[1], outputs),
+        Op::MatchBoxes(matching) => detection::match_boxes(*matching, inputs, outputs)?,
+        Op::MarkGreatest => detection::mark_greatest(&inputs[0], &inputs[1], &mut outputs[0])?,
+        Op::SuppressBoxes(selection) => detection::suppress_boxes(*selection, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::CheckIndices(range) => range.check(&node.layer, &inputs[0].values)?,
         Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
     }
@@ -226,6 +235,7 @@ unsafe fn load(tensor: &Tensor, address: Address) -> Result<Array> {
             match tensor.dtype {
                 DType::F32 => *(address as *const f32).add(at),
                 DType::Bf16 => f32::from_bits(u32::from(*(address as *const u16).add(at)) << 16),
+                DType::F16 => (*(address as *const f16).add(at)).to_f32(),
                 DType::U8 => f32::from(*(address as *const u8).add(at)),
                 DType::Quantized(codes) => codes.dequantize(*(address as *const u8).add(at)),
             }
@@ -245,6 +255,7 @@ unsafe fn store(array: &Array, tensor: &Tensor, address: Address) {
             match tensor.dtype {
                 DType::F32 => *(address as *mut f32).add(at) = array.values[index],
                 DType::Bf16 => *(address as *mut u16).add(at) = to_bf16(array.values[index]),
+                DType::F16 => *(address as *mut f16).add(at) = f16::from_f32(array.values[index]),
                 DType::U8 => *(address as *mut u8).add(at) = array.values[index] as u8,
                 DType::Quantized(codes) => *(address as *mut u8).add(at) = codes.quantize(array.values[index]),
             }

@@ -12,7 +12,7 @@ use super::lowered::{Lower, Request};
 use super::plan_cache::PlanCache;
 use super::table::{Hidden, Table};
 use crate::ir::Calibration;
-use crate::plan::Plan;
+use crate::plan::{Plan, Target};
 use crate::random::{self, Rng};
 use crate::{Backend, Device, Precision, Result, context, error, fork, settings};
 
@@ -30,11 +30,15 @@ pub(crate) struct Runner {
     pub rng: Option<Rng>,
     /// Whether a forward pass is likely to be followed by a backward pass.
     pub expects_backward: bool,
+    /// Whether an update has followed a pass as a call of its own.
+    pub expects_update: bool,
     placement: Placement,
     precision: Option<Precision>,
     plans: PlanCache,
     /// The device that was asked for, and what runs there.
     session: Option<(Device, DeviceSession)>,
+    /// For the requests that ask for the CPU.
+    cpu_session: Option<DeviceSession>,
     latest_plan: Option<Arc<Plan>>,
     /// Set if the latest pass was a forward pass whose backward stage can still run.
     handover: Option<Handover>,
@@ -46,10 +50,12 @@ impl Runner {
             table,
             rng: None,
             expects_backward: false,
+            expects_update: false,
             placement,
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
             plans: PlanCache::new(layers)?,
             session: None,
+            cpu_session: None,
             latest_plan: None,
             handover: None,
         })
@@ -86,9 +92,17 @@ impl Runner {
         self.session = None;
     }
 
-    /// Whether the pass that has begun is in int8.
-    pub fn is_int8(&self) -> bool {
-        self.session.as_ref().is_some_and(|(_, session)| session.precision == Precision::Int8)
+    /// That of the pass that has begun.
+    pub fn target(&self) -> Target {
+        self.session.as_ref().map_or(Target::UNFUSED, |(_, session)| session.backend.target())
+    }
+
+    /// The precision of the pass that has begun, if that gives no gradients.
+    pub fn inference_precision(&self) -> Option<Precision> {
+        self.session
+            .as_ref()
+            .map(|(_, session)| session.precision)
+            .filter(|precision| !Precision::ALL.contains(precision))
     }
 
     pub fn latest_plan(&self) -> Option<Arc<Plan>> {
@@ -135,10 +149,17 @@ impl Runner {
 
     /// Finds or compiles the plan of a request, and runs its main stage. Returns the loss.
     pub fn run(&mut self, net: &impl Lower, request: &Request) -> Result<f32> {
-        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() {
+        if request.forward.is_empty() && request.backward.is_empty() && request.update.is_none() && !request.offloads {
             return Ok(0.0);
         }
-        let (_, session) = self.session.as_mut().ok_or_else(|| error!(Internal, "a pass has no device"))?;
+        let session = match (&mut self.session, &mut self.cpu_session) {
+            (_, Some(cpu)) if request.on_cpu => cpu,
+            (_, cpu) if request.on_cpu => {
+                cpu.insert(DeviceSession::open(context::backend_or_fallback(Device::Cpu)?, Precision::Fp32)?)
+            }
+            (Some((_, session)), _) => session,
+            (None, _) => return Err(error!(Internal, "a pass has no device")),
+        };
         let cached = self.plans.take(request, &self.table);
         let mut compiled = cached.map_or_else(|| CompiledPass::new(net, &mut self.table, session, request), Ok)?;
 

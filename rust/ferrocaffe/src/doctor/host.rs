@@ -15,8 +15,11 @@ pub(super) fn findings() -> Vec<Finding> {
         settings::precision().err(),
         settings::threads().err(),
         settings::plan_cache_bytes().err(),
+        settings::gpu_backend().err(),
+        settings::all_opencl_devices().err(),
         settings::cpu_fallback().err(),
         settings::max_pixels().err(),
+        settings::decoder().err(),
     ];
     let refusals =
         refusals.into_iter().flatten().map(|cause| Finding::problem("Settings", cause, "correct or unset it"));

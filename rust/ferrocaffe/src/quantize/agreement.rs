@@ -1,10 +1,10 @@
 //! How far a quantised model's answers are those of f32.
 
 use ferrocaffe_data::preprocess::Prepared;
+use ferrocaffe_engine::boxes::overlap;
 use ferrocaffe_engine::{Net, Result, shape};
 
 use crate::Tensor;
-use crate::evaluation::overlap;
 use crate::vision::{Classifier, Detector, ImageModel, Preprocessor, is_detector, scores_output};
 
 /// A detection of f32's with this score is found again if int8 has its class there with half of that score.
@@ -85,7 +85,7 @@ pub(super) fn measure(
             let found = detector.objects(&found, photo, SURE / 2.0)?;
             for object in detector.objects(&expected, photo, SURE)? {
                 let mut of_class = found.iter().filter(|other| other.class.index == object.class.index);
-                same += usize::from(of_class.any(|other| overlap(other.corners, object.corners) >= SAME_PLACE));
+                same += usize::from(of_class.any(|other| overlap(&other.corners, &object.corners, 0.0) >= SAME_PLACE));
                 all += 1;
             }
         } else {
