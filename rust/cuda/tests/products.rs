@@ -345,7 +345,7 @@ impl Test {
         let tolerance = match self.precision {
             Precision::Fp32 => 1e-4,
             Precision::Tf32 => 2e-3,
-            Precision::Bf16 => 2e-2,
+            Precision::Bf16 | Precision::Int8 => 2e-2,
             Precision::Fp16 => 5e-3,
         };
         let norm =

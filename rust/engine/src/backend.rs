@@ -38,7 +38,7 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// Those that any net can ask for.
+    /// Those that any net can ask for. The others are for inference.
     pub const ALL: &[Self] = &[Self::Fp32, Self::Tf32, Self::Bf16];
 
     /// What a net gets on a backend. Loading quantised weights is a way of asking for int8.
@@ -57,7 +57,7 @@ impl Precision {
 }
 
 fn unknown_precision(name: &str) -> Error {
-    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32, fp16, bf16 or int8")
+    error!(InvalidArgument, "unknown precision '{name}'; expected fp32, tf32, bf16, fp16 or int8")
 }
 
 /// What a GPU says of itself.

@@ -40,7 +40,7 @@ pub(super) fn run(
     let handover = runner.begin()?;
     let inference = runner.inference_precision();
     if let Some(precision) = inference.filter(|_| !backward.is_empty() || update.is_some()) {
-        return Err(error!(State, "{precision} is for inference; ask for another precision to get gradients"));
+        return Err(error!(State, "{precision} is for inference; ask for the precision fp32 to get gradients"));
     }
     let all = 0..net.layers.len();
     let is_cut = |&index: &usize| !net.layers[index].bottoms.is_empty();

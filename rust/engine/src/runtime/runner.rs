@@ -185,7 +185,8 @@ impl Runner {
 
 /// Logs each device and precision the first time that the process uses it.
 fn announce(backend: &dyn Backend, requested: Option<Precision>, precision: Precision) {
-    static ANNOUNCED: Lazy<Mutex<HashSet<(Device, [Precision; 2])>>> = Lazy::new(Mutex::default);
+    type Grant = (Device, [Precision; 2]);
+    static ANNOUNCED: Lazy<Mutex<HashSet<Grant>>> = Lazy::new(Mutex::default);
     let requested = requested.unwrap_or(precision);
     let is_news = ANNOUNCED.lock().insert((backend.device(), [requested, precision]));
     if is_news {
