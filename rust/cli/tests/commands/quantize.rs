@@ -175,7 +175,7 @@ fn int8_needs_a_calibration_and_has_no_gradients() {
     quantize(&project, "");
     let net = open(&project, "q.caffemodel", NetOptions::default()).unwrap().net().unwrap();
     let before = scores(&net);
-    refused(net.backward(), &["int8 is for inference"]).unwrap();
+    refused(net.backward(), &["int8 is for inference", "fp32"]).unwrap();
     assert_eq!(scores(&net), before);
 }
 

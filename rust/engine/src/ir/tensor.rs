@@ -45,9 +45,9 @@ impl DType {
         }
     }
 
-    /// Whether it is one that mixed precision rounds to.
+    /// Whether it holds rounded numbers.
     pub fn is_narrow(self) -> bool {
-        matches!(self, Self::Bf16 | Self::Quantized(_))
+        !matches!(self, Self::F32 | Self::U8)
     }
 }
 
