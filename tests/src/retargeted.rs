@@ -9,21 +9,31 @@ use ferrocaffe_engine::{Backend, Device, Precision, Result, Session};
 pub struct Retargeted {
     backend: Arc<dyn Backend>,
     target: Target,
+    grants_bf16: bool,
 }
 
 impl Retargeted {
     /// # Safety
     /// The backend must be able to run every plan for the target.
     pub unsafe fn new(backend: Arc<dyn Backend>, target: Target) -> Self {
-        Self { backend, target }
+        Self { backend, target, grants_bf16: false }
     }
 
     /// The CPU, cutting a batch into parts of so many bytes even where that gains nothing.
     pub fn parting_at(cached_bytes: usize) -> Arc<dyn Backend> {
+        Arc::new(Self::cpu(cached_bytes))
+    }
+
+    /// The same in bf16 on any processor: the portable kernels stand in for the instructions that it lacks.
+    pub fn granting_bf16(cached_bytes: usize) -> Arc<dyn Backend> {
+        Arc::new(Self { grants_bf16: true, ..Self::cpu(cached_bytes) })
+    }
+
+    fn cpu(cached_bytes: usize) -> Self {
         let cpu = ferrocaffe_cpu::backend().expect("every host should have a CPU");
         let target = Target { microbatch: Some(Microbatch { cached_bytes, least_gain: 0 }), ..cpu.target() };
         // SAFETY: it is the CPU's own target but for the size of micro-batches.
-        Arc::new(unsafe { Self::new(cpu, target) })
+        unsafe { Self::new(cpu, target) }
     }
 }
 
@@ -38,7 +48,7 @@ unsafe impl Backend for Retargeted {
     }
 
     fn precision(&self, requested: Option<Precision>) -> Precision {
-        self.backend.precision(requested)
+        if self.grants_bf16 { Precision::Bf16 } else { self.backend.precision(requested) }
     }
 
     fn target(&self) -> Target {

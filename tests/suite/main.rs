@@ -19,6 +19,7 @@ mod inputs;
 mod layers;
 mod limits;
 mod meter;
+mod mixed_precision;
 mod models;
 mod parts;
 mod passes;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
     inputs::register(&mut suite);
     layers::register(&mut suite);
     limits::register(&mut suite);
+    mixed_precision::register(&mut suite);
     models::register(&mut suite);
     parts::register(&mut suite);
     passes::register(&mut suite);

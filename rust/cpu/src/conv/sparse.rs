@@ -32,7 +32,7 @@ const MAX_DENSITY: usize = 65;
 /// It has been measured with AVX2 and AVX-512, whose panels are whole cache lines.
 pub fn suits<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
     let follows_relu = |step: &Step| step.node.epilogue.relu && step.node.outputs.first() == site.node.inputs.first();
-    (V::LANES == 8 || V::LANES == 16 && std::env::var_os("NO_SPARSE").is_none())
+    V::LANES >= 8
         && geometry.groups == 1
         && [geometry.rows, geometry.columns].iter().all(|axis| axis.is_pointwise())
         && geometry.channels.is_multiple_of(DEPTH)

@@ -49,9 +49,7 @@ type Task = unsafe fn(&Shape, &Call<'_>, Range<usize>, Range<usize>, Ptr);
 #[cfg(target_arch = "x86_64")]
 fn in_registers(site: Site<'_>, shape: &Shape) -> Option<Task> {
     use super::{depthwise_bf16 as bf16, depthwise_vnni as vnni};
-    vnni::suits(site, shape)
-        .then_some(vnni::run as Task)
-        .or((bf16::suits(site, shape) && std::env::var_os("NO_DW").is_none()).then_some(bf16::run))
+    vnni::suits(site, shape).then_some(vnni::run as Task).or(bf16::suits(site, shape).then_some(bf16::run))
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -16,10 +16,7 @@ use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces};
 use crate::simd::Vector;
 
 /// A block's sums, and what a wider vector may read beyond them.
-const ONE: usize = MAX_ROWS * MAX_WIDTH + LINE;
-const SUMS: usize = 2 * ONE;
-static VARIANT: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("VARIANT").map_or(0, |v| v.parse().unwrap()));
+const SUMS: usize = MAX_ROWS * MAX_WIDTH + LINE;
 
 pub fn compile<V: Vector>(site: Site<'_>, product: Product) -> Box<dyn Kernel> {
     let requantizer = Requantizer::new(site);
@@ -181,12 +178,8 @@ impl Gemm {
             sums.inspect(|sums| unsafe { store(&self.requantizer, &call.epilogue, sums) });
         };
         let (mut pending, step) = (None, Microkernel::step(*words));
-        let (variant, mut older, mut flip) = (*VARIANT, None, 0);
         let mut block = |rows: Range<usize>, panel: &Panel, ahead: Ahead| {
-            let (image, width, sums) = (work.image, panel.width, work.sums + flip);
-            if variant > 0 {
-                flip = ONE - flip;
-            }
+            let (image, width, sums) = (work.image, panel.width, work.sums);
             let filter = panels.at(call.inputs[1], panel, work.phase);
             let block = Block {
                 image,
@@ -201,18 +194,7 @@ impl Gemm {
                 sums,
             };
             // SAFETY: by the caller.
-            unsafe {
-                (microkernel.multiply)(&block, &mut || match variant {
-                    0 => finish(pending),
-                    2 => finish(older),
-                    _ => {}
-                })
-            };
-            match variant {
-                1 => finish(pending),
-                2 => older = pending,
-                _ => {}
-            }
+            unsafe { (microkernel.multiply)(&block, &mut || finish(pending)) };
             pending = Some(Sums {
                 start: sums,
                 stride: width,
@@ -247,7 +229,6 @@ impl Gemm {
                 }
             }
         }
-        finish(older);
         finish(pending);
     }
 }

@@ -54,9 +54,7 @@ impl Partition {
             let result = part
                 * pixels
                 * (product.phases() * product.groups * product.columns * microkernel.word.element_bytes()) as f64;
-            let remote = (source + result)
-                * (1.0 - 1.0 / panel_shares as f64)
-                * if std::env::var_os("NO_REMOTE").is_none() { 1.0 } else { 0.0 };
+            let remote = (source + result) * (1.0 - 1.0 / panel_shares as f64);
             part * pixels * pixel_cycles as f64
                 + (part * (4 * panels.words()) as f64 + source + remote) / BYTES_PER_CYCLE as f64
         };
