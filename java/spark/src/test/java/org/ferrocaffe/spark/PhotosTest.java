@@ -15,11 +15,15 @@ import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.ferrocaffe.Detection;
 import org.ferrocaffe.Detector;
+import org.ferrocaffe.Device;
 import org.ferrocaffe.Model;
+import org.ferrocaffe.Options;
+import org.ferrocaffe.Precision;
 import org.ferrocaffe.Preprocessing;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -101,10 +105,12 @@ class PhotosTest {
         CaffeModel model = CaffeModel.fromFiles(SSD + "/net.prototxt", int8.toString()).setDevice("cpu")
             .setInputCol("x", "content").setMean(104, 117, 123).setScale(1 / 64.0).setDetectionsCol("found")
             .setInputSize(15, 19).setThreshold(0.3).setHandleInvalid("skip");
-        try (Model bare = Model.load(SSD.resolve("net.prototxt"), int8);
-            Detector detector = new Detector(bare, steps, Arrays.asList(NAMES))) {
-            for (String precision : new String[] {"auto", "int8"}) {
-                List<Row> rows = model.setPrecision(precision).transform(files()).collectAsList();
+        for (Precision precision : new Precision[] {Precision.INT8, Precision.FP32}) {
+            Options options = Options.defaults().withDevice(Device.cpu()).withPrecision(precision);
+            try (Model bare = Model.load(SSD.resolve("net.prototxt"), int8, options);
+                Detector detector = new Detector(bare, steps, Arrays.asList(NAMES))) {
+                model.setPrecision(precision.name().toLowerCase(Locale.ROOT));
+                List<Row> rows = model.transform(files()).collectAsList();
                 assertEquals(3, rows.size());
                 for (Row row : rows) {
                     Row best = row.<Row>getList(row.fieldIndex("found")).get(0);

@@ -15,6 +15,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.concurrent.CancellationException;
+import org.ferrocaffe.Device;
 import org.ferrocaffe.FileException;
 import org.ferrocaffe.Model;
 import org.ferrocaffe.Options;
@@ -64,8 +65,9 @@ class QuantizationTest {
             assertTrue(report.keptLayers().isEmpty() && report.agreement() == 1 && report.outputError() > 0);
             assertNames(report + report.toJson(), "2 of 2", "\"output_error\"");
             assertEquals(Precision.FP32, exact.precision());
-            try (Model small = Model.load(NET, int8);
-                Model rounded = Model.load(NET, int8, Options.defaults().withPrecision(Precision.FP32))) {
+            Options cpu = Options.defaults().withDevice(Device.cpu());
+            try (Model small = Model.load(NET, int8, cpu.withPrecision(Precision.INT8));
+                Model rounded = Model.load(NET, int8, cpu.withPrecision(Precision.FP32))) {
                 assertEquals(Precision.INT8, small.precision());
                 assertClose(scores(exact), scores(small), 0.05, "the scores");
                 assertFalse(Arrays.equals(scores(rounded), scores(small)));
