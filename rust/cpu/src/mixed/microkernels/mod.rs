@@ -26,6 +26,7 @@ pub const TILE: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Word {
     /// Four codes of the image, or of the filter.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Bytes,
     /// The same, with 128 taken from the image's.
     SignedBytes,
@@ -55,6 +56,7 @@ impl Ahead {
     pub const NOTHING: Self = Self { start: Ptr::NULL, bytes: 0 };
 }
 
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AMX reads the pitch and the step"))]
 pub struct Block<'a> {
     pub image: Ptr,
     /// Where each pixel starts, in bytes. With tiles, only each tile's first counts, and the others are `pitch` apart.
