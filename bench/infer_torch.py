@@ -22,7 +22,8 @@ def measure(path: Path, mode: str, precision: str, layout: str, batch: int | Non
     model = torch.compile(net, dynamic=False) if mode == "compiled" else net
 
     def step() -> None:
-        with torch.autocast(device, torch.float16 if precision == "fp16" else torch.bfloat16, enabled=precision.endswith("16"), cache_enabled=False):
+        half = torch.float16 if precision == "fp16" else torch.bfloat16
+        with torch.autocast(device, half, enabled=precision.endswith("16"), cache_enabled=False):
             model(data, label)
 
     median_ms(step, 0)

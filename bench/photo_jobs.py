@@ -77,14 +77,16 @@ class PhotoJobs:
         if decoder == "cpu":
             return "OpenCV decodes", self.decoding_rate()
         if job == "train":
-            resident = self.sides.time_net(self.write(f"{net}-resident.prototxt", self.lines(net)), self.device, "tf32", inference=False)
+            path = self.write(f"{net}-resident.prototxt", self.lines(net))
+            resident = self.sides.time_net(path, self.device, "tf32", inference=False)
             return "The resident pass", 1e3 * self.batch(net) / resident.ms
         run = self.peer(self.sides.torch_python, "decode_jpeg", self.photos, self.batch(net), self.seconds)
         return "torchvision decodes", run.figures["rate"]
 
     def table(self, job: str, nets: Iterable[str], rate_of: Callable[[PhotoJobs, str, int], float]) -> None:
         """`rate_of` runs a net on so many batches."""
-        heading(f"`{job}` on the {self.device.upper()}", "Decoder", "Photos a second", "Bound", "Its rate", "Share", "DataLoader", "Ratio")
+        title = f"`{job}` on the {self.device.upper()}"
+        heading(title, "Decoder", "Photos a second", "Bound", "Its rate", "Share", "DataLoader", "Ratio")
         for net in nets:
             peer = self.torch_rate(job, net)
             for decoder in ["cpu", "gpu"] if self.device == "gpu" else ["cpu"]:

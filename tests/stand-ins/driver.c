@@ -81,12 +81,17 @@ int cuMemAlloc_v2(char** address, size_t bytes) { return cuMemAllocFromPoolAsync
 
 int cuMemFree_v2(char* address) { return cuMemFreeAsync(address, NULL); }
 
-int cuMemHostAlloc(void** address, size_t bytes, unsigned flags) { return may_stall(), *address = malloc(bytes), 0; }
-
 int cuMemHostRegister_v2(void* address, size_t bytes, unsigned flags) {
   note("pinned", card);
   for (int milliseconds = plays("slow_pinning") ? 30 : 1; milliseconds > 0; --milliseconds) may_stall(), usleep(1000);
   return 0;
+}
+
+int cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
+  may_stall();
+  *address = malloc(bytes);
+  // A session's mailbox is too small to take long.
+  return bytes > ALIGNMENT ? cuMemHostRegister_v2(*address, bytes, flags) : 0;
 }
 
 int cuMemHostGetDevicePointer_v2(void** device, void* host, unsigned flags) { return *device = host, 0; }

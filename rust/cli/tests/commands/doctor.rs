@@ -212,6 +212,10 @@ fn the_cases_reach_every_operation_and_kernel_file() {
     let mut unreached: Vec<_> =
         names.iter().filter(|name| !operations.contains(**name)).map(|name| name.to_string()).collect();
     for file in checkout.join("kernels/cuda").read_dir().unwrap().map(|file| file.unwrap().path()) {
+        // It is in no plan. The probe's check of the JPEG decoder runs it.
+        if file.ends_with("images.cu") {
+            continue;
+        }
         let text = std::fs::read_to_string(&file).unwrap();
         unreached.extend((!sources.iter().any(|source| source.contains(&text))).then(|| file.display().to_string()));
     }

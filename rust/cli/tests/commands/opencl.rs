@@ -101,7 +101,8 @@ fn classify_is_right_with_the_cache_in_any_state() {
     }
     other.classify("other_device");
     let foreign = Vec::from_iter(other.cache_files().iter().map(|file| fs::read(file).unwrap()));
-    let spoilers: [&dyn Fn(usize, &mut Vec<u8>); 3] = [
+    type Spoiler<'a> = &'a dyn Fn(usize, &mut Vec<u8>);
+    let spoilers: [Spoiler<'_>; 3] = [
         &|_, bytes| bytes.truncate(bytes.len() - 100),
         &|_, bytes| bytes.iter_mut().rev().step_by(7).take(40).for_each(|byte| *byte ^= 0x55),
         &|index, bytes| bytes.clone_from(&foreign[index]),
