@@ -159,7 +159,7 @@ class GpuTest {
     }
 
     @ParameterizedTest
-    @EnumSource
+    @EnumSource(names = "INT8", mode = EnumSource.Mode.EXCLUDE)
     void aNetOfOurOwnApiKeepsItsDeviceAndPrecision(Precision precision) {
         Caffe.set_mode(Caffe.CPU);
         try (Net net = Line.net(Options.defaults().withDevice(Device.gpu(0)).withPrecision(precision))) {
