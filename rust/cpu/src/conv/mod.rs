@@ -75,8 +75,7 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     // Winograd's method is as fast once a group fills two vectors.
     let has_small_groups =
         small_groups::suits(geometry) && (geometry.channels <= V::LANES || !winograd::is_possible(geometry));
-    // It has not run with AVX-512.
-    if has_small_groups && V::LANES < 16 && matches!(site.node.op, Op::Convolve(_)) {
+    if has_small_groups && matches!(site.node.op, Op::Convolve(_)) {
         return Some(small_groups::compile::<V>(geometry, site.threads));
     }
     if let Some(kernel) = winograd::compile::<V>(site, geometry) {

@@ -29,10 +29,10 @@ const MIN_PIXELS: usize = 40;
 /// Above this percentage of nonzero elements, the dense product is faster.
 const MAX_DENSITY: usize = 65;
 
-/// It has been measured only with AVX2, whose panels are whole cache lines.
+/// It has been measured with AVX2 and AVX-512, whose panels are whole cache lines.
 pub fn suits<V: Vector>(site: Site<'_>, geometry: Geometry) -> bool {
     let follows_relu = |step: &Step| step.node.epilogue.relu && step.node.outputs.first() == site.node.inputs.first();
-    V::LANES == 8
+    V::LANES >= 8
         && geometry.groups == 1
         && [geometry.rows, geometry.columns].iter().all(|axis| axis.is_pointwise())
         && geometry.channels.is_multiple_of(DEPTH)

@@ -48,7 +48,8 @@ type Task = unsafe fn(&Shape, &Call<'_>, Range<usize>, Range<usize>, Ptr);
 /// A faster kernel for the usual window, if the processor has one.
 #[cfg(target_arch = "x86_64")]
 fn in_registers(site: Site<'_>, shape: &Shape) -> Option<Task> {
-    super::depthwise_vnni::suits(site, shape).then_some(super::depthwise_vnni::run)
+    use super::{depthwise_bf16 as bf16, depthwise_vnni as vnni};
+    vnni::suits(site, shape).then_some(vnni::run as Task).or(bf16::suits(site, shape).then_some(bf16::run))
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -3,6 +3,8 @@
 mod affine;
 mod depthwise;
 #[cfg(target_arch = "x86_64")]
+mod depthwise_bf16;
+#[cfg(target_arch = "x86_64")]
 mod depthwise_vnni;
 mod format;
 mod geometry;

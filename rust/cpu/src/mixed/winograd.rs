@@ -33,10 +33,10 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     let (geometry, microkernel) = (site.node.op.convolution()?, Microkernel::for_int8(site));
     let [rows, columns]: [Axis; 2] = geometry.axes[..].try_into().ok()?;
     let (channels, filters) = (geometry.channels, geometry.filters);
-    // NEON's microkernel has 16-bit products, and narrower vectors. With AVX-512 it has not run.
+    // NEON's microkernel has 16-bit products, and narrower vectors.
     let suits = matches!(site.input(0).dtype, DType::Quantized(_))
         && microkernel.word == Word::Shorts
-        && site.instructions == InstructionSet::Avx2
+        && matches!(site.instructions, InstructionSet::Avx2 | InstructionSet::Avx512)
         && [rows, columns].iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) && axis.output > 1)
         && (geometry.groups == 1 && channels.is_multiple_of(CHUNK) && channels <= MAX_CHANNELS && filters >= CHUNK)
         && geometry.batch * rows.output * columns.output >= MIN_PIXELS;
