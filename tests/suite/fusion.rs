@@ -24,6 +24,8 @@ pub fn register(suite: &mut Suite) {
     suite.add("fusion::inference_takes_no_more_memory_than_is_live", live_memory);
     suite.add("fusion::a_solver_step_updates_each_parameter_in_one_step", solver_step);
     suite.add_on(&Executor::OPTIMISED, "fusion::convolutions", |executor| convolutions(executor.options()).map(drop));
+    suite.add_on(&Executor::OPTIMISED, "fusion::pixels_that_a_stride_skips_are_not_computed", skipped_pixels);
+    suite.add_on(&Executor::OPTIMISED, "fusion::batch_norm_is_folded_into_a_deconvolution", folded_deconvolution);
     suite.add_on(&Executor::DEVICES, "fusion::large_batch_norm_far_from_zero", large_batch_norm);
     suite.add_on(&[Executor::Fused, Executor::Gpu], "fusion::siblings_share_their_gradients_passes", siblings);
     suite.add_on(&[Executor::Fused, Executor::Cuda], "fusion::lrn_and_pooling_are_one_step", lrn_and_pooling);
@@ -207,6 +209,62 @@ fn inference() -> Outcome {
     net.forward()?;
     assert_eq!(steps(&net, 1)?, ["copy 1", "convolve+bias+relu 1", "convolve+bias+add+relu 1", "copy 1"]);
     Ok(())
+}
+
+/// The end of a stage of Caffe's ResNets, and readers that need the same pixels or others.
+fn skipped_pixels(executor: Executor) -> Outcome {
+    let agreeing = ["stride: 2", "stride: 3", "stride_h: 2 stride_w: 1"].map(|stride| ([stride; 2], true));
+    let others = [(["stride: 2", "stride: 3"], false), (["stride: 2 pad: 1"; 2], false)];
+    for ([first, second], skips) in agreeing.into_iter().chain(others) {
+        let definition = input("x", &[2, 8, 14, 11])
+            + &convolution("a", "x", "num_output: 16 kernel_size: 3 pad: 1")
+            + &convolution("b", "a", "num_output: 16 kernel_size: 3 pad: 2 dilation: 2")
+            + &relu("b")
+            + &convolution("c", "b", "num_output: 16 kernel_size: 1")
+            + &layer("sum", "Eltwise", "a c", "sum", "")
+            + &relu("sum")
+            + &convolution("left", "sum", &format!("num_output: 8 kernel_size: 1 {first}"))
+            + &convolution("right", "sum", &format!("num_output: 4 kernel_size: 1 {second}"));
+        let [expected, actual] = inference_beside_the_reference(&definition, executor)?;
+        let plan = actual.latest_plan()?.ok_or("no pass has run")?;
+        let of_b =
+            plan.steps.iter().filter(|step| &*step.node.layer == "b").find_map(|step| step.node.op.convolution());
+        assert_eq!(of_b.ok_or("b is missing")?.axes[0].output < 14, skips, "{plan}");
+        // They are still there for whoever asks.
+        let [expected, actual] = [expected, actual].map(|net| Tensor::data_of(&nets::blob(&net, "sum")?));
+        actual?.check_against(&expected?, 1e-4, "the sum")?;
+    }
+    Ok(())
+}
+
+fn folded_deconvolution(executor: Executor) -> Outcome {
+    for (groups, is_folded) in [(1, true), (2, false)] {
+        let settings = format!("convolution_param {{ num_output: 6 kernel_size: 4 stride: 2 pad: 1 group: {groups} }}");
+        let definition = input("x", &[2, 8, 7, 5])
+            + &layer("up", "Deconvolution", "x", "up", &settings)
+            + &layer("scale", "Scale", "up", "up", "scale_param { bias_term: true }")
+            + &relu("up");
+        let [_, actual] = inference_beside_the_reference(&definition, executor)?;
+        let large = steps(&actual, 2 * 6 * 14 * 10)?;
+        assert_eq!(!large.iter().any(|step| step.starts_with("map")), is_folded, "{large:?}");
+    }
+    Ok(())
+}
+
+/// Compares the outputs of a warm net. Returns the reference's net, and that one.
+fn inference_beside_the_reference(definition: &str, executor: Executor) -> Outcome<[Net; 2]> {
+    let both = [nets::net(definition, Executor::Reference)?, nets::net(definition, executor)?];
+    for net in &both {
+        let mut rng = Rng::new(1);
+        for storage in net.params().iter().map(|param| param.blob.data()).chain([nets::blob(net, "x")?.data()]) {
+            storage.set(&noise(&mut rng, storage.len()))?;
+        }
+        (0..4).try_for_each(|_| net.forward().map(drop))?;
+    }
+    for (expected, actual) in both[0].outputs().zip(both[1].outputs()) {
+        Tensor::data_of(&actual.blob)?.check_against(&Tensor::data_of(&expected.blob)?, 1e-4, "an output")?;
+    }
+    Ok(both)
 }
 
 fn solver_step() -> Outcome {

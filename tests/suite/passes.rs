@@ -6,7 +6,7 @@ use std::process::Command;
 use ferrocaffe_tests::{Outcome, Suite};
 
 /// At least as many as any target has.
-const OPTIONAL_PASSES: usize = 16;
+const OPTIONAL_PASSES: usize = 17;
 
 pub fn register(suite: &mut Suite) {
     suite.add("passes::a_plan_runs_without_its_later_optional_passes", stopped);

@@ -120,6 +120,7 @@ unsafe impl Backend for Cpu {
                 fuse_elementwise: true,
                 fold_batch_norm: true,
                 pool_gradients: true,
+                propagate_strides: true,
                 ..Rewrites::NONE
             },
             takes_joint_reductions: true,

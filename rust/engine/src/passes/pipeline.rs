@@ -4,8 +4,8 @@ use super::fuse::{elementwise, epilogues};
 use super::lower::{dtypes, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision};
 use super::rewrite::dead_code::remove_dead_code;
 use super::rewrite::{
-    expand_moments, fold_batch_norm, merge_1x1_gradients, pad_channels, pool_gradients, space_to_depth,
-    split_strided_1x1,
+    expand_moments, fold_batch_norm, merge_1x1_gradients, pad_channels, pool_gradients, propagate_strides,
+    space_to_depth, split_strided_1x1,
 };
 use super::schedule::{arena, constants, depth_first, streams};
 use crate::ir::{DType, Graph, ValueId};
@@ -70,6 +70,11 @@ pub(crate) const PASSES: &[Pass] = &[
     DEAD_CODE,
     // It recognises only formulas of one term.
     optional("fuse_epilogues", Rewrite(epilogues::run)).before(&["fuse_elementwise"]),
+    // It passes through a shortcut only if that is an epilogue.
+    optional("propagate_strides", Rewrite(propagate_strides::run))
+        .when(|target| target.rewrites.propagate_strides)
+        .after(&["fuse_epilogues"])
+        .before(&["layouts"]),
     optional("fuse_elementwise", Rewrite(elementwise::run)).when(fuses).before(&["dead_code"]),
     DEAD_CODE.when(fuses),
     // A reduction with an epilogue could not be joined with another.

@@ -80,6 +80,8 @@ pub struct Rewrites {
     pub pool_gradients: bool,
     /// Splits a strided convolution with a 1x1 window into pooling and a convolution without a stride.
     pub split_strided_1x1: bool,
+    /// Leaves out the pixels that only strided 1x1 convolutions would read, and skip.
+    pub propagate_strides: bool,
     /// Takes the gradients of the 1x1 convolutions of one image together.
     pub merge_1x1_gradients: bool,
     /// Rewrites a convolution over very few channels with [`Op::Repack`], which the backend must then have.
@@ -97,6 +99,7 @@ impl Rewrites {
             fold_batch_norm: on,
             pool_gradients: on,
             split_strided_1x1: on,
+            propagate_strides: on,
             merge_1x1_gradients: on,
             space_to_depth: on,
         }

@@ -1,5 +1,5 @@
-//! Folds fixed factors and offsets for each channel, such as a trained BatchNorm and Scale, into the convolution before
-//! them. The new filter and bias depend only on stable values, so the set-up stage computes them.
+//! Folds fixed factors and offsets for each channel, such as a trained BatchNorm and Scale, into the convolution or
+//! deconvolution before them. The new filter and bias depend only on stable values, so the set-up stage computes them.
 
 use std::collections::HashMap;
 
@@ -34,7 +34,7 @@ pub fn run(graph: &mut Graph, _: &Target) {
             }
             None => {
                 let is_fixed = node.operands().skip(1).all(|value| stable[value]);
-                (matches!(node.op, Op::Convolve(_)) && is_fixed).then(|| node.clone())
+                (output_axis(&node.op).is_some() && is_fixed).then(|| node.clone())
             }
         };
         match convolution {
@@ -46,11 +46,21 @@ pub fn run(graph: &mut Graph, _: &Target) {
     }
 }
 
+/// The axis of the filter that runs over the output's channels, if one does.
+fn output_axis(op: &Op) -> Option<usize> {
+    match op {
+        Op::Convolve(_) => Some(0),
+        Op::ConvolveInputGradient(geometry) if geometry.groups == 1 => Some(1),
+        _ => None,
+    }
+}
+
 /// The convolution whose output is that of `map`.
 fn fold(graph: &mut Graph, mut convolution: Node, map: &Node, function: Binary) -> Node {
     let mut add = |op, inputs, shape| graph.emit(&convolution, op, inputs, Tensor::row_major(shape));
     let filter_shape = convolution.op.convolution().map(|geometry| geometry.filter_shape()).unwrap_or_default();
-    let (operand, filters) = (map.inputs[1], filter_shape[0]);
+    let axis = output_axis(&convolution.op).unwrap_or_default();
+    let (operand, filters) = (map.inputs[1], filter_shape[axis]);
 
     let zeros = Op::Map(Formula::of_inputs(0, Term::Constant(0.0)));
     let bias = convolution.epilogue.bias.unwrap_or_else(|| add(zeros, Vec::new(), vec![filters]));
@@ -59,7 +69,7 @@ fn fold(graph: &mut Graph, mut convolution: Node, map: &Node, function: Binary) 
     let mut filter = convolution.inputs[1];
     if function == Binary::Mul {
         let mut column = vec![1; filter_shape.len()];
-        column[0] = filters;
+        column[axis] = filters;
         let factors = add(Op::Reshape, vec![operand], column);
         filter = add(Op::binary(function), vec![filter, factors], filter_shape);
     }

@@ -6,5 +6,6 @@ pub mod fold_batch_norm;
 pub mod merge_1x1_gradients;
 pub mod pad_channels;
 pub mod pool_gradients;
+pub mod propagate_strides;
 pub mod space_to_depth;
 pub mod split_strided_1x1;
