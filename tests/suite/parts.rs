@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("parts::uneven_parts_give_the_whole_batchs_answers", uneven_parts);
     suite.add("parts::ten_times_a_large_batch_needs_no_more_working_memory", bounded_memory);
     suite.add("parts::a_batch_that_is_normalised_together_stays_whole", normalised_batch);
+    suite.add("parts::only_the_first_layers_of_a_net_with_large_weights_are_cut", first_layers);
 }
 
 /// `between` works in place on the convolution's result.
@@ -106,5 +107,35 @@ fn normalised_batch() -> Outcome {
     let [plain, normalised] = ["TanH", "BatchNorm"].map(|between| after_a_pass(&classifier(1000, 64, between, "")));
     assert!(parts(&plain?)? > 1);
     assert_eq!(parts(&normalised?)?, 1);
+    Ok(())
+}
+
+/// The reference would take minutes, so each image's own pass gives the answers.
+fn first_layers() -> Outcome {
+    const BATCH: usize = 9;
+    let dense = |outputs| format!("inner_product_param {{ num_output: {outputs} weight_filler {{ type: 'xavier' }} }}");
+    let convolution = |filters| {
+        format!("convolution_param {{ num_output: {filters} kernel_size: 1 weight_filler {{ type: 'xavier' }} }}")
+    };
+    let definition = [
+        input("x", &[BATCH, 1, 128, 128]),
+        layer("wide", "Convolution", "x", "wide", &convolution(64)),
+        layer("pool", "Pooling", "wide", "pool", "pooling_param { kernel_size: 64 stride: 64 }"),
+        layer("light", "InnerProduct", "pool", "light", &dense(3000)),
+        layer("heavy", "InnerProduct", "light", "heavy", &dense(1000)),
+    ];
+    let backend = Some(backend_with(InstructionSet::best(), 2)?);
+    let net = nets::net_with(&definition.concat(), NetOptions { backend, ..Default::default() })?;
+    let images = noise(&mut Rng::new(1), BATCH * 128 * 128);
+    nets::set_data(&net, "x", &images)?;
+    net.forward()?;
+    let (plan, together) = (net.latest_plan()?.ok_or("no pass has run")?, nets::data(&net, "heavy")?);
+    assert_eq!((parts(&net)?, plan.steps.iter().filter(|step| &*step.node.layer == "heavy").count()), (2, 1), "{plan}");
+    nets::blob(&net, "x")?.reshape(&[1, 1, 128, 128])?;
+    for (image, expected) in images.chunks(128 * 128).zip(together.chunks(1000)) {
+        nets::set_data(&net, "x", image)?;
+        net.forward()?;
+        assert!(relative_error(&nets::data(&net, "heavy")?, expected, 1e-3) <= 1e-4);
+    }
     Ok(())
 }

@@ -3,6 +3,9 @@
 //!
 //! Axis 0 is the slowest in every layout, so a part of a value is a run of its rows. A node is repeated for each part
 //! if its rows are independent, or if it sums over them, as the gradient of a weight does.
+//!
+//! Each part goes through all the weights. So where those are large, only the first layers, which have the largest
+//! images and the smallest filters, may run in parts.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -33,19 +36,28 @@ struct Form {
 pub fn run(graph: &mut Graph, target: &Target) -> Result<()> {
     let Some(Microbatch { cached_bytes, least_gain }) = target.microbatch else { return Ok(()) };
     let Some(batch) = graph.nodes.iter().find_map(|node| batch_of(&node.op)) else { return Ok(()) };
-    let schedule = Schedule::new(graph, batch);
-    let repeated = schedule.repeated(graph).count();
-    let images = schedule.peak_bytes(graph);
-    let part_bytes = cached_bytes.max(least_gain * schedule.whole_bytes(graph));
-    let parts = (images / part_bytes).min(batch).min(MAX_NODES / repeated.max(1));
-    // A check that waited for all parts could not stop the first from changing a diff.
-    let is_check = |(node, &turn): (&Node, &Turn)| matches!(node.op, Op::CheckIndices(_)) && turn != Turn::Before;
-    if parts > 1
-        && least_gain * schedule.joined_bytes(graph) <= images
-        && !graph.nodes.iter().zip(&schedule.nodes).any(is_check)
+    let whole = Schedule::new(graph, batch, graph.nodes.len());
+    let part_bytes = cached_bytes.max(least_gain * whole.whole_bytes(graph));
+    let end = whole.end_of_first_layers(graph, cached_bytes / 2).filter(|_| part_bytes > cached_bytes);
+    let first_layers = end.map(|end| Schedule::new(graph, batch, end));
+    // The other layers must need no parts themselves.
+    let first_layers = first_layers.filter(|schedule| schedule.peak_bytes(graph, Turn::After) < 2 * part_bytes);
+    for (schedule, part_bytes) in
+        first_layers.map(|first| (first, cached_bytes)).into_iter().chain([(whole, part_bytes)])
     {
-        let _room = claim_for_nodes(4 * parts * repeated)?;
-        schedule.repeat(graph, batch, parts);
+        let repeated = schedule.repeated(graph).count();
+        let images = schedule.peak_bytes(graph, Turn::EachPart);
+        let parts = (images / part_bytes).min(batch).min(MAX_NODES / repeated.max(1));
+        // A check that waited for all parts could not stop the first from changing a diff.
+        let is_check = |(node, &turn): (&Node, &Turn)| matches!(node.op, Op::CheckIndices(_)) && turn != Turn::Before;
+        if parts > 1
+            && least_gain * schedule.joined_bytes(graph) <= images
+            && !graph.nodes.iter().zip(&schedule.nodes).any(is_check)
+        {
+            let _room = claim_for_nodes(4 * parts * repeated)?;
+            schedule.repeat(graph, batch, parts);
+            break;
+        }
     }
     Ok(())
 }
@@ -93,9 +105,10 @@ struct Schedule {
 }
 
 impl Schedule {
-    /// Parts begin at convolutions and pooling, and go on as far as they can.
-    fn new(graph: &Graph, batch: usize) -> Self {
-        let forms = graph.nodes.iter().map(|node| form(graph, node, batch)).collect();
+    /// Parts begin at convolutions and pooling, and go on as far as they can, but not to node `end`.
+    fn new(graph: &Graph, batch: usize, end: usize) -> Self {
+        let form_of = |(index, node)| form(graph, node, batch).filter(|_| index < end);
+        let forms = graph.nodes.iter().enumerate().map(form_of).collect();
         let mut schedule = Self { forms, nodes: Vec::new(), values: vec![Turn::Before; graph.values.len()] };
         for (node, form) in graph.nodes.iter().zip(&schedule.forms) {
             let turn_of = |(position, value): (usize, ValueId)| match schedule.values[value] {
@@ -135,14 +148,33 @@ impl Schedule {
         graph.nodes.iter().enumerate().filter(|&(index, _)| self.nodes[index] == Turn::EachPart)
     }
 
-    /// The most that the values in parts hold at one time, if there is only one part.
-    fn peak_bytes(&self, graph: &Graph) -> usize {
+    /// The node before which the live images are smallest, of those that follow from a quarter to all of so many bytes
+    /// of weights.
+    fn end_of_first_layers(&self, graph: &Graph, most_weights: usize) -> Option<usize> {
+        let (readers, kept) = (graph.readers(), graph.kept());
+        let (mut weights, mut live, mut ends) = (0, HashSet::new(), Vec::new());
+        for (index, node) in self.repeated(graph) {
+            weights += total_bytes(graph, self.read_whole(index, node));
+            if weights > most_weights {
+                break;
+            }
+            live.extend(&node.outputs);
+            live.retain(|&value: &ValueId| kept[value] || readers[value].last().is_some_and(|&last| last > index));
+            if weights >= most_weights / 4 {
+                ends.push((total_bytes(graph, live.iter().copied()), index + 1));
+            }
+        }
+        ends.into_iter().min().map(|(_, end)| end)
+    }
+
+    /// The most that the values of a turn hold at one time, if there is only one part.
+    fn peak_bytes(&self, graph: &Graph, turn: Turn) -> usize {
         let owners = graph.owners();
         let mut live = HashSet::new();
         let (mut bytes, mut peak) = (0, 0);
         for node in graph.nodes.iter().rev().filter(|node| node.op != Op::Reshape) {
             let touched = node.values().map(|value| owners[value]);
-            for value in touched.filter(|&value| self.values[value] == Turn::EachPart) {
+            for value in touched.filter(|&value| self.values[value] == turn) {
                 bytes += if live.insert(value) { graph.values[value].bytes() } else { 0 };
             }
             peak = peak.max(bytes);
