@@ -72,6 +72,12 @@ impl Ptr {
         platform::prefetch_l1::<AHEAD>(self.0);
     }
 
+    /// Also takes the line from any other core that has it, for which a store would have to wait.
+    #[inline(always)]
+    pub fn prefetch_for_write(self) {
+        platform::prefetch_for_write(self.0);
+    }
+
     /// Prefetches the cache lines of so many elements.
     #[inline(always)]
     pub fn prefetch_run(self, count: usize) {

@@ -48,8 +48,17 @@ pub unsafe fn transpose<V: Vector>(
 ) {
     let side = V::Narrow::LANES;
     let mut columns = columns;
+    if rows == (0..3) && stride == 3 && to.is_plain() {
+        // SAFETY: the caller vouches for the block on both sides, which do not overlap.
+        return unsafe {
+            let plane =
+                |row| std::slice::from_raw_parts((from.start + row * from.stride + columns.start).0, columns.len());
+            let pixels = std::slice::from_raw_parts_mut((to.output + 3 * columns.start).0.cast(), columns.len());
+            interleave([plane(0), plane(1), plane(2)], pixels)
+        };
+    }
     if rows.len() == stride && stride < side && to.is_plain() {
-        // As for an image of three channels: whole vectors are stored, and each overwrites the excess of the last.
+        // As for an image of a few channels: whole vectors are stored, and each overwrites the excess of the last.
         while columns.len() >= 2 * side {
             // SAFETY: the excess of the last store falls on columns of the block that are yet to come.
             unsafe {
@@ -88,6 +97,14 @@ pub unsafe fn transpose<V: Vector>(
                 }
             }
         }
+    }
+}
+
+/// The compiler makes shuffles of this.
+#[inline(always)]
+fn interleave([first, second, third]: [&[f32]; 3], pixels: &mut [[f32; 3]]) {
+    for (((pixel, first), second), third) in pixels.iter_mut().zip(first).zip(second).zip(third) {
+        *pixel = [*first, *second, *third];
     }
 }
 

@@ -37,8 +37,8 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry, sweep: Sweep) -> B
     let in_slots: usize = site.plan.slots.iter().map(|used| used.count).sum();
     let saves_memory =
         has_few_pixels && in_slots > LARGE_NET && !sweep.is_dgrad && site.is_stable(1) && site.has_stored_filter();
-    if !sweep.is_dgrad && !saves_memory && sparse::suits::<V>(site, geometry) {
-        return sparse::compile(filter, site.threads);
+    if !sweep.is_dgrad && sparse::suits::<V>(site, geometry) {
+        return sparse::compile::<V>(geometry, site.threads, !saves_memory);
     }
     let slices = (filter.panels.depth * filter.panels.widest()).div_ceil(CACHED_SLICE);
     let slice = saves_memory.then(|| filter.sources.div_ceil(slices).next_multiple_of(LINE).min(filter.sources));

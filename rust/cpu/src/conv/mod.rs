@@ -21,6 +21,7 @@ use crate::kernel::{Kernel, LINE, Site};
 use crate::simd::Vector;
 pub use im2col::rearrange;
 use sweep::Sweep;
+pub use winograd::of_bf16 as winograd_of_bf16;
 
 /// A convolution with two spatial axes.
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +84,10 @@ pub fn compile<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     }
     let sweep = match site.node.op {
         Op::Convolve(_) if few_pixels::suits(site, geometry) => {
-            return Some(few_pixels::compile::<V>(geometry));
+            return Some(match sparse::suits::<V>(site, geometry) {
+                true => sparse::compile::<V>(geometry, site.threads, false),
+                false => few_pixels::compile::<V>(geometry),
+            });
         }
         Op::Convolve(_) => Sweep::forward(&geometry),
         Op::ConvolveInputGradient(_) => Sweep::dgrad(&geometry),

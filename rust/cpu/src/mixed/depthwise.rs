@@ -57,6 +57,13 @@ fn in_registers(_: Site<'_>, _: &Shape) -> Option<Task> {
     None
 }
 
+/// The bytes from a cache line of a band's row to the one that is written next: below it, or atop the next strip.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub fn distance(band: &Range<usize>, row: usize, row_bytes: usize) -> usize {
+    if row + 1 < band.end { row_bytes } else { 64_usize.wrapping_sub((row - band.start) * row_bytes) }
+}
+
 /// Its packed filter has a row of rounded weights for each tap, then one of scales, then one of zeros.
 pub struct Shape {
     batch: usize,

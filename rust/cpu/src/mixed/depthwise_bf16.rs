@@ -4,9 +4,10 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::depthwise::Shape;
+use super::depthwise::{Shape, distance};
 use super::format::Storage;
 use super::requantize::Scaling;
+use super::small_groups::interleaved_bf16;
 use crate::kernel::{Call, Ptr, Site, pieces};
 use crate::simd::first_lanes;
 
@@ -23,9 +24,6 @@ pub fn suits(site: Site<'_>, shape: &Shape) -> bool {
 pub unsafe fn run(shape: &Shape, call: &Call<'_>, band: Range<usize>, channels: Range<usize>, scratch: Ptr) {
     let (&Shape { rows, columns, .. }, pixel) = (shape, 2 * shape.channels);
     let floor = _mm512_set1_ps(if call.epilogue.relu { 0.0 } else { f32::NEG_INFINITY });
-    let order: [u16; 32] = std::array::from_fn(|lane| (lane / 2 + lane % 2 * 16) as u16);
-    // SAFETY: the array fills a vector.
-    let order = unsafe { _mm512_loadu_si512(order.as_ptr().cast()) };
     for strip in pieces(channels, 32) {
         let (mask, mut filter) = (first_lanes(strip.len()) as u32, [[[floor; 2]; 3]; 3]);
         // SAFETY: by the caller; the packed filter has whole strips.
@@ -59,13 +57,14 @@ pub unsafe fn run(shape: &Shape, call: &Call<'_>, band: Range<usize>, channels: 
                 halves
             };
             let mut to = call.outputs[0].add_bytes(row * columns.output * pixel + 2 * strip.start);
+            let ahead = distance(&band, row, columns.output * pixel);
             let mut store = |[even, odd]: Pair| {
-                let halves = _mm512_cvtne2ps_pbh(_mm512_max_ps(floor, odd), _mm512_max_ps(floor, even));
-                // SAFETY: both types are 32 halves, and the lanes are the task's own.
+                // SAFETY: the processor has the instructions, and the lanes are the task's own.
                 unsafe {
-                    let halves = std::mem::transmute::<__m512bh, __m512i>(halves);
-                    _mm512_mask_storeu_epi16(to.0.cast(), mask, _mm512_permutexvar_epi16(order, halves));
+                    let halves = interleaved_bf16([_mm512_max_ps(floor, even), _mm512_max_ps(floor, odd)]);
+                    _mm512_mask_storeu_epi16(to.0.cast(), mask, halves);
                 }
+                to.add_bytes(ahead).prefetch_for_write();
                 to = to.add_bytes(pixel);
             };
             let mut begun = add(bias, column(0), &filter[0]);

@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::depthwise::Shape;
+use super::depthwise::{Shape, distance};
 use super::format::Storage;
 use super::requantize::Scaling;
 use crate::kernel::{Call, Ptr, Site, pieces};
@@ -61,11 +61,13 @@ pub unsafe fn run(shape: &Shape, call: &Call<'_>, band: Range<usize>, channels: 
                 interleave(codes)
             };
             let mut to = call.outputs[0].add_bytes(row * columns.output * pixel + strip.start);
+            let ahead = distance(&band, row, columns.output * pixel);
             let mut store = |window: [Strip; 3]| {
                 // SAFETY: the lanes are the task's own.
                 unsafe {
                     _mm512_mask_storeu_epi8(to.0.cast(), filter.mask, _mm512_max_epu8(convolve(&filter, window), floor))
                 };
+                to.add_bytes(ahead).prefetch_for_write();
                 to = to.add_bytes(pixel);
             };
             let mut left = column(0);

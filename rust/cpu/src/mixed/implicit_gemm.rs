@@ -18,6 +18,10 @@ use crate::simd::Vector;
 /// A block's sums, and what a wider vector may read beyond them.
 const SUMS: usize = MAX_ROWS * MAX_WIDTH + LINE;
 
+/// A fused microkernel takes several blocks at once, as long as so many bytes of pixels stay in L1.
+const MOST_FUSED_BLOCKS: usize = 4;
+const CACHED_PIXELS: usize = 12 << 10;
+
 pub fn compile<V: Vector>(site: Site<'_>, product: Product) -> Box<dyn Kernel> {
     let requantizer = Requantizer::new(site);
     let is_int8 = requantizer.input.storage == Storage::Codes;
@@ -166,7 +170,7 @@ impl Gemm {
         }
     }
 
-    /// Each block's epilogue runs during the next block's products.
+    /// Unless it is fused, each block's epilogue runs during the next block's products.
     #[inline(never)]
     unsafe fn multiply(&self, call: &Call<'_>, work: &Work<'_>, store: Store) {
         let Self { microkernel, panels, words, .. } = self;
@@ -178,6 +182,10 @@ impl Gemm {
             sums.inspect(|sums| unsafe { store(&self.requantizer, &call.epilogue, sums) });
         };
         let (mut pending, step) = (None, Microkernel::step(*words));
+        let (fused, writer) =
+            (microkernel.fused.filter(|_| call.epilogue.gate.is_none()), self.requantizer.writer(&call.epilogue));
+        let most_blocks = if fused.is_some() { MOST_FUSED_BLOCKS } else { 1 };
+        let height = microkernel.rows * (CACHED_PIXELS / (microkernel.rows * pitch)).clamp(1, most_blocks);
         let mut block = |rows: Range<usize>, panel: &Panel, ahead: Ahead| {
             let (image, width, sums) = (work.image, panel.width, work.sums);
             let filter = panels.at(call.inputs[1], panel, work.phase);
@@ -193,9 +201,7 @@ impl Gemm {
                 ahead,
                 sums,
             };
-            // SAFETY: by the caller.
-            unsafe { (microkernel.multiply)(&block, &mut || finish(pending)) };
-            pending = Some(Sums {
+            let results = Sums {
                 start: sums,
                 stride: width,
                 are_integers: microkernel.word != Word::Bf16,
@@ -204,23 +210,30 @@ impl Gemm {
                 count: panel.channels.len(),
                 scaling: work.scaling.at(panel.channels.start - first_channel),
                 ahead: ahead_of_pixel,
-            });
+            };
+            // SAFETY: by the caller.
+            unsafe {
+                if let Some(fused) = fused {
+                    return fused(&block, &results, &writer);
+                }
+                (microkernel.multiply)(&block, &mut || finish(pending));
+            }
+            pending = Some(results);
         };
-        let (panel_bytes, blocks) =
-            (4 * microkernel.width * runs.len() * words, || pieces(0..sources.len(), microkernel.rows));
+        let (panel_bytes, blocks) = (4 * microkernel.width * runs.len() * words, || pieces(0..sources.len(), height));
         let chosen = panels.all(work.panels.clone());
         if panel_bytes * work.panels.len() <= CACHED_FILTER {
             let is_streamed = self.staging.is_in_place && panels.groups == 1;
-            let bytes = if is_streamed { (microkernel.rows * pitch).div_ceil(work.panels.len()) } else { 0 };
+            let bytes = if is_streamed { (height * pitch).div_ceil(work.panels.len()) } else { 0 };
             for rows in blocks() {
-                let mut next = work.image.add_bytes(sources[rows.start] + microkernel.rows * pitch);
+                let mut next = work.image.add_bytes(sources[rows.start] + height * pitch);
                 for panel in chosen.clone() {
                     block(rows.clone(), &panel, Ahead { start: next, bytes });
                     next = next.add_bytes(bytes);
                 }
             }
         } else {
-            let bytes = panel_bytes.div_ceil(sources.len().div_ceil(microkernel.rows).max(1));
+            let bytes = panel_bytes.div_ceil(sources.len().div_ceil(height).max(1));
             for panel in chosen {
                 let mut next = panels.at(call.inputs[1], &panel, work.phase) + panels.depth() * panel.width;
                 for rows in blocks() {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::format::{Format, Storage};
 use crate::epilogue::Epilogue;
 use crate::kernel::{Ptr, Site};
-use crate::simd::{Vector, load_strip, with_constant};
+use crate::simd::{Vector, load_strip, unroll, with_constant};
 
 /// Marks a row of sums that belongs to no pixel.
 pub const NO_PIXEL: usize = usize::MAX;
@@ -130,11 +130,7 @@ impl Requantizer {
         last: usize,
     ) {
         let Sums { start, stride, are_integers, pixels, channel, scaling, ahead, .. } = *sums;
-        let (zero, addend_factor) = (V::splat(self.output.zero), V::splat(self.addend.scale / self.output.scale));
-        let floor = if epilogue.relu { zero } else { V::splat(f32::NEG_INFINITY) };
-        // Codes saturate at 0.
-        let needs_floor = epilogue.relu && (output != Storage::Codes || self.output.zero > 0.0);
-        let (outputs, addends, gate_format) = (epilogue.output, epilogue.addend.unwrap_or(Ptr::NULL), self.gate);
+        let (writer, gate_format) = (self.writer(epilogue), self.gate);
         // SAFETY: the caller vouches for the pixels. The sums and the scaling have room for whole vectors.
         unsafe {
             let (factors, offsets) =
@@ -143,36 +139,140 @@ impl Requantizer {
                 if pixel == NO_PIXEL {
                     continue;
                 }
-                let (mut strip, at) = (load_strip::<V, N>(start + row * stride, V::LANES), pixel + channel);
-                if are_integers {
-                    for j in 0..N {
-                        strip[j] = strip[j].integers_to_floats();
-                    }
-                }
+                let (mut tile, at) = ([load_strip::<V, N>(start + row * stride, V::LANES)], pixel + channel);
                 for j in 0..N {
-                    strip[j] = strip[j].mul_add(factors[j], offsets[j]);
+                    let sum = if are_integers { tile[0][j].integers_to_floats() } else { tile[0][j] };
+                    tile[0][j] = sum.mul_add(factors[j], offsets[j]);
                 }
                 if let Some(addend) = addend {
-                    addends.add_bytes((at + ahead) * addend.bytes()).prefetch();
-                    let addend = addend.load::<V, N>(addends.add_bytes(at * addend.bytes()), last);
-                    for j in 0..N {
-                        strip[j] = addend[j].mul_add(addend_factor, strip[j]);
-                    }
+                    writer.addends.add_bytes((at + ahead) * addend.bytes()).prefetch();
+                    writer.add(addend, [at], &mut tile, last);
                 }
-                if needs_floor {
-                    for j in 0..N {
-                        strip[j] = strip[j].max(floor);
-                    }
-                }
+                writer.clamp(&mut tile);
                 if let Some(gate) = gate {
                     let gate = gate_format.storage.load::<V, N>(gate_format.at(gate, at), last);
                     for j in 0..N {
-                        strip[j] = gate[j].if_greater(V::splat(gate_format.zero), strip[j], zero);
+                        tile[0][j] = gate[j].if_greater(V::splat(gate_format.zero), tile[0][j], V::splat(writer.zero));
                     }
                 }
-                outputs.add_bytes((at + ahead) * output.bytes()).prefetch();
-                output.store(strip, outputs.add_bytes(at * output.bytes()), last);
+                writer.outputs.add_bytes((at + ahead) * output.bytes()).prefetch();
+                writer.put(output, [at], tile, last);
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn writer(&self, epilogue: &Epilogue) -> Writer {
+        let Format { storage: output, zero, scale } = self.output;
+        Writer {
+            outputs: epilogue.output,
+            output,
+            addends: epilogue.addend.unwrap_or(Ptr::NULL),
+            addend: epilogue.addend.map(|_| self.addend.storage),
+            addend_factor: self.addend.scale / scale,
+            zero,
+            // Codes saturate at 0.
+            clamps: epilogue.relu && (output != Storage::Codes || zero > 0.0),
+        }
+    }
+}
+
+/// What follows the scaling, but for the gate. A tile has a strip for each pixel, given by its first element's index.
+#[derive(Clone, Copy)]
+pub struct Writer {
+    outputs: Ptr,
+    output: Storage,
+    addends: Ptr,
+    addend: Option<Storage>,
+    addend_factor: f32,
+    zero: f32,
+    clamps: bool,
+}
+
+impl Writer {
+    /// Prefetches what a strip of up to 64 channels will touch.
+    #[inline(always)]
+    pub fn prefetch<const M: usize>(&self, pixels: [usize; M], channels: usize) {
+        for line in (0..channels * self.output.bytes()).step_by(64) {
+            for i in 0..M {
+                self.outputs.add_bytes(pixels[i] * self.output.bytes() + line).prefetch_for_write();
+            }
+        }
+        let Some(addend) = self.addend else { return };
+        for line in (0..channels * addend.bytes()).step_by(64) {
+            for i in 0..M {
+                self.addends.add_bytes(pixels[i] * addend.bytes() + line).prefetch_l1::<0>();
+            }
+        }
+    }
+
+    /// All loads come before all stores, so a pixel may be repeated.
+    #[inline(always)]
+    pub unsafe fn store<V: Vector, const M: usize, const N: usize>(
+        &self,
+        pixels: [usize; M],
+        mut tile: [[V; N]; M],
+        last: usize,
+    ) {
+        const NATIVE: Storage = Storage::Bf16 { is_native: true };
+        const EMULATED: Storage = Storage::Bf16 { is_native: false };
+        // SAFETY: by the caller. Each storage is a constant, so that a tile takes one branch and not one a row.
+        unsafe {
+            match self.addend {
+                None => {}
+                Some(Storage::Codes) => self.add(Storage::Codes, pixels, &mut tile, last),
+                Some(Storage::Bf16 { .. }) => self.add(NATIVE, pixels, &mut tile, last),
+                Some(Storage::F32) => self.add(Storage::F32, pixels, &mut tile, last),
+            }
+            self.clamp(&mut tile);
+            match self.output {
+                Storage::Codes => self.put(Storage::Codes, pixels, tile, last),
+                NATIVE => self.put(NATIVE, pixels, tile, last),
+                EMULATED => self.put(EMULATED, pixels, tile, last),
+                Storage::F32 => self.put(Storage::F32, pixels, tile, last),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add<V: Vector, const M: usize, const N: usize>(
+        &self,
+        storage: Storage,
+        pixels: [usize; M],
+        tile: &mut [[V; N]; M],
+        last: usize,
+    ) {
+        unroll!(M, |I| {
+            // SAFETY: by the caller.
+            let addend = unsafe { storage.load::<V, N>(self.addends.add_bytes(pixels[I] * storage.bytes()), last) };
+            for j in 0..N {
+                tile[I][j] = addend[j].mul_add(V::splat(self.addend_factor), tile[I][j]);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn clamp<V: Vector, const M: usize, const N: usize>(&self, tile: &mut [[V; N]; M]) {
+        if self.clamps {
+            for i in 0..M {
+                for j in 0..N {
+                    tile[i][j] = tile[i][j].max(V::splat(self.zero));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn put<V: Vector, const M: usize, const N: usize>(
+        &self,
+        storage: Storage,
+        pixels: [usize; M],
+        tile: [[V; N]; M],
+        last: usize,
+    ) {
+        unroll!(M, |I| {
+            // SAFETY: by the caller.
+            unsafe { storage.store(tile[I], self.outputs.add_bytes(pixels[I] * storage.bytes()), last) };
+        });
     }
 }

@@ -161,19 +161,22 @@ impl Staging {
         let last_tile = if self.is_in_place { down.sources.saturating_sub(TILE) } else { usize::MAX };
         let (mut count, mut tile) = (0, 0..0);
         let mut add = |positions: Range<usize>, mut output: usize, step: usize| {
-            for position in positions {
-                if !has_tiles {
-                    (sources[count], outputs[count]) = (position * self.pitch, output);
-                    count += 1;
-                } else {
-                    if position >= tile.end {
-                        tile = position.min(last_tile)..position.min(last_tile) + TILE;
-                        sources[count] = tile.start * self.pitch;
-                        outputs[count..count + TILE].fill(NO_PIXEL);
-                        count += TILE;
-                    }
-                    outputs[count + position - tile.end] = output;
+            if !has_tiles {
+                let places = sources[count..].iter_mut().zip(&mut outputs[count..count + positions.len()]);
+                for (index, (source, place)) in places.enumerate() {
+                    (*source, *place) = ((positions.start + index) * self.pitch, output + index * step);
                 }
+                count += positions.len();
+                return;
+            }
+            for position in positions {
+                if position >= tile.end {
+                    tile = position.min(last_tile)..position.min(last_tile) + TILE;
+                    sources[count] = tile.start * self.pitch;
+                    outputs[count..count + TILE].fill(NO_PIXEL);
+                    count += TILE;
+                }
+                outputs[count + position - tile.end] = output;
                 output += step;
             }
         };

@@ -8,4 +8,4 @@ mod processor;
 /// The same number, of which the compiler knows nothing. Otherwise it computes all addresses of a long loop
 /// beforehand, and keeps them on the stack.
 pub use processor::opaque;
-pub use processor::{enable_amx, float_control, prefetch_l1, prefetch_l2};
+pub use processor::{enable_amx, float_control, prefetch_for_write, prefetch_l1, prefetch_l2};

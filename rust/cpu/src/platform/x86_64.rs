@@ -14,6 +14,12 @@ pub fn prefetch_l2(address: *const f32) {
     unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 }
 
+#[inline(always)]
+pub fn prefetch_for_write(address: *const f32) {
+    // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
+}
+
 /// MXCSR.
 pub mod float_control {
     use std::arch::asm;

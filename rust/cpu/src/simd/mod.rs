@@ -18,9 +18,9 @@ mod x86;
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 
-#[cfg(target_arch = "x86_64")]
-pub use convert::first_lanes;
 pub use convert::{Convert, to_bf16};
+#[cfg(target_arch = "x86_64")]
+pub use convert::{first_lanes, round_natively};
 pub use extension::Extension;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;

@@ -32,6 +32,8 @@ fn main() -> ExitCode {
         products::sliding_depthwise_convolutions,
         products::small_groups,
         products::pointwise_convolutions_after_a_relu,
+        products::large_filters_after_a_relu,
+        products::few_tiles,
         products::large_convolutions,
         products::filters_of_a_large_net,
         products::large_filters_with_factors,
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         mixed::deconvolutions,
         mixed::large_convolutions,
         mixed::dense_small_windows,
+        mixed::small_groups,
         mixed::depthwise_convolutions,
         mixed::matrix_products,
         mixed::saturation,
@@ -70,7 +73,7 @@ fn main() -> ExitCode {
         mixed::steps_between_products,
         mixed::images_stay_narrow,
     ];
-    let in_bf16 = [&in_int8[..], &named![mixed::gradients]].concat();
+    let in_bf16 = [&in_int8[..], &named![mixed::gradients, mixed::many_tiles]].concat();
     let mut trials = Vec::new();
     let mut add = |prefix: String, set, extension: Extension, precision, tests: &[(&str, Test)]| {
         for &(name, test) in tests {

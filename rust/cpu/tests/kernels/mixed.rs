@@ -135,6 +135,35 @@ pub fn dense_small_windows(bench: &mut Bench) {
     });
 }
 
+/// With the result in the same dtype, and no addend.
+pub fn small_groups(bench: &mut Bench) {
+    bench.compare(60, TOLERANCE, |case| {
+        let (group, groups) = (case.choose(&[4, 8, 16, 32]), case.size(2, 9));
+        let usual = || square(1, [1; 3], [case.size(3, 17), 3, case.size(1, 2), case.size(0, 2)]).axes[0];
+        let axes = if case.flip() { vec![usual(), usual()] } else { vec![case.axis(2), case.axis(3)] };
+        let channels = group * groups;
+        let geometry = Convolution { batch: case.size(1, 3), channels, filters: channels, groups, axes };
+        let weights = filter(case, &geometry.filter_shape(), |index| index % (group * geometry.taps()) == 0);
+        layer(case, 1.0);
+        let y = image(case, &geometry.input_shape()).convolve(weights, Some(image(case, &[channels])), &geometry);
+        case.output(narrowed(case, if case.flip() { y.relu() } else { y }, case.choose(&[0.5, 4.0, 16.0])));
+    });
+}
+
+/// Without AMX these take Winograd's method in f32, whose sums may round to the neighbouring bf16.
+pub fn many_tiles(bench: &mut Bench) {
+    let is_close = |actual: f32, expected: f32, greatest: f32| {
+        (actual - expected).abs() <= expected.abs() / 128.0 + 1e-5 * greatest
+    };
+    let build = |case: &Case| {
+        let axes = (0..2).map(|_| square(1, [1; 3], [case.size(21, 24), 3, 1, case.size(0, 2)]).axes[0]).collect();
+        let geometry =
+            Convolution { batch: 2, channels: case.size(64, 70), filters: case.size(32, 70), groups: 1, axes };
+        convolve(case, &geometry);
+    };
+    bench.compare_by(6, build, is_close);
+}
+
 pub fn depthwise_convolutions(bench: &mut Bench) {
     bench.compare(100, TOLERANCE, |case| {
         let groups = case.channels() + case.choose(&[0, 0, 0, 64]);
@@ -166,8 +195,8 @@ pub fn matrix_products(bench: &mut Bench) {
 
 /// The greatest codes everywhere would overflow 16-bit sums; and results and inputs far beyond the range saturate.
 pub fn saturation(bench: &mut Bench) {
-    bench.compare(16, TOLERANCE, |case| {
-        let geometry = square(1, case.choose(&[[56, 20, 1], [48, 20, 1], [70, 70, 70]]), [10, 3, 1, 1]);
+    bench.compare(32, TOLERANCE, |case| {
+        let geometry = square(1, case.choose(&[[56, 20, 1], [48, 20, 1], [70, 70, 70], [80, 80, 5]]), [10, 3, 1, 1]);
         let [inputs, weights] = [geometry.input_shape(), geometry.filter_shape()].map(|shape| shape::count(&shape));
         let x = case.given(&geometry.input_shape(), vec![case.choose(&[255.0, 2.0_f32.powi(40)]); inputs]);
         let weights = case.slot(&geometry.filter_shape(), vec![case.choose(&[GREATEST, -GREATEST]); weights], true).0;

@@ -78,7 +78,7 @@ pub fn small_groups(bench: &mut Bench) {
 /// With any share of zeros, passing over them gives the dense product's bits.
 pub fn pointwise_convolutions_after_a_relu(bench: &mut Bench) {
     bench.compare(30, TOLERANCE, |case| {
-        let [channels, filters] = [(); 2].map(|()| case.choose(&[64, 128, 320]));
+        let [channels, filters] = [(); 2].map(|()| case.choose(&[64, 128, 128, 133, 200, 320]));
         let (batch, window) = (case.size(1, 2), [case.choose(&[7, 9, 17]), 1, 1, 0]);
         let [copy, mix] = [[channels; 3], [channels, filters, 1]].map(|sizes| square(batch, sizes, window));
         let ones = case.given(&copy.filter_shape(), vec![1.0; channels]);
@@ -87,6 +87,30 @@ pub fn pointwise_convolutions_after_a_relu(bench: &mut Bench) {
         let filter = case.weights(&mix.filter_shape());
         case.output_with_epilogue(image.convolve(filter, case.flip().then(|| case.source(&[filters])), &mix));
         case.output(image.convolve(filter, None, &mix).equal(image.abs().convolve(filter, None, &mix)));
+    });
+}
+
+/// Such a filter is packed piece by piece. Zero times an infinite weight is NaN there too.
+pub fn large_filters_after_a_relu(bench: &mut Bench) {
+    bench.compare(6, TOLERANCE, |case| {
+        let geometry = square(1, [case.choose(&[1024, 1100]), 896, 1], [7, 1, 1, 0]);
+        let shift = case.choose(&[-0.5, -0.5, 2.0]);
+        let image = (case.through_any_layout(case.source(&geometry.input_shape())) + shift).relu();
+        let mut weights = case.numbers(geometry.filter_shape().iter().product());
+        weights[case.size(0, 800_000)] = f32::INFINITY;
+        let weights = case.slot(&geometry.filter_shape(), weights, true).0;
+        case.output_with_epilogue(image.convolve(weights, None, &geometry) * case.stable(&[1, geometry.filters, 1, 1]));
+    });
+}
+
+/// Winograd's method with the filter transformed as it is read.
+pub fn few_tiles(bench: &mut Bench) {
+    bench.compare(20, TOLERANCE, |case| {
+        let (groups, batch) = (case.choose(&[1, 1, 2]), case.size(1, 2));
+        let axes =
+            (0..2).map(|_| square(1, [1; 3], [case.size(7, 16 / batch), 3, 1, case.size(0, 2)]).axes[0]).collect();
+        let (channels, filters) = (case.size(64, 110) * groups, case.channels() * groups);
+        convolve_with_factors(case, &Convolution { batch, channels, filters, groups, axes });
     });
 }
 

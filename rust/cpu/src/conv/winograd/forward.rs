@@ -8,13 +8,15 @@ use std::ops::Range;
 use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::Op;
 
-use super::tiles::{Images, Planes, Source, Tiles};
-use super::transforms::{both_axes, evaluate, output_transform, weigh};
+use super::output::Destination;
+use super::tiles::{Images, Planes, Source, Tiles, storage};
+use super::transforms::{both_axes, evaluate, weigh};
 use crate::conv::Geometry;
 use crate::conv::filter::Filter;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Gemm, Panels, Prefetcher, ROW_GROUP, Region, Row, Run};
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces};
+use crate::mixed::Requantizer;
 use crate::simd::Vector;
 use crate::threads::share;
 
@@ -30,7 +32,7 @@ const CACHED_TILES: usize = 64 << 10;
 const BAND_COLUMNS: usize = 64;
 
 /// For tiles of `T` x `T` results, a filter of `R` x `R` taps and `A` x `A` points.
-pub fn compile<V: Vector, const T: usize, const R: usize, const A: usize>(
+pub fn compile<V: Vector, const T: usize, const R: usize, const A: usize, const IS_BF16: bool>(
     site: Site<'_>,
     geometry: Geometry,
 ) -> Box<dyn Kernel> {
@@ -78,7 +80,7 @@ pub fn compile<V: Vector, const T: usize, const R: usize, const A: usize>(
     // The output transform amplifies a sum's rounding error, which halving the sum reduces.
     let has_halves = T == 4 || R == 5 && filter.sources < 32;
     let chain = filter.sources.div_ceil(if has_halves { 2 } else { 1 });
-    Box::new(Forward::<V, T, R, A> {
+    Box::new(Forward::<V, T, R, A, IS_BF16> {
         filter,
         sources,
         results,
@@ -91,10 +93,11 @@ pub fn compile<V: Vector, const T: usize, const R: usize, const A: usize>(
         narrow,
         slice,
         chain,
+        requantizer: Requantizer::new(site),
     })
 }
 
-struct Forward<V, const T: usize, const R: usize, const A: usize> {
+struct Forward<V, const T: usize, const R: usize, const A: usize, const IS_BF16: bool> {
     filter: Filter<V>,
     sources: Images,
     results: Images,
@@ -114,9 +117,12 @@ struct Forward<V, const T: usize, const R: usize, const A: usize> {
     slice: usize,
     /// The most source channels that are summed in one accumulator.
     chain: usize,
+    requantizer: Requantizer,
 }
 
-impl<V: Vector, const T: usize, const R: usize, const A: usize> Kernel for Forward<V, T, R, A> {
+impl<V: Vector, const T: usize, const R: usize, const A: usize, const IS_BF16: bool> Kernel
+    for Forward<V, T, R, A, IS_BF16>
+{
     fn scratch(&self) -> Scratch {
         let all_tiles = self.filter.geometry.groups * self.blocks() * self.block_elements();
         let own_panel = if self.is_packed { 0 } else { self.slice_elements() + self.taps_elements() };
@@ -164,7 +170,7 @@ impl<V: Vector, const T: usize, const R: usize, const A: usize> Kernel for Forwa
     }
 }
 
-impl<V: Vector, const T: usize, const R: usize, const A: usize> Forward<V, T, R, A> {
+impl<V: Vector, const T: usize, const R: usize, const A: usize, const IS_BF16: bool> Forward<V, T, R, A, IS_BF16> {
     fn blocks(&self) -> usize {
         self.tiles.count.div_ceil(self.block)
     }
@@ -290,11 +296,17 @@ impl<V: Vector, const T: usize, const R: usize, const A: usize> Forward<V, T, R,
 
     unsafe fn transform_tiles(&self, call: &Call<'_>, group: usize, range: Range<usize>, zeros: Ptr, to: Planes) {
         let channels = self.filter.sources;
-        let source = Source { start: call.inputs[0] + group * channels, channels, zeros, tiles: self.tiles, range };
+        let source = Source {
+            start: call.inputs[0].add_bytes(group * channels * storage(IS_BF16).bytes()),
+            channels,
+            zeros,
+            tiles: self.tiles,
+            range,
+        };
         // SAFETY: by the caller.
         unsafe {
             zeros.0.write_bytes(0, channels);
-            self.sources.transform_input::<V, A>(&source, to);
+            self.sources.transform_input::<V, A, IS_BF16>(&source, to);
         }
     }
 
@@ -377,72 +389,13 @@ impl<V: Vector, const T: usize, const R: usize, const A: usize> Forward<V, T, R,
         }
         if slice.end == self.filter.sources {
             let first = group * self.panels.columns + columns.start;
-            let epilogue = call.epilogue.at_channel(first);
-            let factors = call.factors.map(|factors| factors + first);
+            let destination = Destination {
+                images: self.results,
+                tiles: self.tiles,
+                writer: self.requantizer.writer(&call.epilogue),
+            };
             // SAFETY: by the caller.
-            unsafe { self.store(products, range, columns.len(), epilogue, factors) };
+            unsafe { destination.store::<V, T, A, IS_BF16>(call, products, range, first..first + columns.len()) };
         }
     }
-
-    unsafe fn store(
-        &self,
-        products: Planes,
-        range: Range<usize>,
-        channels: usize,
-        epilogue: Epilogue,
-        factors: Option<Ptr>,
-    ) {
-        let results = self.results;
-        V::enter(
-            #[inline(always)]
-            move || {
-                for (index, tile) in self.tiles.iter(range).enumerate() {
-                    let (height, width) = (results.height - tile.top, results.width - tile.left);
-                    for channels in pieces(0..channels, V::LANES) {
-                        let first = products.start + index * products.row + channels.start;
-                        let epilogue = epilogue.at_channel(channels.start);
-                        // SAFETY: the caller vouches for the products, and only pixels inside the image are stored.
-                        unsafe {
-                            let factor = match factors {
-                                Some(factors) => V::load_up_to(factors + channels.start, channels.len()),
-                                None => V::splat(1.0),
-                            };
-                            both_axes!(
-                                A => T,
-                                |y, x| V::load(first + (y * A + x) * products.plane),
-                                |line| output_transform(line),
-                                |y, row| if y < height {
-                                    let start = results.offset(tile.image, tile.top + y, tile.left);
-                                    store_row(&epilogue, start, results.pixel, row, factor, width, channels.len());
-                                }
-                            );
-                        }
-                    }
-                }
-            },
-        );
-    }
-}
-
-/// Stores the first `width` pixels of a row, times a factor. The rest repeat the last, as the epilogue allows.
-#[inline(always)]
-unsafe fn store_row<V: Vector, const T: usize>(
-    epilogue: &Epilogue,
-    start: usize,
-    pixel: usize,
-    mut row: [V; T],
-    factor: V,
-    width: usize,
-    count: usize,
-) {
-    for x in 0..T {
-        row[x] = row[x] * factor;
-    }
-    let (mut offsets, mut strips) = ([start; T], [[row[0]]; T]);
-    for x in 1..T {
-        (offsets[x], strips[x]) =
-            if x < width { (start + x * pixel, [row[x]]) } else { (offsets[x - 1], strips[x - 1]) };
-    }
-    // SAFETY: by the caller.
-    unsafe { epilogue.store_rows(offsets, strips, count) };
 }

@@ -4,16 +4,18 @@
 //! a quarter to four ninths of the multiplications of direct convolution. More points amplify rounding errors more, so
 //! tiles are only as large as keeps those within 1.5 times direct convolution's: F(4x4, 5x5) would have five times.
 
+mod few_tiles;
 mod forward;
+mod output;
 mod tiles;
 mod transforms;
 mod wgrad;
 
-use ferrocaffe_engine::ir::{Axis, Op};
+use ferrocaffe_engine::ir::{Axis, DType, Op};
 
 use super::Geometry;
 use crate::kernel::{Kernel, Site};
-use crate::simd::Vector;
+use crate::simd::{Extension, Vector};
 
 /// With fewer source channels, the transforms cost more than they save.
 const MIN_SOURCES: usize = 8;
@@ -41,16 +43,35 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: Geometry) -> Option<Box<dyn 
         (3, _) | (_, 16..) => 2,
         _ => return None,
     };
+    let is_forward = matches!(site.node.op, Op::Convolve(_));
+    if suits_window(geometry) && tile == 4 && is_forward && few_tiles::suits::<V>(site, geometry) {
+        return Some(few_tiles::compile::<V>(site, geometry));
+    }
     if !(suits_window(geometry) && pays::<V>(site, geometry, tile)) {
         return None;
     }
     Some(match (tile, geometry.rows.kernel, &site.node.op) {
         (4, _, Op::ConvolveFilterGradient(_)) => wgrad::compile::<V, 4, 3, 6>(geometry, site.threads),
         (_, _, Op::ConvolveFilterGradient(_)) => wgrad::compile::<V, 2, 5, 6>(geometry, site.threads),
-        (4, _, _) => forward::compile::<V, 4, 3, 6>(site, geometry),
-        (_, 3, _) => forward::compile::<V, 2, 3, 4>(site, geometry),
-        _ => forward::compile::<V, 2, 5, 6>(site, geometry),
+        (4, _, _) => forward::compile::<V, 4, 3, 6, false>(site, geometry),
+        (_, 3, _) => forward::compile::<V, 2, 3, 4, false>(site, geometry),
+        _ => forward::compile::<V, 2, 5, 6, false>(site, geometry),
     })
+}
+
+/// The kernel for a forward pass over bf16, if it suits. Without AMX, products in bf16 are at most twice as fast as in
+/// f32, and F(4x4, 3x3) in f32 needs a quarter of them.
+pub fn of_bf16<V: Vector>(site: Site<'_>) -> Option<Box<dyn Kernel>> {
+    /// With fewer, the transformed filter takes too long to fetch.
+    const MIN_TILES: usize = 48;
+    let geometry @ Geometry { batch, channels, filters, rows, columns, .. } =
+        Geometry::new(site.node.op.convolution()?)?;
+    let tiles = batch * rows.output.div_ceil(4) * columns.output.div_ceil(4);
+    let suits = (site.input(0).dtype, site.extension) == (DType::Bf16, Extension::Bf16)
+        && site.node.epilogue.gate.is_none()
+        && (suits_window(geometry) && rows.kernel == 3 && channels >= 64 && filters >= 32)
+        && (tiles >= MIN_TILES && 3 * geometry.output_pixels() > 2 * 16 * tiles);
+    if const { V::LANES == 16 } && suits { Some(forward::compile::<V, 4, 3, 6, true>(site, geometry)) } else { None }
 }
 
 /// Compares estimates in the time of one multiply-add of vectors.

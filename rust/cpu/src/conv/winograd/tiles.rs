@@ -4,7 +4,14 @@ use std::ops::Range;
 
 use super::transforms::{both_axes, evaluate, input_transform};
 use crate::kernel::{Ptr, pieces};
+use crate::mixed::Storage;
 use crate::simd::Vector;
+
+/// Images in bf16 come here only on a processor that has it.
+#[inline(always)]
+pub const fn storage(is_bf16: bool) -> Storage {
+    if is_bf16 { Storage::Bf16 { is_native: true } } else { Storage::F32 }
+}
 
 /// The tiles that cover the results of a batch, row by row.
 #[derive(Clone, Copy)]
@@ -84,14 +91,14 @@ impl Images {
     }
 
     #[inline(always)]
-    fn pixels<const N: usize>(&self, source: &Source, tile: Tile) -> [[Ptr; N]; N] {
+    fn pixels<const N: usize>(&self, source: &Source, tile: Tile, bytes: usize) -> [[Ptr; N]; N] {
         let mut pixels = [[source.zeros; N]; N];
         for row in 0..N {
             let y = (tile.top + row).wrapping_sub(self.pad[0]);
             for column in 0..if y < self.height { N } else { 0 } {
                 let x = (tile.left + column).wrapping_sub(self.pad[1]);
                 if x < self.width {
-                    pixels[row][column] = source.start + self.offset(tile.image, y, x);
+                    pixels[row][column] = source.start.add_bytes(self.offset(tile.image, y, x) * bytes);
                 }
             }
         }
@@ -99,10 +106,10 @@ impl Images {
     }
 
     /// Transforms the input under some tiles. Each row of the planes is filled up to whole vectors.
-    pub unsafe fn transform_input<V: Vector, const A: usize>(&self, source: &Source, to: Planes) {
+    pub unsafe fn transform_input<V: Vector, const A: usize, const IS_BF16: bool>(&self, source: &Source, to: Planes) {
         // SAFETY: by the caller.
         unsafe {
-            self.transform::<V, A, A>(
+            self.transform::<V, A, A, IS_BF16>(
                 source,
                 to,
                 #[inline(always)]
@@ -115,7 +122,7 @@ impl Images {
     pub unsafe fn transform_gradient<V: Vector, const T: usize, const A: usize>(&self, source: &Source, to: Planes) {
         // SAFETY: by the caller.
         unsafe {
-            self.transform::<V, T, A>(
+            self.transform::<V, T, A, false>(
                 source,
                 to,
                 #[inline(always)]
@@ -125,7 +132,7 @@ impl Images {
     }
 
     #[inline(always)]
-    unsafe fn transform<V: Vector, const N: usize, const A: usize>(
+    unsafe fn transform<V: Vector, const N: usize, const A: usize, const IS_BF16: bool>(
         &self,
         source: &Source,
         to: Planes,
@@ -134,15 +141,16 @@ impl Images {
         V::enter(
             #[inline(always)]
             move || {
+                let storage = storage(IS_BF16);
                 for (index, tile) in source.tiles.iter(source.range.clone()).enumerate() {
-                    let pixels = self.pixels::<N>(source, tile);
+                    let pixels = self.pixels::<N>(source, tile, storage.bytes());
                     for channels in pieces(0..source.channels, V::LANES) {
                         let first = to.start + index * to.row + channels.start;
                         // SAFETY: the caller vouches for the source and the planes; other pixels are the zeros.
                         unsafe {
                             both_axes!(
                                 N => A,
-                                |y, x| V::load_up_to(pixels[y][x] + channels.start, channels.len()),
+                                |y, x| storage.load::<V, 1>(pixels[y][x].add_bytes(channels.start * storage.bytes()), channels.len())[0],
                                 |line| along_axis(line),
                                 |y, row| for x in 0..A {
                                     row[x].store(first + (y * A + x) * to.plane);

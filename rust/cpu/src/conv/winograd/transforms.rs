@@ -112,6 +112,12 @@ pub fn output_transform<V: Vector, const A: usize, const N: usize>(points: [V; A
     sums
 }
 
+/// A point's factor in the interpolation.
+#[inline(always)]
+pub fn weight<const A: usize>(point: usize) -> f32 {
+    Points::<A>::WEIGHTS[point]
+}
+
 /// Applies the factors of the interpolation. They go on the filter's side, which is the smaller.
 #[inline(always)]
 pub fn weigh<V: Vector, const A: usize>(mut points: [V; A]) -> [V; A] {

@@ -101,7 +101,7 @@ impl<V: Vector, const T: usize, const R: usize, const A: usize> Wgrad<V, T, R, A
                     let start = call.inputs[input] + offset + own.start;
                     Source { start, channels: own.len(), zeros, tiles: self.tiles, range: range.clone() }
                 };
-                self.inputs.transform_input::<V, A>(
+                self.inputs.transform_input::<V, A, false>(
                     &source(0, group * channels, &own_channels),
                     self.lay_out(zeros, 0).inputs,
                 );

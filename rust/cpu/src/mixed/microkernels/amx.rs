@@ -13,6 +13,7 @@ pub const INT8: Microkernel = Microkernel {
     rate: 160,
     has_tiles: true,
     multiply: multiply::<false>,
+    fused: None,
 };
 pub const BF16: Microkernel = Microkernel { word: Word::Bf16, multiply: multiply::<true>, ..INT8 };
 

@@ -5,12 +5,15 @@
 
 #[cfg(target_arch = "x86_64")]
 mod amx;
+#[cfg(target_arch = "x86_64")]
+mod fused;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use super::requantize::{Sums, Writer};
 use crate::kernel::{Ptr, Site};
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 use crate::simd::{Extension, InstructionSet};
@@ -88,6 +91,8 @@ pub struct Microkernel {
     pub has_tiles: bool,
     /// It calls the function before it writes any sums. AMX multiplies meanwhile.
     pub multiply: unsafe fn(&Block<'_>, &mut dyn FnMut()),
+    /// The same for any number of rows, whose sums go from registers to the output. They stand for those that are given.
+    pub fused: Option<unsafe fn(&Block<'_>, &Sums<'_>, &Writer)>,
 }
 
 impl Microkernel {
@@ -178,6 +183,29 @@ impl Microkernel {
             rate,
             has_tiles: false,
             multiply: multiply::<D, N>,
+            fused: None,
+        }
+    }
+}
+
+/// Where the sums of a tile go. Its rows start at `first`.
+trait Sink<D>: Copy {
+    /// Comes before the products.
+    #[inline(always)]
+    fn expect<const M: usize>(self, _first: usize) {}
+
+    unsafe fn take<const M: usize, const N: usize>(self, first: usize, sums: [[D; N]; M]);
+}
+
+/// A block's `sums`.
+impl<D: Dot> Sink<D> for Ptr {
+    #[inline(always)]
+    unsafe fn take<const M: usize, const N: usize>(self, first: usize, sums: [[D; N]; M]) {
+        for i in 0..M {
+            for j in 0..N {
+                // SAFETY: by the caller.
+                unsafe { sums[i][j].store(self + ((first + i) * N + j) * D::LANES) };
+            }
         }
     }
 }
@@ -185,19 +213,25 @@ impl Microkernel {
 unsafe fn multiply<D: Dot, const N: usize>(block: &Block<'_>, meanwhile: &mut dyn FnMut()) {
     meanwhile();
     // SAFETY: by the caller.
+    unsafe { multiply_into::<D, N>(block, block.sums) }
+}
+
+#[inline(always)]
+unsafe fn multiply_into<D: Dot, const N: usize>(block: &Block<'_>, sink: impl Sink<D>) {
+    // SAFETY: by the caller.
     unsafe {
         match block.width / D::LANES {
-            1 => cover::<D, 8, 1>(block),
-            _ if const { N == 2 } => cover::<D, 6, 2>(block),
-            2 => cover::<D, 8, 2>(block),
-            3 => cover::<D, 8, 3>(block),
-            _ => cover::<D, 6, 4>(block),
+            1 => cover::<D, 8, 1>(block, sink),
+            _ if const { N == 2 } => cover::<D, 6, 2>(block, sink),
+            2 => cover::<D, 8, 2>(block, sink),
+            3 => cover::<D, 8, 3>(block, sink),
+            _ => cover::<D, 6, 4>(block, sink),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn cover<D: Dot, const M: usize, const N: usize>(block: &Block<'_>) {
+unsafe fn cover<D: Dot, const M: usize, const N: usize>(block: &Block<'_>, sink: impl Sink<D>) {
     let count = block.rows.len();
     let steps = count.div_ceil(M) * block.runs.len() * block.words;
     let mut ahead = Ahead { bytes: block.ahead.bytes.div_ceil(steps.max(1)).min(64), ..block.ahead };
@@ -210,11 +244,13 @@ unsafe fn cover<D: Dot, const M: usize, const N: usize>(block: &Block<'_>) {
         D::enter(
             #[inline(always)]
             || {
-                for first in (0..count).step_by(M) {
-                    match count - first {
-                        1 | 2 => tile::<D, 2, N>(block, first, &mut ahead),
-                        _ => tile::<D, M, N>(block, first, &mut ahead),
-                    }
+                // A few rows are quicker in pairs, if those have enough sums to hide the latency.
+                let whole = if count % M > 2 * (N / 2).max(1) { count } else { count / M * M };
+                for first in (0..whole).step_by(M) {
+                    tile::<D, M, N>(block, first, &mut ahead, sink);
+                }
+                for first in (whole..count).step_by(2) {
+                    tile::<D, 2, N>(block, first, &mut ahead, sink);
                 }
             },
         );
@@ -223,7 +259,13 @@ unsafe fn cover<D: Dot, const M: usize, const N: usize>(block: &Block<'_>) {
 
 /// Missing rows repeat the last. `ahead` moves by its bytes for each word.
 #[inline(always)]
-unsafe fn tile<D: Dot, const M: usize, const N: usize>(block: &Block<'_>, first: usize, ahead: &mut Ahead) {
+unsafe fn tile<D: Dot, const M: usize, const N: usize>(
+    block: &Block<'_>,
+    first: usize,
+    ahead: &mut Ahead,
+    sink: impl Sink<D>,
+) {
+    sink.expect::<M>(first);
     let (mut starts, mut panel, Ahead { start: mut next, bytes }) = ([Ptr::NULL; M], block.panel, *ahead);
     for i in 0..M {
         starts[i] = block.image.add_bytes(block.rows[(first + i).min(block.rows.len() - 1)]);
@@ -248,11 +290,7 @@ unsafe fn tile<D: Dot, const M: usize, const N: usize>(block: &Block<'_>, first:
                 (at, panel, next) = (at + 4, panel + N * D::LANES, next.add_bytes(bytes));
             }
         }
-        for i in 0..M {
-            for j in 0..N {
-                sums[i][j].store(block.sums + ((first + i) * N + j) * D::LANES);
-            }
-        }
+        sink.take(first, sums);
     }
     ahead.start = next;
 }

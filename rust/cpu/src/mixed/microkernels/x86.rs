@@ -5,12 +5,16 @@ use std::arch::x86_64::*;
 
 use super::{Dot, Microkernel, Word};
 use crate::kernel::Ptr;
+use crate::simd;
 
 pub const AVX2: Microkernel = Microkernel::in_registers::<Avx2, 2>(Word::Shorts, 14);
-pub const AVX_VNNI: Microkernel = Microkernel::in_registers::<AvxVnni, 2>(Word::Bytes, 16);
+pub const AVX_VNNI: Microkernel =
+    Microkernel::in_registers::<AvxVnni, 2>(Word::Bytes, 16).fusing::<AvxVnni, simd::Avx2, 2, false>();
 pub const AVX512: Microkernel = Microkernel::in_registers::<Avx512, 4>(Word::Shorts, 16);
-pub const AVX512_VNNI: Microkernel = Microkernel::in_registers::<Avx512Vnni, 4>(Word::Bytes, 32);
-pub const AVX512_BF16: Microkernel = Microkernel::in_registers::<Avx512Bf16, 4>(Word::Bf16, 16);
+pub const AVX512_VNNI: Microkernel =
+    Microkernel::in_registers::<Avx512Vnni, 4>(Word::Bytes, 32).fusing::<Avx512Vnni, simd::Avx512, 4, false>();
+pub const AVX512_BF16: Microkernel =
+    Microkernel::in_registers::<Avx512Bf16, 4>(Word::Bf16, 16).fusing::<Avx512Bf16, simd::Avx512, 4, true>();
 
 /// The products are assembly, which keeps each sum in its register. The compiler would reorder and spill them.
 macro_rules! dot {
@@ -77,12 +81,20 @@ dot!(
     ["vpmaddwd {pairs}, {image}, {filter}", "vpaddd {sums}, {sums}, {pairs}"],
     pairs
 );
-dot!(AvxVnni(__m256i, ymm_reg, _mm256_set1_epi32), "avx2", ["{{vex}} vpdpbusd {sums}, {image}, {filter}"]);
+dot!(AvxVnni(__m256i, ymm_reg, _mm256_set1_epi32), "avx2,fma", ["{{vex}} vpdpbusd {sums}, {image}, {filter}"]);
 dot!(
     Avx512(__m512i, zmm_reg, _mm512_set1_epi32),
     "avx512f",
     ["vpmaddwd {pairs}, {image}, {filter}", "vpaddd {sums}, {sums}, {pairs}"],
     pairs
 );
-dot!(Avx512Vnni(__m512i, zmm_reg, _mm512_set1_epi32), "avx512f", ["vpdpbusd {sums}, {image}, {filter}"]);
-dot!(Avx512Bf16(__m512i, zmm_reg, _mm512_set1_epi32), "avx512f", ["vdpbf16ps {sums}, {image}, {filter}"]);
+dot!(
+    Avx512Vnni(__m512i, zmm_reg, _mm512_set1_epi32),
+    "avx512f,avx512bw,avx512dq,avx512vl",
+    ["vpdpbusd {sums}, {image}, {filter}"]
+);
+dot!(
+    Avx512Bf16(__m512i, zmm_reg, _mm512_set1_epi32),
+    "avx512f,avx512bw,avx512dq,avx512vl",
+    ["vdpbf16ps {sums}, {image}, {filter}"]
+);

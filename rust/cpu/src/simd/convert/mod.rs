@@ -7,7 +7,7 @@ mod portable;
 mod x86;
 
 #[cfg(target_arch = "x86_64")]
-pub use x86::first_lanes;
+pub use x86::{first_lanes, round_natively};
 
 use super::MAX_LANES;
 

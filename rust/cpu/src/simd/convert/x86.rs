@@ -68,7 +68,7 @@ pub fn first_lanes(count: usize) -> u64 {
 /// It is assembly so that it can be inlined where the processor is not known to have it.
 #[inline]
 #[target_feature(enable = "avx512f")]
-unsafe fn round_natively(low: __m512, high: __m512) -> __m512i {
+pub unsafe fn round_natively(low: __m512, high: __m512) -> __m512i {
     let halves;
     // SAFETY: the caller knows that the processor has the instruction.
     unsafe {
