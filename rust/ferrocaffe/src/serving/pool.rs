@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrocaffe_engine::memory::{DeviceView, Paging};
 use ferrocaffe_engine::shape::describe;
@@ -21,6 +22,10 @@ const MAX_SIGNATURES: usize = 1024;
 /// A GPU tunes a plan in its second pass, and replays it from the third on.
 const WARM_UP_PASSES: usize = 3;
 
+/// Batches that share a device all end late and together, and it then idles until their callers are back. So they take
+/// turns. A pass that is slower than this, as one that tunes or runs a host layer, holds up no other.
+const LONGEST_TURN: Duration = Duration::from_millis(20);
+
 type Divisions = Option<Arc<[Division]>>;
 
 pub(super) struct Pool {
@@ -33,6 +38,7 @@ pub(super) struct Pool {
     pads: bool,
     /// For a device.
     pub staging: Option<Arc<Staging>>,
+    turn: Option<Mutex<()>>,
     divisions: Mutex<HashMap<Signature, Divisions>>,
 }
 
@@ -40,7 +46,8 @@ impl Pool {
     pub fn new(model: Arc<Model>, options: NetOptions, workers: usize, max_batch: usize) -> Self {
         let staging = options.backend.as_ref().and_then(|backend| backend.memory()).map(Staging::new);
         let predictors = (0..workers).map(|_| Mutex::new(None)).collect();
-        Self { model, options, predictors, max_batch, pads: staging.is_some(), staging, divisions: Mutex::default() }
+        let (pads, divisions) = (staging.is_some(), Mutex::default());
+        Self { model, options, predictors, max_batch, pads, staging, turn: pads.then(Mutex::default), divisions }
     }
 
     pub fn new_predictor(&self) -> Result<Predictor> {
@@ -89,7 +96,8 @@ impl Pool {
             let Some(divisions) = self.divisions(predictor, signature) else { return Ok(None) };
             queue.count_pass();
             let inputs: Vec<_> = requests.iter().map(|Request { inputs, .. }| &inputs[..]).collect();
-            run_joined(predictor, signature, &divisions, &inputs, self.padded(inputs.len(), *limit)).map(Some)
+            let size = self.padded(inputs.len(), *limit);
+            run_joined(predictor, signature, &divisions, &inputs, size, self.turn.as_ref()).map(Some)
         })
     }
 
@@ -103,7 +111,7 @@ impl Pool {
             let limit = self.limit(signature);
             if let Some(divisions) = (limit > 1).then(|| self.divisions(predictor, signature)).flatten() {
                 for size in batch_sizes(limit).collect::<Vec<_>>().into_iter().rev() {
-                    let run = |_| run_joined(predictor, signature, &divisions, &[inputs], size).map(drop);
+                    let run = |_| run_joined(predictor, signature, &divisions, &[inputs], size, None).map(drop);
                     (0..WARM_UP_PASSES).try_for_each(run)?;
                 }
             }
@@ -188,6 +196,7 @@ fn run_joined(
     divisions: &[Division],
     requests: &[&[Input]],
     size: usize,
+    turn: Option<&Mutex<()>>,
 ) -> Result<Vec<Vec<Tensor>>> {
     predictor.net_for(&signature.shapes)?;
     predictor.prepare(&joined(&signature.shapes, size))?;
@@ -195,7 +204,9 @@ fn run_joined(
     for (index, input) in predictor.inputs()?.iter().enumerate() {
         write(predictor, input, &Vec::from_iter(requests.iter().cycle().take(size).map(|request| &request[index])))?;
     }
+    let turn = turn.and_then(|turn| turn.try_lock_for(LONGEST_TURN));
     predictor.forward()?;
+    drop(turn);
     let mut results = vec![Vec::new(); requests.len()];
     for (output, division) in outputs.iter().zip(divisions) {
         let shape = output.shape();
