@@ -149,20 +149,15 @@ public final class TimeServing {
         Tensor images = random(shape);
         try (Server server = model.newServer(ServerOptions.defaults().withBatching(shape[0], Duration.ofMillis(1)))) {
             server.warmUp(images.item(0));
-            Queue<Double> times = new ConcurrentLinkedQueue<>();
+            // The first round starts the threads, and pins their buffers.
+            latenciesMs(server, images, seconds / 4);
+            long passes = server.statistics().passes();
             long start = System.nanoTime();
-            onThreads(CALLERS, thread -> {
-                do {
-                    long sent = System.nanoTime();
-                    server.predict(images.item(thread % shape[0]));
-                    times.add(msSince(sent));
-                } while (msSince(start) < 1e3 * seconds);
-            });
-            double[] sorted = times.stream().mapToDouble(Double::doubleValue).sorted().toArray();
+            double[] sorted = latenciesMs(server, images, seconds);
             report("rate", 1e3 * sorted.length / msSince(start));
             report("median_ms", sorted[sorted.length / 2]);
             report("p99_ms", sorted[sorted.length * 99 / 100]);
-            report("batch", (double) sorted.length / server.statistics().passes());
+            report("batch", (double) sorted.length / (server.statistics().passes() - passes));
 
             Queue<CompletableFuture<Tensor>> pending = new ArrayDeque<>();
             long asyncStart = System.nanoTime();
@@ -176,6 +171,20 @@ public final class TimeServing {
             pending.forEach(CompletableFuture::join);
             report("async_rate", 1e3 * sent * shape[0] / msSince(asyncStart));
         }
+    }
+
+    /** Those of all requests that the callers send in so many seconds, sorted. */
+    private double[] latenciesMs(Server server, Tensor images, double duration) {
+        Queue<Double> times = new ConcurrentLinkedQueue<>();
+        long start = System.nanoTime();
+        onThreads(CALLERS, thread -> {
+            do {
+                long sent = System.nanoTime();
+                server.predict(images.item(thread % shape[0]));
+                times.add(msSince(sent));
+            } while (msSince(start) < 1e3 * duration);
+        });
+        return times.stream().mapToDouble(Double::doubleValue).sorted().toArray();
     }
 
     /** MTCNN's scales of a 1152 x 648 frame, and then sizes within those that were never seen. */
