@@ -334,9 +334,15 @@ unsafe fn find_nonzeros<V: Vector>(input: Ptr, channels: usize, masks: &mut [u64
             for (pixel, masks) in masks.chunks_exact_mut(channels.div_ceil(DEPTH)).enumerate() {
                 for (mask, some) in masks.iter_mut().zip(pieces(0..channels, DEPTH)) {
                     let (from, mut bits) = (input + pixel * channels + some.start, 0);
-                    for lane in (0..DEPTH).step_by(V::LANES) {
+                    for vector in 0..DEPTH / V::LANES {
+                        let lane = vector * V::LANES;
                         // SAFETY: the caller vouches for the pixels of every mask.
-                        let values = unsafe { V::load_up_to(from + lane, some.len().saturating_sub(lane)) };
+                        let values = unsafe {
+                            match some.len() {
+                                DEPTH => V::load(from + lane),
+                                count => V::load_up_to(from + lane, count.saturating_sub(lane)),
+                            }
+                        };
                         bits |= u64::from(values.nonzero_lanes()) << lane;
                     }
                     (*mask, count) = (bits, count + bits.count_ones() as usize);
