@@ -31,4 +31,8 @@ int nvrtcGetCUBINSize(char* program, size_t* size) { return *size = strlen(progr
 
 int nvrtcGetCUBIN(char* program, char* cubin) { return strcpy(cubin, program), 0; }
 
+int nvrtcGetPTXSize(char* program, size_t* size) { return nvrtcGetCUBINSize(program, size); }
+
+int nvrtcGetPTX(char* program, char* ptx) { return nvrtcGetCUBIN(program, ptx); }
+
 int nvrtcDestroyProgram(char** program) { return free(*program), 0; }

@@ -357,11 +357,12 @@ fn bf16(executor: Executor) -> Outcome {
     let options = NetOptions { precision: Some(Precision::Bf16), ..executor.options() };
     let net = agrees_with_the_reference(&definition, "scores", options, BF16_TOLERANCE)?;
     let plan = net.latest_plan()?.ok_or("no pass has run")?.to_string();
-    assert!(
-        ["lrn(", "concat(", "pool("]
-            .iter()
-            .all(|op| plan.lines().any(|line| line.contains(op) && line.contains("bf16")))
-    );
+    // A card before Ampere runs it in fp32.
+    let is_granted = net.precision()? == Precision::Bf16;
+    assert!(is_granted || matches!(executor, Executor::Cuda));
+    for op in ["lrn(", "concat(", "pool("] {
+        assert_eq!(plan.lines().any(|line| line.contains(op) && line.contains("bf16")), is_granted, "{op}");
+    }
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use crate::algo::AlgoFamily;
 use crate::driver::{self, Context, Function, Memory, Module};
 use crate::kernels::{Card, Launch, Source};
 use crate::libraries::Libraries;
-use crate::nvrtc::WGMMA_ARCHITECTURE;
+use crate::nvrtc::{Code, WGMMA_ARCHITECTURE};
 
 /// The first compute capability, and the first driver, with programmatic dependent launches in graphs.
 const EARLY_START_ARCHITECTURE: usize = 90;
@@ -28,6 +28,12 @@ const CACHE_CHOICE_DRIVER: usize = 12_050;
 
 /// For compute-sanitizer's racecheck, under which some of cuDNN's engines for Hopper fault.
 const OWN_KERNELS_VARIABLE: &str = "FERROCAFFE_TEST_OWN_KERNELS";
+
+/// Names an older compute capability, such as 75, whose kernels are to run instead of the card's own.
+const ARCHITECTURE_VARIABLE: &str = "FERROCAFFE_TEST_ARCHITECTURE";
+
+/// The shared memory that a block can have on every card from sm_70 on, and from sm_80 on.
+const LEAST_SHARED_BYTES: [usize; 2] = [64 << 10, 99 << 10];
 
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 const MAX_COMPILER_THREADS: usize = 8;
@@ -51,8 +57,8 @@ pub(crate) struct Gpu {
     pub lacks_engine: Once,
     pub name: String,
     pub architecture: usize,
-    /// The architecture of its cubins, which is older if NVRTC does not know the card's.
-    compiled_for: usize,
+    /// It is for an older architecture if NVRTC does not know the card's.
+    code: Code,
     modules: Mutex<HashMap<Source, Module>>,
 }
 
@@ -68,21 +74,27 @@ impl Gpu {
         let environment = (&name, library_versions, env!("CARGO_PKG_VERSION"), variants);
         let architecture = driver::architecture_of(ordinal)?;
         libraries.check_card(architecture)?;
-        let compiled_for = libraries.nvrtc.architecture_for(architecture)?;
+        let older = std::env::var(ARCHITECTURE_VARIABLE).ok().and_then(|older| older.parse().ok());
+        let older = older.filter(|&older| older < architecture);
+        let compiled_for = libraries.nvrtc.architecture_for(older.unwrap_or(architecture))?;
+        let (code, shared_bytes) = match older {
+            None => (Code::Cubin(compiled_for), context.shared_bytes()?),
+            Some(older) => (Code::Ptx(compiled_for), LEAST_SHARED_BYTES[usize::from(older >= TF32_ARCHITECTURE)]),
+        };
         Ok(Self {
             context,
             libraries,
-            compiled_for,
+            code,
             memory: Arc::new(Memory::new(context)?),
             card: Card {
                 multiprocessors: context.multiprocessors()?,
-                shared_bytes: context.shared_bytes()?,
+                shared_bytes,
                 has_tf32: compiled_for >= TF32_ARCHITECTURE,
                 has_wgmma: compiled_for == WGMMA_ARCHITECTURE,
             },
             starts_early: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= EARLY_START_DRIVER,
             chooses_cache: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= CACHE_CHOICE_DRIVER,
-            tune_cache: TuneCache::new(&AlgoFamily::ALL, environment),
+            tune_cache: TuneCache::new(&AlgoFamily::ALL, (environment, older)),
             own_kernels_only,
             preferred,
             preferred_steps: AtomicUsize::new(0),
@@ -115,13 +127,13 @@ impl Gpu {
         self.context.bind()?;
         let nvrtc = self.libraries.nvrtc;
         let cache = Cache::new(settings::cache_dir(), "kernels");
-        let key = nvrtc.cache_key(text, self.compiled_for);
+        let key = nvrtc.cache_key(text, self.code);
         // SAFETY: an image comes straight from the compiler, or from a cache entry whose checksum held.
         let load = |image: &[u8]| unsafe { Module::load(self.context, image) };
         if let Some(module) = cache.get(&key).and_then(|image| load(&image).ok()) {
             return Ok(module);
         }
-        let image = nvrtc.compile(text, self.compiled_for)?;
+        let image = nvrtc.compile(text, self.code)?;
         cache.put(&key, &image);
         let version = &nvrtc.version;
         let driver = driver::describe_version(self.libraries.driver_version);

@@ -35,7 +35,7 @@ pub use backend::GpuBackend;
 use ferrocaffe_engine::ir::{DType, Layout, Op};
 use ferrocaffe_engine::plan::{Limits, Rewrites, Target};
 use ferrocaffe_engine::{Backend, Result};
-pub use nvrtc::Nvrtc;
+pub use nvrtc::{Code, Nvrtc};
 pub use provider::Cuda;
 
 /// How plans for a GPU are made.

@@ -22,6 +22,8 @@ function_table!(Functions {
     fn nvrtcGetProgramLog(nvrtcProgram, *mut c_char) -> c_int;
     fn nvrtcGetCUBINSize(nvrtcProgram, *mut usize) -> c_int;
     fn nvrtcGetCUBIN(nvrtcProgram, *mut c_char) -> c_int;
+    fn nvrtcGetPTXSize(nvrtcProgram, *mut usize) -> c_int;
+    fn nvrtcGetPTX(nvrtcProgram, *mut c_char) -> c_int;
     fn nvrtcDestroyProgram(*mut nvrtcProgram) -> c_int;
 });
 
@@ -30,6 +32,21 @@ const OLDEST_ARCHITECTURE: usize = 70;
 
 /// The one architecture with `wgmma` instructions, which a suffix to its name unlocks.
 pub(crate) const WGMMA_ARCHITECTURE: usize = 90;
+
+/// What to compile to, for a compute capability such as 90.
+#[derive(Clone, Copy)]
+pub enum Code {
+    Cubin(usize),
+    /// It runs on newer cards too, which lets them test an older card's kernels.
+    Ptx(usize),
+}
+
+impl Code {
+    pub(crate) fn architecture(self) -> usize {
+        let (Self::Cubin(architecture) | Self::Ptx(architecture)) = self;
+        architecture
+    }
+}
 
 /// NVIDIA's run-time compiler. It needs neither a driver nor a card.
 pub struct Nvrtc {
@@ -90,28 +107,28 @@ impl Nvrtc {
     }
 
     /// All that a cubin depends on.
-    pub(crate) fn cache_key(&self, source: &str, architecture: usize) -> String {
-        let options = self.options(architecture).join(" ");
+    pub(crate) fn cache_key(&self, source: &str, code: Code) -> String {
+        let options = self.options(code).join(" ");
         format!("NVRTC {} of {} bytes {options}\n{source}", self.version, self.file_size)
     }
 
-    /// The options for a compute capability such as 90.
-    fn options(&self, architecture: usize) -> Vec<String> {
+    fn options(&self, code: Code) -> Vec<String> {
+        let (kind, architecture) = (if matches!(code, Code::Ptx(_)) { "compute" } else { "sm" }, code.architecture());
         let suffix = if architecture == WGMMA_ARCHITECTURE { "a" } else { "" };
-        let target = format!("--gpu-architecture=sm_{architecture}{suffix}");
+        let target = format!("--gpu-architecture={kind}_{architecture}{suffix}");
         let options = [&target, "--std=c++17", "--device-as-default-execution-space"].into_iter();
         options.chain(self.would_use_drivers_cache.then_some("--no-cache")).map(String::from).collect()
     }
 
-    /// The cubin of a source. The compiler recurses deeply: call this on a large stack.
-    pub fn compile(&self, source: &str, architecture: usize) -> Result<Vec<u8>> {
+    /// The compiler recurses deeply: call this on a large stack.
+    pub fn compile(&self, source: &str, code: Code) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).map_err(|_| error!(Internal, "a kernel's source holds a zero"));
         let source = c_string(source)?;
-        let options = self.options(architecture).iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
+        let options = self.options(code).iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
         let (api, mut program) = (&self.functions, ptr::null_mut());
         // SAFETY: the strings outlive the program, which is destroyed here, and each buffer has the size asked for.
-        let (status, log, cubin) = unsafe {
+        let (status, log, image) = unsafe {
             let status = (api.nvrtcCreateProgram)(
                 &mut program,
                 source.as_ptr(),
@@ -131,18 +148,21 @@ impl Nvrtc {
             let results = (
                 status,
                 fetch(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog),
-                fetch(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
+                match code {
+                    Code::Cubin(_) => fetch(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
+                    Code::Ptx(_) => fetch(api.nvrtcGetPTXSize, api.nvrtcGetPTX),
+                },
             );
             (api.nvrtcDestroyProgram)(&mut program);
             results
         };
-        let (version, log) = (&self.version, String::from_utf8_lossy(&log));
+        let (version, architecture, log) = (&self.version, code.architecture(), String::from_utf8_lossy(&log));
         let log = log.trim_end_matches(['\0', '\n']);
         ensure!(
-            status == 0 && !cubin.is_empty(),
+            status == 0 && !image.is_empty(),
             Device,
             "NVRTC {version} cannot compile a kernel for sm_{architecture}: {log}"
         );
-        Ok(cubin)
+        Ok(image)
     }
 }

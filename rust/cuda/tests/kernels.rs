@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use ferrocaffe_cuda::kernels::{self, Card, Launch};
-use ferrocaffe_cuda::{AlgoFamily, Nvrtc, TARGET};
+use ferrocaffe_cuda::{AlgoFamily, Code, Nvrtc, TARGET};
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::images::Batch;
 use ferrocaffe_engine::ir::{
@@ -110,7 +110,7 @@ fn compile_all(architecture: usize) -> Result<(), Failed> {
     }
     for (source, checks) in checks {
         let size = "template <class T> __device__ constexpr int size_of_params(void (*)(T)) { return sizeof(T); }\n";
-        let cubin = nvrtc.compile(&(source.text() + size + &String::from_iter(checks)), architecture)?;
+        let cubin = nvrtc.compile(&(source.text() + size + &String::from_iter(checks)), Code::Cubin(architecture))?;
         assert!(cubin.starts_with(b"\x7fELF"));
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::sync::Barrier;
 use std::time::Instant;
 use std::{env, thread};
 
-use ferrocaffe_cuda::Nvrtc;
+use ferrocaffe_cuda::{Code, Nvrtc};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Device, ErrorKind, Net, context, settings};
 use ferrocaffe_tests::Executor;
@@ -92,7 +92,7 @@ fn the_full_doctor_passes() {
 
 /// NVRTC recurses deeply.
 fn compile(source: &str, architecture: usize) -> Vec<u8> {
-    let work = || Nvrtc::find().unwrap().compile(source, architecture).unwrap();
+    let work = || Nvrtc::find().unwrap().compile(source, Code::Cubin(architecture)).unwrap();
     thread::scope(|scope| {
         thread::Builder::new().stack_size(32 * MIB).spawn_scoped(scope, work).unwrap().join().unwrap()
     })

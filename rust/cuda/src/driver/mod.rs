@@ -217,7 +217,7 @@ impl Function {
 
 impl Module {
     /// # Safety
-    /// The image must be a whole cubin: the driver takes no length, and trusts its contents.
+    /// The image must be a whole cubin, or PTX and a zero: the driver takes no length, and trusts its contents.
     pub unsafe fn load(context: Context, image: &[u8]) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the caller vouches for the image.
