@@ -147,7 +147,9 @@ public final class TimeServing {
     /** Single images from many threads, and then from one that does not wait. */
     private void callers() {
         Tensor images = random(shape);
-        try (Server server = model.newServer(ServerOptions.defaults().withBatching(shape[0], Duration.ofMillis(1)))) {
+        // One batch has the card while the other's callers get their answers, and send again.
+        ServerOptions options = ServerOptions.defaults().withBatching(Math.max(1, shape[0] / 2), Duration.ofMillis(4));
+        try (Server server = model.newServer(options)) {
             server.warmUp(images.item(0));
             // The first round starts the threads, and pins their buffers.
             latenciesMs(server, images, seconds / 4);
