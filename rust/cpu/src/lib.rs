@@ -108,6 +108,10 @@ unsafe impl Backend for Cpu {
         Some(self.pool.threads())
     }
 
+    fn copy_on_host(&self, to: &mut [f32], from: &[f32]) {
+        self.pool.copy(to, from);
+    }
+
     fn precision(&self, requested: Option<Precision>) -> Precision {
         requested
             .filter(|&precision| precision == Precision::Bf16 && self.extension().has_bf16())

@@ -21,6 +21,9 @@ use crate::float_mode::{Denormals, FloatMode};
 const SPIN: Duration = Duration::from_micros(30);
 const LINGER: Duration = Duration::from_micros(400);
 
+/// The fewest elements that are worth handing to another thread to copy.
+const LEAST_COPY: usize = 16 << 10;
+
 const STACK_BYTES: usize = 2 << 20;
 
 // The bits of `Shared::state`: how many workers have joined the job, whether more may join, and the job's epoch.
@@ -109,6 +112,17 @@ impl Pool {
         if let Some(payload) = job.panic.into_inner() {
             panic::resume_unwind(payload);
         }
+    }
+
+    /// It starts no thread, since a failure to do so is logged.
+    pub fn copy(&self, to: &mut [f32], from: &[f32]) {
+        assert_eq!(to.len(), from.len());
+        let is_started = |crew: &Crew| crew.generation == fork::generation();
+        let has_crew = self.crew.try_lock().is_some_and(|crew| crew.as_ref().is_some_and(is_started));
+        let tasks = if has_crew { (from.len() / LEAST_COPY).clamp(1, 2 * self.threads) } else { 1 };
+        let size = from.len().div_ceil(tasks).max(1);
+        let pieces = Vec::from_iter(to.chunks_mut(size).map(Mutex::new).zip(from.chunks(size)));
+        self.run(pieces.len(), &|task, _| pieces[task].0.lock().copy_from_slice(pieces[task].1));
     }
 }
 
@@ -214,6 +228,18 @@ mod tests {
             runs[task].fetch_add(1, Relaxed);
         });
         assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+    }
+
+    #[test]
+    fn a_copy_is_whole_with_and_without_the_workers() {
+        let pool = Pool::new(3);
+        for count in [5 * LEAST_COPY, 0, 1, 2 * LEAST_COPY + 1, 20 * LEAST_COPY - 1] {
+            let (from, mut to) = (Vec::from_iter((0..count).map(|index| index as f32)), vec![-1.0; count]);
+            pool.copy(&mut to, &from);
+            assert!(to == from);
+            assert_eq!(pool.crew.lock().is_some(), count != 5 * LEAST_COPY);
+            assert_each_task_runs_once(&pool, 3);
+        }
     }
 
     #[test]

@@ -89,6 +89,11 @@ pub unsafe trait Backend: Send + Sync {
         None
     }
 
+    /// Copies between slices of one length, with the help of those threads. It does not log.
+    fn copy_on_host(&self, to: &mut [f32], from: &[f32]) {
+        to.copy_from_slice(from);
+    }
+
     /// Fails, with the first cause, once the device has had a fatal error.
     fn check(&self) -> Result<()> {
         Ok(())

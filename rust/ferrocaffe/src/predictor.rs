@@ -6,6 +6,7 @@ use ferrocaffe_engine::{Blob, Net, NetOptions, Result, Shape, ensure};
 use parking_lot::Mutex;
 
 use crate::model::blob_index;
+use crate::upload::write_on_host;
 use crate::{Model, Upload};
 
 /// Floats with a shape, in row-major order.
@@ -85,7 +86,7 @@ impl Predictor {
         Ok(self.net()?.inputs().map(|input| input.blob.clone()).collect())
     }
 
-    /// For each input, as it is shaped now, the way past its blob's host memory, if that is the faster.
+    /// For each input, as it is shaped now, a faster way than writing its blob, if there is one.
     pub fn uploads(&self) -> Result<Vec<Option<Upload>>> {
         let net = self.net()?;
         net.inputs().map(|input| Upload::to(&input.blob, || net.backend())).collect()
@@ -93,14 +94,10 @@ impl Predictor {
 
     /// Gives an input the parts' values, end to end.
     pub(crate) fn write(&self, input: &Blob, parts: &[&[f32]]) -> Result<()> {
-        if let Some(upload) = Upload::to(input, || self.net()?.backend())? {
-            return upload.write(parts);
+        match Upload::to(input, || self.net()?.backend())? {
+            Some(upload) => upload.write(parts),
+            None => write_on_host(input, parts, <[f32]>::copy_from_slice),
         }
-        let (given, count) = (parts.iter().map(|part| part.len()).sum::<usize>(), input.count());
-        ensure!(given == count, Shape, "{given} values were given for a blob of {count} elements");
-        input.data().overwrite(|mut rest| {
-            parts.iter().for_each(|part| rest.split_off_mut(..part.len()).unwrap_or_default().copy_from_slice(part));
-        })
     }
 
     pub fn forward(&self) -> Result<()> {

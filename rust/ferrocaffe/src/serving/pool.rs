@@ -58,8 +58,9 @@ impl Pool {
     pub fn upload_for(&self, shape: &[usize]) -> Option<Upload> {
         let backend =
             self.options.backend.clone().filter(|_| self.pads && 2 * shape.first().unwrap_or(&0) > self.max_batch)?;
+        let device = backend.memory()?;
         let upload = Upload::to(&Blob::new(shape).ok()?, || Ok(backend)).ok()??;
-        DeviceView::new(&upload.blob.data(), &upload.device, Access::Write).is_ok().then_some(upload)
+        DeviceView::new(&upload.blob.data(), &device, Access::Write).is_ok().then_some(upload)
     }
 
     /// How many such requests may share a pass, as far as is known.
