@@ -196,6 +196,7 @@ impl IndexRange {
 ///
 /// With [mixed precision](crate::plan::Target::mixed_precision), a product whose first input is narrow rounds its f32
 /// second input to match: to bf16, or to int8 with a [`WeightScale`](super::WeightScale) for each output channel.
+/// A kernel may leave out the rounding to bf16.
 ///
 /// Its hash covers every field, floats by their bits, and so can key a cache.
 #[derive(Clone, Debug, PartialEq, Hash, strum::IntoStaticStr, strum::VariantNames)]
