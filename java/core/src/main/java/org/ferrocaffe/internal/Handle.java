@@ -40,11 +40,21 @@ public abstract class Handle implements AutoCloseable {
         return owner;
     }
 
-    /** The one object of a class that lives with this handle, made on first use. */
+    /** The one object of a class that lives with this handle, made on first use. Others may be made and dropped. */
     public final <T> T attach(Class<T> type, Supplier<T> make) {
         checkOpen();
-        T known = attached(type);
-        return known != null ? known : type.cast(attachments.computeIfAbsent(type, unused -> make.get()));
+        return type.cast(cached(attachments, type, make));
+    }
+
+    /** Unlike {@code computeIfAbsent} it holds no lock while it makes the value, which may call in, or close. */
+    static <K, V> V cached(Map<K, V> cache, K key, Supplier<? extends V> make) {
+        V known = cache.get(key);
+        if (known != null) {
+            return known;
+        }
+        V made = make.get();
+        known = cache.putIfAbsent(key, made);
+        return known != null ? known : made;
     }
 
     /** Null if none was made. */

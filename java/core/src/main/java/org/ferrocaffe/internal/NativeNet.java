@@ -107,7 +107,7 @@ public final class NativeNet extends Handle {
 
     private List<NativeBlob> blobList(String key, Supplier<long[]> fetch) {
         checkOpen();
-        return blobLists.computeIfAbsent(key, unused -> adopt(fetch.get(), id -> new NativeBlob(id, this)));
+        return cached(blobLists, key, () -> adopt(fetch.get(), id -> new NativeBlob(id, this)));
     }
 
     private native String[] fetchBlobNames();

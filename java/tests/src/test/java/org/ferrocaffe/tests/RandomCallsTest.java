@@ -2,10 +2,12 @@ package org.ferrocaffe.tests;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTimeoutPreemptively;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.nio.FloatBuffer;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -36,6 +38,7 @@ import org.ferrocaffe.Options;
 import org.ferrocaffe.Predictor;
 import org.ferrocaffe.Solver;
 import org.ferrocaffe.Tensor;
+import org.ferrocaffe.internal.NativeBlob;
 import org.junit.jupiter.api.Test;
 
 /** Eight threads make 100,000 seeded calls on objects that they share, close, reshape and drop. */
@@ -50,6 +53,17 @@ class RandomCallsTest {
     void onlyExceptionsCome() throws Exception {
         Child.succeed(Child.jvm("-Xmx96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
             "-Dferrocaffe.precision=fp32", Calls.class.getName()));
+    }
+
+    /** Making one can need a lock that the closing thread holds. */
+    @Test
+    void closingDoesNotWaitForAnAttachmentThatIsBeingMade() {
+        NativeBlob blob = NativeBlob.create(new int[] {1});
+        String made = blob.attach(String.class, () -> {
+            assertTimeoutPreemptively(Duration.ofMinutes(1), blob::close);
+            return "made";
+        });
+        assertEquals("made", made);
     }
 
     /** A few objects that any thread may use or replace. */
