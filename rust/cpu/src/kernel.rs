@@ -73,6 +73,7 @@ impl Ptr {
     }
 
     /// Also takes the line from any other core that has it, for which a store would have to wait.
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub fn prefetch_for_write(self) {
         platform::prefetch_for_write(self.0);

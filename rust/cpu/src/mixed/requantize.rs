@@ -191,6 +191,7 @@ pub struct Writer {
 
 impl Writer {
     /// Prefetches what a strip of up to 64 channels will touch.
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub fn prefetch<const M: usize>(&self, pixels: [usize; M], channels: usize) {
         for line in (0..channels * self.output.bytes()).step_by(64) {

@@ -22,12 +22,6 @@ pub fn prefetch_l2(address: *const f32) {
     unsafe { asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
 }
 
-#[inline(always)]
-pub fn prefetch_for_write(address: *const f32) {
-    // SAFETY: a prefetch never faults.
-    unsafe { asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
-}
-
 /// FPCR.
 pub mod float_control {
     use std::arch::asm;

@@ -8,4 +8,6 @@ mod processor;
 /// The same number, of which the compiler knows nothing. Otherwise it computes all addresses of a long loop
 /// beforehand, and keeps them on the stack.
 pub use processor::opaque;
-pub use processor::{enable_amx, float_control, prefetch_for_write, prefetch_l1, prefetch_l2};
+#[cfg(target_arch = "x86_64")]
+pub use processor::prefetch_for_write;
+pub use processor::{enable_amx, float_control, prefetch_l1, prefetch_l2};

@@ -4,8 +4,6 @@ pub fn prefetch_l1<const AHEAD: usize>(_: *const f32) {}
 
 pub fn prefetch_l2(_: *const f32) {}
 
-pub fn prefetch_for_write(_: *const f32) {}
-
 pub mod float_control {
     pub type Word = u32;
 
