@@ -113,6 +113,7 @@ unsafe impl Backend for OpenClBackend {
             ("Compute units", info.compute_units.to_string()),
             ("Clock rate in MHz", info.megahertz.to_string()),
             ("Subgroups", yes_or_no(self.gpu.hardware.has_subgroups)),
+            ("Denormal numbers", yes_or_no(info.has_denormals)),
             ("Takes cached kernels", yes_or_no(!self.gpu.binaries.has_crashed())),
         ];
         Ok(Properties { name: info.name.clone(), version_label: "OpenCL", version, listing })
