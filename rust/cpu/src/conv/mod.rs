@@ -25,15 +25,15 @@ pub use winograd::of_bf16 as winograd_of_bf16;
 
 /// A convolution with two spatial axes.
 #[derive(Clone, Copy, Debug)]
-struct Geometry {
-    batch: usize,
-    groups: usize,
+pub struct Geometry {
+    pub batch: usize,
+    pub groups: usize,
     /// The input channels of one group.
-    channels: usize,
+    pub channels: usize,
     /// The output channels of one group.
-    filters: usize,
-    rows: Axis,
-    columns: Axis,
+    pub filters: usize,
+    pub rows: Axis,
+    pub columns: Axis,
 }
 
 impl Geometry {

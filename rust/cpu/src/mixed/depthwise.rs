@@ -5,10 +5,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Axis, WeightScale};
+use ferrocaffe_engine::ir::Axis;
 
 use super::format::{Conversion, Format, Storage};
 use super::microkernels::MAX_WIDTH;
+use super::packing::weight_scale;
 use super::requantize::{Requantizer, Scaling, Sums};
 use crate::kernel::{Call, Kernel, Packing, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{Vector, load_strip, store_strip, to_bf16, with_constant};
@@ -147,9 +148,7 @@ impl<V: Vector> Kernel for Depthwise<V> {
         };
         packed.fill(0.0);
         for (channel, weights) in filter.chunks(taps).enumerate() {
-            let scale = WeightScale::of(f32::from_bits(
-                weights.iter().fold(0, |most, weight| most.max(weight.abs().to_bits())),
-            ));
+            let scale = weight_scale(weights);
             for (tap, &weight) in weights.iter().enumerate() {
                 packed[tap * padded + channel] = if is_int8 {
                     scale.quantize(weight).into()

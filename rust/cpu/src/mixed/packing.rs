@@ -177,6 +177,12 @@ impl Panels {
     }
 }
 
+/// That of one output channel's weights. NaN stays, and reaches the output through it.
+#[inline(always)]
+pub fn weight_scale(weights: &[f32]) -> WeightScale {
+    WeightScale::of(f32::from_bits(weights.iter().fold(0, |most, weight| most.max(weight.abs().to_bits()))))
+}
+
 struct Place {
     run: usize,
     element: usize,

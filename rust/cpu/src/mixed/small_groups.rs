@@ -1,16 +1,17 @@
 //! Convolution in groups of 4 to 32 channels and as many filters, in int8 or bf16 with AVX-512.
 //!
 //! As GEMMs the groups would leave lanes idle. Here a strip of 64 channels is loaded as it lies, and each lane sums the
-//! filters that its own word stands for. A *turn* swaps the words within each group, so that a lane meets them all.
+//! filters that its own word stands for. A permutation swaps the words within each group, so a lane meets them all.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Axis, WeightScale};
+use ferrocaffe_engine::ir::Axis;
 
 use super::format::Storage;
+use super::packing::weight_scale;
 use super::requantize::{Requantizer, Scaling};
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{Avx512, Extension, InstructionSet, first_lanes, round_natively, to_bf16};
@@ -70,8 +71,8 @@ pub fn compile(site: Site<'_>) -> Option<Box<dyn Kernel>> {
     }))
 }
 
-/// Its packed filter has, for each strip, tap and turn, a vector of words for each of the sums. Then come each
-/// channel's weight scale, and what the zero point adds to its sum.
+/// Its packed filter has, for each strip, tap and permutation, a vector of words for each of the sums. Then
+/// come each channel's weight scale, and what the zero point adds to its sum.
 struct SmallGroups {
     channels: usize,
     group: usize,
@@ -102,7 +103,7 @@ impl Kernel for SmallGroups {
     }
 
     fn packing(&self) -> Option<Packing> {
-        let form = ("turns of groups", self.bytes(), self.requantizer.input.zero.to_bits());
+        let form = ("permutations of groups", self.bytes(), self.requantizer.input.zero.to_bits());
         Some(Packing::new(form, self.strip_start(self.padded()) + 2 * self.channels))
     }
 
@@ -118,15 +119,14 @@ impl Kernel for SmallGroups {
                     words.fill(0);
                     for filter in first..self.channels.min(first + STRIP) {
                         let weights = std::slice::from_raw_parts((call.inputs[1] + filter * size).0, size);
-                        let greatest = weights.iter().fold(0, |most, weight| most.max(weight.abs().to_bits()));
-                        let (scale, mut sum) = (WeightScale::of(f32::from_bits(greatest)), 0);
+                        let (scale, mut sum) = (weight_scale(weights), 0);
                         for (index, &weight) in weights.iter().enumerate() {
                             let (channel, tap) = (index / taps, index % taps);
                             let code = scale.quantize(weight);
                             sum += i32::from(code);
                             let bits = if word == 4 { code.cast_unsigned().into() } else { to_bf16(weight) };
-                            let turn = (channel / word) ^ (filter % self.group / word);
-                            words[(tap * self.turns() + turn) * STRIP + self.place(filter - first)] |=
+                            let permutation = (channel / word) ^ (filter % self.group / word);
+                            words[(tap * self.permutations() + permutation) * STRIP + self.place(filter - first)] |=
                                 u32::from(bits) << (32 / word * (channel % word));
                         }
                         (scales + filter).write(if word == 4 { scale.scale } else { 1.0 });
@@ -173,13 +173,13 @@ impl SmallGroups {
 
     /// The words of a group.
     #[inline(always)]
-    fn turns(&self) -> usize {
+    fn permutations(&self) -> usize {
         self.group * self.bytes() / 4
     }
 
     #[inline(always)]
     fn strip_start(&self, first_channel: usize) -> usize {
-        first_channel * self.offsets.len() * self.turns()
+        first_channel * self.offsets.len() * self.permutations()
     }
 
     /// Where a strip's sums have one of its channels.
@@ -259,8 +259,8 @@ impl SmallGroups {
                 let is_inside = windows.taps[i] >> tap & 1 == 1;
                 sources[i] = std::hint::select_unpredictable(is_inside, windows.corners[i].add_bytes(offset), padding);
             }
-            for turn in 0..self.turns() {
-                let order = _mm512_xor_si512(lanes, _mm512_set1_epi32(turn as i32));
+            for permutation in 0..self.permutations() {
+                let order = _mm512_xor_si512(lanes, _mm512_set1_epi32(permutation as i32));
                 // SAFETY: by the caller; the packed filter has whole strips.
                 unsafe {
                     let filter = weights.0.cast::<[__m512i; SUMS]>().read_unaligned();

@@ -10,6 +10,7 @@ use ferrocaffe_engine::Result;
 use ferrocaffe_engine::ir::{Axis, Convolution};
 
 use super::microkernels::{Ahead, Block, MAX_ROWS, MAX_WIDTH, Microkernel, TILE};
+use crate::conv::Geometry;
 use crate::epilogue::Epilogue;
 use crate::kernel::{Call, Kernel, LINE, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{self, Vector};
@@ -57,24 +58,13 @@ pub fn compile<V: Vector>(site: Site<'_>, geometry: &Convolution) -> Option<Box<
     let batch = geometry.batch;
     Some(Box::new(Wgrad::<V> {
         microkernel,
-        sizes: Sizes { batch, groups, channels, filters, rows, columns },
+        sizes: Geometry { batch, groups, channels, filters, rows, columns },
         copy: Copies { planes, offsets, halo, width, height, depth, plane },
         own: [own_filters, own_channels],
         blocks,
         splits,
         vector: PhantomData,
     }))
-}
-
-#[derive(Clone, Copy)]
-struct Sizes {
-    batch: usize,
-    groups: usize,
-    /// Those of one group.
-    channels: usize,
-    filters: usize,
-    rows: Axis,
-    columns: Axis,
 }
 
 /// The shape of the copies, in words.
@@ -92,7 +82,7 @@ struct Copies {
 
 struct Wgrad<V> {
     microkernel: Microkernel,
-    sizes: Sizes,
+    sizes: Geometry,
     copy: Copies,
     /// The filters and the channels of a task, and the number of such blocks.
     own: [usize; 2],
@@ -122,7 +112,7 @@ impl<V: Vector> Kernel for Wgrad<V> {
     }
 
     unsafe fn run(&mut self, call: &Call<'_>) -> Result<()> {
-        let Sizes { groups, channels, filters, .. } = self.sizes;
+        let Geometry { groups, channels, filters, .. } = self.sizes;
         call.parallel_for::<V>(
             self.splits * groups * self.blocks[0] * self.blocks[1],
             #[inline(always)]
@@ -177,7 +167,7 @@ impl<V: Vector> Wgrad<V> {
 
     #[inline(always)]
     unsafe fn task(&self, call: &Call<'_>, index: usize, scratch: Ptr) {
-        let (Sizes { batch, groups, channels, filters, rows, .. }, Copies { halo, width, height, .. }) =
+        let (Geometry { batch, groups, channels, filters, rows, .. }, Copies { halo, width, height, .. }) =
             (self.sizes, &self.copy);
         let (block, index) = (
             [index / self.blocks[1] % self.blocks[0], index % self.blocks[1]],
@@ -215,7 +205,7 @@ impl<V: Vector> Wgrad<V> {
     /// Copies what some output rows of a pair of images need, from this row of the copies on.
     #[inline(always)]
     unsafe fn copy_rows(&self, call: &Call<'_>, task: &Task, pair: usize, own: Range<usize>, start: usize) {
-        let (Sizes { batch, groups, channels, filters, rows, columns }, Copies { halo, width, plane, .. }) =
+        let (Geometry { batch, groups, channels, filters, rows, columns }, Copies { halo, width, plane, .. }) =
             (self.sizes, &self.copy);
         let (has_second, panel_width) = (2 * pair + 1 < batch, self.microkernel.width);
         let (outputs, inputs) =

@@ -6,9 +6,10 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{Axis, DType, WeightScale};
+use ferrocaffe_engine::ir::{Axis, DType};
 
 use super::microkernels::{Ahead, Block, MAX_ROWS, MAX_WIDTH, Microkernel, Word};
+use super::packing::weight_scale;
 use super::requantize::{NO_PIXEL, Requantizer, Scaling, Sums};
 use crate::kernel::{Call, Kernel, LINE, Packing, Ptr, Scratch, Site, pieces, tasks_for};
 use crate::simd::{InstructionSet, Vector};
@@ -251,8 +252,7 @@ fn each<T: Copy + Default, const N: usize>(lane: impl Fn(usize) -> T) -> [T; N] 
 /// Writes one filter's column of a panel, and returns its scale.
 #[inline(always)]
 fn transform_filter(weights: &[f32], column: &mut [i16], width: usize) -> f32 {
-    let scale =
-        WeightScale::of(f32::from_bits(weights.iter().fold(0, |most, weight| most.max(weight.abs().to_bits()))));
+    let scale = weight_scale(weights);
     let line = |[a, b, c]: [i16; 3]| [2 * a, a + b + c, a - b + c, 2 * c];
     let channels = weights.len() / 9;
     for (channel, taps) in weights.as_chunks::<9>().0.iter().enumerate() {
