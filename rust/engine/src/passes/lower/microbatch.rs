@@ -38,8 +38,8 @@ pub fn run(graph: &mut Graph, target: &Target) -> Result<()> {
     let Some(batch) = graph.nodes.iter().find_map(|node| batch_of(&node.op)) else { return Ok(()) };
     let whole = Schedule::new(graph, batch, graph.nodes.len());
     let part_bytes = cached_bytes.max(least_gain * whole.whole_bytes(graph));
-    let end = whole.end_of_first_layers(graph, cached_bytes / 2).filter(|_| part_bytes > cached_bytes);
-    let first_layers = end.map(|end| Schedule::new(graph, batch, end));
+    let end = (batch > 1 && part_bytes > cached_bytes).then(|| whole.end_of_first_layers(graph, cached_bytes / 2));
+    let first_layers = end.flatten().map(|end| Schedule::new(graph, batch, end));
     // The other layers must need no parts themselves.
     let first_layers = first_layers.filter(|schedule| schedule.peak_bytes(graph, Turn::After) < 2 * part_bytes);
     for (schedule, part_bytes) in
