@@ -7,10 +7,10 @@ import re
 import sys
 from collections.abc import Iterator
 
-from gpu_tables import TITLES
+from gpu_cases import TITLES
 
 TABLE = re.compile(rf"^\| ({'|'.join(TITLES.values())}) \(batch\) .*\n((?:\|.*\n)+)", re.MULTILINE)
-ROW = re.compile(r"^\| (\S+ \(\d+\)) \| \S+ \| \S+ \| ([\d.]+)", re.MULTILINE)
+ROW = re.compile(r"^\| (\S+ \(\d+(?:, \w+)?\)) \| \S+ \| \S+ \| ([\d.]+)", re.MULTILINE)
 
 WIDTH, LEFT, RIGHT, LINE = 720, 170, 60, 22
 

@@ -55,7 +55,7 @@ def time_torch(net: str, passes: str, *layouts: str) -> dict[str, object]:
         return median_ms(step, int(passes) if seconds else 1)
 
     bench_torch.median_ms = same_method
-    times: list[Any] = [bench_torch.measure(Path(net), "eager", "fp32", layout, None, lambda: None)["ms"] for layout in layouts]
+    times: list[Any] = [bench_torch.measure(Path(net), "eager", "fp32", layout, None)["ms"] for layout in layouts]
     return {"ms": min(times), "by": f"PyTorch {torch.__version__}"}
 
 

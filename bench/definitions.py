@@ -55,5 +55,7 @@ def write(folder: Path, name: str, batch: int, inference: bool = False) -> Path:
     # A peer may be reading it.
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
-        path.write_text("\n".join(lines(name, batch, inference)) + "\n")
+        text = "\n".join(lines(name, batch, inference)) + "\n"
+        # In inference an untrained BatchNorm normalises nothing, and msra's gain makes residual sums outgrow fp16.
+        path.write_text(text.replace('type: "msra"', 'type: "xavier"') if inference else text)
     return path

@@ -53,9 +53,11 @@ def new_parser(description: str | None, has_cpu_peers: bool) -> argparse.Argumen
 def measure_gpu(arguments: list[str], folder: Path, report: Report) -> None:
     parser = new_parser(gpu_tables.__doc__, has_cpu_peers=False)
     parser.add_argument("--parts", nargs="+", choices=gpu_tables.PARTS, default=gpu_tables.PARTS, help="default: all")
+    nets = definitions.TRAINING | definitions.FAMILY_NETS
+    parser.add_argument("--nets", nargs="+", choices=list(nets), help="for the tables; default: all")
     args = parser.parse_args(arguments)
     print_host(cores())
-    gpu_tables.GpuTables(Sides(args.python), folder, report).measure(args.parts)
+    gpu_tables.GpuTables(Sides(args.python), folder, report).measure(args.parts, args.nets, cores())
 
 
 def measure_opencl(arguments: list[str], folder: Path, report: Report) -> None:

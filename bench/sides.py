@@ -100,13 +100,15 @@ class Sides:
                 process.child.kill()
 
     def java(self, program: str, *arguments: object, precision: str = "tf32") -> Run:
-        return self.run("java", f"-Dferrocaffe.precision={precision}", f"org.ferrocaffe.{program}", *arguments)
+        return self.run(*java_command(program, *arguments, precision=precision))
+
+    def net_timer(self, net: Path, device: str, precision: str, inference: bool) -> Command:
+        """Through the JavaCPP API, by the method of `torch_timer`."""
+        return java_command("bench.TimeNet", device, net, *(["inference"] if inference else []), precision=precision)
 
     def time_net(self, net: Path, device: str, precision: str, inference: bool) -> Run:
-        """Through the JavaCPP API, by the method of `torch_timer`."""
-        run = self.java("bench.TimeNet", device, net, *(["inference"] if inference else []), precision=precision)
-        if run.figures["precision"] != precision:
-            raise Failed(f"it ran in {run.figures['precision']}, not {precision}")
+        run = self.run(*self.net_timer(net, device, precision, inference))
+        require_precision(run, precision)
         return run
 
     def torch_timer(self, net: Path, mode: str, precision: str, inference: bool) -> Command:
@@ -177,6 +179,15 @@ class Sides:
         (folder / "peak.c").write_text(PEAK_PROGRAM)
         self.run("cc", "-O3", "-march=native", "-ffp-contract=fast", "-o", folder / "peak", folder / "peak.c")
         return float(self.run(folder / "peak").stdout)
+
+
+def java_command(program: str, *arguments: object, precision: str) -> Command:
+    return ["java", f"-Dferrocaffe.precision={precision}", f"org.ferrocaffe.{program}", *arguments]
+
+
+def require_precision(run: Run, precision: str) -> None:
+    if run.figures["precision"] != precision:
+        raise Failed(f"it ran in {run.figures['precision']}, not {precision}")
 
 
 def require_ready(process: Process) -> None:
