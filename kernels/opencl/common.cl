@@ -105,6 +105,24 @@ DEVICE void store(global float *address, Pack values) { *(global Pack *)address 
 #define RELU(Type, x) ((x) < (Type)(0.0f) ? (Type)(0.0f) : (x))
 #define GATED(Type, x, gate) ((gate) > (Type)(0.0f) ? (x) : (Type)(0.0f))
 
+// A device without denormal numbers still stores their bits, which count units of 2^-149. So the logarithm of a tiny
+// probability is Caffe's there too.
+DEVICE float exp_over(float x, float divisor) {
+  const float quotient = exp(x) / divisor;
+#ifdef FLUSHES_DENORMALS
+  // The factor is 2^149 / e^64.
+  if (quotient == 0.0f) return as_float((uint)rint(exp(x + 64.0f) / divisor * 1.14451773e+17f));
+#endif
+  return quotient;
+}
+
+DEVICE float logarithm(float x) {
+#ifdef FLUSHES_DENORMALS
+  if (as_uint(x) < as_uint(FLT_MIN)) return log((float)as_uint(x)) - 149.0f * M_LN2_F;
+#endif
+  return log(x);
+}
+
 typedef struct {
   Divisor channel_stride, channels;
   uint has_bias, has_addend, has_relu, has_gate;

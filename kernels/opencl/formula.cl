@@ -3,8 +3,8 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #define fabsf fabs
-#define expf exp
-#define logf log
+#define expf(x) exp_over(x, 1.0f)
+#define logf logarithm
 #define sqrtf sqrt
 #define tanhf tanh
 #define truncf trunc

@@ -41,8 +41,8 @@ DEVICE uint result_index(FORMULA_PARAMETERS, uint kept) {
 DEVICE float apply(uint code, float a, float b) {
   switch (code) {
     case ABS: return fabs(a);
-    case EXP: return exp(a);
-    case LN: return log(a);
+    case EXP: return exp_over(a, 1.0f);
+    case LN: return logarithm(a);
     case SQRT: return sqrt(a);
     case TANH: return tanh(a);
     case TRUNC: return trunc(a);

@@ -42,7 +42,7 @@ LINE_KERNEL(softmax) {
   greatest = greatest_of_lanes(greatest, p.lanes, 1, scratch);
   EACH_OWN(i) total += exp(START(input)[start + i * step] - greatest);
   total = sum_lanes(total, p.lanes, 1, scratch);
-  EACH_OWN(i) START(result)[start + i * step] = exp(START(input)[start + i * step] - greatest) / total;
+  EACH_OWN(i) START(result)[start + i * step] = exp_over(START(input)[start + i * step] - greatest, total);
 }
 
 #if !USES_SUBGROUPS

@@ -5,11 +5,10 @@ use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions, Precision};
 use ferrocaffe_tests::nets::{self, TRAIN, input, layer};
 use ferrocaffe_tests::{Executor, Need, Outcome, Suite, relative_error};
-use libtest_mimic::Completion;
 
 pub fn register(suite: &mut Suite) {
     let all = [&Executor::EXACT[..], &Executor::OTHER_CPUS].concat();
-    suite.add_skippable_on(&all, "extremes::denormal_probabilities_have_logarithms", denormal_probabilities);
+    suite.add_on(&all, "extremes::denormal_probabilities_have_logarithms", denormal_probabilities);
     suite.add_on(&all, "extremes::a_weight_that_is_not_finite_meets_zeros", weight_meets_zeros);
     suite.add_needing(&[Need::Cuda], "extremes::batch_norm_of_correlated_channels::gpu_tf32", correlated_channels);
     suite.add_needing(&[Need::Cuda], "extremes::own_kernels_round_to_the_nearest::gpu_tf32", rounding_to_tf32);
@@ -37,19 +36,16 @@ fn rounding_to_tf32() -> Outcome {
 }
 
 /// There are enough rows for every thread to get some.
-fn denormal_probabilities(executor: Executor) -> Outcome<Completion> {
+fn denormal_probabilities(executor: Executor) -> Outcome {
     const ROWS: usize = 1 << 15;
     let text = [input("x", &[ROWS, 2]), layer("p", "Softmax", "x", "p", ""), layer("y", "Log", "p", "y", "")];
     let net = nets::net(&text.concat(), executor)?;
-    if net.backend()?.properties()?.listing.contains(&("Denormal numbers", "No".into())) {
-        return Ok(Completion::ignored_with("the device has no denormal numbers"));
-    }
     nets::set_data(&net, "x", &[0.0, 90.0].repeat(ROWS))?;
     net.forward()?;
     for row in nets::data(&net, "y")?.chunks(2) {
         assert!((row[0] + 90.0).abs() < 1e-4 && row[1] == 0.0, "{row:?}");
     }
-    Ok(Completion::Completed)
+    Ok(())
 }
 
 /// The ReLU leaves nothing but zeros, and zero times such a weight is NaN.

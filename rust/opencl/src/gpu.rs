@@ -131,6 +131,9 @@ impl Gpu {
         if device.rounds_quotients {
             options.push("-cl-fp32-correctly-rounded-divide-sqrt".to_owned());
         }
+        if !device.has_denormals {
+            options.push("-DFLUSHES_DENORMALS".to_owned());
+        }
         if source.uses_subgroups {
             options.push(format!("-cl-std=CL{}.0", device.version.major));
         }
