@@ -5,7 +5,7 @@
 // The host defines the element types of a step's operands before this text, each as `float` or `half`: First and
 // Second for its inputs, Result, and Bias, Addend and Gate for its epilogue. IS_FP16 says whether `half` is
 // fp16 or bf16. WIDE is how many elements of the narrowest type fill 16 bytes.
-// Every value has fewer than 2^31 elements and starts at a multiple of 256 bytes.
+// Every value has fewer than 2^31 elements and starts at a multiple of 16 bytes.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -158,6 +158,8 @@ struct Loading {
   }
 };
 
+DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Keeps the compiler from putting off the loads before it until their values are needed.
 DEVICE void all_loads_started() { asm volatile("" ::: "memory"); }
 
@@ -187,7 +189,14 @@ DEVICE Pack<N> splat(float value) {
 }
 
 // NaN stays NaN.
-DEVICE float relu(float x) { return x < 0.0f ? 0.0f : x; }
+DEVICE float relu(float x) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+#else
+  return x < 0.0f ? 0.0f : x;
+#endif
+}
 
 DEVICE float warp_sum(float value) {
   for (u32 distance = WARP / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
@@ -209,12 +218,19 @@ struct RangeCheck {
   u64 report;
 
   template <typename T, int N>
+  static DEVICE bool admits(const Pack<N>& values) {
+    bool fits = true;
+    if constexpr (IS_FP16 && sizeof(T) == 2) EACH(i) fits &= fabsf(values.at[i]) < 65520.0f;
+    return fits;
+  }
+
+  DEVICE void require(bool fits) const {
+    if (!fits && fault && *fault == 0) *fault = report;
+  }
+
+  template <typename T, int N>
   DEVICE void of(const Pack<N>& values) const {
-    if constexpr (IS_FP16 && sizeof(T) == 2) {
-      bool fits = true;
-      EACH(i) fits &= fabsf(values.at[i]) < 65520.0f;
-      if (!fits && fault && *fault == 0) *fault = report;
-    }
+    require(admits<T>(values));
   }
 };
 
@@ -232,25 +248,31 @@ struct Output {
   const Gate* gate;
   RangeCheck check;
   Divisor channel_stride, channels;
-  u32 has_relu, unused;
+  u32 has_relu;
+  // In a view, the elements between one pixel's channels and the next's: of the values, the addend and the gate.
+  u32 gap, addend_gap, gate_gap;
+
+  // Where an element lies, by its index in a dense image.
+  DEVICE u32 spread(u32 index, u32 gap) const { return gap ? index + channels.divide(index) * gap : index; }
 
   template <int N>
   DEVICE SideInputs<N> fetch(u32 index) const {
     SideInputs<N> side_inputs;
-    if (addend) side_inputs.addend.start(addend + index);
-    if (gate) side_inputs.gate.start(gate + index);
+    if (addend) side_inputs.addend.start(addend + spread(index, addend_gap));
+    if (gate) side_inputs.gate.start(gate + spread(index, gate_gap));
     return side_inputs;
   }
 
-  // Applies the addend, ReLU and the gate to a result that has its bias, and stores it.
+  // Applies the addend, ReLU and the gate to a result that has its bias, and stores and returns it.
   template <int N>
-  DEVICE void complete(u32 index, Pack<N> result, const SideInputs<N>& side_inputs) const {
+  DEVICE Pack<N> complete(u32 index, Pack<N> result, const SideInputs<N>& side_inputs) const {
     if (addend) result += side_inputs.addend.template get<Addend>();
     check.of<Result>(result);
     if (has_relu) EACH(i) result.at[i] = relu(result.at[i]);
     const Pack<N> gates = side_inputs.gate.template get<Gate>();
     if (gate) EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
-    store(values + index, result);
+    store(values + spread(index, gap), result);
+    return result;
   }
 
   template <int N>

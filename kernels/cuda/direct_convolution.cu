@@ -5,18 +5,19 @@ constexpr u32 OUTSIDE = 0xffffffffu;
 // An array of items, channels and pixels. For filters the items are output channels, and the pixels are taps.
 struct Planes {
   Divisor channels, pixels;
-  u32 channels_last;
+  // The pitch is that of channels-last pixels, or else 0.
+  u32 pitch;
 
   DEVICE u32 index(u32 item, u32 channel, u32 pixel) const {
-    return channels_last ? (item * pixels.value + pixel) * channels.value + channel
-                         : (item * channels.value + channel) * pixels.value + pixel;
+    return pitch ? (item * pixels.value + pixel) * pitch + channel
+                 : (item * channels.value + channel) * pixels.value + pixel;
   }
 
-  // The inverse of `index`. Returns the item.
+  // The inverse of `index`, for a dense array. Returns the item.
   DEVICE u32 locate(u32 index, u32& channel, u32& pixel) const {
-    if (channels_last) channel = channels.pop(index);
+    if (pitch) channel = channels.pop(index);
     pixel = pixels.pop(index);
-    if (!channels_last) channel = channels.pop(index);
+    if (!pitch) channel = channels.pop(index);
     return index;
   }
 };

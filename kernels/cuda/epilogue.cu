@@ -9,7 +9,7 @@ struct EpilogueParams {
 template <int N>
 DEVICE void epilogue(const EpilogueParams& p) {
   const u32 pack = thread_index();
-  if (pack < p.packs) p.output.finish(pack * N, load<N>(p.output.values + pack * N));
+  if (pack < p.packs) p.output.finish(pack * N, load<N>(p.output.values + p.output.spread(pack * N, p.output.gap)));
 }
 
 PACKED_KERNELS(epilogue, EpilogueParams)
@@ -18,7 +18,7 @@ PACKED_KERNELS(epilogue, EpilogueParams)
 template <int N>
 DEVICE void check_range(const EpilogueParams& p) {
   const u32 pack = thread_index();
-  if (pack < p.packs) p.output.check.of<Result>(load<N>(p.output.values + pack * N));
+  if (pack < p.packs) p.output.check.of<Result>(load<N>(p.output.values + p.output.spread(pack * N, p.output.gap)));
 }
 
 PACKED_KERNELS(check_range, EpilogueParams)

@@ -82,7 +82,7 @@ struct Formula {
   }
 };
 
-// For column kernels: a formula down one pack of channels of dense channels-last images. Per-channel
+// For column kernels: a formula down one pack of channels of channels-last images. Per-channel
 // inputs are read and combined only once.
 struct Column {
   static constexpr int N = 4;
@@ -96,14 +96,17 @@ struct Column {
     Loading<N> of[OPERANDS];
   };
 
-  DEVICE Column(const Formula& formula, u32 column) : formula(formula), fixed(start(column, true)) {}
+  // The pitches are each operand's, from one row to the next.
+  DEVICE Column(const Formula& formula, const u32* pitches, u32 column)
+      : formula(formula), pitches(pitches), column(column), fixed(start(0, true)) {}
 
-  // `pack` counts from the start of each input.
-  DEVICE Pixel start(u32 pack, bool of_fixed = false) const {
+  DEVICE u32 offset(u32 operand, u32 row) const { return row * pitches[operand] + column * N; }
+
+  DEVICE Pixel start(u32 row, bool of_fixed = false) const {
     Pixel pixel;
     UNROLLED(index, INPUTS) if (is_fixed(index) == of_fixed) {
-      if (is_half(index)) pixel.of[index].start(static_cast<const half*>(formula.inputs[index]) + pack * N);
-      else pixel.of[index].start(static_cast<const float*>(formula.inputs[index]) + pack * N);
+      if (is_half(index)) pixel.of[index].start(static_cast<const half*>(formula.inputs[index]) + offset(index, row));
+      else pixel.of[index].start(static_cast<const float*>(formula.inputs[index]) + offset(index, row));
     }
     return pixel;
   }
@@ -118,5 +121,7 @@ struct Column {
   }
 
   const Formula& formula;
+  const u32* const pitches;
+  const u32 column;
   const Pixel fixed;
 };

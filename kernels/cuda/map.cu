@@ -7,11 +7,11 @@ struct MapParams {
   Loops loops;
 
   template <int N>
-  DEVICE void write(u32 pack, const Results<N>& results) const {
+  DEVICE void write(u32 offset, const Results<N>& results) const {
     UNROLLED(result, RESULTS) {
       if (HALF_RESULTS >> result & 1) check.of<half>(results.of[result]);
-      if (HALF_RESULTS >> result & 1) store(static_cast<half*>(outputs[result]) + pack * N, results.of[result]);
-      else store(static_cast<float*>(outputs[result]) + pack * N, results.of[result]);
+      if (HALF_RESULTS >> result & 1) store(static_cast<half*>(outputs[result]) + offset, results.of[result]);
+      else store(static_cast<float*>(outputs[result]) + offset, results.of[result]);
     }
   }
 };
@@ -19,7 +19,9 @@ struct MapParams {
 template <int N>
 DEVICE void map(const MapParams& p) {
   const u32 pack = thread_index();
-  if (pack < p.loops.turns) p.write(pack, p.formula.at<N>(p.loops.advance(Offsets{}, pack)));
+  if (pack >= p.loops.turns) return;
+  const Offsets offsets = p.loops.advance(Offsets{}, pack);
+  p.write(offsets.of[OPERANDS - 1], p.formula.at<N>(offsets));
 }
 
 PACKED_KERNELS(map, MapParams)
@@ -28,14 +30,17 @@ PACKED_KERNELS(map, MapParams)
 BOUNDED_KERNEL(map_columns, MapParams, BLOCK, 2) {
   if constexpr (COLUMN_BATCH > 0) {
     const Divisor &breadth = p.loops.sizes[0], &span = p.loops.sizes[1];
-    u32 spans = thread_index(), within = span.pop(spans);
-    const u32 first = spans * COLUMN_BATCH * span.value + within;
+    u32 spans = thread_index();
+    const u32 within = span.pop(spans), first = spans * COLUMN_BATCH * span.value + within;
     if (first >= p.loops.turns) return;
-    const Column column(p.formula, breadth.pop(within));
+    u32 row = first;
+    const Column column(p.formula, p.loops.strides[1], breadth.pop(row));
+    const u32 step = breadth.divide(span.value);
     const auto exists = [&](u32 turn) { return first + turn * span.value < p.loops.turns; };
     Column::Pixel pixels[COLUMN_BATCH + 1];
-    UNROLLED(turn, COLUMN_BATCH) pixels[turn] = column.start(exists(turn) ? first + turn * span.value : first);
+    UNROLLED(turn, COLUMN_BATCH) pixels[turn] = column.start(exists(turn) ? row + turn * step : row);
     all_loads_started();
-    UNROLLED(turn, COLUMN_BATCH) if (exists(turn)) p.write(first + turn * span.value, column.results(pixels[turn]));
+    UNROLLED(turn, COLUMN_BATCH)
+      if (exists(turn)) p.write(column.offset(OPERANDS - 1, row + turn * step), column.results(pixels[turn]));
   }
 }

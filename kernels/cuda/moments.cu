@@ -3,7 +3,7 @@
 struct PartMomentsParams {
   PartialMoments parts;
   const First* input;
-  u32 rows;
+  u32 rows, pitch;
   // The packs of channels that one block takes: a power of two.
   u32 breadth;
 };
@@ -15,7 +15,7 @@ DEVICE void part_moments(const PartMomentsParams& p) {
   __shared__ Pack<N> scratch[2 * BLOCK];
   const u32 lanes = BLOCK / p.breadth, first_turn = blockIdx.y * lanes, step = gridDim.y * lanes;
   const u32 first_channel = blockIdx.x * p.breadth * N, channel = first_channel + threadIdx.x % p.breadth * N;
-  const auto row = [&](u32 turn) { return p.input + (p.rows - 1 - turn) * p.parts.channels; };
+  const auto row = [&](u32 turn) { return p.input + (p.rows - 1 - turn) * p.pitch; };
 
   Deviations<N> deviations;
   if (channel < p.parts.channels) {
@@ -79,4 +79,34 @@ BOUNDED_KERNEL(merge_moments, MergeMomentsParams, BLOCK, 4) {
   const float shift = sum / p.rows;
   p.means[channel] = origin + shift;
   p.variances[channel] = relu(squares / p.rows - shift * shift);
+}
+
+struct MergeSumsParams {
+  // For each part and each result, the sums of all channels.
+  const float* parts;
+  float* results[4];
+  // For the first result, or null.
+  const float* addend;
+  u32 count, channels;
+};
+
+// A block takes eight channels of one result.
+KERNEL(merge_sums, MergeSumsParams) {
+  constexpr u32 BREADTH = 8, LANES = BLOCK / BREADTH, BATCH = 8;
+  __shared__ float totals[BLOCK / WARP][BREADTH];
+  const u32 member = threadIdx.x % BREADTH, channel = blockIdx.x * BREADTH + member;
+  float sum = 0.0f;
+  for (u32 first = threadIdx.x / BREADTH; channel < p.channels && first < p.count; first += BATCH * LANES) {
+    float terms[BATCH] = {};
+    UNROLLED(turn, BATCH) if (first + turn * LANES < p.count) {
+      terms[turn] = p.parts[((first + turn * LANES) * gridDim.y + blockIdx.y) * p.channels + channel];
+    }
+    UNROLLED(turn, BATCH) sum += terms[turn];
+  }
+  for (u32 distance = WARP / 2; distance >= BREADTH; distance /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+  if (threadIdx.x % WARP < BREADTH) totals[threadIdx.x / WARP][member] = sum;
+  __syncthreads();
+  if (threadIdx.x >= BREADTH || channel >= p.channels) return;
+  UNROLLED(other, BLOCK / WARP - 1) sum += totals[other + 1][member];
+  p.results[blockIdx.y][channel] = p.addend ? sum + p.addend[channel] : sum;
 }

@@ -9,8 +9,11 @@ struct PartialMoments {
 
   DEVICE float* rows() const { return reinterpret_cast<float*>(moments + count * channels); }
 
+  // Plain sums lie in the same place.
+  DEVICE float* sums() const { return reinterpret_cast<float*>(moments); }
+
   DEVICE void record(u32 part, u32 channel, float part_rows, float origin, Pack<2> sums) const {
-    const float shift = sums.at[0] / part_rows;
+    const float shift = sums.at[0] / fmaxf(part_rows, 1.0f);
     moments[part * channels + channel] = {{origin + shift, sums.at[1] - shift * sums.at[0]}};
     if (channel == 0) rows()[part] = part_rows;
   }

@@ -12,10 +12,13 @@ struct PatchParams {
 struct Patch {
   u32 item, row, column, channel;
 
-  // `element` counts the channels of all patches.
-  DEVICE Patch(const PatchParams& p, u32 element) : item(element) {
-    channel = p.pool.channels.pop(item), column = p.patch_columns.pop(item), row = p.patch_rows.pop(item);
+  DEVICE Patch(const PatchParams& p, u32 index, u32 channel) : item(index), channel(channel) {
+    column = p.patch_columns.pop(item), row = p.patch_rows.pop(item);
   }
+
+  // `element` counts the channels of all patches.
+  DEVICE Patch(const PatchParams& p, u32 element)
+      : Patch(p, p.pool.channels.divide(element), element - p.pool.channels.divide(element) * p.pool.channels.value) {}
 
   DEVICE u32 index(const PoolParams& p, u32 height, u32 width, u32 y, u32 x) const {
     return ((item * height + y) * width + x) * p.channels.value + channel;

@@ -55,7 +55,7 @@ DEVICE void pool(const PoolParams& p) {
     return (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across;
   };
   const auto address = [&](u32 down, u32 across) {
-    return p.input + ((corner + down * width + across) * p.channels.value + channel);
+    return p.input + ((corner + down * width + across) * p.input_pitch + channel);
   };
   const auto for_each_tap = [&](auto visit) {
     if constexpr (HEIGHT > 0) {
@@ -133,7 +133,7 @@ DEVICE void average_by_lanes(const PoolParams& p) {
     Loading<N> packs[BATCH];
     UNROLLED(turn, BATCH) {
       const u32 at = first + turn * LANES, pixel = corner + at + at / columns.length * (width - columns.length);
-      if (at < length) packs[turn].start(p.input + (pixel * p.channels.value + channel));
+      if (at < length) packs[turn].start(p.input + (pixel * p.input_pitch + channel));
     }
     all_loads_started();
     UNROLLED(turn, BATCH) total += packs[turn].template get<First>();

@@ -9,7 +9,8 @@ struct PoolParams {
   const Second* fractions;
   // The argmax indices, or null.
   void* argmax;
-  u32 packs;
+  // The image that is pooled may be a view, with this pitch.
+  u32 packs, input_pitch;
   Divisor channels;
   Axis rows, columns;
 };

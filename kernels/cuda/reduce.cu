@@ -92,8 +92,8 @@ DEVICE void reduce(const ReduceParams& p) {
   Results<N> total;
   if constexpr (BY_COLUMNS) {
     // From the last row, which the step before has left in the cache, to the first, which the next step needs first.
-    const Column column(p.formula, is_real ? kept : 0);
-    const auto pixel = [&](u32 turn) { return column.start((end - 1 - turn) * p.kept.turns + kept); };
+    const Column column(p.formula, p.reduced.strides[0], is_real ? kept : 0);
+    const auto pixel = [&](u32 turn) { return column.start(end - 1 - turn); };
     total =
         fold_series<N, COLUMN_BATCH>(first, step, end, pixel, [&](const auto& pixel) { return column.results(pixel); });
   } else {

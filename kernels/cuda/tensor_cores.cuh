@@ -23,8 +23,6 @@ DEVICE void cp_async_wait() {
   __syncthreads();
 }
 
-DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // Tensor cores cut off the low 13 bits, which would shrink every product.
 DEVICE u32 rounded_to_tf32(u32 bits) {
 #if __CUDA_ARCH__ >= 900

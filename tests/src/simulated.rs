@@ -39,7 +39,7 @@ unsafe impl Backend for Simulated {
     }
 
     fn target(&self) -> Target {
-        ferrocaffe_cuda::TARGET
+        ferrocaffe_cuda::TEST_TARGET
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {

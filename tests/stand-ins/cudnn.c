@@ -23,7 +23,7 @@ static void compile(void) {
 static void take_memory(void) {
   int (*allocate)(char**, size_t, void*, void*) = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemAllocFromPoolAsync");
   char* address;
-  if (allocate(&address, 100 << 20, NULL, NULL)) abort();
+  if (allocate(&address, (size_t)number("STAND_IN_HANDLE_MIB", 100) << 20, NULL, NULL)) abort();
 }
 
 int cudnnCreate(void** handle) {

@@ -7,7 +7,7 @@
 #include "stand_in.h"
 
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, NO_BINARY = 209, DESTROYED = 709, LAUNCH_FAILED = 719 };
-enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, TEGRA = 101 };
+enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES = 97, TEGRA = 101 };
 enum { CARDS = 2, MEMORY = 256 << 20, ALIGNMENT = 256, SMOKE_TEST = 1, OTHER_KERNEL = 2 };
 
 static _Thread_local int card;
@@ -47,6 +47,7 @@ int cuDeviceGetName(char* name, int length, int device) { return snprintf(name, 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   const int capability = number("STAND_IN_CARD", 90);
   *value = attribute == CAPABILITY_MAJOR ? capability / 10 : attribute == CAPABILITY_MINOR ? capability % 10 : 32;
+  if (attribute == SHARED_BYTES) *value = 227 << 10;
   return 0;
 }
 

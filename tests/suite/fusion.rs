@@ -53,16 +53,16 @@ fn live_memory() -> Outcome {
     Ok(())
 }
 
-fn convolution(name: &str, bottom: &str, settings: &str) -> String {
+pub fn convolution(name: &str, bottom: &str, settings: &str) -> String {
     layer(name, "Convolution", bottom, name, &format!("convolution_param {{ {settings} }}"))
 }
 
-fn normalised(name: &str) -> String {
+pub fn normalised(name: &str) -> String {
     layer(&format!("{name}/bn"), "BatchNorm", name, name, "")
         + &layer(&format!("{name}/scale"), "Scale", name, name, "scale_param { bias_term: true }")
 }
 
-fn relu(name: &str) -> String {
+pub fn relu(name: &str) -> String {
     layer(&format!("{name}/relu"), "ReLU", name, name, "")
 }
 
@@ -73,7 +73,7 @@ fn classified(bottom: &str) -> String {
 }
 
 /// The steps of the latest pass that read or write at least so many elements, without those of the set-up.
-fn steps(net: &Net, elements: usize) -> Outcome<Vec<String>> {
+pub fn steps(net: &Net, elements: usize) -> Outcome<Vec<String>> {
     let plan = net.latest_plan()?.ok_or("no pass has run")?;
     let nodes = plan.steps[plan.stage(Stage::Main)].iter().map(|step| &step.node);
     let large =
@@ -146,8 +146,7 @@ fn strided_pair() -> Outcome {
         + &classified("sum");
     let net = nets::net(&definition, Executor::Fused)?;
     net.forward_backward()?;
-    let expected =
-        ["copy 1", "convolve+bias+relu 1", "pool 1", "pool-gradient 1", "convolve-filter-gradient 1", "reduce 1"];
+    let expected = ["copy 1", "convolve+bias+relu 1", "pool 1", "pool-gradient>reduce 2", "convolve-filter-gradient 1"];
     assert_eq!(steps(&net, 4 * 8 * 16 * 16)?, expected);
     Ok(())
 }
@@ -307,7 +306,7 @@ fn precisions_of(family: AlgoFamily) -> &'static [Precision] {
     match family {
         AlgoFamily::SmallGemm => &[],
         AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => &[Precision::Tf32],
-        AlgoFamily::ImplicitGemm => &[Precision::Tf32, Precision::Bf16],
+        AlgoFamily::ImplicitGemm | AlgoFamily::Pipelined => &[Precision::Tf32, Precision::Bf16],
         _ => Precision::ALL,
     }
 }
@@ -367,7 +366,7 @@ fn bf16(executor: Executor) -> Outcome {
 }
 
 /// Compares the outputs and all gradients of a warm net, given a random gradient of one blob.
-fn agrees_with_the_reference(definition: &str, top: &str, options: NetOptions, tolerance: f64) -> Outcome<Net> {
+pub fn agrees_with_the_reference(definition: &str, top: &str, options: NetOptions, tolerance: f64) -> Outcome<Net> {
     let definition = text::parse(definition.as_bytes(), "net")?;
     let (expected, actual) = (Net::new(&definition, Executor::Reference.options())?, Net::new(&definition, options)?);
     for (net, rounds) in [(&expected, 1), (&actual, 4)] {

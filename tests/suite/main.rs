@@ -12,6 +12,7 @@ mod feeding;
 mod forks;
 mod fp16;
 mod full_size;
+mod fused_formulas;
 mod fusion;
 mod fuzz;
 mod gradients;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
     forks::register(&mut suite);
     fp16::register(&mut suite);
     full_size::register(&mut suite);
+    fused_formulas::register(&mut suite);
     fusion::register(&mut suite);
     fuzz::register(&mut suite);
     gradients::register(&mut suite);

@@ -95,6 +95,9 @@ fn compile<V: Vector>(site: Site<'_>) -> Result<Option<Box<dyn Kernel>>> {
         Op::TopK { axis } => indexing::top_k::<V>(site, *axis),
         Op::MatchBoxes(_) | Op::MarkGreatest | Op::SuppressBoxes(_) => return Ok(None),
         Op::Reshape
+        | Op::Slice { .. }
+        | Op::Join
+        | Op::Fusion(_)
         | Op::Moments
         | Op::LrnPool(..)
         | Op::LrnPoolGradient(..)

@@ -4,7 +4,7 @@ use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::plan::Plan;
 use strum::{EnumCount, VariantArray};
 
-use crate::kernels::{self, Card, Launch};
+use crate::kernels::{self, Card, Launch, pipelined};
 
 pub(crate) type Algo = ferrocaffe_gpu::autotune::Algo<AlgoFamily>;
 
@@ -30,6 +30,8 @@ pub enum AlgoFamily {
     WgradWgmma,
     /// `conv_wgmma.cu`, for the forward pass and dgrad in TF32 on Hopper, where a window is more than one pixel wide.
     ConvWgmma,
+    /// `pipelined_conv.cu` and `pipelined_wgrad.cu`, on Hopper's tensor cores, with the formulas beside a convolution.
+    Pipelined,
     /// `small_gemm.cu`, for a matrix product of little arithmetic.
     SmallGemm,
 }
@@ -44,6 +46,7 @@ impl AlgoFamily {
             Self::ImplicitGemm => kernels::IMPLICIT_GEMM_VARIANTS,
             Self::WgradWgmma => kernels::WGRAD_WGMMA_VARIANTS,
             Self::ConvWgmma => kernels::CONV_WGMMA_VARIANTS,
+            Self::Pipelined => pipelined::VARIANTS,
             Self::Direct | Self::SmallGemm => 1,
             _ => 0,
         }
@@ -72,23 +75,48 @@ impl AlgoFamily {
         card: &Card,
     ) -> Option<Vec<Launch>> {
         let node = &plan.steps[step].node;
-        let mut launches = match self {
-            Self::ImplicitGemm | Self::WgradWgmma | Self::ConvWgmma if precision == Precision::Fp32 => return None,
-            Self::ImplicitGemm => return kernels::implicit_gemm(plan, node, variant, card),
-            Self::WgradWgmma => kernels::wgrad_wgmma(plan, node, variant, card)?,
-            Self::ConvWgmma => vec![kernels::conv_wgmma(plan, node, variant, card)?],
-            Self::Depthwise => vec![kernels::depthwise(plan, node, variant)?],
-            Self::SmallGemm => vec![kernels::small_gemm(plan, node)?],
-            Self::Direct if node.op.convolution().is_some() => kernels::launches(plan, step, card).ok()?,
+        let main = node.parts().main;
+        let with_moments = |launches: Vec<Launch>| [launches, kernels::moments(plan, main, card)].concat();
+        let launches = match self {
+            _ if !kernels::is_tunable(node) => return None,
+            Self::ImplicitGemm | Self::WgradWgmma | Self::ConvWgmma | Self::Pipelined
+                if precision == Precision::Fp32 =>
+            {
+                return None;
+            }
+            Self::Pipelined => return pipelined::launches(plan, node, variant, card),
+            Self::ImplicitGemm => kernels::implicit_gemm(plan, main, variant, card)?,
+            Self::WgradWgmma => kernels::wgrad_wgmma(plan, main, variant, card)?,
+            Self::ConvWgmma => with_moments(vec![kernels::conv_wgmma(plan, main, variant, card)?]),
+            Self::Depthwise => with_moments(vec![kernels::depthwise(plan, main, variant)?]),
+            Self::SmallGemm => vec![kernels::small_gemm(plan, main)?],
+            Self::Direct if main.op.convolution().is_some() => with_moments(kernels::direct_convolution(plan, main)),
             _ => return None,
         };
-        launches.extend(kernels::moments(plan, node, card));
-        Some(launches)
+        Some(kernels::with_unfused_parts(plan, node, launches, card))
     }
 
-    /// The launches of all variants of our own kernel that can do the step.
+    /// The variants of our own kernel that are worth timing, if they can do the step.
+    pub(crate) fn shortlist(self, plan: &Plan, step: usize, precision: Precision, card: &Card) -> Vec<usize> {
+        match self {
+            Self::Pipelined => pipelined::shortlist(plan, &plan.steps[step].node, card),
+            Self::ImplicitGemm if has_favourite(plan, step, precision, card) => Vec::new(),
+            _ => (0..self.variants()).collect(),
+        }
+    }
+
+    /// The launches of those variants.
     pub fn all_launches(self, plan: &Plan, step: usize, precision: Precision, card: &Card) -> Vec<Launch> {
         let of_variant = |variant| self.launches(variant, plan, step, precision, card);
-        (0..self.variants()).filter_map(of_variant).flatten().collect()
+        self.shortlist(plan, step, precision, card).into_iter().filter_map(of_variant).flatten().collect()
     }
+}
+
+/// Whether the pipelined kernels are so likely to win a step that few others are worth their time.
+pub(crate) fn has_favourite(plan: &Plan, step: usize, precision: Precision, card: &Card) -> bool {
+    const LEAST_PRODUCTS: usize = 1 << 29;
+    let node = &plan.steps[step].node;
+    precision != Precision::Fp32
+        && node.op.products() >= LEAST_PRODUCTS
+        && !pipelined::shortlist(plan, node, card).is_empty()
 }

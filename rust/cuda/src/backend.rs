@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use ferrocaffe_engine::images::ImageWriter;
 use ferrocaffe_engine::memory::DeviceMemory;
-use ferrocaffe_engine::plan::Target;
+use ferrocaffe_engine::plan::{Fusions, Target};
 use ferrocaffe_engine::{Backend, Device, Precision, Properties, Result, Session, ensure};
 use parking_lot::Mutex;
 
@@ -50,7 +50,7 @@ impl GpuBackend {
     /// Whether this card, and the settings, admit a family in a precision. It may still not suit a given step.
     pub fn supports(&self, family: AlgoFamily, precision: Precision) -> bool {
         let is_admitted = match family {
-            AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => self.gpu.card.has_wgmma,
+            AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma | AlgoFamily::Pipelined => self.gpu.card.has_wgmma,
             AlgoFamily::ImplicitGemm => self.gpu.card.has_tf32,
             _ => family.is_ours() || !self.gpu.own_kernels_only,
         };
@@ -97,7 +97,11 @@ unsafe impl Backend for GpuBackend {
     }
 
     fn target(&self) -> Target {
-        crate::TARGET
+        let target = if self.gpu.card.is_under_test { crate::TEST_TARGET } else { crate::TARGET };
+        match self.gpu.card.has_wgmma {
+            true => target,
+            false => Target { fusions: target.fusions.map(Fusions::without_tensor_cores), ..target },
+        }
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {

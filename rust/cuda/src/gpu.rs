@@ -60,6 +60,8 @@ pub(crate) struct Gpu {
     /// It is for an older architecture if NVRTC does not know the card's.
     code: Code,
     modules: Mutex<HashMap<Source, Module>>,
+    /// Those in which a kernel failed to load. Their others may be in use.
+    spoiled: Mutex<Vec<Module>>,
 }
 
 impl Gpu {
@@ -91,6 +93,7 @@ impl Gpu {
                 shared_bytes,
                 has_tf32: compiled_for >= TF32_ARCHITECTURE,
                 has_wgmma: compiled_for == WGMMA_ARCHITECTURE,
+                is_under_test: preferred.is_some(),
             },
             starts_early: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= EARLY_START_DRIVER,
             chooses_cache: compiled_for >= EARLY_START_ARCHITECTURE && libraries.driver_version >= CACHE_CHOICE_DRIVER,
@@ -102,6 +105,7 @@ impl Gpu {
             name,
             architecture,
             modules: Mutex::default(),
+            spoiled: Mutex::default(),
         })
     }
 
@@ -142,8 +146,15 @@ impl Gpu {
     }
 
     pub fn function(&self, launch: &Launch) -> Result<Function> {
-        self.load([launch].into_iter())?;
-        let function = self.modules.lock()[&launch.source].function(&launch.entry)?;
+        let function = loop {
+            self.load([launch].into_iter())?;
+            let mut modules = self.modules.lock();
+            // Another thread may have set it aside.
+            let Some(module) = modules.get(&launch.source) else { continue };
+            // If the driver finds no room for a kernel, it gives that out later all the same, and it cannot be launched.
+            let function = module.function(&launch.entry);
+            break function.inspect_err(|_| self.spoiled.lock().extend(modules.remove(&launch.source)))?;
+        };
         if launch.shared_bytes > 0 {
             function.allow_shared_bytes(self.card.shared_bytes)?;
         }

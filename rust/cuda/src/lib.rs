@@ -25,6 +25,7 @@ mod program;
 mod provider;
 mod resources;
 mod routine;
+mod rules;
 mod session;
 mod smoke_test;
 
@@ -33,7 +34,7 @@ use std::sync::Arc;
 pub use algo::AlgoFamily;
 pub use backend::GpuBackend;
 use ferrocaffe_engine::ir::{DType, Layout, Op};
-use ferrocaffe_engine::plan::{Limits, Rewrites, Target};
+use ferrocaffe_engine::plan::{Fusions, Limits, Rewrites, Target};
 use ferrocaffe_engine::{Backend, Result};
 pub use nvrtc::{Code, Nvrtc};
 pub use provider::Cuda;
@@ -64,6 +65,8 @@ pub const TARGET: Target = Target {
                     | LrnGradient(_)
             )
     },
+    takes_view: Some(rules::takes_view),
+    fusions: Some(rules::FUSIONS),
     image_layout: Layout::ChannelsLast,
     filter_layout: Layout::ChannelsLast,
     packs_filters: false,
@@ -76,6 +79,9 @@ pub const TARGET: Target = Target {
     depth_first: None,
     streams: resources::STREAMS,
 };
+
+/// For tests, whose images are too small for a fusion to pay.
+pub const TEST_TARGET: Target = Target { fusions: Some(Fusions { least_count: 0, ..rules::FUSIONS }), ..TARGET };
 
 /// The number of GPUs, or what is missing for any to be used. No card is touched.
 pub fn gpu_count() -> Result<usize> {

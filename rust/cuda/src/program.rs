@@ -1,17 +1,17 @@
 //! A plan on the GPU. Its first run launches step by step; the second tunes it and captures it as one graph.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use ferrocaffe_engine::ir::{Op, fp16_overflow};
-use ferrocaffe_engine::plan::{Plan, Stage};
+use ferrocaffe_engine::ir::{Layout, Op, fp16_overflow};
+use ferrocaffe_engine::plan::{Plan, Stage, Step};
 use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
-use ferrocaffe_gpu::autotune::is_tunable;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::autotune::Tuner;
 use crate::driver::{Graph, gate};
-use crate::kernels::{self, Launch};
+use crate::kernels::{self, Launch, is_tunable};
 use crate::overlap::BucketEvents;
 use crate::resources::{Resources, STREAMS, StreamState};
 use crate::routine::{Routine, Site};
@@ -31,6 +31,8 @@ pub(crate) struct GpuProgram {
     untuned: Vec<usize>,
     /// For each step that another stream waits for, the index of its event.
     signals: Vec<Option<usize>>,
+    /// For each step, see [`Site::is_reversed`].
+    reversed: Vec<bool>,
     bucket_events: BucketEvents,
     resources: Arc<Mutex<Resources>>,
 }
@@ -39,7 +41,7 @@ pub(crate) struct GpuProgram {
 #[derive(PartialEq)]
 struct Addresses {
     bindings: Bindings,
-    workspaces: Vec<Address>,
+    workspaces: Vec<Range<Address>>,
 }
 
 #[derive(Default)]
@@ -48,6 +50,19 @@ struct StageState {
     addresses: Option<Addresses>,
     /// Captured for those addresses.
     graph: Option<Graph>,
+}
+
+/// Each convolution goes through its images against the direction of the step that wrote the latest of them.
+fn directions(plan: &Plan) -> Vec<bool> {
+    let (mut reversed, mut writers) = (Vec::<bool>::new(), vec![None; plan.values.len()]);
+    for (index, Step { node, .. }) in plan.steps.iter().enumerate() {
+        let images = node.operands().filter(|&value| plan.tensor(value).layout == Layout::ChannelsLast);
+        let latest = images.filter_map(|value| writers[value]).max();
+        let is_persistent = matches!(node.parts().main.op, Op::Convolve(_) | Op::ConvolveInputGradient(_));
+        reversed.push(is_persistent && !latest.is_some_and(|writer: usize| reversed[writer]));
+        node.outputs.iter().for_each(|&value| writers[value] = Some(index));
+    }
+    reversed
 }
 
 impl GpuProgram {
@@ -74,7 +89,7 @@ impl GpuProgram {
                     if resources.history.has_products { tuner.cheapest() } else { tuner.heuristic() }
                 })
             };
-            let routine = is_tunable(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, None, launches));
+            let routine = is_tunable(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, &plan, node, launches));
             routines.push(routine.map_err(|error| error.within(format_args!("layer '{}'", node.layer)))?);
         }
 
@@ -85,7 +100,8 @@ impl GpuProgram {
         resources.history.has_products |= plan.steps.iter().any(|step| is_tunable(&step.node));
         drop(resources);
         let (stages, runs, bucket_events) = Default::default();
-        Ok(Self { plan, stages, runs, routines, untuned, signals, bucket_events, resources: shared })
+        let reversed = directions(&plan);
+        Ok(Self { plan, stages, runs, routines, untuned, signals, reversed, bucket_events, resources: shared })
     }
 
     /// # Safety
@@ -153,9 +169,10 @@ impl GpuProgram {
                 resources,
                 stream: step.stream,
                 step: Some(index),
-                workspace: state.workspace(),
+                workspace: state.workspace().start,
                 address_of: &address_of,
                 is_captured,
+                is_reversed: self.reversed[index],
             };
             // SAFETY: the routine is this step's, and the caller vouches for the memory.
             let launched = unsafe { self.routines[index].enqueue(&step.node, &site) };
@@ -173,7 +190,7 @@ impl GpuProgram {
         let _pass = gate::pass();
         let is_current = |resources: &Resources, addresses: &Addresses| {
             addresses.bindings == *bindings
-                && resources.streams.iter().map(StreamState::workspace).eq(addresses.workspaces.iter().copied())
+                && resources.streams.iter().map(StreamState::workspace).eq(addresses.workspaces.iter().cloned())
         };
         let runs = self.runs[stage as usize];
         self.runs[stage as usize] = runs.saturating_add(1);
@@ -188,10 +205,14 @@ impl GpuProgram {
                 resources.history.tunings += usize::from(is_untuned);
                 // SAFETY: the caller vouches for the bindings.
                 unsafe { self.tune(resources, stage, bindings)? };
+                // The first routines may have needed much more.
+                if is_untuned {
+                    resources.free_workspaces();
+                }
             }
             for index in self.plan.stage(stage) {
                 resources.reserve_workspace(self.plan.steps[index].stream, self.routines[index].workspace_bytes())?;
-                if self.plan.steps[index].node.op.convolution().is_some() {
+                if self.routines[index].calls_cudnn() {
                     resources.cudnn(self.plan.steps[index].stream)?;
                 }
             }

@@ -1,5 +1,6 @@
 //! What one executing net has to itself: streams, library handles and scratch memory.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
@@ -29,8 +30,8 @@ impl StreamState {
         Ok(Self { cudnn: OnceCell::new(), stream: Stream::new(gpu.context)?, arrivals, workspace: None })
     }
 
-    pub fn workspace(&self) -> Address {
-        self.workspace.as_ref().map_or(0, |buffer| buffer.handle().raw())
+    pub fn workspace(&self) -> Range<Address> {
+        self.workspace.as_ref().map_or(0..0, |buffer| buffer.handle().raw()..buffer.handle().raw() + buffer.bytes())
     }
 }
 
@@ -46,6 +47,8 @@ pub(crate) struct History {
 pub(crate) struct Resources {
     pub gpu: Arc<Gpu>,
     pub precision: Precision,
+    /// Whether every run must give the same bits, so that nothing is autotuned.
+    pub is_repeatable: bool,
     pub streams: Vec<StreamState>,
     /// For steps that other streams wait for.
     pub events: Vec<Event>,
@@ -70,6 +73,7 @@ impl Resources {
             transfers_seen: 0,
             gpu,
             precision,
+            is_repeatable: true,
         })
     }
 

@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 
-use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
-use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, Parts, ValueId};
+use ferrocaffe_engine::plan::{ALIGNMENT, Plan};
 use ferrocaffe_engine::{Address, Result, shape};
 
 use crate::cublas::{Algorithm, Operands, Product};
 use crate::cudnn::{ExecutionPlan, Role};
-use crate::driver::{Function, Grid};
+use crate::driver::{self, Function, Grid};
 use crate::gpu::Gpu;
-use crate::kernels::{self, BLOCK, Launch, Pointer};
+use crate::kernels::{self, Launch, Pointer, TensorMap};
 use crate::resources::{Resources, StreamState};
 
 /// A kernel cannot start early beside one that divides cache and shared memory in another way. So all divide them alike
@@ -35,8 +35,12 @@ pub(crate) enum Call {
 }
 
 pub(crate) struct Routine {
-    call: Option<Call>,
     kernels: Vec<(Function, Launch)>,
+    /// With the number of kernels that go before it.
+    call: Option<(Call, usize)>,
+    /// A fusion's hidden value, if this routine has it in memory (none has two), and its share at the start of the workspace.
+    hidden: Option<ValueId>,
+    hidden_bytes: usize,
     /// The library may still have to load the call's kernels.
     is_cold: Cell<bool>,
 }
@@ -52,38 +56,63 @@ pub(crate) struct Site<'a> {
     pub address_of: &'a dyn Fn(ValueId) -> Address,
     /// The work goes into a graph.
     pub is_captured: bool,
+    /// A kernel that can should begin at the end of its images, which the step before has left in the cache.
+    pub is_reversed: bool,
 }
 
 impl Routine {
-    pub fn new(gpu: &Gpu, call: Option<Call>, launches: Vec<Launch>) -> Result<Self> {
-        let kernels = launches.into_iter().map(|launch| Ok((gpu.function(&launch)?, launch)));
-        Ok(Self { is_cold: call.is_some().into(), call, kernels: kernels.collect::<Result<_>>()? })
+    pub fn new(gpu: &Gpu, plan: &Plan, node: &Node, launches: Vec<Launch>) -> Result<Self> {
+        let hidden = node.hidden().find(|&value| launches.iter().any(|launch| launch.params.mentions(value)));
+        let hidden_bytes = hidden.map_or(0, |value| plan.tensor(value).bytes().next_multiple_of(ALIGNMENT));
+        let kernels = launches.into_iter().map(|launch| Ok((gpu.function(&launch)?, launch))).collect::<Result<_>>()?;
+        Ok(Self { kernels, call: None, hidden, hidden_bytes, is_cold: false.into() })
     }
 
-    /// A library call that does the first part of a node's epilogue, and kernels for what is left.
-    pub fn with_rest_of_epilogue(gpu: &Gpu, plan: &Plan, node: &Node, call: Call, done: Epilogue) -> Result<Self> {
+    /// A library call that does a step's main part and the first of its epilogue, and kernels for what is left.
+    pub fn around_call(gpu: &Gpu, plan: &Plan, node: &Node, call: Call, done: Epilogue) -> Result<Self> {
+        let Parts { prologue, main, .. } = node.parts();
         let rest =
-            if done.is_empty() { node.epilogue } else { Epilogue { gate: node.epilogue.gate, ..Epilogue::default() } };
-        let launch = (!rest.is_empty()).then(|| kernels::epilogue(plan, &Node { epilogue: rest, ..node.clone() }));
-        let launch = launch.or_else(|| kernels::check_range(plan, node));
-        Self::new(gpu, Some(call), launch.into_iter().chain(kernels::moments(plan, node, &gpu.card)).collect())
+            if done.is_empty() { main.epilogue } else { Epilogue { gate: main.epilogue.gate, ..Epilogue::default() } };
+        let launch = (!rest.is_empty()).then(|| kernels::epilogue(plan, &Node { epilogue: rest, ..main.clone() }));
+        let launch = launch.or_else(|| kernels::check_range(plan, main));
+        let after = launch.into_iter().chain(kernels::moments(plan, main, &gpu.card)).collect();
+        let routine = Self::new(gpu, plan, node, kernels::with_unfused_parts(plan, node, after, &gpu.card))?;
+        Ok(Self { call: Some((call, prologue.iter().count())), is_cold: true.into(), ..routine })
+    }
+
+    pub fn calls_cudnn(&self) -> bool {
+        matches!(self.call, Some((Call::Convolution { .. }, _)))
     }
 
     pub fn workspace_bytes(&self) -> usize {
         let call = match &self.call {
-            Some(Call::Convolution { engine, .. }) => engine.workspace_bytes,
-            Some(Call::Product { algorithm, .. }) => algorithm.workspace_bytes,
+            Some((Call::Convolution { engine, .. }, _)) => engine.workspace_bytes,
+            Some((Call::Product { algorithm, .. }, _)) => algorithm.workspace_bytes,
             None => 0,
         };
-        self.kernels.iter().map(|(_, launch)| launch.workspace_bytes).fold(call, usize::max)
+        self.hidden_bytes + self.kernels.iter().map(|(_, launch)| launch.workspace_bytes).fold(call, usize::max)
     }
 
     /// # Safety
     /// The routine must have been made for this node. Its values and the workspace must be valid at the site's
     /// addresses until the work has finished.
     pub unsafe fn enqueue(&self, node: &Node, site: &Site<'_>) -> Result<()> {
+        let address_of = |value| if Some(value) == self.hidden { site.workspace } else { (site.address_of)(value) };
+        let site = &Site { workspace: site.workspace + self.hidden_bytes, address_of: &address_of, ..*site };
+        let (before, after) = self.kernels.split_at(self.call.as_ref().map_or(0, |&(_, before)| before));
+        // SAFETY: the caller vouches for the memory, and the workspace has room for the hidden value.
+        unsafe {
+            before.iter().try_for_each(|(function, launch)| enqueue_kernel(*function, launch, site))?;
+            self.call_library(node.parts().main, site)?;
+            after.iter().try_for_each(|(function, launch)| enqueue_kernel(*function, launch, site))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Routine::enqueue`].
+    unsafe fn call_library(&self, node: &Node, site: &Site<'_>) -> Result<()> {
         let Site { resources, workspace, address_of, .. } = *site;
-        let StreamState { stream, arrivals, .. } = &resources.streams[site.stream];
+        let stream = &resources.streams[site.stream].stream;
         let bias = node.epilogue.bias.map(address_of);
         let addend = node.epilogue.addend.map(address_of);
         let operands = || [node.inputs[0], node.inputs[1], node.outputs[0]].map(address_of);
@@ -91,7 +120,7 @@ impl Routine {
             resources.gpu.memory.make_headroom()?;
             self.is_cold.set(false);
         }
-        match &self.call {
+        match self.call.as_ref().map(|(call, _)| call) {
             Some(Call::Convolution { engine, fused, runs, dtype }) => {
                 let roles = [Role::First, Role::Second, Role::Result, Role::Bias, Role::Addend];
                 let addresses = operands().map(Some).into_iter().chain([bias, addend].map(|at| at.filter(|_| *fused)));
@@ -114,31 +143,42 @@ impl Routine {
             }
             None => {}
         }
-        for (function, launch) in &self.kernels {
-            let mut params = launch.params.resolve(|pointer| match pointer {
-                Pointer::Value(value) => address_of(value),
-                Pointer::Workspace => workspace,
-                Pointer::Arrivals => arrivals.address,
-                Pointer::Fault => resources.mailbox.fault_address(),
-                Pointer::OverflowFault => site.step.map_or(0, |_| resources.mailbox.fault_address()),
-                Pointer::OverflowReport => site.step.map_or(0, |step| (step + 1) << 32),
-            });
-            let (gpu, [x, y]) = (&resources.gpu, launch.grid);
-            let grid = Grid {
-                blocks: launch.grid,
-                cluster: launch.cluster,
-                threads: BLOCK as u32,
-                shared_bytes: launch.shared_bytes as u32,
-                starts_early: site.is_captured && gpu.starts_early,
-                gives_up_cache: site.is_captured
-                    && gpu.chooses_cache
-                    && x as usize * y as usize <= SHORT_KERNEL_BLOCKS * gpu.card.multiprocessors,
-            };
-            // SAFETY: the launch packed these parameters for this kernel, and the caller vouches for the memory.
-            unsafe { stream.launch(*function, grid, &mut params)? };
-        }
         Ok(())
     }
+}
+
+/// # Safety
+/// The function must be the launch's. The memory that it names must be valid at the site until the kernel has finished.
+unsafe fn enqueue_kernel(function: Function, launch: &Launch, site: &Site<'_>) -> Result<()> {
+    let Site { resources, workspace, address_of, .. } = *site;
+    let StreamState { stream, arrivals, .. } = &resources.streams[site.stream];
+    let resolve = |pointer| match pointer {
+        Pointer::Value(value) => address_of(value),
+        Pointer::Workspace => workspace,
+        Pointer::WorkspaceAt(offset) => workspace + offset,
+        Pointer::Arrivals => arrivals.address,
+        Pointer::Fault => resources.mailbox.fault_address(),
+        Pointer::OverflowFault => site.step.map_or(0, |_| resources.mailbox.fault_address()),
+        Pointer::OverflowReport => site.step.map_or(0, |step| (step + 1) << 32),
+        Pointer::IsReversed => site.is_reversed.into(),
+    };
+    let mut params = launch.params.resolve(resolve);
+    for (map, encoding) in launch.params.tensor_maps.iter().zip(params.chunks_mut(TensorMap::BYTES)) {
+        encoding.copy_from_slice(&driver::encode_tensor_map(resolve(map.start), map)?);
+    }
+    let (gpu, [x, y]) = (&resources.gpu, launch.grid);
+    let grid = Grid {
+        blocks: launch.grid,
+        cluster: launch.cluster,
+        threads: launch.threads as u32,
+        shared_bytes: launch.shared_bytes as u32,
+        starts_early: site.is_captured && gpu.starts_early,
+        gives_up_cache: site.is_captured
+            && gpu.chooses_cache
+            && x as usize * y as usize <= SHORT_KERNEL_BLOCKS * gpu.card.multiprocessors,
+    };
+    // SAFETY: the launch packed these parameters for this kernel, and the caller vouches for the memory.
+    unsafe { stream.launch(function, grid, &mut params) }
 }
 
 /// The elements from one part of a channels-last convolution to the next: in both inputs, the result, the bias and the

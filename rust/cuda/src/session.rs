@@ -32,6 +32,7 @@ impl GpuSession {
             None => Arc::new(Mutex::new(Resources::new(gpu.clone(), precision)?)),
         };
         resources.lock().precision = precision;
+        resources.lock().is_repeatable = precision == Precision::Fp32;
         resources.lock().history = History::default();
         Ok(Self { resources, idle })
     }
@@ -51,5 +52,9 @@ impl Drop for GpuSession {
 unsafe impl Session for GpuSession {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
         Ok(Box::new(GpuProgram::new(plan, self.resources.clone())?))
+    }
+
+    fn waive_repeatability(&mut self) {
+        self.resources.lock().is_repeatable = false;
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use ferrocaffe_cuda::kernels::{self, Card, Launch};
-use ferrocaffe_cuda::{AlgoFamily, Code, Nvrtc, TARGET};
+use ferrocaffe_cuda::{AlgoFamily, Code, Nvrtc, TEST_TARGET};
 use ferrocaffe_engine::Precision;
 use ferrocaffe_engine::images::Batch;
 use ferrocaffe_engine::ir::{
@@ -85,7 +85,7 @@ fn all_launches(architecture: usize) -> Result<Vec<Launch>, Failed> {
         for (index, value) in all_operations(&builder, channels).into_iter().enumerate() {
             builder.output(Slot::Diff(index), value, Stage::Main);
         }
-        let plan = Plan::new(builder.finish()?, &TARGET.at(precision))?;
+        let plan = Plan::new(builder.finish()?, &TEST_TARGET.at(precision))?;
         for (index, step) in plan.steps.iter().enumerate() {
             let node = &step.node;
             launches.extend(kernels::launches(&plan, index, card)?);

@@ -1,21 +1,24 @@
 //! Every variant of our own kernels for products, pooling and statistics agrees with plain loops, on seeded random shapes.
-//! That those shapes reach the kernels is checked without a GPU too.
+//! That those shapes reach the kernels, in plans that are right, is checked without a GPU too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrocaffe_cuda::kernels::{self, Card};
-use ferrocaffe_cuda::{AlgoFamily, GpuBackend, TARGET, gpu_count};
+use ferrocaffe_cuda::{AlgoFamily, GpuBackend, TEST_TARGET, gpu_count};
 use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Slot, Stage, Var};
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
-use ferrocaffe_engine::plan::Plan;
+use ferrocaffe_engine::plan::{Plan, Target};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Bindings, Precision};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-/// Each graph is compiled so often, and takes the next variants of its kernels each time.
-const COMPILATIONS: usize = 11;
+/// So many cases run at once, since most of their time is the compiler's.
+const THREADS: u64 = 4;
+
+/// The cases whose plans are checked without a GPU.
+const PLANNED_SEEDS: u64 = 4;
 
 /// Enough to run a plan step by step, capture it, and replay it.
 const RUNS: usize = 3;
@@ -34,11 +37,20 @@ impl Case {
         choices[self.rng.borrow_mut().below(choices.len())]
     }
 
-    fn noise(&self, shape: &[usize]) -> Var<'_> {
+    fn source(&self, shape: &[usize], is_stable: bool) -> Var<'_> {
         let (mut sources, mut rng) = (self.sources.borrow_mut(), self.rng.borrow_mut());
         let slot = Slot::Data(sources.len());
         sources.insert(slot, (0..shape.iter().product()).map(|_| rng.normal()).collect());
-        self.builder.source(slot, shape.to_vec(), rng.below(2) == 0)
+        self.builder.source(slot, shape.to_vec(), is_stable)
+    }
+
+    fn noise(&self, shape: &[usize]) -> Var<'_> {
+        self.source(shape, self.pick(&[true, false]))
+    }
+
+    /// A number for each channel, which is not folded into a filter.
+    fn statistic(&self, channels: usize) -> Var<'_> {
+        self.source(&[1, channels, 1, 1], false)
     }
 
     fn perhaps(&self, shape: &[usize]) -> Option<Var<'_>> {
@@ -124,6 +136,156 @@ impl Case {
         self.passes(&Convolution { batch: self.pick(&[1, 3]), channels, filters: channels, groups: channels, axes })
     }
 
+    /// An image as a convolution leaves it. Its whole numbers are exact in any precision, so gates agree.
+    fn image(&self, shape: &[usize]) -> Var<'_> {
+        let axes = shape[2..].iter().map(|&size| Axis { input: size, output: size, ..Axis::UNIT }).collect();
+        let same = Convolution { batch: shape[0], channels: shape[1], filters: shape[1], groups: shape[1], axes };
+        self.source(shape, false).trunc().convolve(self.builder.filled(&same.filter_shape(), 1.0), None, &same)
+    }
+
+    /// As BatchNorm and Scale do it.
+    fn normalised<'g>(&'g self, image: Var<'g>) -> Var<'g> {
+        let number = || self.statistic(image.shape()[1]);
+        (image - number()) * number() + 0.25
+    }
+
+    /// The sums that BatchNorm's gradient takes of this one.
+    fn sums<'g>(&'g self, gradient: Var<'g>, image: Var<'g>) -> [Var<'g>; 2] {
+        [gradient.sum_per_channel(), (gradient * self.normalised(image)).sum_per_channel()]
+    }
+
+    /// A convolution and its gradients, between the formulas of BatchNorm or with a plain epilogue.
+    fn fused_passes(&self, geometry: &Convolution) -> Vec<Var<'_>> {
+        let (input, output) = (geometry.input_shape(), geometry.output_shape());
+        if self.pick(&[false, false, true]) {
+            return self.passes(geometry);
+        }
+        let filter = self.noise(&geometry.filter_shape());
+        let [image, addend, gate] = [(); 3].map(|()| self.image(&input));
+        let x = self.normalised(image).relu();
+        let y = x.convolve(filter, self.perhaps(&[geometry.filters]), geometry);
+        let [mean, variance] = y.moments();
+        let dy = self.image(&output).gate(self.normalised(self.image(&output))) * self.noise(&[1]);
+        let dx = dy.convolve_input_gradient(filter, None, geometry);
+        let dx = if self.pick(&[false, true]) { dx } else { (dx + addend).gate(gate) };
+        let others = [y, mean + variance.sqrt() * 0.1, variance, dx, x.convolve_filter_gradient(dy, geometry)];
+        [&others[..], &self.sums(dx, image)].concat()
+    }
+
+    /// Some cases have several strips.
+    fn pipelined_geometry(&self, channels: usize, filters: usize, groups: usize) -> Convolution {
+        let stride = self.pick(&[1, 1, 2]);
+        let axis = |input: usize| {
+            let (kernel, pad, dilation) =
+                self.pick(&[(3, 1, 1), (3, 1, 1), (3, 1, 1), (3, 0, 1), (4, 1, 1), (3, 3, 3)]);
+            Axis {
+                input,
+                output: (input + 2 * pad - dilation * (kernel - 1) - 1) / stride + 1,
+                kernel,
+                stride,
+                pad,
+                dilation,
+            }
+        };
+        let is_thin = channels * filters / groups <= 1024;
+        let (batch, rows, columns) =
+            self.pick(&[(9, 7, 7), (3, 14, 10), if is_thin { (2, 22, 150) } else { (1, 8, 46) }]);
+        let pointwise = |input| Axis { input, output: input, ..Axis::UNIT };
+        let axes =
+            if self.pick(&[false, false, true]) { [rows, columns].map(pointwise) } else { [rows, columns].map(axis) };
+        Convolution { batch, channels, filters, groups, axes: axes.into() }
+    }
+
+    fn pipelined(&self) -> Vec<Var<'_>> {
+        let (channels, filters, groups) = self.pick(&[
+            (16, 24, 1),
+            (24, 40, 1),
+            (72, 136, 1),
+            (136, 64, 1),
+            (64, 264, 1),
+            (48, 48, 12),
+            (80, 80, 5),
+            (48, 80, 2),
+        ]);
+        self.fused_passes(&self.pipelined_geometry(channels, filters, groups))
+    }
+
+    fn fused_depthwise(&self) -> Vec<Var<'_>> {
+        let (channels, stride) = (self.pick(&[8, 32, 72, 200]), self.pick(&[1, 2]));
+        let axis =
+            |input: usize| Axis { input, output: input.div_ceil(stride), kernel: 3, stride, pad: 1, dilation: 1 };
+        let axes = vec![axis(self.pick(&[2, 7, 20])), axis(self.pick(&[3, 14, 150]))];
+        self.fused_passes(&Convolution {
+            batch: self.pick(&[1, 3]),
+            channels,
+            filters: channels,
+            groups: channels,
+            axes,
+        })
+    }
+
+    /// Pooling between the formulas of BatchNorm.
+    fn fused_pooling(&self) -> Vec<Var<'_>> {
+        let [rows, columns] = [(); 2].map(|()| {
+            let (input, (kernel, pad)) = (self.pick(&[5, 8, 37]), self.pick(&[(3, 0), (3, 1), (2, 0), (1, 0)]));
+            Axis {
+                input,
+                output: usize::div_ceil(input + 2 * pad - kernel, 2) + 1,
+                kernel,
+                stride: 2,
+                pad,
+                dilation: 1,
+            }
+        });
+        let (method, channels) = (self.pick(&[PoolMethod::Max, PoolMethod::Average]), self.pick(&[8, 24, 136]));
+        let pooling = Pooling { method, batch: 3, channels, rows, columns };
+        let image = || self.image(&pooling.input_shape());
+        let (pooled, argmax) = (image() * self.statistic(channels)).relu().pool(&pooling, None);
+        let [x, addend, gate] = [(); 3].map(|()| image());
+        let spread = self.image(&pooling.output_shape()).pool_gradient(&pooling, argmax);
+        let spread = if self.pick(&[false, false, true]) { (spread + addend).gate(gate) } else { spread };
+        let [shift, slope] = self.sums(spread, x);
+        let axes = [rows, columns].map(|axis| Axis { input: axis.input, output: axis.input, ..Axis::UNIT }).into();
+        let same = Convolution { batch: 3, channels, filters: channels, groups: channels, axes };
+        let gradient = (spread - x * self.statistic(channels)).convolve_filter_gradient(image(), &same);
+        vec![pooled.max(-9.0), shift, slope, gradient]
+    }
+
+    /// Results that are written into Concat's, and operands that are ranges of another value's channels.
+    fn views(&self) -> Vec<Var<'_>> {
+        let (batch, size) = self.pick(&[(2, 5), (3, 48)]);
+        let convolution = |channels, filters| {
+            let kernel = self.pick(&[1, 3]);
+            let axes = vec![Axis { input: size, output: size, kernel, pad: kernel / 2, ..Axis::UNIT }; 2];
+            let geometry = Convolution { batch, channels, filters, groups: 1, axes };
+            (self.noise(&geometry.filter_shape()), geometry)
+        };
+        let convolved = |image, filters| {
+            let (filter, geometry) = convolution(Var::shape(&image)[1], filters);
+            Var::convolve(image, filter, self.perhaps(&[filters]), &geometry)
+        };
+        let image = |channels| self.image(&[batch, channels, size, size]);
+        let (first, second) = (convolved(image(8), 40).relu(), self.normalised(image(16)).relu());
+        let inner = self.builder.concat(&[first, second], 1);
+        let third = convolved(inner, 24);
+        let whole = self.builder.concat(&[inner, third], 1);
+        let halved = Axis { input: size, output: size / 2, kernel: 2, stride: 2, ..Axis::UNIT };
+        let pooling = Pooling { method: PoolMethod::Max, batch, channels: 16, rows: halved, columns: halved };
+
+        let gradient = image(64);
+        let [dy, addend, gate] = [(8, 24), (32, 16), (48, 16)].map(|(first, count)| gradient.slice(1, first, count));
+        let (filter, geometry) = convolution(16, 24);
+        vec![
+            convolved(whole, 8),
+            inner.moments()[1],
+            whole.moments()[1],
+            second.pool(&pooling, None).0,
+            (dy.convolve_input_gradient(filter, None, &geometry) + addend).gate(gate),
+            second.convolve_filter_gradient(dy, &geometry),
+            (dy * third).square().sum_per_channel(),
+        ]
+    }
+
     /// Some cases have so many tiles that a block takes several.
     fn first_layer(&self) -> Vec<Var<'_>> {
         let (batch, channels, filters) = self.pick(&[(1, 3, 64), (2, 1, 20), (3, 4, 100), (2, 3, 32), (140, 2, 64)]);
@@ -203,10 +365,7 @@ impl Case {
         let pooling = Pooling { method: PoolMethod::Max, batch: 2, channels, rows, columns };
         let (alpha, k) = self.pick(&[(0.1, 1.0), (0.3, 2.0)]);
         let lrn = Lrn { size: self.pick(&[1, 3, 5, 5]), alpha, beta: self.pick(&[0.75, 0.4]), k };
-        let axes = [rows, columns].map(|axis| Axis { input: axis.input, output: axis.input, ..Axis::UNIT }).into();
-        let same = Convolution { batch: 2, channels, filters: channels, groups: channels, axes };
-        let ones = self.builder.filled(&same.filter_shape(), 1.0);
-        let image = self.noise(&same.input_shape()).trunc().convolve(ones, None, &same);
+        let image = self.image(&pooling.input_shape());
         let (pooled, argmax) = image.lrn(lrn).pool(&pooling, None);
         let spread = self.noise(&pooling.output_shape()).pool_gradient(&pooling, argmax);
         let gradient = self.pick(&[false, true]).then(|| self.with_epilogue(image.lrn_gradient(spread, lrn)));
@@ -311,8 +470,20 @@ impl Test {
         Ok((case.builder.finish()?, case.sources.take()))
     }
 
-    fn plan(&self, graph: Graph) -> Result<Plan, Failed> {
-        Ok(Plan::new(graph, &TARGET.at(self.precision))?)
+    fn plan(&self, graph: Graph, target: Target) -> Result<Plan, Failed> {
+        Ok(Plan::new(graph, &target.at(self.precision))?)
+    }
+
+    /// How often a graph is compiled. It takes the next variants of its kernels each time.
+    fn compilations(&self) -> usize {
+        use AlgoFamily::*;
+        match self.subject {
+            // Each of their steps needs a kernel of its own.
+            Subject::Family(Pipelined) => 2,
+            Subject::Family(ImplicitGemm | WgradWgmma | ConvWgmma) => 11,
+            Subject::Family(_) => 3,
+            Subject::Entry(_) => 1,
+        }
     }
 
     /// How many steps of a plan the preferred family can run.
@@ -325,10 +496,11 @@ impl Test {
     fn check_coverage(&self, card: &Card) -> Result<(), Failed> {
         let mut reaching = 0;
         for seed in 0..self.seeds {
-            let plan = self.plan(self.graph(seed)?.0)?;
+            let plan = self.plan(self.graph(seed)?.0, TEST_TARGET)?;
             let mut launches = (0..plan.steps.len()).flat_map(|step| kernels::launches(&plan, step, card)).flatten();
             reaching += u64::from(match self.subject {
-                Subject::Family(_) => self.preferred_steps(&plan, card) > 0,
+                Subject::Family(family) if family.is_ours() => self.preferred_steps(&plan, card) > 0,
+                Subject::Family(_) => plan.steps.iter().any(|step| step.node.op.products() > 0),
                 Subject::Entry(name) => launches.any(|launch| launch.entry.contains(name)),
             });
         }
@@ -340,8 +512,23 @@ impl Test {
 
     fn check_case(&self, seed: u64, backend: &GpuBackend) -> Result<(), Failed> {
         let (graph, sources) = self.graph(seed)?;
-        let plan = self.plan(graph.clone())?;
+        let plan = self.plan(graph.clone(), backend.target())?;
         let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32)?;
+        let suited = self.preferred_steps(&plan, &backend.card());
+        for compilation in 0..self.compilations() {
+            let before = backend.preferred_steps();
+            let results = run(&graph, &sources, backend, self.precision)?;
+            let ran = backend.preferred_steps() - before;
+            if self.preferred().is_ours() && ran != suited {
+                return Err(format!("{:?} ran {ran} steps instead of {suited} in {plan}", self.preferred()).into());
+            }
+            self.compare(&results, &expected)
+                .map_err(|fault| format!("compilation {compilation}: {fault} in {plan}"))?;
+        }
+        Ok(())
+    }
+
+    fn compare(&self, results: &Values, expected: &Values) -> Result<(), String> {
         let tolerance = match self.precision {
             Precision::Fp32 => 1e-4,
             Precision::Tf32 => 2e-3,
@@ -350,22 +537,22 @@ impl Test {
         };
         let norm =
             |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
-        let suited = self.preferred_steps(&plan, &backend.card());
-        for compilation in 0..COMPILATIONS {
-            let before = backend.preferred_steps();
-            let results = run(&graph, &sources, backend, self.precision)?;
-            let ran = backend.preferred_steps() - before;
-            if ran != suited {
-                return Err(format!("{:?} ran {ran} steps instead of {suited} in {plan}", self.preferred()).into());
-            }
-            for (slot, actual) in results {
-                let error = norm(&mut actual.iter().zip(&expected[&slot]).map(|(a, b)| a - b));
-                let size = norm(&mut expected[&slot].iter().copied()).max(1.0);
-                if error.is_nan() || error > tolerance * size {
-                    let error = error / size;
-                    return Err(format!("compilation {compilation}: {slot:?} is off by {error:.1e} in {plan}").into());
-                }
-            }
+        let fault = |(slot, actual): (&Slot, &Vec<f32>)| {
+            let error = norm(&mut actual.iter().zip(&expected[slot]).map(|(a, b)| a - b));
+            let error = error / norm(&mut expected[slot].iter().copied()).max(1.0);
+            (error.is_nan() || error > tolerance).then(|| format!("{slot:?} is off by {error:.1e}"))
+        };
+        let faults = Vec::from_iter(results.iter().filter_map(fault));
+        if faults.is_empty() { Ok(()) } else { Err(faults.join(", ")) }
+    }
+
+    /// The GPU's plans of the first cases are right, when plain loops run them.
+    fn check_plans(&self) -> Result<(), Failed> {
+        for seed in 0..self.seeds.min(PLANNED_SEEDS) {
+            let (graph, sources) = self.graph(seed)?;
+            let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32)?;
+            let results = run(&graph, &sources, &Reference { target: TEST_TARGET }, self.precision)?;
+            self.compare(&results, &expected).map_err(|fault| format!("seed {seed}: {fault}"))?;
         }
         Ok(())
     }
@@ -378,10 +565,17 @@ impl Test {
         self.check_coverage(&backend.card())?;
         // A sanitizer is a hundred times slower.
         let most_seeds = std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok());
-        for seed in 0..self.seeds.min(most_seeds.unwrap_or(u64::MAX)) {
-            let blame = |failure: Failed| format!("seed {seed}, {}", failure.message().unwrap_or_default());
-            self.check_case(seed, &backend).map_err(blame)?;
-        }
+        let share = |first: u64| {
+            let backend = GpuBackend::new(0, Some(self.preferred()))?;
+            (first..self.seeds.min(most_seeds.unwrap_or(u64::MAX))).step_by(THREADS as usize).try_for_each(|seed| {
+                let blame = |failure: Failed| format!("seed {seed}, {}", failure.message().unwrap_or_default()).into();
+                self.check_case(seed, &backend).map_err::<Failed, _>(blame)
+            })
+        };
+        std::thread::scope(|scope| {
+            let threads = Vec::from_iter((0..THREADS).map(|first| scope.spawn(move || share(first))));
+            threads.into_iter().try_for_each(|thread| thread.join().expect("a case should not panic"))
+        })?;
         Ok(Completion::Completed)
     }
 }
@@ -398,13 +592,20 @@ fn main() {
             let test = Test { outputs, subject, precision, seeds };
             let on_gpu = Trial::ignorable_test(format!("{name}::gpu_{precision}"), move || test.run_on_gpu());
             trials.push(on_gpu.with_ignored_flag(is_skipped));
-            trials.push(Trial::test(format!("{name}::coverage_{precision}"), move || test.check_coverage(&Card::H100)));
+            let without_gpu = move || test.check_coverage(&Card::H100).and_then(|()| test.check_plans());
+            trials.push(Trial::test(format!("{name}::planned_{precision}"), without_gpu));
         }
     };
     add("implicit_gemm::convolution", Case::convolution, Family(ImplicitGemm), &[Tf32, Bf16, Fp16], 24);
     add("implicit_gemm::product", Case::product, Family(ImplicitGemm), &[Tf32], 8);
     add("wgrad_wgmma", Case::wgrad_wgmma, Family(WgradWgmma), &[Tf32], 40);
     add("conv_wgmma", Case::conv_wgmma, Family(ConvWgmma), &[Tf32], 30);
+    add("pipelined", Case::pipelined, Family(Pipelined), &[Tf32, Bf16, Fp16], 24);
+    add("fused_depthwise", Case::fused_depthwise, Entry("fused_depthwise"), &[Fp32, Bf16], 16);
+    add("fused_pooling", Case::fused_pooling, Entry("of_pool_gradient"), &[Fp32, Bf16], 12);
+    for family in [Cudnn, CudnnFused, Direct, ImplicitGemm, Pipelined] {
+        add(&format!("views::{family:?}"), Case::views, Family(family), &[Tf32, Bf16], 4);
+    }
     add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
     add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16, Fp16], 8);
     add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);

@@ -136,6 +136,9 @@ pub unsafe trait Backend: Send + Sync {
 /// The program that [`Session::compile`] returns must be for the plan that it was given, in its backend's memory.
 pub unsafe trait Session: Send {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>>;
+
+    /// Lets results in fp32 differ by rounding from run to run, if that is faster. It goes before the first plan.
+    fn waive_repeatability(&mut self) {}
 }
 
 /// The buffers of one run. Equal bindings are the same memory, so a backend may replay what it recorded for them.

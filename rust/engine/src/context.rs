@@ -208,11 +208,15 @@ pub fn set_random_seed(seed: u64) {
     THREAD.set(ThreadState { seed: Some(seed), forks: 0, ..THREAD.get() });
 }
 
-/// A new generator, seeded from this thread's.
+pub(crate) fn is_seeded() -> bool {
+    THREAD.get().seed.is_some()
+}
+
+/// A new generator, seeded from this thread's seed if it has one.
 pub fn fork_rng() -> Rng {
     let state = THREAD.get();
-    let seed = state.seed.unwrap_or_else(|| Rng::from_entropy().next_u64());
-    THREAD.set(ThreadState { seed: Some(seed), forks: state.forks + 1, ..state });
+    let Some(seed) = state.seed else { return Rng::from_entropy() };
+    THREAD.set(ThreadState { forks: state.forks + 1, ..state });
     Rng::new(Rng::new(seed).after(state.forks).next_u64())
 }
 

@@ -26,7 +26,8 @@ const MAX_ENTRIES_IN_MEMORY: usize = 1 << 14;
 
 /// Whether a step has a choice of algorithms.
 pub fn is_tunable(node: &Node) -> bool {
-    node.op.convolution().is_some() || matches!(node.op, Op::MatMul(_))
+    let op = &node.parts().main.op;
+    op.convolution().is_some() || matches!(op, Op::MatMul(_))
 }
 
 /// An algorithm: one of a backend's families, and the variant of our kernel or the rank of a library's suggestion.
@@ -39,30 +40,41 @@ pub struct Algo<Family> {
 /// All about a step on which the choice of its algorithm depends.
 #[derive(Hash)]
 pub struct Problem<'a> {
-    op: &'a Op,
     precision: Precision,
-    inputs: Vec<DType>,
-    outputs: Vec<DType>,
-    bias: Option<DType>,
-    addend: Option<DType>,
+    parts: Vec<Part<'a>>,
+}
+
+#[derive(Hash)]
+struct Part<'a> {
+    op: &'a Op,
+    /// The inputs and outputs, and the epilogue's operands.
+    inputs: Vec<Format>,
+    outputs: Vec<Format>,
+    epilogue: [Option<Format>; 3],
     relu: bool,
-    gate: Option<DType>,
+}
+
+#[derive(Hash)]
+struct Format {
+    dtype: DType,
+    is_view: bool,
+    is_hidden: bool,
 }
 
 impl<'a> Problem<'a> {
     pub fn new(plan: &Plan, node: &'a Node, precision: Precision) -> Self {
-        let Epilogue { bias, addend, relu, gate } = node.epilogue;
-        let dtype = |value: ValueId| plan.tensor(value).dtype;
-        Self {
-            op: &node.op,
-            precision,
-            inputs: node.inputs.iter().copied().map(dtype).collect(),
-            outputs: node.outputs.iter().copied().map(dtype).collect(),
-            bias: bias.map(dtype),
-            addend: addend.map(dtype),
-            relu,
-            gate: gate.map(dtype),
-        }
+        let format = |value: ValueId| Format {
+            dtype: plan.tensor(value).dtype,
+            is_view: plan.values[value].first_channel.is_some(),
+            is_hidden: node.hidden().any(|hidden| hidden == value),
+        };
+        let part = |part: &'a Node| {
+            let Epilogue { bias, addend, relu, gate } = part.epilogue;
+            let [inputs, outputs] =
+                [&part.inputs, &part.outputs].map(|values| values.iter().copied().map(format).collect());
+            Part { op: &part.op, inputs, outputs, epilogue: [bias, addend, gate].map(|value| value.map(format)), relu }
+        };
+        Self { precision, parts: node.all_parts().iter().map(part).collect() }
     }
 }
 

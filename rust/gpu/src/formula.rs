@@ -69,7 +69,7 @@ pub struct LoopNest {
     pub channel_inputs: Vec<bool>,
     /// How many packs of each image a thread of the column kernel has in flight; 0 if there is no such kernel.
     pub column_batch: usize,
-    /// Whether the column kernel runs: all other inputs are large, dense and channels-last.
+    /// Whether the column kernel runs: all other inputs are large and channels-last.
     pub by_columns: bool,
 }
 
@@ -83,8 +83,9 @@ impl LoopNest {
             (Some(per_channel), &[rows, channels]) => {
                 let fits = |(operand, strides): (usize, &Vec<usize>)| {
                     let is_reduced = is_reduction && operand == inputs.len();
-                    let row_stride = if is_reduced || per_channel.get(operand) == Some(&true) { 0 } else { channels };
-                    strides[..] == [row_stride, 1]
+                    let is_fixed = is_reduced || per_channel.get(operand) == Some(&true);
+                    let pitch = channels + inputs.get(operand).copied().unwrap_or(plan.tensor(node.outputs[0])).gap;
+                    strides[..] == [if is_fixed { 0 } else { pitch }, 1]
                 };
                 channels.is_multiple_of(COLUMN_PACK)
                     && rows * channels >= COLUMN_ELEMENTS

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use ferrocaffe::doctor::self_test::{Fit, Outcome, SelfTest, Variant};
-use ferrocaffe_cuda::{AlgoFamily, TARGET, kernels};
+use ferrocaffe_cuda::{AlgoFamily, TARGET, TEST_TARGET, kernels};
 use ferrocaffe_engine::plan::{Plan, Target};
 use ferrocaffe_engine::reference::Reference;
 use ferrocaffe_engine::{Backend, Device, Precision, Program, Result, Session};
@@ -138,7 +138,7 @@ fn simulated_rounding_stays_well_within_the_tolerances() {
 }
 
 fn rounding_that_was_not_asked_for_fails() {
-    let outcomes = self_test(Arc::new(Reference { target: TARGET.at(Precision::Bf16) }), 1);
+    let outcomes = self_test(Arc::new(Reference { target: TEST_TARGET.at(Precision::Bf16) }), 1);
     let passed = |family| outcomes.iter().find(|outcome| outcome.family == family).unwrap().has_passed();
     assert!(!passed("convolution") && !passed("depthwise convolution") && passed("matrix products"));
 }
@@ -150,8 +150,11 @@ fn sizes_follow_the_free_memory() {
 }
 
 /// The reference on a GPU's plans, which it keeps.
-#[derive(Clone, Default)]
-struct Recorder(Arc<Mutex<Vec<Arc<Plan>>>>);
+#[derive(Clone)]
+struct Recorder {
+    target: Target,
+    plans: Arc<Mutex<Vec<Arc<Plan>>>>,
+}
 
 // SAFETY: the reference runs any plan, in host memory.
 unsafe impl Backend for Recorder {
@@ -168,7 +171,7 @@ unsafe impl Backend for Recorder {
     }
 
     fn target(&self) -> Target {
-        TARGET
+        self.target
     }
 
     fn open(&self, _: Precision) -> Result<Box<dyn Session>> {
@@ -179,22 +182,26 @@ unsafe impl Backend for Recorder {
 // SAFETY: the reference compiles the plan that is given.
 unsafe impl Session for Recorder {
     fn compile(&mut self, plan: Arc<Plan>) -> Result<Box<dyn Program>> {
-        self.0.lock().push(plan.clone());
-        Reference { target: TARGET }.compile(plan)
+        self.plans.lock().push(plan.clone());
+        Reference { target: self.target }.compile(plan)
     }
 }
 
 /// A new operation or file of kernels needs a case in `src/doctor/cases.prototxt`.
 fn the_cases_reach_every_operation_and_kernel_file() {
-    let (recorder, checkout) = (Recorder::default(), environment::checkout().unwrap());
-    assert!(self_test(Arc::new(recorder.clone()), 1).iter().all(Outcome::has_passed));
-    let (mut operations, mut launches) = (BTreeSet::from(["reshape"]), Vec::new());
-    for plan in recorder.0.lock().iter() {
+    let (plans, checkout) = (Arc::<Mutex<Vec<_>>>::default(), environment::checkout().unwrap());
+    // The probe's backends that prefer a family plan as tests do.
+    for target in [TARGET, TEST_TARGET] {
+        assert!(self_test(Arc::new(Recorder { target, plans: plans.clone() }), 1).iter().all(Outcome::has_passed));
+    }
+    let (mut operations, mut launches) = (BTreeSet::from(["reshape", "slice", "join"]), Vec::new());
+    for plan in plans.lock().iter() {
         for (index, node) in plan.steps.iter().map(|step| &step.node).enumerate() {
-            operations.insert(node.op.name());
+            operations.extend(node.all_parts().iter().chain([node]).map(|part| part.op.name()));
             let card = &kernels::Card::H100;
             // Our plain convolution is launched only where no library takes it.
-            let is_ours = node.op.convolution().is_none_or(|geometry| geometry.axes.len() > 3);
+            let is_ours =
+                !kernels::is_tunable(node) || node.op.convolution().is_some_and(|geometry| geometry.axes.len() > 3);
             launches.extend(kernels::launches(plan, index, card).unwrap().into_iter().filter(|_| is_ours));
             launches.extend((!is_ours && !node.epilogue.is_empty()).then(|| kernels::epilogue(plan, node)));
             // The probe has a backend that prefers each family that the heuristic would not choose.

@@ -34,6 +34,7 @@ pub const TESTS: Tests = tests![
     a_rank_that_fails_in_nccl_stops_all_ranks,
     cudnns_family_is_never_mixed,
     the_precision_in_use_is_logged_once,
+    an_older_card_is_autotuned_unless_bits_must_repeat,
     only_the_chosen_device_is_touched,
     a_cache_in_any_state_lets_the_job_run,
 ];
@@ -203,13 +204,14 @@ fn nets_leave_room_for_the_libraries() {
     }
 }
 
-/// Each handle takes 100 of the card's 256 MiB, and each branch needs one.
+/// A handle takes 200 of the card's 256 MiB.
 fn no_library_is_called_on_a_card_that_libraries_have_filled() {
     let settings = "convolution_param { num_output: 8 kernel_size: 3 }";
     let branches = ["a", "b", "c", "d"].map(|name| layer(name, "Convolution", "x", name, settings));
     let project = Project::new();
     project.write("net.prototxt", input("x", &[1, 8, 5, 5]) + &branches.concat());
-    let command = project.staged(&format!("{TIME} -phase TEST -gpu 0"), &[("STAND_IN", "greedy_cudnn")]);
+    let command = project
+        .staged(&format!("{TIME} -phase TEST -gpu 0"), &[("STAND_IN", "greedy_cudnn"), ("STAND_IN_HANDLE_MIB", "200")]);
     finish(command, 1).assert_names(&["out of memory", "libraries need 128 MiB"]);
 }
 
@@ -379,6 +381,19 @@ fn the_precision_in_use_is_logged_once() {
         let log = finish(project.staged("train -solver solver.prototxt -gpu 0", &variables), 0);
         log.assert_names(&[&format!("Running on GPU 0: Stand-in 0, precision {precision}")]);
         assert_eq!(log.0.matches("Running on").count(), 1);
+    }
+}
+
+fn an_older_card_is_autotuned_unless_bits_must_repeat() {
+    for (seed, wish, is_tuned) in [(-1, "", true), (7, "", false), (-1, "fp32", false)] {
+        let project = Project::with_net(Program::Ours);
+        project.write(
+            "solver.prototxt",
+            format!("net: 'net.prototxt' base_lr: 0.1 lr_policy: 'fixed' max_iter: 4 random_seed: {seed}"),
+        );
+        let variables = [("STAND_IN_CARD", "75"), ("FERROCAFFE_PRECISION", wish), ("GLOG_v", "1")];
+        let log = finish(project.staged("train -solver solver.prototxt -gpu 0", &variables), 0);
+        assert_eq!(log.0.contains(" runs as "), is_tuned, "{}", log.0);
     }
 }
 

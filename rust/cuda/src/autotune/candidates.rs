@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op};
+use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_gpu::Gemm;
 
@@ -39,8 +39,9 @@ impl<'a> Candidates<'a> {
         Self { resources, plan, step, engines: HashMap::new(), algorithms: None }
     }
 
+    /// The step's main part, which is all that a library runs.
     fn node(&self) -> &'a Node {
-        &self.plan.steps[self.step].node
+        self.plan.steps[self.step].node.parts().main
     }
 
     fn dtype(&self) -> DType {
@@ -66,7 +67,8 @@ impl<'a> Candidates<'a> {
             return false;
         }
         if family == AlgoFamily::CublasLt {
-            return Gemm::of(op).is_some();
+            let is_whole = |value: ValueId| self.plan.values[value].first_channel.is_none();
+            return Gemm::of(op).is_some() && self.node().values().all(is_whole);
         }
         let Some(geometry) = op.convolution() else { return false };
         let is_aligned = |channels: usize| (channels / geometry.groups * self.dtype().bytes()).is_multiple_of(16);
@@ -81,16 +83,14 @@ impl<'a> Candidates<'a> {
 
     /// The engines of one family; none where cuDNN refuses the graph.
     fn engines(&mut self, family: AlgoFamily) -> Result<&Engines> {
-        let op = &self.node().op;
-        let epilogue = self.fused_part(family);
+        let node = Node { epilogue: self.fused_part(family), ..self.node().clone() };
         let handle = self.resources.cudnn(0)?;
-        let dtype = self.dtype();
         if !self.engines.contains_key(&family) {
             self.resources.gpu.memory.make_headroom()?;
         }
         Ok(self.engines.entry(family).or_insert_with(|| {
-            let found =
-                Engines::find(handle, op, &epilogue, family.separates_groups(), dtype, self.resources.precision);
+            let Resources { precision, is_repeatable, .. } = *self.resources;
+            let found = Engines::find(handle, self.plan, &node, family.separates_groups(), precision, is_repeatable);
             found.inspect_err(|cause| log::debug!("{cause}")).unwrap_or_default()
         }))
     }
@@ -134,27 +134,29 @@ impl<'a> Candidates<'a> {
 
     /// The routine of an algorithm, or `None` if it turns out not to serve.
     pub fn build(&mut self, algo @ Algo { family, index }: Algo) -> Result<Option<Routine>> {
-        let (gpu, plan, node) = (&self.resources.gpu, self.plan, self.node());
+        let (gpu, plan, node) = (&self.resources.gpu, self.plan, &self.plan.steps[self.step].node);
         if family.is_ours() {
             let launches = family.launches(index, plan, self.step, self.resources.precision, &gpu.card);
-            return launches.map(|launches| Routine::new(gpu, None, launches)).transpose();
+            return launches.map(|launches| Routine::new(gpu, plan, node, launches)).transpose();
         }
         if !self.is_possible(family) {
             return Ok(None);
         }
         let done = self.fused_part(family);
-        self.call(algo)?.map(|call| Routine::with_rest_of_epilogue(gpu, plan, node, call, done)).transpose()
+        self.call(algo)?.map(|call| Routine::around_call(gpu, plan, node, call, done)).transpose()
     }
 
     /// Up to `most` usable algorithms of one family, in the library's order.
     pub fn usable(&mut self, family: AlgoFamily, most: usize) -> Result<Vec<(Algo, Routine)>> {
         let suggested = match family {
-            _ if family.is_ours() => family.variants(),
-            _ if !self.is_possible(family) => 0,
-            AlgoFamily::CublasLt => self.algorithms()?.len(),
-            _ => self.engines(family)?.len(),
+            _ if family.is_ours() => {
+                family.shortlist(self.plan, self.step, self.resources.precision, &self.resources.gpu.card)
+            }
+            _ if !self.is_possible(family) => Vec::new(),
+            AlgoFamily::CublasLt => (0..self.algorithms()?.len()).collect(),
+            _ => (0..self.engines(family)?.len()).collect(),
         };
         let build = |algo| self.build(algo).transpose().map(|routine| Ok((algo, routine?)));
-        (0..suggested).map(|index| Algo { family, index }).filter_map(build).take(most).collect()
+        suggested.into_iter().map(|index| Algo { family, index }).filter_map(build).take(most).collect()
     }
 }

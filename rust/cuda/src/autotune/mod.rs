@@ -1,5 +1,5 @@
 //! Chooses the algorithm of each convolution and matrix product: by the libraries' heuristics at first, and by timing
-//! once a plan has shown that it is used again. In fp32 the heuristic's choice stands.
+//! once a plan has shown that it is used again. Where bits must repeat, the heuristic's choice stands.
 
 mod candidates;
 
@@ -10,10 +10,10 @@ use candidates::Candidates;
 use ferrocaffe_engine::ir::{Node, ValueId};
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::Plan;
-use ferrocaffe_engine::{Address, Precision, Result, error};
+use ferrocaffe_engine::{Address, Result, error};
 use ferrocaffe_gpu::autotune::{Problem, fastest, measure};
 
-use crate::algo::{Algo, AlgoFamily};
+use crate::algo::{Algo, AlgoFamily, has_favourite};
 use crate::driver::{Allocation, Stopwatch};
 use crate::kernels;
 use crate::resources::Resources;
@@ -21,6 +21,7 @@ use crate::routine::{Routine, Site};
 
 /// How many of a library's suggestions are timed for each family.
 const MAX_CANDIDATES: usize = 12;
+const FEW_CANDIDATES: usize = 3;
 
 /// Chooses and times the routine of one step.
 pub(crate) struct Tuner<'a> {
@@ -42,18 +43,25 @@ impl Tuner<'_> {
         Candidates::new(self.resources, self.plan, self.step)
     }
 
-    /// The routine that needs no timing: one of the preferred family, the heuristic's in fp32, or the cached choice.
+    /// The routine that needs no timing: one of the preferred family, the heuristic's for repeatable bits, or the cached choice.
     pub fn cached(&self) -> Result<Option<Routine>> {
         let gpu = &self.resources.gpu;
         if let Some(family) = gpu.preferred {
-            let mut usable = self.candidates().usable(family, if family.is_ours() { usize::MAX } else { 1 })?;
-            if !usable.is_empty() {
-                let turn = gpu.preferred_steps.fetch_add(1, Ordering::Relaxed) % usable.len();
-                return Ok(Some(usable.swap_remove(turn).1));
+            let suits = |&index: &usize| {
+                family.launches(index, self.plan, self.step, self.resources.precision, &gpu.card).is_some()
+            };
+            let variants = Vec::from_iter((0..family.variants()).filter(suits));
+            let turn = || gpu.preferred_steps.fetch_add(1, Ordering::Relaxed);
+            if !variants.is_empty() {
+                return self.candidates().build(Algo { family, index: variants[turn() % variants.len()] });
+            }
+            if let Some((_, routine)) = self.candidates().usable(family, 1)?.pop() {
+                turn();
+                return Ok(Some(routine));
             }
         }
         // Timings vary, and each routine rounds differently: only the heuristic gives the same bits every time.
-        if self.resources.precision == Precision::Fp32 {
+        if self.resources.is_repeatable || gpu.preferred.is_some() {
             return self.heuristic().map(Some);
         }
         gpu.tune_cache.get(&self.problem()).map_or(Ok(None), |algo| self.candidates().build(algo))
@@ -78,14 +86,15 @@ impl Tuner<'_> {
     pub fn cheapest(&self) -> Result<Routine> {
         let (gpu, node) = (&self.resources.gpu, self.node());
         let of = |family: AlgoFamily| family.launches(0, self.plan, self.step, self.resources.precision, &gpu.card);
-        let launches = of(AlgoFamily::Depthwise)
-            .or_else(|| of(AlgoFamily::SmallGemm))
-            .or_else(|| kernels::likely_implicit_gemm(self.plan, node, &gpu.card));
+        let launches = of(AlgoFamily::Depthwise).or_else(|| of(AlgoFamily::SmallGemm)).or_else(|| {
+            let main = kernels::likely_implicit_gemm(self.plan, node.parts().main, &gpu.card)?;
+            Some(kernels::with_unfused_parts(self.plan, node, main, &gpu.card))
+        });
         let Some(launches) = launches else {
             log::debug!("{} {} is left to a library", node.layer, node.summary());
             return self.heuristic();
         };
-        Routine::new(gpu, None, launches)
+        Routine::new(gpu, self.plan, node, launches)
     }
 
     fn warn_of_no_engine(&self) {
@@ -103,9 +112,12 @@ impl Tuner<'_> {
     pub unsafe fn autotune(&self, address_of: &dyn Fn(ValueId) -> Address) -> Result<Option<Routine>> {
         let mut candidates = self.candidates();
         let mut usable = Vec::new();
+        let Resources { gpu, precision, .. } = self.resources;
+        let has_favourite = has_favourite(self.plan, self.step, *precision, &gpu.card);
+        let suggestions = if has_favourite { FEW_CANDIDATES } else { MAX_CANDIDATES };
         for family in AlgoFamily::ALL {
             if family != AlgoFamily::Direct || usable.is_empty() {
-                let most = if family.is_ours() { usize::MAX } else { MAX_CANDIDATES };
+                let most = if family.is_ours() { usize::MAX } else { suggestions };
                 usable.append(&mut candidates.usable(family, most)?);
             }
         }
@@ -170,14 +182,22 @@ struct Scratch {
 impl Scratch {
     fn new(tuner: &Tuner<'_>, workspace_bytes: usize) -> Result<Self> {
         let memory = &tuner.resources.gpu.memory;
-        let allocate = |&value| Ok((value, Allocation::new(memory, tuner.plan.tensor(value).bytes())?));
+        let allocate = |&value| Ok((value, Allocation::new(memory, tuner.plan.tensor(value).extent_bytes())?));
         let outputs = tuner.node().outputs.iter().map(allocate).collect::<Result<_>>()?;
         let scratch = Self { outputs, workspace: Allocation::new(memory, workspace_bytes)? };
         memory.finish().map(|()| scratch)
     }
 
     fn site<'a>(&self, resources: &'a Resources, address_of: &'a dyn Fn(ValueId) -> Address) -> Site<'a> {
-        Site { resources, stream: 0, step: None, workspace: self.workspace.address, address_of, is_captured: false }
+        Site {
+            resources,
+            stream: 0,
+            step: None,
+            workspace: self.workspace.address,
+            address_of,
+            is_captured: false,
+            is_reversed: false,
+        }
     }
 
     fn address_of(&self, value: ValueId) -> Option<Address> {

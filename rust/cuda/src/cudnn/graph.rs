@@ -8,7 +8,8 @@ use cudarc::cudnn::sys::{
     cudnnBackendBehaviorNote_t as Behaviour, cudnnBackendHeurMode_t as Heuristic, cudnnBackendNumericalNote_t as Note,
     cudnnConvolutionMode_t, cudnnDataType_t, cudnnPointwiseMode_t as Pointwise,
 };
-use ferrocaffe_engine::ir::{Axis, Convolution, DType, Epilogue, Layout, Op, Tensor};
+use ferrocaffe_engine::ir::{Axis, Convolution, DType, Layout, Node, Op, Tensor};
+use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::{Address, Precision, Result, Shape, error, shape};
 
 use super::{Attribute, Descriptor, Handle, Library, Setting, Type};
@@ -42,6 +43,8 @@ struct GraphBuilder {
     dtype: DType,
     /// The images in memory have so many times the channels that the graph sees.
     groups_apart: usize,
+    /// By role, the gap of a tensor that is a view.
+    gaps: [usize; 5],
     operations: Vec<Arc<Descriptor>>,
 }
 
@@ -50,6 +53,7 @@ impl GraphBuilder {
     fn tensor(&self, shape: &Shape, role: Option<Role>, is_image: bool) -> Result<Arc<Descriptor>> {
         let mut whole = shape.clone();
         whole[1] *= if is_image && role.is_some() { self.groups_apart } else { 1 };
+        whole[1] += role.map_or(0, |role| self.gaps[role as usize - 1]);
         let signed = |values: &[usize]| values.iter().map(|&value| value as i64).collect::<Vec<_>>();
         // The layout is stated even where both coincide: cuDNN picks its engines by the strides.
         let strides = Tensor { layout: self.layout, ..Tensor::row_major(whole) }.strides();
@@ -187,19 +191,24 @@ impl Engines {
     /// of a single group, whose channels lie among the others'.
     pub fn find(
         handle: &Handle,
-        op: &Op,
-        epilogue: &Epilogue,
+        plan: &Plan,
+        node: &Node,
         one_group: bool,
-        dtype: DType,
         precision: Precision,
+        is_repeatable: bool,
     ) -> Result<Self> {
+        let Node { op, inputs, epilogue, outputs, .. } = node;
+        let dtype = plan.tensor(outputs[0]).dtype;
+        let tensors = [Some(inputs[0]), Some(inputs[1]), Some(outputs[0]), epilogue.bias, epilogue.addend];
+        let gaps = tensors.map(|value| value.map_or(0, |value| plan.tensor(value).gap));
         let geometry = op.convolution().ok_or_else(|| error!(Internal, "{} is not a convolution", op.name()))?;
         let layout = if geometry.axes.len() == 2 { Layout::ChannelsLast } else { Layout::RowMajor };
         let groups_apart = if one_group { geometry.groups } else { 1 };
         let [channels, filters, groups] =
             [geometry.channels, geometry.filters, geometry.groups].map(|count| count / groups_apart);
         let geometry = &Convolution { channels, filters, groups, ..geometry.clone() };
-        let mut builder = GraphBuilder { library: handle.library, layout, dtype, groups_apart, operations: Vec::new() };
+        let mut builder =
+            GraphBuilder { library: handle.library, layout, dtype, groups_apart, gaps, operations: Vec::new() };
         // The precompiled engines know this order: the addend, the bias, the activation.
         let sums = [epilogue.addend.map(|_| Role::Addend), epilogue.bias.map(|_| Role::Bias)];
         let stages: Vec<Option<Role>> =
@@ -223,7 +232,11 @@ impl Engines {
         let graph = Descriptor::new(handle.library, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, &settings)?;
         let heuristics = [Heuristic::CUDNN_HEUR_MODE_A, Heuristic::CUDNN_HEUR_MODE_FALLBACK];
         let suggested = heuristics.into_iter().flat_map(|mode| suggestions(&graph, mode).unwrap_or_default());
-        Ok(Self(suggested.filter(|configuration| is_suitable(configuration, precision).unwrap_or(false)).collect()))
+        Ok(Self(
+            suggested
+                .filter(|configuration| is_suitable(configuration, precision, is_repeatable).unwrap_or(false))
+                .collect(),
+        ))
     }
 
     pub fn len(&self) -> usize {
@@ -255,7 +268,7 @@ fn suggestions(graph: &Arc<Descriptor>, mode: Heuristic) -> Result<Vec<Arc<Descr
 }
 
 /// Whether an engine keeps the precision, and needs no compiler: a new shape must not wait for one.
-fn is_suitable(configuration: &Arc<Descriptor>, precision: Precision) -> Result<bool> {
+fn is_suitable(configuration: &Arc<Descriptor>, precision: Precision, is_repeatable: bool) -> Result<bool> {
     let engines = configuration.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)?;
     let Some(engine) = engines.first() else { return Ok(false) };
     let notes = |name, of| {
@@ -263,20 +276,15 @@ fn is_suitable(configuration: &Arc<Descriptor>, precision: Precision) -> Result<
         // SAFETY: the attribute is a list of enum members.
         unsafe { engine.get(name, of, &mut notes) }.map(|count| notes[..count].to_vec())
     };
-    let refused: &[Note] = match precision {
-        Precision::Tf32 | Precision::Bf16 | Precision::Fp16 => {
-            &[Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION]
-        }
-        Precision::Fp32 | Precision::Int8 => &[
-            Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
-            Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
-            Note::CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
-            Note::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
-            // Transforms lose digits that direct sums keep.
-            Note::CUDNN_NUMERICAL_NOTE_FFT,
-            Note::CUDNN_NUMERICAL_NOTE_WINOGRAD,
-        ],
-    };
+    let mut refused =
+        vec![Note::CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, Note::CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION];
+    if precision == Precision::Fp32 {
+        refused.extend([Note::CUDNN_NUMERICAL_NOTE_TENSOR_CORE, Note::CUDNN_NUMERICAL_NOTE_FFT]);
+    }
+    // Winograd's transforms lose digits that direct sums keep, but fewer than TF32 does.
+    if is_repeatable {
+        refused.extend([Note::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, Note::CUDNN_NUMERICAL_NOTE_WINOGRAD]);
+    }
     let numerical = notes(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, Type::CUDNN_TYPE_NUMERICAL_NOTE)?;
     let behaviour = notes(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, Type::CUDNN_TYPE_BEHAVIOR_NOTE)?;
     Ok(!refused.iter().any(|&note| numerical.contains(&(note as u32)))

@@ -78,6 +78,10 @@ driver_table!(Functions {
     fn cuStreamIsCapturing(CUstream, *mut CUstreamCaptureStatus);
     fn cuStreamSynchronize(CUstream);
     fn cuStreamWaitEvent(CUstream, CUevent, c_uint);
+    fn cuTensorMapEncodeTiled(
+        *mut CUtensorMap, CUtensorMapDataType, u32, *mut c_void, *const u64, *const u64, *const u32, *const u32,
+        CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill,
+    );
 } unchecked {
     // cudarc has only a newer one, which drivers before CUDA 12.8 lack.
     fn cuEventElapsedTime(*mut f32, CUevent, CUevent) -> CUresult;

@@ -7,6 +7,7 @@ mod memory;
 mod staging;
 mod start;
 mod stream;
+mod tensor_map;
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr;
@@ -19,6 +20,7 @@ pub(crate) use memory::{Allocation, Mailbox, Memory};
 pub(crate) use staging::PinnedBytes;
 pub(crate) use start::Driver;
 pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
+pub(crate) use tensor_map::encode_tensor_map;
 
 /// Calls a driver function, and turns its status into a result.
 macro_rules! call {

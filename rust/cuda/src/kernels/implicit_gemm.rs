@@ -77,6 +77,8 @@ struct Problem {
     columns: usize,
     depth: usize,
     element_bytes: usize,
+    /// Those of the two inputs, if they are views.
+    gaps: [usize; 2],
 }
 
 impl Problem {
@@ -111,15 +113,17 @@ impl Problem {
             Pass::Wgrad => [filters, geometry.taps() * channels, pixels(geometry.output_shape())],
         };
         let is_supported = geometry.axes.len() == 2 && geometry.axes.iter().all(suits) && is_packed;
-        is_supported.then_some(Self { pass, geometry, rows, columns, depth, element_bytes })
+        let gaps = [0, 1].map(|input| plan.tensor(node.inputs[input]).gap);
+        is_supported.then_some(Self { pass, geometry, rows, columns, depth, element_bytes, gaps })
     }
 
     /// Adds the `Image` of `gather.cuh`.
     fn add_image(&self, params: Params) -> Params {
         let is_dgrad = self.pass == Pass::Dgrad;
-        let pitch = if is_dgrad { self.geometry.filters } else { self.geometry.channels };
+        let channels = if is_dgrad { self.geometry.filters } else { self.geometry.channels };
         let add_axis = if is_dgrad { add_dgrad_window_axis } else { add_window_axis };
-        self.geometry.axes.iter().fold(params.divisor(pitch / self.geometry.groups).words([pitch]), add_axis)
+        let params = params.divisor(channels / self.geometry.groups).words([channels + self.gaps[0]]);
+        self.geometry.axes.iter().fold(params, add_axis)
     }
 
     /// The steps from group to group of the left and right operands and the result, then the pitches.
@@ -130,7 +134,7 @@ impl Problem {
         match self.pass {
             Pass::Fprop => [channels / groups, filter_step, filters / groups, filter_pitch, filters],
             Pass::Dgrad => [filters / groups, filter_step, channels / groups, filter_pitch, channels],
-            Pass::Wgrad => [filters / groups, channels / groups, filter_step, filters, filter_pitch],
+            Pass::Wgrad => [filters / groups, channels / groups, filter_step, filters + self.gaps[1], filter_pitch],
         }
     }
 }

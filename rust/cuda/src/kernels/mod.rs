@@ -1,35 +1,40 @@
 //! Our own kernels: which to launch for a step, and with what. Nothing here needs a GPU.
 
+mod channel_formula;
 mod detection;
 mod first_layer_conv;
 mod formulas;
+mod fused_depthwise;
 mod images;
 mod implicit_gemm;
 mod moments;
 mod movement;
 mod params;
+pub(crate) mod pipelined;
 mod pooling;
 mod sampling;
 mod wgmma;
 mod windows;
 
-use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
+use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, Parts, ValueId};
 use ferrocaffe_engine::plan::{Plan, Stage};
 use ferrocaffe_engine::{Result, error, shape};
 use ferrocaffe_gpu::packs::{PACK_BYTES, float_dtype, pack_width, widest_pack};
 pub(crate) use first_layer_conv::can_convolve_planes;
 pub(crate) use formulas::ARRIVAL_COUNTERS;
+pub(crate) use fused_depthwise::can_fuse_depthwise;
 pub use images::{ImageOperands, write_images};
 pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, likely_implicit_gemm, small_gemm};
 pub(crate) use moments::launches as moments;
 pub use params::Params;
-pub(crate) use params::Pointer;
-pub(crate) use pooling::can_join_lrn;
+pub(crate) use params::{Pointer, TensorMap};
+pub(crate) use pipelined::can_pipeline;
+pub(crate) use pooling::{can_fuse_pooling, can_join_lrn};
 pub(crate) use wgmma::{CONV_WGMMA_VARIANTS, WGRAD_WGMMA_VARIANTS, conv_wgmma, wgrad_wgmma};
 pub(crate) use windows::DEPTHWISE_VARIANTS;
 pub use windows::depthwise;
 
-/// The threads of every block, as in `common.cuh`.
+/// The threads of most blocks, as in `common.cuh`.
 pub(crate) const BLOCK: usize = 256;
 const WARP: usize = 32;
 
@@ -43,11 +48,14 @@ pub struct Card {
     pub has_tf32: bool,
     /// Whether it has the `wgmma` instructions of compute capability 9.0, which later cards lack, and its clusters.
     pub has_wgmma: bool,
+    /// If so, persistent blocks are few enough to take several tiles of a small image.
+    pub is_under_test: bool,
 }
 
 impl Card {
     /// For planning launches without a GPU.
-    pub const H100: Self = Self { multiprocessors: 132, shared_bytes: 227 << 10, has_tf32: true, has_wgmma: true };
+    pub const H100: Self =
+        Self { multiprocessors: 132, shared_bytes: 227 << 10, has_tf32: true, has_wgmma: true, is_under_test: false };
 }
 
 /// A file of `kernels/cuda`, with the generated text that goes before it, if any.
@@ -118,6 +126,7 @@ files! {
     DirectConvolution: "direct_convolution.cu";
     Epilogue: "epilogue.cu";
     FirstLayerConv: "tensor_cores.cuh", "first_layer_conv.cu";
+    FusedDepthwise: "channel_formula.cuh", "moments.cuh", "fused_depthwise.cu";
     Images: "images.cu";
     ImplicitGemm: "tensor_cores.cuh", "clusters.cuh", "gather.cuh", "moments.cuh", "implicit_gemm.cu";
     Indices: "indices.cu";
@@ -125,7 +134,11 @@ files! {
     LrnPool: "pool.cuh", "patches.cuh", "lrn_pool.cu";
     Map: "formula.cuh", "map.cu";
     Moments: "moments.cuh", "moments.cu";
+    PackFilter: "pack_filter.cu";
+    PipelinedConv: "tensor_cores.cuh", "pipeline.cuh", "channel_formula.cuh", "tiling.cuh", "moments.cuh", "tile_epilogue.cuh", "mma.cuh", "pipelined_conv.cu";
+    PipelinedWgrad: "tensor_cores.cuh", "pipeline.cuh", "channel_formula.cuh", "mma.cuh", "pipelined_wgrad.cu";
     Pool: "pool.cuh", "pool.cu";
+    PoolFormulas: "pool.cuh", "patches.cuh", "channel_formula.cuh", "pool_formulas.cu";
     PoolPatches: "pool.cuh", "patches.cuh", "pool_patches.cu";
     Random: "random.cu";
     Reduce: "formula.cuh", "reduce.cu";
@@ -158,6 +171,7 @@ pub struct Launch {
     pub entry: String,
     pub params: Params,
     pub(crate) grid: [u32; 2],
+    pub(crate) threads: usize,
     /// So many neighbouring rows of the grid form a cluster.
     pub(crate) cluster: u32,
     pub(crate) workspace_bytes: usize,
@@ -169,7 +183,16 @@ impl Launch {
     fn new(file: File, entry: impl Into<String>, threads: usize, params: Params) -> Self {
         let source = Source { file, generated: String::new(), dtypes: OperandDTypes::all(DType::F32), wide: 1 };
         let grid = [threads.div_ceil(BLOCK) as u32, 1];
-        Self { source, entry: entry.into(), params, grid, cluster: 1, workspace_bytes: 0, shared_bytes: 0 }
+        Self {
+            source,
+            entry: entry.into(),
+            params,
+            grid,
+            threads: BLOCK,
+            cluster: 1,
+            workspace_bytes: 0,
+            shared_bytes: 0,
+        }
     }
 
     /// This launch for the element types of a node's operands, with `first` as its first input.
@@ -187,6 +210,13 @@ impl Launch {
             is_fp16: node.operands().chain(node.outputs.iter().copied()).any(|value| of(Some(value)) == DType::F16),
         };
         self.source.wide = widest_pack(plan, node);
+        self
+    }
+
+    /// This launch with its scratch memory after another's.
+    fn with_workspace_at(mut self, offset: usize) -> Self {
+        self.params.shift_workspace(offset);
+        self.workspace_bytes += offset;
         self
     }
 
@@ -208,12 +238,18 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
     let (node, multiprocessors) = (&plan.steps[index].node, card.multiprocessors);
     let launch = match &node.op {
         Op::MatMul(_) => return Ok(Vec::new()),
-        Op::Moments => return Ok(moments(plan, node, card)),
-        Op::Concat { axis } => return Ok(movement::concat(plan, node, *axis)),
-        Op::Map(formula) => formulas::map(plan, node, formula),
-        Op::Reduce { reduction, formula, domain } => {
-            formulas::reduce(plan, node, *reduction, formula, domain, multiprocessors)
+        Op::Map(_) | Op::Reduce { .. } | Op::Moments => return Ok(formula_launches(plan, Some(node), card)),
+        Op::Fusion(_) => {
+            let main = node.parts().main;
+            return Ok(match &main.op {
+                Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::with_formula(plan, node, pooling, card),
+                op @ (Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry)) if can_fuse_depthwise(op) => {
+                    fused_depthwise::launches(plan, node, geometry, card)
+                }
+                _ => with_unfused_parts(plan, node, direct_convolution(plan, main), card),
+            });
         }
+        Op::Concat { axis } => return Ok(movement::concat(plan, node, *axis)),
         Op::Copy { offsets } => movement::copy(plan, node, offsets),
         Op::Gather | Op::Scatter => movement::table(plan, node, multiprocessors),
         Op::Permute { order } => movement::permute(plan, node, order),
@@ -241,9 +277,42 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
                 Params::default().value(node.outputs[0]).value(node.inputs[0]).words([count, *stream as usize]);
             Launch::new(File::Random, "uniform", count, params)
         }
-        Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
+        Op::Reshape | Op::Slice { .. } | Op::Join => {
+            return Err(error!(Internal, "{} was planned as a step", node.op.name()));
+        }
     };
     Ok(vec![launch.typed(plan, node, node.inputs.first().copied())])
+}
+
+/// Whether a step has a choice of algorithms.
+pub fn is_tunable(node: &Node) -> bool {
+    let is_fusion = matches!(node.op, Op::Fusion(_));
+    ferrocaffe_gpu::autotune::is_tunable(node) && !(is_fusion && can_fuse_depthwise(&node.parts().main.op))
+}
+
+/// The launches of a map, a reduction or moments by itself; none for any other node.
+pub(crate) fn formula_launches(plan: &Plan, node: Option<&Node>, card: &Card) -> Vec<Launch> {
+    let Some(node) = node else { return Vec::new() };
+    let launch = match &node.op {
+        Op::Map(formula) => formulas::map(plan, node, formula),
+        Op::Reduce { reduction, formula, domain } => {
+            formulas::reduce(plan, node, *reduction, formula, domain, card.multiprocessors)
+        }
+        _ => return moments(plan, node, card),
+    };
+    vec![launch.typed(plan, node, node.inputs.first().copied())]
+}
+
+/// The launches of a step's main part, between those of its prologue and its tail.
+pub(crate) fn with_unfused_parts(plan: &Plan, node: &Node, main: Vec<Launch>, card: &Card) -> Vec<Launch> {
+    let Parts { prologue, tail, .. } = node.parts();
+    [formula_launches(plan, prologue, card), main, formula_launches(plan, tail, card)].concat()
+}
+
+/// The last resort for a convolution, without its moments.
+pub(crate) fn direct_convolution(plan: &Plan, node: &Node) -> Vec<Launch> {
+    let launch = |geometry| windows::direct_convolution(plan, node, geometry).typed(plan, node, Some(node.inputs[0]));
+    node.op.convolution().map(launch).into_iter().collect()
 }
 
 /// Applies a node's epilogue to its output, in place.

@@ -1,11 +1,12 @@
 //! Launches for pooling and its gradient.
 
-use ferrocaffe_engine::ir::{Axis, DType, Lrn, Node, Op, PoolMethod, Pooling, ValueId};
+use ferrocaffe_engine::ir::{Axis, DType, Lrn, Node, Op, PoolMethod, Pooling, Tensor, ValueId};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::shape;
 
+use super::channel_formula::ChannelFormula;
 use super::windows::{PACKED_LRN_SIZE, REGISTER_PACK, entry_name};
-use super::{File, Launch, Params, WARP, pack_width, widest_pack};
+use super::{BLOCK, Card, File, Launch, Params, Pointer, WARP, moments, pack_width, widest_pack};
 
 /// The most positions for which a kernel is unrolled.
 const UNROLLED_POSITIONS: usize = 9;
@@ -19,6 +20,10 @@ const WINDOW_LANES: usize = 8;
 
 /// As in `lrn_pool.cu`.
 const WRITERS_PER_WARP: usize = WARP - 2;
+
+/// For `pool_formulas.cu`: the most packs of channels of a block, and the blocks for each multiprocessor.
+const FORMULA_BREADTH: usize = 16;
+const FORMULA_BLOCKS: usize = 8;
 
 /// A step that pools, or spreads a gradient.
 struct Step<'a> {
@@ -49,7 +54,11 @@ impl Step<'_> {
     fn params(&self, packs: usize) -> Params {
         let Self { plan, node, pooling, fractions, argmax, .. } = *self;
         let params = Params::default().output(plan, node).value(node.inputs[0]).optional(fractions).optional(argmax);
-        params.words([packs]).divisor(pooling.channels).axis(&pooling.rows).axis(&pooling.columns)
+        params
+            .words([packs, plan.tensor(node.inputs[0]).pitch()])
+            .divisor(pooling.channels)
+            .axis(&pooling.rows)
+            .axis(&pooling.columns)
     }
 
     /// The `PatchParams` of `patches.cuh`, and what that expects to be defined.
@@ -104,6 +113,7 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let step = Step { plan, node, pooling, is_forward, fractions, argmax };
     let takes_patches = suits_patches(pooling, is_forward)
         && (step.has_byte_argmax() || argmax.is_none())
+        && plan.tensor(node.inputs[0]).gap == 0
         && (!is_forward || (pooling.method == PoolMethod::Max && axes.iter().all(|axis| axis.stride == 1)));
     if takes_patches {
         let width = pack_width(REGISTER_PACK, &[pooling.channels]);
@@ -144,4 +154,49 @@ pub(super) fn with_lrn(plan: &Plan, node: &Node, lrn: &Lrn, pooling: &Pooling) -
     let mut launch = Launch::new(File::LrnPool, entry_name(node), warps * WARP, params);
     launch.source.generated = format!("{definitions}constexpr u32 REACH = {};\n", lrn.size / 2);
     launch
+}
+
+/// Whether `pool_formulas.cu` takes this pooling or its gradient. With a stride of 1 each pixel is in too many windows.
+pub(crate) fn can_fuse_pooling(node: &Node, values: &[Tensor]) -> bool {
+    let (Op::Pool(pooling) | Op::PoolGradient(pooling)) = &node.op else { return false };
+    let argmax = if matches!(node.op, Op::Pool(_)) { node.outputs.get(1) } else { node.inputs.get(1) };
+    pooling.method != PoolMethod::Stochastic
+        && (pooling.rows.stride, pooling.columns.stride) == (2, 2)
+        && pooling.channels.is_multiple_of(REGISTER_PACK)
+        && values[node.inputs[0]].dtype == values[node.outputs[0]].dtype
+        && argmax.is_none_or(|&argmax| values[argmax].dtype == DType::U8)
+        && suits_patches(pooling, false)
+}
+
+/// The launches of a fusion whose main part pools, or spreads a gradient.
+pub(super) fn with_formula(plan: &Plan, node: &Node, pooling: &Pooling, card: &Card) -> Vec<Launch> {
+    let parts = node.parts();
+    let (main, is_forward) = (parts.main, parts.tail.is_none());
+    let argmax = if is_forward { main.outputs.get(1) } else { main.inputs.get(1) }.copied();
+    let (params, definitions) =
+        Step { plan, node: main, pooling, is_forward, fractions: None, argmax }.by_patches(REGISTER_PACK);
+    let formula = match is_forward {
+        true => ChannelFormula::before(plan, parts.prologue, main.inputs[0]),
+        false => ChannelFormula::after(plan, parts.tail, main.outputs[0]),
+    };
+    let map = parts.tail.filter(|tail| matches!(tail.op, Op::Map(_))).map(|map| map.outputs[0]);
+    let is_sums = !is_forward && map.is_none();
+
+    let elements = if is_forward { plan.tensor(main.outputs[0]).count() } else { patches(pooling, false).count };
+    let (packs, count) = (pooling.channels / REGISTER_PACK, elements / pooling.channels);
+    let breadth = packs.next_power_of_two().min(FORMULA_BREADTH);
+    let columns = packs.div_ceil(breadth);
+    let rows = (FORMULA_BLOCKS * card.multiprocessors / columns).clamp(1, count.div_ceil(BLOCK / breadth));
+    let params = params.formula_operands(plan, &formula).pointer(map.map_or(Pointer::Workspace, Pointer::Value));
+    let params = params.words([map.map_or(0, |image| plan.tensor(image).pitch()), breadth, count]);
+    let params = params.without(node.hidden().next());
+    let entry = if is_forward { "pool_of_map" } else { "of_pool_gradient" };
+    let mut launch = Launch::new(File::PoolFormulas, entry, 0, params).typed(plan, main, Some(main.inputs[0]));
+    launch.grid = [columns as u32, rows as u32];
+    launch.source.generated = format!(
+        "{definitions}constexpr bool IS_SUMS = {is_sums}, IS_STORED = {};\n{}",
+        node.hidden().next().is_none(),
+        formula.definition("Fused")
+    );
+    [launch].into_iter().chain(is_sums.then(|| moments::merge_parts(plan, parts, rows)).flatten()).collect()
 }

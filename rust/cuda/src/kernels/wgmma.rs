@@ -52,6 +52,7 @@ impl<'a> Flat<'a> {
         let [channels, filters] = [geometry.channels, geometry.filters].map(|count| count / geometry.groups);
         let (taps, mut result_rows) = (columns.kernel, rows.output);
         let suits = card.has_wgmma
+            && node.inputs.iter().all(|&input| plan.tensor(input).gap == 0)
             && plan.tensor(node.outputs[0]).dtype == DType::F32
             && [channels, filters].iter().all(|count| count.is_multiple_of(4))
             && (taps == 1 || (columns.stride, columns.dilation) == (1, 1))

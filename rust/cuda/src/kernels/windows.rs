@@ -88,8 +88,16 @@ pub(super) fn direct_convolution(plan: &Plan, node: &Node, geometry: &Convolutio
     let channels_last = geometry.axes.len() == 2 && node.op.convolution().is_some();
     let mut params = Params::default().output(plan, node).value(node.inputs[0]).optional(node.inputs.get(1).copied());
     params = params.words([count, geometry.batch, geometry.filters / geometry.groups, geometry.axes.len()]);
-    for shape in [geometry.input_shape(), geometry.filter_shape(), geometry.output_shape()] {
-        params = params.divisor(shape[1].max(1)).divisor(shape::count(&shape[2..])).words([channels_last.into()]);
+    let gap = |value| plan.tensor(value).gap;
+    let gaps = match node.op {
+        Op::Convolve(_) => [gap(node.inputs[0]), 0, 0],
+        Op::ConvolveInputGradient(_) => [0, 0, gap(node.inputs[0])],
+        Op::ConvolveFilterGradient(_) => [gap(node.inputs[0]), 0, gap(node.inputs[1])],
+        _ => [0; 3],
+    };
+    for (shape, gap) in [geometry.input_shape(), geometry.filter_shape(), geometry.output_shape()].iter().zip(gaps) {
+        let pitch = if channels_last { shape[1] + gap } else { 0 };
+        params = params.divisor(shape[1].max(1)).divisor(shape::count(&shape[2..])).words([pitch]);
     }
     let axes = geometry.axes.iter().rev().chain(std::iter::repeat(&Axis::UNIT)).take(MAX_AXES);
     let lanes = if matches!(node.op, Op::ConvolveFilterGradient(_)) { WARP } else { 1 };

@@ -7,8 +7,11 @@ use itertools::Itertools;
 use super::{Graph, Node, Op, ValueId};
 
 impl Node {
-    /// The operation and its epilogue, such as `convolve+bias+relu`.
+    /// The operation and its epilogue, such as `convolve+bias+relu`, or a fusion's parts, such as `map>pool`.
     pub fn summary(&self) -> String {
+        if let Op::Fusion(parts) = &self.op {
+            return parts.iter().map(Self::summary).join(">");
+        }
         let epilogue = &self.epilogue;
         let parts = [
             (true, self.op.name()),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Formula, Op, Quantization, Reduction, Tensor, Term};
 use crate::shape::{self, Shape};
 
@@ -71,7 +73,7 @@ impl Epilogue {
 }
 
 /// One operation and its operands.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<ValueId>,
@@ -87,6 +89,39 @@ impl Node {
     pub fn copy(from: ValueId, to: ValueId, stage: Stage) -> Self {
         let (op, epilogue) = (Op::Map(Formula::identity()), Epilogue::default());
         Self { op, inputs: vec![from], epilogue, outputs: vec![to], stage, layer: "".into() }
+    }
+
+    /// The parts as one step, which stores all their results but the hidden ones.
+    pub fn fusion(parts: Vec<Self>, hidden: &[ValueId]) -> Self {
+        let results = Vec::from_iter(parts.iter().flat_map(|part| part.outputs.iter().copied()));
+        let inputs = parts.iter().flat_map(Self::operands).filter(|value| !results.contains(value)).unique().collect();
+        let outputs = results.into_iter().filter(|value| !hidden.contains(value)).collect();
+        let Self { stage, layer, .. } = Parts::of(&parts).main.clone();
+        Self { op: Op::Fusion(parts), inputs, epilogue: Epilogue::default(), outputs, stage, layer }
+    }
+
+    /// The parts of a fusion, or else the node itself.
+    pub fn all_parts(&self) -> &[Self] {
+        if let Op::Fusion(parts) = &self.op { parts } else { std::slice::from_ref(self) }
+    }
+
+    /// The same by their roles.
+    pub fn parts(&self) -> Parts<'_> {
+        Parts::of(self.all_parts())
+    }
+
+    /// The results of parts that the step does not store.
+    pub fn hidden(&self) -> impl Iterator<Item = ValueId> {
+        self.all_parts().iter().flat_map(|part| &part.outputs).copied().filter(|value| !self.outputs.contains(value))
+    }
+
+    /// The first channel that a copy takes, if it does no more than take a range of them.
+    pub fn first_channel<'a>(&self, tensor: impl Fn(ValueId) -> &'a Tensor) -> Option<usize> {
+        let Op::Copy { offsets } = &self.op else { return None };
+        let (whole, part) = (&tensor(self.inputs[0]).shape, &tensor(self.outputs[0]).shape);
+        let first = usize::try_from(*offsets.get(1)?).ok().filter(|first| first + part[1] <= whole[1])?;
+        let keeps = |axis: usize| axis == 1 || (offsets[axis] == 0 && whole[axis] == part[axis]);
+        (self.epilogue.is_empty() && part[1] < whole[1] && (0..offsets.len()).all(keeps)).then_some(first)
     }
 
     /// Every value that the node reads.
@@ -140,6 +175,44 @@ impl Node {
         let (stage, layer) = (self.stage, self.layer.clone());
         Self { op, inputs, epilogue: Epilogue::default(), outputs: vec![output], stage, layer }
     }
+}
+
+/// What a step does, in order.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    /// The map that makes the main part's first input.
+    pub prologue: Option<&'a Node>,
+    pub main: &'a Node,
+    /// The sums, the moments or the map of the main part's result.
+    pub tail: Option<&'a Node>,
+    /// Beside an input's gradient, the filter's, and the map that makes that one's first input.
+    pub filter_prologue: Option<&'a Node>,
+    pub filter_gradient: Option<&'a Node>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(parts: &'a [Node]) -> Self {
+        let has_prologue = parts.len() > 1 && matches!(parts[0].op, Op::Map(_));
+        let (before, rest) = parts.split_at(usize::from(has_prologue));
+        let (main, after) = (&rest[0], &rest[1..]);
+        let tail = after.first().filter(|next| main.outputs.iter().any(|result| next.inputs.contains(result)));
+        let mut others = after[tail.iter().count()..].iter();
+        let filter_gradient = others.next_back();
+        Self { prologue: before.first(), main, tail, filter_prologue: others.next(), filter_gradient }
+    }
+
+    /// See [`Node::moments`].
+    pub fn moments(self) -> Option<[ValueId; 3]> {
+        self.main.moments().or_else(|| self.tail?.moments())
+    }
+}
+
+/// Whose memory a value lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Home {
+    pub owner: ValueId,
+    /// For a view, where it starts among the owner's channels.
+    pub first_channel: Option<usize>,
 }
 
 /// What a slot holds when the pass begins.
@@ -220,12 +293,29 @@ impl Graph {
         stable
     }
 
-    /// For each value, the first value of the chain of reshapes that it ends: the one that owns the memory.
+    /// For each value, the one that owns its memory: what it reshapes or is a view of, at any remove.
     pub fn owners(&self) -> Vec<ValueId> {
-        let mut owners: Vec<ValueId> = (0..self.values.len()).collect();
-        for node in self.nodes.iter().filter(|node| node.op == Op::Reshape) {
-            owners[node.outputs[0]] = owners[node.inputs[0]];
+        self.homes().into_iter().map(|home| home.owner).collect()
+    }
+
+    /// For each value, its owner and its place there.
+    pub fn homes(&self) -> Vec<Home> {
+        let mut homes = Vec::from_iter((0..self.values.len()).map(|owner| Home { owner, first_channel: None }));
+        let view = |whole: Home, first| Home { first_channel: Some(whole.first_channel.unwrap_or(0) + first), ..whole };
+        for node in self.nodes.iter().rev().filter(|node| node.op == Op::Join) {
+            let mut first = 0;
+            for &part in &node.inputs {
+                homes[part] = view(homes[node.outputs[0]], first);
+                first += self.values[part].shape[1];
+            }
         }
-        owners
+        for node in &self.nodes {
+            match node.op {
+                Op::Reshape => homes[node.outputs[0]] = homes[node.inputs[0]],
+                Op::Slice { first } => homes[node.outputs[0]] = view(homes[node.inputs[0]], first),
+                _ => {}
+            }
+        }
+        homes
     }
 }

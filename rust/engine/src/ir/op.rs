@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-use super::{Binary, Formula, Matching, Regions, Resampling, Selection, Term};
+use super::{Binary, Formula, Matching, Node, Regions, Resampling, Selection, Term};
 use crate::shape::{self, Shape};
 use crate::{Error, Result, error};
 
@@ -291,6 +291,13 @@ pub enum Op {
     CheckIndices(IndexRange),
     /// The same memory under another shape. It never becomes a step.
     Reshape,
+    /// (whole) -> a view of its channels from this one on. It never becomes a step.
+    Slice { first: usize },
+    /// (views) -> the whole whose channels they are, in this order. It never becomes a step.
+    Join,
+    /// Its parts in order, as one step. The inputs are what they read from other steps, and the outputs what they give
+    /// to others; any other result has no place in the plan. Only a target with [fusions](crate::plan::Fusions) gets it.
+    Fusion(Vec<Node>),
 }
 
 impl Op {
@@ -307,8 +314,14 @@ impl Op {
     pub fn products(&self) -> usize {
         match self {
             Self::MatMul(product) => shape::count(&[product.rows, product.columns, product.depth]),
+            Self::Fusion(parts) => parts.iter().map(|part| part.op.products()).sum(),
             _ => self.convolution().map_or(0, Convolution::products),
         }
+    }
+
+    /// Whether it only names memory in another way, and so never becomes a step.
+    pub fn is_alias(&self) -> bool {
+        matches!(self, Self::Reshape | Self::Slice { .. } | Self::Join)
     }
 
     /// The geometry, if this is [`Op::Convolve`] or one of its gradients.

@@ -51,17 +51,29 @@ impl DType {
     }
 }
 
-/// The type of a value. Its elements are dense, with no padding.
+/// The type of a value. Its elements are dense, unless it is a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
     pub shape: Shape,
     pub layout: Layout,
     pub dtype: DType,
+    /// In a channels-last view, the other channels that lie between one pixel's and the next's.
+    pub gap: usize,
 }
 
 impl Tensor {
     pub fn row_major(shape: Shape) -> Self {
-        Self { shape, layout: Layout::RowMajor, dtype: DType::F32 }
+        Self { shape, layout: Layout::RowMajor, dtype: DType::F32, gap: 0 }
+    }
+
+    /// Whether the two differ at most in that one is a view.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.shape, self.layout, self.dtype) == (&other.shape, other.layout, other.dtype)
+    }
+
+    /// The elements from one pixel of a channels-last image to the next.
+    pub fn pitch(&self) -> usize {
+        self.shape[1] + self.gap
     }
 
     /// The same values in another layout. A shape for which the layouts coincide is always called row-major.
@@ -86,6 +98,11 @@ impl Tensor {
         self.count() * self.dtype.bytes()
     }
 
+    /// With the gaps of a view.
+    pub fn extent_bytes(&self) -> usize {
+        if self.gap == 0 { self.bytes() } else { self.bytes() / self.shape[1] * self.pitch() }
+    }
+
     /// The axes from the slowest to the fastest in memory.
     pub fn axis_order(&self) -> Vec<usize> {
         match self.layout {
@@ -100,7 +117,7 @@ impl Tensor {
         let mut stride = 1;
         for axis in self.axis_order().into_iter().rev() {
             strides[axis] = stride;
-            stride *= self.shape[axis];
+            stride *= self.shape[axis] + if axis == 1 { self.gap } else { 0 };
         }
         strides
     }
@@ -130,6 +147,7 @@ impl fmt::Display for Tensor {
             DType::U8 => " u8",
             DType::Quantized(_) => " int8",
         };
-        write!(f, "{}{layout}{dtype}", shape::describe(&self.shape))
+        let view = if self.gap > 0 { " view" } else { "" };
+        write!(f, "{}{layout}{dtype}{view}", shape::describe(&self.shape))
     }
 }

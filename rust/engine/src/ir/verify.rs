@@ -5,8 +5,8 @@
 use itertools::Itertools;
 
 use super::{
-    Axis, Convolution, DType, Epilogue, Formula, Graph, Layout, Lrn, Node, Op, PoolMethod, Pooling, Tensor, Term,
-    ValueId,
+    Axis, Convolution, DType, Epilogue, Formula, Graph, Layout, Lrn, Node, Op, Parts, PoolMethod, Pooling, Tensor,
+    Term, ValueId,
 };
 use crate::shape;
 use crate::{Error, Result, ensure, error};
@@ -29,6 +29,9 @@ impl Graph {
             let mut check = || {
                 node.operands().try_for_each(|value| read(&is_defined, value))?;
                 node.outputs.iter().try_for_each(|&value| define(&mut is_defined, value))?;
+                let exists = |value| value < self.values.len();
+                let has_values = node.all_parts().iter().all(|part| part.values().all(exists));
+                ensure!(has_values, Internal, "a value of one of its parts does not exist");
                 node.verify(|value| &self.values[value])?;
                 target_rules(node)
             };
@@ -38,7 +41,7 @@ impl Graph {
         for value in sources.chain(self.outputs.iter().map(|output| output.value)) {
             read(&is_defined, value)?;
             let tensor = &self.values[value];
-            let is_plain = tensor.layout == Layout::RowMajor && tensor.dtype == DType::F32;
+            let is_plain = tensor.layout == Layout::RowMajor && tensor.dtype == DType::F32 && tensor.gap == 0;
             ensure!(is_plain, Internal, "%{value} is in a slot, but is {tensor}");
         }
         Ok(())
@@ -52,18 +55,46 @@ impl Node {
 
     /// Checks the node against the contract of its [`Op`]. All its values must exist.
     pub(crate) fn verify<'a>(&self, tensor: impl Fn(ValueId) -> &'a Tensor) -> Result<()> {
+        if let Op::Fusion(parts) = &self.op {
+            ensure!(self.parts_fit(parts), Internal, "its parts do not make up the fusion");
+        }
+        self.all_parts().iter().try_for_each(|part| part.verify_part(&tensor))
+    }
+
+    /// Whether each part reads the one before, and together they have the node's operands and outputs.
+    fn parts_fit(&self, parts: &[Node]) -> bool {
+        if parts.len() < 2 || parts.iter().any(|part| part.outputs.is_empty() || part.op.is_alias()) {
+            return false;
+        }
+        let Parts { prologue, main, tail, filter_prologue, filter_gradient } = self.parts();
+        let own = Self::fusion(parts.to_vec(), &Vec::from_iter(self.hidden()));
+        let feeds =
+            |map: &Node, next: &Node| matches!(map.op, Op::Map(_)) && next.inputs.get(..1) == Some(&map.outputs);
+        let is_twin = |wgrad: &Node| {
+            matches!((&main.op, &wgrad.op), (Op::ConvolveInputGradient(a), Op::ConvolveFilterGradient(b)) if a == b)
+                && wgrad.inputs.get(1) == main.inputs.first()
+                && filter_prologue.is_none_or(|map| feeds(map, wgrad))
+        };
+        let is_passed_on = |value| parts.iter().any(|part| part.inputs.contains(&value));
+        (&own.inputs, own.epilogue, &own.outputs) == (&self.inputs, self.epilogue, &self.outputs)
+            && parts.len() == 1 + [prologue, tail, filter_prologue, filter_gradient].iter().flatten().count()
+            && prologue.is_none_or(|map| feeds(map, main))
+            && tail.is_none_or(|_| main.outputs.len() == 1)
+            && filter_gradient.is_none_or(is_twin)
+            && self.hidden().all(is_passed_on)
+    }
+
+    fn verify_part<'a>(&self, tensor: &dyn Fn(ValueId) -> &'a Tensor) -> Result<()> {
         let inputs: Vec<&Tensor> = self.inputs.iter().map(|&value| tensor(value)).collect();
         let outputs: Vec<&Tensor> = self.outputs.iter().map(|&value| tensor(value)).collect();
         let shapes = |tensors: &[&'a Tensor]| Vec::from_iter(tensors.iter().map(|tensor| &tensor.shape[..]));
         let broken = if !shapes_fit(&self.op, &shapes(&inputs), &shapes(&outputs)) {
             "shapes"
-        } else if !self.values().all(|value| tensor(value).layout == Layout::RowMajor || tensor(value).shape.len() == 4)
-            || !layouts_fit(&self.op, &inputs, &outputs)
-        {
+        } else if !self.values().all(|value| has_layout(tensor(value))) || !layouts_fit(&self.op, &inputs, &outputs) {
             "layouts"
-        } else if !self.dtypes_fit(&tensor) {
+        } else if !self.dtypes_fit(tensor) {
             "dtypes"
-        } else if !self.epilogue_fits(&tensor) {
+        } else if !self.epilogue_fits(tensor) {
             "epilogue"
         } else {
             return Ok(());
@@ -102,7 +133,7 @@ impl Node {
                 Op::LrnPool(_, pooling) | Op::LrnPoolGradient(_, pooling) => {
                     self.argmax().is_none() || (has_byte_argmax && fits_a_byte(pooling))
                 }
-                Op::Reshape => dtype(self.inputs[0]) == dtype(self.outputs[0]),
+                op if op.is_alias() => self.values().map(dtype).all_equal(),
                 _ => true,
             }
     }
@@ -114,7 +145,7 @@ impl Node {
         bias.is_none_or(|bias| output.shape.get(1..2) == Some(&tensor(bias).shape))
             && [addend, gate].into_iter().flatten().all(is_like_output)
             && match self.op {
-                Op::Reshape => self.epilogue.is_empty(),
+                _ if self.op.is_alias() => self.epilogue.is_empty(),
                 Op::Reduce { .. } => self.outputs.len() == 1 || self.epilogue.is_empty(),
                 Op::Convolve(_) => self.outputs.len() == 1 || self.epilogue.is_at_most_a_bias(),
                 _ => true,
@@ -193,6 +224,10 @@ fn shapes_fit(op: &Op, inputs: &[&[usize]], outputs: &[&[usize]]) -> bool {
             inputs.iter().all(|input| differ_only_along(axis, input, output))
                 && output.get(axis) == Some(&inputs.iter().map(|input| input[axis]).fold(0, usize::saturating_add))
         }
+        (Op::Join, _, _) => shapes_fit(&Op::Concat { axis: 1 }, inputs, outputs),
+        (&Op::Slice { first }, &[whole], &[part]) => {
+            differ_only_along(1, whole, part) && first.saturating_add(part[1]) <= whole[1]
+        }
         (Op::Gather, &[&[_, columns], indices], &[rows]) | (Op::Scatter, &[rows, indices], &[&[_, columns]]) => {
             rows == [shape::count(indices), columns]
         }
@@ -225,11 +260,15 @@ fn shapes_fit(op: &Op, inputs: &[&[usize]], outputs: &[&[usize]]) -> bool {
     }
 }
 
+fn has_layout(tensor: &Tensor) -> bool {
+    if tensor.layout == Layout::RowMajor { tensor.gap == 0 } else { tensor.shape.len() == 4 }
+}
+
 /// The layouts that a target prescribes are for it to check.
 fn layouts_fit(op: &Op, inputs: &[&Tensor], outputs: &[&Tensor]) -> bool {
     match op {
         Op::Map(_) | Op::Reduce { .. } => outputs.iter().all(|output| output.layout == outputs[0].layout),
-        Op::Concat { .. } => inputs.iter().all(|input| input.is(outputs[0].layout)),
+        Op::Concat { .. } | Op::Join | Op::Slice { .. } => inputs.iter().all(|input| input.is(outputs[0].layout)),
         // A channels-last image may only become the row-major value with its axes in that order, and the reverse.
         Op::Reshape => {
             let sizes = |tensor: &Tensor| Vec::from_iter(tensor.axis_order().iter().map(|&axis| tensor.shape[axis]));

@@ -1,11 +1,11 @@
 //! The passes, in their order.
 
 use super::fuse::{elementwise, epilogues};
-use super::lower::{dtypes, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision};
+use super::lower::{dtypes, fuse_formulas, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision, views};
 use super::rewrite::dead_code::remove_dead_code;
 use super::rewrite::{
-    expand_moments, fold_batch_norm, merge_1x1_gradients, pad_channels, pool_gradients, propagate_strides,
-    space_to_depth, split_strided_1x1,
+    across_concat, expand_moments, fold_batch_norm, merge_1x1_gradients, pad_channels, pool_gradients,
+    propagate_strides, space_to_depth, split_strided_1x1,
 };
 use super::schedule::{arena, constants, depth_first, streams};
 use crate::ir::{DType, Graph, ValueId};
@@ -51,6 +51,13 @@ pub(crate) const PASSES: &[Pass] = &[
         .when(|target| target.rewrites.merge_1x1_gradients)
         .before(&["dead_code", "fuse_epilogues"]),
     DEAD_CODE.when(|target| target.rewrites.merge_1x1_gradients),
+    // The gates and sums that it joins may move on, to the small side of pooling.
+    optional("across_concat", Rewrite(across_concat::run)).when(has_views).before(&[
+        "dead_code",
+        "pool_gradients",
+        "fuse_epilogues",
+    ]),
+    DEAD_CODE.when(has_views),
     optional("pool_gradients", Rewrite(pool_gradients::run))
         .when(|target| target.rewrites.pool_gradients)
         .before(&["dead_code", "fuse_epilogues"]),
@@ -107,6 +114,9 @@ pub(crate) const PASSES: &[Pass] = &[
         .after(&["layouts", "narrow_images"]),
     // The joint steps keep their operands' formats, and take their argmax only as bytes.
     optional("fuse_lrn_pool", Rewrite(fuse_lrn_pool::run)).after(&["layouts", "narrow_argmax", "narrow_images"]),
+    // No other pass knows views or fusions.
+    optional("views", Rewrite(views::run)).when(has_views).after(&["fuse_moments", "fuse_lrn_pool"]),
+    optional("fuse_formulas", Rewrite(fuse_formulas::run)).when(|target| target.fusions.is_some()).after(&["views"]),
     required("slots", BindSlots),
     // It removes steps, to which the others refer by index.
     required("constants", Schedule(constants::run)).after(&["slots"]).before(&["depth_first", "streams", "arena"]),
@@ -117,6 +127,10 @@ pub(crate) const PASSES: &[Pass] = &[
 
 fn fuses(target: &Target) -> bool {
     target.rewrites.fuse_elementwise
+}
+
+fn has_views(target: &Target) -> bool {
+    target.takes_view.is_some()
 }
 
 fn check_sizes(graph: &mut Graph, _: &Target) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::Target;
 use crate::ir::{Axis, CHANNELS_FIRST, CHANNELS_LAST, DType, Layout, Node, Op, Tensor, ValueId};
-use crate::{Result, ensure};
+use crate::{Result, ensure, error};
 
 /// How far a graph has been made to suit its target. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +40,7 @@ impl Target {
         let (image, filter) = (self.image_layout, self.filter_layout);
         Some(match op {
             Op::Map(_) | Op::Reduce { .. } | Op::Copy { .. } | Op::Concat { .. } | Op::CheckIndices(_) => return None,
+            Op::Slice { .. } | Op::Join => return None,
             _ if op.convolution().is_some_and(|geometry| geometry.axes.len() != 2) => Layouts::ROW_MAJOR,
             Op::Convolve(_) | Op::ConvolveInputGradient(_) => {
                 Layouts { other_inputs: filter, ..Layouts::new(image, image) }
@@ -62,6 +63,7 @@ impl Target {
             Op::Map(_) | Op::Reduce { .. } | Op::Moments | Op::Copy { .. } | Op::Concat { .. } => None,
             Op::Pool(_) | Op::PoolGradient(_) | Op::Lrn(_) | Op::LrnGradient(_) => None,
             Op::Repack(_) | Op::RepackGradient(_) | Op::LrnPool(..) | Op::LrnPoolGradient(..) => None,
+            Op::Slice { .. } | Op::Join => None,
             _ => Some(DType::F32),
         }
     }
@@ -73,16 +75,28 @@ impl Target {
         tensor: impl Fn(ValueId) -> &'a Tensor,
         legality: Legality,
     ) -> Result<()> {
+        let is_taken = node.all_parts().len() == 1 || self.fusions.is_some();
+        ensure!(is_taken, Internal, "the target does not take fusions");
+        node.all_parts().iter().try_for_each(|part| self.verify_part(part, &tensor, legality))
+    }
+
+    fn verify_part<'a>(&self, node: &Node, tensor: &dyn Fn(ValueId) -> &'a Tensor, legality: Legality) -> Result<()> {
+        let takes_view = |value| {
+            matches!(node.op, Op::Slice { .. } | Op::Join) || self.takes_view.is_some_and(|takes| takes(node, value))
+        };
+        if let Some(view) = node.values().find(|&value| tensor(value).gap > 0 && !takes_view(value)) {
+            return Err(error!(Internal, "the target does not take %{view} as a view"));
+        }
         if legality >= Legality::Ops {
-            ensure!(self.takes_op(node, &tensor), Internal, "the target does not take this operation");
+            ensure!(self.takes_op(node, tensor), Internal, "the target does not take this operation");
             ensure!(self.takes_epilogue_of(node), Internal, "the target does not take this epilogue");
             let empty = node.values().find(|&value| tensor(value).count() == 0);
             ensure!(empty.is_none(), Internal, "%{} is empty", empty.unwrap_or_default());
         }
-        if legality >= Legality::Layouts && !self.takes_layouts(node, &tensor) {
+        if legality >= Legality::Layouts && !self.takes_layouts(node, tensor) {
             return Err(node.misfit("layouts for the target", tensor));
         }
-        if legality >= Legality::DTypes && !self.takes_dtypes(node, &tensor) {
+        if legality >= Legality::DTypes && !self.takes_dtypes(node, tensor) {
             return Err(node.misfit("dtypes for the target", tensor));
         }
         Ok(())

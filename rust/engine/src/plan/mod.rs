@@ -13,9 +13,9 @@ pub use crate::ir::Stage;
 use crate::ir::{DType, Graph, Node, Slot, Tensor, ValueId};
 use crate::{Result, ensure, ir::claim_for_nodes, passes};
 pub(crate) use legality::{Layouts, Legality, can_narrow};
-pub use target::{DepthFirst, Limits, Microbatch, Rewrites, Target};
+pub use target::{DepthFirst, Fuses, Fusions, Limits, Microbatch, Rewrites, Target};
 
-/// Where a value lives. Offsets are in bytes, and multiples of [`ALIGNMENT`].
+/// Where a value lives. Offsets are in bytes and, but for a view's, multiples of [`ALIGNMENT`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     /// No step touches it.
@@ -41,6 +41,9 @@ impl Location {
 /// The alignment of values within the arena and the constants.
 pub const ALIGNMENT: usize = 256;
 
+/// A view, and the value that it is a part of, have a multiple of so many channels, and it starts at one.
+pub const VIEW_CHANNELS: usize = 8;
+
 /// The most steps in a chain. Threads compute the rows between their shares twice, and each step adds to those.
 pub const MAX_CHAIN: usize = 4;
 
@@ -50,6 +53,20 @@ pub struct Value {
     pub location: Location,
     /// It changes only before or during the set-up stage.
     pub stable: bool,
+    /// For a view, where it starts among the channels of the value that owns its memory.
+    pub first_channel: Option<usize>,
+}
+
+impl Value {
+    /// Which of its owner's channels it has. A value that is no view has any.
+    pub(crate) fn channels(&self) -> Range<usize> {
+        self.first_channel.map_or(0..usize::MAX, |first| first..first + self.tensor.shape[1])
+    }
+
+    /// Whether it shares an element with another value of the same owner.
+    pub(crate) fn meets(&self, other: &Self) -> bool {
+        self.channels().start < other.channels().end && other.channels().start < self.channels().end
+    }
 }
 
 /// A node, and what it waits for. Running the steps in order, one at a time, is always right.

@@ -2,7 +2,7 @@
 
 use super::PlanData;
 use crate::Precision;
-use crate::ir::{Convolution, DType, Layout, Lrn, Node, Op, Pooling};
+use crate::ir::{Convolution, DType, Layout, Lrn, Node, Op, Pooling, Tensor, ValueId};
 
 /// A backend's capabilities and limits, which the verifier holds plans to, and what makes plans fast on it.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,9 @@ pub struct Target {
     pub takes_box_suppression: bool,
     /// Whether an operation takes any epilogue. The bias of a convolution or matrix product is there regardless.
     pub takes_epilogue: fn(&Op) -> bool,
+    /// Whether a node may have this operand or result as a view: a range of a larger value's channels.
+    pub takes_view: Option<fn(&Node, ValueId) -> bool>,
+    pub fusions: Option<Fusions>,
     /// How many steps may run side by side.
     pub streams: usize,
     pub limits: Limits,
@@ -49,6 +52,51 @@ pub struct Target {
     // Cost models: when a rewrite that depends on the size of a cache pays, if ever.
     pub microbatch: Option<Microbatch>,
     pub depth_first: Option<DepthFirst>,
+}
+
+/// The formulas that a convolution or pooling may take into an [`Op::Fusion`].
+#[derive(Clone, Copy, Debug)]
+pub struct Fusions {
+    /// A smaller image stays in the cache anyway.
+    pub least_count: usize,
+    /// What a node takes, given the graph's values: in any precision, and besides that on tensor cores.
+    pub anywhere: fn(&Node, &[Tensor]) -> Fuses,
+    pub on_tensor_cores: fn(&Node, &[Tensor]) -> Fuses,
+}
+
+/// The other [parts](crate::ir::Parts) that a main part takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fuses {
+    /// One whose result it also stores.
+    pub stored_prologue: bool,
+    /// One whose result is stored nowhere, and so is made again by each reader.
+    pub hidden_prologue: bool,
+    pub tail: bool,
+    /// The filter's gradient beside the input's, with a hidden prologue of its own.
+    pub filter_gradient: bool,
+}
+
+impl Fuses {
+    pub const NOTHING: Self =
+        Self { stored_prologue: false, hidden_prologue: false, tail: false, filter_gradient: false };
+    pub const ALL: Self = Self { stored_prologue: true, hidden_prologue: true, tail: true, filter_gradient: true };
+}
+
+impl Fusions {
+    /// What one formula may read from memory, and give.
+    pub const MAX_IMAGES: usize = 2;
+    pub const MAX_CHANNEL_INPUTS: usize = 12;
+    pub const MAX_CONSTANTS: usize = 8;
+    pub const MAX_SUMS: usize = 4;
+
+    pub fn without_tensor_cores(self) -> Self {
+        Self { on_tensor_cores: |_, _| Fuses::NOTHING, ..self }
+    }
+
+    pub(crate) fn of(&self, main: &Node, values: &[Tensor]) -> Fuses {
+        let anywhere = (self.anywhere)(main, values);
+        if anywhere == Fuses::NOTHING { (self.on_tensor_cores)(main, values) } else { anywhere }
+    }
 }
 
 /// What a device cannot exceed.
@@ -135,6 +183,8 @@ impl Target {
         takes_box_matching: false,
         takes_box_suppression: false,
         takes_epilogue: |_| false,
+        takes_view: None,
+        fusions: None,
         streams: 1,
         limits: Limits::DEFAULT,
         image_layout: Layout::RowMajor,
@@ -157,6 +207,9 @@ impl Target {
     pub fn at(mut self, precision: Precision) -> Self {
         if self.mixed_precision.is_some() {
             return Self { mixed_precision: Some(precision), ..self };
+        }
+        if precision == Precision::Fp32 {
+            self.fusions = self.fusions.map(Fusions::without_tensor_cores);
         }
         if precision != Precision::Tf32 {
             self.takes_convolve_planes = |_| false;

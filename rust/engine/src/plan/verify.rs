@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{ALIGNMENT, Legality, Location, MAX_CHAIN, PlanData, Stage, Step, Target};
-use crate::ir::{DType, Node, Op, ValueId};
+use super::{ALIGNMENT, Legality, Location, MAX_CHAIN, PlanData, Stage, Step, Target, VIEW_CHANNELS};
+use crate::ir::{DType, Layout, Node, Op, ValueId};
 use crate::{Result, ensure, error, shape};
 
 impl PlanData {
@@ -37,14 +37,17 @@ impl PlanData {
     }
 
     fn verify_node(&self, node: &Node, owners: &[ValueId], target: &Target) -> Result<()> {
-        ensure!(node.op != Op::Reshape, Internal, "it is no step");
-        for id in node.values() {
+        ensure!(!node.op.is_alias(), Internal, "it is no step");
+        for id in node.all_parts().iter().flat_map(Node::values) {
             let value = self.values.get(id).ok_or_else(|| error!(Internal, "%{id} does not exist"))?;
-            let (tensor, owner) = (&value.tensor, &self.values[owners[id]]);
-            ensure!(tensor.count() <= shape::MAX_COUNT, Internal, "%{id} is too large");
-            let is_owners_memory = value.location == owner.location
-                && (tensor.count(), tensor.dtype) == (owner.tensor.count(), owner.tensor.dtype);
-            ensure!(is_owners_memory, Internal, "%{id} is not in the memory of %{}", owners[id]);
+            ensure!(value.tensor.count() <= shape::MAX_COUNT, Internal, "%{id} is too large");
+        }
+        ensure!(node.hidden().all(|id| self.tensor(id).gap == 0), Internal, "a hidden value is a view");
+        for id in node.values() {
+            ensure!(id < self.values.len(), Internal, "%{id} does not exist");
+            ensure!(self.is_within_owner(id, owners[id]), Internal, "%{id} is not in the memory of %{}", owners[id]);
+            let value = &self.values[owners[id]];
+            let tensor = &value.tensor;
             let lies_in = |offset: usize, bytes: usize| {
                 offset.is_multiple_of(ALIGNMENT) && offset.checked_add(tensor.bytes()).is_some_and(|end| end <= bytes)
             };
@@ -62,6 +65,27 @@ impl PlanData {
         node.verify(|value| self.tensor(value))?;
         target.verify(node, |value| self.tensor(value), Legality::DTypes)
     }
+
+    fn is_within_owner(&self, id: ValueId, owner: ValueId) -> bool {
+        let (value, owner) = (&self.values[id], &self.values[owner]);
+        let (part, whole) = (&value.tensor, &owner.tensor);
+        let Some(first) = value.first_channel else {
+            return value.location == owner.location
+                && (part.count(), part.dtype, part.gap, whole.gap) == (whole.count(), whole.dtype, 0, 0);
+        };
+        let (&[_, channels, ..], &[_, all, ..], Location::Arena(start)) =
+            (&part.shape[..], &whole.shape[..], owner.location)
+        else {
+            return false;
+        };
+        let pixels = part.count() / channels.max(1);
+        value.location == Location::Arena(start.saturating_add(first.saturating_mul(part.dtype.bytes())))
+            && [first, channels, all].iter().all(|count| count.is_multiple_of(VIEW_CHANNELS))
+            && first.saturating_add(channels) <= all
+            && (pixels * all, part.dtype, whole.gap) == (whole.count(), whole.dtype, 0)
+            && whole.count() <= shape::MAX_COUNT
+            && (pixels == 1 || (part.layout == Layout::ChannelsLast && part.pitch() == all))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,9 +100,14 @@ enum Buffer {
 /// An index into [`Simulation::contents`]: a value that owns memory or, after those, what a slot held at the start.
 type ContentId = usize;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Content {
+    /// The step that writes it, or its first view.
     writer: Option<usize>,
+    /// If it is written through views, each of those with its step.
+    views: Vec<(ValueId, usize)>,
+    /// The last users of what it replaced, for which the writers of all views must wait.
+    predecessors: Vec<usize>,
     is_overwritten: bool,
 }
 
@@ -127,7 +156,10 @@ impl<'a> Simulation<'a> {
             self.check_stage_of_read(node, position, value)?;
             self.read(index, value)?;
         }
-        node.outputs.iter().try_for_each(|&value| self.write(index, value))?;
+        for &value in &node.outputs {
+            let is_view = self.plan.values[value].first_channel.is_some();
+            if is_view { self.write_view(index, value) } else { self.write(index, value) }?;
+        }
         let own = node.outputs.iter().copied().chain(node.operands().filter(|&value| !self.is_in_place(node, value)));
         self.check_intact(own)
     }
@@ -187,8 +219,34 @@ impl<'a> Simulation<'a> {
     fn read(&mut self, index: usize, value: ValueId) -> Result<()> {
         self.check_intact([value].into_iter())?;
         let content = self.content(value);
-        self.contents[content].writer.map_or(Ok(()), |writer| self.check_order(writer, index, "reads", value))?;
+        let (values, Content { writer, views, .. }) = (&self.plan.values, &self.contents[content]);
+        if views.is_empty() {
+            writer.map_or(Ok(()), |writer| self.check_order(writer, index, "reads", value))?;
+        } else {
+            let wanted = values[value].channels();
+            let mut missing = wanted.len().min(values[content].tensor.shape[1]);
+            for &(view, writer) in views.iter().filter(|(view, _)| values[*view].meets(&values[value])) {
+                self.check_order(writer, index, "reads", value)?;
+                missing -=
+                    values[view].channels().end.min(wanted.end) - values[view].channels().start.max(wanted.start);
+            }
+            ensure!(missing == 0, Internal, "it reads %{value} before all its channels are written");
+        }
         self.touch(content, index);
+        Ok(())
+    }
+
+    fn write_view(&mut self, index: usize, id: ValueId) -> Result<()> {
+        let (owner, values) = (self.owners[id], &self.plan.values);
+        ensure!(self.plan.steps[index].node.stage != Stage::Setup, Internal, "the set-up stage writes the view %{id}");
+        if self.contents[owner].views.is_empty() {
+            self.write(index, owner)?;
+        }
+        let Content { views, predecessors, .. } = &self.contents[owner];
+        ensure!(!views.iter().any(|(view, _)| values[*view].meets(&values[id])), Internal, "%{id} is defined twice");
+        predecessors.iter().try_for_each(|&user| self.check_order(user, index, "writes", id))?;
+        self.contents[owner].views.push((id, index));
+        self.touch(owner, index);
         Ok(())
     }
 
@@ -214,6 +272,7 @@ impl<'a> Simulation<'a> {
             ensure!(buffer != Buffer::Constants, Internal, "%{id} overlaps the constant %{}", old.content);
             let users = &self.last_users[old.content * self.streams..][..self.streams];
             users.iter().flatten().try_for_each(|&user| self.check_order(user as usize, index, "writes", id))?;
+            self.contents[id].predecessors.extend(users.iter().flatten().map(|&user| user as usize));
             self.contents[old.content].is_overwritten = true;
             // Whoever writes over the rest of it must wait for the same users.
             self.extents.remove(&(buffer, start));
@@ -244,11 +303,16 @@ impl<'a> Simulation<'a> {
     /// Whether an output has the operand's very memory, and the operation allows that.
     fn is_in_place(&self, node: &Node, operand: ValueId) -> bool {
         let old = &self.plan.values[operand];
-        let mut outputs = node.outputs.iter().map(|&output| &self.plan.values[output]);
-        let is_only_added =
-            || node.op.accumulates_in_place() && node.epilogue.only_adds() && !node.inputs.contains(&operand);
-        outputs.any(|new| new.location == old.location && new.tensor == old.tensor)
-            && (matches!(node.op, Op::Map(_)) || is_only_added())
+        let replaces = |&output: &ValueId| {
+            let new = &self.plan.values[output];
+            new.location == old.location && new.tensor == old.tensor
+        };
+        let mut readers = node.all_parts().iter().filter(|part| part.operands().any(|value| value == operand));
+        readers.all(|part| {
+            let is_only_added =
+                part.op.accumulates_in_place() && part.epilogue.only_adds() && !part.inputs.contains(&operand);
+            part.outputs.iter().any(replaces) && (matches!(node.op, Op::Map(_)) || is_only_added)
+        })
     }
 
     /// A chain's steps may all run at the time of its last, and the images between them need never reach memory.

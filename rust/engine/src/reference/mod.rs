@@ -114,6 +114,17 @@ impl Array {
 /// # Safety
 /// `address` must give valid host memory of the planned size for each operand and output of the node.
 pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Address) -> Result<()> {
+    let room = |value| Ok((value, try_zeros::<f32>(plan.tensor(value).count())?));
+    let mut scratch = node.hidden().map(room).collect::<Result<Vec<_>>>()?;
+    let hidden = Vec::from_iter(scratch.iter_mut().map(|(value, floats)| (*value, floats.as_mut_ptr() as Address)));
+    let address = |value| hidden.iter().find(|(own, _)| *own == value).map_or_else(|| address(value), |&(_, at)| at);
+    // SAFETY: a part's values are the node's, or hidden ones, which are dense.
+    node.all_parts().iter().try_for_each(|part| unsafe { run_part(plan, part, &address) })
+}
+
+/// # Safety
+/// As for [`run_node`].
+unsafe fn run_part(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Address) -> Result<()> {
     // SAFETY: every value that is loaded is an operand of the node.
     let operand = |value: ValueId| unsafe { load(plan.tensor(value), address(value)) };
     let mut inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
@@ -200,7 +211,9 @@ fn compute(node: &Node, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
         Op::MarkGreatest => detection::mark_greatest(&inputs[0], &inputs[1], &mut outputs[0])?,
         Op::SuppressBoxes(selection) => detection::suppress_boxes(*selection, &inputs[0], &inputs[1], &mut outputs[0]),
         Op::CheckIndices(range) => range.check(&node.layer, &inputs[0].values)?,
-        Op::Reshape => return Err(error!(Internal, "a reshape was planned as a step")),
+        Op::Reshape | Op::Slice { .. } | Op::Join | Op::Fusion(_) => {
+            return Err(error!(Internal, "{} was planned as a part of a step", node.op.name()));
+        }
     }
     Ok(())
 }

@@ -24,6 +24,10 @@ impl DeviceSession {
         Ok(Self { memory: backend.memory(), session: backend.open(precision)?, arena: None, backend, precision })
     }
 
+    pub fn waive_repeatability(&mut self) {
+        self.session.waive_repeatability();
+    }
+
     pub fn compile(&mut self, graph: Graph) -> Result<Executable> {
         let plan = Arc::new(Plan::new(graph, &self.backend.target().at(self.precision))?);
         let _room = claim_for_nodes(plan.values.len() + 3 * plan.steps.len())?;

@@ -34,6 +34,8 @@ pub(crate) struct Runner {
     pub expects_update: bool,
     placement: Placement,
     precision: Option<Precision>,
+    /// Whether the thread that made the net had a seed.
+    was_seeded: bool,
     plans: PlanCache,
     /// The device that was asked for, and what runs there.
     session: Option<(Device, DeviceSession)>,
@@ -53,6 +55,7 @@ impl Runner {
             expects_update: false,
             placement,
             precision: precision.map_or_else(settings::precision, |precision| Ok(Some(precision)))?,
+            was_seeded: context::is_seeded(),
             plans: PlanCache::new(layers)?,
             session: None,
             cpu_session: None,
@@ -123,7 +126,12 @@ impl Runner {
             self.plans.clear();
             let is_quantized = !self.table.calibration.is_empty();
             announce(&*backend, self.precision.or(is_quantized.then_some(Precision::Int8)), precision);
-            self.session = Some((requested, DeviceSession::open(backend, precision)?));
+            let mut session = DeviceSession::open(backend, precision)?;
+            // An older card gives fp32 to nets that did not ask for it.
+            if self.precision != Some(Precision::Fp32) && !self.was_seeded && !context::is_seeded() {
+                session.waive_repeatability();
+            }
+            self.session = Some((requested, session));
         }
         Ok(())
     }

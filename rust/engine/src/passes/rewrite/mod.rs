@@ -1,5 +1,6 @@
 //! Rewrites that give the same results with other operations, while all values are row-major f32.
 
+pub mod across_concat;
 pub mod dead_code;
 pub mod expand_moments;
 pub mod fold_batch_norm;

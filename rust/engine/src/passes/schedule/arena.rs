@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 
 use super::streams::Order;
 use crate::ir::ValueId;
-use crate::plan::{ALIGNMENT, Location, PlanData, Step, Target};
+use crate::plan::{ALIGNMENT, Location, PlanData, Step, Target, Value};
 
 /// For so many steps after its last use, memory that another stream may still be reading is not reused.
 const QUARANTINE_STEPS: usize = 16;
+
+/// A large value has as many of those steps as it fits into this, since its own kernels fill the device.
+const QUARANTINE_BYTES: usize = 1 << 30;
 
 /// With several streams, a value up to this size keeps its memory: waiting for it would cost more than it saves.
 const NEVER_REUSED_BYTES: usize = 16 << 10;
@@ -22,6 +25,8 @@ struct Block {
     /// The steps that write it and that touch it last.
     first: usize,
     last: usize,
+    /// All that write it, which are several if they do so through views.
+    writers: Vec<usize>,
     /// The last step of each stream that touches it.
     users: Vec<Option<usize>>,
 }
@@ -34,7 +39,8 @@ impl Block {
     /// Whether a later block may have its memory.
     fn is_free_for(&self, later: &Self, order: &Order, steps: &[Step]) -> bool {
         let is_known_to_be_over = || self.users.iter().flatten().all(|&user| order.precedes(steps, user, later.first));
-        self.last < later.first && (self.last + QUARANTINE_STEPS < later.first || is_known_to_be_over())
+        let quarantine = QUARANTINE_STEPS.min(QUARANTINE_BYTES / self.bytes.max(1));
+        self.last < later.first && (self.last + quarantine < later.first || is_known_to_be_over())
     }
 }
 
@@ -59,8 +65,10 @@ pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
             plan.arena_bytes = plan.arena_bytes.max(block.end());
             let overlaps = |other: &&Block| other.offset < block.end() && block.offset < other.end();
             for earlier in part.iter().filter(|other| other.last < block.first).filter(overlaps) {
-                let latest = predecessors[block.first].iter_mut();
-                latest.zip(&earlier.users).for_each(|(latest, &user)| *latest = user.max(*latest));
+                for &writer in &block.writers {
+                    let latest = predecessors[writer].iter_mut();
+                    latest.zip(&earlier.users).for_each(|(latest, &user)| *latest = user.max(*latest));
+                }
             }
         }
     }
@@ -69,19 +77,27 @@ pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
         users.into_iter().flatten().for_each(|user| order.wait(&mut plan.steps, index, user));
     }
     for (value, &owner) in owners.iter().enumerate() {
-        plan.values[value].location = plan.values[owner].location;
+        let Value { tensor, first_channel, .. } = &plan.values[value];
+        plan.values[value].location = match (plan.values[owner].location, first_channel) {
+            (Location::Arena(offset), Some(first)) => Location::Arena(offset + first * tensor.dtype.bytes()),
+            (location, _) => location,
+        };
     }
 }
 
 /// One for each value that needs a place, in the order of their steps.
 fn blocks(plan: &PlanData, owners: &[ValueId], streams: usize) -> Vec<Block> {
-    let mut blocks = Vec::new();
+    let mut blocks: Vec<Block> = Vec::new();
     let mut indices = vec![None; plan.values.len()];
     for (index, Step { node, stream, .. }) in plan.steps.iter().enumerate() {
-        for &value in node.outputs.iter().filter(|&&value| plan.values[value].location == Location::Nowhere) {
-            let bytes = plan.tensor(value).bytes().next_multiple_of(ALIGNMENT);
-            indices[value] = Some(blocks.len());
-            blocks.push(Block { value, offset: 0, bytes, first: index, last: index, users: vec![None; streams] });
+        let results = node.outputs.iter().map(|&value| owners[value]);
+        for value in results.filter(|&value| plan.values[value].location == Location::Nowhere) {
+            let at = *indices[value].get_or_insert_with(|| {
+                let (bytes, users) = (plan.tensor(value).bytes().next_multiple_of(ALIGNMENT), vec![None; streams]);
+                blocks.push(Block { value, offset: 0, bytes, first: index, last: index, writers: Vec::new(), users });
+                blocks.len() - 1
+            });
+            blocks[at].writers.push(index);
         }
         for at in node.values().filter_map(|value| indices[owners[value]]) {
             (blocks[at].last, blocks[at].users[*stream]) = (index, Some(index));

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Graph, Node, Op, Output, Slot, Source, Stage, ValueId};
+use crate::ir::{Graph, Home, Node, Op, Output, Slot, Source, Stage, ValueId};
 use crate::plan::{Location, PlanData, SlotUse, Step, Value};
 
 /// The plan's steps and slots, and the owner of each value's memory. Only values in slots are placed yet.
@@ -10,13 +10,17 @@ pub fn bind(mut graph: Graph) -> (PlanData, Vec<ValueId>) {
     rescue_overwritten_sources(&mut graph);
     let mut homes: HashMap<ValueId, Slot> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
     bind_outputs(&mut graph, &mut homes);
-    let owners = graph.owners();
-    graph.nodes.retain(|node| node.op != Op::Reshape);
+    let (owners, places) = (graph.owners(), graph.homes());
+    graph.nodes.retain(|node| !node.op.is_alias());
     let stable = hoist_setup(&mut graph, &homes, &owners);
 
-    let unplaced =
-        |(tensor, &owner): (_, &ValueId)| Value { tensor, location: Location::Nowhere, stable: stable[owner] };
-    let values = graph.values.into_iter().zip(&owners).map(unplaced).collect();
+    let unplaced = |(tensor, Home { owner, first_channel })| Value {
+        tensor,
+        location: Location::Nowhere,
+        stable: stable[owner],
+        first_channel,
+    };
+    let values = graph.values.into_iter().zip(places).map(unplaced).collect();
     let steps = graph.nodes.into_iter().map(|node| Step { node, stream: 0, waits: Vec::new() }).collect();
     let mut plan = PlanData { values, steps, ..PlanData::default() };
     locate(&mut plan, &homes, &owners);
@@ -47,7 +51,7 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
     let (owners, producers) = (graph.owners(), graph.producers());
     let old_values: HashMap<Slot, ValueId> = graph.sources.iter().map(|source| (source.slot, source.value)).collect();
     let mut last_reader = vec![None; graph.values.len()];
-    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.op != Op::Reshape) {
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.op.is_alias()) {
         node.operands().for_each(|value| last_reader[owners[value]] = Some(index));
     }
     // An old value that is itself an output is read by a copy at the very end.
@@ -87,12 +91,15 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
             _ => copies.push((slot, owner, stage)),
         }
     }
+    let mut has_views = vec![false; graph.values.len()];
+    graph.homes().iter().for_each(|home| has_views[home.owner] |= home.first_channel.is_some());
     // A gradient waits for its update in the diff that the update replaces, instead of in the arena.
     for (at, result, slot) in in_place_maps {
         let map = &graph.nodes[at];
         let can_wait_there = |&input: &ValueId| {
             !homes.contains_key(&input)
                 && last_reader[input] == Some(at)
+                && !has_views[input]
                 && producers[input].is_some_and(|producer| graph.nodes[producer].stage == map.stage)
                 && reads_in_step(graph, map, result, |value| owners[value] == input)
         };
@@ -106,7 +113,10 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
 fn reads_in_step(graph: &Graph, node: &Node, output: ValueId, is_old: impl Fn(ValueId) -> bool) -> bool {
     match node.op {
         Op::Map(_) => node.inputs.iter().all(|&input| !is_old(input) || graph.values[input] == graph.values[output]),
-        _ => node.op.accumulates_in_place() && node.epilogue.only_adds() && !node.inputs.iter().any(|&v| is_old(v)),
+        _ => node.all_parts().iter().filter(|part| part.operands().any(&is_old)).all(|part| {
+            let only_adds = part.op.accumulates_in_place() && part.epilogue.only_adds();
+            only_adds && part.outputs == [output] && !part.inputs.iter().any(|&input| is_old(input))
+        }),
     }
 }
 

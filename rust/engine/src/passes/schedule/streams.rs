@@ -102,14 +102,18 @@ pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
 
 /// For each step, in ascending order, the producers of its operands and the readers of the slots that it overwrites.
 fn dependencies(plan: &PlanData, owners: &[ValueId]) -> Vec<Vec<usize>> {
-    let mut producers = vec![None; plan.values.len()];
+    // By owner, the values that were written there, with their steps.
+    let mut written: Vec<Vec<(ValueId, usize)>> = vec![Vec::new(); plan.values.len()];
     let mut slot_readers = vec![Vec::new(); plan.slots.len()];
     let slot_of = |value: ValueId| plan.values[value].location.slot();
     let mut all_needs = Vec::with_capacity(plan.steps.len());
     for (index, Step { node, .. }) in plan.steps.iter().enumerate() {
-        let mut needs: Vec<usize> = node.operands().filter_map(|value| producers[owners[value]]).collect();
+        let producers = |value: ValueId| {
+            written[owners[value]].iter().filter(move |(part, _)| plan.values[*part].meets(&plan.values[value]))
+        };
+        let mut needs: Vec<usize> = node.operands().flat_map(producers).map(|&(_, step)| step).collect();
         for &value in &node.outputs {
-            producers[value] = Some(index);
+            written[owners[value]].push((value, index));
             if let Some(slot) = slot_of(value) {
                 needs.append(&mut slot_readers[slot]);
             }
