@@ -43,10 +43,11 @@ struct Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
 
-  // By a whole warp.
-  DEVICE void arrive() const {
+  DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory"); }
+
+  DEVICE void arrive_as_warp() const {
     __syncwarp();
-    if (lane_index() == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+    if (lane_index() == 0) arrive();
   }
 
   // Arrives, and makes the barrier wait for copies of so many bytes.
@@ -99,7 +100,7 @@ struct Ring {
   DEVICE void initialise(u32 transformers) const {
     const u32 slot = threadIdx.x;
     if (slot >= slots) return;
-    loaded(slot).initialise(1), transformed(slot).initialise(transformers), empty(slot).initialise(CONSUMER_WARPS);
+    loaded(slot).initialise(1), transformed(slot).initialise(transformers * WARP), empty(slot).initialise(CONSUMER_WARPS);
   }
 };
 
@@ -121,7 +122,7 @@ struct RingCursor {
 
   DEVICE void await_empty() const { ring.empty(slot).wait(parity ^ 1); }
 
-  DEVICE void release_previous() const { ring.empty((slot == 0 ? ring.slots : slot) - 1).arrive(); }
+  DEVICE void release_previous() const { ring.empty((slot == 0 ? ring.slots : slot) - 1).arrive_as_warp(); }
 
   DEVICE void advance() {
     if (++slot == ring.slots) slot = 0, parity ^= 1;

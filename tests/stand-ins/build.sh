@@ -13,6 +13,7 @@
 #   STAND_IN_CARD    the cards' compute capability, 90 unless set
 #   STAND_IN_CUDNN   cuDNN's version, 91900 unless set
 #   STAND_IN_NCCL    NCCL's version, 21901 unless set
+#   STAND_IN_HANDLE_MIB  what a handle of greedy_cudnn takes, 100 unless set
 #   STAND_IN_LOG     a file that gets a line for each event, such as a card touched or a kernel compiled
 set -euo pipefail
 out=$(realpath "$1")

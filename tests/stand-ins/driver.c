@@ -115,13 +115,19 @@ int cuModuleLoadData(void** module, const char* image) {
   may_stall();
   sscanf(image, CUBIN "%n", &target, &length);
   if (!length) abort();
+  *module = calloc(1, sizeof(int));
   const int capability = number("STAND_IN_CARD", 90);
   if (plays("refuse_cubins")) return INVALID_IMAGE;
   const int is_older = target / 10 == capability / 10 && target < capability;
   return target == capability || (is_older && target != TEGRA) ? 0 : NO_BINARY;
 }
 
-int cuModuleGetFunction(intptr_t* function, void* module, const char* name) {
+// The real one later hands out a kernel that found no room, and every launch of it fails.
+int cuModuleGetFunction(intptr_t* function, int* is_spoiled, const char* name) {
+  static atomic_int asked;
+  if (*is_spoiled) abort();
+  if (plays("no_room_for_a_kernel") && !strcmp(name, "pipelined_conv") && !asked++)
+    return note("spoiled", *is_spoiled = 1), OUT_OF_MEMORY;
   return *function = strcmp(name, "smoke_test") ? OTHER_KERNEL : SMOKE_TEST, 0;
 }
 

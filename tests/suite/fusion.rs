@@ -305,7 +305,6 @@ fn convolutions(options: NetOptions) -> Outcome<Net> {
 fn precisions_of(family: AlgoFamily) -> &'static [Precision] {
     match family {
         AlgoFamily::SmallGemm => &[],
-        AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma => &[Precision::Tf32],
         AlgoFamily::ImplicitGemm | AlgoFamily::Pipelined => &[Precision::Tf32, Precision::Bf16],
         _ => Precision::ALL,
     }

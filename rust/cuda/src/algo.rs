@@ -26,10 +26,6 @@ pub enum AlgoFamily {
     Direct,
     /// `implicit_gemm.cu`, on tensor cores. Each variant must be compiled, so only autotuning chooses it.
     ImplicitGemm,
-    /// `wgrad_wgmma.cu`, for filter gradients in TF32 on Hopper.
-    WgradWgmma,
-    /// `conv_wgmma.cu`, for the forward pass and dgrad in TF32 on Hopper, where a window is more than one pixel wide.
-    ConvWgmma,
     /// `pipelined_conv.cu` and `pipelined_wgrad.cu`, on Hopper's tensor cores, with the formulas beside a convolution.
     Pipelined,
     /// `small_gemm.cu`, for a matrix product of little arithmetic.
@@ -44,8 +40,6 @@ impl AlgoFamily {
         match self {
             Self::Depthwise => kernels::DEPTHWISE_VARIANTS,
             Self::ImplicitGemm => kernels::IMPLICIT_GEMM_VARIANTS,
-            Self::WgradWgmma => kernels::WGRAD_WGMMA_VARIANTS,
-            Self::ConvWgmma => kernels::CONV_WGMMA_VARIANTS,
             Self::Pipelined => pipelined::VARIANTS,
             Self::Direct | Self::SmallGemm => 1,
             _ => 0,
@@ -79,15 +73,11 @@ impl AlgoFamily {
         let with_moments = |launches: Vec<Launch>| [launches, kernels::moments(plan, main, card)].concat();
         let launches = match self {
             _ if !kernels::is_tunable(node) => return None,
-            Self::ImplicitGemm | Self::WgradWgmma | Self::ConvWgmma | Self::Pipelined
-                if precision == Precision::Fp32 =>
-            {
+            Self::ImplicitGemm | Self::Pipelined if precision == Precision::Fp32 => {
                 return None;
             }
             Self::Pipelined => return pipelined::launches(plan, node, variant, card),
             Self::ImplicitGemm => kernels::implicit_gemm(plan, main, variant, card)?,
-            Self::WgradWgmma => kernels::wgrad_wgmma(plan, main, variant, card)?,
-            Self::ConvWgmma => with_moments(vec![kernels::conv_wgmma(plan, main, variant, card)?]),
             Self::Depthwise => with_moments(vec![kernels::depthwise(plan, main, variant)?]),
             Self::SmallGemm => vec![kernels::small_gemm(plan, main)?],
             Self::Direct if main.op.convolution().is_some() => with_moments(kernels::direct_convolution(plan, main)),

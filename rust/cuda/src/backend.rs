@@ -50,7 +50,7 @@ impl GpuBackend {
     /// Whether this card, and the settings, admit a family in a precision. It may still not suit a given step.
     pub fn supports(&self, family: AlgoFamily, precision: Precision) -> bool {
         let is_admitted = match family {
-            AlgoFamily::WgradWgmma | AlgoFamily::ConvWgmma | AlgoFamily::Pipelined => self.gpu.card.has_wgmma,
+            AlgoFamily::Pipelined => self.gpu.card.has_wgmma,
             AlgoFamily::ImplicitGemm => self.gpu.card.has_tf32,
             _ => family.is_ours() || !self.gpu.own_kernels_only,
         };

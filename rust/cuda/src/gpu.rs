@@ -36,7 +36,7 @@ const ARCHITECTURE_VARIABLE: &str = "FERROCAFFE_TEST_ARCHITECTURE";
 const LEAST_SHARED_BYTES: [usize; 2] = [64 << 10, 99 << 10];
 
 const COMPILER_STACK_BYTES: usize = 32 << 20;
-const MAX_COMPILER_THREADS: usize = 8;
+const MAX_COMPILER_THREADS: usize = 16;
 
 pub(crate) struct Gpu {
     pub context: Context,

@@ -27,6 +27,7 @@ mod resources;
 mod routine;
 mod rules;
 mod session;
+mod signals;
 mod smoke_test;
 
 use std::sync::Arc;

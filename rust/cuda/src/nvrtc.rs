@@ -6,9 +6,11 @@ use std::ptr;
 
 use cudarc::nvrtc::sys::nvrtcProgram;
 use ferrocaffe_engine::{Result, ensure, error};
+use once_cell::sync::OnceCell;
 
+use crate::gpu::on_compiler_threads;
 use crate::libraries::{CUDA_MAJORS, function_table, search};
-use crate::platform;
+use crate::{platform, signals};
 
 function_table!(Functions {
     fn nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
@@ -120,8 +122,19 @@ impl Nvrtc {
         options.chain(self.would_use_drivers_cache.then_some("--no-cache")).map(String::from).collect()
     }
 
-    /// The compiler recurses deeply: call this on a large stack.
+    /// Compiles on a thread of its own, so that nothing else inherits what that thread is denied.
     pub fn compile(&self, source: &str, code: Code) -> Result<Vec<u8>> {
+        let image = OnceCell::new();
+        on_compiler_threads(1, || {
+            if let Err(cause) = signals::protect_handlers() {
+                log::debug!("NVRTC may hold the process's signal handlers: {cause}");
+            }
+            image.get_or_try_init(|| self.compile_here(source, code)).map(drop)
+        })?;
+        Ok(image.into_inner().unwrap_or_default())
+    }
+
+    fn compile_here(&self, source: &str, code: Code) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).map_err(|_| error!(Internal, "a kernel's source holds a zero"));
         let source = c_string(source)?;
         let options = self.options(code).iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;

@@ -11,10 +11,8 @@ use crate::libraries::{PATH_SETTING, Part};
 use crate::{AlgoFamily, nccl};
 
 /// Kernels of ours that no net is sure to reach, with the precisions in which they differ.
-const CHOSEN_ONLY_BY_TIMING: [(AlgoFamily, &[Precision]); 5] = [
+const CHOSEN_ONLY_BY_TIMING: [(AlgoFamily, &[Precision]); 3] = [
     (AlgoFamily::ImplicitGemm, &[Precision::Tf32, Precision::Bf16]),
-    (AlgoFamily::WgradWgmma, &[Precision::Tf32]),
-    (AlgoFamily::ConvWgmma, &[Precision::Tf32]),
     (AlgoFamily::Pipelined, &[Precision::Tf32, Precision::Bf16]),
     (AlgoFamily::SmallGemm, &[Precision::Tf32]),
 ];

@@ -102,34 +102,6 @@ impl Case {
         self.passes(&Convolution { batch: self.pick(&[1, 2, 3]), channels, filters, groups, axes })
     }
 
-    /// Mostly with a horizontal stride of 1.
-    fn wgmma_geometry(&self) -> Convolution {
-        let groups = self.pick(&[1, 1, 2]);
-        let [channels, filters] = [(); 2].map(|()| groups * self.pick(&[8, 20, 44, 52, 100, 136]));
-        let (input, (kernel, pad)) =
-            (self.pick(&[5, 14]), self.pick(&[(1, 0), (2, 0), (3, 0), (3, 1), (3, 3), (5, 2)]));
-        let columns = Axis { input, output: input + 2 * pad - kernel + 1, kernel, pad, ..Axis::UNIT };
-        let axes = vec![self.axis(&[3, 12]), self.pick(&[columns, columns, self.axis(&[11])])];
-        Convolution { batch: self.pick(&[1, 4]), channels, filters, groups, axes }
-    }
-
-    fn wgrad_wgmma(&self) -> Vec<Var<'_>> {
-        let geometry = self.wgmma_geometry();
-        vec![
-            self.noise(&geometry.input_shape())
-                .convolve_filter_gradient(self.noise(&geometry.output_shape()), &geometry),
-        ]
-    }
-
-    /// Large blocks run only where there are enough of them, so some cases have many pixels and few channels.
-    fn conv_wgmma(&self) -> Vec<Var<'_>> {
-        let geometry = self.wgmma_geometry();
-        let [channels, filters] = [12, 8].map(|count| count * geometry.groups);
-        let batch = 20_000 / geometry.axes.iter().map(|axis| axis.output).product::<usize>();
-        let is_large = self.pick(&[false, false, true]);
-        self.passes(&if is_large { Convolution { batch, channels, filters, ..geometry } } else { geometry })
-    }
-
     fn depthwise(&self) -> Vec<Var<'_>> {
         let channels = self.pick(&[5, 8, 13, 36, 72]);
         let axes = vec![self.axis(&[3, 9, 30]), self.axis(&[5, 17])];
@@ -480,7 +452,7 @@ impl Test {
         match self.subject {
             // Each of their steps needs a kernel of its own.
             Subject::Family(Pipelined) => 2,
-            Subject::Family(ImplicitGemm | WgradWgmma | ConvWgmma) => 11,
+            Subject::Family(ImplicitGemm) => 11,
             Subject::Family(_) => 3,
             Subject::Entry(_) => 1,
         }
@@ -598,8 +570,6 @@ fn main() {
     };
     add("implicit_gemm::convolution", Case::convolution, Family(ImplicitGemm), &[Tf32, Bf16, Fp16], 24);
     add("implicit_gemm::product", Case::product, Family(ImplicitGemm), &[Tf32], 8);
-    add("wgrad_wgmma", Case::wgrad_wgmma, Family(WgradWgmma), &[Tf32], 40);
-    add("conv_wgmma", Case::conv_wgmma, Family(ConvWgmma), &[Tf32], 30);
     add("pipelined", Case::pipelined, Family(Pipelined), &[Tf32, Bf16, Fp16], 24);
     add("fused_depthwise", Case::fused_depthwise, Entry("fused_depthwise"), &[Fp32, Bf16], 16);
     add("fused_pooling", Case::fused_pooling, Entry("of_pool_gradient"), &[Fp32, Bf16], 12);

@@ -20,8 +20,8 @@ pub const SECTIONS: [&str; 2] = ["kernels", "tuning"];
 /// The subfolder into which Java unpacks the class path's CUDA libraries, one folder for each JAR.
 const LIBRARIES: &str = "libraries";
 
-/// What each section may hold.
-pub const SECTION_LIMIT_BYTES: u64 = 128 << 20;
+/// What each section may hold. The kernels of a large net take about 16 MiB.
+pub const SECTION_LIMIT_BYTES: u64 = 512 << 20;
 const MAX_ENTRY_BYTES: u64 = 16 << 20;
 
 /// Even the smallest file takes this much of a disk.

@@ -24,6 +24,7 @@ pub const TESTS: Tests = tests![
     a_card_that_cannot_work_fails_when_it_is_chosen,
     nets_leave_room_for_the_libraries,
     no_library_is_called_on_a_card_that_libraries_have_filled,
+    a_kernel_that_found_no_room_is_loaded_anew,
     one_binary_serves_cuda_12_and_13,
     a_card_or_a_compiler_may_be_newer_than_the_rest,
     volta_needs_a_cudnn_that_serves_it,
@@ -164,7 +165,7 @@ fn wrong_kernels_and_bad_memory_are_found_on_each_card() {
         &[
             "convolution (bf16)",
             "(ImplicitGemm bf16)",
-            "(WgradWgmma tf32)",
+            "(Pipelined tf32)",
             "(SmallGemm tf32)",
             "top-k (fp32)",
             "at seed 1",
@@ -213,6 +214,16 @@ fn no_library_is_called_on_a_card_that_libraries_have_filled() {
     let command = project
         .staged(&format!("{TIME} -phase TEST -gpu 0"), &[("STAND_IN", "greedy_cudnn"), ("STAND_IN_HANDLE_MIB", "200")]);
     finish(command, 1).assert_names(&["out of memory", "libraries need 128 MiB"]);
+}
+
+/// Autotuning tries the same kernels on both layers.
+fn a_kernel_that_found_no_room_is_loaded_anew() {
+    let settings = "convolution_param { num_output: 8 kernel_size: 3 pad: 1 }";
+    let layers = layer("a", "Convolution", "x", "a", settings) + &layer("b", "Convolution", "a", "b", settings);
+    let project = Project::new();
+    project.write("net.prototxt", input("x", &[1, 8, 5, 5]) + &layers);
+    finish(project.staged(&format!("{TIME} -phase TEST -gpu 0"), &[("STAND_IN", "no_room_for_a_kernel")]), 0);
+    assert_eq!(project.take_events("spoiled"), [1.0]);
 }
 
 fn one_binary_serves_cuda_12_and_13() {

@@ -13,7 +13,6 @@ mod params;
 pub(crate) mod pipelined;
 mod pooling;
 mod sampling;
-mod wgmma;
 mod windows;
 
 use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, Parts, ValueId};
@@ -30,7 +29,6 @@ pub use params::Params;
 pub(crate) use params::{Pointer, TensorMap};
 pub(crate) use pipelined::can_pipeline;
 pub(crate) use pooling::{can_fuse_pooling, can_join_lrn};
-pub(crate) use wgmma::{CONV_WGMMA_VARIANTS, WGRAD_WGMMA_VARIANTS, conv_wgmma, wgrad_wgmma};
 pub(crate) use windows::DEPTHWISE_VARIANTS;
 pub use windows::depthwise;
 
@@ -119,7 +117,6 @@ macro_rules! files {
 }
 
 files! {
-    ConvWgmma: "tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "conv_wgmma.cu";
     Copy: "copy.cu";
     Depthwise: "depthwise.cu";
     Detection: "detection.cu";
@@ -146,7 +143,6 @@ files! {
     Sampling: "sampling.cu";
     SmallGemm: "small_gemm.cu";
     SoftmaxTopK: "softmax_topk.cu";
-    WgradWgmma: "tensor_cores.cuh", "wgmma.cuh", "gather.cuh", "wgrad_wgmma.cu";
 }
 
 const COMMON_HEADER: &str = include_str!("../../../../kernels/cuda/common.cuh");
