@@ -90,7 +90,9 @@ constexpr int NO_PIXEL = -1;
 
 DEVICE void accumulate(Pack<4>& total, const Pack<4>& terms, bool condition) {
   UNROLLED(i, 4)
-    asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p add.f32 %0, %0, %1;}" : "+f"(total.at[i]) : "f"(terms.at[i]), "r"(u32(condition)));
+    asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p add.f32 %0, %0, %1;}"
+        : "+f"(total.at[i])
+        : "f"(terms.at[i]), "r"(u32(condition)));
 }
 
 // Adds to the sums of deviations, and of their squares.

@@ -118,9 +118,11 @@ struct Walker {
   }
 
   DEVICE void fetch_images(RowCursor<READ>& cursor, u32 turn) {
-    cursor.next(p, p.read, begin == 0 ? 0 : begin - 1, min(end + LAG, p.batch * p.period.value), read_columns, read[turn]);
+    cursor.next(p, p.read, begin == 0 ? 0 : begin - 1, min(end + LAG, p.batch * p.period.value), read_columns,
+                read[turn]);
     UNROLLED(down, READ) UNROLLED(across, READ) UNROLLED(index, IMAGES) {
-      fetch(images[turn][down][across][index], p.prologue.images[index], p.prologue.pitches[index], read[turn][down][across]);
+          fetch(images[turn][down][across][index], p.prologue.images[index], p.prologue.pitches[index],
+                read[turn][down][across]);
     }
   }
 
@@ -128,7 +130,9 @@ struct Walker {
     cursor.next(p, p.written, begin, end, written_columns, written[turn]);
     UNROLLED(down, WRITTEN) UNROLLED(across, WRITTEN) UNROLLED(index, SIDES) {
       const First* const of_epilogue = index < GATE ? p.output.addend : p.output.gate;
-      const First* const image = index < ADDEND ? p.sums.images[index % 2] : index < OWN_SIDE ? of_epilogue : p.input.images[0];
+      const First* const image = index < ADDEND     ? p.sums.images[index % 2]
+                                 : index < OWN_SIDE ? of_epilogue
+                                                    : p.input.images[0];
       const u32 pitch = index < ADDEND ? p.sums.pitches[index % 2] : index < OWN_SIDE ? p.channels : p.input.pitches[0];
       fetch(sides[turn][down][across][index], image, pitch, written[turn][down][across]);
     }
@@ -143,7 +147,8 @@ struct Walker {
       EACH(i) value.at[i] = pixel != NO_PIXEL ? value.at[i] : 0.0f;
       fits &= RangeCheck::admits<First>(value);
       if (IS_STORED)
-        store_if(owns & pixel != NO_PIXEL & row - begin < end - begin, p.stored + (pixel * p.channels + channel), value);
+        store_if(owns & pixel != NO_PIXEL & row - begin < end - begin, p.stored + (pixel * p.channels + channel),
+                 value);
       if (across + 1 < READ) firsts[down] = value;
       else lines[line + down][threadIdx.x + p.breadth.value] = value;
     }
@@ -173,7 +178,9 @@ struct Walker {
     const int pixel = written[turn][down][across];
     const bool exists = pixel != NO_PIXEL;
     Pack<N> result = HAS_BIAS ? bias : splat<N>(0.0f), terms[SUMS + 1];
-    for_each_tap(down, across, [&](u32 tap, const Pack<N>& value) { EACH(i) result.at[i] += value.at[i] * weights[tap].at[i]; });
+    for_each_tap(down, across, [&](u32 tap, const Pack<N>& value) {
+      EACH(i) result.at[i] += value.at[i] * weights[tap].at[i];
+    });
     if (HAS_ADDEND) result += own[ADDEND].get<First>();
     fits &= !exists | RangeCheck::admits<Result>(result);
     if (HAS_RELU) EACH(i) result.at[i] = relu(result.at[i]);
@@ -191,7 +198,9 @@ struct Walker {
       Pack<N> x = own[SIDE].get<First>();
       if constexpr (Input::RESULTS > 0) input.evaluate(p.input, {}, own + SIDE, &x);
       EACH(i) x.at[i] = exists ? x.at[i] : 0.0f;
-      for_each_tap(down, across, [&](u32 tap, const Pack<N>& value) { EACH(i) totals[SUMS + tap].at[i] += value.at[i] * x.at[i]; });
+      for_each_tap(down, across, [&](u32 tap, const Pack<N>& value) {
+        EACH(i) totals[SUMS + tap].at[i] += value.at[i] * x.at[i];
+      });
     }
   }
 

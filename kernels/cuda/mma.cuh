@@ -26,8 +26,11 @@ DEVICE u64 descriptor(u32 offset, u32 leading, u32 stride, bool is_swizzled) {
 // Put no branch between loading the rows and this, or ptxas serialises all wgmma instructions (its warning C7513).
 template <int SLICES>
 DEVICE void multiply(float (&sums)[PIECES][COLUMNS / 2], u32 (&rows)[SLICES][PIECES][4], u64 tile, u32 step) {
-  UNROLLED(slice, SLICES) UNROLLED(piece, PIECES) UNROLLED(i, 4) asm volatile("" : "+r"(rows[slice][piece][i])::"memory");
+  UNROLLED(slice, SLICES)
+    UNROLLED(piece, PIECES)
+      UNROLLED(i, 4) asm volatile("" : "+r"(rows[slice][piece][i])::"memory");
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  UNROLLED(slice, SLICES) UNROLLED(piece, PIECES) multiply_async(sums[piece], rows[slice][piece], tile + slice * step / 16);
+  UNROLLED(slice, SLICES)
+    UNROLLED(piece, PIECES) multiply_async(sums[piece], rows[slice][piece], tile + slice * step / 16);
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }

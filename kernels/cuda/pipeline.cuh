@@ -100,7 +100,8 @@ struct Ring {
   DEVICE void initialise(u32 transformers) const {
     const u32 slot = threadIdx.x;
     if (slot >= slots) return;
-    loaded(slot).initialise(1), transformed(slot).initialise(transformers * WARP), empty(slot).initialise(CONSUMER_WARPS);
+    loaded(slot).initialise(1), transformed(slot).initialise(transformers * WARP),
+        empty(slot).initialise(CONSUMER_WARPS);
   }
 };
 

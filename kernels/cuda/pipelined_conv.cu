@@ -32,7 +32,8 @@ struct ConvParams {
   // Calls `visit(tile, first_phase, end_phase)` for each tile of results that the block has.
   template <typename Visit>
   DEVICE void for_each_tile(Visit visit) const {
-    const u32 count = IS_POINTWISE ? 1 : tiling.phase_count, summed = IS_POINTWISE || tiling.output_step > 1 ? 1 : count;
+    const u32 count = IS_POINTWISE ? 1 : tiling.phase_count,
+              summed = IS_POINTWISE || tiling.output_step > 1 ? 1 : count;
 #pragma unroll 1
     for (u32 index = blockIdx.y; index < tiling.tiles; index += gridDim.y) {
       const TilePlace tile = locate(index);
@@ -130,7 +131,8 @@ DEVICE void start_shared_if(bool is_due, Loading<4>& loading, const First* addre
 
 // Replaces each patch of the first image by the prologue's result. A thread keeps its pack, and takes every few rows.
 DEVICE void transform(const ConvParams& p, u32 warp, u32 group, u32 column_tile) {
-  constexpr u32 N = 4, LANES = ROW_ELEMENTS / N, STEP = TRANSFORMERS * WARP / LANES, BATCH = IS_TF32 ? 4 / PATCH_IMAGES : 4;
+  constexpr u32 N = 4, LANES = ROW_ELEMENTS / N, STEP = TRANSFORMERS * WARP / LANES,
+                BATCH = IS_TF32 ? 4 / PATCH_IMAGES : 4;
   static_assert(STEP % 8 == 0 || STEP % 8 == 4, "a thread's rows have one swizzle, or two in turn");
   const u32 column = lane_index() % LANES * N, first_row = (warp * WARP + lane_index()) / LANES;
   const u32 rows = IS_POINTWISE ? TILE_PIXELS : p.tiling.patch_rows;
@@ -195,7 +197,8 @@ DEVICE void unpack(const float (&sums)[COLUMNS / 2], u32 chunk, u32 staging, Pac
                  : "memory");
   }
   __syncwarp();
-  UNROLLED(turn, TURNS) results[turn] = load<4>(at(lane / CHUNK_LANES, lane % CHUNK_LANES * 4) + turn * ROW_STEP * STAGING_PITCH);
+  UNROLLED(turn, TURNS)
+    results[turn] = load<4>(at(lane / CHUNK_LANES, lane % CHUNK_LANES * 4) + turn * ROW_STEP * STAGING_PITCH);
 }
 
 DEVICE void consume(const ConvParams& p, u32 warp, u32 group, u32 first_column) {
@@ -224,7 +227,8 @@ DEVICE void consume(const ConvParams& p, u32 warp, u32 group, u32 first_column) 
         UNROLLED(half, 2) {
           await_products<1>();
           UNROLLED(slice, SLICES / 2) UNROLLED(piece, PIECES)
-            ldmatrix<false>(shared_at<First>(offsets[piece] ^ (half * SLICES / 2 + slice) * 32), rows[half][slice][piece]);
+              ldmatrix<false>(shared_at<First>(offsets[piece] ^ (half * SLICES / 2 + slice) * 32),
+                              rows[half][slice][piece]);
           multiply(sums, rows[half], columns + half * SLICES, 32);
         }
         if (holds_filter) filter.release_previous();

@@ -1,8 +1,8 @@
 // The filter gradient (wgrad) of a channels-last convolution, as a warp-specialised implicit GEMM with split-K.
 //
 // The sum runs over pixels, a box of them at a time. The patch of the image under the box, with its halo, goes through
-// registers: each consumer warp has PIECES units, which are 16 channels of one tap. The output's gradient is the tile of
-// COLUMNS filters. Tensor cores read TF32 only along the depth, so producer warps transpose that in place.
+// registers: each consumer warp has PIECES units, which are 16 channels of one tap. The output's gradient is the tile
+// of COLUMNS filters. Tensor cores read TF32 only along the depth, so producer warps transpose that in place.
 //
 // The host defines the SLICES in a group of instructions, and whether the convolution IS_POINTWISE. Then
 // it may have a `Prologue`, which the consumers apply.
@@ -82,7 +82,8 @@ DEVICE void load_boxes(const WgradParams& p, const Share& share) {
       const u32 channel = share.group * p.group_channels + chunk * ROW_ELEMENTS;
 #pragma unroll 1
       for (u32 phase = 0; phase < (IS_POINTWISE ? 1 : p.phase_count); ++phase, patch += p.patch_bytes)
-        p.image.copy(patch, cursor.loaded(), channel, x * p.stride + p.lefts[phase], y * p.stride + p.tops[phase], image);
+        p.image.copy(patch, cursor.loaded(), channel, x * p.stride + p.lefts[phase], y * p.stride + p.tops[phase],
+                     image);
     }
   }
 }
@@ -103,7 +104,8 @@ DEVICE void transpose(const WgradParams& p, const Share& share, u32 warp) {
         UNROLLED(turn, TURNS) {
           const u32 item = turn * WARP + lane_index(), slice = first + item / ITEMS;
           if (item < AT_ONCE * ITEMS && slice < count)
-            visit(turn, shared_at<u32>(cursor.offset() + slice * SLICE_BYTES), item % ITEMS / (ITEMS / 2), item % (ITEMS / 2));
+            visit(turn, shared_at<u32>(cursor.offset() + slice * SLICE_BYTES), item % ITEMS / (ITEMS / 2),
+                  item % (ITEMS / 2));
         }
       };
       Pack<4, u32> pixels[TURNS][4];
@@ -215,18 +217,22 @@ DEVICE void consume(const WgradParams& p, const Share& share, u32 warp) {
   for (u32 box = share.begin; box < share.end; ++box, cursor.advance()) {
     cursor.await_full<IS_TF32>();
     const u32 slot = cursor.offset();
-    u64 columns = IS_TF32 ? descriptor(slot, 128, 256, false) : descriptor(slot, p.box_pixels * ROW_BYTES, 8 * ROW_BYTES, true);
+    u64 columns =
+        IS_TF32 ? descriptor(slot, 128, 256, false) : descriptor(slot, p.box_pixels * ROW_BYTES, 8 * ROW_BYTES, true);
 #pragma unroll 1
     for (u32 pixel = 0; pixel < p.box_pixels; pixel += 2 * SLICES * SLICE) {
       UNROLLED(half, 2) {
         u32 firsts[SLICES];
         UNROLLED(slice, SLICES) {
           const u32 own = (half * SLICES + slice) * SLICE;
-          const auto row_of = [&](u32 eight) { return IS_POINTWISE ? pixel + own + eight * 8 : p.rows[pixel / 8 + own / 8 + eight]; };
+          const auto row_of = [&](u32 eight) {
+            return IS_POINTWISE ? pixel + own + eight * 8 : p.rows[pixel / 8 + own / 8 + eight];
+          };
           firsts[slice] = IS_TF32 || lane_index() < 16 ? row_of(0) : row_of(1);
         }
         await_products<1>();
-        UNROLLED(slice, SLICES) UNROLLED(piece, PIECES) readers[piece].read(p, slot, firsts[slice], rows[half][slice][piece]);
+        UNROLLED(slice, SLICES)
+          UNROLLED(piece, PIECES) readers[piece].read(p, slot, firsts[slice], rows[half][slice][piece]);
         constexpr u32 STEP = IS_TF32 ? SLICE_BYTES : SLICE * ROW_BYTES;
         multiply(sums, rows[half], columns, STEP);
         columns += SLICES * STEP / 16;

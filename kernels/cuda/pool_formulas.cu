@@ -19,11 +19,13 @@ struct PoolFormulaParams {
   DEVICE void for_each(Visit visit) const {
     const u32 lanes = BLOCK / breadth;
 #pragma unroll 1
-    for (u32 index = blockIdx.y * lanes + threadIdx.x / breadth; index < count; index += gridDim.y * lanes) visit(index);
+    for (u32 index = blockIdx.y * lanes + threadIdx.x / breadth; index < count; index += gridDim.y * lanes)
+      visit(index);
   }
 
   DEVICE void start(Loading<4>* images, u32 pixel) const {
-    UNROLLED(index, Fused::IMAGES) images[index].start(operands.images[index] + (pixel * operands.pitches[index] + channel()));
+    UNROLLED(index, Fused::IMAGES)
+      images[index].start(operands.images[index] + (pixel * operands.pitches[index] + channel()));
   }
 };
 

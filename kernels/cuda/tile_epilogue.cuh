@@ -1,8 +1,8 @@
 // The epilogue of a persistent block, with the sums over each channel that follow it.
 //
 // A consumer warp has PIECES pieces of 16 pixels in the block's COLUMNS channels. It takes them in chunks of channels,
-// a thread one pack of every few pixels. The host defines those two; HAS_BIAS, HAS_ADDEND, HAS_RELU and HAS_GATE; and either TAKES_MOMENTS
-// or the formula of the `Sums`, if any.
+// a thread one pack of every few pixels. The host defines those two; HAS_BIAS, HAS_ADDEND, HAS_RELU and HAS_GATE; and
+// either TAKES_MOMENTS or the formula of the `Sums`, if any.
 
 constexpr u32 CHUNK = COLUMNS % ROW_ELEMENTS == 0 ? ROW_ELEMENTS : 32, CHUNKS = COLUMNS / CHUNK;
 constexpr u32 CHUNK_LANES = CHUNK / 4, ROW_STEP = WARP / CHUNK_LANES, TURNS = 16 / ROW_STEP;
@@ -148,7 +148,8 @@ class TileEpilogue {
           }
           if (SIDES > 0 && (piece + 1 < PIECES || CHUNKS > 1)) {
             const int next = PIECES == 1 ? own[turn] : pixel_of((piece + 1) % PIECES, turn);
-            fetch(chunk + (piece + 1) / PIECES, piece + 1 < PIECES || (chunk + 1) * CHUNK < width ? next : NO_PIXEL, turn);
+            fetch(chunk + (piece + 1) / PIECES, piece + 1 < PIECES || (chunk + 1) * CHUNK < width ? next : NO_PIXEL,
+                  turn);
           }
         }
       }
@@ -174,7 +175,8 @@ class TileEpilogue {
           for (u32 other = 0; other < CONSUMER_WARPS; ++other) {
             const float deviation = *kept(other, SUMS, column) - centre + shift(other);
             const float squares = *kept(other, 1, column) - shift(other) * *kept(other, 0, column);
-            if (counts[other] > 0.0f) sums += {{counts[other] * deviation, squares + counts[other] * deviation * deviation}};
+            if (counts[other] > 0.0f)
+              sums += {{counts[other] * deviation, squares + counts[other] * deviation * deviation}};
             count += counts[other];
           }
           p.parts.record(blockIdx.y, first_channel + column, count, centre, sums);

@@ -62,7 +62,8 @@ struct Tiling {
     const auto outside = [](int first, int size) {
       return ~(~0u << min(max(-first, 0), 16)) | (~0u << min(max(size - first, 0), 16) & 0xffff);
     };
-    return {position * 16, outside(height.pop(row) + top, height.value) | outside(tile.column + across + left, width) << 16};
+    return {position * 16, outside(height.pop(row) + top, height.value) | outside(tile.column + across + left, width)
+                                                                              << 16};
   }
 
   // A pixel's index in the output, or NO_PIXEL.

@@ -4,7 +4,7 @@ use super::pipeline::{PASSES, Pass, Run};
 use super::{Options, run};
 use crate::ErrorKind;
 use crate::ir::{Axis, Builder, Convolution, DType, Graph, Layout, Node, Op, Slot, Stage, Term, ValueId, Var};
-use crate::plan::{DepthFirst, Limits, Location, Plan, PlanData, Rewrites, Target};
+use crate::plan::{DepthFirst, Fuses, Fusions, Limits, Location, Plan, PlanData, Rewrites, Target};
 
 const TARGET: Target = Target {
     takes_epilogue: |op| op.convolution().is_some(),
@@ -295,4 +295,59 @@ fn the_verifier_holds_a_chains_operands_until_its_end() {
         relocate(plan, 1, plan.values[input].location);
     });
     assert_rejected(chain(), &target, "cannot be a chain", |plan| plan.chains[0].end += 9);
+}
+
+const FUSING: Target = Target {
+    takes_view: Some(|node, _| node.op.convolution().is_some()),
+    fusions: Some(Fusions { least_count: 0, anywhere: fuses_convolutions, on_tensor_cores: fuses_convolutions }),
+    ..TARGET
+};
+
+fn fuses_convolutions(node: &Node, _: &[crate::ir::Tensor]) -> Fuses {
+    if node.op.convolution().is_some() { Fuses::ALL } else { Fuses::NOTHING }
+}
+
+/// Two convolutions write the halves of an image, and a third reads it whole.
+fn joined() -> Graph {
+    graph_of(|builder| {
+        let x = image(builder, 0);
+        let both = builder.concat(&[convolved(x, 1), convolved(x, 2)], 1);
+        let axis = Axis { input: 32, output: 32, ..Axis::UNIT };
+        let geometry = Convolution { batch: 2, channels: 16, filters: 8, groups: 1, axes: vec![axis; 2] };
+        both.convolve(builder.source(Slot::Data(3), geometry.filter_shape(), true), None, &geometry)
+    })
+}
+
+#[test]
+fn the_verifier_rejects_wrong_views() {
+    let rejected = |fact, fault| assert_rejected(joined(), &FUSING, fact, fault);
+    rejected("is not in the memory of", |plan| relocate(plan, 1, location(plan, 0)));
+    rejected("is not in the memory of", |plan| {
+        let half = result(plan, 0);
+        plan.values[half].tensor.gap += 8;
+    });
+    rejected("defined twice", |plan| {
+        let (first, second) = (result(plan, 0), result(plan, 1));
+        plan.values[second] = plan.values[first].clone();
+    });
+    rejected("before all its channels are written", |plan| {
+        let steps = convolutions(plan);
+        plan.steps.swap(steps[1], steps[2]);
+        for step in &mut plan.steps {
+            (step.stream, step.waits) = (0, Vec::new());
+        }
+    });
+    let (plan, owners) = run(PASSES, joined(), &FUSING, &Options::default()).unwrap();
+    assert_internal(plan.verify(&owners, &TARGET), &["as a view"]);
+}
+
+#[test]
+fn the_verifier_rejects_wrong_fusions() {
+    let graph = || graph_of(|builder| convolved(convolved(image(builder, 0), 1).abs(), 2));
+    assert_rejected(graph(), &FUSING, "do not make up the fusion", |plan| {
+        let fusion = plan.steps.iter_mut().find(|step| matches!(step.node.op, Op::Fusion(_))).unwrap();
+        fusion.node.inputs.pop();
+    });
+    let (plan, owners) = run(PASSES, graph(), &FUSING, &Options::default()).unwrap();
+    assert_internal(plan.verify(&owners, &TARGET), &["does not take fusions"]);
 }
