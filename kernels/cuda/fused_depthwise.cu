@@ -121,8 +121,8 @@ struct Walker {
     cursor.next(p, p.read, begin == 0 ? 0 : begin - 1, min(end + LAG, p.batch * p.period.value), read_columns,
                 read[turn]);
     UNROLLED(down, READ) UNROLLED(across, READ) UNROLLED(index, IMAGES) {
-          fetch(images[turn][down][across][index], p.prologue.images[index], p.prologue.pitches[index],
-                read[turn][down][across]);
+      fetch(images[turn][down][across][index], p.prologue.images[index], p.prologue.pitches[index],
+            read[turn][down][across]);
     }
   }
 

@@ -193,15 +193,6 @@ impl Suite {
         name: &str,
         test: impl Fn(Executor) -> Outcome + Clone + Send + 'static,
     ) {
-        self.add_skippable_on(executors, name, move |executor| test(executor).map(|()| Completion::Completed));
-    }
-
-    pub fn add_skippable_on(
-        &mut self,
-        executors: &[Executor],
-        name: &str,
-        test: impl Fn(Executor) -> Outcome<Completion> + Clone + Send + 'static,
-    ) {
         for &executor in executors {
             let needs: &[Need] = match executor {
                 Executor::Avx2 => &[Need::Avx2],
@@ -210,7 +201,7 @@ impl Suite {
                 _ => &[],
             };
             let test = test.clone();
-            self.add_skippable(needs, &format!("{name}::{}", executor.name()), move || test(executor));
+            self.add_needing(needs, &format!("{name}::{}", executor.name()), move || test(executor));
         }
     }
 

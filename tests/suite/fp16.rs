@@ -57,7 +57,11 @@ fn inference(options: NetOptions) -> Outcome {
     };
     (0..3).try_for_each(|_| agrees())?;
     let plan = net.latest_plan()?.ok_or("no pass has run")?.to_string();
-    assert!(["convolve", "pool("].iter().all(|op| plan.lines().any(|line| line.contains(op) && line.contains("fp16"))));
+    assert!(
+        ["convolve", " view", "pool("]
+            .iter()
+            .all(|op| plan.lines().any(|line| line.contains(op) && line.contains("fp16")))
+    );
     refused(net.backward(), &["fp16 is for inference"])?;
 
     // The weights fit, and the results do not. Each layer is followed by ReLU, which could hide that.

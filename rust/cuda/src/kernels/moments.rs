@@ -34,7 +34,7 @@ pub fn launches(plan: &Plan, node: &Node, card: &Card) -> Vec<Launch> {
     let parts = (card.multiprocessors * BLOCKS_PER_MULTIPROCESSOR / columns).min(useful).max(1);
     let params = Params::default().pointer(Pointer::Workspace).words([parts, channels]).value(image).words([
         rows,
-        channels + plan.tensor(image).gap,
+        plan.tensor(image).pitch(),
         breadth,
     ]);
     let mut launch = Launch::packed(File::Moments, "part_moments", width, 0, params).reading(plan, node, image);

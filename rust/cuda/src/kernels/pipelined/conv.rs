@@ -45,6 +45,16 @@ pub(super) fn tiling(op: &Op, tile: usize) -> Option<Tiling> {
     }
 }
 
+/// `CHUNK` of `tile_epilogue.cuh`: the channels that the epilogue takes at once.
+fn chunk(problem: &Problem<'_>, columns: usize) -> usize {
+    if columns.is_multiple_of(problem.row()) { problem.row() } else { 32 }
+}
+
+/// `KEPT` there: the numbers that a warp keeps for each channel.
+fn kept(problem: &Problem<'_>, sums: &ChannelFormula<'_>) -> usize {
+    if problem.parts.moments().is_some() { 3 } else { sums.results() }
+}
+
 pub(super) struct Conv<'a> {
     problem: Problem<'a>,
     tiling: Tiling,
@@ -74,8 +84,7 @@ impl<'a> Conv<'a> {
             tiling(&main.op, tile.rows()).filter(|tiling| problem.stored.is_none() || tiling.covers_input())?;
         let sums = ChannelFormula::after(problem.plan, problem.parts.tail, main.outputs[0]);
         let sides = sums.images.len() + main.epilogue.addend.iter().chain(&main.epilogue.gate).count();
-        let totals = if problem.parts.moments().is_some() { 3 } else { sums.results() };
-        let turns = if tile.columns.is_multiple_of(problem.row()) { problem.row() / 8 } else { 4 };
+        let (totals, turns) = (kept(&problem, &sums), chunk(&problem, tile.columns) / 8);
         let in_epilogue = 6 * turns + 4 * (totals + sums.channel_inputs.len()) + 16 * sides + 16;
         let producer =
             if problem.has_prologue() { 56 + problem.prologue.channel_inputs.len().div_ceil(4) * 8 } else { 40 };
@@ -112,8 +121,7 @@ impl<'a> Conv<'a> {
 
     fn layout(&self) -> Layout {
         let (Tile { consumers, columns, .. }, problem) = (self.tile(), &self.problem);
-        let chunk = if columns.is_multiple_of(problem.row()) { problem.row() } else { 32 };
-        let kept = if problem.parts.moments().is_some() { 3 } else { self.sums.results() };
+        let (chunk, kept) = (chunk(problem, columns), kept(problem, &self.sums));
         let (warps, patches) = (4 * consumers, self.filter_slots * columns * ROW_BYTES);
         let zeros = patches + self.patch_slots * self.patch_slot_bytes();
         let staging = zeros + ROW_BYTES;

@@ -230,7 +230,7 @@ impl<'a> Problem<'a> {
             rounds: !self.has_prologue(),
             is_swizzled: true,
             sizes: [tensor.shape[1], sizes[0], sizes[1], sizes[2]],
-            pitch: tensor.shape[1] + tensor.gap,
+            pitch: tensor.pitch(),
             tile: [self.row(), patch[0], patch[1], patch[2]],
             steps: [1, step, step, 1],
         }
