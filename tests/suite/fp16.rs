@@ -57,11 +57,10 @@ fn inference(options: NetOptions) -> Outcome {
     };
     (0..3).try_for_each(|_| agrees())?;
     let plan = net.latest_plan()?.ok_or("no pass has run")?.to_string();
-    assert!(
-        ["convolve", " view", "pool("]
-            .iter()
-            .all(|op| plan.lines().any(|line| line.contains(op) && line.contains("fp16")))
-    );
+    let is_in_fp16 = |op: &str| plan.lines().any(|line| line.contains(op) && line.contains("fp16"));
+    // A back end without views copies the inputs of Concat.
+    let concat = if plan.contains(" view") { " view" } else { "concat(" };
+    assert!(["convolve", concat, "pool("].into_iter().all(is_in_fp16), "{plan}");
     refused(net.backward(), &["fp16 is for inference"])?;
 
     // The weights fit, and the results do not. Each layer is followed by ReLU, which could hide that.
