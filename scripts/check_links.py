@@ -15,7 +15,7 @@ from pathlib import Path
 import lief
 
 MACOS_LIBRARIES = re.compile(r"/usr/lib/lib(System\.B|iconv\.2|charset\.1)\.dylib")
-WINDOWS_LIBRARIES = re.compile(r"(api-ms-win-.*|advapi32|bcryptprimitives|kernel32|ntdll|userenv|ws2_32)\.dll")
+WINDOWS_LIBRARIES = re.compile(r"(api-ms-win-.*|advapi32|bcryptprimitives|dbghelp|kernel32|ntdll|userenv|ws2_32)\.dll")
 
 SIGNATURE_MAGIC = 0xFADE0CC0
 DIRECTORY_MAGIC = 0xFADE0C02

@@ -147,6 +147,17 @@ check_ctrl_c() (
     exit 1
 )
 
+install_windows_nvrtc() {
+    pip_install --no-deps --only-binary :all: --platform win_amd64 --target "$1/package" 'nvidia-cuda-nvrtc==13.0.*' "$1"
+}
+
+signals_on_windows() {
+    local folder
+    folder=$(install_once nvrtc-13.0-windows install_windows_nvrtc) || return
+    FERROCAFFE_CUDA_PATH=Z:$folder/package unoptimised cross_cargo windows-x86_64 test --quiet --package ferrocaffe-cuda \
+        --test signals
+}
+
 test_on_windows() {
     use_wine || die "Wine cannot be installed. That needs Debian's apt-get."
     step "conformance on Windows" count_rust conformance_on windows-x86_64
@@ -160,6 +171,7 @@ test_on_windows() {
         --skip={mutated,busy_writer}
     step "commands on Windows" count_rust cross_test windows-x86_64 commands
     step "Ctrl-C on Windows" count_nothing check_ctrl_c
+    step "Ctrl-C while NVRTC compiles" count_rust signals_on_windows
     step "the JAR on Windows" count_junit check_jar windows_java
 }
 

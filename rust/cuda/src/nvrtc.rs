@@ -6,9 +6,7 @@ use std::ptr;
 
 use cudarc::nvrtc::sys::nvrtcProgram;
 use ferrocaffe_engine::{Result, ensure, error};
-use once_cell::sync::OnceCell;
 
-use crate::gpu::on_compiler_threads;
 use crate::libraries::{CUDA_MAJORS, function_table, search};
 use crate::{platform, signals};
 
@@ -77,6 +75,9 @@ impl Nvrtc {
         unsafe { (functions.nvrtcVersion)(&mut actual, &mut minor) };
         let version = format!("{actual}.{minor}");
         ensure!(actual as usize == major, Device, "{} is really version {version}", path.display());
+        if let Err(cause) = signals::protect_handlers(&path) {
+            log::debug!("NVRTC may take the process's signal handlers: {cause}");
+        }
         let file_size = path.metadata().map_or(0, |file| file.len());
         Ok(Self { functions, version, path, file_size, would_use_drivers_cache: (actual, minor) >= (12, 9) })
     }
@@ -122,19 +123,8 @@ impl Nvrtc {
         options.chain(self.would_use_drivers_cache.then_some("--no-cache")).map(String::from).collect()
     }
 
-    /// Compiles on a thread of its own, so that nothing else inherits what that thread is denied.
+    /// The calling thread needs a large stack.
     pub fn compile(&self, source: &str, code: Code) -> Result<Vec<u8>> {
-        let image = OnceCell::new();
-        on_compiler_threads(1, || {
-            if let Err(cause) = signals::protect_handlers() {
-                log::debug!("NVRTC may hold the process's signal handlers: {cause}");
-            }
-            image.get_or_try_init(|| self.compile_here(source, code)).map(drop)
-        })?;
-        Ok(image.into_inner().unwrap_or_default())
-    }
-
-    fn compile_here(&self, source: &str, code: Code) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).map_err(|_| error!(Internal, "a kernel's source holds a zero"));
         let source = c_string(source)?;
         let options = self.options(code).iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;

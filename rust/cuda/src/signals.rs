@@ -1,38 +1,28 @@
 //! Keeps the process's signal handlers from NVRTC.
 //!
-//! It replaces those of SIGINT, SIGTERM and SIGXFSZ while it parses. Its own handler ends the process from whichever thread
-//! gets the signal, with no snapshot and no shutdown hook, and often with a corrupt heap.
+//! It would replace those of SIGINT and SIGTERM, or of Ctrl-C on Windows, while it parses. Its own handler ends the
+//! process from whichever thread gets the signal, with no snapshot and no shutdown hook, and often with a corrupt heap.
 
-/// Makes the calling thread's attempts to replace those handlers fail, for as long as it lives.
-#[cfg(target_os = "linux")]
-pub(crate) fn protect_handlers() -> Result<(), Box<dyn std::error::Error>> {
-    use seccompiler::{
-        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    };
+use std::error::Error;
+use std::ffi::c_void;
+use std::path::Path;
 
-    let rule = |signal: i32| {
-        SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, signal as u64)?])
-    };
-    let rules = [libc::SIGINT, libc::SIGTERM, libc::SIGXFSZ].map(rule).into_iter().collect::<Result<_, _>>()?;
-    let filter = SeccompFilter::new(
-        [(libc::SYS_rt_sigaction, rules)].into(),
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        std::env::consts::ARCH.try_into()?,
-    )?;
-    let mut instructions = BpfProgram::try_from(filter)?;
-    let program = libc::sock_fprog { len: instructions.len().try_into()?, filter: instructions.as_mut_ptr().cast() };
-    let [yes, no, mode] = [1, 0, libc::c_ulong::from(libc::SECCOMP_MODE_FILTER)];
-    // Not through the system call `seccomp`, for which a hardened systemd service may be killed.
-    // SAFETY: the instructions have the kernel's layout, and it copies them.
-    let is_applied = unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, yes, no, no, no) == 0
-            && libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) == 0
-    };
-    if is_applied { Ok(()) } else { Err(std::io::Error::last_os_error().into()) }
-}
+use plthook::ObjectFile;
 
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn protect_handlers() -> Result<(), Box<dyn std::error::Error>> {
-    Err("this system has no seccomp".into())
+use crate::platform;
+
+/// The import by which NVRTC sets a handler.
+const SETTER: &str = if cfg!(windows) { "SetConsoleCtrlHandler" } else { "signal" };
+
+/// A function that takes no arguments, and returns what means success from [`SETTER`]. It is the system's, since NVRTC
+/// stays loaded when a JVM unloads us.
+const NO_OP: &str = if cfg!(windows) { "GetCurrentProcessId" } else { "sched_yield" };
+const SYSTEM_LIBRARY: &str = if cfg!(windows) { "kernel32.dll" } else { "libc.so.6" };
+
+/// Points the loaded library's import at the no-op, which also covers cuDNN's calls of it.
+pub(crate) fn protect_handlers(nvrtc: &Path) -> Result<(), Box<dyn Error>> {
+    let system = platform::already_loaded(SYSTEM_LIBRARY).ok_or(SYSTEM_LIBRARY)?;
+    // SAFETY: in these ABIs the caller removes the arguments, so the no-op may ignore them.
+    unsafe { ObjectFile::open_file(nvrtc)?.replace(SETTER, *system.get::<*const c_void>(NO_OP)?) }?.discard();
+    Ok(())
 }

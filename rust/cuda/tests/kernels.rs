@@ -116,43 +116,11 @@ fn compile_all(architecture: usize) -> Result<(), Failed> {
     Ok(())
 }
 
-#[cfg(target_os = "linux")]
-fn signals_reach_their_handlers() -> Result<(), Failed> {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
-    static HANDLED: AtomicUsize = AtomicUsize::new(0);
-    extern "C" fn count(_: i32) {
-        HANDLED.fetch_add(1, Ordering::Relaxed);
-    }
-    let (nvrtc, signals) = (Nvrtc::find()?, [libc::SIGINT, libc::SIGTERM]);
-    let source = all_launches(90)?[0].source.text();
-    // SAFETY: the handler only counts.
-    let usual = signals.map(|signal| unsafe { libc::signal(signal, count as *const () as usize) });
-    let raised = std::thread::scope(|scope| {
-        let compiler = scope.spawn(|| nvrtc.compile(&source, Code::Cubin(90)));
-        let during = signals.iter().cycle().take_while(|_| !compiler.is_finished());
-        // SAFETY: the handler runs on this thread, before the call returns.
-        let raised = during.filter(|&&signal| unsafe { libc::raise(signal) } == 0).count();
-        compiler.join().expect("compiling should not panic").map(|_| raised)
-    })?;
-    for (signal, handler) in signals.into_iter().zip(usual) {
-        // SAFETY: it was this signal's handler.
-        unsafe { libc::signal(signal, handler) };
-    }
-    assert!(raised > 0 && HANDLED.load(Ordering::Relaxed) == raised);
-    Ok(())
-}
-
 fn main() {
     let is_skipped = Nvrtc::find().is_err() && std::env::var("CI").as_deref() != Ok("true");
     let trial = |architecture| {
         Trial::test(format!("kernels_compile_for_sm_{architecture}"), move || compile_all(architecture))
             .with_ignored_flag(is_skipped)
     };
-    let others = [
-        #[cfg(target_os = "linux")]
-        Trial::test("signals_reach_their_handlers_while_nvrtc_compiles", signals_reach_their_handlers)
-            .with_ignored_flag(is_skipped),
-    ];
-    libtest_mimic::run(&Arguments::from_args(), [75, 90].map(trial).into_iter().chain(others).collect()).exit();
+    libtest_mimic::run(&Arguments::from_args(), [75, 90].map(trial).into()).exit();
 }
