@@ -184,7 +184,7 @@ pub struct Parts<'a> {
     pub prologue: Option<&'a Node>,
     pub main: &'a Node,
     /// The sums, the moments or the map of the main part's result.
-    pub tail: Option<&'a Node>,
+    pub consumer: Option<&'a Node>,
     /// Beside an input's gradient, the filter's, and the map that makes that one's first input.
     pub filter_prologue: Option<&'a Node>,
     pub filter_gradient: Option<&'a Node>,
@@ -195,15 +195,15 @@ impl<'a> Parts<'a> {
         let has_prologue = parts.len() > 1 && matches!(parts[0].op, Op::Map(_));
         let (before, rest) = parts.split_at(usize::from(has_prologue));
         let (main, after) = (&rest[0], &rest[1..]);
-        let tail = after.first().filter(|next| main.outputs.iter().any(|result| next.inputs.contains(result)));
-        let mut others = after[tail.iter().count()..].iter();
+        let consumer = after.first().filter(|next| main.outputs.iter().any(|result| next.inputs.contains(result)));
+        let mut others = after[consumer.iter().count()..].iter();
         let filter_gradient = others.next_back();
-        Self { prologue: before.first(), main, tail, filter_prologue: others.next(), filter_gradient }
+        Self { prologue: before.first(), main, consumer, filter_prologue: others.next(), filter_gradient }
     }
 
     /// See [`Node::moments`].
     pub fn moments(self) -> Option<[ValueId; 3]> {
-        self.main.moments().or_else(|| self.tail?.moments())
+        self.main.moments().or_else(|| self.consumer?.moments())
     }
 }
 

@@ -71,15 +71,15 @@ pub struct Fuses {
     pub stored_prologue: bool,
     /// One whose result is stored nowhere, and so is made again by each reader.
     pub hidden_prologue: bool,
-    pub tail: bool,
+    pub consumer: bool,
     /// The filter's gradient beside the input's, with a hidden prologue of its own.
     pub filter_gradient: bool,
 }
 
 impl Fuses {
     pub const NOTHING: Self =
-        Self { stored_prologue: false, hidden_prologue: false, tail: false, filter_gradient: false };
-    pub const ALL: Self = Self { stored_prologue: true, hidden_prologue: true, tail: true, filter_gradient: true };
+        Self { stored_prologue: false, hidden_prologue: false, consumer: false, filter_gradient: false };
+    pub const ALL: Self = Self { stored_prologue: true, hidden_prologue: true, consumer: true, filter_gradient: true };
 }
 
 impl Fusions {
