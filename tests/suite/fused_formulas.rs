@@ -46,8 +46,9 @@ fn count(steps: &[String], starting: &str) -> usize {
 fn bottleneck(executor: Executor) -> Outcome {
     let layers = unit("a", "x", POINTWISE) + &unit("b", "a", WINDOW) + &unit("c", "b", POINTWISE);
     let Some(steps) = checked_steps(&layers, "c", executor)? else { return Ok(()) };
-    // Only the first layer's gradient, which no input gradient computes, is a step of its own.
-    assert_eq!(["map ", "moments", "map>convolve+moments"].map(|kind| count(&steps, kind)), [1, 0, 2], "{steps:?}");
+    // Two maps are steps of their own: the first layer's gradient, which no input gradient computes, and the image that
+    // is computed again for the 3x3 wgrad, since it is a large part of so small a net.
+    assert_eq!(["map ", "moments", "map>convolve+moments"].map(|kind| count(&steps, kind)), [2, 0, 2], "{steps:?}");
     Ok(())
 }
 

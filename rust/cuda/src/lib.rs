@@ -78,11 +78,13 @@ pub const TARGET: Target = Target {
     limits: Limits::DEFAULT,
     microbatch: None,
     depth_first: None,
+    recompute_bytes: Some(128 << 20),
     streams: resources::STREAMS,
 };
 
-/// For tests, whose images are too small for a fusion to pay.
-pub const TEST_TARGET: Target = Target { fusions: Some(Fusions { least_count: 0, ..rules::FUSIONS }), ..TARGET };
+/// For tests, whose images are too small for a fusion or a recomputation to pay.
+pub const TEST_TARGET: Target =
+    Target { fusions: Some(Fusions { least_count: 0, ..rules::FUSIONS }), recompute_bytes: Some(0), ..TARGET };
 
 /// The number of GPUs, or what is missing for any to be used. No card is touched.
 pub fn gpu_count() -> Result<usize> {

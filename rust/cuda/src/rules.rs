@@ -32,7 +32,7 @@ pub(crate) fn takes_view(node: &Node, value: ValueId) -> bool {
 fn anywhere(main: &Node, values: &[Tensor]) -> Fuses {
     match main.op {
         Op::Pool(_) => Fuses { hidden_prologue: can_fuse_pooling(main, values), ..Fuses::NOTHING },
-        Op::PoolGradient(_) => Fuses { consumer: can_fuse_pooling(main, values), ..Fuses::NOTHING },
+        Op::PoolGradient(_) => Fuses { post_op: can_fuse_pooling(main, values), ..Fuses::NOTHING },
         Op::Convolve(_) | Op::ConvolveInputGradient(_) if can_fuse_depthwise(&main.op) => Fuses::ALL,
         _ => Fuses::NOTHING,
     }

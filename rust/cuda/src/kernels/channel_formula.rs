@@ -6,7 +6,7 @@ use ferrocaffe_gpu::formula::{constants, statements};
 
 use super::Params;
 
-/// A prologue or a consumer, or the lack of one.
+/// A prologue or a post-op, or the lack of one.
 #[derive(Default)]
 pub(super) struct ChannelFormula<'a> {
     formula: Option<&'a Formula>,
@@ -28,9 +28,9 @@ impl<'a> ChannelFormula<'a> {
         }
     }
 
-    /// The consumer that reads this result.
-    pub fn after(plan: &Plan, consumer: Option<&'a Node>, result: ValueId) -> Self {
-        Self::new(plan, consumer, Some(result))
+    /// The post-op that reads this result.
+    pub fn after(plan: &Plan, post_op: Option<&'a Node>, result: ValueId) -> Self {
+        Self::new(plan, post_op, Some(result))
     }
 
     fn new(plan: &Plan, part: Option<&'a Node>, own: Option<ValueId>) -> Self {
@@ -76,7 +76,7 @@ impl<'a> ChannelFormula<'a> {
     }
 }
 
-/// Tells a kernel a step's epilogue and its consumer.
+/// Tells a kernel a step's epilogue and its post-op.
 pub(super) fn epilogue_definitions(parts: Parts<'_>, sums: &ChannelFormula<'_>) -> String {
     let Epilogue { bias, addend, relu, gate } = parts.main.epilogue;
     format!(

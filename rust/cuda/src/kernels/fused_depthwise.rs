@@ -72,7 +72,7 @@ pub(super) fn launches(plan: &Plan, node: &Node, geometry: &Convolution, card: &
     let (image, result) = (main.inputs[0], main.outputs[0]);
     let (rows, columns, dtype) = (geometry.axes[0], geometry.axes[1], plan.tensor(result).dtype);
     let prologue = ChannelFormula::before(plan, parts.prologue, image);
-    let sums = ChannelFormula::after(plan, parts.consumer, result);
+    let sums = ChannelFormula::after(plan, parts.post_op, result);
     let input = filter_gradient.map(|wgrad| ChannelFormula::before(plan, parts.filter_prologue, wgrad.inputs[0]));
     let input = input.unwrap_or_default();
     let sides = Vec::from_iter(sums.images.iter().chain(&main.epilogue.addend).chain(&main.epilogue.gate));

@@ -299,10 +299,10 @@ pub(crate) fn formula_launches(plan: &Plan, node: Option<&Node>, card: &Card) ->
     vec![launch.typed(plan, node, node.inputs.first().copied())]
 }
 
-/// The launches of a step's main part, between those of its prologue and its consumer.
+/// The launches of a step's main part, between those of its prologue and its post-op.
 pub(crate) fn with_unfused_parts(plan: &Plan, node: &Node, main: Vec<Launch>, card: &Card) -> Vec<Launch> {
-    let Parts { prologue, consumer, .. } = node.parts();
-    [formula_launches(plan, prologue, card), main, formula_launches(plan, consumer, card)].concat()
+    let Parts { prologue, post_op, .. } = node.parts();
+    [formula_launches(plan, prologue, card), main, formula_launches(plan, post_op, card)].concat()
 }
 
 /// The last resort for a convolution, without its moments.

@@ -56,9 +56,9 @@ pub(super) fn merge(plan: &Plan, node: &Node, parts: usize) -> Option<Launch> {
 
 /// The launch that merges a step's moments or sums, of which a kernel has left so many parts in the workspace.
 pub(super) fn merge_parts(plan: &Plan, step: Parts<'_>, parts: usize) -> Option<Launch> {
-    let sums = match step.consumer {
-        Some(consumer) if consumer.moments().is_none() => consumer,
-        consumer => return merge(plan, consumer.unwrap_or(step.main), parts),
+    let sums = match step.post_op {
+        Some(post_op) if post_op.moments().is_none() => post_op,
+        post_op => return merge(plan, post_op.unwrap_or(step.main), parts),
     };
     let channels = plan.tensor(sums.outputs[0]).count();
     let results = (0..Fusions::MAX_SUMS).map(|index| sums.outputs.get(index).copied());

@@ -171,15 +171,15 @@ pub(crate) fn can_fuse_pooling(node: &Node, values: &[Tensor]) -> bool {
 /// The launches of a fusion whose main part pools, or spreads a gradient.
 pub(super) fn with_formula(plan: &Plan, node: &Node, pooling: &Pooling, card: &Card) -> Vec<Launch> {
     let parts = node.parts();
-    let (main, is_forward) = (parts.main, parts.consumer.is_none());
+    let (main, is_forward) = (parts.main, parts.post_op.is_none());
     let argmax = if is_forward { main.outputs.get(1) } else { main.inputs.get(1) }.copied();
     let (params, definitions) =
         Step { plan, node: main, pooling, is_forward, fractions: None, argmax }.by_patches(REGISTER_PACK);
     let formula = match is_forward {
         true => ChannelFormula::before(plan, parts.prologue, main.inputs[0]),
-        false => ChannelFormula::after(plan, parts.consumer, main.outputs[0]),
+        false => ChannelFormula::after(plan, parts.post_op, main.outputs[0]),
     };
-    let map = parts.consumer.filter(|consumer| matches!(consumer.op, Op::Map(_))).map(|map| map.outputs[0]);
+    let map = parts.post_op.filter(|post_op| matches!(post_op.op, Op::Map(_))).map(|map| map.outputs[0]);
     let is_sums = !is_forward && map.is_none();
 
     let elements = if is_forward { plan.tensor(main.outputs[0]).count() } else { patches(pooling, false).count };

@@ -140,6 +140,14 @@ impl Node {
         self.inputs.iter_mut().chain([bias, addend, gate].into_iter().flatten())
     }
 
+    /// Makes the node, and its parts, read one value in place of another.
+    pub fn replace_operand(&mut self, old: ValueId, new: ValueId) {
+        self.operands_mut().filter(|value| **value == old).for_each(|value| *value = new);
+        if let Op::Fusion(parts) = &mut self.op {
+            parts.iter_mut().for_each(|part| part.replace_operand(old, new));
+        }
+    }
+
     /// The one function that a map applies to its inputs, in their order, if it does no more.
     pub fn single_term(&self) -> Option<Term> {
         let Op::Map(formula) = &self.op else { return None };
@@ -184,7 +192,7 @@ pub struct Parts<'a> {
     pub prologue: Option<&'a Node>,
     pub main: &'a Node,
     /// The sums, the moments or the map of the main part's result.
-    pub consumer: Option<&'a Node>,
+    pub post_op: Option<&'a Node>,
     /// Beside an input's gradient, the filter's, and the map that makes that one's first input.
     pub filter_prologue: Option<&'a Node>,
     pub filter_gradient: Option<&'a Node>,
@@ -195,15 +203,15 @@ impl<'a> Parts<'a> {
         let has_prologue = parts.len() > 1 && matches!(parts[0].op, Op::Map(_));
         let (before, rest) = parts.split_at(usize::from(has_prologue));
         let (main, after) = (&rest[0], &rest[1..]);
-        let consumer = after.first().filter(|next| main.outputs.iter().any(|result| next.inputs.contains(result)));
-        let mut others = after[consumer.iter().count()..].iter();
+        let post_op = after.first().filter(|next| main.outputs.iter().any(|result| next.inputs.contains(result)));
+        let mut others = after[post_op.iter().count()..].iter();
         let filter_gradient = others.next_back();
-        Self { prologue: before.first(), main, consumer, filter_prologue: others.next(), filter_gradient }
+        Self { prologue: before.first(), main, post_op, filter_prologue: others.next(), filter_gradient }
     }
 
     /// See [`Node::moments`].
     pub fn moments(self) -> Option<[ValueId; 3]> {
-        self.main.moments().or_else(|| self.consumer?.moments())
+        self.main.moments().or_else(|| self.post_op?.moments())
     }
 }
 

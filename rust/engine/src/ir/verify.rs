@@ -66,7 +66,7 @@ impl Node {
         if parts.len() < 2 || parts.iter().any(|part| part.outputs.is_empty() || part.op.is_alias()) {
             return false;
         }
-        let Parts { prologue, main, consumer, filter_prologue, filter_gradient } = self.parts();
+        let Parts { prologue, main, post_op, filter_prologue, filter_gradient } = self.parts();
         let own = Self::fusion(parts.to_vec(), &Vec::from_iter(self.hidden()));
         let feeds =
             |map: &Node, next: &Node| matches!(map.op, Op::Map(_)) && next.inputs.get(..1) == Some(&map.outputs);
@@ -77,9 +77,9 @@ impl Node {
         };
         let is_passed_on = |value| parts.iter().any(|part| part.inputs.contains(&value));
         (&own.inputs, own.epilogue, &own.outputs) == (&self.inputs, self.epilogue, &self.outputs)
-            && parts.len() == 1 + [prologue, consumer, filter_prologue, filter_gradient].iter().flatten().count()
+            && parts.len() == 1 + [prologue, post_op, filter_prologue, filter_gradient].iter().flatten().count()
             && prologue.is_none_or(|map| feeds(map, main))
-            && consumer.is_none_or(|_| main.outputs.len() == 1)
+            && post_op.is_none_or(|_| main.outputs.len() == 1)
             && filter_gradient.is_none_or(is_twin)
             && self.hidden().all(is_passed_on)
     }

@@ -4,6 +4,7 @@
 //! the first N optional passes, and `FERROCAFFE_DUMP_AFTER_PASS=NAME` logs the graph after that pass.
 
 mod fuse;
+mod liveness;
 mod lower;
 mod pipeline;
 mod rewrite;

@@ -1,7 +1,9 @@
 //! The passes, in their order.
 
 use super::fuse::{elementwise, epilogues};
-use super::lower::{dtypes, fuse_formulas, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision, views};
+use super::lower::{
+    dtypes, fuse_formulas, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision, recompute, views,
+};
 use super::rewrite::dead_code::remove_dead_code;
 use super::rewrite::{
     across_concat, expand_moments, fold_batch_norm, merge_1x1_gradients, pad_channels, pool_gradients,
@@ -114,9 +116,13 @@ pub(crate) const PASSES: &[Pass] = &[
         .after(&["layouts", "narrow_images"]),
     // The joint steps keep their operands' formats, and take their argmax only as bytes.
     optional("fuse_lrn_pool", Rewrite(fuse_lrn_pool::run)).after(&["layouts", "narrow_argmax", "narrow_images"]),
-    // No other pass knows views or fusions.
+    // No earlier pass knows views or fusions.
     optional("views", Rewrite(views::run)).when(has_views).after(&["fuse_moments", "fuse_lrn_pool"]),
     optional("fuse_formulas", Rewrite(fuse_formulas::run)).when(|target| target.fusions.is_some()).after(&["views"]),
+    // Fusion decides which images are stored.
+    optional("recompute", Rewrite(recompute::run))
+        .when(|target| target.recompute_bytes.is_some())
+        .after(&["fuse_formulas"]),
     required("slots", BindSlots),
     // It removes steps, to which the others refer by index.
     required("constants", Schedule(constants::run)).after(&["slots"]).before(&["depth_first", "streams", "arena"]),

@@ -118,6 +118,45 @@ fn formulas_merge_within_the_limits() {
     assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.outputs.len())), [2, 2]);
 }
 
+/// The result of a map is read again at the end, as a wgrad would, beside the image that it came from.
+fn kept_activations() -> Graph {
+    graph_of(|builder| {
+        let before = convolved(image(builder, 0), 1);
+        let after = before.abs();
+        let far = convolved(convolved(after, 2), 3);
+        convolved(convolved(far, 4) * far, 5) * after * before
+    })
+}
+
+#[test]
+fn a_large_map_is_computed_again_after_the_peak() {
+    let bytes = IMAGE.iter().product::<usize>() * size_of::<f32>();
+    let planned = |recompute_bytes| {
+        let plan = Plan::new(kept_activations(), &Target { recompute_bytes, ..Target::UNFUSED }).unwrap();
+        (plan.steps.len(), plan.arena_bytes / bytes)
+    };
+    let (steps, images) = planned(None);
+    assert_eq!(planned(Some(bytes + 1)), (steps, images));
+    assert_eq!(planned(Some(bytes)), (steps + 1, images - 1));
+}
+
+#[test]
+fn streams_make_only_a_small_arena_larger() {
+    // A side branch reads each image of a chain, like a wgrad.
+    let arena_bytes = |count: usize, streams| {
+        let builder = Builder::default();
+        let last = (1..9).fold(builder.source(Slot::Data(0), vec![count], false), |image, blob| {
+            let next = image.tanh();
+            builder.output(Slot::Data(blob), next.abs(), Stage::Main);
+            next
+        });
+        builder.output(Slot::Data(9), last.tanh(), Stage::Main);
+        Plan::new(builder.finish().unwrap(), &Target { streams, ..Target::UNFUSED }).unwrap().arena_bytes
+    };
+    assert!(arena_bytes(1 << 16, 2) > arena_bytes(1 << 16, 1));
+    assert_eq!(arena_bytes(1 << 25, 2), arena_bytes(1 << 25, 1));
+}
+
 #[test]
 fn a_buffer_beyond_the_limit_is_refused() {
     let plan = |allocation_bytes| {

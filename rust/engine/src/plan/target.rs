@@ -52,6 +52,8 @@ pub struct Target {
     // Cost models: when a rewrite that depends on the size of a cache pays, if ever.
     pub microbatch: Option<Microbatch>,
     pub depth_first: Option<DepthFirst>,
+    /// From what size on a map's result may be computed twice, to lower the pass's peak of memory.
+    pub recompute_bytes: Option<usize>,
 }
 
 /// The formulas that a convolution or pooling may take into an [`Op::Fusion`].
@@ -71,15 +73,15 @@ pub struct Fuses {
     pub stored_prologue: bool,
     /// One whose result is stored nowhere, and so is made again by each reader.
     pub hidden_prologue: bool,
-    pub consumer: bool,
+    pub post_op: bool,
     /// The filter's gradient beside the input's, with a hidden prologue of its own.
     pub filter_gradient: bool,
 }
 
 impl Fuses {
     pub const NOTHING: Self =
-        Self { stored_prologue: false, hidden_prologue: false, consumer: false, filter_gradient: false };
-    pub const ALL: Self = Self { stored_prologue: true, hidden_prologue: true, consumer: true, filter_gradient: true };
+        Self { stored_prologue: false, hidden_prologue: false, post_op: false, filter_gradient: false };
+    pub const ALL: Self = Self { stored_prologue: true, hidden_prologue: true, post_op: true, filter_gradient: true };
 }
 
 impl Fusions {
@@ -197,6 +199,7 @@ impl Target {
         rewrites: Rewrites::NONE,
         microbatch: None,
         depth_first: None,
+        recompute_bytes: None,
     };
 
     pub(crate) fn narrows_products(&self) -> bool {

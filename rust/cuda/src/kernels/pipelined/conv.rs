@@ -82,7 +82,7 @@ impl<'a> Conv<'a> {
         let main = problem.parts.main;
         let tiling =
             tiling(&main.op, tile.rows()).filter(|tiling| problem.stored.is_none() || tiling.covers_input())?;
-        let sums = ChannelFormula::after(problem.plan, problem.parts.consumer, main.outputs[0]);
+        let sums = ChannelFormula::after(problem.plan, problem.parts.post_op, main.outputs[0]);
         let sides = sums.images.len() + main.epilogue.addend.iter().chain(&main.epilogue.gate).count();
         let (totals, turns) = (kept(&problem, &sums), chunk(&problem, tile.columns) / 8);
         let in_epilogue = 6 * turns + 4 * (totals + sums.channel_inputs.len()) + 16 * sides + 16;

@@ -1,4 +1,4 @@
-//! Launches of our warp-specialised convolutions for Hopper, which evaluate a step's prologue and consumer themselves.
+//! Launches of our warp-specialised convolutions for Hopper, which evaluate a step's prologue and post-op themselves.
 
 mod conv;
 mod tiling;
@@ -154,7 +154,7 @@ fn channels(op: &Op, dtype: DType) -> Option<[Channels; 2]> {
     suits.then_some(sides)
 }
 
-/// Whether these kernels can run a convolution with a prologue or a consumer.
+/// Whether these kernels can run a convolution with a prologue or a post-op.
 pub(crate) fn can_pipeline(op: &Op, dtype: DType) -> bool {
     channels(op, dtype).is_some()
         && match op {
@@ -266,7 +266,7 @@ impl<'a> Problem<'a> {
 trait Candidate {
     fn cycles(&self) -> f64;
 
-    /// With those of the consumer, and without those of a prologue that it does not fuse.
+    /// With those of the post-op, and without those of a prologue that it does not fuse.
     fn launches(&self, card: &Card) -> Vec<Launch>;
 }
 

@@ -1,6 +1,6 @@
 //! Lets convolutions and pooling evaluate the formulas beside them, so that an image crosses memory less often.
 //!
-//! A *prologue* is a map that a step applies as it loads its image. A *consumer* is what it does with its result before that
+//! A *prologue* is a map that a step applies as it loads its image. A *post-op* reads its result before that
 //! leaves the chip: sums over each channel, or after the gradient of pooling any map.
 
 use crate::ir::{DType, Formula, Graph, Layout, Node, Op, Reduction, Tensor, Term, ValueId};
@@ -32,7 +32,7 @@ pub fn run(graph: &mut Graph, target: &Target) {
 struct Step {
     prologue: Option<Node>,
     main: Node,
-    consumer: Option<Node>,
+    post_op: Option<Node>,
     filter_prologue: Option<Node>,
     filter_gradient: Option<Node>,
     /// The results of parts that no other step reads.
@@ -48,16 +48,16 @@ enum Loader {
 
 impl Step {
     fn of(main: Node) -> Self {
-        Self { prologue: None, main, consumer: None, filter_prologue: None, filter_gradient: None, hidden: Vec::new() }
+        Self { prologue: None, main, post_op: None, filter_prologue: None, filter_gradient: None, hidden: Vec::new() }
     }
 
     fn is_plain(&self) -> bool {
-        self.prologue.is_none() && self.consumer.is_none() && self.filter_gradient.is_none()
+        self.prologue.is_none() && self.post_op.is_none() && self.filter_gradient.is_none()
     }
 
     /// The part that could make this image as it loads it, if the step reads it in no other way.
     fn loader(&self, image: ValueId) -> Option<Loader> {
-        let formulas = [&self.prologue, &self.consumer, &self.filter_prologue].into_iter().flatten();
+        let formulas = [&self.prologue, &self.post_op, &self.filter_prologue].into_iter().flatten();
         let mut others = self.main.operands().skip(1).chain(formulas.flat_map(Node::operands));
         let loads = |part: &Node| part.inputs.first() == Some(&image);
         match (loads(&self.main), self.filter_gradient.as_ref().is_some_and(loads)) {
@@ -72,7 +72,7 @@ impl Step {
         if self.is_plain() {
             return self.main;
         }
-        let parts = [self.prologue, Some(self.main), self.consumer, self.filter_prologue, self.filter_gradient];
+        let parts = [self.prologue, Some(self.main), self.post_op, self.filter_prologue, self.filter_gradient];
         Node::fusion(parts.into_iter().flatten().collect(), &self.hidden)
     }
 }
@@ -142,7 +142,7 @@ impl Fuser<'_> {
         let own = self.graph.add_value(Tensor { gap: 0, ..self.graph.values[node.outputs[0]].clone() });
         let mut stage = node.stage;
         for reader in readers {
-            reader.inputs.iter_mut().filter(|input| **input == node.outputs[0]).for_each(|input| *input = own);
+            reader.replace_operand(node.outputs[0], own);
             stage = reader.stage;
         }
         Node { outputs: vec![own], stage, ..node.clone() }
@@ -154,45 +154,45 @@ impl Fuser<'_> {
         let Some(spreading) = self.plain(index).filter(is_due).cloned() else { return };
         let image = spreading.outputs[0];
         let readers = self.readers[image].clone();
-        let is_consumer = |node: &Node| {
+        let is_post_op = |node: &Node| {
             node.stage == spreading.stage
                 && (self.is_sums(node, image) || self.is_map(node, image, 1 + Fusions::MAX_IMAGES))
         };
         if !self.is_large_image(image)
             || self.kept[image]
-            || !self.fuses(&spreading).consumer
+            || !self.fuses(&spreading).post_op
             || readers.len() > MAX_REPEATS
             || !readers.is_sorted_by(|a, b| a < b)
-            || !readers.iter().all(|&at| self.plain(at).is_some_and(is_consumer))
+            || !readers.iter().all(|&at| self.plain(at).is_some_and(is_post_op))
         {
             return;
         }
         self.steps[index] = None;
         for at in readers {
-            let Some(Step { main: mut consumer, .. }) = self.steps[at].take() else { continue };
-            let main = self.repeated(&spreading, [&mut consumer]);
-            self.steps[at] = Some(Step { hidden: main.outputs.clone(), consumer: Some(consumer), ..Step::of(main) });
+            let Some(Step { main: mut post_op, .. }) = self.steps[at].take() else { continue };
+            let main = self.repeated(&spreading, [&mut post_op]);
+            self.steps[at] = Some(Step { hidden: main.outputs.clone(), post_op: Some(post_op), ..Step::of(main) });
         }
     }
 
     /// Lets a step take sums, or the moments, of its result.
     fn take_sums(&mut self, index: usize) {
-        let takes_consumer = |node: &&Node| node.outputs.len() == 1 && self.fuses(node).consumer;
-        let Some(main) = self.plain(index).filter(takes_consumer) else { return };
+        let takes_post_op = |node: &&Node| node.outputs.len() == 1 && self.fuses(node).post_op;
+        let Some(main) = self.plain(index).filter(takes_post_op) else { return };
         let image = main.outputs[0];
         let has_moments = main.op.convolution().is_some() && main.epilogue.is_at_most_a_bias();
-        let is_consumer = |node: &Node| {
+        let is_post_op = |node: &Node| {
             node.stage == main.stage
                 && (self.is_sums(node, image) || (has_moments && node.op == Op::Moments))
                 && node.operands().all(|value| value == image || self.producers[value] < Some(index))
         };
-        let found = self.readers[image].iter().copied().find(|&at| self.plain(at).is_some_and(is_consumer));
-        let Some(consumer) = found.filter(|_| self.is_large_image(image)).and_then(|at| self.steps[at].take()) else {
+        let found = self.readers[image].iter().copied().find(|&at| self.plain(at).is_some_and(is_post_op));
+        let Some(post_op) = found.filter(|_| self.is_large_image(image)).and_then(|at| self.steps[at].take()) else {
             return;
         };
-        consumer.main.outputs.iter().for_each(|&value| self.producers[value] = Some(index));
-        consumer.main.operands().for_each(|value| self.readers[value].push(index));
-        self.steps[index].iter_mut().for_each(|step| step.consumer = Some(consumer.main.clone()));
+        post_op.main.outputs.iter().for_each(|&value| self.producers[value] = Some(index));
+        post_op.main.operands().for_each(|value| self.readers[value].push(index));
+        self.steps[index].iter_mut().for_each(|step| step.post_op = Some(post_op.main.clone()));
     }
 
     /// Lets the gradient of a convolution's input take that of its filter, which reads the same images.

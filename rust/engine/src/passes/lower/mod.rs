@@ -7,4 +7,5 @@ pub mod fuse_moments;
 pub mod layouts;
 pub mod microbatch;
 pub mod mixed_precision;
+pub mod recompute;
 pub mod views;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::streams::Order;
 use crate::ir::ValueId;
+use crate::passes::liveness::{LiveRange, live_bytes};
 use crate::plan::{ALIGNMENT, Location, PlanData, Step, Target, Value};
 
 /// For so many steps after its last use, memory that another stream may still be reading is not reused.
@@ -11,6 +12,9 @@ const QUARANTINE_STEPS: usize = 16;
 
 /// A large value has as many of those steps as it fits into this, since its own kernels fill the device.
 const QUARANTINE_BYTES: usize = 1 << 30;
+
+/// Quarantine may raise the memory that is live to this. Beyond it, it only takes what the pass's peak leaves unused.
+const SMALL_ARENA_BYTES: usize = 256 << 20;
 
 /// With several streams, a value up to this size keeps its memory: waiting for it would cost more than it saves.
 const NEVER_REUSED_BYTES: usize = 16 << 10;
@@ -25,6 +29,8 @@ struct Block {
     /// The steps that write it and that touch it last.
     first: usize,
     last: usize,
+    /// The last step of its quarantine.
+    held_until: usize,
     /// All that write it, which are several if they do so through views.
     writers: Vec<usize>,
     /// The last step of each stream that touches it.
@@ -36,11 +42,14 @@ impl Block {
         self.offset + self.bytes
     }
 
+    /// Whether all that touch it have ended when a step starts.
+    fn is_over_at(&self, step: usize, order: &Order, steps: &[Step]) -> bool {
+        self.users.iter().flatten().all(|&user| order.precedes(steps, user, step))
+    }
+
     /// Whether a later block may have its memory.
     fn is_free_for(&self, later: &Self, order: &Order, steps: &[Step]) -> bool {
-        let is_known_to_be_over = || self.users.iter().flatten().all(|&user| order.precedes(steps, user, later.first));
-        let quarantine = QUARANTINE_STEPS.min(QUARANTINE_BYTES / self.bytes.max(1));
-        self.last < later.first && (self.last + quarantine < later.first || is_known_to_be_over())
+        self.last < later.first && (self.held_until < later.first || self.is_over_at(later.first, order, steps))
     }
 }
 
@@ -56,6 +65,9 @@ pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
     let mut by_operands = order.clone();
     (0..plan.steps.len()).for_each(|index| by_operands.schedule(&mut plan.steps, index));
     plan.steps.iter_mut().for_each(|step| step.waits.clear());
+    if order.streams() > 1 {
+        quarantine(reused, &by_operands, &plan.steps);
+    }
 
     let mut predecessors = vec![vec![None; order.streams()]; plan.steps.len()];
     for part in reused.chunks_mut(VALUES_PER_PART).chain(never_reused.chunks_mut(1)) {
@@ -94,7 +106,16 @@ fn blocks(plan: &PlanData, owners: &[ValueId], streams: usize) -> Vec<Block> {
         for value in results.filter(|&value| plan.values[value].location == Location::Nowhere) {
             let at = *indices[value].get_or_insert_with(|| {
                 let (bytes, users) = (plan.tensor(value).bytes().next_multiple_of(ALIGNMENT), vec![None; streams]);
-                blocks.push(Block { value, offset: 0, bytes, first: index, last: index, writers: Vec::new(), users });
+                blocks.push(Block {
+                    value,
+                    offset: 0,
+                    bytes,
+                    first: index,
+                    last: index,
+                    held_until: 0,
+                    writers: Vec::new(),
+                    users,
+                });
                 blocks.len() - 1
             });
             blocks[at].writers.push(index);
@@ -111,6 +132,24 @@ fn blocks(plan: &PlanData, owners: &[ValueId], streams: usize) -> Vec<Block> {
         }
     }
     blocks
+}
+
+/// Holds each block after its last use, for as long as there is room. The smallest come first, since their kernels gain
+/// most from running side by side.
+fn quarantine(blocks: &mut [Block], order: &Order, steps: &[Step]) {
+    let ranges = blocks.iter().map(|&Block { bytes, first, last, .. }| LiveRange { bytes, first, last });
+    let mut live = live_bytes(steps.len(), ranges);
+    let room = live.iter().copied().fold(SMALL_ARENA_BYTES, usize::max);
+    for block in blocks.iter_mut().rev() {
+        let length = QUARANTINE_STEPS.min(QUARANTINE_BYTES / block.bytes);
+        for (step, live) in live.iter_mut().enumerate().skip(block.last + 1).take(length) {
+            let bytes = if block.is_over_at(step, order, steps) { 0 } else { block.bytes };
+            if *live + bytes > room {
+                break;
+            }
+            (*live, block.held_until) = (*live + bytes, step);
+        }
+    }
 }
 
 /// Gives each block in turn the lowest place from `start` on. With the largest first, small ones split no gap that a
