@@ -1,16 +1,16 @@
 //! One card, and what all the nets on it share.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Once};
-use std::thread;
 
-use ferrocaffe_engine::{Result, error, settings};
+use ferrocaffe_engine::Result;
 use ferrocaffe_gpu::autotune::TuneCache;
-use ferrocaffe_gpu::cache::Cache;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::algo::AlgoFamily;
+use crate::compiler::{self, Compiler, on_compiler_threads};
 use crate::driver::{self, Context, Function, Memory, Module};
 use crate::kernels::{Card, Launch, Source};
 use crate::libraries::Libraries;
@@ -35,9 +35,6 @@ const ARCHITECTURE_VARIABLE: &str = "FERROCAFFE_TEST_ARCHITECTURE";
 /// The shared memory that a block can have on every card from sm_70 on, and from sm_80 on.
 const LEAST_SHARED_BYTES: [usize; 2] = [64 << 10, 99 << 10];
 
-const COMPILER_STACK_BYTES: usize = 32 << 20;
-const MAX_COMPILER_THREADS: usize = 16;
-
 pub(crate) struct Gpu {
     pub context: Context,
     pub libraries: &'static Libraries,
@@ -57,8 +54,8 @@ pub(crate) struct Gpu {
     pub lacks_engine: Once,
     pub name: String,
     pub architecture: usize,
-    /// It is for an older architecture if NVRTC does not know the card's.
-    code: Code,
+    /// It compiles for an older architecture if NVRTC does not know the card's.
+    compiler: Compiler,
     modules: Mutex<HashMap<Source, Module>>,
     /// Those in which a kernel failed to load. Their others may be in use.
     spoiled: Mutex<Vec<Module>>,
@@ -86,7 +83,7 @@ impl Gpu {
         Ok(Self {
             context,
             libraries,
-            code,
+            compiler: Compiler::new(libraries.nvrtc, code),
             memory: Arc::new(Memory::new(context)?),
             card: Card {
                 multiprocessors: context.multiprocessors()?,
@@ -109,13 +106,21 @@ impl Gpu {
         })
     }
 
+    /// The sources of these launches that are not loaded, in their order.
+    fn missing<'a>(&self, launches: impl Iterator<Item = &'a Launch>) -> Vec<&'a Source> {
+        let sources = launches.map(|launch| &launch.source).unique();
+        sources.filter(|source| !self.modules.lock().contains_key(source)).collect()
+    }
+
+    /// Does work that loads the kernels of these launches one by one, while other threads compile them.
+    pub fn compiling_ahead<T>(&self, launches: &[Launch], work: impl FnOnce() -> T) -> T {
+        self.compiler.ahead_of(&self.missing(launches.iter()), work)
+    }
+
     /// Loads the kernels of these launches, compiling side by side those that no cache has.
     pub fn load<'a>(&self, launches: impl Iterator<Item = &'a Launch>) -> Result<()> {
-        let sources: HashSet<&Source> = launches.map(|launch| &launch.source).collect();
-        let missing: Vec<&Source> =
-            sources.into_iter().filter(|source| !self.modules.lock().contains_key(source)).collect();
-        let threads =
-            thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPILER_THREADS).min(missing.len());
+        let missing = self.missing(launches);
+        let threads = compiler::most_threads().min(missing.len());
         let queue = Mutex::new(missing);
         on_compiler_threads(threads, || {
             std::iter::from_fn(|| queue.lock().pop()).try_for_each(|source| {
@@ -129,17 +134,12 @@ impl Gpu {
     /// Loads a source's cubin from the cache, or else from the compiler. Call it on a compiler thread.
     pub fn module(&self, text: &str) -> Result<Module> {
         self.context.bind()?;
-        let nvrtc = self.libraries.nvrtc;
-        let cache = Cache::new(settings::cache_dir(), "kernels");
-        let key = nvrtc.cache_key(text, self.code);
         // SAFETY: an image comes straight from the compiler, or from a cache entry whose checksum held.
         let load = |image: &[u8]| unsafe { Module::load(self.context, image) };
-        if let Some(module) = cache.get(&key).and_then(|image| load(&image).ok()) {
+        if let Some(module) = self.compiler.cached(text).and_then(|image| load(&image).ok()) {
             return Ok(module);
         }
-        let image = nvrtc.compile(text, self.code)?;
-        cache.put(&key, &image);
-        let version = &nvrtc.version;
+        let (image, version) = (self.compiler.compile(text)?, &self.libraries.nvrtc.version);
         let driver = driver::describe_version(self.libraries.driver_version);
         load(&image)
             .map_err(|error| error.within(format_args!("a kernel from NVRTC {version}, on a driver for CUDA {driver}")))
@@ -163,17 +163,4 @@ impl Gpu {
         }
         Ok(function)
     }
-}
-
-/// Runs the work on each of so many new threads, whose stacks are large enough for NVIDIA's compilers.
-pub(crate) fn on_compiler_threads(threads: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
-    thread::scope(|scope| {
-        let builder = || thread::Builder::new().name("ferrocaffe-nvrtc".into()).stack_size(COMPILER_STACK_BYTES);
-        let workers: Vec<_> = (0..threads).map(|_| builder().spawn_scoped(scope, &work)).collect();
-        workers.into_iter().try_for_each(|worker| {
-            let worker = worker
-                .map_err(|cause| error!(OutOfMemory, "no thread could be started to compile kernels: {cause}"))?;
-            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })
 }

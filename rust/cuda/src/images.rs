@@ -8,8 +8,9 @@ use ferrocaffe_engine::shape::count;
 use ferrocaffe_engine::{Address, BufferHandle, Result, error};
 use parking_lot::Mutex;
 
+use crate::compiler::on_compiler_threads;
 use crate::driver::{Allocation, Event, Grid, PinnedBytes, Stream, gate};
-use crate::gpu::{Gpu, on_compiler_threads};
+use crate::gpu::Gpu;
 use crate::kernels::{self, BLOCK, ImageOperands};
 use crate::{libraries, nvjpeg};
 

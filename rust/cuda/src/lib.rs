@@ -4,11 +4,12 @@
 //! Nothing is linked against CUDA. Its libraries are found and loaded when a GPU is first asked for.
 //!
 //! Each module uses only those after it: `backend`, `images`, `session`, `program`, `autotune`, `routine`,
-//! `resources`, `gpu`, `algo`, `kernels`.
+//! `resources`, `gpu`, `compiler`, `algo`, `kernels`.
 
 mod algo;
 mod autotune;
 mod backend;
+mod compiler;
 mod cublas;
 mod cudnn;
 mod driver;

@@ -109,12 +109,10 @@ impl GpuProgram {
     unsafe fn tune(&mut self, resources: &Resources, stage: Stage, bindings: &Bindings) -> Result<()> {
         let (plan, steps) = (&self.plan, self.plan.stage(stage));
         let address_of = |value| bindings.locate(plan, value, resources.mailbox.loss_buffer()).address();
-        // Loaded together, our own candidates compile in parallel.
         let due = self.untuned.iter().filter(|step| steps.contains(step));
         let launches: Vec<Launch> =
             due.flat_map(|&step| Tuner { resources, plan, step }.candidates().own_launches()).collect();
-        resources.gpu.load(launches.iter())?;
-        for step in self.untuned.extract_if(.., |step| steps.contains(step)) {
+        let autotune = |step| {
             let tuner = Tuner { resources, plan, step };
             // SAFETY: the caller vouches for the bindings, and the previous run has finished.
             let autotune = || unsafe { tuner.autotune(&address_of) };
@@ -124,7 +122,10 @@ impl GpuProgram {
                 // The heuristic's routine stays, and needs no more memory.
                 _ => {}
             }
-        }
+            Ok(())
+        };
+        let autotune_all = || self.untuned.extract_if(.., |step| steps.contains(step)).try_for_each(autotune);
+        resources.gpu.compiling_ahead(&launches, autotune_all)?;
         for step in steps.filter(|_| log::log_enabled!(log::Level::Debug)) {
             let node = &plan.steps[step].node;
             let Some(&output) = node.outputs.first() else { continue };

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use ferrocaffe_engine::{Precision, Result, ensure};
 use parking_lot::Mutex;
 
+use crate::compiler::on_compiler_threads;
 use crate::driver::Grid;
-use crate::gpu::{Gpu, on_compiler_threads};
+use crate::gpu::Gpu;
 use crate::libraries::{Part, cudnn_family};
 use crate::resources::Resources;
 

@@ -36,6 +36,7 @@ pub const TESTS: Tests = tests![
     cudnns_family_is_never_mixed,
     the_precision_in_use_is_logged_once,
     an_older_card_is_autotuned_unless_bits_must_repeat,
+    autotuning_compiles_each_kernel_once,
     only_the_chosen_device_is_touched,
     a_cache_in_any_state_lets_the_job_run,
 ];
@@ -406,6 +407,23 @@ fn an_older_card_is_autotuned_unless_bits_must_repeat() {
         let log = finish(project.staged("train -solver solver.prototxt -gpu 0", &variables), 0);
         assert_eq!(log.0.contains(" runs as "), is_tuned, "{}", log.0);
     }
+}
+
+/// Other threads compile ahead of the one that tunes, and must hand their images over even if no cache takes them.
+fn autotuning_compiles_each_kernel_once() {
+    let project = Project::with_net(Program::Ours);
+    project.write("file", "");
+    let compiled = |iterations: usize, cache: &str| {
+        let solver = format!("net: 'net.prototxt' base_lr: 0.1 lr_policy: 'fixed' max_iter: {iterations}");
+        project.write("solver.prototxt", solver);
+        let cache = project.path(cache).display().to_string();
+        finish(project.staged("train -solver solver.prototxt -gpu 0", &[("FERROCAFFE_CACHE_DIR", &cache)]), 0);
+        project.take_events("compiled").len()
+    };
+    let tuned = compiled(4, "tuned");
+    assert!(tuned > compiled(1, "untuned"));
+    assert_eq!(tuned, cache::Cache::new(Some(project.path("tuned")), "kernels").keys().len());
+    assert_eq!(compiled(4, "file/cache"), tuned);
 }
 
 fn only_the_chosen_device_is_touched() {

@@ -301,6 +301,17 @@ impl Graph {
         stable
     }
 
+    /// For each value, whether it comes from stable sources alone, through nodes that may run ahead of the pass.
+    pub fn stable_values(&self, may_run_ahead: impl Fn(&Node) -> bool) -> Vec<bool> {
+        let mut stable = self.stable_sources();
+        for node in &self.nodes {
+            let is_stable =
+                !node.inputs.is_empty() && node.operands().all(|value| stable[value]) && may_run_ahead(node);
+            node.outputs.iter().for_each(|&value| stable[value] = is_stable);
+        }
+        stable
+    }
+
     /// For each value, the one that owns its memory: what it reshapes or is a view of, at any remove.
     pub fn owners(&self) -> Vec<ValueId> {
         self.homes().into_iter().map(|home| home.owner).collect()

@@ -11,7 +11,7 @@ pub fn run(graph: &mut Graph, target: &Target) {
     let Some(takes_view) = target.takes_view else { return };
     let (producers, readers) = (graph.producers(), graph.readers());
     // Slots are dense, and the set-up stage has memory of its own.
-    let (owners, stable) = (graph.owners(), stable_values(graph));
+    let (owners, stable) = (graph.owners(), graph.stable_values(|_| true));
     let mut is_placed: Vec<bool> = (0..graph.values.len()).map(|at| stable[at] || producers[at].is_none()).collect();
     graph.outputs.iter().for_each(|output| is_placed[owners[output.value]] = true);
     let can_be_whole: Vec<bool> = (0..owners.len()).map(|at| owners[at] == at && !is_placed[at]).collect();
@@ -82,14 +82,4 @@ fn is_part_of(part: &Tensor, whole: &Tensor) -> bool {
     };
     part.dtype == whole.dtype
         && [part, whole].iter().all(|tensor| has_channels_last(tensor) && tensor.shape[1].is_multiple_of(VIEW_CHANNELS))
-}
-
-/// For each value, whether it depends on stable sources alone.
-fn stable_values(graph: &Graph) -> Vec<bool> {
-    let mut stable = graph.stable_sources();
-    for node in &graph.nodes {
-        let is_stable = !node.inputs.is_empty() && node.operands().all(|value| stable[value]);
-        node.outputs.iter().for_each(|&value| stable[value] = is_stable);
-    }
-    stable
 }

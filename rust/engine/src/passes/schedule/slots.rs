@@ -10,9 +10,10 @@ pub fn bind(mut graph: Graph) -> (PlanData, Vec<ValueId>) {
     rescue_overwritten_sources(&mut graph);
     let mut homes: HashMap<ValueId, Slot> = graph.sources.iter().map(|source| (source.value, source.slot)).collect();
     bind_outputs(&mut graph, &mut homes);
-    let (owners, places) = (graph.owners(), graph.homes());
+    let places = graph.homes();
+    let owners = Vec::from_iter(places.iter().map(|place| place.owner));
+    let stable = hoist_setup(&mut graph, &homes);
     graph.nodes.retain(|node| !node.op.is_alias());
-    let stable = hoist_setup(&mut graph, &homes, &owners);
 
     let unplaced = |(tensor, Home { owner, first_channel })| Value {
         tensor,
@@ -48,7 +49,8 @@ fn rescue_overwritten_sources(graph: &mut Graph) {
 
 /// Lets each output's producer write straight into the slot, or else adds a copy at the end of the stage.
 fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
-    let (owners, producers) = (graph.owners(), graph.producers());
+    let (places, producers) = (graph.homes(), graph.producers());
+    let owners = Vec::from_iter(places.iter().map(|place| place.owner));
     let old_values: HashMap<Slot, ValueId> = graph.sources.iter().map(|source| (source.slot, source.value)).collect();
     let mut last_reader = vec![None; graph.values.len()];
     for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.op.is_alias()) {
@@ -92,7 +94,7 @@ fn bind_outputs(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>) {
         }
     }
     let mut has_views = vec![false; graph.values.len()];
-    graph.homes().iter().for_each(|home| has_views[home.owner] |= home.first_channel.is_some());
+    places.iter().for_each(|home| has_views[home.owner] |= home.first_channel.is_some());
     // A gradient waits for its update in the diff that the update replaces, instead of in the arena.
     for (at, result, slot) in in_place_maps {
         let map = &graph.nodes[at];
@@ -147,16 +149,10 @@ fn add_copies(graph: &mut Graph, homes: &mut HashMap<ValueId, Slot>, mut copies:
 }
 
 /// Moves the nodes that depend only on stable sources into the set-up stage. Returns which values are stable.
-fn hoist_setup(graph: &mut Graph, homes: &HashMap<ValueId, Slot>, owners: &[ValueId]) -> Vec<bool> {
-    let mut stable = graph.stable_sources();
-    for node in &mut graph.nodes {
-        let has_operands_and_results = !node.inputs.is_empty() && !node.outputs.is_empty();
-        let private = !node.outputs.iter().any(|value| homes.contains_key(value));
-        if has_operands_and_results && private && node.operands().all(|value| stable[owners[value]]) {
-            node.stage = Stage::Setup;
-            node.outputs.iter().for_each(|&value| stable[value] = true);
-        }
-    }
+fn hoist_setup(graph: &mut Graph, homes: &HashMap<ValueId, Slot>) -> Vec<bool> {
+    let stable = graph.stable_values(|node| !node.outputs.iter().any(|value| homes.contains_key(value)));
+    let is_stable = |node: &&mut Node| node.outputs.first().is_some_and(|&value| stable[value]);
+    graph.nodes.iter_mut().filter(is_stable).for_each(|node| node.stage = Stage::Setup);
     graph.nodes.sort_by_key(|node| node.stage);
     stable
 }
