@@ -60,8 +60,8 @@ impl Compiler {
             Some(())
         };
         let result = thread::scope(|scope| {
-            // The work keeps a core, since it times kernels. It also stands in for a thread that cannot start.
-            for _ in 0..(most_threads() - 1).min(texts.len()) {
+            for _ in 0..threads_for(texts.len()) {
+                // If none can start, the work compiles for itself.
                 let _ = new_thread().spawn_scoped(scope, || while compile_next().is_some() {});
             }
             let result = work();
@@ -73,9 +73,13 @@ impl Compiler {
     }
 }
 
-/// How many kernels may compile side by side.
-pub(crate) fn most_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
+/// How many threads compile so many sources.
+pub(crate) fn threads_for(sources: usize) -> usize {
+    // Counting the cores reads files, and most calls have nothing to compile.
+    if sources <= 1 {
+        return sources;
+    }
+    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(sources)
 }
 
 /// Its stack is large enough for NVIDIA's compilers.

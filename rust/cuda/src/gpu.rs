@@ -120,7 +120,7 @@ impl Gpu {
     /// Loads the kernels of these launches, compiling side by side those that no cache has.
     pub fn load<'a>(&self, launches: impl Iterator<Item = &'a Launch>) -> Result<()> {
         let missing = self.missing(launches);
-        let threads = compiler::most_threads().min(missing.len());
+        let threads = compiler::threads_for(missing.len());
         let queue = Mutex::new(missing);
         on_compiler_threads(threads, || {
             std::iter::from_fn(|| queue.lock().pop()).try_for_each(|source| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrocaffe_engine::ir::{Layout, Op, fp16_overflow};
 use ferrocaffe_engine::plan::{Plan, Stage, Step};
-use ferrocaffe_engine::{Address, Bindings, ErrorKind, Program, Result, error};
+use ferrocaffe_engine::{Address, Bindings, Error, ErrorKind, Program, Result, error};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -14,7 +14,7 @@ use crate::driver::{Graph, gate};
 use crate::kernels::{self, Launch, is_tunable};
 use crate::overlap::BucketEvents;
 use crate::resources::{Resources, STREAMS, StreamState};
-use crate::routine::{Routine, Site};
+use crate::routine::{Routine, Site, Unloaded};
 
 /// So many plans of a net are autotuned in their second run. A net with more has shapes that come and go, and tuning
 /// takes as long as hundreds of runs, so its further plans must first have had that many.
@@ -72,26 +72,26 @@ impl GpuProgram {
         gpu.context.bind()?;
         // The libraries allocate and load kernels whenever they like.
         let _pass = gate::pass();
-        let own_kernels = |index: usize| match is_tunable(&plan.steps[index].node) {
-            true => Ok(Vec::new()),
-            false => kernels::launches(&plan, index, &gpu.card),
+        let blame = |step: usize| {
+            let layer = &plan.steps[step].node.layer;
+            move |error: Error| error.within(format_args!("layer '{layer}'"))
         };
-        let launches: Vec<Vec<Launch>> = (0..plan.steps.len()).map(own_kernels).collect::<Result<_>>()?;
-        gpu.load(launches.iter().flatten())?;
-
-        let (mut routines, mut untuned) = (Vec::new(), Vec::new());
-        for (step, launches) in launches.into_iter().enumerate() {
-            let node = &plan.steps[step].node;
-            let tuner = Tuner { resources: &resources, plan: &plan, step };
-            let choose = || {
-                tuner.cached().transpose().unwrap_or_else(|| {
-                    untuned.push(step);
-                    if resources.history.has_products { tuner.cheapest() } else { tuner.heuristic() }
-                })
+        let mut untuned = Vec::new();
+        let choose = |step: usize| {
+            let (node, tuner) = (&plan.steps[step].node, Tuner { resources: &resources, plan: &plan, step });
+            if !is_tunable(node) {
+                return Ok(Unloaded::new(&plan, node, kernels::launches(&plan, step, &gpu.card)?));
+            }
+            let first = || {
+                untuned.push(step);
+                if resources.history.has_products { tuner.cheapest() } else { tuner.heuristic() }
             };
-            let routine = is_tunable(node).then(choose).unwrap_or_else(|| Routine::new(&gpu, &plan, node, launches));
-            routines.push(routine.map_err(|error| error.within(format_args!("layer '{}'", node.layer)))?);
-        }
+            tuner.cached().transpose().unwrap_or_else(first).map_err(blame(step))
+        };
+        let routines = (0..plan.steps.len()).map(choose).collect::<Result<Vec<_>>>()?;
+        gpu.load(routines.iter().flat_map(|routine| &routine.launches))?;
+        let load = |(step, routine): (usize, Unloaded)| routine.load(&gpu).map_err(blame(step));
+        let routines = routines.into_iter().enumerate().map(load).collect::<Result<_>>()?;
 
         let awaited: Vec<usize> = plan.steps.iter().flat_map(|step| &step.waits).copied().unique().collect();
         let mut signals = vec![None; plan.steps.len()];
@@ -116,7 +116,10 @@ impl GpuProgram {
             let tuner = Tuner { resources, plan, step };
             // SAFETY: the caller vouches for the bindings, and the previous run has finished.
             let autotune = || unsafe { tuner.autotune(&address_of) };
-            match tuner.cached().and_then(|cached| cached.map_or_else(autotune, |cached| Ok(Some(cached)))) {
+            match tuner
+                .cached()
+                .and_then(|cached| cached.map_or_else(autotune, |cached| cached.load(&resources.gpu).map(Some)))
+            {
                 Ok(Some(fastest)) => self.routines[step] = fastest,
                 Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
                 // The heuristic's routine stays, and needs no more memory.

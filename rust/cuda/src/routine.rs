@@ -34,13 +34,20 @@ pub(crate) enum Call {
     },
 }
 
-pub(crate) struct Routine {
-    kernels: Vec<(Function, Launch)>,
+/// A routine before its kernels are loaded, so that those of many can compile side by side.
+pub(crate) struct Unloaded {
+    pub launches: Vec<Launch>,
     /// With the number of kernels that go before it.
     call: Option<(Call, usize)>,
     /// A fusion's hidden value, if this routine has it in memory (none has two), and its share at the start of the workspace.
     hidden: Option<ValueId>,
     hidden_bytes: usize,
+}
+
+pub(crate) struct Routine {
+    work: Unloaded,
+    /// One for each launch.
+    functions: Vec<Function>,
     /// The library may still have to load the call's kernels.
     is_cold: Cell<bool>,
 }
@@ -60,51 +67,59 @@ pub(crate) struct Site<'a> {
     pub is_reversed: bool,
 }
 
-impl Routine {
-    pub fn new(gpu: &Gpu, plan: &Plan, node: &Node, launches: Vec<Launch>) -> Result<Self> {
+impl Unloaded {
+    pub fn new(plan: &Plan, node: &Node, launches: Vec<Launch>) -> Self {
         let hidden = node.hidden().find(|&value| launches.iter().any(|launch| launch.params.mentions(value)));
         let hidden_bytes = hidden.map_or(0, |value| plan.tensor(value).bytes().next_multiple_of(ALIGNMENT));
-        let kernels = launches.into_iter().map(|launch| Ok((gpu.function(&launch)?, launch))).collect::<Result<_>>()?;
-        Ok(Self { kernels, call: None, hidden, hidden_bytes, is_cold: false.into() })
+        Self { launches, call: None, hidden, hidden_bytes }
     }
 
     /// A library call that does a step's main part and the first of its epilogue, and kernels for what is left.
-    pub fn around_call(gpu: &Gpu, plan: &Plan, node: &Node, call: Call, done: Epilogue) -> Result<Self> {
+    pub fn around_call(gpu: &Gpu, plan: &Plan, node: &Node, call: Call, done: Epilogue) -> Self {
         let Parts { prologue, main, .. } = node.parts();
         let rest =
             if done.is_empty() { main.epilogue } else { Epilogue { gate: main.epilogue.gate, ..Epilogue::default() } };
         let launch = (!rest.is_empty()).then(|| kernels::epilogue(plan, &Node { epilogue: rest, ..main.clone() }));
         let launch = launch.or_else(|| kernels::check_range(plan, main));
         let after = launch.into_iter().chain(kernels::moments(plan, main, &gpu.card)).collect();
-        let routine = Self::new(gpu, plan, node, kernels::with_unfused_parts(plan, node, after, &gpu.card))?;
-        Ok(Self { call: Some((call, prologue.iter().count())), is_cold: true.into(), ..routine })
+        let kernels = Self::new(plan, node, kernels::with_unfused_parts(plan, node, after, &gpu.card));
+        Self { call: Some((call, prologue.iter().count())), ..kernels }
     }
 
+    pub fn load(self, gpu: &Gpu) -> Result<Routine> {
+        let functions = self.launches.iter().map(|launch| gpu.function(launch)).collect::<Result<_>>()?;
+        Ok(Routine { is_cold: self.call.is_some().into(), work: self, functions })
+    }
+}
+
+impl Routine {
     pub fn calls_cudnn(&self) -> bool {
-        matches!(self.call, Some((Call::Convolution { .. }, _)))
+        matches!(self.work.call, Some((Call::Convolution { .. }, _)))
     }
 
     pub fn workspace_bytes(&self) -> usize {
-        let call = match &self.call {
+        let call = match &self.work.call {
             Some((Call::Convolution { engine, .. }, _)) => engine.workspace_bytes,
             Some((Call::Product { algorithm, .. }, _)) => algorithm.workspace_bytes,
             None => 0,
         };
-        self.hidden_bytes + self.kernels.iter().map(|(_, launch)| launch.workspace_bytes).fold(call, usize::max)
+        self.work.hidden_bytes + self.work.launches.iter().map(|launch| launch.workspace_bytes).fold(call, usize::max)
     }
 
     /// # Safety
     /// The routine must have been made for this node. Its values and the workspace must be valid at the site's
     /// addresses until the work has finished.
     pub unsafe fn enqueue(&self, node: &Node, site: &Site<'_>) -> Result<()> {
-        let address_of = |value| if Some(value) == self.hidden { site.workspace } else { (site.address_of)(value) };
-        let site = &Site { workspace: site.workspace + self.hidden_bytes, address_of: &address_of, ..*site };
-        let (before, after) = self.kernels.split_at(self.call.as_ref().map_or(0, |&(_, before)| before));
+        let Unloaded { launches, call, hidden, hidden_bytes } = &self.work;
+        let address_of = |value| if Some(value) == *hidden { site.workspace } else { (site.address_of)(value) };
+        let site = &Site { workspace: site.workspace + hidden_bytes, address_of: &address_of, ..*site };
+        let mut kernels = self.functions.iter().zip(launches);
+        let before = call.as_ref().map_or(0, |&(_, before)| before);
         // SAFETY: the caller vouches for the memory, and the workspace has room for the hidden value.
         unsafe {
-            before.iter().try_for_each(|(function, launch)| enqueue_kernel(*function, launch, site))?;
+            kernels.by_ref().take(before).try_for_each(|(function, launch)| enqueue_kernel(*function, launch, site))?;
             self.call_library(node.parts().main, site)?;
-            after.iter().try_for_each(|(function, launch)| enqueue_kernel(*function, launch, site))
+            kernels.try_for_each(|(function, launch)| enqueue_kernel(*function, launch, site))
         }
     }
 
@@ -120,7 +135,7 @@ impl Routine {
             resources.gpu.memory.make_headroom()?;
             self.is_cold.set(false);
         }
-        match self.call.as_ref().map(|(call, _)| call) {
+        match self.work.call.as_ref().map(|(call, _)| call) {
             Some(Call::Convolution { engine, fused, runs, dtype }) => {
                 let roles = [Role::First, Role::Second, Role::Result, Role::Bias, Role::Addend];
                 let addresses = operands().map(Some).into_iter().chain([bias, addend].map(|at| at.filter(|_| *fused)));

@@ -12,7 +12,7 @@ use crate::cublas::{Algorithm, Product};
 use crate::cudnn::Engines;
 use crate::kernels::Launch;
 use crate::resources::Resources;
-use crate::routine::{Call, Routine};
+use crate::routine::{Call, Unloaded};
 
 /// cuDNN convolves over at most three axes.
 const MAX_CUDNN_AXES: usize = 3;
@@ -133,21 +133,21 @@ impl<'a> Candidates<'a> {
     }
 
     /// The routine of an algorithm, or `None` if it turns out not to serve.
-    pub fn build(&mut self, algo @ Algo { family, index }: Algo) -> Result<Option<Routine>> {
+    pub fn build(&mut self, algo @ Algo { family, index }: Algo) -> Result<Option<Unloaded>> {
         let (gpu, plan, node) = (&self.resources.gpu, self.plan, &self.plan.steps[self.step].node);
         if family.is_ours() {
             let launches = family.launches(index, plan, self.step, self.resources.precision, &gpu.card);
-            return launches.map(|launches| Routine::new(gpu, plan, node, launches)).transpose();
+            return Ok(launches.map(|launches| Unloaded::new(plan, node, launches)));
         }
         if !self.is_possible(family) {
             return Ok(None);
         }
         let done = self.fused_part(family);
-        self.call(algo)?.map(|call| Routine::around_call(gpu, plan, node, call, done)).transpose()
+        Ok(self.call(algo)?.map(|call| Unloaded::around_call(gpu, plan, node, call, done)))
     }
 
     /// Up to `most` usable algorithms of one family, in the library's order.
-    pub fn usable(&mut self, family: AlgoFamily, most: usize) -> Result<Vec<(Algo, Routine)>> {
+    pub fn usable(&mut self, family: AlgoFamily, most: usize) -> Result<Vec<(Algo, Unloaded)>> {
         let suggested = match family {
             _ if family.is_ours() => {
                 family.shortlist(self.plan, self.step, self.resources.precision, &self.resources.gpu.card)

@@ -17,7 +17,7 @@ use crate::algo::{Algo, AlgoFamily, has_favourite};
 use crate::driver::{Allocation, Stopwatch};
 use crate::kernels;
 use crate::resources::Resources;
-use crate::routine::{Routine, Site};
+use crate::routine::{Routine, Site, Unloaded};
 
 /// How many of a library's suggestions are timed for each family.
 const MAX_CANDIDATES: usize = 12;
@@ -44,7 +44,7 @@ impl Tuner<'_> {
     }
 
     /// The routine that needs no timing: one of the preferred family, the heuristic's for repeatable bits, or the cached choice.
-    pub fn cached(&self) -> Result<Option<Routine>> {
+    pub fn cached(&self) -> Result<Option<Unloaded>> {
         let gpu = &self.resources.gpu;
         if let Some(family) = gpu.preferred {
             let suits = |&index: &usize| {
@@ -68,7 +68,7 @@ impl Tuner<'_> {
     }
 
     /// The first suggestion of the library that is most likely to have a good one.
-    pub fn heuristic(&self) -> Result<Routine> {
+    pub fn heuristic(&self) -> Result<Unloaded> {
         let mut candidates = self.candidates();
         for family in AlgoFamily::ALL {
             if let Some((_, routine)) = candidates.usable(family, 1)?.pop() {
@@ -83,7 +83,7 @@ impl Tuner<'_> {
 
     /// As [`Tuner::heuristic`], for a plan that may run only once. A library takes milliseconds to plan for a shape,
     /// and our kernels have none compiled in.
-    pub fn cheapest(&self) -> Result<Routine> {
+    pub fn cheapest(&self) -> Result<Unloaded> {
         let (gpu, node) = (&self.resources.gpu, self.node());
         let of = |family: AlgoFamily| family.launches(0, self.plan, self.step, self.resources.precision, &gpu.card);
         let launches = of(AlgoFamily::Depthwise).or_else(|| of(AlgoFamily::SmallGemm)).or_else(|| {
@@ -94,7 +94,7 @@ impl Tuner<'_> {
             log::debug!("{} {} is left to a library", node.layer, node.summary());
             return self.heuristic();
         };
-        Routine::new(gpu, self.plan, node, launches)
+        Ok(Unloaded::new(self.plan, node, launches))
     }
 
     fn warn_of_no_engine(&self) {
@@ -121,6 +121,9 @@ impl Tuner<'_> {
                 usable.append(&mut candidates.usable(family, most)?);
             }
         }
+        gpu.load(usable.iter().flat_map(|(_, routine)| &routine.launches))?;
+        let usable =
+            usable.into_iter().map(|(algo, routine)| Ok((algo, routine.load(gpu)?))).collect::<Result<Vec<_>>>()?;
         let workspace_bytes = usable.iter().map(|(_, routine)| routine.workspace_bytes()).max().unwrap_or(0);
         let Ok(scratch) = Scratch::new(self, workspace_bytes) else { return Ok(None) };
         let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));
