@@ -141,6 +141,17 @@ fn a_large_map_is_computed_again_after_the_peak() {
 }
 
 #[test]
+fn a_map_of_stable_values_is_computed_once() {
+    let graph = graph_of(|builder| {
+        let weights = builder.source(Slot::Data(1), IMAGE.to_vec(), true).abs();
+        let far = convolved(image(builder, 0) * weights, 2);
+        convolved(convolved(far, 3) * far, 4) * weights
+    });
+    let target = Target { recompute_bytes: Some(0), ..Target::UNFUSED };
+    assert_eq!(after("recompute", graph.clone(), &target), graph.nodes);
+}
+
+#[test]
 fn streams_make_only_a_small_arena_larger() {
     // A side branch reads each image of a chain, like a wgrad.
     let arena_bytes = |count: usize, streams| {

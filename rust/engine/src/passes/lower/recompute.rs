@@ -2,6 +2,8 @@
 //!
 //! In training that is the image after BatchNorm and ReLU, which only wgrad reads. The image before them is kept anyway.
 
+use itertools::Itertools;
+
 use crate::ir::{Graph, Node, Op, ValueId};
 use crate::passes::liveness::{LiveRange, live_bytes};
 use crate::plan::Target;
@@ -79,6 +81,8 @@ fn live_ranges(graph: &Graph, owners: &[ValueId]) -> Vec<Option<LiveRange>> {
     }
     let in_slots =
         graph.sources.iter().map(|source| source.value).chain(graph.outputs.iter().map(|output| output.value));
-    in_slots.for_each(|value| ranges[owners[value]] = None);
+    // A stable value is kept from pass to pass, and so would its copy be.
+    let stable = graph.stable_values(|_| true).into_iter().positions(|is_stable| is_stable);
+    in_slots.chain(stable).for_each(|value| ranges[owners[value]] = None);
     ranges
 }
