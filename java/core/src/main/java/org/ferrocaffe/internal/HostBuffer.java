@@ -4,6 +4,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.FloatBuffer;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.StampedLock;
 import org.ferrocaffe.OutOfMemoryException;
 
 /**
@@ -35,6 +36,9 @@ public final class HostBuffer {
     private final FloatBuffer firstWindow;
     /** The copies in progress, and one more until it is closed. */
     private final AtomicInteger users = new AtomicInteger(1);
+    /** Closing takes it for good. Uncounted reads are optimistic: they validate this stamp afterwards. */
+    private final StampedLock closing = new StampedLock();
+    private final long stamp = closing.tryOptimisticRead();
     private ByteBuffer state;
     /** Why it is closed, or null. */
     private volatile String refusal;
@@ -113,9 +117,16 @@ public final class HostBuffer {
     public float get(int index) {
         prepare(READABLE);
         float value = index < WINDOW ? firstWindow.get(index) : windows[index >>> WINDOW_BITS].get(index % WINDOW);
-        // Another thread may have freed the page just now.
-        checkOpen();
+        validateReads();
         return value;
+    }
+
+    /** Throws if another thread may have freed the pages that this one has just read. */
+    public void validateReads() {
+        // A volatile read would not do: the JIT and Arm's processors may move earlier loads past it.
+        if (!closing.validate(stamp)) {
+            checkOpen();
+        }
     }
 
     public void put(int index, float value) {
@@ -183,7 +194,7 @@ public final class HostBuffer {
         }
     }
 
-    /** The bytes of a range of floats, for use now. */
+    /** The bytes of a range of floats, for use now. Reads of them must be {@linkplain #validateReads validated}. */
     public ByteBuffer bytes(int start, int length, boolean write) {
         checkRange(start, length, capacity);
         prepare(write ? WRITABLE : READABLE);
@@ -261,6 +272,7 @@ public final class HostBuffer {
     private synchronized void close(String cause) {
         if (refusal == null) {
             refusal = cause;
+            closing.writeLock();
             state = ALWAYS_RETIRED;
             escaped = null;
             leave();

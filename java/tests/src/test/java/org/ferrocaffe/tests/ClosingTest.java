@@ -18,6 +18,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.caffe.FloatBlob;
@@ -28,6 +29,7 @@ import org.ferrocaffe.Ferrocaffe;
 import org.ferrocaffe.Net;
 import org.ferrocaffe.Options;
 import org.ferrocaffe.Phase;
+import org.ferrocaffe.javacpp.internal.FloatView;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -36,6 +38,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 class ClosingTest {
     /** Above 32 MiB, glibc unmaps a block when it is freed, so a late access would end the process. */
     private static final int FLOATS = 9 << 20;
+    private static final int FEW_FLOATS = 1 << 20;
     private static final long MEBIBYTES = (long) FLOATS * Float.BYTES >> 20;
     private static final String NET = "input: 'x' input_shape { dim: " + FLOATS + " } "
         + "layer { name: 'y' type: 'Power' bottom: 'x' top: 'y' power_param { shift: 1 } }";
@@ -47,7 +50,7 @@ class ClosingTest {
     }
 
     @ParameterizedTest
-    @ValueSource(strings = {"closedObjects", "closedDuringAccess"})
+    @ValueSource(strings = {"closedObjects", "closedDuringAccess", "closedDuringElementReads", "closedDuringPointerCopies"})
     void memoryIsFreedAtOnce(String name) throws Exception {
         Child.succeed(Child.jvm("-XX:+DisableExplicitGC", "-XX:+UseSerialGC", "-Xmn256m", "-Xmx400m",
             Case.class.getName(), name));
@@ -141,6 +144,41 @@ class ClosingTest {
             assertEquals(IllegalStateException.class, cause.getClass(), cause.toString());
         }
         assertEquals(0, Ferrocaffe.liveHostBytes());
+    }
+
+    /** With more threads than cores, some are suspended within a read while its page is freed. */
+    private static void closeDuringReads(int rounds, Consumer<FloatPointer> read) throws Exception {
+        ExecutorService threads = Executors.newCachedThreadPool();
+        float[] ones = new float[FEW_FLOATS];
+        Arrays.fill(ones, 1);
+        try {
+            for (int round = 0; round < rounds; round++) {
+                FloatBlob blob = new FloatBlob(new int[] {FEW_FLOATS});
+                FloatPointer pointer = blob.mutable_cpu_data().put(ones);
+                Runnable[] readers = new Runnable[6];
+                Arrays.fill(readers, (Runnable) () -> read.accept(pointer));
+                closeDuring(threads, blob::close, readers);
+            }
+        } finally {
+            threads.shutdownNow();
+        }
+    }
+
+    /** It takes enough rounds for the JIT, which may reorder loads. */
+    static void closedDuringElementReads() throws Exception {
+        closeDuringReads(100, pointer -> {
+            for (int i = 0; i < FEW_FLOATS; i += 16) {
+                assertEquals(1, pointer.get(i));
+            }
+        });
+    }
+
+    static void closedDuringPointerCopies() throws Exception {
+        ThreadLocal<FloatPointer> copies = ThreadLocal.withInitial(() -> FloatView.of(new float[FEW_FLOATS]));
+        closeDuringReads(20, pointer -> {
+            FloatPointer copy = copies.get().put(pointer);
+            assertEquals(1, copy.get(FEW_FLOATS - 4096));
+        });
     }
 
     static void closedDuringAccess() throws Exception {

@@ -69,6 +69,11 @@ public final class FloatView extends FloatPointer implements View {
     }
 
     @Override
+    public void validateReads() {
+        memory.validateReads();
+    }
+
+    @Override
     public ByteBuffer asByteBuffer() {
         long length = Pointers.remaining(this, size);
         return memory.escape(locate(0, length), (int) length);

@@ -101,13 +101,20 @@ public final class Pointers {
         ByteBuffer from = bytesAt(source, length, false);
         byte[] bytes = new byte[length];
         from.get(bytes);
-        keepAlive(source);
+        endRead(source);
         return bytes;
     }
 
     public static void write(Pointer destination, byte[] bytes) {
         bytesAt(destination, bytes.length, true).put(bytes);
         keepAlive(destination);
+    }
+
+    private static void endRead(Pointer source) {
+        if (source instanceof View) {
+            ((View) source).validateReads();
+        }
+        keepAlive(source);
     }
 
     /** A plain pointer's buffer does not keep it from being collected; a later use of its lock does. */
@@ -188,6 +195,6 @@ public final class Pointers {
         ByteBuffer to = destination.remainingBytes(true);
         HostBuffer.checkRange(0, from.remaining(), to.remaining());
         to.put(from);
-        keepAlive(source);
+        endRead(source);
     }
 }

@@ -6,4 +6,7 @@ import java.nio.ByteBuffer;
 interface View {
     /** The bytes from the position to the limit, for use now. */
     ByteBuffer remainingBytes(boolean write);
+
+    /** Throws if those bytes were freed while they were read. */
+    default void validateReads() {}
 }
