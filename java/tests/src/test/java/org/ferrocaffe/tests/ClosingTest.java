@@ -50,7 +50,9 @@ class ClosingTest {
     }
 
     @ParameterizedTest
-    @ValueSource(strings = {"closedObjects", "closedDuringAccess", "closedDuringElementReads", "closedDuringPointerCopies"})
+    @ValueSource(strings = {
+        "closedObjects", "closedDuringAccess", "closedDuringElementReads", "closedDuringPointerCopies",
+    })
     void memoryIsFreedAtOnce(String name) throws Exception {
         Child.succeed(Child.jvm("-XX:+DisableExplicitGC", "-XX:+UseSerialGC", "-Xmn256m", "-Xmx400m",
             Case.class.getName(), name));
