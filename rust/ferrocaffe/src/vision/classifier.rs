@@ -1,12 +1,32 @@
 use ferrocaffe_engine::shape::{count, describe};
 use ferrocaffe_engine::{Net, Result, ensure};
 use ferrocaffe_proto::headroom;
+use itertools::Itertools;
 
 use super::{Classification, Found, ImageModel, Photo, Preprocessor, default_output, input_shapes};
 use crate::{Predictor, Tensor};
 
 /// Names the likeliest classes of photos. Any thread may use it.
 pub struct Classifier(ImageModel);
+
+/// Orders classes from the likeliest on, and those whose score is NaN last. Whole numbers compare fastest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    negated_score: i32,
+    class: i32,
+}
+
+impl Rank {
+    fn new(score: f32, class: i32) -> Self {
+        let magnitude = score.abs().to_bits() as i32;
+        let negated_score = match score {
+            _ if score.is_nan() => i32::MAX,
+            _ if score.is_sign_negative() => magnitude,
+            _ => !magnitude,
+        };
+        Self { negated_score, class }
+    }
+}
 
 impl Classifier {
     /// `labels` has a name for every class, or none at all. The scores are in the blob `output`, or else in the only
@@ -67,17 +87,9 @@ impl Classifier {
         self.check_scores(shape)?;
         let top_k = top_k.min(scores.len());
         let result_bytes = top_k * (size_of::<Classification>() + self.0.label_bytes);
-        let _room = headroom::claim(scores.len() * size_of::<usize>() + result_bytes, 3 + top_k)?;
-        let order = |&a: &usize, &b: &usize| match (scores[a].is_nan(), scores[b].is_nan()) {
-            (false, false) => scores[b].total_cmp(&scores[a]).then(a.cmp(&b)),
-            (a_is_nan, b_is_nan) => (a_is_nan, a).cmp(&(b_is_nan, b)),
-        };
-        let mut ranked: Vec<usize> = (0..scores.len()).collect();
-        if top_k < ranked.len() {
-            ranked.select_nth_unstable_by(top_k, order);
-        }
-        ranked[..top_k].sort_unstable_by(order);
-        Ok(ranked[..top_k].iter().map(|&class| self.0.classification(class as i32, scores[class])).collect())
+        let _room = headroom::claim(top_k * size_of::<Rank>() + result_bytes, 3 + top_k)?;
+        let best = scores.iter().zip(0..).map(|(&score, class)| Rank::new(score, class)).k_smallest(top_k);
+        Ok(best.map(|Rank { class, .. }| self.0.classification(class, scores[class as usize])).collect())
     }
 
     fn check_scores(&self, shape: &[usize]) -> Result<()> {
@@ -97,4 +109,16 @@ impl Classifier {
 /// The blob that a classifier reads unless it is told.
 pub(crate) fn scores_output(net: &Net) -> Result<String> {
     default_output(net, "scores", |output| output.name.starts_with("prob"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_follow_the_scores_and_then_the_classes() {
+        let scores = [f32::INFINITY, 2.0, 2.0, 1e-45, 0.0, -0.0, -1e-45, -3.0, f32::NEG_INFINITY, -f32::NAN, f32::NAN];
+        assert!(scores.into_iter().zip(0..).map(|(score, class)| Rank::new(score, class)).is_sorted());
+        assert!(Rank::new(1.0, 9) < Rank::new(0.5, 0) && Rank::new(-0.5, 9) < Rank::new(-1.0, 0));
+    }
 }
