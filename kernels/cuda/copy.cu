@@ -5,6 +5,7 @@ struct CopyAxis {
   Divisor size;
   // Of the input. The offset may be negative, and wraps.
   u32 offset, limit, stride;
+  u32 output_stride;
 };
 
 struct CopyParams {
@@ -13,7 +14,7 @@ struct CopyParams {
   u32 packs, depth;
   // Whether a pack of the output is an aligned pack of the input, wholly inside or outside it.
   u32 packs_match;
-  // Innermost first.
+  // In the order in which the threads go through them. The first is the output's innermost.
   CopyAxis axes[MAX_AXES];
 };
 
@@ -23,11 +24,13 @@ DEVICE void copy(const CopyParams& p) {
   if (pack >= p.packs) return;
   u32 rest = pack * N, row = 0;
   const CopyAxis& inner = p.axes[0];
-  const u32 first = inner.size.pop(rest) + inner.offset;
+  u32 to = inner.size.pop(rest);
+  const u32 first = to + inner.offset;
   bool is_inside = true;
   for (u32 index = 1; index < p.depth; ++index) {
     const CopyAxis& axis = p.axes[index];
-    const u32 position = axis.size.pop(rest) + axis.offset;
+    const u32 place = axis.size.pop(rest), position = place + axis.offset;
+    to += place * axis.output_stride;
     is_inside &= position < axis.limit;
     row += position * axis.stride;
   }
@@ -37,7 +40,7 @@ DEVICE void copy(const CopyParams& p) {
   } else {
     EACH(i) if (is_inside && first + i < inner.limit) values.at[i] = p.input[row + (first + i) * inner.stride];
   }
-  p.output.finish(pack * N, values);
+  p.output.finish(to, values);
 }
 
 PACKED_KERNELS(copy, CopyParams)

@@ -15,7 +15,7 @@ pub struct CopyAxis {
 impl CopyAxis {
     pub const UNIT: Self = Self { size: 1, offset: 0, limit: 1, stride: 1 };
 
-    fn is_whole(&self) -> bool {
+    pub fn is_whole(&self) -> bool {
         self.offset == 0 && self.size == self.limit
     }
 

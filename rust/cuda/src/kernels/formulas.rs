@@ -72,7 +72,10 @@ pub(super) fn reduce(
 
     // Half a warp's packs are enough for whole cache lines, and leave more lanes for the reduced axes.
     let most_lanes = if innermost_is_kept { BLOCK / outputs.next_power_of_two().min(WARP / 2) } else { BLOCK };
-    let lanes = length.next_power_of_two().min(most_lanes);
+    // Many outputs fill the card even so, and need not pay for combining their lanes.
+    let enough_lanes =
+        if innermost_is_kept { (multiprocessors * BLOCKS_PER_MULTIPROCESSOR * BLOCK).div_ceil(outputs) } else { BLOCK };
+    let lanes = length.min(enough_lanes).next_power_of_two().min(most_lanes);
     let columns = outputs.div_ceil(BLOCK / lanes);
     let resident = if nest.by_columns { COLUMN_BLOCKS_PER_MULTIPROCESSOR } else { BLOCKS_PER_MULTIPROCESSOR };
     let useful_rows = (multiprocessors * resident / columns).min(length / (lanes * PACKS_PER_THREAD));

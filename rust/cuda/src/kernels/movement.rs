@@ -10,6 +10,13 @@ use super::{BLOCK, File, Launch, Params, Pointer, pack_width, widest_pack};
 /// As in `copy.cu`.
 const JOINED_INPUTS: usize = 6;
 
+/// A row of so many elements keeps most of a block busy by itself.
+const LONG_ROW: usize = 512;
+
+/// The floats in a sector, and in a cache line.
+const SHORTEST_RUN: usize = 8;
+const LONGEST_RUN: usize = 32;
+
 pub(super) fn copy(plan: &Plan, node: &Node, offsets: &[isize]) -> Launch {
     let input = plan.tensor(node.inputs[0]);
     strided(plan, node, &input.shape, &input.strides(), offsets)
@@ -20,21 +27,46 @@ pub(super) fn permute(plan: &Plan, node: &Node, order: &[usize]) -> Launch {
     strided(plan, node, &plan.tensor(node.outputs[0]).shape, &strides, &vec![0; order.len()])
 }
 
+#[derive(Clone, Copy)]
+struct Loop {
+    axis: CopyAxis,
+    output_stride: usize,
+}
+
+/// The axes in the order in which the threads go through them.
+fn loops(axes: &[CopyAxis]) -> Vec<Loop> {
+    let output_stride = |at: usize| axes[..at].iter().map(|axis| axis.size).product();
+    let mut loops = Vec::from_iter((0..axes.len()).map(|at| Loop { axis: axes[at], output_stride: output_stride(at) }));
+    // A long row of a transposition would use one element of each sector that it reads. So the threads take a run of
+    // it, and then the axis along which the input is dense.
+    let (Some(&row), Some(dense @ 1..)) = (axes.first(), axes.iter().position(|axis| axis.stride == 1)) else {
+        return loops;
+    };
+    let run = LONGEST_RUN.min(1 << row.size.trailing_zeros());
+    if row.size >= LONG_ROW && run >= SHORTEST_RUN && row.is_whole() && axes.len() < MAX_AXES {
+        let part = |size, stride| CopyAxis { size, offset: 0, limit: size, stride };
+        let (dense, runs) =
+            (loops.remove(dense), Loop { axis: part(row.size / run, run * row.stride), output_stride: run });
+        loops.splice(..1, [Loop { axis: part(run, row.stride), output_stride: 1 }, dense, runs]);
+    }
+    loops
+}
+
 /// A window of an input with these sizes and strides.
 fn strided(plan: &Plan, node: &Node, sizes: &[usize], strides: &[usize], offsets: &[isize]) -> Launch {
     let output = plan.tensor(node.outputs[0]);
-    let mut axes = copy::axes(output, sizes, strides, offsets);
-    let depth = axes.len().max(1);
-    axes.resize(MAX_AXES, CopyAxis::UNIT);
+    let mut loops = loops(&copy::axes(output, sizes, strides, offsets));
+    let depth = loops.len().max(1);
+    loops.resize(MAX_AXES, Loop { axis: CopyAxis::UNIT, output_stride: 1 });
 
-    let inner = axes[0];
+    let inner = loops[0].axis;
     let width = pack_width(widest_pack(plan, node), &[inner.size]);
     let packs_match =
         inner.stride == 1 && pack_width(widest_pack(plan, node), &[inner.limit, inner.offset.unsigned_abs()]) >= width;
     let params = Params::default().output(plan, node).value(node.inputs[0]);
     let mut params = params.words([output.count() / width, depth, packs_match.into()]);
-    for CopyAxis { size, offset, limit, stride } in axes {
-        params = params.divisor(size).words([offset as usize, limit, stride]);
+    for Loop { axis: CopyAxis { size, offset, limit, stride }, output_stride } in loops {
+        params = params.divisor(size).words([offset as usize, limit, stride, output_stride]);
     }
     Launch::packed(File::Copy, "copy", width, output.count(), params)
 }
