@@ -19,7 +19,7 @@ from gpu_comparison import Comparison
 from report import Report
 from sides import Sides
 
-PARTS = [*TITLES, "start", "lmdb", "cifar-scala"]
+PARTS = [*TITLES, "start", "update", "lmdb", "cifar-scala"]
 
 
 class GpuTables:
@@ -31,7 +31,8 @@ class GpuTables:
     def measure(self, parts: list[str], nets: list[str] | None, cores: int) -> None:
         cases = [case for case in CASES if case.table in parts and (not nets or case.net in nets)]
         Comparison(cases, self.sides, self.folder, self.report).measure(cores)
-        for part, measure in (("start", self.start), ("lmdb", self.lmdb), ("cifar-scala", self.cifar_scala)):
+        others = {"start": self.start, "update": self.update, "lmdb": self.lmdb, "cifar-scala": self.cifar_scala}
+        for part, measure in others.items():
             if part in parts:
                 print()
                 with self.report.attempting(part):
@@ -44,6 +45,16 @@ class GpuTables:
             ours = sides.time_net(net, "gpu", "tf32", inference=False).figures
             seconds = f"{ours['first_s']} s to the end of the first pass, {ours['warmup_s']} s to that of the fifth"
             print(f"ResNet-50 on a {state} cache: {seconds} ({ours['device']})", flush=True)
+
+    def update(self) -> None:
+        *layers, loss = definitions.lines("resnet50", definitions.TRAINING["resnet50"]["gpu"])
+        # `Update` subtracts the whole gradient, which must not ruin the weights.
+        layers.append(loss.replace("loss_weight: 1", "loss_weight: 1e-6"))
+        solver = self.folder / "update.prototxt"
+        solver.write_text(f'base_lr: 0.01 momentum: 0.9 lr_policy: "fixed" net_param {{ {" ".join(layers)} }}')
+        ours = self.sides.java("bench.TimeUpdate", solver).figures
+        by_hand = f"ForwardBackward takes {ours['apply_update_ms']} with ApplyUpdate, and {ours['update_ms']} with Update"
+        print(f"ResNet-50's solver step takes {ours['ms']} ms; {by_hand}", flush=True)
 
     def lmdb(self) -> None:
         """LeNet's solver on one resident batch, and on an LMDB of random images."""

@@ -33,10 +33,7 @@ public final class TimeNet {
         Caffe.set_mode("gpu".equals(args[0]) ? Caffe.GPU : Caffe.CPU);
         try (FloatNet net = new FloatNet(args[1], inference ? caffe.TEST : caffe.TRAIN)) {
             long filling = System.nanoTime();
-            Random random = new Random(1);
-            fill(net.blob_by_name("data"), random::nextGaussian);
-            fill(net.blob_by_name("label"), () -> random.nextInt(LABELS));
-
+            fillInputs(net);
             if (inference) {
                 giveUnitVariances(net);
             }
@@ -61,6 +58,12 @@ public final class TimeNet {
                 Placement.precision(net).name().toLowerCase(Locale.ROOT),
                 Placement.device(net).describe().replaceAll("[\"\\\\]", "")));
         }
+    }
+
+    static void fillInputs(FloatNet net) {
+        Random random = new Random(1);
+        fill(net.blob_by_name("data"), random::nextGaussian);
+        fill(net.blob_by_name("label"), () -> random.nextInt(LABELS));
     }
 
     /** An untrained BatchNorm has the variance 0, which would overflow within a few layers. PyTorch's starts at 1. */
