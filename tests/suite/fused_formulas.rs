@@ -1,8 +1,10 @@
 //! In a GPU's plans of common blocks an image crosses memory seldom, and the results are those of the plain layers.
 
+use ferrocaffe_cuda::GpuBackend;
+use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::{Net, NetOptions, Precision};
-use ferrocaffe_tests::nets::{TRAIN, input, layer};
-use ferrocaffe_tests::{Executor, Outcome, Suite};
+use ferrocaffe_tests::nets::{self, TRAIN, input, layer, noise, refused};
+use ferrocaffe_tests::{Executor, Outcome, Suite, relative_error};
 
 use crate::fusion::{agrees_with_the_reference, convolution, normalised, relu, steps};
 
@@ -18,6 +20,11 @@ pub fn register(suite: &mut Suite) {
     let executors = [Executor::Fused, Executor::Gpu];
     suite.add_on(&executors, "fused_formulas::bottleneck", bottleneck);
     suite.add_on(&executors, "fused_formulas::inverted_residual", inverted_residual);
+    for precision in [Precision::Tf32, Precision::Bf16, Precision::Fp16] {
+        let name = format!("fused_formulas::inverted_residuals_in_{precision}_inference");
+        suite
+            .add_on(&[Executor::Fused, Executor::Cuda], &name, move |executor| inverted_residuals(executor, precision));
+    }
     suite.add_on(&executors, "fused_formulas::dense_block", dense_block);
     suite.add_on(&executors, "fused_formulas::fire_module", fire_module);
 }
@@ -59,6 +66,56 @@ fn inverted_residual(executor: Executor) -> Outcome {
     let Some(steps) = checked_steps(&layers, "c", executor)? else { return Ok(()) };
     let both_gradients = "map>convolve-input-gradient>reduce>map>convolve-filter-gradient";
     assert_eq!(["map ", "moments", both_gradients].map(|kind| count(&steps, kind)), [1, 0, 1], "{steps:?}");
+    Ok(())
+}
+
+/// In inference the wide images are not stored, whatever the activation, unless something else reads them.
+fn inverted_residuals(executor: Executor, precision: Precision) -> Outcome {
+    let block = |name: &str, bottom: &str, activation: &str, stride: usize| {
+        let [wide, depthwise] = ["wide", "depthwise"].map(|part| format!("{name}/{part}"));
+        let activated = |blob: &str| layer(&format!("{blob}/activation"), activation, blob, blob, "");
+        convolution(&wide, bottom, "num_output: 40 kernel_size: 1")
+            + &activated(&wide)
+            + &convolution(
+                &depthwise,
+                &wide,
+                &format!("num_output: 40 group: 40 kernel_size: 3 pad: 1 stride: {stride}"),
+            )
+            + &activated(&depthwise)
+            + &convolution(name, &depthwise, POINTWISE)
+    };
+    let definition = input("x", &SHAPE)
+        + &block("a", "x", "ReLU", 1)
+        + &block("b", "a", "PReLU", 2)
+        + &block("c", "b", "ReLU6", 1)
+        + &block("d", "c", "ReLU", 1)
+        + &convolution("side", "d/wide", POINTWISE);
+    let new_net = |options| -> Outcome<Net> {
+        let (net, rng) = (nets::net_with(&definition, options)?, &mut Rng::new(1));
+        for storage in net.params().iter().map(|param| param.blob.data()).chain([nets::blob(&net, "x")?.data()]) {
+            storage.set(&noise(rng, storage.len()))?;
+        }
+        (0..3).try_for_each(|_| net.forward().map(drop))?;
+        Ok(net)
+    };
+    let (oracle, net) = (
+        new_net(Executor::Reference.options())?,
+        new_net(NetOptions { precision: Some(precision), ..executor.options() })?,
+    );
+    let steps = steps(&net, 0)?;
+    let pairs = steps.iter().filter(|step| step.matches("convolve").count() == 2).count();
+    let has_tf32 = executor == Executor::Fused || GpuBackend::new(0, None)?.card().has_tf32;
+    assert_eq!(pairs, if has_tf32 { 3 } else { 0 }, "{steps:?}");
+    for blob in ["d", "side", "b/wide"] {
+        let error = relative_error(&nets::data(&net, blob)?, &nets::data(&oracle, blob)?, 0.0);
+        assert!(error < if precision == Precision::Bf16 { 4e-2 } else { 5e-3 }, "{blob} is off by {error:.1e}");
+    }
+    if precision == Precision::Fp16 {
+        // The weights fit, and the results do not.
+        let filter = net.layer("a/depthwise").ok_or("it has no such layer")?.params()[0].data();
+        filter.fill(6e4)?;
+        refused(net.forward(), &["layer 'a/depthwise'", "fp16"])?;
+    }
     Ok(())
 }
 

@@ -304,7 +304,7 @@ fn convolutions(options: NetOptions) -> Outcome<Net> {
 /// Those in which a family can run some step of [`convolutions`].
 fn precisions_of(family: AlgoFamily) -> &'static [Precision] {
     match family {
-        AlgoFamily::SmallGemm => &[],
+        AlgoFamily::SmallGemm | AlgoFamily::PointwiseDepthwise => &[],
         AlgoFamily::ImplicitGemm | AlgoFamily::Pipelined => &[Precision::Tf32, Precision::Bf16],
         _ => Precision::ALL,
     }

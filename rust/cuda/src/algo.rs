@@ -1,10 +1,11 @@
 //! The families of algorithms for convolutions and matrix products. Nothing here needs a GPU.
 
 use ferrocaffe_engine::Precision;
+use ferrocaffe_engine::ir::Parts;
 use ferrocaffe_engine::plan::Plan;
 use strum::{EnumCount, VariantArray};
 
-use crate::kernels::{self, Card, Launch, pipelined};
+use crate::kernels::{self, Card, Launch, pipelined, pointwise_depthwise};
 
 pub(crate) type Algo = ferrocaffe_gpu::autotune::Algo<AlgoFamily>;
 
@@ -12,7 +13,7 @@ pub(crate) type Algo = ferrocaffe_gpu::autotune::Algo<AlgoFamily>;
 /// epilogue, or its gate, a kernel of ours follows. The heuristic tries them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumCount, VariantArray)]
 pub enum AlgoFamily {
-    /// `depthwise.cu`, for one filter for each channel.
+    /// For one filter for each channel: `depthwise.cu`, and as the last variant `fused_depthwise.cu`.
     Depthwise,
     /// A cuDNN engine for each group in turn: its engines for a few wide groups can be a hundred times slower.
     CudnnPerGroup,
@@ -30,6 +31,8 @@ pub enum AlgoFamily {
     Pipelined,
     /// `small_gemm.cu`, for a matrix product of little arithmetic.
     SmallGemm,
+    /// `pointwise_depthwise.cu`, which alone can run a step of two convolutions.
+    PointwiseDepthwise,
 }
 
 impl AlgoFamily {
@@ -38,9 +41,10 @@ impl AlgoFamily {
     /// How many variants our own kernel has; 0 for a library's family.
     pub(crate) fn variants(self) -> usize {
         match self {
-            Self::Depthwise => kernels::DEPTHWISE_VARIANTS,
+            Self::Depthwise => kernels::DEPTHWISE_VARIANTS + 1,
             Self::ImplicitGemm => kernels::IMPLICIT_GEMM_VARIANTS,
             Self::Pipelined => pipelined::VARIANTS,
+            Self::PointwiseDepthwise => pointwise_depthwise::VARIANTS,
             Self::Direct | Self::SmallGemm => 1,
             _ => 0,
         }
@@ -69,15 +73,19 @@ impl AlgoFamily {
         card: &Card,
     ) -> Option<Vec<Launch>> {
         let node = &plan.steps[step].node;
-        let main = node.parts().main;
+        let Parts { pointwise, main, .. } = node.parts();
         let with_moments = |launches: Vec<Launch>| [launches, kernels::moments(plan, main, card)].concat();
         let launches = match self {
-            _ if !kernels::is_tunable(node) => return None,
+            Self::PointwiseDepthwise => return Some(vec![pointwise_depthwise::launch(plan, node, variant, card)?]),
+            _ if !kernels::is_tunable(node) || pointwise.is_some() => return None,
             Self::ImplicitGemm | Self::Pipelined if precision == Precision::Fp32 => {
                 return None;
             }
             Self::Pipelined => return pipelined::launches(plan, node, variant, card),
             Self::ImplicitGemm => kernels::implicit_gemm(plan, main, variant, card)?,
+            Self::Depthwise if variant == kernels::DEPTHWISE_VARIANTS => {
+                return kernels::fused_depthwise(plan, node, card);
+            }
             Self::Depthwise => with_moments(vec![kernels::depthwise(plan, main, variant)?]),
             Self::SmallGemm => vec![kernels::small_gemm(plan, main)?],
             Self::Direct if main.op.convolution().is_some() => with_moments(kernels::direct_convolution(plan, main)),
@@ -90,6 +98,7 @@ impl AlgoFamily {
     pub(crate) fn shortlist(self, plan: &Plan, step: usize, precision: Precision, card: &Card) -> Vec<usize> {
         match self {
             Self::Pipelined => pipelined::shortlist(plan, &plan.steps[step].node, card),
+            Self::PointwiseDepthwise => pointwise_depthwise::shortlist(plan, &plan.steps[step].node, card),
             Self::ImplicitGemm if has_favourite(plan, step, precision, card) => Vec::new(),
             _ => (0..self.variants()).collect(),
         }

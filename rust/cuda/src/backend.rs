@@ -51,7 +51,7 @@ impl GpuBackend {
     pub fn supports(&self, family: AlgoFamily, precision: Precision) -> bool {
         let is_admitted = match family {
             AlgoFamily::Pipelined => self.gpu.card.has_wgmma,
-            AlgoFamily::ImplicitGemm => self.gpu.card.has_tf32,
+            AlgoFamily::ImplicitGemm | AlgoFamily::PointwiseDepthwise => self.gpu.card.has_tf32,
             _ => family.is_ours() || !self.gpu.own_kernels_only,
         };
         is_admitted && self.precision(Some(precision)) == precision
@@ -97,11 +97,15 @@ unsafe impl Backend for GpuBackend {
     }
 
     fn target(&self) -> Target {
-        let target = if self.gpu.card.is_under_test { crate::TEST_TARGET } else { crate::TARGET };
-        match self.gpu.card.has_wgmma {
-            true => target,
-            false => Target { fusions: target.fusions.map(Fusions::without_tensor_cores), ..target },
+        let card = &self.gpu.card;
+        let mut target = if card.is_under_test { crate::TEST_TARGET } else { crate::TARGET };
+        if !card.has_wgmma {
+            target.fusions = target.fusions.map(Fusions::without_tensor_cores);
         }
+        if !card.has_tf32 {
+            target.takes_pointwise_depthwise = |_, _, _| false;
+        }
+        target
     }
 
     fn memory(&self) -> Option<Arc<dyn DeviceMemory>> {

@@ -48,6 +48,7 @@ pub const TARGET: Target = Target {
     takes_joint_reductions: true,
     takes_convolve_planes: kernels::can_convolve_planes,
     takes_lrn_pool: kernels::can_join_lrn,
+    takes_pointwise_depthwise: kernels::pointwise_depthwise::can_join,
     takes_box_matching: true,
     takes_box_suppression: true,
     takes_epilogue: |op| {

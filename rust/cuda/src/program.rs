@@ -113,13 +113,8 @@ impl GpuProgram {
         let launches: Vec<Launch> =
             due.flat_map(|&step| Tuner { resources, plan, step }.candidates().own_launches()).collect();
         let autotune = |step| {
-            let tuner = Tuner { resources, plan, step };
             // SAFETY: the caller vouches for the bindings, and the previous run has finished.
-            let autotune = || unsafe { tuner.autotune(&address_of) };
-            match tuner
-                .cached()
-                .and_then(|cached| cached.map_or_else(autotune, |cached| cached.load(&resources.gpu).map(Some)))
-            {
+            match unsafe { Tuner { resources, plan, step }.fastest(&address_of) } {
                 Ok(Some(fastest)) => self.routines[step] = fastest,
                 Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
                 // The heuristic's routine stays, and needs no more memory.

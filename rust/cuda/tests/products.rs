@@ -103,6 +103,9 @@ impl Case {
     }
 
     fn depthwise(&self) -> Vec<Var<'_>> {
+        if self.pick(&[false, true]) {
+            return self.passes(&self.depthwise_3x3());
+        }
         let channels = self.pick(&[5, 8, 13, 36, 72]);
         let axes = vec![self.axis(&[3, 9, 30]), self.axis(&[5, 17])];
         self.passes(&Convolution { batch: self.pick(&[1, 3]), channels, filters: channels, groups: channels, axes })
@@ -182,18 +185,40 @@ impl Case {
         self.fused_passes(&self.pipelined_geometry(channels, filters, groups))
     }
 
-    fn fused_depthwise(&self) -> Vec<Var<'_>> {
+    fn depthwise_3x3(&self) -> Convolution {
         let (channels, stride) = (self.pick(&[8, 32, 72, 200]), self.pick(&[1, 2]));
         let axis =
             |input: usize| Axis { input, output: input.div_ceil(stride), kernel: 3, stride, pad: 1, dilation: 1 };
         let axes = vec![axis(self.pick(&[2, 7, 20])), axis(self.pick(&[3, 14, 150]))];
-        self.fused_passes(&Convolution {
-            batch: self.pick(&[1, 3]),
-            channels,
-            filters: channels,
-            groups: channels,
-            axes,
-        })
+        Convolution { batch: self.pick(&[1, 3]), channels, filters: channels, groups: channels, axes }
+    }
+
+    fn fused_depthwise(&self) -> Vec<Var<'_>> {
+        self.fused_passes(&self.depthwise_3x3())
+    }
+
+    /// A 1x1 convolution and a depthwise one. The image may be a view, and an activation need not keep zeros.
+    fn pointwise_depthwise(&self) -> Vec<Var<'_>> {
+        let (batch, channels, stride) = (self.pick(&[1, 3, 9]), self.pick(&[8, 24, 40, 128]), self.pick(&[1, 2]));
+        let (filters, sizes) = (self.pick(&[8, 16, 72, 264]), [self.pick(&[1, 2, 7, 12]), self.pick(&[2, 7, 14, 61])]);
+        let axes = sizes.map(|input| Axis { input, output: input, ..Axis::UNIT }).into();
+        let pointwise = Convolution { batch, channels, filters, groups: 1, axes };
+        let axis =
+            |input| Axis { input, output: usize::div_ceil(input, stride), kernel: 3, stride, pad: 1, dilation: 1 };
+        let depthwise =
+            Convolution { batch, channels: filters, filters, groups: filters, axes: sizes.map(axis).into() };
+        let spare = self.pick(&[0, 0, 8]);
+        let image = self.image(&[batch, spare + channels, sizes[0], sizes[1]]).slice(1, spare, channels);
+        let unit = |image, geometry: &Convolution| {
+            let x = Var::convolve(image, self.noise(&geometry.filter_shape()), self.perhaps(&[filters]), geometry);
+            match self.pick(&["none", "relu", "relu", "clip", "prelu"]) {
+                "relu" => x.relu(),
+                "clip" => x.relu().max(0.5).min(6.0),
+                "prelu" => x.relu() + x.min(0.0) * self.statistic(filters),
+                _ => x,
+            }
+        };
+        vec![unit(unit(image, &pointwise), &depthwise)]
     }
 
     /// Pooling between the formulas of BatchNorm.
@@ -286,6 +311,13 @@ impl Case {
             self.noise(&geometry.input_shape()).pool(&geometry, None).0
         };
         vec![self.builder.concat(&(0..self.pick(&[2, 6, 7, 13])).map(part).collect::<Vec<_>>(), axis)]
+    }
+
+    /// Permutations whose long rows are cut into runs, and a sum across rows with enough outputs to fill the card.
+    fn long_rows(&self) -> Vec<Var<'_>> {
+        let (rows, channels) = (self.pick(&[32, 34, 35, 400]), self.pick(&[3, 7]));
+        let permuted = self.noise(&[if rows > 100 { 8 } else { 2 }, rows, 100, channels]).permute(&[0, 3, 1, 2]);
+        vec![permuted.slice(1, 1, channels - 1), permuted.square().sum_along(&[1])]
     }
 
     fn product(&self) -> Vec<Var<'_>> {
@@ -452,8 +484,8 @@ impl Test {
         match self.subject {
             // Each of their steps needs a kernel of its own.
             Subject::Family(Pipelined) => 2,
-            Subject::Family(ImplicitGemm) => 11,
-            Subject::Family(_) => 3,
+            Subject::Family(ImplicitGemm | PointwiseDepthwise) => 11,
+            Subject::Family(_) => 4,
             Subject::Entry(_) => 1,
         }
     }
@@ -572,14 +604,16 @@ fn main() {
     add("implicit_gemm::product", Case::product, Family(ImplicitGemm), &[Tf32], 8);
     add("pipelined", Case::pipelined, Family(Pipelined), &[Tf32, Bf16, Fp16], 24);
     add("fused_depthwise", Case::fused_depthwise, Entry("fused_depthwise"), &[Fp32, Bf16], 16);
+    add("pointwise_depthwise", Case::pointwise_depthwise, Family(PointwiseDepthwise), &[Tf32, Bf16, Fp16], 24);
     add("fused_pooling", Case::fused_pooling, Entry("of_pool_gradient"), &[Fp32, Bf16], 12);
     for family in [Cudnn, CudnnFused, Direct, ImplicitGemm, Pipelined] {
         add(&format!("views::{family:?}"), Case::views, Family(family), &[Tf32, Bf16], 4);
     }
     add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
-    add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16, Fp16], 8);
+    add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16, Fp16], 16);
     add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
     add("joined_averages", Case::joined_averages, Entry("average_by_lanes"), &[Fp32], 16);
+    add("long_rows", Case::long_rows, Entry("copy"), &[Fp32], 8);
     add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
     add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
     add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16, Fp16], 6);

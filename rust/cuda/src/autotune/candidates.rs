@@ -63,7 +63,10 @@ impl<'a> Candidates<'a> {
     /// Whether a library may have algorithms of this family.
     pub fn is_possible(&self, family: AlgoFamily) -> bool {
         let op = &self.node().op;
-        if self.resources.gpu.own_kernels_only && (op.convolution().is_some() || !self.own_launches().is_empty()) {
+        let is_ours = || op.convolution().is_some() || !self.own_launches().is_empty();
+        if self.plan.steps[self.step].node.parts().pointwise.is_some()
+            || self.resources.gpu.own_kernels_only && is_ours()
+        {
             return false;
         }
         if family == AlgoFamily::CublasLt {

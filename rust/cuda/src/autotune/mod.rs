@@ -86,10 +86,13 @@ impl Tuner<'_> {
     pub fn cheapest(&self) -> Result<Unloaded> {
         let (gpu, node) = (&self.resources.gpu, self.node());
         let of = |family: AlgoFamily| family.launches(0, self.plan, self.step, self.resources.precision, &gpu.card);
-        let launches = of(AlgoFamily::Depthwise).or_else(|| of(AlgoFamily::SmallGemm)).or_else(|| {
-            let main = kernels::likely_implicit_gemm(self.plan, node.parts().main, &gpu.card)?;
-            Some(kernels::with_unfused_parts(self.plan, node, main, &gpu.card))
-        });
+        let launches = [AlgoFamily::PointwiseDepthwise, AlgoFamily::Depthwise, AlgoFamily::SmallGemm]
+            .into_iter()
+            .find_map(of)
+            .or_else(|| {
+                let main = kernels::likely_implicit_gemm(self.plan, node.parts().main, &gpu.card)?;
+                Some(kernels::with_unfused_parts(self.plan, node, main, &gpu.card))
+            });
         let Some(launches) = launches else {
             log::debug!("{} {} is left to a library", node.layer, node.summary());
             return self.heuristic();
@@ -109,7 +112,11 @@ impl Tuner<'_> {
     ///
     /// # Safety
     /// The step's operands must be valid at these addresses. Nothing else may be running in the session.
-    pub unsafe fn autotune(&self, address_of: &dyn Fn(ValueId) -> Address) -> Result<Option<Routine>> {
+    pub unsafe fn fastest(&self, address_of: &dyn Fn(ValueId) -> Address) -> Result<Option<Routine>> {
+        // Another step may have had the same problem.
+        if let Some(cached) = self.cached()? {
+            return cached.load(&self.resources.gpu).map(Some);
+        }
         let mut candidates = self.candidates();
         let mut usable = Vec::new();
         let Resources { gpu, precision, .. } = self.resources;
@@ -148,7 +155,7 @@ impl Tuner<'_> {
     /// The time of the step alone. Its outputs are not touched.
     ///
     /// # Safety
-    /// As for [`Tuner::autotune`].
+    /// As for [`Tuner::fastest`].
     pub unsafe fn profile(&self, routine: &Routine, address_of: &dyn Fn(ValueId) -> Address) -> Result<Duration> {
         let scratch = Scratch::new(self, routine.workspace_bytes())?;
         let address_of = |value| scratch.address_of(value).unwrap_or_else(|| address_of(value));

@@ -20,16 +20,18 @@ const LEAST_ROWS: usize = 8;
 
 const MAX_GRID_ROWS: usize = 65_535;
 
+/// Whether it has one padded 3x3 filter for each channel of whole packs, and a stride of 1 or 2.
+pub(super) fn is_depthwise_3x3(&Convolution { channels, filters, groups, ref axes, .. }: &Convolution) -> bool {
+    let suits = |axis: &Axis| (axis.kernel, axis.pad, axis.dilation, axis.stride) == (3, 1, 1, axes[0].stride);
+    (channels, filters, axes.len()) == (groups, groups, 2)
+        && channels.is_multiple_of(REGISTER_PACK)
+        && axes.iter().all(suits)
+        && axes[0].stride <= 2
+}
+
 /// Whether `fused_depthwise.cu` takes this convolution, or these gradients.
 pub(crate) fn can_fuse_depthwise(op: &Op) -> bool {
-    op.convolution().is_some_and(|&Convolution { channels, filters, groups, ref axes, .. }| {
-        let suits = |axis: &Axis| (axis.kernel, axis.pad, axis.dilation, axis.stride) == (3, 1, 1, axes[0].stride);
-        (channels, filters, axes.len()) == (groups, groups, 2)
-            && channels.is_multiple_of(REGISTER_PACK)
-            && axes.iter().all(suits)
-            && axes[0].stride <= 2
-            && axes[1].output <= MAX_GRID_ROWS
-    })
+    op.convolution().is_some_and(|geometry| is_depthwise_3x3(geometry) && geometry.axes[1].output <= MAX_GRID_ROWS)
 }
 
 /// How a block's threads cover a row.
@@ -67,8 +69,13 @@ impl Threads {
     }
 }
 
-pub(super) fn launches(plan: &Plan, node: &Node, geometry: &Convolution, card: &Card) -> Vec<Launch> {
+/// The launches of a step whose main part the kernel takes.
+pub(crate) fn fused_depthwise(plan: &Plan, node: &Node, card: &Card) -> Option<Vec<Launch>> {
     let parts @ Parts { main, filter_gradient, .. } = node.parts();
+    let (Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry)) = &main.op else { return None };
+    if !can_fuse_depthwise(&main.op) {
+        return None;
+    }
     let (image, result) = (main.inputs[0], main.outputs[0]);
     let (rows, columns, dtype) = (geometry.axes[0], geometry.axes[1], plan.tensor(result).dtype);
     let prologue = ChannelFormula::before(plan, parts.prologue, image);
@@ -118,5 +125,5 @@ pub(super) fn launches(plan: &Plan, node: &Node, geometry: &Convolution, card: &
         epilogue_definitions(parts, &sums),
     );
     let reduce = filter_gradient.map(|wgrad| split_k_reduce(plan, wgrad, grid_rows, card).with_workspace_at(offset));
-    [launch].into_iter().chain(merge).chain(reduce).collect()
+    Some([launch].into_iter().chain(merge).chain(reduce).collect())
 }

@@ -11,6 +11,7 @@ mod moments;
 mod movement;
 mod params;
 pub(crate) mod pipelined;
+pub(crate) mod pointwise_depthwise;
 mod pooling;
 mod sampling;
 mod windows;
@@ -21,7 +22,7 @@ use ferrocaffe_engine::{Result, error, shape};
 use ferrocaffe_gpu::packs::{PACK_BYTES, float_dtype, pack_width, widest_pack};
 pub(crate) use first_layer_conv::can_convolve_planes;
 pub(crate) use formulas::ARRIVAL_COUNTERS;
-pub(crate) use fused_depthwise::can_fuse_depthwise;
+pub(crate) use fused_depthwise::{can_fuse_depthwise, fused_depthwise};
 pub use images::{ImageOperands, write_images};
 pub(crate) use implicit_gemm::{IMPLICIT_GEMM_VARIANTS, implicit_gemm, likely_implicit_gemm, small_gemm};
 pub(crate) use moments::launches as moments;
@@ -134,6 +135,7 @@ files! {
     PackFilter: "pack_filter.cu";
     PipelinedConv: "tensor_cores.cuh", "pipeline.cuh", "channel_formula.cuh", "tiling.cuh", "moments.cuh", "tile_epilogue.cuh", "mma.cuh", "pipelined_conv.cu";
     PipelinedWgrad: "tensor_cores.cuh", "pipeline.cuh", "channel_formula.cuh", "mma.cuh", "pipelined_wgrad.cu";
+    PointwiseDepthwise: "tensor_cores.cuh", "channel_formula.cuh", "pointwise_depthwise.cu";
     Pool: "pool.cuh", "pool.cu";
     PoolFormulas: "pool.cuh", "patches.cuh", "channel_formula.cuh", "pool_formulas.cu";
     PoolPatches: "pool.cuh", "patches.cuh", "pool_patches.cu";
@@ -236,13 +238,12 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         Op::MatMul(_) => return Ok(Vec::new()),
         Op::Map(_) | Op::Reduce { .. } | Op::Moments => return Ok(formula_launches(plan, Some(node), card)),
         Op::Fusion(_) => {
-            let main = node.parts().main;
+            let Parts { pointwise, main, .. } = node.parts();
             return Ok(match &main.op {
+                _ if pointwise.is_some() => Vec::from_iter(pointwise_depthwise::launch(plan, node, 0, card)),
                 Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::with_formula(plan, node, pooling, card),
-                op @ (Op::Convolve(geometry) | Op::ConvolveInputGradient(geometry)) if can_fuse_depthwise(op) => {
-                    fused_depthwise::launches(plan, node, geometry, card)
-                }
-                _ => with_unfused_parts(plan, node, direct_convolution(plan, main), card),
+                _ => fused_depthwise(plan, node, card)
+                    .unwrap_or_else(|| with_unfused_parts(plan, node, direct_convolution(plan, main), card)),
             });
         }
         Op::Concat { axis } => return Ok(movement::concat(plan, node, *axis)),
@@ -282,8 +283,9 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
 
 /// Whether a step has a choice of algorithms.
 pub fn is_tunable(node: &Node) -> bool {
-    let is_fusion = matches!(node.op, Op::Fusion(_));
-    ferrocaffe_gpu::autotune::is_tunable(node) && !(is_fusion && can_fuse_depthwise(&node.parts().main.op))
+    let Parts { pointwise, main, .. } = node.parts();
+    let has_one_kernel = matches!(node.op, Op::Fusion(_)) && pointwise.is_none() && can_fuse_depthwise(&main.op);
+    ferrocaffe_gpu::autotune::is_tunable(node) && !has_one_kernel
 }
 
 /// The launches of a map, a reduction or moments by itself; none for any other node.

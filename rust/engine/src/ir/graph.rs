@@ -188,6 +188,8 @@ impl Node {
 /// What a step does, in order.
 #[derive(Clone, Copy)]
 pub struct Parts<'a> {
+    /// Before a depthwise convolution, the 1x1 convolution whose result it or its prologue reads.
+    pub pointwise: Option<&'a Node>,
     /// The map that makes the main part's first input.
     pub prologue: Option<&'a Node>,
     pub main: &'a Node,
@@ -200,13 +202,22 @@ pub struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn of(parts: &'a [Node]) -> Self {
+        let convolves = |part: &Node| matches!(part.op, Op::Convolve(_));
+        let (pointwise, parts) = parts.split_at(usize::from(convolves(&parts[0]) && parts[1..].iter().any(convolves)));
         let has_prologue = parts.len() > 1 && matches!(parts[0].op, Op::Map(_));
         let (before, rest) = parts.split_at(usize::from(has_prologue));
         let (main, after) = (&rest[0], &rest[1..]);
         let post_op = after.first().filter(|next| main.outputs.iter().any(|result| next.inputs.contains(result)));
         let mut others = after[post_op.iter().count()..].iter();
         let filter_gradient = others.next_back();
-        Self { prologue: before.first(), main, post_op, filter_prologue: others.next(), filter_gradient }
+        Self {
+            pointwise: pointwise.first(),
+            prologue: before.first(),
+            main,
+            post_op,
+            filter_prologue: others.next(),
+            filter_gradient,
+        }
     }
 
     /// See [`Node::moments`].

@@ -66,7 +66,7 @@ impl Node {
         if parts.len() < 2 || parts.iter().any(|part| part.outputs.is_empty() || part.op.is_alias()) {
             return false;
         }
-        let Parts { prologue, main, post_op, filter_prologue, filter_gradient } = self.parts();
+        let Parts { pointwise, prologue, main, post_op, filter_prologue, filter_gradient } = self.parts();
         let own = Self::fusion(parts.to_vec(), &Vec::from_iter(self.hidden()));
         let feeds =
             |map: &Node, next: &Node| matches!(map.op, Op::Map(_)) && next.inputs.get(..1) == Some(&map.outputs);
@@ -77,7 +77,11 @@ impl Node {
         };
         let is_passed_on = |value| parts.iter().any(|part| part.inputs.contains(&value));
         (&own.inputs, own.epilogue, &own.outputs) == (&self.inputs, self.epilogue, &self.outputs)
-            && parts.len() == 1 + [prologue, post_op, filter_prologue, filter_gradient].iter().flatten().count()
+            && parts.len()
+                == 1 + [pointwise, prologue, post_op, filter_prologue, filter_gradient].iter().flatten().count()
+            && pointwise.is_none_or(
+                |first| matches!(first.outputs[..], [image] if prologue.unwrap_or(main).inputs.contains(&image)),
+            )
             && prologue.is_none_or(|map| feeds(map, main))
             && post_op.is_none_or(|_| main.outputs.len() == 1)
             && filter_gradient.is_none_or(is_twin)

@@ -2,7 +2,8 @@
 
 use super::fuse::{elementwise, epilogues};
 use super::lower::{
-    dtypes, fuse_formulas, fuse_lrn_pool, fuse_moments, layouts, microbatch, mixed_precision, recompute, views,
+    dtypes, fuse_formulas, fuse_lrn_pool, fuse_moments, fuse_pointwise, layouts, microbatch, mixed_precision,
+    recompute, views,
 };
 use super::rewrite::dead_code::remove_dead_code;
 use super::rewrite::{
@@ -118,6 +119,11 @@ pub(crate) const PASSES: &[Pass] = &[
     optional("fuse_lrn_pool", Rewrite(fuse_lrn_pool::run)).after(&["layouts", "narrow_argmax", "narrow_images"]),
     // No earlier pass knows views or fusions.
     optional("views", Rewrite(views::run)).when(has_views).after(&["fuse_moments", "fuse_lrn_pool"]),
+    // A depthwise convolution that has taken a formula could no longer be joined.
+    optional("fuse_pointwise", Rewrite(fuse_pointwise::run))
+        .when(|target| target.fusions.is_some())
+        .after(&["views"])
+        .before(&["fuse_formulas"]),
     optional("fuse_formulas", Rewrite(fuse_formulas::run)).when(|target| target.fusions.is_some()).after(&["views"]),
     // Fusion decides which images are stored.
     optional("recompute", Rewrite(recompute::run))

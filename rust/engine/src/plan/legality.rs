@@ -1,7 +1,7 @@
 //! The operations, layouts and dtypes that a target's kernels take: what the passes establish and the verifier checks.
 
 use super::Target;
-use crate::ir::{Axis, CHANNELS_FIRST, CHANNELS_LAST, DType, Layout, Node, Op, Tensor, ValueId};
+use crate::ir::{Axis, CHANNELS_FIRST, CHANNELS_LAST, DType, Layout, Node, Op, Parts, Tensor, ValueId};
 use crate::{Result, ensure, error};
 
 /// How far a graph has been made to suit its target. Each level includes those before it.
@@ -77,6 +77,11 @@ impl Target {
     ) -> Result<()> {
         let is_taken = node.all_parts().len() == 1 || self.fusions.is_some();
         ensure!(is_taken, Internal, "the target does not take fusions");
+        let Parts { pointwise, main, .. } = node.parts();
+        if let Some((first, second)) = pointwise.and_then(|first| first.op.convolution().zip(main.op.convolution())) {
+            let is_taken = (self.takes_pointwise_depthwise)(first, second, tensor(main.inputs[0]).dtype);
+            ensure!(is_taken, Internal, "the target does not join these convolutions");
+        }
         node.all_parts().iter().try_for_each(|part| self.verify_part(part, &tensor, legality))
     }
 

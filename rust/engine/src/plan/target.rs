@@ -16,6 +16,9 @@ pub struct Target {
     pub takes_convolve_planes: fn(&Convolution) -> bool,
     /// Whether LRN and the pooling after it may be [`Op::LrnPool`], and their gradients [`Op::LrnPoolGradient`].
     pub takes_lrn_pool: fn(&Lrn, &Pooling) -> bool,
+    /// Whether a 1x1 convolution and the depthwise one after it, on images of this dtype, may be one [`Op::Fusion`].
+    /// In fp32 they never are.
+    pub takes_pointwise_depthwise: fn(&Convolution, &Convolution, DType) -> bool,
     /// Whether it has [`Op::MatchBoxes`] and [`Op::MarkGreatest`]. If not, a layer that needs them runs on the CPU.
     pub takes_box_matching: bool,
     /// Whether it has [`Op::SuppressBoxes`]. If not, DetectionOutput does all its work on the host.
@@ -182,6 +185,7 @@ impl Target {
         takes_joint_reductions: false,
         takes_convolve_planes: |_| false,
         takes_lrn_pool: |_, _| false,
+        takes_pointwise_depthwise: |_, _, _| false,
         takes_box_matching: false,
         takes_box_suppression: false,
         takes_epilogue: |_| false,
@@ -213,6 +217,7 @@ impl Target {
         }
         if precision == Precision::Fp32 {
             self.fusions = self.fusions.map(Fusions::without_tensor_cores);
+            self.takes_pointwise_depthwise = |_, _, _| false;
         }
         if precision != Precision::Tf32 {
             self.takes_convolve_planes = |_| false;

@@ -28,6 +28,31 @@ pub fn run(graph: &mut Graph, target: &Target) {
     graph.nodes = fuser.steps.into_iter().flatten().map(Step::into_node).collect();
 }
 
+/// How many inputs of a formula are images like this one, if all others are numbers for each channel.
+fn images(values: &[Tensor], node: &Node, formula: &Formula, image: ValueId) -> Option<usize> {
+    let image = &values[image];
+    let is_number = |tensor: &Tensor| {
+        tensor.dtype == DType::F32 && (tensor.count() == 1 || tensor.shape == shape::per_channel(&image.shape))
+    };
+    let inputs = || node.inputs.iter().map(|&value| &values[value]);
+    let images = inputs().filter(|input| input.is_like(image)).count();
+    let numbers = inputs().filter(|input| is_number(input)).count();
+    let constants = formula.terms.iter().filter(|term| matches!(term, Term::Constant(_))).count();
+    let suits = images + numbers == node.inputs.len()
+        && numbers <= Fusions::MAX_CHANNEL_INPUTS
+        && constants <= Fusions::MAX_CONSTANTS
+        && formula.coordinate_axes().next().is_none()
+        && formula.is_cheap();
+    suits.then_some(images)
+}
+
+/// Whether the node is a map that makes one image like this, of up to so many others.
+pub(super) fn is_image_map(values: &[Tensor], node: &Node, image: ValueId, most: usize) -> bool {
+    let (Op::Map(formula), &[output]) = (&node.op, &node.outputs[..]) else { return false };
+    values[output].is_like(&values[image])
+        && images(values, node, formula, image).is_some_and(|images| (1..=most).contains(&images))
+}
+
 /// See [`crate::ir::Parts`].
 struct Step {
     prologue: Option<Node>,
@@ -101,24 +126,6 @@ impl Fuser<'_> {
         tensor.layout == Layout::ChannelsLast && tensor.count() >= self.rules.least_count
     }
 
-    /// How many inputs of a formula are images like this one, if all others are numbers for each channel.
-    fn images(&self, node: &Node, formula: &Formula, image: ValueId) -> Option<usize> {
-        let image = &self.graph.values[image];
-        let is_number = |tensor: &Tensor| {
-            tensor.dtype == DType::F32 && (tensor.count() == 1 || tensor.shape == shape::per_channel(&image.shape))
-        };
-        let inputs = || node.inputs.iter().map(|&value| &self.graph.values[value]);
-        let images = inputs().filter(|input| input.is_like(image)).count();
-        let numbers = inputs().filter(|input| is_number(input)).count();
-        let constants = formula.terms.iter().filter(|term| matches!(term, Term::Constant(_))).count();
-        let suits = images + numbers == node.inputs.len()
-            && numbers <= Fusions::MAX_CHANNEL_INPUTS
-            && constants <= Fusions::MAX_CONSTANTS
-            && formula.coordinate_axes().next().is_none()
-            && formula.is_cheap();
-        suits.then_some(images)
-    }
-
     /// Whether the node does no more than sum, for each channel, a formula of this image.
     fn is_sums(&self, node: &Node, image: ValueId) -> bool {
         let Op::Reduce { reduction: Reduction::Sum, formula, domain } = &node.op else { return false };
@@ -127,14 +134,11 @@ impl Fuser<'_> {
             && node.outputs.len() <= Fusions::MAX_SUMS
             && (node.epilogue.is_empty() || node.epilogue.only_adds())
             && node.epilogue.addend.is_none_or(|addend| self.graph.values[addend].dtype == DType::F32)
-            && self.images(node, formula, image).is_some_and(|images| images <= 1 + Fusions::MAX_IMAGES)
+            && images(&self.graph.values, node, formula, image).is_some_and(|images| images <= 1 + Fusions::MAX_IMAGES)
     }
 
-    /// Whether the node is a map that makes one image like this, of up to so many others.
     fn is_map(&self, node: &Node, image: ValueId, most: usize) -> bool {
-        let (Op::Map(formula), &[output]) = (&node.op, &node.outputs[..]) else { return false };
-        self.graph.values[output].is_like(&self.graph.values[image])
-            && self.images(node, formula, image).is_some_and(|images| (1..=most).contains(&images))
+        is_image_map(&self.graph.values, node, image, most)
     }
 
     /// A copy of the node with one output, for these parts of one step alone.

@@ -4,6 +4,7 @@ pub mod dtypes;
 pub mod fuse_formulas;
 pub mod fuse_lrn_pool;
 pub mod fuse_moments;
+pub mod fuse_pointwise;
 pub mod layouts;
 pub mod microbatch;
 pub mod mixed_precision;

@@ -5,8 +5,10 @@
 //! of neighbouring pixels become channels: as many rows as the stride, and as many columns as the stride or, if that
 //! is still thin, as the kernel; in a small problem, the whole window. The copy that does it replaces the one that
 //! would change the input's layout. Where no filter gradient needs that copy, a target may read the input as it is.
+//! The whole window is also unfolded if that makes a 1x1 convolution which `fuse_pointwise` will join with the next.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::successors;
 
 use crate::ir::{Axis, Convolution, Graph, Node, Op, Tensor, ValueId};
 use crate::plan::Target;
@@ -39,18 +41,19 @@ fn blocked_axis(axis: &Axis, block: usize) -> [Axis; 3] {
     ]
 }
 
-fn blocked(geometry: &Convolution) -> Option<Blocked> {
+fn blocked(geometry: &Convolution, is_whole: bool) -> Option<Blocked> {
     let &Convolution { channels, filters, groups: 1, .. } = geometry else { return None };
     let [rows @ Axis { dilation: 1, .. }, columns @ Axis { dilation: 1, .. }] = &geometry.axes[..] else { return None };
     let whole = shape::count(&[channels, geometry.taps()]);
     let strided = [rows, columns].map(|axis| axis.stride.min(axis.kernel));
-    let [height, width] = if whole <= MAX_CHANNELS && shape::count(&geometry.columns_shape()) <= CACHED_COUNT {
-        [rows.kernel, columns.kernel]
-    } else if shape::count(&[channels, strided[0], strided[1]]) < ENOUGH_CHANNELS {
-        [strided[0], columns.kernel]
-    } else {
-        strided
-    };
+    let [height, width] =
+        if is_whole || whole <= MAX_CHANNELS && shape::count(&geometry.columns_shape()) <= CACHED_COUNT {
+            [rows.kernel, columns.kernel]
+        } else if shape::count(&[channels, strided[0], strided[1]]) < ENOUGH_CHANNELS {
+            [strided[0], columns.kernel]
+        } else {
+            strided
+        };
     let unfolded = shape::count(&[channels, height, width]);
     if channels > THIN_CHANNELS || unfolded == channels || unfolded > MAX_CHANNELS {
         return None;
@@ -67,7 +70,27 @@ fn blocked(geometry: &Convolution) -> Option<Blocked> {
     })
 }
 
+/// The results of the convolutions that, with their whole window unfolded, can be joined with a depthwise one.
+fn joinable(graph: &Graph, target: &Target) -> HashSet<ValueId> {
+    let readers = graph.readers();
+    let only_reader = |node: &Node| match readers[*node.outputs.first()?][..] {
+        [reader] => Some(&graph.nodes[reader]),
+        _ => None,
+    };
+    let can_join = |first: &Node| {
+        let Op::Convolve(geometry) = &first.op else { return None };
+        let pointwise =
+            blocked(geometry, true).filter(|whole| whole.convolution.channels <= ENOUGH_CHANNELS)?.convolution;
+        let next =
+            successors(only_reader(first), |node| only_reader(node)).find(|node| !matches!(node.op, Op::Map(_)))?;
+        let Op::Convolve(depthwise) = &next.op else { return None };
+        (target.takes_pointwise_depthwise)(&pointwise, depthwise, target.image_dtype).then(|| first.outputs[0])
+    };
+    graph.nodes.iter().filter_map(can_join).collect()
+}
+
 pub fn run(graph: &mut Graph, target: &Target) {
+    let joinable = joinable(graph, target);
     let gradients = graph.nodes.iter().filter(|node| matches!(node.op, Op::ConvolveFilterGradient(_)));
     let trained_on: HashSet<ValueId> = gradients.map(|node| node.inputs[0]).collect();
     // A convolution and its filter gradient share the repacked image.
@@ -78,12 +101,14 @@ pub fn run(graph: &mut Graph, target: &Target) {
     };
     for mut node in std::mem::take(&mut graph.nodes) {
         let rewritable = matches!(node.op, Op::Convolve(_) | Op::ConvolveFilterGradient(_));
-        let blocked = node.op.convolution().filter(|_| rewritable).and_then(blocked);
+        let is_joined = rewritable && joinable.contains(&node.outputs[0]) && !trained_on.contains(&node.inputs[0]);
+        let blocked = node.op.convolution().filter(|_| rewritable).and_then(|geometry| blocked(geometry, is_joined));
         let Some(Blocked { convolution, image, filter }) = blocked else {
             graph.nodes.push(node);
             continue;
         };
         if let Op::Convolve(geometry) = &node.op
+            && !is_joined
             && !trained_on.contains(&node.inputs[0])
             && (target.takes_convolve_planes)(geometry)
         {
