@@ -8,7 +8,9 @@
 
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200, NO_BINARY = 209, DESTROYED = 709, LAUNCH_FAILED = 719 };
 enum { DRIVER_MISMATCH = 803, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES = 97, TEGRA = 101 };
-enum { CARDS = 2, MEMORY = 256 << 20, ALIGNMENT = 256, SMOKE_TEST = 1, OTHER_KERNEL = 2 };
+enum { CARDS = 2, ALIGNMENT = 256, SMOKE_TEST = 1, OTHER_KERNEL = 2 };
+
+static size_t card_bytes(void) { return (size_t)number("STAND_IN_MIB", 256) << 20; }
 
 static _Thread_local int card;
 static atomic_size_t used[CARDS];
@@ -59,11 +61,11 @@ int cuDevicePrimaryCtxRetain(intptr_t* context, int device) {
 
 int cuCtxSetCurrent(intptr_t context) { return card = context - 1, 0; }
 
-int cuMemGetInfo_v2(size_t* free, size_t* total) { return *total = MEMORY, *free = MEMORY - used[card], 0; }
+int cuMemGetInfo_v2(size_t* free, size_t* total) { return *total = card_bytes(), *free = card_bytes() - used[card], 0; }
 
 int cuMemAllocFromPoolAsync(char** address, size_t bytes, void* pool, void* stream) {
   may_stall();
-  if (bytes > MEMORY - used[card]) return OUT_OF_MEMORY;
+  if (bytes > card_bytes() - used[card]) return OUT_OF_MEMORY;
   used[card] += bytes;
   size_t* block = aligned_alloc(ALIGNMENT, (bytes / ALIGNMENT + 2) * ALIGNMENT);
   *block = bytes;

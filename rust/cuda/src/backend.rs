@@ -1,7 +1,6 @@
 //! A card as the engine sees it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use ferrocaffe_engine::images::ImageWriter;
 use ferrocaffe_engine::memory::DeviceMemory;
@@ -59,7 +58,7 @@ impl GpuBackend {
 
     /// How many steps have been compiled to an algorithm of the preferred family.
     pub fn preferred_steps(&self) -> usize {
-        self.gpu.preferred_steps.load(Ordering::Relaxed)
+        self.gpu.turns.count()
     }
 }
 

@@ -1,11 +1,10 @@
 //! One card, and what all the nets on it share.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Once};
 
 use ferrocaffe_engine::Result;
-use ferrocaffe_gpu::autotune::TuneCache;
+use ferrocaffe_gpu::autotune::{TuneCache, Turns};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -48,8 +47,8 @@ pub(crate) struct Gpu {
     /// Whether a step that we have a kernel for never goes to a library; see [`OWN_KERNELS_VARIABLE`].
     pub own_kernels_only: bool,
     pub preferred: Option<AlgoFamily>,
-    /// Counts the steps that were given to the preferred family, which take its variants in turn.
-    pub preferred_steps: AtomicUsize,
+    /// Those of the steps that were given to the preferred family.
+    pub turns: Turns,
     /// For the one warning that cuDNN has no engine for a convolution.
     pub lacks_engine: Once,
     pub name: String,
@@ -97,7 +96,7 @@ impl Gpu {
             tune_cache: TuneCache::new(&AlgoFamily::ALL, (environment, older)),
             own_kernels_only,
             preferred,
-            preferred_steps: AtomicUsize::new(0),
+            turns: Turns::default(),
             lacks_engine: Once::new(),
             name,
             architecture,

@@ -3,7 +3,7 @@
 //! A backend lists the candidates for a step, and runs them by its device's clock.
 
 use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
 use std::time::Duration;
 
 use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, ValueId};
@@ -75,6 +75,27 @@ impl<'a> Problem<'a> {
             Part { op: &part.op, inputs, outputs, epilogue: [bias, addend, gate].map(|value| value.map(format)), relu }
         };
         Self { precision, parts: node.all_parts().iter().map(part).collect() }
+    }
+}
+
+/// For a backend that prefers one family: the steps of each problem take its variants in turn. One count for all
+/// problems would let the timing of threads choose the kernels.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<u64, usize>>);
+
+impl Turns {
+    /// A number that is one higher at each call for this problem. Problems start at different ones.
+    pub fn take(&self, problem: &Problem<'_>) -> usize {
+        let key = BuildHasherDefault::<XxHash64>::default().hash_one(problem);
+        let mut counts = self.0.lock();
+        let count = counts.entry(key).or_default();
+        *count += 1;
+        usize::from(key as u16) + *count
+    }
+
+    /// How many have been taken.
+    pub fn count(&self) -> usize {
+        self.0.lock().values().sum()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The routine of each step: by a model of the device at first, and by the clock once a plan runs again.
 
 use std::cell::RefCell;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ferrocaffe_engine::ir::{Node, ValueId};
@@ -44,7 +43,7 @@ impl Tuner<'_> {
         if !is_tunable(self.node()) {
             return None;
         }
-        let turn = || self.gpu.preferred_steps.fetch_add(1, Ordering::Relaxed);
+        let turn = || self.gpu.turns.take(&self.problem());
         let preferred = self.gpu.preferred.and_then(|preferred| preferred.algo(self.node(), &self.hardware, turn));
         preferred.or_else(|| self.gpu.tune_cache.get(&self.problem()).filter(|algo| self.candidates().contains(algo)))
     }

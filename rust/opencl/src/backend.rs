@@ -1,7 +1,6 @@
 //! A device as the engine sees it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use ferrocaffe_engine::memory::DeviceMemory;
 use ferrocaffe_engine::plan::{Limits, Plan, Target};
@@ -53,7 +52,7 @@ impl OpenClBackend {
 
     /// How many steps have been compiled to an algorithm of the preferred family.
     pub fn preferred_steps(&self) -> usize {
-        self.gpu.preferred_steps.load(Ordering::Relaxed)
+        self.gpu.turns.count()
     }
 
     fn info(&self) -> &DeviceInfo {

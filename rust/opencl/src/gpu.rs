@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ferrocaffe_engine::{Result, error, settings};
-use ferrocaffe_gpu::autotune::TuneCache;
+use ferrocaffe_gpu::autotune::{TuneCache, Turns};
 use ferrocaffe_gpu::binaries::Binaries;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -31,8 +30,8 @@ pub(crate) struct Gpu {
     pub tune_cache: TuneCache<AlgoFamily>,
     pub binaries: Binaries,
     pub preferred: Option<Preference>,
-    /// Counts the steps that were given to the preferred family, which take its variants in turn.
-    pub preferred_steps: AtomicUsize,
+    /// Those of the steps that were given to the preferred family.
+    pub turns: Turns,
     programs: Mutex<HashMap<Source, Program>>,
 }
 
@@ -75,7 +74,7 @@ impl Gpu {
             tune_cache: TuneCache::new(&AlgoFamily::ALL, environment),
             binaries,
             preferred,
-            preferred_steps: AtomicUsize::new(0),
+            turns: Turns::default(),
             programs: Mutex::default(),
         })
     }

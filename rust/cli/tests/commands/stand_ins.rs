@@ -37,6 +37,7 @@ pub const TESTS: Tests = tests![
     the_precision_in_use_is_logged_once,
     an_older_card_is_autotuned_unless_bits_must_repeat,
     autotuning_compiles_each_kernel_once,
+    a_second_doctor_compiles_no_kernel,
     only_the_chosen_device_is_touched,
     a_cache_in_any_state_lets_the_job_run,
 ];
@@ -121,6 +122,18 @@ fn a_driver_that_cannot_start_is_an_error_and_a_diagnosis() {
             facts,
         );
     }
+}
+
+/// Its threads' timing must not decide which variants of a kernel it tests.
+fn a_second_doctor_compiles_no_kernel() {
+    let project = Project::new();
+    let [cold, warm] = [(); 2].map(|()| {
+        // With less memory it has one thread.
+        project.diagnosis(&[("STAND_IN_MIB", "2048")]);
+        project.path("cache/kernels").read_dir().unwrap().count()
+    });
+    assert!(cold > 0);
+    assert_eq!(cold, warm);
 }
 
 fn a_driver_that_crashes_is_a_diagnosis() {

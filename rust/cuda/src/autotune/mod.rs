@@ -3,7 +3,6 @@
 
 mod candidates;
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use candidates::Candidates;
@@ -51,7 +50,7 @@ impl Tuner<'_> {
                 family.launches(index, self.plan, self.step, self.resources.precision, &gpu.card).is_some()
             };
             let variants = Vec::from_iter((0..family.variants()).filter(suits));
-            let turn = || gpu.preferred_steps.fetch_add(1, Ordering::Relaxed);
+            let turn = || gpu.turns.take(&self.problem());
             if !variants.is_empty() {
                 return self.candidates().build(Algo { family, index: variants[turn() % variants.len()] });
             }
