@@ -85,13 +85,11 @@ impl Tuner<'_> {
     pub fn cheapest(&self) -> Result<Unloaded> {
         let (gpu, node) = (&self.resources.gpu, self.node());
         let of = |family: AlgoFamily| family.launches(0, self.plan, self.step, self.resources.precision, &gpu.card);
-        let launches = [AlgoFamily::PointwiseDepthwise, AlgoFamily::Depthwise, AlgoFamily::SmallGemm]
-            .into_iter()
-            .find_map(of)
-            .or_else(|| {
-                let main = kernels::likely_implicit_gemm(self.plan, node.parts().main, &gpu.card)?;
-                Some(kernels::with_unfused_parts(self.plan, node, main, &gpu.card))
-            });
+        let specialised = [AlgoFamily::PointwiseDepthwise, AlgoFamily::Depthwise, AlgoFamily::SmallGemm];
+        let launches = specialised.into_iter().find_map(of).or_else(|| {
+            let main = kernels::likely_implicit_gemm(self.plan, node.parts().main, &gpu.card)?;
+            Some(kernels::with_unfused_parts(self.plan, node, main, &gpu.card))
+        });
         let Some(launches) = launches else {
             log::debug!("{} {} is left to a library", node.layer, node.summary());
             return self.heuristic();
