@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrocaffe_engine::ir::{Layout, Op, fp16_overflow};
+use ferrocaffe_engine::ir::{Layout, Node, Op, fp16_overflow};
 use ferrocaffe_engine::plan::{Plan, Stage, Step};
 use ferrocaffe_engine::{Address, Bindings, Error, ErrorKind, Program, Result, error};
 use itertools::Itertools;
@@ -63,6 +64,15 @@ fn directions(plan: &Plan) -> Vec<bool> {
         node.outputs.iter().for_each(|&value| writers[value] = Some(index));
     }
     reversed
+}
+
+/// A step's time, with the rates that tell how far it is from the card's limits.
+fn with_rates(time: Duration, plan: &Plan, node: &Node) -> String {
+    let moved = node.values().filter(|&value| node.hidden().all(|hidden| hidden != value)).unique();
+    let bytes: usize = moved.map(|value| plan.tensor(value).bytes()).sum();
+    let micros = time.as_secs_f64() * 1e6;
+    let [gigabytes, gigaflops] = [bytes, 2 * node.op.products()].map(|amount| amount as f64 / micros / 1e3);
+    format!("{micros:.1} us, {gigabytes:.0} GB/s, {gigaflops:.0} GFLOP/s")
 }
 
 impl GpuProgram {
@@ -129,7 +139,7 @@ impl GpuProgram {
             let Some(&output) = node.outputs.first() else { continue };
             // SAFETY: as above.
             let time = match unsafe { Tuner { resources, plan, step }.profile(&self.routines[step], &address_of) } {
-                Ok(time) => format!("{:.1} us", time.as_secs_f64() * 1e6),
+                Ok(time) => with_rates(time, plan, node),
                 // The pass needs none of that memory.
                 Err(cause) if cause.kind() == ErrorKind::OutOfMemory => format!("not timed: {cause}"),
                 Err(cause) => return Err(cause),
