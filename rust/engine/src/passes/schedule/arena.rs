@@ -22,6 +22,18 @@ const NEVER_REUSED_BYTES: usize = 16 << 10;
 /// So many values of neighbouring sizes share a part of the arena, which keeps planning linear.
 const VALUES_PER_PART: usize = 1024;
 
+/// A large arena that exceeds its live memory by more than one part in so many is placed in other orders too.
+const TOLERATED_WASTE: usize = 32;
+
+/// Those orders, as keys of which the greatest comes first. None suits every net.
+const OTHER_ORDERS: [fn(&Block) -> usize; 4] = [
+    |block| block.bytes.saturating_mul(block.last - block.first + 1),
+    |block| block.last - block.first,
+    |block| block.last,
+    |block| usize::MAX - block.first,
+];
+
+#[derive(Clone)]
 struct Block {
     value: ValueId,
     offset: usize,
@@ -71,7 +83,8 @@ pub fn run(plan: &mut PlanData, owners: &[ValueId], target: &Target) {
 
     let mut predecessors = vec![vec![None; order.streams()]; plan.steps.len()];
     for part in reused.chunks_mut(VALUES_PER_PART).chain(never_reused.chunks_mut(1)) {
-        place(part, plan.arena_bytes, |earlier, later| earlier.is_free_for(later, &by_operands, &plan.steps));
+        let can_follow = |earlier: &Block, later: &Block| earlier.is_free_for(later, &by_operands, &plan.steps);
+        place_tightly(part, plan.arena_bytes, plan.steps.len(), can_follow);
         for block in &*part {
             plan.values[block.value].location = Location::Arena(block.offset);
             plan.arena_bytes = plan.arena_bytes.max(block.end());
@@ -134,11 +147,14 @@ fn blocks(plan: &PlanData, owners: &[ValueId], streams: usize) -> Vec<Block> {
     blocks
 }
 
+fn live_at_each_step(blocks: &[Block], steps: usize) -> Vec<usize> {
+    live_bytes(steps, blocks.iter().map(|&Block { bytes, first, last, .. }| LiveRange { bytes, first, last }))
+}
+
 /// Holds each block after its last use, for as long as there is room. The smallest come first, since their kernels gain
 /// most from running side by side.
 fn quarantine(blocks: &mut [Block], order: &Order, steps: &[Step]) {
-    let ranges = blocks.iter().map(|&Block { bytes, first, last, .. }| LiveRange { bytes, first, last });
-    let mut live = live_bytes(steps.len(), ranges);
+    let mut live = live_at_each_step(blocks, steps.len());
     let room = live.iter().copied().fold(SMALL_ARENA_BYTES, usize::max);
     for block in blocks.iter_mut().rev() {
         let length = QUARANTINE_STEPS.min(QUARANTINE_BYTES / block.bytes);
@@ -152,8 +168,29 @@ fn quarantine(blocks: &mut [Block], order: &Order, steps: &[Step]) {
     }
 }
 
-/// Gives each block in turn the lowest place from `start` on. With the largest first, small ones split no gap that a
-/// large one needs.
+/// Places blocks that come largest first, so that small ones split no gap that a large one needs. That mostly leaves
+/// little unused, but short-lived large blocks can leave gaps that the long-lived ones do not fit.
+fn place_tightly(blocks: &mut [Block], start: usize, steps: usize, can_follow: impl Fn(&Block, &Block) -> bool) {
+    let bytes = |blocks: &[Block]| blocks.iter().map(Block::end).fold(start, usize::max) - start;
+    place(blocks, start, &can_follow);
+    if bytes(blocks) <= SMALL_ARENA_BYTES {
+        return;
+    }
+    let peak = live_at_each_step(blocks, steps).into_iter().fold(0, usize::max);
+    for key in OTHER_ORDERS {
+        if bytes(blocks) - peak <= peak / TOLERATED_WASTE {
+            return;
+        }
+        let mut reordered = blocks.to_vec();
+        reordered.sort_by_key(|block| Reverse((key(block), block.bytes)));
+        place(&mut reordered, start, &can_follow);
+        if bytes(&reordered) < bytes(blocks) {
+            blocks.swap_with_slice(&mut reordered);
+        }
+    }
+}
+
+/// Gives each block in turn the lowest place from `start` on.
 fn place(blocks: &mut [Block], start: usize, can_follow: impl Fn(&Block, &Block) -> bool) {
     let mut by_offset: Vec<usize> = Vec::with_capacity(blocks.len());
     for index in 0..blocks.len() {
@@ -168,5 +205,38 @@ fn place(blocks: &mut [Block], start: usize, can_follow: impl Fn(&Block, &Block)
         }
         blocks[index].offset = offset;
         by_offset.insert(by_offset.partition_point(|&at| blocks[at].offset <= offset), index);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Rng;
+
+    #[test]
+    fn other_orders_shrink_some_large_arenas_and_overlap_nothing() {
+        const STEPS: usize = 24;
+        let can_follow = |earlier: &Block, later: &Block| earlier.last < later.first;
+        let end = |blocks: &[Block]| blocks.iter().map(Block::end).max().unwrap();
+        let mut shrunk = 0;
+        for seed in 0..100 {
+            let mut rng = Rng::new(seed);
+            let mut blocks = Vec::from_iter((0..30).map(|value| {
+                let (bytes, first) = ((3 + rng.below(6)) << 25, rng.below(STEPS));
+                let last = first + rng.below(STEPS - first);
+                Block { value, offset: 0, bytes, first, last, held_until: 0, writers: Vec::new(), users: Vec::new() }
+            }));
+            blocks.sort_by_key(|block| Reverse(block.bytes));
+            let mut by_size = blocks.clone();
+            place(&mut by_size, 0, can_follow);
+            place_tightly(&mut blocks, 0, STEPS, can_follow);
+            for (at, a) in blocks.iter().enumerate() {
+                let is_apart = |b: &Block| a.end() <= b.offset || b.end() <= a.offset;
+                assert!(blocks[..at].iter().all(|b| is_apart(b) || can_follow(a, b) || can_follow(b, a)));
+            }
+            assert!(end(&blocks) <= end(&by_size));
+            shrunk += usize::from(end(&blocks) < end(&by_size));
+        }
+        assert!(shrunk >= 20, "only {shrunk} arenas shrank");
     }
 }
