@@ -60,14 +60,42 @@ pub struct Suppression {
 impl Suppression {
     /// The candidates that stay. They must come best first, and are looked at only as far as the result is.
     pub fn apply<T>(self, candidates: impl Iterator<Item = (T, Corners)>) -> impl Iterator<Item = (T, Corners)> {
-        let (mut kept, mut threshold) = (Vec::<Corners>::new(), self.threshold);
+        let (mut kept, mut threshold) = (Kept::default(), self.threshold);
         candidates.filter(move |(_, corners)| {
-            let stays = kept.iter().all(|better| overlap(better, corners, self.border) <= threshold);
+            let stays = kept.all_overlap_at_most(corners, self.border, threshold);
             if stays {
-                kept.push(*corners);
+                kept.push(corners);
                 threshold *= if threshold > 0.5 { self.eta } else { 1.0 };
             }
             stays
+        })
+    }
+}
+
+/// So many boxes are compared at once, without branches.
+const LANES: usize = 16;
+
+/// Boxes in chunks, each of which has an array for each of the four sides, so that the compiler vectorises.
+#[derive(Default)]
+struct Kept {
+    chunks: Vec<[[f32; LANES]; 4]>,
+    count: usize,
+}
+
+impl Kept {
+    fn push(&mut self, corners: &Corners) {
+        let (chunk, lane) = (self.count / LANES, self.count % LANES);
+        // Spare lanes repeat the chunk's first box.
+        self.chunks.resize(chunk + 1, corners.map(|side| [side; LANES]));
+        self.chunks[chunk].iter_mut().zip(corners).for_each(|(sides, &side)| sides[lane] = side);
+        self.count += 1;
+    }
+
+    fn all_overlap_at_most(&self, corners: &Corners, border: f32, threshold: f32) -> bool {
+        self.chunks.iter().all(|[left, top, right, bottom]| {
+            let overlap_of =
+                |lane: usize| overlap(&[left[lane], top[lane], right[lane], bottom[lane]], corners, border);
+            (0..LANES).map(|lane| u32::from(overlap_of(lane) <= threshold)).sum::<u32>() == LANES as u32
         })
     }
 }
@@ -121,5 +149,34 @@ impl AveragePrecision {
             right -= 1;
         }
         if matches!(self, Self::Points(_)) { sum } else { sum / objects.max(1) as f64 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Rng;
+
+    #[test]
+    fn suppression_keeps_what_comparing_pair_by_pair_does() {
+        for seed in 0..60 {
+            let mut rng = Rng::new(seed);
+            let mut random_box = |_| {
+                let [left, top, width, height] = [40, 40, 14, 14].map(|limit| rng.below(limit) as f32);
+                // Some end before they start, and some have a side that is no number.
+                let corners = [left, top, left + width - 2.0, top + height - 2.0];
+                corners.map(|side| if rng.below(200) == 0 { f32::NAN } else { side })
+            };
+            let boxes = Vec::from_iter((0..150).map(&mut random_box));
+            let (threshold, border) = ([-1.0, 0.0, 0.3, 0.7, 1.0][seed as usize % 5], (seed % 2) as f32);
+            let mut expected = Vec::<usize>::new();
+            for (index, own) in boxes.iter().enumerate() {
+                if expected.iter().all(|&better| overlap(&boxes[better], own, border) <= threshold) {
+                    expected.push(index);
+                }
+            }
+            let kept = Suppression { threshold, eta: 1.0, border }.apply(boxes.iter().copied().enumerate());
+            assert_eq!(Vec::from_iter(kept.map(|(index, _)| index)), expected, "seed {seed}");
+        }
     }
 }

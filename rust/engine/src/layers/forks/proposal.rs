@@ -3,6 +3,9 @@
 //! The third bottom, `im_info`, has each image's height, width and scale. The tops are rows of
 //! (image, left, top, right, bottom) and their scores. How many there are depends on the values.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use ferrocaffe_proto::headroom;
 use ferrocaffe_proto::schema::{LayerParameter, ProposalParameter};
 
@@ -28,10 +31,19 @@ pub struct Proposal {
     pub is_python: bool,
 }
 
-/// A region that is large enough.
+/// An anchor at a pixel. The greatest has the best score, and among equals the first place.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    score: f32,
-    corners: Corners,
+    /// The score's bits, in the order of `f32::total_cmp`.
+    rank: i32,
+    place: Reverse<u32>,
+}
+
+impl Candidate {
+    fn new(score: f32, place: usize) -> Self {
+        let bits = score.to_bits() as i32;
+        Self { rank: if bits < 0 { bits ^ i32::MAX } else { bits }, place: Reverse(place as u32) }
+    }
 }
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
@@ -124,27 +136,35 @@ impl Proposal {
         io.tops.get(1).map_or(Ok(()), |scores| scores.reshape(&[regions, 1][..1 + usize::from(self.is_python)]))
     }
 
-    /// The best regions of one image, from its bottoms.
-    fn candidates(&self, scores: &[f32], offsets: &[f32], info: &[f32], width: usize) -> Vec<Candidate> {
+    /// The regions of one image that are large enough, with their scores, best first. The suppression mostly ends
+    /// early, so each is sorted and decoded only when it is asked for.
+    fn regions(
+        &self,
+        scores: &[f32],
+        offsets: &[f32],
+        info: &[f32],
+        width: usize,
+    ) -> impl Iterator<Item = (f32, Corners)> {
         let (anchors, image) = (self.anchors.len(), [info[1], info[0]]);
         let pixels = scores.len() / (2 * anchors);
         let least = self.scale_columns(info.len()).map(|column| self.min_size * info[column]);
         let mut candidates = Vec::with_capacity(pixels * anchors);
-        for pixel in 0..pixels {
-            let shift = [pixel % width, pixel / width].map(|place| place as f32 * self.stride);
-            for (index, anchor) in self.anchors.iter().enumerate() {
-                let anchor = std::array::from_fn(|at| anchor[at] + shift[at % 2]);
-                let offsets = std::array::from_fn(|at| offsets[(4 * index + at) * pixels + pixel]);
-                let (corners, score) =
-                    (boxes::regress(anchor, offsets, image), scores[(anchors + index) * pixels + pixel]);
-                if !score.is_nan() && (0..2).all(|axis| corners[axis + 2] - corners[axis] + 1.0 >= least[axis]) {
-                    candidates.push(Candidate { score, corners });
-                }
-            }
+        for index in 0..anchors {
+            let plane = scores[(anchors + index) * pixels..][..pixels].iter().enumerate();
+            let numbers = plane.filter(|(_, score)| !score.is_nan());
+            candidates.extend(numbers.map(|(pixel, &score)| Candidate::new(score, pixel * anchors + index)));
         }
-        candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
-        candidates.truncate(self.entering);
-        candidates
+        let mut candidates = BinaryHeap::from(candidates);
+        let decode = move |Candidate { place: Reverse(place), .. }| {
+            let (pixel, index) = (place as usize / anchors, place as usize % anchors);
+            let shift = [pixel % width, pixel / width].map(|place| place as f32 * self.stride);
+            let anchor = std::array::from_fn(|at| self.anchors[index][at] + shift[at % 2]);
+            let offsets = std::array::from_fn(|at| offsets[(4 * index + at) * pixels + pixel]);
+            let corners = boxes::regress(anchor, offsets, image);
+            let is_large = (0..2).all(|axis| corners[axis + 2] - corners[axis] + 1.0 >= least[axis]);
+            is_large.then(|| (scores[(anchors + index) * pixels + pixel], corners))
+        };
+        std::iter::from_fn(move || candidates.pop()).filter_map(decode).take(self.entering)
     }
 }
 
@@ -166,17 +186,16 @@ impl HostLayer for Proposal {
     fn forward(&mut self, io: &HostIo) -> Result<()> {
         let [images, height, width, columns] = self.sizes(io)?;
         let count = height * width * self.anchors.len();
-        // The candidates and their sorting, and the rows in vectors that grow by doubling.
-        let _room = headroom::claim((2 + 4 * images) * count * size_of::<Candidate>(), 4)?;
+        // The candidates and the boxes that stay, and the rows in vectors that grow by doubling.
+        let _room = headroom::claim((2 + 4 * images) * count * size_of::<(f32, Corners)>(), 4)?;
         let [scores, offsets, info] = [0, 1, 2].map(|bottom| io.bottoms[bottom].data().to_vec());
         let (scores, offsets, info) = (scores?, offsets?, info?);
         let suppression = Suppression { threshold: self.threshold, eta: 1.0, border: 1.0 };
         let (mut rows, mut best) = (Vec::new(), Vec::new());
         for (image, info) in info.chunks_exact(columns).cycle().take(images).enumerate() {
             let own = |each: usize| image * each * count..(image + 1) * each * count;
-            let candidates = self.candidates(&scores[own(2)], &offsets[own(4)], info, width);
-            let boxes = candidates.iter().map(|candidate| (candidate.score, candidate.corners));
-            for (score, corners) in suppression.apply(boxes).take(self.remaining) {
+            let regions = self.regions(&scores[own(2)], &offsets[own(4)], info, width);
+            for (score, corners) in suppression.apply(regions).take(self.remaining) {
                 rows.extend([image as f32].into_iter().chain(corners));
                 best.push(score);
             }
