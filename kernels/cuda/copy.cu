@@ -14,6 +14,9 @@ struct CopyParams {
   u32 packs, depth;
   // Whether a pack of the output is an aligned pack of the input, wholly inside or outside it.
   u32 packs_match;
+  // If the output's rows are cut into runs, which the third axis counts, their length: the last run may overhang.
+  // Otherwise it is greater than any index.
+  u32 row_length;
   // In the order in which the threads go through them. The first is the output's innermost.
   CopyAxis axes[MAX_AXES];
 };
@@ -25,11 +28,12 @@ DEVICE void copy(const CopyParams& p) {
   u32 rest = pack * N, row = 0;
   const CopyAxis& inner = p.axes[0];
   u32 to = inner.size.pop(rest);
-  const u32 first = to + inner.offset;
+  const u32 in_run = to, first = to + inner.offset;
   bool is_inside = true;
   for (u32 index = 1; index < p.depth; ++index) {
     const CopyAxis& axis = p.axes[index];
     const u32 place = axis.size.pop(rest), position = place + axis.offset;
+    if (index == 2 && place * inner.size.value + in_run >= p.row_length) return;
     to += place * axis.output_stride;
     is_inside &= position < axis.limit;
     row += position * axis.stride;

@@ -48,6 +48,18 @@ DEVICE float overlap(const Box& a, const Box& b, float border) {
   return shared > 0.0f ? __fdiv_rn(shared, area(a, border) + area(b, border) - shared) : 0.0f;
 }
 
+// Visits a thread's share of the keys, and perhaps some zeros, with a batch of loads in flight.
+template <typename KeyAt, typename Visit>
+DEVICE void for_each_key(u32 length, KeyAt key_at, Visit visit) {
+  constexpr u32 BATCH = 8;
+  for (u32 first = threadIdx.x; first < length; first += BATCH * BLOCK) {
+    u64 keys[BATCH];
+    UNROLLED(i, BATCH) keys[i] = key_at(min(first + i * BLOCK, length - 1));
+    all_loads_started();
+    UNROLLED(i, BATCH) visit(first + i * BLOCK < length ? keys[i] : 0);
+  }
+}
+
 // A bound that exactly `wanted` of the keys reach, or all of them if there are fewer. `wanted` is at least 1.
 // It is a radix select, a byte at a time, which mostly ends before the bytes of the positions.
 template <typename KeyAt>
@@ -60,10 +72,9 @@ DEVICE u64 bound_of_best(u32 length, u32 wanted, KeyAt key_at) {
     histogram[threadIdx.x] = 0;
     if (threadIdx.x == 0) digit = NONE;
     __syncthreads();
-    for (u32 i = threadIdx.x; i < length; i += BLOCK) {
-      const u64 key = key_at(i);
+    for_each_key(length, key_at, [&](u64 key) {
       if (key != 0 && (key ^ prefix) >> shift < 256) atomicAdd(histogram + (key >> shift & 255), 1);
-    }
+    });
     __syncthreads();
     u32 greater = 0;
     for (u32 other = threadIdx.x + 1; other < BLOCK; ++other) greater += histogram[other];
@@ -85,15 +96,11 @@ DEVICE u32 sort_best(u32 length, u32 wanted, u64* sorted, KeyAt key_at) {
     __syncthreads();
     if (threadIdx.x == 0) count = 0;
     __syncthreads();
-    for (u32 first = threadIdx.x; first < length; first += 4 * BLOCK) {
-      u64 keys[4];
-      UNROLLED(i, 4) keys[i] = first + i * BLOCK < length ? key_at(first + i * BLOCK) : 0;
-      UNROLLED(i, 4) {
-        if (keys[i] < bound) continue;
-        const u32 place = atomicAdd(&count, 1);
-        if (place < MAX_ROWS) sorted[place] = keys[i];
-      }
-    }
+    for_each_key(length, key_at, [&](u64 key) {
+      if (key < bound) return;
+      const u32 place = atomicAdd(&count, 1);
+      if (place < MAX_ROWS) sorted[place] = key;
+    });
     __syncthreads();
     return count;
   };
@@ -213,10 +220,32 @@ struct SuppressParams {
   }
 };
 
+// Of a warp's worth of candidates, best first, a bit for each that stays. The `stayed` boxes of `better` come before them.
+DEVICE u32 survivors(const SuppressParams& p, const Box* candidates, u32 count, const Box* better, u32 stayed) {
+  constexpr u32 WARPS = BLOCK / WARP;
+  // The candidates that each candidate would suppress, and those that each warp's share of the better boxes does.
+  __shared__ u32 victims[WARP], gone[WARPS];
+  const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+  const Box own = candidates[min(lane, count - 1)];
+  const auto suppresses = [&](const Box& other) { return !(overlap(other, own, p.border) <= p.threshold); };
+  bool goes = lane >= count;
+  for (u32 other = warp; other < stayed; other += WARPS) goes |= suppresses(better[other]);
+  const u32 going = __ballot_sync(ALL_LANES, goes);
+  if (lane == 0) gone[warp] = going;
+  for (u32 other = warp; other < count; other += WARPS) {
+    const u32 later = __ballot_sync(ALL_LANES, lane > other && suppresses(candidates[other]));
+    if (lane == 0) victims[other] = later;
+  }
+  __syncthreads();
+  u32 staying = ALL_LANES;
+  UNROLLED(each, WARPS) staying &= ~gone[each];
+  UNROLLED(each, WARP) if (staying >> each & 1) staying &= ~victims[each];
+  return staying;
+}
+
 KERNEL(suppress_class, SuppressParams) {
   __shared__ u64 keys[MAX_ROWS];
   __shared__ Box candidates[MAX_ROWS], better[MAX_ROWS];
-  __shared__ bool stays[MAX_ROWS];
   const u32 image = blockIdx.x / p.classes, label = blockIdx.x % p.classes;
   u64* kept = p.kept + u64(blockIdx.x) * p.staying;
   u32 stayed = 0, left = label == p.background ? 0 : p.entering;
@@ -227,21 +256,15 @@ KERNEL(suppress_class, SuppressParams) {
       const float score = p.score(image, i, label);
       return score > p.least_score && key_of(score, i) < previous ? key_of(score, i) : 0;
     });
-    for (u32 i = threadIdx.x; i < found; i += BLOCK) {
-      const Box own = candidates[i] = p.box(image, position_of(keys[i]), label);
-      u32 other = 0;
-      while (other < stayed && overlap(better[other], own, p.border) <= p.threshold) ++other;
-      stays[i] = other == stayed;
-    }
+    for (u32 i = threadIdx.x; i < found; i += BLOCK) candidates[i] = p.box(image, position_of(keys[i]), label);
     __syncthreads();
-    for (u32 best = 0; best < found && stayed < p.staying; ++best) {
-      if (!stays[best]) continue;
-      const Box own = candidates[best];
-      if (threadIdx.x == 0) better[stayed] = own, kept[stayed] = keys[best];
-      ++stayed;
-      for (u32 i = best + 1 + threadIdx.x; i < found; i += BLOCK) {
-        if (!(overlap(own, candidates[i], p.border) <= p.threshold)) stays[i] = false;
+    for (u32 first = 0; first < found && stayed < p.staying; first += WARP) {
+      const u32 staying = survivors(p, candidates + first, min(found - first, WARP), better, stayed);
+      if (const u32 lane = threadIdx.x; lane < WARP && staying >> lane & 1) {
+        const u32 place = stayed + __popc(staying & ((1u << lane) - 1));
+        if (place < p.staying) better[place] = candidates[first + lane], kept[place] = keys[first + lane];
       }
+      stayed = min(stayed + __popc(staying), p.staying);
       __syncthreads();
     }
     if (found < wanted) break;

@@ -43,6 +43,26 @@ DEVICE void for_each_position(Span rows, Span columns, Visit visit) {
   }
 }
 
+DEVICE u32 tap_at(const PoolParams& p, Span rows, Span columns, u32 down, u32 across) {
+  return (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across;
+}
+
+// The argmax of a window in which nothing was chosen.
+DEVICE u32 no_tap(const PoolParams& p) { return p.rows.kernel.value * p.columns.kernel.value; }
+
+template <int N>
+DEVICE void store_argmax(const PoolParams& p, u32 index, const Pack<N, u32>& taps) {
+  if constexpr (ARGMAX_ARE_BYTES) {
+    Pack<N, u8> bytes;
+    EACH(i) bytes.at[i] = taps.at[i];
+    store(static_cast<u8*>(p.argmax) + index, bytes);
+  } else if (p.argmax) {
+    Pack<N> numbers;
+    EACH(i) numbers.at[i] = taps.at[i];
+    store(static_cast<float*>(p.argmax) + index, numbers);
+  }
+}
+
 template <int N>
 DEVICE void pool(const PoolParams& p) {
   const u32 pack = thread_index();
@@ -51,16 +71,13 @@ DEVICE void pool(const PoolParams& p) {
   const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
   const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
   const u32 width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
-  const auto tap_at = [&](u32 down, u32 across) {
-    return (rows.first_tap + down) * p.columns.kernel.value + columns.first_tap + across;
-  };
   const auto address = [&](u32 down, u32 across) {
     return p.input + ((corner + down * width + across) * p.input_pitch + channel);
   };
   const auto for_each_tap = [&](auto visit) {
     if constexpr (HEIGHT > 0) {
       for_each_position(rows, columns, [&](u32 down, u32 across, bool is_real) {
-        visit(tap_at(down, across), load<N>(address(down, across)), is_real);
+        visit(tap_at(p, rows, columns, down, across), load<N>(address(down, across)), is_real);
       });
     } else {
       // A large window has few threads, so each keeps a batch of loads in flight.
@@ -70,7 +87,7 @@ DEVICE void pool(const PoolParams& p) {
         Loading<N> packs[BATCH];
         u32 taps[BATCH];
         UNROLLED(turn, BATCH) {
-          taps[turn] = tap_at(down, across);
+          taps[turn] = tap_at(p, rows, columns, down, across);
           packs[turn].start(address(down, across));
           if (first + turn + 1 < length && ++across == columns.length) across = 0, ++down;
         }
@@ -80,14 +97,14 @@ DEVICE void pool(const PoolParams& p) {
     }
   };
 
-  const u32 none = p.rows.kernel.value * p.columns.kernel.value;
-  u32 argmax[N];
-  EACH(i) argmax[i] = none;
+  const u32 none = no_tap(p);
+  Pack<N, u32> argmax;
+  EACH(i) argmax.at[i] = none;
   Pack<N> result = splat<N>(METHOD == MAXIMUM ? LOWEST : 0.0f);
   if constexpr (METHOD == MAXIMUM) {
     // A repeated element is never greater.
     for_each_tap([&](u32 tap, Pack<N> values, bool) {
-      EACH(i) if (values.at[i] > result.at[i]) result.at[i] = values.at[i], argmax[i] = tap;
+      EACH(i) if (values.at[i] > result.at[i]) result.at[i] = values.at[i], argmax.at[i] = tap;
     });
   } else {
     for_each_tap([&](u32, Pack<N> values, bool is_real) { EACH(i) result.at[i] += is_real ? values.at[i] : 0.0f; });
@@ -101,49 +118,81 @@ DEVICE void pool(const PoolParams& p) {
     for_each_tap([&](u32 tap, Pack<N> values, bool is_real) {
       if (is_real) EACH(i) {
         running.at[i] += values.at[i];
-        if (argmax[i] == none && running.at[i] >= thresholds.at[i]) result.at[i] = values.at[i], argmax[i] = tap;
+        if (argmax.at[i] == none && running.at[i] >= thresholds.at[i]) result.at[i] = values.at[i], argmax.at[i] = tap;
       }
     });
   }
 
   p.output.finish(pack * N, result);
-  if constexpr (ARGMAX_ARE_BYTES) {
-    Pack<N, u8> bytes;
-    EACH(i) bytes.at[i] = argmax[i];
-    store(static_cast<u8*>(p.argmax) + pack * N, bytes);
-  } else if (p.argmax) {
-    Pack<N> numbers;
-    EACH(i) numbers.at[i] = argmax[i];
-    store(static_cast<float*>(p.argmax) + pack * N, numbers);
-  }
+  store_argmax(p, pack * N, argmax);
 }
 
-// An average over a large window, where one thread would wait for memory many times. Some lanes of a warp share it.
+struct SharedWindowParams {
+  PoolParams pool;
+  // A power of two.
+  u32 lanes;
+};
+
+// Pools a large window, for which one thread would wait for memory many times. Some threads of a block share it.
 template <int N>
-DEVICE void average_by_lanes(const PoolParams& p) {
-  constexpr u32 LANES = 8, BREADTH = WARP / LANES, BATCH = 8;
-  const u32 pack = thread_index() / WARP * BREADTH + threadIdx.x % BREADTH, member = threadIdx.x % WARP / BREADTH;
+DEVICE void pool_by_lanes(const PoolParams& p, u32 lanes) {
+  constexpr u32 BATCH = 8;
+  const u32 breadth = BLOCK / lanes, lane = threadIdx.x / breadth, pack = blockIdx.x * breadth + threadIdx.x % breadth;
   u32 item = min(pack, p.packs - 1) * N;
   const u32 channel = p.channels.pop(item), column = p.columns.output.pop(item), row = p.rows.output.pop(item);
   const Span rows = covered(p.rows, row), columns = covered(p.columns, column);
   const u32 width = p.columns.input.value, corner = (item * p.rows.input.value + rows.begin) * width + columns.begin;
   const u32 length = rows.length * columns.length;
-  Pack<N> total = splat<N>(0.0f);
-  for (u32 first = member; first < length; first += BATCH * LANES) {
+
+  // Until the end, an argmax counts the window's real positions, and `length` stands for none.
+  Pack<N> result = splat<N>(METHOD == MAXIMUM ? LOWEST : 0.0f);
+  Pack<N, u32> argmax;
+  EACH(i) argmax.at[i] = length;
+  for (u32 first = lane; first < length; first += BATCH * lanes) {
     Loading<N> packs[BATCH];
     UNROLLED(turn, BATCH) {
-      const u32 at = first + turn * LANES, pixel = corner + at + at / columns.length * (width - columns.length);
+      const u32 at = first + turn * lanes, pixel = corner + at + at / columns.length * (width - columns.length);
       if (at < length) packs[turn].start(p.input + (pixel * p.input_pitch + channel));
     }
     all_loads_started();
-    UNROLLED(turn, BATCH) total += packs[turn].template get<First>();
+    UNROLLED(turn, BATCH) {
+      const Pack<N> values = packs[turn].template get<First>();
+      const u32 at = first + turn * lanes;
+      if constexpr (METHOD == AVERAGE) result += values;
+      else EACH(i) if (at < length && values.at[i] > result.at[i]) result.at[i] = values.at[i], argmax.at[i] = at;
+    }
   }
-  const float share = __frcp_rn(averaged(p.rows, row) * averaged(p.columns, column));
-  EACH(i) {
-    for (u32 gap = BREADTH; gap < WARP; gap *= 2) total.at[i] += __shfl_xor_sync(ALL_LANES, total.at[i], gap);
-    total.at[i] *= share;
+
+  __shared__ Pack<N> results[BLOCK];
+  __shared__ Pack<N, u32> argmaxes[METHOD == MAXIMUM ? BLOCK : 1];
+  for (u32 distance = lanes / 2; distance > 0; distance /= 2) {
+    if (lane >= distance && lane < 2 * distance) {
+      results[threadIdx.x] = result;
+      if constexpr (METHOD == MAXIMUM) argmaxes[threadIdx.x] = argmax;
+    }
+    __syncthreads();
+    if (lane >= distance) continue;
+    const u32 other = threadIdx.x + distance * breadth;
+    if constexpr (METHOD == AVERAGE) result += results[other];
+    else EACH(i) {
+      const float value = results[other].at[i];
+      const u32 at = argmaxes[other].at[i];
+      if (value > result.at[i] || (value == result.at[i] && at < argmax.at[i])) result.at[i] = value, argmax.at[i] = at;
+    }
   }
-  if (member == 0 && pack < p.packs) p.output.finish(pack * N, total);
+  if (lane != 0 || pack >= p.packs) return;
+
+  if constexpr (METHOD == AVERAGE) {
+    const float share = __frcp_rn(averaged(p.rows, row) * averaged(p.columns, column));
+    EACH(i) result.at[i] *= share;
+  } else if (p.argmax) {
+    EACH(i) {
+      const u32 at = argmax.at[i];
+      argmax.at[i] = at < length ? tap_at(p, rows, columns, at / columns.length, at % columns.length) : no_tap(p);
+    }
+    store_argmax(p, pack * N, argmax);
+  }
+  p.output.finish(pack * N, result);
 }
 
 // Each input gathers from the windows that cover it, so no two threads write one element.
@@ -181,8 +230,10 @@ BOUNDED_KERNEL(pool_1, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<1>(p); }
 
 BOUNDED_KERNEL(pool_wide, PoolParams, BLOCK, HEIGHT > 0 ? 0 : 2) { pool<WIDE>(p); }
 
-KERNEL(average_by_lanes_1, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_lanes<1>(p); }
+constexpr bool SHARES_WINDOWS = METHOD != STOCHASTIC && HEIGHT == 0;
 
-KERNEL(average_by_lanes_wide, PoolParams) { if constexpr (METHOD == AVERAGE && HEIGHT == 0) average_by_lanes<WIDE>(p); }
+KERNEL(pool_by_lanes_1, SharedWindowParams) { if constexpr (SHARES_WINDOWS) pool_by_lanes<1>(p.pool, p.lanes); }
+
+KERNEL(pool_by_lanes_wide, SharedWindowParams) { if constexpr (SHARES_WINDOWS) pool_by_lanes<WIDE>(p.pool, p.lanes); }
 
 PACKED_KERNELS(pool_gradient, PoolParams)

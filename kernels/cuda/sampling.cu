@@ -3,32 +3,38 @@
 struct ResampleParams {
   float* output;
   const float* input;
-  u32 count, inputs, input_step, output_step, reach;
-  Divisor outputs, inner;
+  u32 threads, inputs, input_step, output_step, reach, inner;
+  // So many threads share the `inner` elements at one place of the axis.
+  Divisor outputs, lanes;
 };
 
+// The weights cost more than the loads, so a thread applies them to several elements.
 KERNEL(resample, ResampleParams) {
+  constexpr u32 N = 4;
   u32 outer = thread_index();
-  if (outer >= p.count) return;
-  const u32 within = p.inner.pop(outer);
+  if (outer >= p.threads) return;
+  const u32 lane = p.lanes.pop(outer);
+  float* output = p.output + outer * p.inner;
   const u64 centre = u64(p.outputs.pop(outer)) * p.output_step;
   u32 tap = p.input_step > 0 && centre >= p.reach ? (centre - p.reach) / p.input_step + 1 : 0;
-  float sum = 0.0f;
+  const auto within = [&](u32 i) { return lane + i * p.lanes.value; };
+  Pack<N> sums = splat<N>(0.0f);
   for (; tap < p.inputs; ++tap) {
     const u64 place = u64(tap) * p.input_step, distance = place > centre ? place - centre : centre - place;
     if (distance >= p.reach) break;
-    sum +=
-        p.input[(outer * p.inputs + tap) * p.inner.value + within] * (float(p.reach - u32(distance)) / float(p.reach));
+    const float* input = p.input + (outer * p.inputs + tap) * p.inner;
+    const float weight = float(p.reach - u32(distance)) / float(p.reach);
+    EACH(i) if (within(i) < p.inner) sums.at[i] += input[within(i)] * weight;
   }
-  p.output[thread_index()] = sum;
+  EACH(i) if (within(i) < p.inner) output[within(i)] = sums.at[i];
 }
 
 struct PositionParams {
   float* output;
   const float* input;
   const float* positions;
-  // All positions, a row of the matrix, and a row of positions.
-  u32 total, length;
+  // All positions, all of the matrix, a row of it, and a row of positions.
+  u32 total, elements, length;
   Divisor count;
 };
 
@@ -40,34 +46,72 @@ KERNEL(pick, PositionParams) {
   p.output[index] = is_below(position, p.length) ? p.input[row * p.length + __float2uint_rz(position)] : 0.0f;
 }
 
-// A block takes a row, and a thread owns every BLOCK-th element of it, so that sums keep their order.
+// A block takes a tile of a row. Each warp sums its share of the values into its own copy of that tile, so that sums
+// need no atomics and always have the same order.
 KERNEL(place_sums, PositionParams) {
-  float* row = p.output + blockIdx.x * p.length;
-  const u32 first = blockIdx.x * p.count.value;
-  for (u32 at = threadIdx.x; at < p.length; at += BLOCK) row[at] = 0.0f;
-  for (u32 index = first; index < first + p.count.value; ++index) {
-    const float position = p.positions[index];
-    const u32 at = __float2uint_rz(position);
-    if (is_below(position, p.length) && at % BLOCK == threadIdx.x) row[at] += p.input[index];
+  constexpr u32 TILE = 1024, WARPS = BLOCK / WARP, BATCH = 4;
+  __shared__ float sums[WARPS][TILE];
+  const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, start = blockIdx.y * TILE;
+  const u32 size = min(TILE, p.length - start), end = (blockIdx.x + 1) * p.count.value;
+  for (u32 at = lane; at < size; at += WARP) sums[warp][at] = 0.0f;
+  for (u32 first = blockIdx.x * p.count.value + warp * WARP; first < end; first += BATCH * BLOCK) {
+    u32 places[BATCH];
+    float values[BATCH];
+    UNROLLED(turn, BATCH) {
+      const u32 index = first + turn * BLOCK + lane;
+      const float position = index < end ? p.positions[index] : -1.0f;
+      places[turn] = is_below(position, p.length) ? min(__float2uint_rz(position) - start, TILE) : TILE;
+      values[turn] = places[turn] < TILE ? p.input[index] : 0.0f;
+    }
+    UNROLLED(turn, BATCH) {
+      // The first of the lanes that name one place adds for them all.
+      const u32 peers = __match_any_sync(ALL_LANES, places[turn]);
+      const bool is_first = places[turn] < TILE && lane + 1 == __ffs(peers);
+      float sum = values[turn];
+      for (u32 rest = is_first ? peers & (peers - 1) : 0; __any_sync(ALL_LANES, rest); rest &= rest - 1) {
+        const float term = __shfl_sync(ALL_LANES, values[turn], __ffs(rest) - 1);
+        if (rest) sum += term;
+      }
+      __syncwarp();
+      if (is_first) sums[warp][places[turn]] += sum;
+    }
+  }
+  __syncthreads();
+  for (u32 at = threadIdx.x; at < size; at += BLOCK) {
+    float sum = 0.0f;
+    UNROLLED(each, WARPS) sum += sums[each][at];
+    p.output[blockIdx.x * p.length + start + at] = sum;
   }
 }
 
-// A block takes a row. Each element first holds 1 + the index of the last value that names it, and then that value.
-KERNEL(place_last, PositionParams) {
-  u32* row = reinterpret_cast<u32*>(p.output) + blockIdx.x * p.length;
-  const u32 first = blockIdx.x * p.count.value;
-  for (u32 at = threadIdx.x; at < p.length; at += BLOCK) row[at] = 0;
-  __syncthreads();
-  for (u32 index = first + threadIdx.x; index < first + p.count.value; index += BLOCK) {
-    const float position = p.positions[index];
-    if (is_below(position, p.length)) atomicMax(row + __float2uint_rz(position), index + 1);
-  }
-  __syncthreads();
-  for (u32 at = threadIdx.x; at < p.length; at += BLOCK) {
-    const u32 last = row[at];
-    if (last > 0) row[at] = __float_as_uint(p.input[last - 1]);
-  }
+// Where the last value stays, these three run in turn. Between them, each element of the matrix holds 1 + the index of
+// the last value that names it.
+template <int N>
+DEVICE void clear_places(const PositionParams& p) {
+  if (thread_index() < p.elements / N) store(p.output + thread_index() * N, splat<N>(0.0f));
 }
+
+PACKED_KERNELS(clear_places, PositionParams)
+
+KERNEL(claim_places, PositionParams) {
+  const u32 index = thread_index();
+  if (index >= p.total) return;
+  const float position = p.positions[index];
+  u32* row = reinterpret_cast<u32*>(p.output) + p.count.divide(index) * p.length;
+  if (is_below(position, p.length)) atomicMax(row + __float2uint_rz(position), index + 1);
+}
+
+template <int N>
+DEVICE void fill_places(const PositionParams& p) {
+  if (thread_index() >= p.elements / N) return;
+  float* output = p.output + thread_index() * N;
+  const Pack<N, u32> claims = load<N>(reinterpret_cast<const u32*>(output));
+  Pack<N> values;
+  EACH(i) values.at[i] = claims.at[i] > 0 ? p.input[claims.at[i] - 1] : 0.0f;
+  store(output, values);
+}
+
+PACKED_KERNELS(fill_places, PositionParams)
 
 struct RegionParams {
   float* output;

@@ -34,13 +34,24 @@ DEVICE void softmax(const LineParams& p) {
   const u32 line = blockIdx.x * (BLOCK / GROUP) + threadIdx.x / GROUP, member = threadIdx.x % GROUP;
   if (line >= p.lines) return;
   const u32 start = p.start(line, p.length), step = p.inner.value;
-  const float* input = p.input + start;
+  // Few blocks have long lines, so each thread keeps a batch of loads in flight.
+  constexpr u32 BATCH = GROUP == BLOCK ? 16 : 4;
+  const auto for_each = [&](auto visit) {
+    for (u32 first = member; first < p.length; first += BATCH * GROUP) {
+      const auto exists = [&](u32 turn) { return first + turn * GROUP < p.length; };
+      const auto index = [&](u32 turn) { return start + (first + turn * GROUP) * step; };
+      float values[BATCH];
+      UNROLLED(turn, BATCH) values[turn] = exists(turn) ? p.input[index(turn)] : 0.0f;
+      all_loads_started();
+      UNROLLED(turn, BATCH) if (exists(turn)) visit(index(turn), values[turn]);
+    }
+  };
   float greatest = minus_infinity(), total = 0.0f;
-  for (u32 i = member; i < p.length; i += GROUP) greatest = fmaxf(greatest, input[i * step]);
+  for_each([&](u32, float value) { greatest = fmaxf(greatest, value); });
   greatest = over_group<GROUP>(greatest, minus_infinity(), [](float value) { return warp_max(value); });
-  for (u32 i = member; i < p.length; i += GROUP) total += expf(input[i * step] - greatest);
+  for_each([&](u32, float value) { total += expf(value - greatest); });
   total = over_group<GROUP>(total, 0.0f, [](float value) { return warp_sum(value); });
-  for (u32 i = member; i < p.length; i += GROUP) p.output[start + i * step] = expf(input[i * step] - greatest) / total;
+  for_each([&](u32 index, float value) { p.output[index] = expf(value - greatest) / total; });
 }
 
 KERNEL(softmax_by_thread, LineParams) { softmax<1>(p); }
@@ -55,19 +66,20 @@ DEVICE u64 rank_key(float value, u32 position) {
   return u64(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | position;
 }
 
-// A warp takes each line, and finds the best key below the previous one k times.
-KERNEL(top_k, LineParams) {
-  const u32 line = blockIdx.x * (BLOCK / WARP) + threadIdx.x / WARP, member = threadIdx.x % WARP;
+// A thread or a warp takes each line, and finds the best key below the previous one k times.
+template <u32 GROUP>
+DEVICE void top_k(const LineParams& p) {
+  const u32 line = blockIdx.x * (BLOCK / GROUP) + threadIdx.x / GROUP, member = threadIdx.x % GROUP;
   if (line >= p.lines) return;
   const float* input = p.input + p.start(line, p.length);
   u64 previous = ~0ull;
   for (u32 rank = 0; rank < p.k; ++rank) {
     u64 best = 0;
-    for (u32 i = member; i < p.length; i += WARP) {
+    for (u32 i = member; i < p.length; i += GROUP) {
       const u64 key = rank_key(input[i * p.inner.value], i);
       if (key < previous) best = max(best, key);
     }
-    for (u32 distance = WARP / 2; distance > 0; distance /= 2) {
+    for (u32 distance = GROUP / 2; distance > 0; distance /= 2) {
       best = max(best, __shfl_xor_sync(ALL_LANES, best, distance));
     }
     previous = best;
@@ -78,3 +90,7 @@ KERNEL(top_k, LineParams) {
     }
   }
 }
+
+KERNEL(top_k_by_thread, LineParams) { top_k<1>(p); }
+
+KERNEL(top_k_by_warp, LineParams) { top_k<WARP>(p); }

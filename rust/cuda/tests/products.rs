@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use ferrocaffe_cuda::kernels::{self, Card};
 use ferrocaffe_cuda::{AlgoFamily, GpuBackend, TEST_TARGET, gpu_count};
-use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Slot, Stage, Var};
+use ferrocaffe_engine::ir::{
+    Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Resampling, Slot, Stage, Var,
+};
 use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
 use ferrocaffe_engine::plan::{Plan, Target};
 use ferrocaffe_engine::random::Rng;
@@ -297,13 +299,26 @@ impl Case {
         vec![self.with_epilogue(x.convolve(filter, self.perhaps(&[filters]), &geometry))]
     }
 
+    fn large_window(&self) -> Axis {
+        let windows = [(7, 7, 1, 0), (14, 5, 3, 0), (9, 4, 2, 1), (23, 23, 1, 0), (90, 61, 40, 9)];
+        let (input, kernel, stride, pad) = self.pick(&windows);
+        let output = usize::div_ceil(input + 2 * pad - kernel, stride) + 1;
+        Axis { input, output, kernel, stride, pad, dilation: 1 }
+    }
+
+    /// Whole numbers tie, and the gradient shows whether the first of them wins. All are below a lane's unloaded zeros.
+    fn large_maxima(&self) -> Vec<Var<'_>> {
+        let [rows, columns] = [(); 2].map(|()| self.large_window());
+        let (batch, channels) = (self.pick(&[1, 3]), self.pick(&[3, 8, 40]));
+        let geometry = Pooling { method: PoolMethod::Max, batch, channels, rows, columns };
+        let (pooled, argmax) = (self.image(&geometry.input_shape()) - 8.0).pool(&geometry, None);
+        let gradient = self.noise(&geometry.output_shape()).pool_gradient(&geometry, argmax);
+        [pooled.max(-20.0)].into_iter().chain(self.pick(&[true, true, false]).then_some(gradient)).collect()
+    }
+
     /// Averages over large windows, joined along any axis.
     fn joined_averages(&self) -> Vec<Var<'_>> {
-        let [rows, columns] = [(); 2].map(|()| {
-            let (input, kernel, stride, pad) = self.pick(&[(7, 7, 1, 0), (14, 5, 3, 0), (9, 4, 2, 1), (23, 23, 1, 0)]);
-            let output = usize::div_ceil(input + 2 * pad - kernel, stride) + 1;
-            Axis { input, output, kernel, stride, pad, dilation: 1 }
-        });
+        let [rows, columns] = [(); 2].map(|()| self.large_window());
         let (axis, sizes) = (self.pick(&[0, 1, 1]), self.pick(&[[4, 8, 20], [3, 4, 5]]));
         let part = |_| {
             let (batch, channels) = if axis == 0 { (self.pick(&[1, 2]), sizes[0]) } else { (2, self.pick(&sizes)) };
@@ -315,9 +330,37 @@ impl Case {
 
     /// Permutations whose long rows are cut into runs, and a sum across rows with enough outputs to fill the card.
     fn long_rows(&self) -> Vec<Var<'_>> {
-        let (rows, channels) = (self.pick(&[32, 34, 35, 400]), self.pick(&[3, 7]));
-        let permuted = self.noise(&[if rows > 100 { 8 } else { 2 }, rows, 100, channels]).permute(&[0, 3, 1, 2]);
-        vec![permuted.slice(1, 1, channels - 1), permuted.square().sum_along(&[1])]
+        let (rows, channels) = (self.pick(&[32, 34, 35, 401]), self.pick(&[3, 7]));
+        let image = self.noise(&[if rows > 100 { 8 } else { 2 }, rows, self.pick(&[100, 101]), channels]);
+        let permuted = image.permute(&[0, 3, 1, 2]);
+        let sums = [permuted.square().sum_along(&[1]), self.noise(&[rows * 100, 49]).sum_along(&[1])];
+        [permuted.slice(1, 1, channels - 1)].into_iter().chain(sums).collect()
+    }
+
+    /// Softmax and top-k, of few or many lines that are short or long. Whole numbers tie.
+    fn lines(&self) -> Vec<Var<'_>> {
+        let shapes = [[700, 2, 1], [5, 21, 1], [2, 9001, 1], [1, 84, 20], [2, 12, 1100], [300, 8, 3], [3, 300, 1]];
+        let of_shape = |_| {
+            let values = self.noise(&self.pick(&shapes)) * 3.0;
+            let (best, positions) = values.trunc().top_k(1, self.pick(&[1, 2]));
+            [values.softmax(1) * 1e3, best, positions]
+        };
+        (0..3).flat_map(of_shape).collect()
+    }
+
+    /// Values meet at few positions or spread over many, and some are out of range.
+    fn places(&self) -> Vec<Var<'_>> {
+        let (shape, length) = ([self.pick(&[1, 3]), self.pick(&[7, 300, 5000])], self.pick(&[1, 5, 400, 2500]));
+        let positions = (self.noise(&shape) * (length as f32 * self.pick(&[0.01, 0.4]))).trunc() + (length / 2) as f32;
+        [true, false].map(|sums| self.noise(&shape).place(positions, length, sums)).into()
+    }
+
+    fn resampling(&self) -> Vec<Var<'_>> {
+        let [inputs, outputs, inner] =
+            [&[1, 6, 40][..], &[1, 9, 33], &[1, 3, 4, 19, 130]].map(|sizes| self.pick(sizes));
+        let resampling = Resampling::aligned(1, inputs, outputs);
+        let gradient = self.noise(&[2, outputs, inner]).resample(resampling.transposed(), inputs);
+        vec![self.noise(&[2, inputs, inner]).resample(resampling, outputs), gradient]
     }
 
     fn product(&self) -> Vec<Var<'_>> {
@@ -612,8 +655,12 @@ fn main() {
     add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
     add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16, Fp16], 16);
     add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
-    add("joined_averages", Case::joined_averages, Entry("average_by_lanes"), &[Fp32], 16);
+    add("joined_averages", Case::joined_averages, Entry("pool_by_lanes"), &[Fp32], 16);
+    add("large_maxima", Case::large_maxima, Entry("pool_by_lanes"), &[Fp32, Bf16], 16);
     add("long_rows", Case::long_rows, Entry("copy"), &[Fp32], 8);
+    add("lines", Case::lines, Entry("softmax"), &[Fp32], 12);
+    add("places", Case::places, Entry("place_sums"), &[Fp32], 24);
+    add("resampling", Case::resampling, Entry("resample"), &[Fp32], 16);
     add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
     add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
     add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16, Fp16], 6);

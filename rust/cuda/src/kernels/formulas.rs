@@ -14,6 +14,9 @@ const PACKS_PER_THREAD: usize = 8;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 const COLUMN_BLOCKS_PER_MULTIPROCESSOR: usize = 2;
 
+/// So many neighbouring packs are a cache line.
+const LANES_PER_LINE: usize = 8;
+
 fn launch(nest: &LoopNest, file: File, name: &str, threads: usize, params: Params) -> Launch {
     match nest.by_columns {
         true => Launch::new(file, format!("{name}_columns"), threads, params),
@@ -73,8 +76,8 @@ pub(super) fn reduce(
     // Half a warp's packs are enough for whole cache lines, and leave more lanes for the reduced axes.
     let most_lanes = if innermost_is_kept { BLOCK / outputs.next_power_of_two().min(WARP / 2) } else { BLOCK };
     // Many outputs fill the card even so, and need not pay for combining their lanes.
-    let enough_lanes =
-        if innermost_is_kept { (multiprocessors * BLOCKS_PER_MULTIPROCESSOR * BLOCK).div_ceil(outputs) } else { BLOCK };
+    let filling_lanes = (multiprocessors * BLOCKS_PER_MULTIPROCESSOR * BLOCK).div_ceil(outputs);
+    let enough_lanes = if innermost_is_kept { filling_lanes } else { filling_lanes.max(LANES_PER_LINE) };
     let lanes = length.min(enough_lanes).next_power_of_two().min(most_lanes);
     let columns = outputs.div_ceil(BLOCK / lanes);
     let resident = if nest.by_columns { COLUMN_BLOCKS_PER_MULTIPROCESSOR } else { BLOCKS_PER_MULTIPROCESSOR };

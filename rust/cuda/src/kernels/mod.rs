@@ -14,11 +14,12 @@ pub(crate) mod pipelined;
 pub(crate) mod pointwise_depthwise;
 mod pooling;
 mod sampling;
+mod softmax_topk;
 mod windows;
 
 use ferrocaffe_engine::ir::{DType, Epilogue, Node, Op, Parts, ValueId};
 use ferrocaffe_engine::plan::{Plan, Stage};
-use ferrocaffe_engine::{Result, error, shape};
+use ferrocaffe_engine::{Result, error};
 use ferrocaffe_gpu::packs::{PACK_BYTES, float_dtype, pack_width, widest_pack};
 pub(crate) use first_layer_conv::can_convolve_planes;
 pub(crate) use formulas::ARRIVAL_COUNTERS;
@@ -251,7 +252,9 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         Op::Gather | Op::Scatter => movement::table(plan, node, multiprocessors),
         Op::Permute { order } => movement::permute(plan, node, order),
         Op::Resample(resampling) => sampling::resample(plan, node, resampling),
-        Op::Pick | Op::Place { .. } => sampling::positions(plan, node),
+        Op::Pick => sampling::pick(plan, node),
+        Op::Place { sums: true } => sampling::place_sums(plan, node),
+        Op::Place { sums: false } => return Ok(sampling::place_last(plan, node)),
         Op::PoolRegions(regions) => sampling::pool_regions(plan, node, regions),
         Op::MatchBoxes(matching) => detection::match_boxes(plan, node, matching),
         Op::MarkGreatest => detection::mark_greatest(plan, node),
@@ -267,7 +270,7 @@ pub fn launches(plan: &Plan, index: usize, card: &Card) -> Result<Vec<Launch>> {
         Op::Pool(pooling) | Op::PoolGradient(pooling) => pooling::pool(plan, node, pooling),
         Op::Lrn(lrn) | Op::LrnGradient(lrn) => windows::lrn(plan, node, lrn),
         Op::LrnPool(lrn, pooling) | Op::LrnPoolGradient(lrn, pooling) => pooling::with_lrn(plan, node, lrn, pooling),
-        Op::Softmax { axis } | Op::TopK { axis } => softmax_or_top_k(plan, node, *axis),
+        Op::Softmax { axis } | Op::TopK { axis } => softmax_topk::launch(plan, node, *axis),
         Op::Random { stream } => {
             let count = plan.tensor(node.outputs[0]).count();
             let params =
@@ -332,18 +335,4 @@ fn over_output(plan: &Plan, node: &Node, entry: &str) -> Launch {
     };
     let params = Params::default().output(plan, node).words([output.count() / width]);
     Launch::packed(File::Epilogue, entry, width, output.count(), params).typed(plan, node, None)
-}
-
-fn softmax_or_top_k(plan: &Plan, node: &Node, axis: usize) -> Launch {
-    let [outer, length, inner] = shape::around(&plan.tensor(node.inputs[0]).shape, axis);
-    let (lines, k) = (outer * inner, plan.tensor(node.outputs[0]).shape[axis]);
-    // Neighbouring threads must read neighbouring elements.
-    let (entry, lanes) = match node.op {
-        Op::TopK { .. } => ("top_k", WARP),
-        _ if inner == 1 && length > BLOCK => ("softmax_by_block", BLOCK),
-        _ if inner < WARP / 2 => ("softmax_by_warp", WARP),
-        _ => ("softmax_by_thread", 1),
-    };
-    let params = Params::default().value(node.outputs[0]).optional(node.outputs.get(1).copied()).value(node.inputs[0]);
-    Launch::new(File::SoftmaxTopK, entry, lines * lanes, params.words([lines, length, k]).divisor(inner))
 }

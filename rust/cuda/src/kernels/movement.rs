@@ -2,7 +2,7 @@
 
 use ferrocaffe_engine::ir::{IndexRange, Node, Op, ValueId};
 use ferrocaffe_engine::plan::Plan;
-use ferrocaffe_engine::shape::MAX_AXES;
+use ferrocaffe_engine::shape::{MAX_AXES, MAX_COUNT};
 use ferrocaffe_gpu::copy::{self, CopyAxis};
 
 use super::{BLOCK, File, Launch, Params, Pointer, pack_width, widest_pack};
@@ -13,9 +13,8 @@ const JOINED_INPUTS: usize = 6;
 /// A row of so many elements keeps most of a block busy by itself.
 const LONG_ROW: usize = 512;
 
-/// The floats in a sector, and in a cache line.
-const SHORTEST_RUN: usize = 8;
-const LONGEST_RUN: usize = 32;
+/// The floats in a cache line.
+const RUN: usize = 32;
 
 pub(super) fn copy(plan: &Plan, node: &Node, offsets: &[isize]) -> Launch {
     let input = plan.tensor(node.inputs[0]);
@@ -33,42 +32,44 @@ struct Loop {
     output_stride: usize,
 }
 
-/// The axes in the order in which the threads go through them.
-fn loops(axes: &[CopyAxis]) -> Vec<Loop> {
-    let output_stride = |at: usize| axes[..at].iter().map(|axis| axis.size).product();
-    let mut loops = Vec::from_iter((0..axes.len()).map(|at| Loop { axis: axes[at], output_stride: output_stride(at) }));
-    // A long row of a transposition would use one element of each sector that it reads. So the threads take a run of
-    // it, and then the axis along which the input is dense.
-    let (Some(&row), Some(dense @ 1..)) = (axes.first(), axes.iter().position(|axis| axis.stride == 1)) else {
-        return loops;
-    };
-    let run = LONGEST_RUN.min(1 << row.size.trailing_zeros());
-    if row.size >= LONG_ROW && run >= SHORTEST_RUN && row.is_whole() && axes.len() < MAX_AXES {
-        let part = |size, stride| CopyAxis { size, offset: 0, limit: size, stride };
-        let (dense, runs) =
-            (loops.remove(dense), Loop { axis: part(row.size / run, run * row.stride), output_stride: run });
-        loops.splice(..1, [Loop { axis: part(run, row.stride), output_stride: 1 }, dense, runs]);
+/// A long row of a transposition would use one element of each sector that it reads. So the threads take a run of it,
+/// and then the axis along which the input is dense. Returns the length of a row that was cut.
+fn cut_long_row(loops: &mut Vec<Loop>) -> Option<usize> {
+    let row = loops.first()?.axis;
+    let dense = loops.iter().position(|each| each.axis.stride == 1).filter(|&dense| dense > 0)?;
+    let runs = row.size.div_ceil(RUN);
+    let threads = loops[1..].iter().fold(runs * RUN, |threads, each| threads * each.axis.size);
+    if row.size < LONG_ROW || !row.is_whole() || loops.len() == MAX_AXES || threads > MAX_COUNT {
+        return None;
     }
-    loops
+    let part = |size, step| Loop {
+        axis: CopyAxis { size, offset: 0, limit: size, stride: step * row.stride },
+        output_stride: step,
+    };
+    let dense = loops.remove(dense);
+    loops.splice(..1, [part(RUN, 1), dense, part(runs, RUN)]);
+    Some(row.size)
 }
 
 /// A window of an input with these sizes and strides.
 fn strided(plan: &Plan, node: &Node, sizes: &[usize], strides: &[usize], offsets: &[isize]) -> Launch {
-    let output = plan.tensor(node.outputs[0]);
-    let mut loops = loops(&copy::axes(output, sizes, strides, offsets));
-    let depth = loops.len().max(1);
+    let axes = copy::axes(plan.tensor(node.outputs[0]), sizes, strides, offsets);
+    let output_stride = |at: usize| axes[..at].iter().map(|axis| axis.size).product();
+    let mut loops = Vec::from_iter((0..axes.len()).map(|at| Loop { axis: axes[at], output_stride: output_stride(at) }));
+    let row_length = cut_long_row(&mut loops);
+    let (depth, elements) = (loops.len().max(1), loops.iter().map(|each| each.axis.size).product::<usize>());
     loops.resize(MAX_AXES, Loop { axis: CopyAxis::UNIT, output_stride: 1 });
 
     let inner = loops[0].axis;
-    let width = pack_width(widest_pack(plan, node), &[inner.size]);
+    let width = pack_width(widest_pack(plan, node), &[row_length.unwrap_or(inner.size)]);
     let packs_match =
         inner.stride == 1 && pack_width(widest_pack(plan, node), &[inner.limit, inner.offset.unsigned_abs()]) >= width;
     let params = Params::default().output(plan, node).value(node.inputs[0]);
-    let mut params = params.words([output.count() / width, depth, packs_match.into()]);
+    let mut params = params.words([elements / width, depth, packs_match.into(), row_length.unwrap_or(MAX_COUNT)]);
     for Loop { axis: CopyAxis { size, offset, limit, stride }, output_stride } in loops {
         params = params.divisor(size).words([offset as usize, limit, stride, output_stride]);
     }
-    Launch::packed(File::Copy, "copy", width, output.count(), params)
+    Launch::packed(File::Copy, "copy", width, elements, params)
 }
 
 pub(super) fn concat(plan: &Plan, node: &Node, axis: usize) -> Vec<Launch> {

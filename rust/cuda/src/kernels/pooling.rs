@@ -14,9 +14,9 @@ const UNROLLED_POSITIONS: usize = 9;
 /// The longest side, and stride, of a window for which a thread takes a patch of pixels.
 const PATCH_WINDOW: usize = 3;
 
-/// With up to so many packs of results the card is mostly idle, and several lanes share a large window.
-const FEW_PACKS: usize = 1 << 14;
-const WINDOW_LANES: usize = 8;
+/// Lanes share a large window until so many threads fill the card, or until each has only one batch of loads.
+const ENOUGH_THREADS: usize = 1 << 17;
+const LOADS_PER_LANE: usize = 8;
 
 /// As in `lrn_pool.cu`.
 const WRITERS_PER_WARP: usize = WARP - 2;
@@ -103,6 +103,15 @@ fn suits_patches(pooling: &Pooling, is_forward: bool) -> bool {
         && patches(pooling, is_forward).count <= shape::MAX_COUNT
 }
 
+/// How many threads share each window: a power of two.
+fn window_lanes(pooling: &Pooling, packs: usize) -> usize {
+    if pooling.method == PoolMethod::Stochastic {
+        return 1;
+    }
+    let most = 1 << (ENOUGH_THREADS / packs.max(1)).clamp(1, BLOCK).ilog2();
+    pooling.taps().div_ceil(LOADS_PER_LANE).next_power_of_two().min(most)
+}
+
 pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let is_forward = matches!(node.op, Op::Pool(_));
     let axes = [pooling.rows, pooling.columns];
@@ -129,9 +138,14 @@ pub(super) fn pool(plan: &Plan, node: &Node, pooling: &Pooling) -> Launch {
     let bounds = axes.map(|axis| if is_forward { axis.kernel } else { axis.kernel.div_ceil(axis.stride) });
     let is_unrolled = shape::count(&bounds) <= UNROLLED_POSITIONS && !is_global(pooling);
     let ([height, breadth], packs) = (if is_unrolled { bounds } else { [0; 2] }, count / width);
-    let shares_windows = is_forward && pooling.method == PoolMethod::Average && height == 0 && packs <= FEW_PACKS;
-    let (entry, lanes) = if shares_windows { ("average_by_lanes".into(), WINDOW_LANES) } else { (entry_name(node), 1) };
-    let mut launch = Launch::packed(File::Pool, &entry, width, count * lanes, step.params(packs));
+    let lanes = if is_forward && !is_unrolled { window_lanes(pooling, packs) } else { 1 };
+    let mut launch = match lanes {
+        1 => Launch::packed(File::Pool, &entry_name(node), width, count, step.params(packs)),
+        _ => {
+            let params = step.params(packs).aligned().words([lanes]);
+            Launch::packed(File::Pool, "pool_by_lanes", width, count * lanes, params)
+        }
+    };
     launch.source.generated = format!("{}constexpr u32 HEIGHT = {height}, WIDTH = {breadth};\n", step.definitions());
     launch
 }

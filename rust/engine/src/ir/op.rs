@@ -270,7 +270,7 @@ pub enum Op {
     /// (matrix, positions) -> what each truncated position names in its own row of the matrix; 0 for one out of range.
     Pick,
     /// (values, positions) -> a matrix of zeros, with each value at its position in its own row. Values that meet are
-    /// summed in order, or else the last stays. One whose position is out of range is left out.
+    /// summed, in the same order on every run, or else the last stays. One whose position is out of range is left out.
     Place { sums: bool },
     /// (images, regions) -> (the first greatest element above `f32::MIN` in each bin, the index of its pixel among all
     /// pixels). Images and results have their channels as the last axis. An empty bin gives 0, and the index -1.
