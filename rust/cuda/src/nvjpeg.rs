@@ -162,15 +162,15 @@ impl Decoder {
 
 impl Drop for Decoder {
     fn drop(&mut self) {
-        let (_pass, _bound) = (driver::gate::pass(), self.context.bind());
+        let _bound = self.context.bind();
         // SAFETY: both are ours, and every batch ends with a synchronisation.
-        unsafe {
+        driver::between_captures(|| unsafe {
             if !self.state.is_null() {
                 (self.library.nvjpegJpegStateDestroy)(self.state);
             }
             if !self.handle.is_null() {
                 (self.library.nvjpegDestroy)(self.handle);
             }
-        }
+        });
     }
 }

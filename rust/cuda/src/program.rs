@@ -140,10 +140,10 @@ impl GpuProgram {
             // SAFETY: as above.
             let time = match unsafe { Tuner { resources, plan, step }.profile(&self.routines[step], &address_of) } {
                 Ok(time) => with_rates(time, plan, node),
-                // The pass needs none of that memory.
-                Err(cause) if cause.kind() == ErrorKind::OutOfMemory => format!("not timed: {cause}"),
-                Err(cause) => return Err(cause),
+                Err(cause) => format!("not timed: {cause}"),
             };
+            // A lack of scratch memory or a spoiled capture does not concern the pass. A fault of the card does.
+            resources.main_stream().synchronise()?;
             log::debug!("Step {step} of {}, {} to {}: {time}", node.layer, node.summary(), plan.tensor(output));
         }
         Ok(())

@@ -8,11 +8,12 @@ use std::sync::Barrier;
 use std::time::Instant;
 use std::{env, thread};
 
-use ferrocaffe_cuda::{Code, Nvrtc};
+use ferrocaffe_cuda::{AlgoFamily, Code, Nvrtc, backend_preferring};
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::{Device, ErrorKind, Net, context, settings};
-use ferrocaffe_tests::Executor;
+use ferrocaffe_engine::{Device, ErrorKind, Net, NetOptions, context, settings};
 use ferrocaffe_tests::nets::{self, FORCE_BACKWARD, input, layer};
+use ferrocaffe_tests::{Executor, logs};
+use log::Level;
 use parking_lot::Mutex;
 
 use crate::cache_states::{Job, copy_section, loads_cuda, section};
@@ -33,14 +34,18 @@ pub const TESTS: Tests = tests![
     after_a_fatal_error_nets_name_the_first_cause,
 ];
 
-/// They fill the card.
+/// They fill the card, or disturb the whole process.
 pub const TESTS_ALONE: Tests = tests![
+    closing_nets_spoils_no_capture,
     a_smaller_batch_works_after_memory_ran_out,
     the_doctor_passes_with_512_mib_beyond_its_context,
     on_a_nearly_full_card_the_doctor_passes_or_lacks_memory,
 ];
 
 const MIB: usize = 1 << 20;
+
+/// Held by each test that must be alone.
+static TURN: Mutex<()> = Mutex::new(());
 
 /// The doctor on the first card only, with the user's cache.
 fn doctor(project: &Project, flags: &str) -> Command {
@@ -152,15 +157,19 @@ fn eight_processes_start_at_once() {
     with_training(|job| job.run_eight_at_once());
 }
 
-/// A convolution, pooling and a product, with weights and an input from the seed.
 fn small_net(executor: Executor, seed: u64) -> Net {
+    small_net_with(executor.options(), seed)
+}
+
+/// A convolution, pooling and a product, with weights and an input from the seed.
+fn small_net_with(options: NetOptions, seed: u64) -> Net {
     let definition = FORCE_BACKWARD.to_owned()
         + &input("x", &[8, 8, 12, 12])
         + &layer("a", "Convolution", "x", "a", "convolution_param { num_output: 16 kernel_size: 3 }")
         + &layer("b", "Pooling", "a", "b", "pooling_param { pool: AVE kernel_size: 2 stride: 2 }")
         + &layer("y", "InnerProduct", "b", "y", "inner_product_param { num_output: 10 }")
         + &layer("loss", "Reduction", "y", "loss", "reduction_param { operation: SUMSQ } loss_weight: 1");
-    let (net, mut rng) = (nets::net(&definition, executor).unwrap(), Rng::new(seed));
+    let (net, mut rng) = (nets::net_with(&definition, options).unwrap(), Rng::new(seed));
     for blob in net.params().iter().map(|param| &param.blob).chain(net.inputs().map(|input| &input.blob)) {
         blob.data().set(&nets::noise(&mut rng, blob.count())).unwrap();
     }
@@ -186,6 +195,31 @@ fn eight_threads_run_a_net_each() {
         }
     });
     println!("8 threads ran {PASSES} right passes each in {:.1?}", start.elapsed());
+}
+
+/// A backend that closes destroys its libraries' handles, as one does that has had many nets at once. At the level
+/// `Debug` each step of a new net is captured too, to be timed.
+fn closing_nets_spoils_no_capture() {
+    const NETS: usize = 300;
+    let _turn = TURN.lock();
+    let preferring = |family| {
+        let backend = Some(backend_preferring(0, Some(family)).unwrap());
+        NetOptions { backend, ..Executor::GpuTf32.options() }
+    };
+    let (expected, options) = (input_gradient(&small_net(Executor::Reference, 1)), preferring(AlgoFamily::CudnnFused));
+    let run_new_net = |_| {
+        let net = small_net_with(options.clone(), 1);
+        (0..4).for_each(|_| assert_close(&input_gradient(&net), &expected, 1e-2));
+    };
+    let lines = thread::scope(|scope| {
+        let runner = scope.spawn(|| logs::capture(Level::Debug, || (0..NETS).for_each(run_new_net)).1);
+        while !runner.is_finished() {
+            input_gradient(&small_net_with(preferring(AlgoFamily::Cudnn), 2));
+        }
+        runner.join().unwrap()
+    });
+    assert!(lines.iter().any(|line| line.contains("GB/s")));
+    assert_eq!(lines.iter().find(|line| line.contains("not captured") || line.contains("not timed")), None);
 }
 
 fn cpu_mode_loads_no_cuda_library() {
@@ -253,19 +287,20 @@ fn after_a_fatal_error_nets_name_the_first_cause() {
     assert_close(&input_gradient(&on_cpu), &expected, 1e-5);
 }
 
+fn driver_function(name: &std::ffi::CStr) -> *mut c_void {
+    // SAFETY: the names end in zeros, and the driver is loaded already.
+    let function = unsafe { libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY), name.as_ptr()) };
+    assert!(!function.is_null());
+    function
+}
+
 fn free_bytes() -> usize {
     context::backend(Device::Gpu(0)).unwrap().free_and_total_bytes().unwrap().unwrap().0
 }
 
-/// Runs a test while a plain allocation holds all of the card but so many bytes. Such tests take turns.
+/// Runs a test while a plain allocation holds all of the card but so many bytes.
 fn leaving_free(bytes: impl FnOnce() -> usize, test: impl FnOnce()) {
     struct Hog(u64);
-    fn driver_function(name: &std::ffi::CStr) -> *mut c_void {
-        // SAFETY: the names end in zeros, and the driver is loaded already.
-        let function = unsafe { libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY), name.as_ptr()) };
-        assert!(!function.is_null());
-        function
-    }
     impl Drop for Hog {
         fn drop(&mut self) {
             // SAFETY: that is the function's type, and the memory is ours.
@@ -276,7 +311,6 @@ fn leaving_free(bytes: impl FnOnce() -> usize, test: impl FnOnce()) {
             };
         }
     }
-    static TURN: Mutex<()> = Mutex::new(());
     let (_turn, bytes, mut hog) = (TURN.lock(), bytes(), Hog(0));
     // Asking also makes the card's context this thread's.
     let surplus = free_bytes() - bytes;

@@ -102,7 +102,7 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: it is ours, and its work has finished.
-        unsafe { (self.library.functions.cudnnDestroy)(self.raw) };
+        driver::between_captures(|| unsafe { (self.library.functions.cudnnDestroy)(self.raw) });
     }
 }
 

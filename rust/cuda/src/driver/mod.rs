@@ -19,7 +19,7 @@ pub(crate) use functions::functions;
 pub(crate) use memory::{Allocation, Mailbox, Memory};
 pub(crate) use staging::PinnedBytes;
 pub(crate) use start::Driver;
-pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream};
+pub(crate) use stream::{Event, Graph, Grid, Stopwatch, Stream, between_captures};
 pub(crate) use tensor_map::encode_tensor_map;
 
 /// Calls a driver function, and turns its status into a result.

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use cudarc::driver::sys;
 use ferrocaffe_engine::{Address, Result};
+use parking_lot::RwLock;
 
-use super::{Context, Function, call, check, functions, owner};
+use super::{Context, Function, call, check, functions, gate, owner};
 
 owner!(Stream(sys::CUstream), call!(cuStreamDestroy_v2));
 owner!(Event(sys::CUevent), call!(cuEventDestroy_v2));
@@ -18,6 +19,16 @@ owner!(
 
 // SAFETY: the driver serialises calls on a stream.
 unsafe impl Sync for Stream {}
+
+/// Captures share it.
+static CAPTURES: RwLock<()> = RwLock::new(());
+
+/// Runs a call that waits for the whole card, as the destruction of a library's handle does. CUDA forbids that during any
+/// thread's capture: both would fail, and cuDNN would report the error again in a later call.
+pub(crate) fn between_captures<T>(call: impl FnOnce() -> T) -> T {
+    let (_pass, _alone) = (gate::pass(), CAPTURES.write());
+    call()
+}
 
 /// How a kernel is launched.
 #[derive(Clone, Copy)]
@@ -216,17 +227,19 @@ impl Stream {
 
     /// Records what `enqueue` gives this stream, and the streams that it forks, without running it.
     pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        let _shared = CAPTURES.read();
         let (mut graph, mut raw) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the capture is ended whatever `enqueue` returns, and its graph is destroyed once instantiated.
         unsafe {
-            // A relaxed capture forbids nothing to other threads, which may be running nets of their own.
+            // A relaxed capture forbids least to other threads, which may be running nets of their own.
             call!(cuStreamBeginCapture_v2(self.raw, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
             let enqueued = enqueue();
             let ended = call!(cuStreamEndCapture(self.raw, &mut graph));
-            let made = enqueued.and(ended).and_then(|()| call!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
-            if !graph.is_null() {
-                (functions().cuGraphDestroy)(graph);
+            if let Err(cause) = ended {
+                return enqueued.and(Err(cause));
             }
+            let made = enqueued.and_then(|()| call!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
+            (functions().cuGraphDestroy)(graph);
             made.map(|()| Graph { raw, context: self.context })
         }
     }
