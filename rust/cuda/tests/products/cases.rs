@@ -1,37 +1,17 @@
-//! Every variant of our own kernels for products, pooling and statistics agrees with plain loops, on seeded random shapes.
-//! That those shapes reach the kernels, in plans that are right, is checked without a GPU too.
+//! Graphs of seeded random shapes, each of which reaches some of our kernels.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use ferrocaffe_cuda::kernels::{self, Card};
-use ferrocaffe_cuda::{AlgoFamily, GpuBackend, TEST_TARGET, gpu_count};
-use ferrocaffe_engine::ir::{
-    Axis, Builder, Convolution, Graph, Lrn, PoolMethod, Pooling, Resampling, Slot, Stage, Var,
-};
-use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
-use ferrocaffe_engine::plan::{Plan, Target};
+use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Lrn, PoolMethod, Pooling, Resampling, Slot, Var};
 use ferrocaffe_engine::random::Rng;
-use ferrocaffe_engine::reference::Reference;
-use ferrocaffe_engine::{Backend, Bindings, Precision};
-use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-/// So many cases run at once, since most of their time is the compiler's.
-const THREADS: u64 = 4;
-
-/// The cases whose plans are checked without a GPU.
-const PLANNED_SEEDS: u64 = 4;
-
-/// Enough to run a plan step by step, capture it, and replay it.
-const RUNS: usize = 3;
-
-type Values = HashMap<Slot, Vec<f32>>;
+pub type Values = HashMap<Slot, Vec<f32>>;
 
 /// A graph of random operands.
-struct Case {
-    builder: Builder,
-    rng: std::cell::RefCell<Rng>,
-    sources: std::cell::RefCell<Values>,
+pub struct Case {
+    pub builder: Builder,
+    pub rng: std::cell::RefCell<Rng>,
+    pub sources: std::cell::RefCell<Values>,
 }
 
 impl Case {
@@ -97,14 +77,14 @@ impl Case {
         ]
     }
 
-    fn convolution(&self) -> Vec<Var<'_>> {
+    pub fn convolution(&self) -> Vec<Var<'_>> {
         let groups = self.pick(&[1, 1, 1, 2]);
         let [channels, filters] = [(); 2].map(|()| groups * self.pick(&[8, 24, 40, 72, 136]));
         let axes = vec![self.axis(&[3, 7, 12]), self.axis(&[5, 11])];
         self.passes(&Convolution { batch: self.pick(&[1, 2, 3]), channels, filters, groups, axes })
     }
 
-    fn depthwise(&self) -> Vec<Var<'_>> {
+    pub fn depthwise(&self) -> Vec<Var<'_>> {
         if self.pick(&[false, true]) {
             return self.passes(&self.depthwise_3x3());
         }
@@ -173,7 +153,7 @@ impl Case {
         Convolution { batch, channels, filters, groups, axes: axes.into() }
     }
 
-    fn pipelined(&self) -> Vec<Var<'_>> {
+    pub fn pipelined(&self) -> Vec<Var<'_>> {
         let (channels, filters, groups) = self.pick(&[
             (16, 24, 1),
             (24, 40, 1),
@@ -195,12 +175,12 @@ impl Case {
         Convolution { batch: self.pick(&[1, 3]), channels, filters: channels, groups: channels, axes }
     }
 
-    fn fused_depthwise(&self) -> Vec<Var<'_>> {
+    pub fn fused_depthwise(&self) -> Vec<Var<'_>> {
         self.fused_passes(&self.depthwise_3x3())
     }
 
     /// A 1x1 convolution and a depthwise one. The image may be a view, and an activation need not keep zeros.
-    fn pointwise_depthwise(&self) -> Vec<Var<'_>> {
+    pub fn pointwise_depthwise(&self) -> Vec<Var<'_>> {
         let (batch, channels, stride) = (self.pick(&[1, 3, 9]), self.pick(&[8, 24, 40, 128]), self.pick(&[1, 2]));
         let (filters, sizes) = (self.pick(&[8, 16, 72, 264]), [self.pick(&[1, 2, 7, 12]), self.pick(&[2, 7, 14, 61])]);
         let axes = sizes.map(|input| Axis { input, output: input, ..Axis::UNIT }).into();
@@ -224,7 +204,7 @@ impl Case {
     }
 
     /// Pooling between the formulas of BatchNorm.
-    fn fused_pooling(&self) -> Vec<Var<'_>> {
+    pub fn fused_pooling(&self) -> Vec<Var<'_>> {
         let [rows, columns] = [(); 2].map(|()| {
             let (input, (kernel, pad)) = (self.pick(&[5, 8, 37]), self.pick(&[(3, 0), (3, 1), (2, 0), (1, 0)]));
             Axis {
@@ -251,7 +231,7 @@ impl Case {
     }
 
     /// Results that are written into Concat's, and operands that are ranges of another value's channels.
-    fn views(&self) -> Vec<Var<'_>> {
+    pub fn views(&self) -> Vec<Var<'_>> {
         let (batch, size) = self.pick(&[(2, 5), (3, 48)]);
         let convolution = |channels, filters| {
             let kernel = self.pick(&[1, 3]);
@@ -286,7 +266,7 @@ impl Case {
     }
 
     /// Some cases have so many tiles that a block takes several.
-    fn first_layer(&self) -> Vec<Var<'_>> {
+    pub fn first_layer(&self) -> Vec<Var<'_>> {
         let (batch, channels, filters) = self.pick(&[(1, 3, 64), (2, 1, 20), (3, 4, 100), (2, 3, 32), (140, 2, 64)]);
         let axis = |sizes: &[usize]| {
             let (kernel, stride, pad) = self.pick(&[(3, 1, 1), (3, 2, 0), (5, 1, 4), (7, 2, 3), (2, 3, 0)]);
@@ -307,7 +287,7 @@ impl Case {
     }
 
     /// Whole numbers tie, and the gradient shows whether the first of them wins. All are below a lane's unloaded zeros.
-    fn large_maxima(&self) -> Vec<Var<'_>> {
+    pub fn large_maxima(&self) -> Vec<Var<'_>> {
         let [rows, columns] = [(); 2].map(|()| self.large_window());
         let (batch, channels) = (self.pick(&[1, 3]), self.pick(&[3, 8, 40]));
         let geometry = Pooling { method: PoolMethod::Max, batch, channels, rows, columns };
@@ -317,7 +297,7 @@ impl Case {
     }
 
     /// Averages over large windows, joined along any axis.
-    fn joined_averages(&self) -> Vec<Var<'_>> {
+    pub fn joined_averages(&self) -> Vec<Var<'_>> {
         let [rows, columns] = [(); 2].map(|()| self.large_window());
         let (axis, sizes) = (self.pick(&[0, 1, 1]), self.pick(&[[4, 8, 20], [3, 4, 5]]));
         let part = |_| {
@@ -329,7 +309,7 @@ impl Case {
     }
 
     /// Permutations whose long rows are cut into runs, and a sum across rows with enough outputs to fill the card.
-    fn long_rows(&self) -> Vec<Var<'_>> {
+    pub fn long_rows(&self) -> Vec<Var<'_>> {
         let (rows, channels) = (self.pick(&[32, 34, 35, 401]), self.pick(&[3, 7]));
         let image = self.noise(&[if rows > 100 { 8 } else { 2 }, rows, self.pick(&[100, 101]), channels]);
         let permuted = image.permute(&[0, 3, 1, 2]);
@@ -338,7 +318,7 @@ impl Case {
     }
 
     /// Softmax and top-k, of few or many lines that are short or long. Whole numbers tie.
-    fn lines(&self) -> Vec<Var<'_>> {
+    pub fn lines(&self) -> Vec<Var<'_>> {
         let shapes = [[700, 2, 1], [5, 21, 1], [2, 9001, 1], [1, 84, 20], [2, 12, 1100], [300, 8, 3], [3, 300, 1]];
         let of_shape = |_| {
             let values = self.noise(&self.pick(&shapes)) * 3.0;
@@ -349,13 +329,13 @@ impl Case {
     }
 
     /// Values meet at few positions or spread over many, and some are out of range.
-    fn places(&self) -> Vec<Var<'_>> {
+    pub fn places(&self) -> Vec<Var<'_>> {
         let (shape, length) = ([self.pick(&[1, 3]), self.pick(&[7, 300, 5000])], self.pick(&[1, 5, 400, 2500]));
         let positions = (self.noise(&shape) * (length as f32 * self.pick(&[0.01, 0.4]))).trunc() + (length / 2) as f32;
         [true, false].map(|sums| self.noise(&shape).place(positions, length, sums)).into()
     }
 
-    fn resampling(&self) -> Vec<Var<'_>> {
+    pub fn resampling(&self) -> Vec<Var<'_>> {
         let [inputs, outputs, inner] =
             [&[1, 6, 40][..], &[1, 9, 33], &[1, 3, 4, 19, 130]].map(|sizes| self.pick(sizes));
         let resampling = Resampling::aligned(1, inputs, outputs);
@@ -363,7 +343,7 @@ impl Case {
         vec![self.noise(&[2, inputs, inner]).resample(resampling, outputs), gradient]
     }
 
-    fn product(&self) -> Vec<Var<'_>> {
+    pub fn product(&self) -> Vec<Var<'_>> {
         let [rows, columns, depth] = [(); 3].map(|()| self.pick(&[1, 10, 36, 100, 132, 260]));
         let oriented = |[a, b]: [usize; 2], transposed| self.noise(&if transposed { [b, a] } else { [a, b] });
         let product = |(left, right)| {
@@ -378,7 +358,7 @@ impl Case {
         [(false, false), (false, true), (true, false), (true, true)].map(product).into()
     }
 
-    fn pooling(&self) -> Vec<Var<'_>> {
+    pub fn pooling(&self) -> Vec<Var<'_>> {
         let window = self.pick(&[(3, 1), (3, 1), (2, 1), (3, 2), (2, 2), (1, 2), (2, 3), (5, 3)]);
         let [rows, columns] =
             [window, self.pick(&[window, window, window, (1, 1)])].map(|(kernel, stride): (usize, usize)| {
@@ -402,7 +382,7 @@ impl Case {
     }
 
     /// The image is a convolution's, so that it may be bf16. Its whole numbers tie or lie far apart, in any precision.
-    fn lrn_pooling(&self) -> Vec<Var<'_>> {
+    pub fn lrn_pooling(&self) -> Vec<Var<'_>> {
         let [rows, columns] = [(); 2].map(|()| {
             let (input, (kernel, pad)) = (self.pick(&[5, 8, 13]), self.pick(&[(3, 0), (3, 1), (2, 0), (1, 0)]));
             let output = usize::div_ceil(input + 2 * pad - kernel, 2) + 1;
@@ -420,7 +400,7 @@ impl Case {
     }
 
     /// Formulas of large images and of numbers for each channel, as in BatchNorm.
-    fn columns(&self) -> Vec<Var<'_>> {
+    pub fn columns(&self) -> Vec<Var<'_>> {
         let channels = self.pick(&[4, 20, 64, 300, 1028]);
         let pixels = Axis { input: 300_000 / channels / 21, output: 300_000 / channels / 21, ..Axis::UNIT };
         let axes = vec![pixels, Axis { input: 7, output: 7, ..Axis::UNIT }];
@@ -434,235 +414,4 @@ impl Case {
         let result = (dy - normalised * variance).convolve(self.noise(&geometry.filter_shape()), None, &geometry);
         [&[mean, variance, result], &sums[..]].concat()
     }
-}
-
-/// The graph's outputs, by their slots.
-fn run(graph: &Graph, sources: &Values, backend: &dyn Backend, precision: Precision) -> Result<Values, Failed> {
-    let plan = Arc::new(Plan::new(graph.clone(), &backend.target().at(precision))?);
-    let device: Option<Arc<dyn DeviceMemory>> = backend.memory();
-    // What no step writes stays NaN.
-    let filled = |values: &[f32]| -> Result<Buffer, Failed> {
-        let buffer = Buffer::new(Place::of(device.as_ref()), values.len())?;
-        // SAFETY: the buffer is new, and has room for the values.
-        unsafe {
-            match &device {
-                Some(device) => device.upload(buffer.handle().at(0), values.as_ptr().cast(), size_of_val(values))?,
-                None => buffer.host_ptr().copy_from(values.as_ptr(), values.len()),
-            }
-        }
-        device.iter().try_for_each(|device| device.finish())?;
-        Ok(buffer)
-    };
-    let poisoned = |count: usize| filled(&vec![f32::NAN; count]);
-    let slots = plan
-        .slots
-        .iter()
-        .map(|used| sources.get(&used.slot).map_or_else(|| poisoned(used.count), |values| filled(values)));
-    let slots: Vec<Buffer> = slots.collect::<Result<_, _>>()?;
-    let (arena, constants) = (poisoned(plan.arena_bytes / 4)?, poisoned(plan.constants_bytes / 4)?);
-    let bindings = Bindings {
-        slots: slots.iter().map(Buffer::handle).collect(),
-        arena: arena.handle(),
-        constants: constants.handle(),
-    };
-    let mut session = backend.open(precision)?;
-    let mut program = session.compile(plan.clone())?;
-    for stage in [Stage::Setup].into_iter().chain([Stage::Main; RUNS]).take(if device.is_some() { 1 + RUNS } else { 2 })
-    {
-        // SAFETY: every buffer has its planned size in the backend's memory.
-        unsafe { program.run(stage, &bindings)? };
-    }
-    let outputs = plan.slots.iter().zip(&slots).filter(|(used, _)| used.written.is_some());
-    let read = |(used, buffer): (&ferrocaffe_engine::plan::SlotUse, &Buffer)| {
-        let mut values = vec![0.0_f32; used.count];
-        // SAFETY: both have that many elements.
-        unsafe {
-            match &device {
-                Some(device) => device.download(values.as_mut_ptr().cast(), buffer.handle().at(0), buffer.bytes())?,
-                None => buffer.host_ptr().copy_to(values.as_mut_ptr(), used.count),
-            }
-        }
-        Ok((used.slot, values))
-    };
-    outputs.map(read).collect()
-}
-
-/// The kernel that a test is about.
-#[derive(Clone, Copy)]
-enum Subject {
-    Family(AlgoFamily),
-    /// A kernel that no algorithm competes with, by a part of its entry point's name.
-    Entry(&'static str),
-}
-
-#[derive(Clone, Copy)]
-struct Test {
-    outputs: for<'g> fn(&'g Case) -> Vec<Var<'g>>,
-    subject: Subject,
-    precision: Precision,
-    seeds: u64,
-}
-
-impl Test {
-    /// Where an entry point is the subject, the convolutions around it are depthwise, and need no library either.
-    fn preferred(&self) -> AlgoFamily {
-        if let Subject::Family(family) = self.subject { family } else { AlgoFamily::Depthwise }
-    }
-
-    fn graph(&self, seed: u64) -> Result<(Graph, Values), Failed> {
-        let case = Case { builder: Builder::default(), rng: Rng::new(seed).into(), sources: Default::default() };
-        for (index, value) in (self.outputs)(&case).into_iter().enumerate() {
-            case.builder.output(Slot::Diff(index), value, Stage::Main);
-        }
-        Ok((case.builder.finish()?, case.sources.take()))
-    }
-
-    fn plan(&self, graph: Graph, target: Target) -> Result<Plan, Failed> {
-        Ok(Plan::new(graph, &target.at(self.precision))?)
-    }
-
-    /// How often a graph is compiled. It takes the next variants of its kernels each time.
-    fn compilations(&self) -> usize {
-        use AlgoFamily::*;
-        match self.subject {
-            // Each of their steps needs a kernel of its own.
-            Subject::Family(Pipelined) => 2,
-            Subject::Family(ImplicitGemm | PointwiseDepthwise) => 11,
-            Subject::Family(_) => 4,
-            Subject::Entry(_) => 1,
-        }
-    }
-
-    /// How many steps of a plan the preferred family can run.
-    fn preferred_steps(&self, plan: &Plan, card: &Card) -> usize {
-        let suits = |&step: &usize| !self.preferred().all_launches(plan, step, self.precision, card).is_empty();
-        (0..plan.steps.len()).filter(suits).count()
-    }
-
-    /// Not every random shape suits a kernel, but a third of the cases must reach it.
-    fn check_coverage(&self, card: &Card) -> Result<(), Failed> {
-        let mut reaching = 0;
-        for seed in 0..self.seeds {
-            let plan = self.plan(self.graph(seed)?.0, TEST_TARGET)?;
-            let mut launches = (0..plan.steps.len()).flat_map(|step| kernels::launches(&plan, step, card)).flatten();
-            reaching += u64::from(match self.subject {
-                Subject::Family(family) if family.is_ours() => self.preferred_steps(&plan, card) > 0,
-                Subject::Family(_) => plan.steps.iter().any(|step| step.node.op.products() > 0),
-                Subject::Entry(name) => launches.any(|launch| launch.entry.contains(name)),
-            });
-        }
-        match 3 * reaching >= self.seeds {
-            true => Ok(()),
-            false => Err(format!("only {reaching} of {} cases reach the kernel", self.seeds).into()),
-        }
-    }
-
-    fn check_case(&self, seed: u64, backend: &GpuBackend) -> Result<(), Failed> {
-        let (graph, sources) = self.graph(seed)?;
-        let plan = self.plan(graph.clone(), backend.target())?;
-        let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32)?;
-        let suited = self.preferred_steps(&plan, &backend.card());
-        for compilation in 0..self.compilations() {
-            let before = backend.preferred_steps();
-            let results = run(&graph, &sources, backend, self.precision)?;
-            let ran = backend.preferred_steps() - before;
-            if self.preferred().is_ours() && ran != suited {
-                return Err(format!("{:?} ran {ran} steps instead of {suited} in {plan}", self.preferred()).into());
-            }
-            self.compare(&results, &expected)
-                .map_err(|fault| format!("compilation {compilation}: {fault} in {plan}"))?;
-        }
-        Ok(())
-    }
-
-    fn compare(&self, results: &Values, expected: &Values) -> Result<(), String> {
-        let tolerance = match self.precision {
-            Precision::Fp32 => 1e-4,
-            Precision::Tf32 => 2e-3,
-            Precision::Bf16 | Precision::Int8 => 2e-2,
-            Precision::Fp16 => 5e-3,
-        };
-        let norm =
-            |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
-        let fault = |(slot, actual): (&Slot, &Vec<f32>)| {
-            let error = norm(&mut actual.iter().zip(&expected[slot]).map(|(a, b)| a - b));
-            let error = error / norm(&mut expected[slot].iter().copied()).max(1.0);
-            (error.is_nan() || error > tolerance).then(|| format!("{slot:?} is off by {error:.1e}"))
-        };
-        let faults = Vec::from_iter(results.iter().filter_map(fault));
-        if faults.is_empty() { Ok(()) } else { Err(faults.join(", ")) }
-    }
-
-    /// The GPU's plans of the first cases are right, when plain loops run them.
-    fn check_plans(&self) -> Result<(), Failed> {
-        for seed in 0..self.seeds.min(PLANNED_SEEDS) {
-            let (graph, sources) = self.graph(seed)?;
-            let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32)?;
-            let results = run(&graph, &sources, &Reference { target: TEST_TARGET }, self.precision)?;
-            self.compare(&results, &expected).map_err(|fault| format!("seed {seed}: {fault}"))?;
-        }
-        Ok(())
-    }
-
-    fn run_on_gpu(&self) -> Result<Completion, Failed> {
-        let backend = GpuBackend::new(0, Some(self.preferred()))?;
-        if !backend.supports(self.preferred(), self.precision) {
-            return Ok(Completion::ignored_with("the card cannot run this kernel"));
-        }
-        self.check_coverage(&backend.card())?;
-        // A sanitizer is a hundred times slower.
-        let most_seeds = std::env::var("FERROCAFFE_TEST_SEEDS").ok().and_then(|seeds| seeds.parse().ok());
-        let share = |first: u64| {
-            let backend = GpuBackend::new(0, Some(self.preferred()))?;
-            (first..self.seeds.min(most_seeds.unwrap_or(u64::MAX))).step_by(THREADS as usize).try_for_each(|seed| {
-                let blame = |failure: Failed| format!("seed {seed}, {}", failure.message().unwrap_or_default()).into();
-                self.check_case(seed, &backend).map_err::<Failed, _>(blame)
-            })
-        };
-        std::thread::scope(|scope| {
-            let threads = Vec::from_iter((0..THREADS).map(|first| scope.spawn(move || share(first))));
-            threads.into_iter().try_for_each(|thread| thread.join().expect("a case should not panic"))
-        })?;
-        Ok(Completion::Completed)
-    }
-}
-
-fn main() {
-    use AlgoFamily::*;
-    use Precision::*;
-    use Subject::*;
-
-    let is_skipped = gpu_count().is_err() && std::env::var("FERROCAFFE_REQUIRE_GPU").as_deref() != Ok("1");
-    let mut trials = Vec::new();
-    let mut add = |name: &str, outputs, subject, precisions: &[Precision], seeds| {
-        for &precision in precisions {
-            let test = Test { outputs, subject, precision, seeds };
-            let on_gpu = Trial::ignorable_test(format!("{name}::gpu_{precision}"), move || test.run_on_gpu());
-            trials.push(on_gpu.with_ignored_flag(is_skipped));
-            let without_gpu = move || test.check_coverage(&Card::H100).and_then(|()| test.check_plans());
-            trials.push(Trial::test(format!("{name}::planned_{precision}"), without_gpu));
-        }
-    };
-    add("implicit_gemm::convolution", Case::convolution, Family(ImplicitGemm), &[Tf32, Bf16, Fp16], 24);
-    add("implicit_gemm::product", Case::product, Family(ImplicitGemm), &[Tf32], 8);
-    add("pipelined", Case::pipelined, Family(Pipelined), &[Tf32, Bf16, Fp16], 24);
-    add("fused_depthwise", Case::fused_depthwise, Entry("fused_depthwise"), &[Fp32, Bf16], 16);
-    add("pointwise_depthwise", Case::pointwise_depthwise, Family(PointwiseDepthwise), &[Tf32, Bf16, Fp16], 24);
-    add("fused_pooling", Case::fused_pooling, Entry("of_pool_gradient"), &[Fp32, Bf16], 12);
-    for family in [Cudnn, CudnnFused, Direct, ImplicitGemm, Pipelined] {
-        add(&format!("views::{family:?}"), Case::views, Family(family), &[Tf32, Bf16], 4);
-    }
-    add("small_gemm", Case::product, Family(SmallGemm), &[Fp32], 12);
-    add("depthwise", Case::depthwise, Family(Depthwise), &[Fp32, Bf16, Fp16], 16);
-    add("first_layer_conv", Case::first_layer, Entry("first_layer_conv"), &[Tf32], 24);
-    add("joined_averages", Case::joined_averages, Entry("pool_by_lanes"), &[Fp32], 16);
-    add("large_maxima", Case::large_maxima, Entry("pool_by_lanes"), &[Fp32, Bf16], 16);
-    add("long_rows", Case::long_rows, Entry("copy"), &[Fp32], 8);
-    add("lines", Case::lines, Entry("softmax"), &[Fp32], 12);
-    add("places", Case::places, Entry("place_sums"), &[Fp32], 24);
-    add("resampling", Case::resampling, Entry("resample"), &[Fp32], 16);
-    add("pooling", Case::pooling, Entry("_patches"), &[Fp32], 24);
-    add("lrn_pooling", Case::lrn_pooling, Entry("lrn_pool"), &[Fp32, Bf16], 24);
-    add("columns", Case::columns, Entry("_columns"), &[Fp32, Bf16, Fp16], 6);
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
