@@ -287,13 +287,6 @@ fn after_a_fatal_error_nets_name_the_first_cause() {
     assert_close(&input_gradient(&on_cpu), &expected, 1e-5);
 }
 
-fn driver_function(name: &std::ffi::CStr) -> *mut c_void {
-    // SAFETY: the names end in zeros, and the driver is loaded already.
-    let function = unsafe { libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY), name.as_ptr()) };
-    assert!(!function.is_null());
-    function
-}
-
 fn free_bytes() -> usize {
     context::backend(Device::Gpu(0)).unwrap().free_and_total_bytes().unwrap().unwrap().0
 }
@@ -301,6 +294,12 @@ fn free_bytes() -> usize {
 /// Runs a test while a plain allocation holds all of the card but so many bytes.
 fn leaving_free(bytes: impl FnOnce() -> usize, test: impl FnOnce()) {
     struct Hog(u64);
+    fn driver_function(name: &std::ffi::CStr) -> *mut c_void {
+        // SAFETY: the names end in zeros, and the driver is loaded already.
+        let function = unsafe { libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY), name.as_ptr()) };
+        assert!(!function.is_null());
+        function
+    }
     impl Drop for Hog {
         fn drop(&mut self) {
             // SAFETY: that is the function's type, and the memory is ours.

@@ -3,7 +3,7 @@
 //! The third bottom, `im_info`, has each image's height, width and scale. The tops are rows of
 //! (image, left, top, right, bottom) and their scores. How many there are depends on the values.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use ferrocaffe_proto::headroom;
@@ -32,19 +32,30 @@ pub struct Proposal {
 }
 
 /// An anchor at a pixel. The greatest has the best score, and among equals the first place.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    /// The score's bits, in the order of `f32::total_cmp`.
-    rank: i32,
-    place: Reverse<u32>,
+    score: f32,
+    place: u32,
 }
 
-impl Candidate {
-    fn new(score: f32, place: usize) -> Self {
-        let bits = score.to_bits() as i32;
-        Self { rank: if bits < 0 { bits ^ i32::MAX } else { bits }, place: Reverse(place as u32) }
+impl Ord for Candidate {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.score.total_cmp(&other.score).then(other.place.cmp(&self.place))
     }
 }
+
+impl PartialOrd for Candidate {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Candidate {}
 
 pub(super) fn create(setup: &mut Setup<'_>) -> Result<Logic> {
     setup.expect(3..=3, 1..=2)?;
@@ -152,17 +163,18 @@ impl Proposal {
         for index in 0..anchors {
             let plane = scores[(anchors + index) * pixels..][..pixels].iter().enumerate();
             let numbers = plane.filter(|(_, score)| !score.is_nan());
-            candidates.extend(numbers.map(|(pixel, &score)| Candidate::new(score, pixel * anchors + index)));
+            candidates
+                .extend(numbers.map(|(pixel, &score)| Candidate { score, place: (pixel * anchors + index) as u32 }));
         }
         let mut candidates = BinaryHeap::from(candidates);
-        let decode = move |Candidate { place: Reverse(place), .. }| {
+        let decode = move |Candidate { score, place }| {
             let (pixel, index) = (place as usize / anchors, place as usize % anchors);
             let shift = [pixel % width, pixel / width].map(|place| place as f32 * self.stride);
             let anchor = std::array::from_fn(|at| self.anchors[index][at] + shift[at % 2]);
             let offsets = std::array::from_fn(|at| offsets[(4 * index + at) * pixels + pixel]);
             let corners = boxes::regress(anchor, offsets, image);
             let is_large = (0..2).all(|axis| corners[axis + 2] - corners[axis] + 1.0 >= least[axis]);
-            is_large.then(|| (scores[(anchors + index) * pixels + pixel], corners))
+            is_large.then_some((score, corners))
         };
         std::iter::from_fn(move || candidates.pop()).filter_map(decode).take(self.entering)
     }
