@@ -96,12 +96,26 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-pub(crate) struct Handle(Owned<cudarc::cublaslt::sys::cublasLtContext>);
+pub(crate) struct Handle {
+    library: &'static Library,
+    raw: cublasLtHandle_t,
+}
+
+// SAFETY: a handle is not tied to a thread.
+unsafe impl Send for Handle {}
 
 impl Handle {
     pub fn new(library: &'static Library) -> Result<Self> {
-        // SAFETY: the two functions are a pair.
-        unsafe { library.own(|raw| (library.0.cublasLtCreate)(raw), library.0.cublasLtDestroy) }.map(Self)
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        library.check(unsafe { (library.0.cublasLtCreate)(&mut raw) }).map(|()| Self { library, raw })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and its work has finished.
+        driver::between_captures(|| unsafe { (self.library.0.cublasLtDestroy)(self.raw) });
     }
 }
 
@@ -209,7 +223,7 @@ impl Product {
             prefer(mask, (&raw const schemes).cast(), size_of_val(&schemes))?;
             let (mut found, mut count) = (vec![std::mem::zeroed::<cublasLtMatmulHeuristicResult_t>(); most], 0);
             library.check((api.cublasLtMatmulAlgoGetHeuristic)(
-                handle.0.raw,
+                handle.raw,
                 self.operation.raw,
                 right.raw,
                 left.raw,
@@ -241,7 +255,7 @@ impl Product {
         // SAFETY: the caller vouches for the memory, and the objects are alive.
         self.library.check(unsafe {
             (self.library.0.cublasLtMatmul)(
-                handle.0.raw,
+                handle.raw,
                 self.operation.raw,
                 &1.0,
                 at.right,

@@ -7,7 +7,7 @@ use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
 use ferrocaffe_engine::{Address, Precision, Result};
 use once_cell::unsync::OnceCell;
 
-use crate::driver::{Allocation, Event, Mailbox, Stream, between_captures};
+use crate::driver::{Allocation, Event, Mailbox, Stream};
 use crate::gpu::Gpu;
 use crate::kernels::ARRIVAL_COUNTERS;
 use crate::{cublas, cudnn};
@@ -130,8 +130,5 @@ impl Drop for Resources {
     fn drop(&mut self) {
         // The libraries destroy their handles in whichever context is current.
         let _ = self.gpu.context.bind();
-        if let Some(handle) = self.cublas.take() {
-            between_captures(|| drop(handle));
-        }
     }
 }
