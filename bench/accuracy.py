@@ -52,12 +52,16 @@ class Block:
         return name
 
     def convolve(self, bottom: str, top: str, shape: tuple[int, int, int], stride: int = 1, bias: bool = True) -> Block:
-        """`shape` is filters, channels and kernel size. Each filter has zero mean, so what channels share cancels."""
+        """`shape` is filters, channels and kernel size. With one channel it is depthwise.
+
+        Each filter has zero mean, so what channels share cancels.
+        """
         filters, channels, size = shape
+        groups = filters if channels == 1 else 1
         settings = f"num_output: {filters} kernel_size: {size} stride: {stride} pad: {size // 2} bias_term: {bias}"
         name = self._add(
-            "Convolution", bottom, top, f"convolution_param {{ {settings} }}",
-            lambda x, *own: F.conv2d(x, own[0], own[1] if bias else None, stride, size // 2),
+            "Convolution", bottom, top, f"convolution_param {{ {settings} group: {groups} }}",
+            lambda x, *own: F.conv2d(x, own[0], own[1] if bias else None, stride, size // 2, groups=groups),
         )  # fmt: skip
         values = torch.randn(filters, channels, size, size) / (channels * size * size) ** 0.5
         self.weights[name] = [values - values.mean((1, 2, 3), keepdim=True)] + [torch.randn(filters)] * bias
@@ -99,12 +103,18 @@ def blocks() -> list[Block]:
     def widening(name: str, trains: bool) -> Block:
         return Block(name, 64, 56, trains).convolve("x", "a", (256, 64, 1), bias=False).normalise("a", 256)
 
+    def followed_by(name: str, shape: tuple[int, int, int]) -> Block:
+        first = Block(f"1x1, BatchNorm, ReLU, {name}", 64, 28).convolve("x", "a", (64, 64, 1), bias=False)
+        return first.normalise("a", 64).relu("a").convolve("a", "y", shape)
+
     inception = Block("1x1 siblings, one strided", 64, 28).convolve("x", "a", (64, 64, 1))
     inception.convolve("a", "b", (32, 64, 1)).convolve("a", "c", (18, 64, 1)).concat("b c", "d")
     stem = Block("7x7 stem, LRN, pooling", 3, 112).convolve("x", "a", (64, 3, 7), stride=2)
     return [
         widening("1x1, BatchNorm, ReLU, pooling", True).relu("a").pool("a", "y", "AVE", 4, 4),
         widening("1x1, BatchNorm, pooling", True).pool("a", "y", "AVE", 4, 4),
+        followed_by("3x3", (64, 64, 3)),
+        followed_by("depthwise", (64, 1, 3)),
         widening("1x1, folded BatchNorm", False).relu("a").pool("a", "y", "AVE", 4, 4),
         inception.convolve("d", "y", (32, 50, 1), stride=2),
         stem.lrn("a", "b").pool("b", "y", "MAX", 3, 2),
