@@ -181,6 +181,21 @@ DEVICE void store(half* address, Pack<N> values) {
   }
 }
 
+// The values as they read once they are stored as T. Moments and sums must be of these: BatchNorm and its gradient
+// subtract them from the stored image, and would leave the rounding's share behind.
+template <typename T, int N>
+DEVICE Pack<N> as_stored(Pack<N> values) {
+  if constexpr (sizeof(T) == 2 && N == 1) {
+    values.at[0] = from_half_bits(to_half_bits(values.at[0]), false);
+  } else if constexpr (sizeof(T) == 2) {
+    EACH(i) if (i % 2) {
+      const u32 pair = to_half_pair(values.at[i - 1], values.at[i]);
+      values.at[i - 1] = from_half_bits(pair, false), values.at[i] = from_half_bits(pair, true);
+    }
+  }
+  return values;
+}
+
 template <int N>
 DEVICE Pack<N> splat(float value) {
   Pack<N> values;
@@ -263,7 +278,7 @@ struct Output {
     return side_inputs;
   }
 
-  // Applies the addend, ReLU and the gate to a result that has its bias, and stores and returns it.
+  // Applies the addend, ReLU and the gate to a result that has its bias, and stores it. Returns it as stored.
   template <int N>
   DEVICE Pack<N> complete(u32 index, Pack<N> result, const SideInputs<N>& side_inputs) const {
     if (addend) result += side_inputs.addend.template get<Addend>();
@@ -272,7 +287,7 @@ struct Output {
     const Pack<N> gates = side_inputs.gate.template get<Gate>();
     if (gate) EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
     store(values + spread(index, gap), result);
-    return result;
+    return as_stored<Result>(result);
   }
 
   template <int N>

@@ -186,6 +186,7 @@ struct Walker {
     if (HAS_RELU) EACH(i) result.at[i] = relu(result.at[i]);
     if (HAS_GATE) EACH(i) result.at[i] = own[GATE].get<First>().at[i] > 0.0f ? result.at[i] : 0.0f;
     store_if(exists, p.output.values + (pixel * p.channels + channel), result);
+    result = as_stored<Result>(result);
     if constexpr (TAKES_MOMENTS) {
       EACH(i) origin.at[i] = totals[2].at[0] == 0.0f ? result.at[i] : origin.at[i];
       totals[2].at[0] += exists;

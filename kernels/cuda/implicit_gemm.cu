@@ -162,29 +162,29 @@ DEVICE void write_results(const GemmParams& p, const BlockCoord& place, float* s
   }
 
   const bool takes_moments = PASS == FPROP && p.moments.moments;
-  const Pack<N> origin = unstage<N>(staged, 0, column);
   Deviations<N> deviations;
   if (exists) {
     const Pack<N> bias = p.output.bias ? load<N>(p.output.bias + first_channel + column) : splat<N>(0.0f);
+    const Pack<N> origin = as_stored<Result>(unstage<N>(staged, 0, column) + bias);
     UNROLLED(round, TURNS / BATCH) {
       const auto row_of = [&](u32 turn) { return first_row + (round * BATCH + turn) * STEP; };
       SideInputs<N> side_inputs[BATCH];
       UNROLLED(turn, BATCH) side_inputs[turn] = p.output.fetch<N>(index_of(min(row_of(turn), rows - 1)));
       UNROLLED(turn, BATCH) if (row_of(turn) < rows) {
-        Pack<N> values = unstage<N>(staged, row_of(turn), column);
-        if (takes_moments) deviations.add(values, origin);
-        p.output.complete(index_of(row_of(turn)), values + bias, side_inputs[turn]);
+        const Pack<N> values = unstage<N>(staged, row_of(turn), column) + bias;
+        const Pack<N> stored = p.output.complete(index_of(row_of(turn)), values, side_inputs[turn]);
+        if (takes_moments) deviations.add(stored, origin);
       }
     }
   }
   if (!takes_moments) return;
   const bool has_channel = threadIdx.x < COLUMNS && place.column + threadIdx.x < p.columns;
-  float own_origin = has_channel ? unstage<1>(staged, 0, threadIdx.x).at[0] : 0.0f;
+  Pack<1> own_origin = has_channel ? unstage<1>(staged, 0, threadIdx.x) : splat<1>(0.0f);
   __syncthreads();
   const Pack<2> sums = deviations.over_block(BREADTH, staged);
   if (!has_channel) return;
-  if (p.output.bias) own_origin += p.output.bias[first_channel + threadIdx.x];
-  p.moments.record(place.row / ROWS, first_channel + threadIdx.x, rows, own_origin, sums);
+  if (p.output.bias) own_origin += load<1>(p.output.bias + first_channel + threadIdx.x);
+  p.moments.record(place.row / ROWS, first_channel + threadIdx.x, rows, as_stored<Result>(own_origin).at[0], sums);
 }
 
 // Split-K within a cluster, through distributed shared memory. Each of its blocks adds up every few rows.

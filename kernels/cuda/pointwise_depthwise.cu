@@ -6,6 +6,7 @@
 //
 // The host defines those columns, the STRIDE, the SLICES of an input pixel, the ring's SLOTS and the most THREADS. It
 // also defines what follows each convolution: POINTWISE_RELU and the `Prologue`, DEPTHWISE_RELU and the `PostOp`.
+// PointwiseBias is the type of the first one's bias.
 
 constexpr int N = 4;
 constexpr u32 WARP_CHANNELS = 16, STRIP = 8 * LANE_COLUMNS, OUTPUTS = LANE_COLUMNS / STRIDE, TAPS = 9;
@@ -13,8 +14,10 @@ constexpr u32 WARP_CHANNELS = 16, STRIP = 8 * LANE_COLUMNS, OUTPUTS = LANE_COLUM
 // A pixel in the ring. The spare pack spreads a warp's reads over all banks.
 constexpr u32 PACKS = 2 * SLICES, PITCH = (PACKS + 1) * PACK;
 
+template <typename T>
 struct Weights {
-  const First *filter, *bias;
+  const First* filter;
+  const T* bias;
 
   DEVICE Pack<N> bias_of(u32 channel) const { return bias ? load<N>(bias + channel) : splat<N>(0.0f); }
 };
@@ -22,7 +25,8 @@ struct Weights {
 struct PointwiseDepthwiseParams {
   const First* image;
   First* result;
-  Weights pointwise, depthwise;
+  Weights<PointwiseBias> pointwise;
+  Weights<Bias> depthwise;
   FormulaOperands prologue, post_op;
   RangeCheck check;
   // Whether the last strip comes first, since the step before has left that in the cache.

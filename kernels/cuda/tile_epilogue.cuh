@@ -130,7 +130,7 @@ class TileEpilogue {
         Pack<N> results[TURNS];
         take(chunk, piece, results);
         if (HAS_BIAS) UNROLLED(turn, TURNS) results[turn] += bias;
-        if (TAKES_MOMENTS && piece == 0) centre = origin(chunk, results[0]);
+        if (TAKES_MOMENTS && piece == 0) centre = origin(chunk, as_stored<Result>(results[0]));
         UNROLLED(turn, TURNS) {
           const bool exists = has_column & own[turn] != NO_PIXEL;
           Pack<N> result = results[turn], terms[SUMS + 1];
@@ -140,6 +140,7 @@ class TileEpilogue {
           const Pack<N> gates = sides[turn][GATE].get<First>();
           if (HAS_GATE) EACH(i) result.at[i] = gates.at[i] > 0.0f ? result.at[i] : 0.0f;
           store_if(exists, values + own[turn] * pitch, result);
+          result = as_stored<Result>(result);
           if constexpr (TAKES_MOMENTS) {
             accumulate_moments(totals, result, centre, exists);
           } else {

@@ -2,6 +2,7 @@
 
 mod after_steps;
 mod aliases;
+mod bf16_rounding;
 mod conformance;
 mod data_parallel;
 mod detectors;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
     }
     after_steps::register(&mut suite);
     aliases::register(&mut suite);
+    bf16_rounding::register(&mut suite);
     conformance::register(&mut suite);
     detectors::register(&mut suite);
     device_images::register(&mut suite);

@@ -69,6 +69,10 @@ impl<'a> Candidates<'a> {
         {
             return false;
         }
+        // The libraries' epilogues take a bias only in the result's dtype.
+        if self.fused_part(family).bias.is_some_and(|bias| self.plan.tensor(bias).dtype != self.dtype()) {
+            return false;
+        }
         if family == AlgoFamily::CublasLt {
             let is_whole = |value: ValueId| self.plan.values[value].first_channel.is_none();
             return Gemm::of(op).is_some() && self.node().values().all(is_whole);

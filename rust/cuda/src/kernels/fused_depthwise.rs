@@ -108,7 +108,7 @@ pub(crate) fn fused_depthwise(plan: &Plan, node: &Node, card: &Card) -> Option<V
     let mut launch =
         Launch::new(File::FusedDepthwise, "fused_depthwise", 0, params.words([threads.lanes, threads.halo]));
     launch.grid = [threads.columns as u32, grid_rows as u32];
-    launch.source.dtypes = OperandDTypes::all(dtype);
+    launch.source.dtypes = OperandDTypes::of_product(plan, main);
     let step = match (rows.stride, is_gradient) {
         (1, _) => 3,
         (_, false) => 1,

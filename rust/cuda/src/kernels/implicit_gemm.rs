@@ -245,8 +245,7 @@ pub fn implicit_gemm(plan: &Plan, node: &Node, variant: usize, card: &Card) -> O
     launch.cluster = if is_cluster { splits as u32 } else { 1 };
     launch.grid = [(row_tiles * column_tiles) as u32, (splits * groups) as u32];
     (launch.shared_bytes, launch.source.generated) = (shared_bytes, tile.definitions(&problem));
-    // All operands have one type, and naming it for absent ones too spares compilations.
-    launch.source.dtypes = OperandDTypes::all(plan.tensor(node.outputs[0]).dtype);
+    launch.source.dtypes = OperandDTypes::of_product(plan, node);
 
     let mut launches = vec![launch];
     launches.extend(leaves_partials.then(|| split_k_reduce(plan, node, splits, card)));

@@ -87,6 +87,12 @@ impl OperandDTypes {
         Self { first: dtype, second: dtype, result: dtype, bias: dtype, addend: dtype, gate: dtype, is_fp16 }
     }
 
+    /// A product's operands have one dtype, but for a bias in f32. Naming it for absent ones too spares compilations.
+    fn of_product(plan: &Plan, node: &Node) -> Self {
+        let dtype = plan.tensor(node.outputs[0]).dtype;
+        Self { bias: node.epilogue.bias.map_or(dtype, |bias| plan.tensor(bias).dtype), ..Self::all(dtype) }
+    }
+
     fn typedefs(&self) -> String {
         let Self { first, second, result, bias, addend, gate, is_fp16 } = *self;
         let typedef = |(name, dtype)| match dtype {

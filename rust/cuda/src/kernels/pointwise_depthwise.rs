@@ -136,10 +136,12 @@ pub(crate) fn launch(plan: &Plan, node: &Node, variant: usize, card: &Card) -> O
     launch.grid[0] = (step.strips(lane_columns) * row_blocks * channel_blocks) as u32;
     launch.threads = warps * WARP;
     launch.shared_bytes = slots * slot_bytes + strip * size_of::<u32>();
-    launch.source.dtypes = OperandDTypes::all(step.dtype);
+    launch.source.dtypes = OperandDTypes::of_product(plan, main);
+    let pointwise_bias = if OperandDTypes::of_product(plan, pointwise).bias == step.dtype { "First" } else { "float" };
     launch.source.generated = format!(
         "constexpr u32 LANE_COLUMNS = {lane_columns}, STRIDE = {}, SLICES = {}, SLOTS = {slots}, THREADS = {};\n\
-         constexpr bool POINTWISE_RELU = {}, DEPTHWISE_RELU = {};\n{}{}",
+         constexpr bool POINTWISE_RELU = {}, DEPTHWISE_RELU = {};\n\
+         typedef {pointwise_bias} PointwiseBias;\n{}{}",
         rows.stride,
         step.slices(),
         resident_warps * WARP,

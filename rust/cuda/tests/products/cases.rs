@@ -39,6 +39,11 @@ impl Case {
         self.pick(&[false, true]).then(|| self.noise(shape))
     }
 
+    /// In bf16, one that a formula computes stays f32.
+    fn bias(&self, channels: usize) -> Option<Var<'_>> {
+        self.perhaps(&[channels]).map(|bias| if self.pick(&[false, true]) { bias * 0.75 } else { bias })
+    }
+
     fn with_epilogue<'g>(&'g self, mut value: Var<'g>) -> Var<'g> {
         value = self.perhaps(&value.shape()).map_or(value, |addend| value + addend);
         value = if self.pick(&[false, true]) { value.relu() } else { value };
@@ -64,7 +69,7 @@ impl Case {
     fn passes(&self, geometry: &Convolution) -> Vec<Var<'_>> {
         let [x, filter, dy] =
             [geometry.input_shape(), geometry.filter_shape(), geometry.output_shape()].map(|shape| self.noise(&shape));
-        let forward = || x.convolve(filter, self.perhaps(&[geometry.filters]), geometry);
+        let forward = || x.convolve(filter, self.bias(geometry.filters), geometry);
         let measured = forward();
         let [mean, variance] = measured.moments();
         vec![
@@ -72,7 +77,7 @@ impl Case {
             measured,
             mean + variance.sqrt() * 0.1,
             variance,
-            self.with_epilogue(dy.convolve_input_gradient(filter, self.perhaps(&[geometry.channels]), geometry)),
+            self.with_epilogue(dy.convolve_input_gradient(filter, self.bias(geometry.channels), geometry)),
             x.convolve_filter_gradient(dy, geometry),
         ]
     }
@@ -120,7 +125,7 @@ impl Case {
         let filter = self.noise(&geometry.filter_shape());
         let [image, addend, gate] = [(); 3].map(|()| self.image(&input));
         let x = self.normalised(image).relu();
-        let y = x.convolve(filter, self.perhaps(&[geometry.filters]), geometry);
+        let y = x.convolve(filter, self.bias(geometry.filters), geometry);
         let [mean, variance] = y.moments();
         let dy = self.image(&output).gate(self.normalised(self.image(&output))) * self.noise(&[1]);
         let dx = dy.convolve_input_gradient(filter, None, geometry);
@@ -192,7 +197,7 @@ impl Case {
         let spare = self.pick(&[0, 0, 8]);
         let image = self.image(&[batch, spare + channels, sizes[0], sizes[1]]).slice(1, spare, channels);
         let unit = |image, geometry: &Convolution| {
-            let x = Var::convolve(image, self.noise(&geometry.filter_shape()), self.perhaps(&[filters]), geometry);
+            let x = Var::convolve(image, self.noise(&geometry.filter_shape()), self.bias(filters), geometry);
             match self.pick(&["none", "relu", "relu", "clip", "prelu"]) {
                 "relu" => x.relu(),
                 "clip" => x.relu().max(0.5).min(6.0),
@@ -241,7 +246,7 @@ impl Case {
         };
         let convolved = |image, filters| {
             let (filter, geometry) = convolution(Var::shape(&image)[1], filters);
-            Var::convolve(image, filter, self.perhaps(&[filters]), &geometry)
+            Var::convolve(image, filter, self.bias(filters), &geometry)
         };
         let image = |channels| self.image(&[batch, channels, size, size]);
         let (first, second) = (convolved(image(8), 40).relu(), self.normalised(image(16)).relu());
@@ -276,7 +281,7 @@ impl Case {
         let axes = vec![axis(if batch > 3 { &[4] } else { &[7, 40] }), axis(&[33, 50])];
         let geometry = Convolution { batch, channels, filters, groups: 1, axes };
         let (x, filter) = (self.noise(&geometry.input_shape()), self.noise(&geometry.filter_shape()));
-        vec![self.with_epilogue(x.convolve(filter, self.perhaps(&[filters]), &geometry))]
+        vec![self.with_epilogue(x.convolve(filter, self.bias(filters), &geometry))]
     }
 
     fn large_window(&self) -> Axis {

@@ -149,9 +149,10 @@ impl Target {
         let fixed = self.dtype(&node.op);
         node.values().all(|value| {
             let is_moment = node.moments().is_some_and(|[_, moments @ ..]| moments.contains(&value));
+            let is_wide_bias = node.epilogue.bias == Some(value) && fixed == Some(DType::Bf16);
             match (tensor(value).dtype, fixed) {
                 (DType::U8, _) => self.argmax_dtype == DType::U8,
-                (dtype, Some(fixed)) => dtype == fixed || (dtype == DType::F32 && is_moment),
+                (dtype, Some(fixed)) => dtype == fixed || (dtype == DType::F32 && (is_moment || is_wide_bias)),
                 (dtype, None) => dtype == DType::F32 || dtype == self.image_dtype,
             }
         })

@@ -125,7 +125,7 @@ pub unsafe fn run_node(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Ad
 /// # Safety
 /// As for [`run_node`].
 unsafe fn run_part(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Address) -> Result<()> {
-    // SAFETY: every value that is loaded is an operand of the node.
+    // SAFETY: every value that is loaded is an operand of the node, or an output that it has stored.
     let operand = |value: ValueId| unsafe { load(plan.tensor(value), address(value)) };
     let mut inputs = node.inputs.iter().map(|&value| operand(value)).collect::<Result<Vec<_>>>()?;
     if let [_, filter] = &mut inputs[..]
@@ -155,10 +155,12 @@ unsafe fn run_part(plan: &Plan, node: &Node, address: &dyn Fn(ValueId) -> Addres
         }
         combine(output, Binary::Gate, node.epilogue.gate)?;
     }
-    if let (Op::Convolve(_), [image, moments @ ..]) = (&node.op, &mut outputs[..]) {
-        elementwise::moments(image, moments);
-    }
-    for (array, &value) in outputs.iter().zip(&node.outputs) {
+    for (index, &value) in node.outputs.iter().enumerate() {
+        if index == 1 && matches!(node.op, Op::Convolve(_)) {
+            // The moments are of the image as it was stored.
+            elementwise::moments(&operand(node.outputs[0])?, &mut outputs[1..]);
+        }
+        let array = &outputs[index];
         if plan.tensor(value).dtype == DType::F16 && !array.values.iter().all(|&own| f16::from_f32(own).is_finite()) {
             return Err(fp16_overflow(&node.layer));
         }

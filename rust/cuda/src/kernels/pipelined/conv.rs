@@ -232,7 +232,7 @@ impl Candidate for Conv<'_> {
     }
 
     fn launches(&self, _: &Card) -> Vec<Launch> {
-        let Problem { plan, parts, dtype, stored, .. } = self.problem;
+        let Problem { plan, parts, stored, .. } = self.problem;
         let merge = moments::merge_parts(plan, parts, self.grid[1]);
         let offset = merge.as_ref().map_or(0, |merge| merge.workspace_bytes.next_multiple_of(ROW_BYTES));
         let packing = self.pack_filter(offset);
@@ -245,8 +245,9 @@ impl Candidate for Conv<'_> {
             self.slices(),
             stored.is_some(),
         );
+        let dtypes = OperandDTypes::of_product(plan, parts.main);
         let mut launch =
-            self.roles.launch(File::PipelinedConv, "pipelined_conv", dtype, &definitions, self.params(filter));
+            self.roles.launch(File::PipelinedConv, "pipelined_conv", dtypes, &definitions, self.params(filter));
         (launch.grid, launch.shared_bytes) = (self.grid.map(|blocks| blocks as u32), self.layout().end);
         packing.into_iter().chain([launch]).chain(merge).collect()
     }

@@ -108,12 +108,12 @@ impl Roles {
         })
     }
 
-    fn launch(self, file: File, entry: &str, dtype: DType, definitions: &str, params: Params) -> Launch {
+    fn launch(self, file: File, entry: &str, dtypes: OperandDTypes, definitions: &str, params: Params) -> Launch {
         let Self { tile: tile @ Tile { consumers, pieces, columns }, producers, registers: [consumer, producer] } =
             self;
         let mut launch = Launch::new(file, entry, 0, params);
         launch.threads = (consumers + producers) * WARPGROUP;
-        launch.source.dtypes = OperandDTypes::all(dtype);
+        launch.source.dtypes = dtypes;
         launch.source.generated = format!(
             "constexpr u32 CONSUMERS = {consumers}, PRODUCERS = {producers}, PIECES = {pieces}, COLUMNS = {columns};\n\
              constexpr u32 CONSUMER_REGISTERS = {consumer}, PRODUCER_REGISTERS = {producer}, BLOCKS = {};\n{definitions}",

@@ -9,7 +9,7 @@ use super::{
     memory_cycles, tile,
 };
 use crate::kernels::implicit_gemm::{split_count, split_k_reduce};
-use crate::kernels::{Card, File, Launch, Params, Pointer, TensorMap};
+use crate::kernels::{Card, File, Launch, OperandDTypes, Params, Pointer, TensorMap};
 
 pub(super) const TILES: [Tile; 14] = [
     tile(3, 3, 64),
@@ -271,7 +271,8 @@ impl Candidate for Wgrad<'_> {
             problem.definitions(roles.tile.columns, !is_tf32),
             self.group_slices()
         );
-        let mut launch = roles.launch(File::PipelinedWgrad, "pipelined_wgrad", dtype, &definitions, params);
+        let dtypes = OperandDTypes::all(dtype);
+        let mut launch = roles.launch(File::PipelinedWgrad, "pipelined_wgrad", dtypes, &definitions, params);
         launch.grid = [self.blocks() as u32, *splits as u32];
         launch.shared_bytes = slots * slot_bytes + BARRIER_BYTES;
         [launch].into_iter().chain((!is_direct).then(|| split_k_reduce(plan, parts.main, *splits, card))).collect()
