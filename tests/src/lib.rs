@@ -16,11 +16,13 @@ pub mod environment;
 mod harness;
 pub mod logs;
 pub mod nets;
+mod plan_buffers;
 mod retargeted;
 mod simulated;
 mod simulated_images;
 mod tensors;
 
 pub use harness::{Executor, Need, Outcome, Suite};
+pub use plan_buffers::{PlanBuffers, Values};
 pub use retargeted::Retargeted;
 pub use tensors::{Tensor, TensorFile, relative_error, values_named};

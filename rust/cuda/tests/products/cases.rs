@@ -1,11 +1,8 @@
 //! Graphs of seeded random shapes, each of which reaches some of our kernels.
 
-use std::collections::HashMap;
-
 use ferrocaffe_engine::ir::{Axis, Builder, Convolution, Lrn, PoolMethod, Pooling, Resampling, Slot, Var};
 use ferrocaffe_engine::random::Rng;
-
-pub type Values = HashMap<Slot, Vec<f32>>;
+use ferrocaffe_tests::Values;
 
 /// A graph of random operands.
 pub struct Case {

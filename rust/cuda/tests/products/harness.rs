@@ -5,14 +5,14 @@ use std::sync::Arc;
 use ferrocaffe_cuda::kernels::{self, Card};
 use ferrocaffe_cuda::{AlgoFamily, GpuBackend, TEST_TARGET};
 use ferrocaffe_engine::ir::{Builder, Graph, Slot, Stage, Var};
-use ferrocaffe_engine::memory::{Buffer, DeviceMemory, Place};
 use ferrocaffe_engine::plan::{Plan, Target};
 use ferrocaffe_engine::random::Rng;
 use ferrocaffe_engine::reference::Reference;
-use ferrocaffe_engine::{Backend, Bindings, Precision};
+use ferrocaffe_engine::{Backend, Precision};
+use ferrocaffe_tests::{PlanBuffers, Values, relative_error};
 use libtest_mimic::{Completion, Failed};
 
-use crate::cases::{Case, Values};
+use crate::cases::Case;
 
 /// So many cases run at once, since most of their time is the compiler's.
 const THREADS: u64 = 4;
@@ -26,32 +26,9 @@ const RUNS: usize = 3;
 /// The graph's outputs, by their slots.
 fn run(graph: &Graph, sources: &Values, backend: &dyn Backend, precision: Precision) -> Result<Values, Failed> {
     let plan = Arc::new(Plan::new(graph.clone(), &backend.target().at(precision))?);
-    let device: Option<Arc<dyn DeviceMemory>> = backend.memory();
-    // What no step writes stays NaN.
-    let filled = |values: &[f32]| -> Result<Buffer, Failed> {
-        let buffer = Buffer::new(Place::of(device.as_ref()), values.len())?;
-        // SAFETY: the buffer is new, and has room for the values.
-        unsafe {
-            match &device {
-                Some(device) => device.upload(buffer.handle().at(0), values.as_ptr().cast(), size_of_val(values))?,
-                None => buffer.host_ptr().copy_from(values.as_ptr(), values.len()),
-            }
-        }
-        device.iter().try_for_each(|device| device.finish())?;
-        Ok(buffer)
-    };
-    let poisoned = |count: usize| filled(&vec![f32::NAN; count]);
-    let slots = plan
-        .slots
-        .iter()
-        .map(|used| sources.get(&used.slot).map_or_else(|| poisoned(used.count), |values| filled(values)));
-    let slots: Vec<Buffer> = slots.collect::<Result<_, _>>()?;
-    let (arena, constants) = (poisoned(plan.arena_bytes / 4)?, poisoned(plan.constants_bytes / 4)?);
-    let bindings = Bindings {
-        slots: slots.iter().map(Buffer::handle).collect(),
-        arena: arena.handle(),
-        constants: constants.handle(),
-    };
+    let (buffers, device) = (PlanBuffers::new(&plan, sources, backend)?, backend.memory());
+    device.iter().try_for_each(|device| device.finish())?;
+    let bindings = buffers.bindings();
     let mut session = backend.open(precision)?;
     let mut program = session.compile(plan.clone())?;
     for stage in [Stage::Setup].into_iter().chain([Stage::Main; RUNS]).take(if device.is_some() { 1 + RUNS } else { 2 })
@@ -59,19 +36,7 @@ fn run(graph: &Graph, sources: &Values, backend: &dyn Backend, precision: Precis
         // SAFETY: every buffer has its planned size in the backend's memory.
         unsafe { program.run(stage, &bindings)? };
     }
-    let outputs = plan.slots.iter().zip(&slots).filter(|(used, _)| used.written.is_some());
-    let read = |(used, buffer): (&ferrocaffe_engine::plan::SlotUse, &Buffer)| {
-        let mut values = vec![0.0_f32; used.count];
-        // SAFETY: both have that many elements.
-        unsafe {
-            match &device {
-                Some(device) => device.download(values.as_mut_ptr().cast(), buffer.handle().at(0), buffer.bytes())?,
-                None => buffer.host_ptr().copy_to(values.as_mut_ptr(), used.count),
-            }
-        }
-        Ok((used.slot, values))
-    };
-    outputs.map(read).collect()
+    buffers.outputs()
 }
 
 /// The kernel that a test is about.
@@ -169,11 +134,8 @@ impl Test {
             Precision::Bf16 | Precision::Int8 => 2e-2,
             Precision::Fp16 => 5e-3,
         };
-        let norm =
-            |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
         let fault = |(slot, actual): (&Slot, &Vec<f32>)| {
-            let error = norm(&mut actual.iter().zip(&expected[slot]).map(|(a, b)| a - b));
-            let error = error / norm(&mut expected[slot].iter().copied()).max(1.0);
+            let error = relative_error(actual, &expected[slot], 1.0);
             (error.is_nan() || error > tolerance).then(|| format!("{slot:?} is off by {error:.1e}"))
         };
         let faults = Vec::from_iter(results.iter().filter_map(fault));

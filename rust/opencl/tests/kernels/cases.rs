@@ -8,8 +8,7 @@ use ferrocaffe_engine::ir::{
     Stage, Var,
 };
 use ferrocaffe_engine::random::Rng;
-
-use crate::Values;
+use ferrocaffe_tests::Values;
 
 pub type Outputs = for<'g> fn(&'g Case) -> Vec<Var<'g>>;
 

@@ -5,22 +5,19 @@
 
 mod cases;
 
-use std::collections::HashMap;
 use std::env;
 use std::sync::Arc;
 
 use cases::{Case, Outputs};
-use ferrocaffe_engine::ir::{Graph, Slot, Stage};
-use ferrocaffe_engine::memory::{Buffer, Place};
+use ferrocaffe_engine::ir::{Graph, Stage};
 use ferrocaffe_engine::plan::Plan;
 use ferrocaffe_engine::provider::Provider;
 use ferrocaffe_engine::reference::Reference;
-use ferrocaffe_engine::{Backend, Bindings, Precision};
+use ferrocaffe_engine::{Backend, Precision};
 use ferrocaffe_opencl::{AlgoFamily, Hardware, OpenCl, OpenClBackend, Options, Preference, TILE_COUNT};
+use ferrocaffe_tests::{PlanBuffers, Values, relative_error};
 use itertools::Itertools;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-
-type Values = HashMap<Slot, Vec<f32>>;
 
 fn is_set(variable: &str) -> bool {
     env::var(variable).is_ok_and(|value| value == "1")
@@ -34,48 +31,17 @@ fn run(
     precision: Precision,
     runs: usize,
 ) -> Result<Vec<Values>, Failed> {
-    let (plan, device) = (Arc::new(Plan::new(graph.clone(), &backend.target().at(precision))?), backend.memory());
-    let filled = |values: &[f32]| -> Result<Buffer, Failed> {
-        let buffer = Buffer::new(Place::of(device.as_ref()), values.len())?;
-        // SAFETY: the buffer is new, and has room for the values.
-        unsafe {
-            match &device {
-                Some(device) => device.upload(buffer.handle().at(0), values.as_ptr().cast(), size_of_val(values))?,
-                None => buffer.host_ptr().copy_from(values.as_ptr(), values.len()),
-            }
-        }
-        Ok(buffer)
-    };
-    let read = |buffer: &Buffer| -> Result<Vec<f32>, Failed> {
-        let mut values = vec![0.0_f32; buffer.capacity()];
-        // SAFETY: both have that many elements.
-        unsafe {
-            match &device {
-                Some(device) => device.download(values.as_mut_ptr().cast(), buffer.handle().at(0), buffer.bytes())?,
-                None => buffer.host_ptr().copy_to(values.as_mut_ptr(), values.len()),
-            }
-        }
-        Ok(values)
-    };
-    // What no step writes stays NaN.
-    let poisoned = |count: usize| filled(&vec![f32::NAN; count]);
+    let plan = Arc::new(Plan::new(graph.clone(), &backend.target().at(precision))?);
     let mut program = backend.open(precision)?.compile(plan.clone())?;
     // Each run has new buffers, which its kernels must follow.
     let run_once = |_| {
-        let slots = plan
-            .slots
-            .iter()
-            .map(|used| sources.get(&used.slot).map_or_else(|| poisoned(used.count), |values| filled(values)));
-        let slots: Vec<Buffer> = slots.collect::<Result<_, _>>()?;
-        let (arena, constants) = (poisoned(plan.arena_bytes / 4)?, poisoned(plan.constants_bytes / 4)?);
-        let handles = slots.iter().map(Buffer::handle).collect();
-        let bindings = Bindings { slots: handles, arena: arena.handle(), constants: constants.handle() };
+        let buffers = PlanBuffers::new(&plan, sources, backend)?;
+        let bindings = buffers.bindings();
         for stage in [Stage::Setup, Stage::Main] {
             // SAFETY: every buffer has its planned size in the backend's memory.
             unsafe { program.run(stage, &bindings)? };
         }
-        let outputs = plan.slots.iter().zip(&slots).filter(|(used, _)| used.written.is_some());
-        outputs.map(|(used, buffer)| Ok((used.slot, read(buffer)?))).collect()
+        buffers.outputs()
     };
     (0..runs).map(run_once).collect()
 }
@@ -112,13 +78,10 @@ impl Test {
         let (graph, sources) = Case::graph(seed, self.outputs)?;
         let expected = run(&graph, &sources, &Reference::default(), Precision::Fp32, 1)?.remove(0);
         let tolerance = if self.precision == Precision::Fp16 { 2e-3 } else { 1e-5 };
-        let norm =
-            |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
         let runs = run(&graph, &sources, backend, self.precision, self.runs)?;
         assert!(runs.len() == 1 || runs.iter().all_equal(), "seed {seed}: tuning has changed a result");
         for (slot, actual) in runs.into_iter().flatten() {
-            let error = norm(&mut actual.iter().zip(&expected[&slot]).map(|(a, b)| a - b));
-            let error = error / norm(&mut expected[&slot].iter().copied()).max(1.0);
+            let error = relative_error(&actual, &expected[&slot], 1.0);
             if error.is_nan() || error > tolerance {
                 let plan = Plan::new(graph, &backend.target().at(self.precision))?;
                 let pairs = actual.iter().zip(&expected[&slot]).enumerate();
